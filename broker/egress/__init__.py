@@ -1,0 +1,1 @@
+"""The only route between a sandbox and a network."""

@@ -1,0 +1,1 @@
+"""MCP on stdio and HTTP."""

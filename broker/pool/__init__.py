@@ -1,0 +1,1 @@
+"""Scheduling calls on supervised workers."""

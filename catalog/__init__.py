@@ -1,0 +1,1 @@
+"""The tool spec, the argument rules, the registry and every tool."""

@@ -1,0 +1,60 @@
+"""Errors whose message is meant for a reader: it says what happened and what to do next."""
+
+from protocol.outcome import Outcome, Status
+
+
+class CallError(Exception):
+    """Ends a call with a status. Any other exception in a tool is our bug."""
+
+    status = Status.FAILED
+
+    def outcome(self) -> Outcome:
+        return Outcome(status=self.status, notes=(str(self),))
+
+
+class Failed(CallError):
+    status = Status.FAILED
+
+
+class Invalid(CallError):
+    status = Status.INVALID
+
+
+class Denied(CallError):
+    status = Status.DENIED
+
+
+class Conflict(CallError):
+    status = Status.CONFLICT
+
+
+class TimedOut(CallError):
+    status = Status.TIMEOUT
+
+
+class Cancelled(CallError):
+    status = Status.CANCELLED
+
+
+class OverLimit(CallError):
+    status = Status.LIMIT
+
+
+class Busy(CallError):
+    status = Status.BUSY
+
+
+class WorkerLost(CallError):
+    status = Status.WORKER_LOST
+
+
+class SetupError(Exception):
+    """Something that the operator must put right: the configuration, a flag, the machine."""
+
+
+class SpecError(SetupError):
+    """A tool's declaration is incomplete or contradicts itself."""
+
+
+class WireError(Exception):
+    """The other end of a worker's link broke the protocol."""

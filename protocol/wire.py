@@ -1,0 +1,124 @@
+"""The messages between the daemon and a worker. A frame is a msgpack list of them."""
+
+import struct
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from protocol.errors import WireError
+from protocol.levels import Level
+from protocol.limits import MIB, Limits
+from protocol.outcome import Outcome
+from protocol.workspace import Workspace
+
+VERSION = 1
+
+MAX_FRAME_BYTES = 24 * MIB
+"""The most that a worker may send at once. ZeroMQ drops the link, silently, on a larger frame."""
+
+ENDPOINT_FOLDER = "/run/stockade/link"
+ENDPOINT_NAME = "s"
+
+CLAIM = struct.Struct("=Q")
+"""A page that both sides map holds the id of the last call begun. After a crash, later calls can be sent again."""
+
+
+class Message(Struct, array_like=True, tag=True):
+    pass
+
+
+class Setup(Message):
+    """The answer to Hello."""
+
+    level: Level
+    agent: str
+    workspace: Workspace
+    limits: Limits
+    runs_commands: bool
+    env: dict[str, str]
+    inherited: dict[str, str]
+    private_folders: tuple[str, ...]
+    protected: frozenset[str]
+    hidden: frozenset[str]
+    tracked: frozenset[str]
+
+
+class Call(Message):
+    id: int
+    module: str
+    """Where the tool is declared; a worker imports only what it runs. Empty if `args` is a ready command."""
+    tool: str
+    args: msgspec.Raw
+    cwd: str
+    timeout_s: float | None
+    budget: int
+    known: dict[str, str] | None = None
+    envs: dict[str, str] | None = None
+    isolated_env: bool = False
+    stdin: bytes | None = None
+    piped: bool = False
+    interactive: bool = False
+    preview: bool = False
+
+
+class Cancel(Message):
+    id: int
+
+
+class Input(Message):
+    id: int
+    data: bytes
+    close: bool
+
+
+class Hello(Message):
+    version: int
+
+
+class Chunk(Message):
+    """More of a call's log."""
+
+    id: int
+    data: bytes
+
+
+class Progress(Message):
+    id: int
+    message: str
+
+
+class Done(Message):
+    id: int
+    outcome: Outcome
+    seen: dict[str, str] | None = None
+    spent: bool = False
+    """The worker could not clean up with certainty, and must be replaced."""
+
+
+ToWorker = Setup | Call | Cancel | Input
+ToDaemon = Hello | Chunk | Progress | Done
+
+_encoder = msgspec.msgpack.Encoder()
+_to_worker = msgspec.msgpack.Decoder(list[ToWorker])
+_to_daemon = msgspec.msgpack.Decoder(list[ToDaemon])
+
+
+def encode(messages: Sequence[Message]) -> bytes:
+    return _encoder.encode(messages)
+
+
+def pack(args: object) -> msgspec.Raw:
+    return msgspec.Raw(_encoder.encode(args))
+
+
+def decode_to_worker(frame: bytes) -> list[ToWorker]:
+    return _to_worker.decode(frame)
+
+
+def decode_to_daemon(frame: bytes) -> list[ToDaemon]:
+    """A worker is untrusted: whatever it sends gives messages or a WireError."""
+    try:
+        return _to_daemon.decode(frame)
+    except (msgspec.MsgspecError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        raise WireError(f"an unreadable message ({error})") from None

@@ -1,0 +1,33 @@
+"""The folders that an agent works in, and the names that are special inside them."""
+
+from msgspec import Struct
+
+PROTECTED_NAMES = frozenset(
+    {".git", ".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode", ".idea", ".envrc"}
+)
+"""Programs outside the sandbox obey these, so nothing inside may write them."""
+
+UNDO_STORE = "/run/stockade/undo"
+"""Where the workers of native tools, and no others, see their workspace's undo history."""
+
+_EXAMPLE_WORDS = frozenset({"example", "examples", "sample", "template", "dist", "defaults"})
+
+
+class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """All paths are absolute, have their links resolved, and are the same inside a sandbox."""
+
+    root: str
+    read_roots: tuple[str, ...] = ()
+    write_roots: tuple[str, ...] = ()
+    scratch: str = ""
+    """The agent's own folder, which lasts between calls."""
+
+
+def has_hidden_name(name: str) -> bool:
+    """Whether a file of this name is hidden, unless git tracks it."""
+    return name == ".env" or (name.startswith(".env.") and _EXAMPLE_WORDS.isdisjoint(name.split(".")))
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether the normalised `path` is `folder` or lies beneath it."""
+    return path == folder or path.startswith(folder if folder.endswith("/") else folder + "/")

@@ -1,0 +1,1 @@
+"""Sandbox plans as data, and the Linux back end that enforces them. Knows no tool."""

@@ -1,0 +1,1 @@
+"""The process inside a sandbox: runs a call, streams its output, cleans up."""
