@@ -1,0 +1,50 @@
+"""Where one daemon keeps its files."""
+
+import hashlib
+import os
+import stat
+from typing import NamedTuple
+
+from protocol.errors import SetupError
+
+# A unix socket's path ends at 107 bytes, and workers' endpoints lie two names below the runtime folder.
+_RUNTIME_BASE = "/tmp"
+
+
+class Home(NamedTuple):
+    config_dir: str
+    state_dir: str
+    cache_dir: str
+
+    @classmethod
+    def current(cls) -> "Home":
+        if folder := os.environ.get("STOCKADE_HOME"):
+            folder = os.path.realpath(os.path.expanduser(folder))
+            return cls(folder, f"{folder}/state", f"{folder}/cache")
+        import platformdirs  # slow to import, and `stockade stdio` should start fast
+
+        usual = platformdirs.PlatformDirs("stockade")
+        return cls(*map(os.path.realpath, (usual.user_config_dir, usual.user_state_dir, usual.user_cache_dir)))
+
+    @property
+    def runtime_dir(self) -> str:
+        """Sockets. It does not depend on the environment, which clients often strip."""
+        identity = hashlib.sha256(os.fsencode(self.state_dir)).hexdigest()[:12]
+        return f"{_RUNTIME_BASE}/stockade-{os.getuid()}-{identity}"
+
+    @property
+    def private(self) -> tuple[str, ...]:
+        """The folders that no agent may reach."""
+        return (*self, self.runtime_dir)
+
+    def create(self) -> None:
+        try:
+            for folder in self.private:
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise SetupError(
+                f"Cannot create {error.filename}: {error.strerror}. Set STOCKADE_HOME to a writable folder."
+            ) from None
+        found = os.lstat(self.runtime_dir)
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise SetupError(f"{self.runtime_dir} is not a private folder of yours. Remove it and try again.")

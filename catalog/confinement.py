@@ -1,0 +1,148 @@
+"""Which paths an agent may read and write. The sandbox is the second wall behind this one."""
+
+import os
+from collections.abc import Collection
+from typing import NamedTuple
+
+from protocol.errors import Denied, Invalid
+from protocol.text import quoted
+from protocol.workspace import PROTECTED_NAMES, Workspace, has_hidden_name, is_within
+
+_PATH_MAX = 4096
+_NAME_MAX = 255
+
+
+class Location(NamedTuple):
+    entry: str
+    """The name itself: links are resolved in all but its last part."""
+    target: str
+    """What opening it reaches."""
+
+
+class Confinement:
+    def __init__(
+        self,
+        workspace: Workspace,
+        *,
+        protected: Collection[str] = (),
+        hidden: Collection[str] = (),
+        tracked: Collection[str] = (),
+    ) -> None:
+        self.workspace = workspace
+        self.hidden = hidden
+        self._protected = protected
+        self._tracked = tracked
+        self._writable = tuple(filter(None, (workspace.root, *workspace.write_roots, workspace.scratch)))
+        self._readable = (*self._writable, *workspace.read_roots)
+
+    def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:
+        """Refuse `path` unless it may be read. With `follow` off, a link stands for itself."""
+        location = locate(path, cwd)
+        reached = location.target if follow else location.entry
+        if not (self.contains(location.entry) and self.contains(reached)):
+            raise self._outside(path, location, "--read-root")
+        if follow and self.is_hidden(reached):
+            raise Denied(
+                f"{quoted(path)} is a hidden file: it may hold secrets, so no tool opens it. "
+                "The operator can show it to commands with --expose."
+            )
+        return location
+
+    def write(self, path: str, cwd: str, *, follow: bool = True) -> Location:
+        """Refuse `path` unless it may be created, changed or removed."""
+        location = locate(path, cwd)
+        for reached in dict.fromkeys(location if follow else location[:1]):
+            if not any(is_within(reached, root) for root in self._writable):
+                raise self._outside(path, location, "--write-root")
+            if self.is_protected(reached):
+                raise Denied(
+                    f"{quoted(path)} is protected: programs outside the sandbox obey it. "
+                    "Ask the user to make this change."
+                )
+            if self.is_hidden(reached):
+                raise Denied(f"{quoted(path)} is a hidden file, which tools leave alone. Ask the user to change it.")
+        return location
+
+    def contains(self, resolved: str) -> bool:
+        for root in self._readable:  # noqa: SIM110 - on the hot path, where a generator costs more
+            if is_within(resolved, root):
+                return True
+        return False
+
+    def is_protected(self, resolved: str) -> bool:
+        for root in self._writable:
+            # Folders that ignore case exist on Linux too, and under Docker Desktop they are the rule.
+            if is_within(resolved, root) and not PROTECTED_NAMES.isdisjoint(
+                resolved[len(root) :].casefold().split("/")
+            ):
+                return True
+        return any(is_within(resolved, path) for path in self._protected)
+
+    def is_hidden(self, resolved: str) -> bool:
+        if resolved in self.hidden:
+            return True
+        name = resolved.rpartition("/")[2]
+        return has_hidden_name(name.casefold()) and resolved not in self._tracked and os.path.isfile(resolved)
+
+    def _outside(self, path: str, location: Location, flag: str) -> Denied:
+        if self.contains(location.target) and self.contains(location.entry):
+            where = "is in a folder that is read-only for this agent"
+        else:
+            verb = "links to a place" if self.contains(location.entry) else "is"
+            where = f"{verb} outside the workspace {self.workspace.root}"
+        return Denied(
+            f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
+        )
+
+
+def locate(path: str, cwd: str) -> Location:
+    """Resolve `path` against the resolved folder `cwd`. Its tail may be missing."""
+    if not path:
+        raise Invalid("A path is empty. Use `.` for the current folder.")
+    if "\0" in path:
+        raise Invalid(f"{quoted(path)} holds a NUL character, which no file name can.")
+    if len(path) > _NAME_MAX // 4:
+        raw = os.fsencode(path)
+        if len(raw) >= _PATH_MAX or any(len(part) > _NAME_MAX for part in raw.split(b"/")):
+            raise Invalid(f"{quoted(path, 60)} is too long: a name ends at 255 bytes and a path at 4,095.")
+    folder, _, name = path.rpartition("/")
+    if name in ("", ".", ".."):
+        resolved = _resolve(path, cwd)
+        return Location(resolved, resolved)
+    parent = _resolve(folder + "/", cwd) if "/" in path else cwd
+    entry = f"{parent.rstrip('/')}/{name}"
+    return Location(entry, _follow(entry) if os.path.islink(entry) else entry)
+
+
+def _resolve(path: str, cwd: str) -> str:
+    """`realpath`, without looking again at the part that `cwd` has settled."""
+    if path.startswith(cwd + "/"):
+        path = path[len(cwd) + 1 :]
+    elif path.startswith("/"):
+        cwd = "/"
+    for part in path.split("/"):
+        if part == "..":
+            cwd = os.path.dirname(cwd)
+        elif part and part != ".":
+            cwd = f"{cwd.rstrip('/')}/{part}"
+            if os.path.islink(cwd):
+                cwd = _follow(cwd)
+    return cwd
+
+
+def _follow(link: str) -> str:
+    try:
+        target = os.path.realpath(link)
+    except (OSError, RecursionError):
+        target = link
+    # On a loop, realpath gives up and leaves the rest unresolved, which could hide a link that leads out.
+    if os.path.islink(target) or os.path.realpath(target) != target:
+        raise Invalid(f"{quoted(link)} is a loop of symbolic links. Remove or repair the link.")
+    return target
+
+
+def relative(path: str, cwd: str) -> str:
+    """The normalised `path` as seen from `cwd`, or whole if it is not beneath it."""
+    if path == cwd:
+        return "."
+    return path[len(cwd) + 1 :] if path.startswith(cwd + "/") else path

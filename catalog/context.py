@@ -1,0 +1,96 @@
+"""What a worker hands to a tool."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from catalog.confinement import Confinement
+from catalog.spec import Argv
+from protocol.levels import Level
+from protocol.limits import Limits
+from protocol.outcome import Outcome, Status
+from protocol.text import decode
+from protocol.workspace import Workspace
+
+
+class Finished(Struct, frozen=True):
+    """A program that has ended, with all that it started."""
+
+    exit_code: int
+    """Negative for a signal."""
+    output: bytes
+    """If captured, stdout. Otherwise stdout and stderr as the log has them: the first and last 2 MiB."""
+    errors: bytes = b""
+    """If captured, stderr."""
+    complete: bool = True
+    """False if `output` lacks something, or the tool stopped the program early."""
+
+    @property
+    def text(self) -> str:
+        return decode(self.output)
+
+    def outcome(self, text: str | None = None, *, ok: tuple[int, ...] = (0,)) -> Outcome:
+        """Without `text`, the model reads the log."""
+        return Outcome(text, Status.OK if self.exit_code in ok else Status.FAILED, exit_code=self.exit_code)
+
+
+class Context(Protocol):
+    """The process's current folder is `cwd`, so checked paths can be opened as they are.
+
+    To end a call early, raise a CallError. An OSError becomes `failed`, with its cause and path.
+    """
+
+    agent: str
+    workspace: Workspace
+    confinement: Confinement
+    """For paths that the tool finds by itself: matches, archive entries, patch headers."""
+    level: Level
+    limits: Limits
+    cwd: str
+    budget: int
+    """Bytes of text that the model will see. More is clipped, and stored for `Output`."""
+    stdin: bytes | None
+    """The previous step's output, in a pipe."""
+    piped: bool
+    """The output feeds another step: emit it raw and whole, without line numbers or a summary."""
+    known: Mapping[str, str]
+    """What `saw` last recorded for this agent, for the files at or beneath this call's write paths."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """What a command of this call gets, the proxy's variables included."""
+
+    def saw(self, path: str, stamp: str) -> None:
+        """Have the daemon remember the agent's view of a resolved path. An empty stamp forgets it."""
+
+    def emit(self, data: bytes) -> None:
+        """Add to the call's log, in bounded memory."""
+
+    def progress(self, message: str) -> None: ...
+
+    def check(self) -> None:
+        """Raise if the call is cancelled or past its deadline. Cheap: call it in long loops."""
+
+    def shield(self) -> None:
+        """Let a native tool run to its end. Until then, the deadline raises TimedOut wherever it is."""
+
+    def which(self, *names: str) -> str | None:
+        """The first of these programs that this call's PATH has."""
+
+    def run(
+        self,
+        argv: Argv,
+        *,
+        program: str | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+        capture: bool = False,
+        consume: Callable[[bytes], bool] | None = None,
+    ) -> Finished:
+        """Run the tool's program, or `program`. Raises on timeout, cancellation or a limit.
+
+        Output goes to the log, and the program reads `stdin`, else the pipe or the job's input. With
+        `capture` it goes only to the result (16 MiB at most), and the program reads only `stdin`. `consume`
+        captures too, but is handed each piece of stdout instead, and stops the program by returning False.
+        """

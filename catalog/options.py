@@ -1,0 +1,77 @@
+"""The arguments that tools take besides their own."""
+
+import re
+from typing import Annotated
+
+from catalog.rules import Between, Keys, Rule, Scope, Text
+from catalog.spec import Args, Body, Spec
+from protocol.errors import Denied, Invalid
+from protocol.levels import Access, Level
+from protocol.text import quoted
+
+IGNORED = frozenset({"wait_for_previous"})
+"""Arguments that clients add by themselves."""
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_.]{0,255}")
+_HARMLESS_GIT = re.compile(r"GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)")
+_BLOCKED = re.compile(
+    r"""
+    (LD|DYLD|GIT|SSH|GPG|BASH_FUNC|XDG|STOCKADE|MALLOC)_.* | (.*_)?(PROXY|PAGER|EDITOR|ASKPASS|BROWSER)
+    | PATH | HOME | SHELL | ENV | BASH_ENV | SHELLOPTS | IFS | PS4 | PROMPT_COMMAND | ZDOTDIR | VISUAL
+    | LESSOPEN | LESSCLOSE | GCONV_PATH | GLIBC_TUNABLES | LOCPATH | NLSPATH | HOSTALIASES | GNUPGHOME
+    | PYTHONHOME | PYTHONSTARTUP | PERL5OPT | RUBYOPT | OPENSSL_(CONF|ENGINES|MODULES) | SSLKEYLOGFILE
+    | RIPGREP_CONFIG_PATH | DOCKER_(HOST|CONFIG|CONTEXT)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_INERT = re.compile(r"LANG|LANGUAGE|LC_[A-Z]+|TZ|NO_COLOR|COLUMNS|" + _HARMLESS_GIT.pattern)
+
+
+class VariableRule(Rule):
+    def check(self, value: str, scope: Scope) -> str:
+        if not _VARIABLE.fullmatch(value):
+            raise Invalid(f"{quoted(value)} is not a variable's name.")
+        if _BLOCKED.fullmatch(value) and not _HARMLESS_GIT.fullmatch(value):
+            raise Denied(f"{quoted(value)} makes programs load, run or redirect something, so a call cannot set it.")
+        return value
+
+
+class FolderRule(Rule):
+    def check(self, value: str, scope: Scope) -> str:
+        return scope.confinement.read(value, scope.cwd).target
+
+
+class Options(Args, frozen=True):
+    cwd: Annotated[str, FolderRule()] = ""
+    sandbox: Level | None = None
+    envs: Annotated[dict[str, str] | None, Keys(VariableRule()), Text] = None
+    isolated_env: bool = False
+    timeout_s: Annotated[float | None, Between(0.01, 86_400)] = None
+    background: bool = False
+    publish: Annotated[tuple[int, ...], Between(1, 65_535)] = ()
+
+
+NO_OPTIONS = Options()
+
+EXPLANATION = (
+    "Paths are relative to `cwd`, which is the workspace root unless given. `sandbox` picks a level: readonly, "
+    "dir or container. Tools that start a command also take `envs` (variables), `isolated_env` (leave out the "
+    "user's variables), `timeout_s`, `background` (return a job at once) and `publish` (ports of a background "
+    "job to open on the host's loopback)."
+)
+
+
+def options_of(spec: Spec) -> tuple[str, ...]:
+    names = ["cwd", "sandbox"]
+    if spec.starts_commands:
+        names += ["envs", "isolated_env", "timeout_s", "background"]
+        if spec.access is Access.RUN and spec.body is not Body.DAEMON:
+            names.append("publish")
+    return tuple(name for name in names if name not in spec.args.__struct_encode_fields__)
+
+
+def check_beside_credentials(envs: dict[str, str]) -> None:
+    """No block-list is complete, so where a credential is present only inert variables pass."""
+    for name in envs:
+        if not _INERT.fullmatch(name):
+            raise Denied(f"envs: this tool holds credentials, so a call cannot set {quoted(name)}. Leave it out.")

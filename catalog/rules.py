@@ -1,0 +1,244 @@
+"""The rules that arguments carry in their types: `Annotated[str, ReadPath, Doc("...")]`.
+
+A rule on a list or a map holds for each value. Bools, `Literal`s and structs need none.
+A toolset with a grammar of its own subclasses Rule or makes a Grammar.
+"""
+
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+from urllib.parse import urlsplit
+
+from catalog.confinement import Confinement, relative
+from protocol.errors import Denied, Invalid, OverLimit
+from protocol.limits import KIB, Limits
+from protocol.text import quoted, size
+from protocol.workspace import is_within
+
+_ARGV_ITEM_BYTES = 128 * KIB - 256  # the kernel's limit, less room for a `--flag=` in front
+
+
+class Scope:
+    """What rules check against, and what they find out for the scheduler and for approval."""
+
+    __slots__ = ("commands", "confinement", "cwd", "hosts", "limits", "writes")
+
+    def __init__(self, confinement: Confinement, cwd: str, commands: Collection[str], limits: Limits) -> None:
+        self.confinement = confinement
+        self.cwd = cwd
+        self.commands = commands
+        self.limits = limits
+        self.writes: list[str] = []
+        self.hosts: list[tuple[str, int]] = []
+
+
+class Doc:
+    """An argument's description. State its bounds in words: some clients drop the schema's."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+class Rule:
+    kinds: tuple[type, ...] = (str,)
+    takes_empty = False
+    """Whether "" is a value. If not, it stands for an absent optional, as some clients send it."""
+    checks_default = False
+
+    def check(self, value: Any, scope: Scope) -> Any:
+        """Return what the tool receives, or raise a CallError."""
+        raise NotImplementedError
+
+    def schema(self) -> dict[str, Any]:
+        return {}
+
+
+class Keys:
+    """The rule for a map's keys."""
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+
+
+class PathRule(Rule):
+    """The tool receives a path that works from `cwd` and never starts with `-`."""
+
+    checks_default = True
+
+    def __init__(self, *, writes: bool, follow: bool) -> None:
+        self.writes = writes
+        self.follow = follow
+
+    def check(self, value: str, scope: Scope) -> str:
+        if self.writes:
+            location = scope.confinement.write(value, scope.cwd, follow=self.follow)
+            scope.writes.append(location.target if self.follow else location.entry)
+        else:
+            location = scope.confinement.read(value, scope.cwd, follow=self.follow)
+        return as_argument(location.entry, scope.cwd)
+
+
+def as_argument(path: str, cwd: str) -> str:
+    """Programs read a leading `-` as an option, `@` as a file of options, and `+` and `:` as other syntax."""
+    shown = relative(path, cwd)
+    return f"./{shown}" if shown[0] in "-@+:" else shown
+
+
+ReadPath = PathRule(writes=False, follow=True)
+WritePath = PathRule(writes=True, follow=True)
+ReadEntry = PathRule(writes=False, follow=False)
+"""A name whose content is not opened, so it may be a hidden file or a link that leads anywhere."""
+WriteEntry = PathRule(writes=True, follow=False)
+"""A name to remove, rename or replace. A link stands for itself."""
+
+
+class TextRule(Rule):
+    """Free text. The tool must pass it after `--`, as `--flag=value`, or on stdin."""
+
+    takes_empty = True
+
+    def check(self, value: str, scope: Scope) -> str:
+        if "\0" in value:
+            raise Invalid("It holds a NUL character, which a program's argument cannot.")
+        if len(value) > _ARGV_ITEM_BYTES // 4 and len(value.encode()) > _ARGV_ITEM_BYTES:
+            raise OverLimit("It is longer than the 127 KiB that a program's argument can hold. Put it in a file.")
+        return value
+
+
+class PassThroughRule(TextRule):
+    """An argument for project code, options included. Only for tools whose access is `run` or `remote`."""
+
+
+class ContentRule(Rule):
+    """Text for a file, a body or stdin, never for argv."""
+
+    takes_empty = True
+
+    def check(self, value: str, scope: Scope) -> str:
+        most = scope.limits.write_bytes
+        if len(value) > most // 4 and len(value.encode()) > most:
+            raise OverLimit(f"It is larger than {size(most)} (limits.write_bytes). Send it in parts.")
+        return value
+
+
+Text = TextRule()
+PassThrough = PassThroughRule()
+Content = ContentRule()
+
+
+class Grammar(Rule):
+    """A string that matches `pattern` whole, and never starts with `-`."""
+
+    def __init__(self, what: str, pattern: str) -> None:
+        self.what = what
+        self._pattern = pattern  # compiled on first use: workers import rules but never apply them
+
+    def check(self, value: str, scope: Scope) -> str:
+        if len(value) > 4 * KIB or value.startswith("-") or not re.fullmatch(self._pattern, value):
+            raise Invalid(f"{quoted(value)} is not {self.what}.")
+        return value
+
+
+Name = Grammar("a plain name: letters, digits and `_.,:/@+=-`, not starting with `-`", r"[\w.][\w.,:/@+=-]*")
+GitRef = Grammar(
+    "a git revision or range, such as `main`, `HEAD~2`, `HEAD@{1}` or `a..b`",
+    r"(?:[\w./@^~:+=,#%!-]|(?<=[@^])\{[\w .:/-]*\})+",
+)
+PackageSpec = Grammar(
+    "a package, such as `name`, `name[extra]>=2` or `@scope/name@^1`",
+    r"@?\w[\w./-]*(?:\[[\w,. -]+\])?(?:@[\w.^~<>=*+| -]+|(?: ?,? ?[<>=!~]=?=? ?[\w.*+!-]+)*)",
+)
+
+
+class GlobRule(TextRule):
+    """A pattern beneath the folder that is searched. The tool passes it as it passes Text."""
+
+    takes_empty = False
+
+    def check(self, value: str, scope: Scope) -> str:
+        if not value:
+            raise Invalid("The pattern is empty. Use `*` to match everything.")
+        if ".." in re.split(r"[/{},]", value) or (value.startswith("/") and not is_within(value, scope.cwd)):
+            raise Denied(f"{quoted(value)} climbs out of the folder searched. Name the folder in `path` instead.")
+        return super().check(relative(value, scope.cwd), scope)
+
+
+Glob = GlobRule()
+
+
+class Between(Rule):
+    kinds = (int, float)
+
+    def __init__(self, least: float, most: float) -> None:
+        self.least = least
+        self.most = most
+
+    def check(self, value: float, scope: Scope) -> float:
+        if not self.least <= value <= self.most:
+            raise Invalid(f"It must be from {self.least:,} to {self.most:,}.")
+        return value
+
+    def schema(self) -> dict[str, Any]:
+        return {"minimum": self.least, "maximum": self.most}
+
+
+class OneOf(Rule):
+    """An allow-list that is not known until run time. Otherwise use `Literal`."""
+
+    def __init__(self, *values: str) -> None:
+        self.values = values
+
+    def check(self, value: str, scope: Scope) -> str:
+        if value not in self.values:
+            raise Invalid(f"{quoted(value)} is not one of: {', '.join(self.values)}.")
+        return value
+
+    def schema(self) -> dict[str, Any]:
+        return {"enum": list(self.values)}
+
+
+class UrlRule(Rule):
+    """An http or https URL. Its host is recorded, so that an unlisted one can be asked about."""
+
+    def check(self, value: str, scope: Scope) -> str:
+        try:
+            parts = urlsplit(value)
+            port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+        except (ValueError, KeyError):
+            port = 0
+        if (
+            not port
+            or parts.scheme not in ("http", "https")
+            or not parts.hostname
+            or re.search(r"[\x00-\x20\x7f\\]", value)
+        ):
+            raise Invalid(f"{quoted(value)} is not an http:// or https:// URL. Percent-encode any spaces.")
+        scope.hosts.append((parts.hostname, port))
+        return value
+
+
+Url = UrlRule()
+
+
+class CommandNameRule(Rule):
+    """An allow-listed program, or an executable inside the workspace."""
+
+    def check(self, value: str, scope: Scope) -> str:
+        if value in scope.commands:
+            return value
+        if "/" not in value:
+            hint = f" For the file of that name, write `./{value}`." if os.path.isfile(f"{scope.cwd}/{value}") else ""
+            raise Denied(
+                f"{quoted(value)} is not an allowed command.{hint} Give one program in `command` and its arguments "
+                f"in `args`; there is no shell. Allowed: {', '.join(sorted(scope.commands))}, and executables in the "
+                "workspace. ToolSearch may find a tool for it; the operator can add it with --allow-command."
+            )
+        # A virtual environment's `python` is a link that leads out; the sandbox decides what that reaches.
+        location = scope.confinement.read(value, scope.cwd, follow=False)
+        if not location.entry.rpartition("/")[0].endswith("/bin"):
+            scope.confinement.read(value, scope.cwd)
+        return location.entry
+
+
+CommandName = CommandNameRule()

@@ -1,0 +1,90 @@
+"""A tool's declaration."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
+from typing import Any
+
+from msgspec import Struct
+
+from protocol.grants import NO_GRANTS, Grants
+from protocol.levels import Access, Permission
+
+Argv = Sequence[str]
+"""A program's arguments, without its name."""
+
+
+class Args(Struct, frozen=True, omit_defaults=True):
+    """The base of every tool's arguments. Checks across fields go in `__post_init__`, and raise Invalid."""
+
+
+class NoArgs(Args, frozen=True):
+    pass
+
+
+class Command(Struct, frozen=True):
+    """What an argv builder returns when the arguments alone do not say enough."""
+
+    argv: Sequence[str]
+    program: str | None = None
+    """A name or a path, in place of the tool's own program."""
+    env: Mapping[str, str] | None = None
+    stdin: bytes | None = None
+    ok: tuple[int, ...] = (0,)
+    """Exit codes that mean success, such as 1 for "no match"."""
+
+
+class Body(Enum):
+    NATIVE = auto()  # `(args, ctx) -> str | Outcome`, in a worker that starts no program
+    COMMAND = auto()  # `(args[, ctx]) -> Argv | Command`
+    PROCEDURE = auto()  # `(args, ctx) -> str | Outcome`, which calls `ctx.run`
+    DAEMON = auto()  # `async (args, host) -> str | Outcome`, on the daemon's event loop
+
+
+class Spec(Struct, frozen=True, kw_only=True, eq=False):
+    name: str
+    description: str
+    toolset: str
+    module: str
+    """Where a worker finds it. Empty for a custom tool, whose Command the daemon builds."""
+    args: type[Args]
+    body: Body
+    function: Callable[..., Any]
+    access: Access
+    """The widest access that any call of it has."""
+    permission: Permission
+
+    access_for: Callable[[Any], Access] | None = None
+    """The access of one call, such as `read` for a dry run. A `read` call needs only `read_permission`."""
+    read_permission: Permission = Permission.FILE_READ
+    also_needs: Callable[[Any], Iterable[Permission]] | None = None
+    programs: tuple[str, ...] = ()
+    """The program's name, then its fallbacks."""
+    install: str = ""
+    """What to tell a user who lacks the program."""
+    project_programs: bool = False
+    """Look in the project's `.venv/bin` and `node_modules/.bin` first."""
+    grants: Grants = NO_GRANTS
+    ecosystems: bool = False
+    """Add the grants of every ecosystem found in the workspace. On for `run` tools."""
+    exclusive: bool = False
+    """Exclude the toolset's other exclusive calls in this workspace."""
+    writes_anywhere: bool = False
+    """A native tool whose WritePath arguments do not cover all that it changes. It locks every root."""
+    slow: bool = False
+    """Allow `limits.long_timeout_s`. On for `run` tools."""
+    budget: int | None = None
+    summarise: Callable[..., Any] | None = None
+    """For a command: `(args, finished, ctx) -> str | Outcome | None`. None leaves the log as the text."""
+    preview: Callable[..., str] | None = None
+    """What a call would do, for the approval prompt: `(args, ctx)`, run read-only; `(args)` for a daemon tool."""
+    steps_are_commands: bool = False
+    """A daemon tool that takes `envs`, `timeout_s` and the rest, and hands them to its steps."""
+    everyday: bool = False
+    """Listed under `--toolsets auto`, where the toolset applies."""
+    internal: bool = False
+    """Only a step of a daemon tool: never listed, and unknown to callers."""
+    destructive: bool = True
+
+    @property
+    def starts_commands(self) -> bool:
+        return self.body is Body.COMMAND or self.body is Body.PROCEDURE or self.steps_are_commands

@@ -1,0 +1,5 @@
+"""Running allow-listed programs, and asking about the machine and the daemon."""
+
+from catalog.toolset import Toolset
+
+system = Toolset("system")

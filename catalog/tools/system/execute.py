@@ -1,0 +1,18 @@
+from typing import Annotated
+
+from catalog.rules import CommandName, Content, Doc, PassThrough
+from catalog.spec import Args, Command
+from catalog.tools.system import system
+from protocol.levels import Access
+
+
+class ExecArgs(Args, frozen=True):
+    command: Annotated[str, CommandName, Doc("An allow-listed program, or the path of one in the workspace.")]
+    args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments, one an item.")] = ()
+    stdin: Annotated[str | None, Content, Doc("Text for its standard input.")] = None
+
+
+@system.command(access=Access.RUN, project_programs=True, everyday=True)
+def exec_(args: ExecArgs) -> Command:
+    """Run one program that has no tool of its own. No shell: no globs, pipes or variables."""
+    return Command(args.args, program=args.command, stdin=None if args.stdin is None else args.stdin.encode())

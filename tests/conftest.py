@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness import Daemon
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """Shared between tests, so never stopped, killed or configured by one."""
+    shared = Daemon(tmp_path_factory.mktemp("home"))
+    yield shared
+    shared.close()
+
+
+@pytest.fixture
+def own_daemon(tmp_path):
+    own = Daemon(tmp_path / "stockade-home")
+    yield own
+    own.close()
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "proj").mkdir()
+    return tmp_path / "proj"
+
+
+@pytest.fixture
+def outside(tmp_path):
+    """A sibling of `root` whose name starts with the root's."""
+    (tmp_path / "proj-old").mkdir()
+    return tmp_path / "proj-old"
+
+
+@pytest.fixture
+def connect(daemon):
+    """`connect(root, *flags, env=None, approve="all")` attaches an agent for this test."""
+    before = len(daemon.agents)
+    yield daemon.connect
+    while len(daemon.agents) > before:
+        daemon.agents.pop().close()
+
+
+@pytest.fixture
+def agent(connect, root):
+    return connect(root)
