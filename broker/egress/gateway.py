@@ -1,0 +1,44 @@
+"""The daemon's side of every sandbox's network."""
+
+import resource
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager
+from functools import partial
+
+from broker.egress.listeners import Capacity, Listeners
+from broker.egress.passage import Passage
+from broker.egress.routing import Resolver, system_resolver
+from broker.egress.session import Session
+
+__all__ = ["Gateway", "Passage", "Session"]
+
+_MOST_CONNECTIONS = 2048
+
+
+class Gateway:
+    def __init__(self, audit_event: Callable[..., None], resolver: Resolver = system_resolver) -> None:
+        self._audit_event = audit_event
+        self._resolver = resolver
+        self._capacity = Capacity(min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
+        self._published: dict[int, Hashable] = {}
+
+    def published(self, agent_key: Hashable) -> tuple[int, ...]:
+        """The host's loopback ports on which this agent's running calls answer."""
+        return tuple([port for port, owner in self._published.items() if owner == agent_key])
+
+    @asynccontextmanager
+    async def open(self, passage: Passage) -> AsyncIterator[Session]:
+        """Lasts for one call. Raises CallError."""
+        listeners = Listeners(self._capacity)
+        published = partial(self.published, passage.agent_key)
+        session = Session(passage, listeners, self._audit_event, self._resolver, published)
+        mine: dict[int, Hashable] = {}
+        try:
+            await session.start()
+            mine = dict.fromkeys(passage.publish, passage.agent_key)
+            self._published.update(mine)
+            yield session
+        finally:
+            for port in mine:
+                del self._published[port]
+            listeners.close()

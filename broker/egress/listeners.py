@@ -1,0 +1,96 @@
+"""One call's listening sockets, and the bounded set of connections that they accept."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable, Callable
+
+from broker.egress.streams import Stream, adopt
+
+CONNECTIONS_PER_CALL = 256
+_BACKLOG = 1024
+_RETRY_S = 0.05
+_GRACE_S = 1
+
+Handler = Callable[[Stream], Awaitable[None]]
+
+
+class Capacity:
+    """The connections of all calls. Each costs two descriptors, which the rest of the daemon needs too."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self.tasks: set[asyncio.Task[None]] = set()
+
+    def admits(self, held: int) -> bool:
+        """A call may take only half of what the others leave, so a flood cannot shut them out."""
+        return held < min(CONNECTIONS_PER_CALL, self.most - len(self.tasks))
+
+
+class Listeners:
+    def __init__(self, capacity: Capacity) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._capacity = capacity
+        self._handlers: dict[socket.socket, Handler] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def listen(self, fresh: socket.socket, address: str, port: int, handler: Handler) -> int:
+        """Takes the socket over, and returns its port. Raises OSError."""
+        try:
+            fresh.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            fresh.setblocking(False)
+            fresh.bind((address, port))
+            fresh.listen(_BACKLOG)
+        except OSError:
+            fresh.close()
+            raise
+        self._handlers[fresh] = handler
+        self._watch(fresh)
+        return port or int(fresh.getsockname()[1])
+
+    def close(self) -> None:
+        """The ports are free at once. What a program sent just before it ended still gets a moment to arrive."""
+        for listener in self._handlers:
+            self._loop.remove_reader(listener.fileno())
+            self._accept(listener)
+            listener.close()
+        self._handlers.clear()
+        if self._tasks:
+            self._loop.call_later(_GRACE_S, self._cancel)
+
+    def _cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _watch(self, listener: socket.socket) -> None:
+        if listener in self._handlers:
+            self._loop.add_reader(listener.fileno(), self._on_readable, listener)
+
+    def _on_readable(self, listener: socket.socket) -> None:
+        if not self._accept(listener):  # further clients wait in the kernel's backlog
+            self._loop.remove_reader(listener.fileno())
+            self._loop.call_later(_RETRY_S, self._watch, listener)
+
+    def _accept(self, listener: socket.socket) -> bool:
+        """False if there is no room for all that wait."""
+        while self._capacity.admits(len(self._tasks)):
+            try:
+                accepted, _ = listener.accept()
+            except BlockingIOError:
+                return True
+            except OSError:
+                return False
+            task = self._loop.create_task(_serve(accepted, self._handlers[listener]))
+            for tasks in (self._tasks, self._capacity.tasks):
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
+        return False
+
+
+async def _serve(accepted: socket.socket, handler: Handler) -> None:
+    with contextlib.suppress(OSError):  # either side may hang up at any time
+        client = await adopt(accepted)
+        try:
+            await handler(client)
+        finally:
+            client.abort()

@@ -1,0 +1,90 @@
+"""Deciding where a connection may go. A name is looked up once, and only what was checked is dialled."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from ipaddress import IPv4Address, IPv6Address
+from itertools import chain, zip_longest
+
+from msgspec import Struct
+
+from broker.egress.addresses import Address, Host, Reach, authority, is_localhost, parse_host, reach_of
+from broker.egress.passage import Blocked, NoPassage, Passage
+from broker.egress.rules import parse_rules
+from broker.egress.upstream import Upstream, upstream_for
+
+Resolver = Callable[[str], Awaitable[Sequence[str]]]
+
+LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
+_LOOKUP_S = 20
+_LOOKUP_BEHIND_PROXY_S = 2  # such networks often leave outside names unanswered
+
+
+class Route(Struct, frozen=True):
+    addresses: tuple[Address, ...] = ()
+    upstream: Upstream | None = None
+
+
+async def system_resolver(name: str) -> Sequence[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    return [str(entry[4][0]) for entry in found]
+
+
+async def find_route(
+    passage: Passage, host: Host, port: int, *, tunnel: bool, resolver: Resolver, own_ports: Collection[int] = ()
+) -> Route:
+    """`own_ports` are the host's loopback ports that this agent was given, or has published."""
+    named = parse_rules(passage.named)
+    target = authority(host, port)
+    if is_localhost(host):
+        if port in own_ports or any(rule.opens(host, address, port) for rule in named for address in LOOPBACK):
+            return Route(LOOPBACK[::-1] if host == LOOPBACK[1] else LOOPBACK)
+        raise Blocked(
+            f"Blocked {target}: it is on the host's loopback. For a server that you start, pass `publish`. "
+            f"The operator can allow another with --allow-host {target}."
+        )
+    # Before any lookup: a query for a name of the agent's choosing would itself carry data out.
+    if not any(rule.matches(host, port) for rule in named + parse_rules(passage.granted)):
+        flag = host if isinstance(host, str) and port in (80, 443) else target
+        raise Blocked(f"Blocked {target}: not an allowed host. The operator can allow it with --allow-host {flag}.")
+
+    upstream = upstream_for(passage.env, host, port, tunnel=tunnel)
+    found = await _look_up(host, resolver, _LOOKUP_BEHIND_PROXY_S if upstream else _LOOKUP_S)
+    if not found and not upstream:
+        raise NoPassage(f"Could not reach {target}: the name does not resolve. Check its spelling.")
+    usable = [
+        address
+        for address in found
+        if reach_of(address) is Reach.PUBLIC or any(rule.opens(host, address, port) for rule in named)
+    ]
+    # An upstream proxy looks the name up again and may pick any answer, so there all must pass.
+    if len(usable) < len(found) and (upstream or not usable):
+        raise _not_public(host, next(address for address in found if address not in usable), port)
+    if upstream and not any(reach_of(address) is Reach.LOOPBACK for address in usable):
+        return Route(upstream=upstream)
+    return Route(_alternating(usable))
+
+
+async def _look_up(host: Host, resolver: Resolver, seconds: float) -> list[Address]:
+    if not isinstance(host, str):
+        return [host]
+    try:
+        async with asyncio.timeout(seconds):
+            answers = [parse_host(answer.partition("%")[0]) for answer in await resolver(host)]
+    except (OSError, ValueError):
+        return []
+    return [answer for answer in dict.fromkeys(answers) if not isinstance(answer, str)]
+
+
+def _not_public(host: Host, address: Address, port: int) -> Blocked:
+    reach = reach_of(address)
+    what = f"it is a {reach} address" if host == address else f"it resolves to the {reach} address {address}"
+    flag = authority(host if reach is Reach.PRIVATE else address, port)
+    return Blocked(f"Blocked {authority(host, port)}: {what}. The operator can allow it with --allow-host {flag}.")
+
+
+def _alternating(addresses: list[Address]) -> tuple[Address, ...]:
+    """One family after the other, so that a broken IPv6 route costs one attempt."""
+    first = [address for address in addresses if address.version == addresses[0].version]
+    other = [address for address in addresses if address.version != addresses[0].version]
+    return tuple(address for address in chain.from_iterable(zip_longest(first, other)) if address is not None)

@@ -1,0 +1,170 @@
+"""One call's way out of its network namespace: the proxy, forwarded ports and published ports."""
+
+import asyncio
+import contextlib
+import errno
+import socket
+from collections.abc import Callable, Collection
+from functools import partial
+
+from broker.egress import proxy
+from broker.egress.addresses import authority, is_localhost
+from broker.egress.listeners import Listeners
+from broker.egress.messages import Request
+from broker.egress.passage import Blocked, NoPassage, Passage
+from broker.egress.routing import LOOPBACK, Resolver, find_route
+from broker.egress.rules import parse_rules
+from broker.egress.streams import Stream, cause, connect, dial, splice
+from broker.egress.upstream import Upstream
+from protocol.errors import Conflict, Denied, Failed
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+_OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
+_MOST_NOTES = 8
+
+
+class Session:
+    def __init__(
+        self,
+        passage: Passage,
+        listeners: Listeners,
+        audit_event: Callable[..., None],
+        resolver: Resolver,
+        published: Callable[[], Collection[int]],
+    ) -> None:
+        self.env: dict[str, str] = {}
+        self.blocked = False
+        self._passage = passage
+        self._listeners = listeners
+        self._audit_event = audit_event
+        self._resolver = resolver
+        self._published = published
+        self._notes: dict[str, None] = {}
+        self._more_notes = False
+        self._asking = asyncio.Lock()
+        self._proxy_port = 0
+        self._proxies_loopback = False
+
+    def notes(self) -> tuple[str, ...]:
+        more = ("More connections were blocked or failed; `stockade log` lists them.",) if self._more_notes else ()
+        return (*self._notes, *more)
+
+    async def start(self) -> None:
+        passage = self._passage
+        for port in dict.fromkeys(passage.publish):
+            self._publish(port)
+        # Most programs never send loopback traffic to a proxy, so the host's allowed ports are brought in.
+        named = {rule.port for rule in parse_rules(passage.named) if rule.localhost} if passage.proxy else set()
+        try:
+            if passage.commands:
+                given = {*passage.forwards, *filter(None, named)}
+                for port in {*given, *self._published()}.difference(passage.publish):
+                    await self._forward(port, lasting=port in given)
+                self._proxies_loopback = None in named
+            if passage.proxy:
+                await self._open_proxy()
+        except OSError as error:
+            raise Failed(f"The sandbox's network could not be set up: {cause(error)}. Try again.") from None
+
+    async def _new_socket(self, *family: socket.AddressFamily) -> socket.socket:
+        async with self._asking:
+            return await self._passage.new_socket(*family)
+
+    async def _open_proxy(self) -> None:
+        handler = partial(proxy.serve, open_onward=self._open_onward, report=self._report)
+        self._proxy_port = self._listeners.listen(await self._new_socket(), "127.0.0.1", 0, handler)
+        # A rule for every loopback port cannot be met by forwarding, so then the proxy takes loopback too.
+        exempt = "" if self._proxies_loopback else _OWN_LOOPBACK
+        self.env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._proxy_port}")
+        self.env.update(no_proxy=exempt, NO_PROXY=exempt, NODE_USE_ENV_PROXY="1")
+
+    async def _open_onward(self, request: Request) -> tuple[Stream, Upstream | None]:
+        host, port = request.host, request.port
+        if self._proxies_loopback and is_localhost(host) and port != self._proxy_port:
+            with contextlib.suppress(OSError):  # the command's own server comes first
+                return await self._dial_inside(port), None
+        own_ports = (*self._passage.forwards, *self._published())
+        route = await find_route(
+            self._passage, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
+        )
+        if route.upstream:
+            stream = await proxy.through_upstream(route.upstream, request, self._passage.env)
+            self._audit("proxy", str(host), port, "allowed", upstream=route.upstream.host)
+            return stream, route.upstream
+        try:
+            stream, address = await dial(route.addresses, port)
+        except OSError as error:
+            raise NoPassage(f"Could not reach {authority(host, port)}: {cause(error)}.") from None
+        self._audit("proxy", str(host), port, "allowed", address=str(address))
+        return stream, None
+
+    def _report(self, error: NoPassage, request: Request | None) -> None:
+        self.blocked |= isinstance(error, Blocked)
+        self._note(str(error))
+        host, port = (str(request.host), request.port) if request else ("", 0)
+        self._audit("proxy", host, port, error.verdict, reason=str(error))
+
+    async def _forward(self, port: int, *, lasting: bool) -> None:
+        async def handler(client: Stream) -> None:
+            if not lasting and port not in self._published():
+                return  # the job has ended, and whatever has the host's port now is not this agent's
+            try:
+                server, _ = await dial(LOOPBACK, port)
+            except OSError as error:
+                self._note(f"Port {port} leads to the host's loopback, where nothing answers: {cause(error)}.")
+                self._audit("forward", "localhost", port, "failed", reason=cause(error))
+            else:
+                await self._join("forward", port, client, server)
+
+        try:
+            self._listeners.listen(await self._new_socket(), "127.0.0.1", port, handler)
+        except OSError as error:
+            self._note(f"The host's port {port} could not be brought into the sandbox: {cause(error)}.")
+
+    def _publish(self, port: int) -> None:
+        async def handler(client: Stream) -> None:
+            try:
+                server = await self._dial_inside(port)
+            except OSError as error:
+                self._audit("publish", "localhost", port, "failed", reason=cause(error))
+            else:
+                await self._join("publish", port, client, server)
+
+        if port < 1024:  # a daemon run as root could otherwise stand in for a system service
+            raise Denied(f"publish: port {port} is kept for the system's services. Use one from 1024 up.")
+        for address, family in (("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)):
+            try:
+                self._listeners.listen(socket.socket(family), address, port, handler)
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    raise Conflict(
+                        f"publish: port {port} is in use on the host. Choose another, or stop the job that has it."
+                    ) from None
+                if family == socket.AF_INET:  # a machine may have no IPv6
+                    raise Failed(f"publish: port {port} could not be opened on the host: {cause(error)}.") from None
+
+    async def _dial_inside(self, port: int) -> Stream:
+        try:
+            return await connect(await self._new_socket(), LOOPBACK[0], port)
+        except ConnectionRefusedError as refused:
+            try:  # a server told to listen on `localhost` may have taken ::1 alone
+                return await connect(await self._new_socket(socket.AF_INET6), LOOPBACK[1], port)
+            except OSError:
+                raise refused from None
+
+    async def _join(self, way: str, port: int, client: Stream, server: Stream) -> None:
+        try:
+            self._audit(way, "localhost", port, "allowed")
+            await splice(client, server)
+        finally:
+            server.abort()
+
+    def _note(self, text: str) -> None:
+        if text in self._notes or len(self._notes) < _MOST_NOTES:
+            self._notes[text] = None
+        else:
+            self._more_notes = True
+
+    def _audit(self, way: str, host: str, port: int, verdict: str, **more: str) -> None:
+        who = {"agent": self._passage.agent, "call": self._passage.call}
+        self._audit_event("connection", **who, way=way, host=host, port=port, verdict=verdict, **more)

@@ -1,0 +1,100 @@
+"""Dialling, and moving bytes no faster than the other side takes them."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Coroutine, Sequence
+from typing import Any, NamedTuple
+
+from broker.egress.addresses import Address
+from broker.egress.messages import HEAD_BYTES
+
+PIECE_BYTES = 256 * 1024
+DIAL_S = 20
+_DIAL_WITH_OTHERS_LEFT_S = 3
+
+
+class Stream(NamedTuple):
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def send(self, data: bytes) -> None:
+        if self.writer.is_closing():  # uvloop would raise RuntimeError
+            raise ConnectionResetError
+        self.writer.write(data)
+        await self.writer.drain()
+
+    def abort(self) -> None:
+        self.writer.transport.abort()
+
+
+async def adopt(connected: socket.socket) -> Stream:
+    try:
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        stream = Stream(*await asyncio.open_connection(sock=connected, limit=HEAD_BYTES))
+    except BaseException:
+        connected.close()
+        raise
+    # With no buffer of our own, what `send` has returned from survives an `abort`.
+    stream.writer.transport.set_write_buffer_limits(0)
+    return stream
+
+
+async def connect(fresh: socket.socket, address: Address, port: int, seconds: float = DIAL_S) -> Stream:
+    try:
+        fresh.setblocking(False)
+        async with asyncio.timeout(seconds):
+            await asyncio.get_running_loop().sock_connect(fresh, (str(address), port))
+    except BaseException:
+        fresh.close()
+        raise
+    return await adopt(fresh)
+
+
+def family_of(address: Address) -> socket.AddressFamily:
+    return socket.AF_INET if address.version == 4 else socket.AF_INET6
+
+
+async def dial(addresses: Sequence[Address], port: int) -> tuple[Stream, Address]:
+    """The first of the host's addresses that answers. Raises the first one's OSError."""
+    errors = []
+    for address in addresses:
+        seconds = DIAL_S if address == addresses[-1] else _DIAL_WITH_OTHERS_LEFT_S
+        try:
+            return await connect(socket.socket(family_of(address)), address, port, seconds), address
+        except OSError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def cause(error: OSError) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer"
+    return os.strerror(error.errno).lower() if type(error).__module__ == "builtins" and error.errno else str(error)
+
+
+async def copy(source: Stream, sink: Stream) -> None:
+    """Until `source` ends, which `sink` is then told: the other direction may go on."""
+    while data := await source.reader.read(PIECE_BYTES):
+        await sink.send(data)
+    if sink.writer.can_write_eof() and not sink.writer.is_closing():
+        sink.writer.write_eof()
+
+
+async def together(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, None], *, both: bool) -> None:
+    """Run two directions until `main` has ended (and `other`, if `both`), or either raises."""
+    tasks = [asyncio.create_task(main), asyncio.create_task(other)]
+    try:
+        waiting = set(tasks)
+        while waiting and (both or tasks[0] in waiting):
+            done, waiting = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+    finally:
+        for task in tasks:
+            if not task.cancel() and not task.cancelled():
+                task.exception()  # both may have failed
+
+
+async def splice(one: Stream, other: Stream) -> None:
+    await together(copy(one, other), copy(other, one), both=True)

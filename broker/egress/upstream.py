@@ -1,0 +1,54 @@
+"""The proxy that the caller's own environment names. Its credentials stay in the daemon."""
+
+import base64
+import ssl
+from collections.abc import Mapping
+from urllib.parse import unquote_to_bytes, urlsplit
+
+from msgspec import Struct
+
+from broker.egress.addresses import Host
+from broker.egress.passage import NoPassage
+from broker.egress.rules import parse_rules
+
+
+class Upstream(Struct, frozen=True):
+    variable: str
+    host: str
+    port: int
+    tls: bool
+    credentials: bytes
+    """A whole header line, or nothing."""
+
+
+def upstream_for(env: Mapping[str, str], host: Host, port: int, *, tunnel: bool) -> Upstream | None:
+    names = ("https_proxy", "HTTPS_PROXY") if tunnel else ("http_proxy", "HTTP_PROXY")
+    variable = next((name for name in (*names, "all_proxy", "ALL_PROXY") if env.get(name)), None)
+    if variable is None or _is_exempt(env.get("no_proxy") or env.get("NO_PROXY", ""), host, port):
+        return None
+    url = env[variable].strip()
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        usual_port = {"http": 80, "https": 443}[parts.scheme]
+        proxy_host, proxy_port = parts.hostname, parts.port or usual_port
+    except (ValueError, KeyError):
+        proxy_host = None
+    if not proxy_host:  # going direct would bypass what the user asked for; the value may hold a password
+        raise NoPassage(f"${variable} is not an http:// or https:// proxy, the only kinds that Stockade can use.")
+    credentials = b""
+    if parts.username is not None:
+        pair = unquote_to_bytes(parts.username) + b":" + unquote_to_bytes(parts.password or "")
+        credentials = b"Proxy-Authorization: Basic " + base64.b64encode(pair) + b"\r\n"
+    return Upstream(variable, proxy_host, proxy_port, parts.scheme == "https", credentials)
+
+
+def _is_exempt(no_proxy: str, host: Host, port: int) -> bool:
+    """As curl reads the list: a name covers its subdomains too."""
+    entries = [entry.removeprefix("*.").removeprefix(".") for entry in no_proxy.replace(",", " ").split()]
+    rules = parse_rules((*entries, *(f"*.{entry}" for entry in entries)))
+    return any(rule.matches(host, port) for rule in rules)
+
+
+def trust(env: Mapping[str, str]) -> ssl.SSLContext:
+    """The caller's certificate authorities, for an https:// proxy. Reads files."""
+    return ssl.create_default_context(cafile=env.get("SSL_CERT_FILE") or None, capath=env.get("SSL_CERT_DIR") or None)
