@@ -104,3 +104,12 @@ def rule_for(host: str, port: int) -> str:
         return authority(parse_host(host), port)
     except ValueError:
         return ""
+
+
+def can_be_granted(host: str) -> bool:
+    """Whether a user's approval could open this host. Only the operator opens loopback and private addresses."""
+    try:
+        parsed = parse_host(host)
+    except ValueError:
+        return False
+    return not is_localhost(parsed) if isinstance(parsed, str) else reach_of(parsed) is Reach.PUBLIC
