@@ -1,7 +1,6 @@
 """Every tool, checked at start-up, with its argument reader and its MCP description."""
 
 import importlib
-import os
 import pkgutil
 import re
 from collections.abc import Mapping
@@ -14,11 +13,10 @@ from catalog.rules import PassThroughRule, Scope
 from catalog.shapes import Record, rules_in
 from catalog.spec import Args, Body, Spec
 from catalog.toolset import DECLARED
-from protocol.errors import Invalid, SpecError
+from protocol.errors import SpecError
 from protocol.grants import GitMode, Network
 from protocol.levels import Access
 from protocol.limits import MIB
-from protocol.text import quoted
 
 _MOST_ARGUMENTS = 10
 _OPTIONS = Record(Options)
@@ -42,8 +40,6 @@ class Tool:
             options = _OPTIONS.read({key: arguments[key] for key in self.options if key in arguments}, scope)
             arguments = {key: value for key, value in arguments.items() if key not in self._not_its_own}
             scope.cwd = options.cwd or scope.cwd
-            if options.cwd and not os.path.isdir(options.cwd):
-                raise Invalid(f"cwd: {quoted(options.cwd)} is not a folder. Name one that exists, or leave it out.")
         return self.record.read(arguments, scope, self.options), options
 
     def describe(self) -> dict[str, Any]:

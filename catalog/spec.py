@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from protocol.grants import NO_GRANTS, Grants
 from protocol.levels import Access, Permission
+from protocol.text import decode, one_line
 
 Argv = Sequence[str]
 """A program's arguments, without its name."""
@@ -31,6 +32,13 @@ class Command(Struct, frozen=True):
     stdin: bytes | None = None
     ok: tuple[int, ...] = (0,)
     """Exit codes that mean success, such as 1 for "no match"."""
+
+    def shown(self, spec: "Spec") -> str:
+        """As a user would type it."""
+        import shlex
+
+        line = one_line(shlex.join([self.program or spec.programs[0], *self.argv]))
+        return line if self.stdin is None else f"{line}\nwith this input:\n{decode(self.stdin)}"
 
 
 class Body(Enum):
@@ -88,3 +96,7 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def starts_commands(self) -> bool:
         return self.body is Body.COMMAND or self.body is Body.PROCEDURE or self.steps_are_commands
+
+    def command(self, args: Args, ctx: object) -> Command:
+        built = self.function(args, ctx) if self.function.__code__.co_argcount > 1 else self.function(args)
+        return built if isinstance(built, Command) else Command(built)

@@ -1,6 +1,5 @@
 """A domain's shared declarations, and the decorators that declare its tools."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
@@ -110,7 +109,7 @@ class Toolset:
             "permission": permission,
         }
         DECLARED[name] = spec = Spec(
-            description=" ".join(inspect.cleandoc(function.__doc__ or "").split()),
+            description=" ".join((function.__doc__ or "").split()),
             toolset=self.name,
             module=function.__module__,
             args=args,

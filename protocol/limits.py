@@ -28,13 +28,14 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     processes: Count = 512
 
     queue: Count = 256
-    commands_per_agent: Count = 8
+    commands_per_agent: Count = 16
     commands: Count = 64
     jobs_per_agent: Count = 8
     workers: Count = 320
     warm_workers: Count = 10
     worker_idle_s: Seconds = 300
-    agent_grace_s: Seconds = 60
+    agent_grace_s: Seconds = 10
+    call_grace_s: Seconds = 3600
 
     approval_ttl_s: Seconds = 600
     undo_bytes: Count = 512 * MIB

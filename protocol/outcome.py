@@ -45,3 +45,7 @@ class Outcome(Struct, array_like=True):
     image: Image | None = None
     data: bytes = b""
     """What a step hands to the daemon-side tool that ran it. Never shown."""
+
+    @staticmethod
+    def of(returned: "str | Outcome") -> "Outcome":
+        return Outcome(returned) if isinstance(returned, str) else returned

@@ -88,6 +88,12 @@ class Progress(Message):
     message: str
 
 
+class Returned(Message):
+    """A call that was not begun, because the one before it is taking long."""
+
+    id: int
+
+
 class Done(Message):
     id: int
     outcome: Outcome
@@ -97,7 +103,7 @@ class Done(Message):
 
 
 ToWorker = Setup | Call | Cancel | Input
-ToDaemon = Hello | Chunk | Progress | Done
+ToDaemon = Hello | Chunk | Progress | Returned | Done
 
 _encoder = msgspec.msgpack.Encoder()
 _to_worker = msgspec.msgpack.Decoder(list[ToWorker])

@@ -1,0 +1,83 @@
+"""The daemon's end of one worker's ZeroMQ link, on the event loop."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable
+
+import zmq
+
+from protocol import wire
+from protocol.errors import WireError
+
+_FRAMES_PER_TURN = 8
+_EVENTS, _POLLIN, _DONTWAIT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.DONTWAIT)
+
+
+class Channel:
+    def __init__(
+        self,
+        context: "zmq.Context[zmq.Socket[bytes]]",
+        folder: str,
+        on_message: Callable[[wire.ToDaemon], None],
+        on_fault: Callable[[str], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_message = on_message
+        self._on_fault = on_fault
+        self._outbox: list[wire.Message] = []
+        self._path = f"{folder}/{wire.ENDPOINT_NAME}"
+        self._open = True
+        self._socket = context.socket(zmq.PAIR)
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.MAXMSGSIZE, wire.MAX_FRAME_BYTES)
+        self._socket.setsockopt(zmq.RCVHWM, 16)
+        self._socket.setsockopt(zmq.SNDHWM, 1024)
+        try:
+            self._socket.bind(f"ipc://{self._path}")
+        except zmq.ZMQError:
+            self._socket.close()
+            raise
+        self._descriptor = self._socket.fileno()
+        self._loop.add_reader(self._descriptor, self.drain)
+        self.drain()
+
+    def hide(self) -> None:
+        """Take the endpoint out of the sandbox's reach. `unbind` would drop the link too."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+
+    def send(self, message: wire.Message) -> None:
+        """Messages of one turn of the loop travel in one frame."""
+        if not self._outbox:
+            self._loop.call_soon(self._flush)
+        self._outbox.append(message)
+
+    def _flush(self) -> None:
+        messages, self._outbox = self._outbox, []
+        if not self._open:
+            return
+        try:
+            self._socket.send(wire.encode(messages), _DONTWAIT)
+        except zmq.ZMQError:
+            self._on_fault("its link was lost")
+        self.drain()  # the descriptor signals edges, and a send can swallow one
+
+    def drain(self) -> None:
+        try:
+            for _ in range(_FRAMES_PER_TURN):
+                if not (self._open and self._socket.get(_EVENTS) & _POLLIN):  # type: ignore[operator]
+                    return
+                for message in wire.decode_to_daemon(self._socket.recv(_DONTWAIT)):
+                    self._on_message(message)
+        except WireError as error:
+            self._on_fault(f"it sent {error}")
+            self.close()
+        else:
+            self._loop.call_soon(self.drain)
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._loop.remove_reader(self._descriptor)
+            self._socket.close()

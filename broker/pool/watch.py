@@ -1,0 +1,69 @@
+"""Keeping a workspace's protected and hidden paths current, without blocking the event loop."""
+
+import asyncio
+
+from sandbox.watch import WorkspaceWatch
+
+from sandbox.plan import Guards
+
+
+class Turn:
+    """Numbers the turns of the event loop.
+
+    The calls that run in one turn all arrived before it began, so one look at the file system serves them all.
+    """
+
+    def __init__(self) -> None:
+        self._number = 0
+        self._running = False
+
+    def now(self) -> int:
+        if not self._running:
+            self._running = True
+            self._number += 1
+            asyncio.get_running_loop().call_soon(self._end)
+        return self._number
+
+    def _end(self) -> None:
+        self._running = False
+
+
+class SharedWatch:
+    """One for all the agents that have the same roots."""
+
+    def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
+        self.guards = Guards()
+        self._watch = watch
+        self._turn = turn
+        self._checked_in_turn = -1
+        self._refreshing: asyncio.Task[None] | None = None
+
+    def is_current(self) -> bool:
+        turn = self._turn.now()
+        if self._checked_in_turn != turn:
+            if self._refreshing or self._watch.stale():
+                return False
+            self._checked_in_turn = turn
+        return True
+
+    async def catch_up(self) -> None:
+        """Afterwards `guards` covers every change made before this call."""
+        if self._refreshing:
+            await asyncio.shield(self._refreshing)  # it may have begun before the change
+        if not self._refreshing and self._watch.stale():
+            self._refreshing = asyncio.create_task(self._refresh())
+        if self._refreshing:
+            await asyncio.shield(self._refreshing)
+
+    async def _refresh(self) -> None:
+        try:
+            await asyncio.to_thread(self._watch.refresh)
+            self.guards = self._watch.guards
+        finally:
+            self._refreshing = None
+
+    def close(self) -> None:
+        if self._refreshing:
+            self._refreshing.add_done_callback(lambda _: self._watch.close())
+        else:
+            self._watch.close()

@@ -1,0 +1,67 @@
+"""Calling a tool's body, and making an outcome of whatever it returns or raises."""
+
+import errno
+import importlib
+import os
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from catalog.confinement import relative
+from catalog.spec import Body, Command, Spec
+from catalog.toolset import DECLARED
+from protocol.errors import CallError, Invalid
+from protocol.outcome import Outcome, Status
+from protocol.text import quoted
+from workers.context import CallContext
+
+_STATUS_OF_ERRNO = {errno.EROFS: Status.DENIED, errno.ENOMEM: Status.LIMIT}
+
+
+@cache
+def _load(module: str, name: str) -> tuple[Spec, msgspec.msgpack.Decoder[Any]]:
+    importlib.import_module(module)
+    spec = DECLARED[name]
+    return spec, msgspec.msgpack.Decoder(spec.args)
+
+
+def perform(ctx: CallContext) -> Outcome:
+    call = ctx.call
+    try:
+        os.chdir(call.cwd)
+    except OSError as error:
+        raise Invalid(f"cwd: {quoted(call.cwd)}: {error.strerror}. Name a folder that exists.") from None
+    if not call.module:
+        return _run(msgspec.msgpack.decode(call.args, type=Command), None, ctx)
+    spec, decoder = _load(call.module, call.tool)
+    ctx.spec = spec
+    args = decoder.decode(call.args)
+    if call.preview:
+        return Outcome(spec.preview(args, ctx) if spec.preview else spec.command(args, ctx).shown(spec))
+    if spec.body is Body.COMMAND:
+        return _run(spec.command(args, ctx), args, ctx)
+    return Outcome.of(spec.function(args, ctx))
+
+
+def _run(command: Command, args: object, ctx: CallContext) -> Outcome:
+    finished = ctx.run(command.argv, program=command.program, env=command.env, stdin=command.stdin)
+    summarise = ctx.spec.summarise if ctx.spec and not ctx.piped else None
+    summary = summarise(args, finished, ctx) if summarise else None
+    return summary if isinstance(summary, Outcome) else finished.outcome(summary, ok=command.ok)
+
+
+def outcome_of(error: Exception, ctx: CallContext) -> Outcome:
+    if isinstance(error, CallError):
+        return error.outcome()
+    if isinstance(error, MemoryError):
+        return Outcome(status=Status.LIMIT, notes=("The call ran out of memory (limits.memory_bytes). Ask for less.",))
+    if isinstance(error, OSError) and error.strerror:
+        name = error.filename
+        where = f"{quoted(relative(os.fsdecode(name), ctx.cwd))}: " if isinstance(name, str | bytes) else ""
+        status = _STATUS_OF_ERRNO.get(error.errno or 0, Status.FAILED)
+        return Outcome(status=status, notes=(f"{where}{error.strerror}.",))
+    import traceback
+
+    report = "".join(traceback.format_exception(error, limit=-4))
+    return Outcome(report, Status.FAILED, (f"This is a bug in Stockade's {ctx.call.tool}. Please report it.",))

@@ -1,0 +1,77 @@
+"""Emptying the sandbox's private folders between commands.
+
+The workspace may be mounted beneath one of them, and a command may rename the folders above it. So nothing here
+trusts a path. Each private folder is a new tmpfs, whose device number no other mount shares: the walk goes by
+descriptor and never leaves that device.
+"""
+
+import os
+import stat
+from collections.abc import Iterable
+from typing import NamedTuple
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MOST_DEPTH = 100
+
+
+class Doubt(Exception):
+    """The folders are not as the sandbox began. Only a new sandbox is sure to be clean."""
+
+
+class _Folder(NamedTuple):
+    """A folder that the sandbox began with: a private one, or one on the way to a mount."""
+
+    path: str
+    descriptor: int
+    status: os.stat_result
+    entries: frozenset[str]
+
+
+class PrivateFolders:
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._folders: list[_Folder] = []
+        for path in paths:
+            self._record(path, os.open(path, _FOLDER))
+        self._inodes = {(folder.status.st_dev, folder.status.st_ino) for folder in self._folders}
+
+    def _record(self, path: str, descriptor: int) -> None:
+        folder = _Folder(path, descriptor, os.fstat(descriptor), frozenset(os.listdir(descriptor)))
+        self._folders.append(folder)
+        for name in folder.entries:
+            found = os.lstat(name, dir_fd=descriptor)
+            if stat.S_ISDIR(found.st_mode) and found.st_dev == folder.status.st_dev:
+                self._record(f"{path}/{name}", os.open(name, _FOLDER, dir_fd=descriptor))
+
+    def empty(self) -> list[str]:
+        """Remove what commands left, and return its paths. Raises Doubt before removing anything, if it can."""
+        try:
+            leftovers = [(folder, name) for folder in self._folders for name in self._new_in(folder)]
+            for folder, name in leftovers:
+                self._remove(folder.descriptor, name, folder.status.st_dev, 0)
+        except OSError as error:
+            raise Doubt from error
+        return [f"{folder.path}/{name}" for folder, name in leftovers]
+
+    def _new_in(self, folder: _Folder) -> set[str]:
+        now, then = os.lstat(folder.path), folder.status
+        entries = set(os.listdir(folder.descriptor))
+        if not os.path.samestat(now, then) or now.st_mode != then.st_mode or not folder.entries <= entries:
+            raise Doubt
+        return entries - folder.entries
+
+    def _remove(self, parent: int, name: str, device: int, depth: int) -> None:
+        found = os.lstat(name, dir_fd=parent)
+        if found.st_dev != device or (device, found.st_ino) in self._inodes or depth > _MOST_DEPTH:
+            raise Doubt
+        if not stat.S_ISDIR(found.st_mode):
+            os.unlink(name, dir_fd=parent)
+            return
+        if found.st_mode & 0o700 != 0o700:
+            os.chmod(name, 0o700, dir_fd=parent)
+        folder = os.open(name, _FOLDER, dir_fd=parent)
+        try:
+            for entry in os.listdir(folder):
+                self._remove(folder, entry, device, depth + 1)
+        finally:
+            os.close(folder)
+        os.rmdir(name, dir_fd=parent)

@@ -1,0 +1,87 @@
+"""The worker's end of its link to the daemon."""
+
+import _thread
+import mmap
+import os
+import socket
+from collections import deque
+
+import zmq
+
+from protocol import wire
+
+
+class Link:
+    def __init__(self, *, side: int, claim: int) -> None:
+        self.calls: deque[wire.Call] = deque()
+        self.cancelled: set[int] = set()
+        self.inputs: deque[wire.Input] = deque()
+        self.outbox: list[wire.Message] = []
+        self.in_use = False
+        """A signal handler must not touch the socket while this is set."""
+        self._claim = mmap.mmap(claim, wire.CLAIM.size)
+        os.close(claim)
+        os.set_inheritable(side, False)
+        _thread.start_new_thread(_lend_sockets, (socket.socket(fileno=side),))
+        self._socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.PAIR)
+        self._socket.setsockopt(zmq.SNDHWM, 8)
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.setsockopt(zmq.RECONNECT_IVL, -1)
+        self._socket.connect(f"ipc://{wire.ENDPOINT_FOLDER}/{wire.ENDPOINT_NAME}")
+        self.descriptor: int = self._socket.fileno()
+        """Readable when `poll` may find something. It is an edge: poll before each wait."""
+
+    def greet(self) -> wire.Setup:
+        self._socket.send(wire.encode([wire.Hello(wire.VERSION)]))
+        setup, *rest = wire.decode_to_worker(self._socket.recv())
+        assert isinstance(setup, wire.Setup)
+        self._sort(rest)
+        return setup
+
+    def claim(self, call: int) -> None:
+        wire.CLAIM.pack_into(self._claim, 0, call)
+
+    def wait(self) -> None:
+        self._sort(wire.decode_to_worker(self._socket.recv()))
+
+    def poll(self) -> None:
+        self.in_use = True
+        try:
+            while self._socket.getsockopt(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+                self.wait()
+        finally:
+            self.in_use = False
+
+    def flush(self) -> None:
+        if not self.outbox:
+            return
+        self.in_use = True
+        try:
+            frame = wire.encode(self.outbox)
+            if len(frame) > wire.MAX_FRAME_BYTES:
+                for message in self.outbox:
+                    self._socket.send(wire.encode([message]))
+            else:
+                self._socket.send(frame)
+            self.outbox.clear()
+        finally:
+            self.in_use = False
+
+    def _sort(self, messages: list[wire.ToWorker]) -> None:
+        for message in messages:
+            if isinstance(message, wire.Call):
+                self.calls.append(message)
+            elif isinstance(message, wire.Cancel):
+                self.cancelled.add(message.id)
+            elif isinstance(message, wire.Input):
+                self.inputs.append(message)
+
+
+def _lend_sockets(side: socket.socket) -> None:
+    """Answer each byte with a new socket of this network namespace. The end of the channel ends the worker."""
+    try:
+        while side.recv(1):
+            with socket.socket() as fresh:
+                socket.send_fds(side, [b"s"], [fresh.fileno()])
+    finally:
+        os._exit(0)

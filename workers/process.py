@@ -1,0 +1,231 @@
+"""One program, from its start until nothing that it started is left."""
+
+import contextlib
+import errno
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import TYPE_CHECKING
+
+from catalog.context import Finished
+from protocol.errors import CallError, Failed
+from protocol.limits import KIB, MIB
+from protocol.text import decode, quoted
+from workers.usage import check_usage
+
+if TYPE_CHECKING:
+    from workers.context import CallContext
+
+_TICK_S = 0.05
+_GRACE_S = 1.0
+_CAPTURE_BYTES = 16 * MIB
+_KEPT_BYTES = 2 * MIB
+_START_ADVICE = {
+    errno.ENOENT: "It does not exist in the sandbox, or the interpreter on its `#!` line does not.",
+    errno.EACCES: "It is not an executable file. Chmod can make it one.",
+    errno.ENOEXEC: "A script needs a `#!` line.",
+    errno.E2BIG: "Give it fewer arguments.",
+}
+
+
+class Ends:
+    """The start and the end of a stream, in bounded memory."""
+
+    def __init__(self, head: int, tail: int) -> None:
+        self._head = head
+        self._tail = tail
+        self._data = bytearray()
+        self.complete = True
+
+    def add(self, data: bytes) -> None:
+        self._data += data
+        if (extra := len(self._data) - self._head - self._tail) > 0:
+            del self._data[self._head : self._head + extra]
+            self.complete = False
+
+    def value(self) -> bytes:
+        return bytes(self._data)
+
+
+@cache
+def _child_ended() -> int:
+    """A descriptor that becomes readable on SIGCHLD."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    return readable
+
+
+def _signal_all(number: int) -> None:
+    if os.getpid() != 1:
+        raise RuntimeError("only pid 1 of a sandbox may signal every process")
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(-1, number)
+
+
+class Process:
+    def __init__(self, ctx: "CallContext", *, capture: bool, consume: Callable[[bytes], bool] | None) -> None:
+        self._ctx = ctx
+        self._capture = capture
+        self._consume = consume
+        self._output = Ends(_CAPTURE_BYTES, 0) if capture else Ends(_KEPT_BYTES, _KEPT_BYTES)
+        self._errors = Ends(64 * KIB, 64 * KIB)
+        self._poller = select.poll()
+        self._readers: dict[int, Callable[[bytes], None]] = {}
+        self._input: int | None = None
+        self._unsent: memoryview | bytearray = bytearray()
+        self._more_input = False
+        self._pid = 0
+        self._exit_code: int | None = None
+        self._had_enough = False
+
+    def run(self, argv: list[str], env: Mapping[str, str], stdin: bytes | None) -> Finished:
+        self._ctx.check()
+        self._poller.register(_child_ended(), select.POLLIN)
+        self._poller.register(self._ctx.link.descriptor, select.POLLIN)
+        try:
+            self._start(argv, env, stdin)
+            self._watch()
+        finally:
+            self._end()
+        errors = self._errors.value()
+        if errors and not self._capture:
+            self._ctx.notes += (f"stderr: {decode(errors[-1000:]).strip()}",)
+        assert self._exit_code is not None
+        return Finished(self._exit_code, self._output.value(), errors, self._output.complete and not self._had_enough)
+
+    def _start(self, argv: list[str], env: Mapping[str, str], stdin: bytes | None) -> None:
+        if stdin is None and not self._capture:
+            stdin = self._ctx.stdin
+            self._more_input = stdin is None and self._ctx.call.interactive
+        if stdin is not None or self._more_input:
+            source, self._input = os.pipe()
+            os.set_blocking(self._input, False)
+            self._unsent = bytearray() if stdin is None else memoryview(stdin)
+        else:
+            source = os.open(os.devnull, os.O_RDONLY)
+        # One pipe keeps stdout and stderr in order; apart, only where stdout is data.
+        stdout = self._pipe(self._take_output)
+        stderr = self._pipe(self._errors.add) if self._capture or self._ctx.piped else stdout
+        try:
+            self._pid = os.posix_spawn(
+                argv[0],
+                argv,
+                env,
+                file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in enumerate((source, stdout, stderr))],
+                setpgroup=0,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+                setsigmask=(),
+            )
+        except OSError as error:
+            advice = _START_ADVICE.get(error.errno or 0, "")
+            raise Failed(f"Cannot start {quoted(argv[0])}: {error.strerror}. {advice}") from None
+        finally:
+            for fd in {source, stdout, stderr}:
+                os.close(fd)
+
+    def _pipe(self, reader: Callable[[bytes], None]) -> int:
+        readable, writable = os.pipe()
+        self._readers[readable] = reader
+        self._poller.register(readable, select.POLLIN)
+        return writable
+
+    def _take_output(self, data: bytes) -> None:
+        if self._consume:
+            self._had_enough = self._had_enough or not self._consume(data)
+            return
+        self._output.add(data)
+        if not self._capture:
+            self._ctx.emit(data)
+
+    def _watch(self) -> None:
+        ctx = self._ctx
+        next_tick = time.monotonic() + _TICK_S
+        while self._exit_code is None and not self._had_enough:
+            ctx.link.poll()
+            try:
+                ctx.check()
+            except CallError:
+                self._ask_to_end()
+                raise
+            self._feed()
+            self._turn()
+            if time.monotonic() >= next_tick:
+                ctx.flush()
+                started = time.monotonic()
+                check_usage(ctx.limits, ctx.private_folders)
+                # Measuring takes longer with more processes; keep it to a few per cent of a core.
+                next_tick = started + min(max(_TICK_S, 30 * (time.monotonic() - started)), 5 * _TICK_S)
+
+    def _turn(self) -> None:
+        for fd, _ in self._poller.poll(_TICK_S * 1000):
+            if fd in self._readers:
+                self._read(fd)
+            elif fd == _child_ended():
+                os.read(fd, 4096)
+                self._reap(os.WNOHANG)
+
+    def _read(self, fd: int) -> None:
+        if data := os.read(fd, 64 * KIB):
+            self._readers[fd](data)
+        else:
+            del self._readers[fd]
+            self._poller.unregister(fd)
+            os.close(fd)
+
+    def _feed(self) -> None:
+        if self._input is None:
+            return
+        inputs = self._ctx.link.inputs
+        while self._more_input and inputs and not self._unsent:
+            message = inputs.popleft()
+            if message.id == self._ctx.call.id:
+                self._unsent, self._more_input = memoryview(message.data), not message.close
+        try:
+            if self._unsent:
+                self._unsent = self._unsent[os.write(self._input, self._unsent) :]
+        except BlockingIOError:
+            pass
+        except BrokenPipeError:
+            self._unsent, self._more_input = bytearray(), False
+        if self._unsent or (self._more_input and inputs):
+            self._poller.register(self._input, select.POLLOUT)
+            return
+        with contextlib.suppress(KeyError):
+            self._poller.unregister(self._input)
+        if not self._more_input:
+            os.close(self._input)
+            self._input = None
+
+    def _reap(self, options: int) -> None:
+        """Pid 1 inherits every orphan."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, options))[0]:
+                if ended[0] == self._pid:
+                    self._exit_code = os.waitstatus_to_exitcode(ended[1])
+
+    def _ask_to_end(self) -> None:
+        """A moment to remove lock files and print a last word."""
+        _signal_all(signal.SIGTERM)
+        give_up = time.monotonic() + _GRACE_S
+        while self._exit_code is None and time.monotonic() < give_up:
+            self._ctx.link.poll()
+            self._turn()
+
+    def _end(self) -> None:
+        _signal_all(signal.SIGKILL)
+        self._reap(0)
+        if self._input is not None:
+            os.close(self._input)
+        try:
+            for fd in list(self._readers):
+                os.set_blocking(fd, False)
+                with contextlib.suppress(BlockingIOError):
+                    while fd in self._readers:
+                        self._read(fd)
+        finally:
+            for fd in self._readers:
+                os.close(fd)

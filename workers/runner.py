@@ -1,0 +1,127 @@
+"""The worker's loop: take a call, run it, clean up, answer."""
+
+import os
+import resource
+import signal
+import time
+
+from catalog.confinement import Confinement
+from protocol import wire
+from protocol.errors import CallError
+from protocol.levels import Level
+from protocol.limits import MIB
+from protocol.outcome import Outcome
+from protocol.text import printable, quoted
+from protocol.workspace import is_within
+from workers.bodies import outcome_of, perform
+from workers.cleanup import Doubt, PrivateFolders
+from workers.context import CallContext
+from workers.link import Link
+
+_TICK_S = 0.05
+_UNWIND_S = 2.0
+_MOST_CHARACTERS = 4 * MIB  # at four bytes each, still inside a frame
+
+
+class Runner:
+    def __init__(self, link: Link, setup: wire.Setup) -> None:
+        self._link = link
+        self._setup = setup
+        self._confinement = Confinement(
+            setup.workspace, protected=setup.protected, hidden=setup.hidden, tracked=setup.tracked
+        )
+        self._private = PrivateFolders(setup.private_folders) if setup.runs_commands else None
+        self._current: CallContext | None = None
+        self._quiet_until = 0.0
+        if not setup.runs_commands:
+            signal.signal(signal.SIGALRM, self._tick)
+            hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+            most = max(setup.limits.memory_bytes, 256 * MIB)
+            resource.setrlimit(resource.RLIMIT_DATA, (most if hard < 0 else min(most, hard), hard))
+
+    def serve(self) -> None:
+        link, native = self._link, not self._setup.runs_commands
+        # Reads are answered together. A change is answered at once, so that a crash loses one answer at most.
+        together = native and self._setup.level is Level.READONLY
+        while True:
+            link.cancelled.clear()
+            link.inputs.clear()
+            link.wait()
+            if native:
+                signal.setitimer(signal.ITIMER_REAL, _TICK_S, _TICK_S)
+            while link.calls:
+                self._answer(link.calls.popleft())
+                if not together:
+                    link.flush()
+            if native:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+            link.flush()
+
+    def _answer(self, call: wire.Call) -> None:
+        self._link.claim(call.id)
+        ctx = CallContext(self._link, self._setup, self._confinement, call)
+        try:
+            try:
+                self._current = ctx
+                self._quiet_until = 0.0
+                if self._link.cancelled:
+                    ctx.check()
+                outcome = perform(ctx)
+            finally:
+                self._current = None
+        except Exception as error:
+            self._current = None  # again: the tick may have raised inside the `finally`
+            outcome = outcome_of(error, ctx)
+        spent = not self._clean_up(ctx) if self._private else False
+        _make_sendable(outcome, ctx)
+        ctx.post_log()
+        self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent))
+
+    def _tick(self, *_: object) -> None:
+        """While a native call is slow: send what is ready, give back what waits, and enforce the deadline."""
+        ctx, link = self._current, self._link
+        if ctx is None or link.in_use:
+            return
+        link.poll()
+        while link.calls:
+            link.outbox.append(wire.Returned(link.calls.popleft().id))
+        link.flush()
+        if not ctx.shielded and time.monotonic() > self._quiet_until:
+            try:
+                ctx.check()
+            except CallError:
+                self._quiet_until = time.monotonic() + _UNWIND_S
+                raise
+
+    def _clean_up(self, ctx: CallContext) -> bool:
+        assert self._private
+        try:
+            removed = self._private.empty()
+        except Doubt:
+            return False
+        for path in removed:
+            folder = os.path.dirname(path)
+            if is_within(ctx.workspace.root, folder) and folder not in self._setup.private_folders:
+                ctx.notes += (
+                    f"{quoted(path)} is outside the workspace, so it was written only inside the sandbox and is gone. "
+                    "The operator can add a folder with --write-root.",
+                )
+                break
+        return True
+
+
+def _make_sendable(outcome: Outcome, ctx: CallContext) -> None:
+    """File names need not be Unicode, and a frame has a size limit."""
+    if outcome.notes or ctx.notes:
+        outcome.notes = tuple(printable(note[:8000]) for note in (*outcome.notes, *ctx.notes)[:50])
+    text = outcome.text
+    if text is None:
+        return
+    if len(text) > _MOST_CHARACTERS:
+        ctx.emit(text.encode(errors="surrogateescape"))
+        outcome.text = None
+    elif not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            outcome.text = printable(text)
