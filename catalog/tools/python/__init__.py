@@ -1,0 +1,62 @@
+"""Python: the interpreter, pytest, pip, uv, ruff and mypy."""
+
+from catalog.toolset import Toolset
+from protocol.grants import Grants, Network
+
+PIP_SETTINGS = (
+    "/etc/pip.conf",
+    "/etc/xdg/pip/pip.conf",
+    "~/.pip/pip.conf",
+    "~/.config/pip/pip.conf",
+    "$XDG_CONFIG_HOME/pip/pip.conf",
+    "$PIP_CONFIG_FILE",
+)
+PIP_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
+
+PYPI = Grants(
+    network=Network.LISTED,
+    hosts=("pypi.org", "files.pythonhosted.org"),
+    settings=PIP_SETTINGS,
+    mirror_variables=(
+        *PIP_INDEXES,
+        "PIP_CONSTRAINT",
+        "PIP_CERT",
+        "PIP_TRUSTED_HOST",
+        "PIP_NO_INDEX",
+        "PIP_CONFIG_FILE",
+    ),
+)
+
+python = Toolset(
+    "python",
+    markers=("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "*.py"),
+    programs=("python3", "python"),
+    install="Install Python 3.",
+    project_programs=True,
+    is_ecosystem=True,
+    grants=PYPI
+    | Grants(
+        caches=("~/.cache/pip", "~/.cache/uv", "$XDG_CACHE_HOME/pip", "$XDG_CACHE_HOME/uv"),
+        settings=("/etc/uv/uv.toml", "~/.config/uv/uv.toml", "$XDG_CONFIG_HOME/uv/uv.toml", "$UV_CONFIG_FILE"),
+        mirror_variables=(
+            "UV_INDEX",
+            "UV_DEFAULT_INDEX",
+            "UV_INDEX_URL",
+            "UV_EXTRA_INDEX_URL",
+            "UV_FIND_LINKS",
+            "UV_CONSTRAINT",
+            "UV_CONFIG_FILE",
+            "UV_NATIVE_TLS",
+            "UV_SYSTEM_CERTS",
+        ),
+        env=(
+            ("PYTHONUNBUFFERED", "1"),  # output goes to a pipe, and a job's lines are wanted as they are printed
+            ("PIP_NO_INPUT", "1"),
+            ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+            ("PIP_ROOT_USER_ACTION", "ignore"),
+            ("UV_LINK_MODE", "copy"),  # the cache is another mount, which no hard link crosses
+            ("UV_PYTHON_DOWNLOADS", "manual"),  # a `.venv` on a Python fetched in here would not work outside
+        ),
+    ),
+    hint="Python tools use the project's .venv by themselves.",
+)

@@ -1,0 +1,82 @@
+import os
+from typing import Annotated
+
+from catalog.context import Context, Finished
+from catalog.reports import pytest as pytest_report
+from catalog.reports.report import answer
+from catalog.rules import Between, Content, Doc, Grammar, PassThrough, PathRule, ReadPath, Scope, Text
+from catalog.spec import Args, Command
+from catalog.tools.python import python
+from catalog.tools.python.environments import find_venv, interpreter
+from protocol.errors import Invalid
+from protocol.levels import Access
+from protocol.outcome import Outcome
+
+Module = Grammar("a module's name, such as `http.server`", r"\w[\w-]*(?:\.[\w-]+)*")
+
+_WANT_THE_LOG = ("-s", "-v", "-r", "--capture", "--verbose", "--co", "--fixtures", "--setup-", "--log-cli")
+
+
+class PythonRunArgs(Args, frozen=True):
+    script: Annotated[str | None, ReadPath, Doc("File to run.")] = None
+    module: Annotated[str | None, Module, Doc("Module to run, as with -m.")] = None
+    code: Annotated[str | None, Text, Doc("Source to run, as with -c.")] = None
+    args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments.")] = ()
+    stdin: Annotated[str | None, Content, Doc("Its standard input.")] = None
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.script, self.module, self.code))) != 1:
+            raise Invalid("Give exactly one of `script`, `module` and `code`.")
+
+
+@python.command(access=Access.RUN, everyday=True)
+def python_run(args: PythonRunArgs, ctx: Context) -> Command:
+    """Run one of a script, a module or code, with the project's .venv if it has one."""
+    what = [args.script] if args.script else ["-m", args.module] if args.module else ["-c", args.code or ""]
+    stdin = None if args.stdin is None else args.stdin.encode()
+    return Command([*what, *args.args], program=interpreter(ctx), stdin=stdin)
+
+
+class TestIdRule(PathRule):
+    """A path, which may go on as `::Class::test[case]`."""
+
+    def check(self, value: str, scope: Scope) -> str:
+        path, separator, test = value.partition("::")
+        return super().check(path, scope) + separator + Text.check(test, scope)
+
+
+class PytestArgs(Args, frozen=True):
+    paths: Annotated[tuple[str, ...], TestIdRule(writes=False, follow=True), Doc("Files, folders or file::test.")] = ()
+    keyword: Annotated[str | None, Text, Doc("Name expression, as with -k.")] = None
+    marker: Annotated[str | None, Text, Doc("Marker expression, as with -m.")] = None
+    max_failures: Annotated[int | None, Between(1, 10_000), Doc("Stop after this many.")] = None
+    args: Annotated[tuple[str, ...], PassThrough, Doc("More options, such as --lf or -s.")] = ()
+
+
+def _summarise(args: PytestArgs, finished: Finished, ctx: Context) -> Outcome:
+    with_log = any(option.startswith(_WANT_THE_LOG) and not option.startswith("--cov") for option in args.args)
+    outcome = answer(pytest_report.parse, finished, ctx, with_log=with_log)
+    if finished.output.rstrip().endswith(b"No module named pytest"):
+        outcome.notes += ("This Python has no pytest. Install it with PipInstall, or UvAdd in a uv project.",)
+    return outcome
+
+
+@python.command(access=Access.RUN, programs=("python3", "python", "pytest"), summarise=_summarise, everyday=True)
+def pytest(args: PytestArgs, ctx: Context) -> Command:
+    """Run pytest. Answers with the counts, then each failure with its file and line."""
+    argv = ["--tb=short", "-rfE", "--color=no"]
+    if ctx.level == "readonly":
+        argv += ["-o", "cache_dir=/tmp/pytest-cache"]
+    if args.keyword:
+        argv.append(f"-k={args.keyword}")
+    if args.marker:
+        argv.append(f"-m={args.marker}")
+    if args.max_failures:
+        argv.append(f"--maxfail={args.max_failures}")
+    argv += [*args.paths, *args.args]
+    program, apart = interpreter(ctx), ctx.which("pytest")
+    if apart and not find_venv(ctx) and os.path.dirname(apart) != os.path.dirname(program):
+        # pipx and uv install pytest in an environment of its own. `-m` would have made `cwd` importable.
+        search = os.pathsep.join(filter(None, (ctx.cwd, ctx.env.get("PYTHONPATH"))))
+        return Command(argv, program=apart, env={"PYTHONPATH": search})
+    return Command(["-m", "pytest", *argv], program=program)
