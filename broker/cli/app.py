@@ -1,0 +1,67 @@
+"""The group of commands. Each is imported only when it is used."""
+
+import importlib
+import importlib.util
+
+import click
+from click.shell_completion import get_completion_class
+
+from broker.version import VERSION
+
+# Section: command and its module, in the order that --help shows them.
+_SECTIONS = {
+    "Connect an agent": {"connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
+    "Use the tools yourself": {"call": "call", "tools": "tools"},
+    "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "undo": "undo"},
+    "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop"},
+    "Check this machine": {"doctor": "doctor", "load": "load", "completion": "app"},
+}
+_MODULES = {command: module for section in _SECTIONS.values() for command, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = f"broker.cli.{_MODULES.get(cmd_name)}"
+        if cmd_name not in _MODULES or importlib.util.find_spec(module) is None:
+            return None
+        command: click.Command = getattr(importlib.import_module(module), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl([(name, it.get_short_help_str(100)) for name, it in commands.items() if it])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION, "-V", "--version", message="%(prog)s %(version)s")
+def app() -> None:
+    """Typed, sandboxed tools in place of a coding agent's shell.
+
+    \b
+    stockade doctor                       check that the sandbox works here
+    stockade connect claude-code --write  give a client the tools, in this folder
+    stockade call Ls                      try a tool yourself
+
+    One daemon serves all your agents, and starts when the first one connects. STOCKADE_HOME moves its configuration
+    and state into one folder.
+    """
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that completes commands in a shell.
+
+    \b
+    bash:  stockade completion bash > ~/.local/share/bash-completion/completions/stockade
+    zsh:   stockade completion zsh > ~/.zfunc/_stockade
+    fish:  stockade completion fish > ~/.config/fish/completions/stockade.fish
+    """
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(app, {}, "stockade", "_STOCKADE_COMPLETE").source())

@@ -1,0 +1,62 @@
+"""The agent flags as data, for click and for the quick parser of `stockade stdio`."""
+
+from collections.abc import Mapping, Sequence
+
+# Flag: what its value is called, and its help.
+FLAGS = {
+    "--agent": ("NAME", "Identity for fairness, jobs and audit. Takes [agents.NAME] from config.toml."),
+    "--root": ("DIR", "The workspace.  [default: the current folder]"),
+    "--read-root": ("DIR", "Another folder to read. Repeatable."),
+    "--write-root": ("DIR", "Another folder to read and write. Repeatable."),
+    "--approve": (
+        "ask|local|all",
+        "ask: confirm calls that run, write or act remotely. local: only remote ones. all: never.  [default: ask]",
+    ),
+    "--levels": ("LIST", "Of readonly, dir and container. readonly alone makes a reviewer.  [default: all three]"),
+    "--permissions": ("LIST", "Scopes, such as file:read,git:write.  [default: all but docker and git:force]"),
+    "--toolsets": ("auto|all|LIST", "Which permitted tools are listed.  [default: auto]"),
+    "--allow-host": ("HOST[:PORT]", "A host that tools may reach. Repeatable."),
+    "--allow-command": ("NAME", "A program that Exec may run. Repeatable."),
+    "--forward": ("PORT", "A port on the host's loopback that commands may reach. Repeatable."),
+    "--expose": ("PATH", "A hidden file, such as .env, that commands may read. Repeatable."),
+    "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),
+}
+_SINGLE = ("--agent", "--root", "--approve")
+_COMMA_SEPARATED = ("--levels", "--permissions", "--toolsets")
+
+Agent = tuple[str | None, dict[str, object]]
+"""The name, and the flags that were given, by their keys in `config.toml`. The policy checks the values."""
+
+
+def key_of(flag: str) -> str:
+    return flag.removeprefix("--").replace("-", "_")
+
+
+def collect(given: Mapping[str, Sequence[str]]) -> Agent:
+    flags: dict[str, object] = {}
+    for flag, values in given.items():
+        if not values:
+            continue
+        if flag in _SINGLE:
+            flags[key_of(flag)] = values[-1]
+        elif flag in _COMMA_SEPARATED:
+            flags[key_of(flag)] = [item for value in values for item in value.replace(",", " ").split()]
+        elif flag == "--forward":
+            flags[key_of(flag)] = [int(value) if value.isdecimal() else value for value in values]
+        else:
+            flags[key_of(flag)] = list(values)
+    name = flags.pop("agent", None)
+    return None if name is None else str(name), flags
+
+
+def parse_plain(arguments: Sequence[str]) -> Agent | None:
+    """None for anything but known flags with their values: help and mistakes are click's."""
+    given: dict[str, list[str]] = {}
+    remaining = iter(arguments)
+    for argument in remaining:
+        flag, equals, attached = argument.partition("=")
+        value = attached if equals else next(remaining, None)
+        if flag not in FLAGS or value is None:
+            return None
+        given.setdefault(flag, []).append(value)
+    return collect(given)

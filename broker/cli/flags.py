@@ -1,0 +1,39 @@
+"""The agent flags, for click commands."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from broker.cli.flag_table import FLAGS, collect, key_of
+
+
+def agent_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the flags. The command receives `name: str | None` (from `--agent`) and `flags: dict`."""
+
+    @functools.wraps(command)
+    def with_flags(*args: Any, **options: Any) -> Any:
+        name, flags = collect({flag: options.pop(_parameter(flag)) for flag in FLAGS})
+        return command(*args, name=name, flags=flags, **options)
+
+    decorated: Callable[..., Any] = with_flags
+    for flag, (value, description) in reversed(FLAGS.items()):
+        decorated = click.option(
+            flag, _parameter(flag), metavar=value, help=description, multiple=True, shell_complete=_completer(value)
+        )(decorated)
+    return decorated
+
+
+def _parameter(flag: str) -> str:
+    return f"flag_{key_of(flag)}"
+
+
+def _completer(value: str) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
+    def complete(_context: click.Context, _option: click.Parameter, typed: str) -> list[CompletionItem]:
+        if value in ("DIR", "PATH"):
+            return [CompletionItem(typed, type="dir" if value == "DIR" else "file")]
+        return [CompletionItem(word) for word in value.split("|") if word.islower() and word.startswith(typed)]
+
+    return complete

@@ -1,0 +1,16 @@
+"""`stockade stdio`, for its help and its mistakes. A plain command line never gets here."""
+
+import click
+
+from broker.cli.flags import agent_flags
+from broker.front import keeper
+
+
+@click.command()
+@agent_flags
+def stdio(name: str | None, flags: dict[str, object]) -> None:
+    """Speak MCP on stdin and stdout. This is the command that clients run.
+
+    It attaches to the shared daemon, starts one if none runs, and carries on when the daemon restarts.
+    """
+    keeper.run(name, flags)

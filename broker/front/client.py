@@ -1,0 +1,110 @@
+"""What commands ask of the daemon."""
+
+import contextlib
+import os
+import select
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from broker.front.link import FORMAT, Link, Message, log_path
+from broker.home import Home
+from broker.version import VERSION
+from protocol.errors import SetupError
+
+_ATTEMPTS = 4
+_STOP_PATIENCE_S = 30
+
+
+class NotRunning(SetupError):
+    def __init__(self) -> None:
+        super().__init__("No daemon is running. `stockade serve` starts one, and so does the first agent to connect.")
+
+
+def request(home: Home, op: str, params: Message, *, start: bool, descriptors: Sequence[int] = ()) -> tuple[Link, Any]:
+    """Open a conversation. Only for requests that may be repeated, should they meet a daemon that is ending."""
+    for _ in range(_ATTEMPTS):
+        link = Link.dial(home)
+        if link is None:
+            if not start:
+                raise NotRunning
+            from broker.front.launch import start_daemon  # slow to import, and seldom needed
+
+            link = start_daemon(home)
+        reply = None
+        with contextlib.suppress(ConnectionError):
+            link.send({"op": op, "format": FORMAT, "version": VERSION, "may_start": start, **params}, descriptors)
+            reply = link.receive()
+        if reply and "notice" in reply:
+            print(f"stockade: {reply['notice']}", file=sys.stderr)
+        if reply and "result" in reply:
+            return link, reply["result"]
+        link.close()
+        if reply and "error" in reply:
+            raise SetupError(reply["error"])
+    raise SetupError(f"The daemon keeps closing the connection. See {log_path(home)}.")
+
+
+def control(home: Home, op: str, **params: object) -> Any:
+    """Ask the running daemon: `status`, `stop`, `approvals`, or `settle` with `id` and `choice`."""
+    link, result = request(home, op, params, start=False)
+    link.close()
+    return result
+
+
+def stop_daemon(home: Home) -> int:
+    """Returns the daemon's pid once it has ended."""
+    link, _ = request(home, "stop", {}, start=False)
+    with contextlib.closing(link):
+        pid, _ = link.peer()
+        with contextlib.suppress(ProcessLookupError):
+            try:
+                ended = os.pidfd_open(pid)
+            except (AttributeError, OSError):  # an old kernel, or another pid namespace: the link closes last
+                ended = os.dup(link.socket.fileno())
+            in_time = select.select([ended], [], [], _STOP_PATIENCE_S)[0]
+            os.close(ended)
+            if not in_time:
+                raise SetupError(f"The daemon is still running after {_STOP_PATIENCE_S} s. `kill -9 {pid}` ends it.")
+    return pid
+
+
+def introduce(name: str | None, flags: Mapping[str, object], identity: str | None) -> Message:
+    """Who is attaching. Without a name or an identity, the daemon derives one from the root."""
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise SetupError("The current folder no longer exists. Change to the workspace and try again.") from None
+    return {"name": name, "identity": identity, "flags": dict(flags), "cwd": cwd, "env": dict(os.environ)}
+
+
+def list_tools(home: Home, *, name: str | None, flags: Mapping[str, object]) -> Message:
+    """The `tools` and `instructions` that such an agent is given. Starts the daemon if need be."""
+    link, listing = request(home, "tools", {"agent": introduce(name, flags, None)}, start=True)
+    link.close()
+    return dict(listing)
+
+
+def call_tool(
+    home: Home,
+    tool: str,
+    arguments: Mapping[str, object],
+    *,
+    name: str | None,
+    flags: Mapping[str, object],
+    ask: Callable[[str, list[str]], str] | None = None,
+) -> Message:
+    """One call's MCP result. Starts the daemon if need be. `ask` is given a question and its choices."""
+    link, _ = request(home, "call", {"agent": introduce(name, flags, None)}, start=True)
+    with contextlib.closing(link), contextlib.suppress(ConnectionError):
+        link.send({"tool": tool, "arguments": arguments, "can_ask": ask is not None})
+        while reply := link.receive():
+            if "error" in reply:
+                raise SetupError(reply["error"])
+            if "result" in reply:
+                return dict(reply["result"])
+            assert ask
+            link.send({"choice": ask(reply["question"], reply["choices"])})
+    from broker.front.recovery import interrupted
+
+    return interrupted()

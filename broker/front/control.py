@@ -1,0 +1,221 @@
+"""The daemon's end of its unix socket: one conversation for each command that connects."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import os
+import re
+import socket
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from broker.exchange import Answer, Asker, Choice, Exchange, Question, Reply, UnknownTool
+from broker.front import bounds
+from broker.front.fast import tool_result
+from broker.front.link import FORMAT, Link, Message, encode
+from broker.front.sdk import SdkServer
+from broker.front.session import Session
+from broker.service import Caller, Service
+from broker.version import VERSION
+from protocol.errors import CallError, SetupError
+
+logger = logging.getLogger(__name__)
+
+
+class Conversation:
+    """A Link for the event loop."""
+
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        self.notice: Message = {}
+        self._loop = asyncio.get_running_loop()
+
+    async def receive(self) -> Message:
+        while True:
+            try:
+                message = self.link.receive()
+            except BlockingIOError:
+                await readable(self.link.socket)
+                continue
+            if message is None:
+                raise ConnectionResetError
+            return message
+
+    async def send(self, **message: object) -> None:
+        await self._loop.sock_sendall(self.link.socket, encode({**self.notice, **message}))
+        self.notice = {}
+
+    async def unless_left(self, work: Awaitable[Any]) -> Any:
+        """The work's result. It is cancelled if the command, which has no turn to speak, goes away."""
+        working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(readable(self.link.socket))
+        try:
+            await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
+            if not working.done():
+                raise ConnectionResetError
+            return working.result()
+        finally:
+            working.cancel()
+            leaving.cancel()
+            await asyncio.wait((working, leaving))
+
+
+async def readable(source: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    loop.add_reader(source.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(source.fileno())
+
+
+class Control:
+    def __init__(self, service: Service, server: SdkServer, stop: Callable[[], None], *, background: bool) -> None:
+        self._service = service
+        self._server = server
+        self._stop = stop
+        self._background = background
+        self._sessions: set[Session] = set()
+        self._other_work = 0
+        self._conversations: set[asyncio.Task[None]] = set()
+        self.stoppers: list[socket.socket] = []
+        """The sockets of `stockade stop` commands, which wait for them to close."""
+        self._operations: dict[str, Callable[[Conversation, Message], Awaitable[None]]] = {
+            "stdio": self._stdio,
+            "call": self._call,
+            "tools": self._tools,
+            "status": self._status,
+            "approvals": self._approvals,
+            "settle": self._settle,
+        }
+
+    def accept(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        task = asyncio.create_task(self._converse(Conversation(Link(connection))))
+        self._conversations.add(task)
+        task.add_done_callback(self._conversations.discard)
+
+    async def close(self) -> None:
+        for task in self._conversations:
+            task.cancel()
+        await asyncio.gather(*self._conversations, return_exceptions=True)
+
+    async def _converse(self, talk: Conversation) -> None:
+        with contextlib.closing(talk.link), contextlib.suppress(ConnectionError):
+            if talk.link.peer()[1] != os.getuid():
+                return
+            try:
+                await self._dispatch(talk, await talk.receive())
+            except (SetupError, CallError, UnknownTool) as error:
+                await talk.send(error=str(error))
+            except ConnectionError:
+                pass
+            except Exception as error:
+                logger.exception("A command's request failed")
+                await talk.send(error=f"The daemon failed with {error!r}. Its log has the details.")
+
+    async def _dispatch(self, talk: Conversation, request: Message) -> None:
+        if request["op"] == "stop":
+            self.stoppers.append(talk.link.socket.dup())
+            await talk.send(result={"pid": os.getpid()})
+            self._stop()
+            return
+        if (theirs := request["version"]) != VERSION:
+            if request["may_start"] and _release(theirs) > _release(VERSION) and self._is_replaceable():
+                self._stop()
+                await talk.send(notice=f"Replacing the idle daemon, version {VERSION}, with version {theirs}.")
+                return
+            talk.notice = {"notice": _mismatch(theirs)}
+        if request["format"] != FORMAT or request["op"] not in self._operations:
+            talk.notice = {}
+            raise SetupError(f"This command cannot work with the running daemon. {_mismatch(theirs)}")
+        await self._operations[request["op"]](talk, request)
+
+    def _is_replaceable(self) -> bool:
+        """Nothing would be lost, and no terminal or service manager owns this process."""
+        if not self._background or self._other_work or any(session.busy for session in self._sessions):
+            return False
+        status = self._service.status()
+        return not status["jobs"] and not status["approvals"]
+
+    @contextlib.contextmanager
+    def _attached(self, request: Message) -> Iterator[Caller]:
+        agent = request["agent"]
+        if agent["identity"] is None:
+            root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
+            agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
+        caller = self._service.attach(**agent)
+        try:
+            yield caller
+        finally:
+            self._service.detach(caller)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        self._other_work += 1
+        try:
+            yield
+        finally:
+            self._other_work -= 1
+
+    async def _stdio(self, talk: Conversation, request: Message) -> None:
+        with self._attached(request) as caller:
+            await talk.send(result={})
+            session = Session(self._service, self._server, caller, talk.link)
+            self._sessions.add(session)
+            try:
+                session.start(request.pop("input").encode("latin-1"))
+                reason = await talk.unless_left(session.ended)
+            finally:
+                self._sessions.discard(session)
+                await session.close()
+        if reason:
+            logger.warning("Dropped agent %s. %s", caller.name, reason)
+        await talk.send(end=reason)
+
+    async def _call(self, talk: Conversation, request: Message) -> None:
+        with self._attached(request) as caller, self._working():
+            await talk.send(result={})
+            call = await talk.receive()
+            limits, size = self._service.limits, encode(call)
+            if len(size) > limits.request_bytes:
+                raise SetupError(bounds.too_large_message(limits.request_bytes))
+            if bounds.too_deep(size, limits.request_depth):
+                raise SetupError(bounds.too_deep_message(limits.request_depth))
+            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY)
+            while True:
+                outcome: Reply | Question = await talk.unless_left(
+                    self._service.call(caller, call["tool"], call["arguments"], exchange)
+                )
+                if isinstance(outcome, Reply):
+                    break
+                await talk.send(question=outcome.message, choices=outcome.choices)
+                exchange = Exchange(Asker.CLIENT, Answer(outcome.id, Choice((await talk.receive())["choice"])))
+            self._service.settle()
+            await talk.send(result=tool_result(outcome))
+
+    async def _tools(self, talk: Conversation, request: Message) -> None:
+        with self._attached(request) as caller:
+            tools = await self._service.tools(caller)
+            await talk.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
+
+    async def _status(self, talk: Conversation, _request: Message) -> None:
+        await talk.send(result={**self._service.status(), "version": VERSION})
+
+    async def _approvals(self, talk: Conversation, _request: Message) -> None:
+        await talk.send(result=self._service.approvals.pending())
+
+    async def _settle(self, talk: Conversation, request: Message) -> None:
+        await talk.send(result=self._service.approvals.settle(request["id"], request["choice"]))
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _mismatch(theirs: str) -> str:
+    return (
+        f"The daemon (pid {os.getpid()}) is version {VERSION} and this command is version {theirs}. "
+        "Run `stockade stop` when its work can end: attached agents then start the installed version."
+    )

@@ -1,0 +1,184 @@
+"""Lines to and from a stdio client, on descriptors that its `stockade stdio` has lent to the daemon."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Protocol
+
+from broker.front.bounds import EDGE
+from broker.front.journal import Journal, is_pipe
+from broker.front.link import Link
+
+_BACKLOG_BYTES = 8 * 1024 * 1024
+"""With this much unsent, no more requests are read."""
+_STALL_S = 15
+"""A client that then takes nothing for this long is dropped."""
+_ENDLESS = 4
+"""A line is skipped once it passes the limit, and its sender is dropped at this many times the limit."""
+
+
+class Listener(Protocol):
+    def on_line(self, line: bytes) -> None: ...
+
+    def on_overlong(self, ends: bytes) -> None:
+        """Given at least the line's start and its end, where its id may be."""
+
+    def on_end_of_input(self) -> None: ...
+
+    def on_broken(self, reason: str) -> None:
+        """Nothing more can be sent. The reason is empty if the client simply left."""
+
+    def open_requests(self) -> bytes:
+        """Lines from which recovery can tell what is still unanswered."""
+
+
+class Pipes:
+    def __init__(self, link: Link, listener: Listener, longest_line: int, before_sending: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._link = link
+        self._source, self._sink = link.descriptors
+        self._sink_is_pipe = is_pipe(self._sink)
+        self._listener = listener
+        self._longest_line = longest_line
+        self._before_sending = before_sending
+        self._batch: list[bytes] = []
+        self._skipped = 0  # bytes of the overlong line that is being skipped
+        self._skipped_start = b""
+        self._reading = self._writing = self._input_ended = False
+        self._open = False
+        self._stall: asyncio.TimerHandle | None = None
+        self.drained = asyncio.Event()
+        self.drained.set()
+
+    def start(self, unread: bytes) -> None:
+        self._journal = Journal(self._longest_line, unread=unread)
+        self._open = True
+        self._link.send({"journal": True}, [self._journal.descriptor])
+        self._set_reading(True)
+        self._deliver()
+
+    def write(self, line: bytes) -> None:
+        """Lines that are written in one turn of the loop are sent together."""
+        if not self._batch:
+            self._loop.call_soon(self.flush)
+        self._batch.append(line)
+
+    def flush(self) -> None:
+        if self._open and self._batch:
+            self._record_batch()
+            self._send()
+
+    def close(self) -> None:
+        if self._open:
+            self._record_batch()
+            self._open = False
+            self._set_reading(False)
+            self._loop.remove_writer(self._sink)
+            if self._stall:
+                self._stall.cancel()
+            self._journal.close()
+
+    def _record_batch(self) -> None:
+        self._before_sending()
+        self._journal.append(b"".join(self._batch))
+        self._batch.clear()
+
+    def _receive(self) -> None:
+        try:
+            count = self._journal.read_from(self._source)
+        except BlockingIOError:
+            return
+        except OSError:
+            count = 0
+        if count:
+            self._deliver()
+            return
+        self._input_ended = True
+        self._set_reading(False)
+        if self._journal.partial_length and not self._skipped:
+            self._listener.on_line(self._journal.partial_line())
+        self._listener.on_end_of_input()
+
+    def _deliver(self) -> None:
+        journal = self._journal
+        lines = journal.take_lines()
+        if self._skipped and lines:
+            self._skipped = 0
+            self._listener.on_overlong(self._skipped_start + lines.pop(0))
+        for line in lines:
+            if len(line) > self._longest_line:
+                self._listener.on_overlong(line)
+            else:
+                self._listener.on_line(line)
+        if journal.partial_length > self._longest_line:
+            self._skip(journal.partial_line())
+        elif journal.worn:
+            self._replace_journal(journal.partial_line())
+
+    def _skip(self, part: bytes) -> None:
+        if not self._skipped:
+            self._skipped_start = part[:EDGE]
+        self._skipped += len(part)
+        if self._skipped < _ENDLESS * self._longest_line:
+            self._replace_journal(part[-EDGE:])
+            return
+        self._listener.on_overlong(self._skipped_start)
+        self.flush()
+        self._break("The client sent a line with no end. Each request must end with a line feed.")
+
+    def _break(self, reason: str) -> None:
+        self.close()
+        self._listener.on_broken(reason)
+
+    def _send(self) -> None:
+        journal = self._journal
+        before = journal.backlog
+        try:
+            journal.send_to(self._sink, self._sink_is_pipe)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._break("")
+            return
+        backlog = journal.backlog
+        if backlog or self._writing:
+            self._apply_pressure(backlog, progressed=backlog < before)
+        if journal.worn:
+            self._replace_journal(journal.partial_line())
+
+    def _apply_pressure(self, backlog: int, *, progressed: bool) -> None:
+        if backlog and not self._writing:
+            self._loop.add_writer(self._sink, self._send)
+            self.drained.clear()
+        elif not backlog:
+            self._loop.remove_writer(self._sink)
+            self.drained.set()
+        self._writing = backlog > 0
+        self._set_reading(backlog < _BACKLOG_BYTES and not self._input_ended)
+        if self._stall and progressed:
+            self._stall.cancel()
+            self._stall = None
+        if backlog >= _BACKLOG_BYTES and not self._stall:
+            reason = f"The client has read none of its replies for {_STALL_S} s, and was dropped."
+            self._stall = self._loop.call_later(_STALL_S, self._break, reason)
+
+    def _set_reading(self, wanted: bool) -> None:
+        if wanted and not self._reading:
+            self._loop.add_reader(self._source, self._receive)
+        elif self._reading and not wanted:
+            self._loop.remove_reader(self._source)
+        self._reading = wanted
+
+    def _replace_journal(self, partial_line: bytes) -> None:
+        old = self._journal
+        # Replies that wait in the batch are no longer open requests, so the new journal must hold them.
+        if self._batch:
+            self._record_batch()
+        try:
+            self._journal = Journal(self._longest_line, self._listener.open_requests(), partial_line, old.unsent())
+            old.close()
+            self._link.send({"journal": True}, [self._journal.descriptor])
+        except OSError as error:
+            self._break(f"The daemon could not keep this client's journal: {error.strerror}.")
+            return
+        if self._journal.backlog:
+            self._send()

@@ -1,0 +1,157 @@
+"""One stdio client inside the daemon: which lane each line takes, and which requests are open."""
+
+import asyncio
+import contextlib
+
+import msgspec
+from mcp_types import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
+
+from broker.exchange import NeedsAsking
+from broker.front import bounds, fast
+from broker.front.bridge import Bridge, Head, head_of
+from broker.front.fast import Call, RequestId
+from broker.front.link import Link
+from broker.front.pipes import Pipes
+from broker.front.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
+from broker.front.sdk import SdkServer
+from broker.service import Caller, Service
+
+_LAST_REPLIES_S = 5
+"""How long calls may go on after the end of input, so that `echo REQUEST | stockade stdio` gets its reply."""
+_MOST_IN_SDK = 4096
+_INITIALIZED = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
+_TOOLS_CHANGED = b'{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n'
+
+
+class _Cancellation(msgspec.Struct):
+    request_id: RequestId = msgspec.field(name="requestId")
+
+
+def cancelled_id(head: Head | None) -> RequestId | None:
+    if head and head.method == "notifications/cancelled":
+        with contextlib.suppress(ValueError):
+            return msgspec.json.decode(head.params, type=_Cancellation).request_id
+    return None
+
+
+class Session:
+    def __init__(self, service: Service, server: SdkServer, caller: Caller, link: Link) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._service = service
+        self._caller = caller
+        self._limits = service.limits
+        self._pipes = Pipes(link, self, self._limits.request_bytes, service.settle)
+        self._sdk = Bridge(server, caller, self._from_sdk)
+        self._modern: bool | None = None  # unknown until the SDK has accepted a request
+        self._handshake = b""
+        self._fast: dict[RequestId, asyncio.Task[None]] = {}
+        self._in_sdk: dict[RequestId, tuple[str, bytes]] = {}  # each one's method, and its line for recovery
+        self._farewell: asyncio.Task[None] | None = None
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        """Why the client can be served no longer; empty if it just left."""
+
+    def start(self, unread: bytes) -> None:
+        self._pipes.start(unread)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._fast) or any(method != LISTEN for method, _ in self._in_sdk.values())
+
+    async def close(self) -> None:
+        """Open requests stay unanswered: if the client is still there, its `stockade stdio` reports them."""
+        self._pipes.close()
+        tasks = [*self._fast.values(), self._sdk.task, *filter(None, [self._farewell])]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def on_line(self, line: bytes) -> None:
+        if bounds.too_deep(line, self._limits.request_depth):
+            message = bounds.too_deep_message(self._limits.request_depth)
+            self._pipes.write(fast.error_line(bounds.request_id(line), INVALID_REQUEST, message))
+        elif self._modern is not None and (call := fast.parse(line, modern=self._modern)) and call.id not in self._fast:
+            self._fast[call.id] = self._loop.create_task(self._answer(call, line))
+        elif line.strip():
+            self._to_sdk(line)
+
+    def on_overlong(self, ends: bytes) -> None:
+        message = bounds.too_large_message(self._limits.request_bytes)
+        self._pipes.write(fast.error_line(bounds.request_id(ends), INVALID_REQUEST, message))
+
+    def on_end_of_input(self) -> None:
+        self._farewell = self._loop.create_task(self._finish())
+
+    def on_broken(self, reason: str) -> None:
+        if not self.ended.done():
+            self.ended.set_result(reason)
+
+    def open_requests(self) -> bytes:
+        calls = [placeholder(request_id, bool(self._modern)) for request_id in self._fast]
+        return b"".join([self._handshake, *calls, *(line for _, line in self._in_sdk.values())])
+
+    async def _answer(self, call: Call, line: bytes) -> None:
+        try:
+            reply = await fast.answer(self._service, self._caller, call, bool(self._modern), self._pipes.write)
+        except NeedsAsking:
+            if self._fast.pop(call.id, None):
+                self._to_sdk(line)
+        else:
+            if self._fast.pop(call.id, None):  # a cancelled call is never answered, however it ended
+                self._pipes.write(reply)
+
+    def _to_sdk(self, line: bytes) -> None:
+        line = line.decode(errors="replace").encode()  # as the SDK will read it
+        head = head_of(line)
+        if (cancelled := cancelled_id(head)) is not None:
+            self._cancel(cancelled)
+        elif head is None and not _is_json(line):
+            # The SDK would drop it without a word.
+            self._pipes.write(fast.error_line(bounds.request_id(line), PARSE_ERROR, "Parse error"))
+            return
+        elif max(len(self._in_sdk), self._sdk.waiting) >= _MOST_IN_SDK:
+            if head and head.method and head.id is not None:
+                message = "Too many requests are open. Wait for replies before sending more."
+                self._pipes.write(fast.error_line(head.id, INTERNAL_ERROR, message))
+            return
+        elif head and head.method and head.id is not None:
+            record = placeholder(head.id, MODERN_KEY.encode() in line) if head.method == "tools/call" else line + b"\n"
+            self._in_sdk[head.id] = (head.method, record)
+        self._sdk.feed(head, line)
+        if head and head.id == RESUME_ID:
+            self._sdk.feed(None, _INITIALIZED)
+
+    def _cancel(self, request_id: RequestId) -> None:
+        # Some clients send a numeric id back as a string.
+        for key in (request_id, *(key for key in (*self._fast, *self._in_sdk) if str(key) == str(request_id))):
+            self._in_sdk.pop(key, None)
+            if task := self._fast.pop(key, None):
+                task.cancel()
+
+    def _from_sdk(self, head: Head, line: bytes) -> None:
+        if head.method is None and head.id is not None:
+            method, request = self._in_sdk.pop(head.id, ("", b""))
+            if head.result and method == "initialize":
+                self._modern = False
+                self._handshake = msgspec.json.encode({**msgspec.json.decode(request), "id": RESUME_ID}) + b"\n"
+            elif head.result and self._modern is None and "resultType" in msgspec.json.decode(head.result):
+                self._modern = True
+            if head.id == RESUME_ID:
+                line = _TOOLS_CHANGED  # this daemon's configuration or version may differ from the last one's
+        self._pipes.write(line)
+
+    async def _finish(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPLIES_S):
+                while self.busy or self._sdk.waiting:
+                    await asyncio.sleep(0.01)
+        self._pipes.flush()
+        await self._pipes.drained.wait()
+        self.on_broken("")
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except ValueError:
+        return False
+    return True
