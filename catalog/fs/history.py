@@ -1,0 +1,202 @@
+"""A workspace's undo history: numbered journals, capped by size and age, shared by all of its workers."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import DecodeError, Struct, json
+
+from catalog.fs.journal import FORMAT, Header, Journal, Workplace, newer_format
+from catalog.fs.staging import erase, temporary_prefix
+from protocol.limits import Limits
+from protocol.workspace import UNDO_STORE
+
+_BLOCK_BYTES = 4096
+_LEDGER_BYTES = 160
+_HELD = ".held"
+
+
+class _Version(Struct):
+    format: int
+
+
+class _Ledger(_Version):
+    """Running totals, so that a change need not list the history. They can be rebuilt from it."""
+
+    last: int = 0
+    bytes: int = 0
+    oldest_time: float = 0
+
+
+class Entry(NamedTuple):
+    number: int
+    header: Header
+    interrupted: bool
+    undone: bool
+
+
+class History:
+    def __init__(self, limits: Limits, folder: str = UNDO_STORE) -> None:
+        self._limits = limits
+        self._folder = folder
+        self._pending = f"{folder}/pending"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[int]:
+        """Exclude the workspace's other workers. The kernel lets go if this one dies."""
+        ledger = os.open(f"{self._folder}/ledger", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(ledger, fcntl.LOCK_EX)
+            yield ledger
+        finally:
+            os.close(ledger)
+
+    def begin(self, header: Header, notes: list[str]) -> tuple[str, Journal]:
+        """A new journal and its token. First tidies up after workers that died, and tells `notes`."""
+        token = os.urandom(6).hex()
+        with self.locked() as ledger:
+            self._read(ledger)
+            self._recover(ledger, notes)
+            journal = Journal(open(f"{self._pending}/{token}", "x+b"))  # noqa: SIM115 - until `keep` or `drop`
+            fcntl.flock(journal.file, fcntl.LOCK_EX)
+        journal.begin(header)
+        return token, journal
+
+    def recover(self, notes: list[str]) -> None:
+        with self.locked() as ledger:
+            self._recover(ledger, notes)
+
+    def keep(self, token: str, journal: Journal) -> int:
+        """Give a finished journal its number."""
+        journal.file.flush()
+        with self.locked() as ledger:
+            return self._keep(ledger, token, journal)
+
+    def drop(self, token: str, journal: Journal) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self._pending}/{token}")
+        with contextlib.suppress(OSError):  # closing flushes, and the disk may be full
+            journal.file.close()
+
+    def hold(self, token: str, journal: Journal) -> None:
+        """Keep an unfinished journal from recovery while a program makes its change."""
+        journal.file.flush()
+        os.rename(f"{self._pending}/{token}", f"{self._pending}/{token}{_HELD}")
+        journal.file.close()
+
+    def resume(self, token: str) -> tuple[str, Journal]:
+        journal = Journal(open(f"{self._pending}/{token}{_HELD}", "r+b"))  # noqa: SIM115 - until `keep` or `drop`
+        fcntl.flock(journal.file, fcntl.LOCK_EX)
+        return token + _HELD, journal
+
+    def entries(self) -> Iterator[Entry]:
+        """Newest first. Needs no write access."""
+        undone: set[int] = set()
+        for number in reversed(self._numbers()):
+            try:
+                with self.open(number) as journal:
+                    start = journal.header()
+            except FileNotFoundError:
+                continue
+            if start is None or start[0].time < time.time() - self._limits.undo_age_s:
+                continue
+            header, interrupted = start
+            yield Entry(number, header, interrupted, number in undone)
+            if number not in undone and not interrupted:
+                undone.add(header.undoes)
+
+    @contextlib.contextmanager
+    def open(self, number: int) -> Iterator[Journal]:
+        with open(self._path(number), "rb") as file:
+            yield Journal(file)
+
+    def _path(self, number: int) -> str:
+        return f"{self._folder}/{number}.change"
+
+    def _numbers(self) -> list[int]:
+        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        return sorted(int(name[:-7]) for name in names if name.endswith(".change") and name[:-7].isdecimal())
+
+    def _read(self, ledger: int) -> _Ledger:
+        data = os.pread(ledger, _BLOCK_BYTES, 0)
+        try:
+            if (version := json.decode(data, type=_Version).format) > FORMAT:
+                raise newer_format(version)
+            return json.decode(data, type=_Ledger)
+        except (DecodeError, UnicodeError):
+            os.ftruncate(ledger, 0)
+            totals = self._sweep(0)
+            self._write(ledger, totals)
+            return totals
+
+    def _write(self, ledger: int, totals: _Ledger) -> None:
+        os.pwrite(ledger, json.encode(totals).ljust(_LEDGER_BYTES), 0)
+
+    def _keep(self, ledger: int, name: str, journal: Journal) -> int:
+        totals = self._read(ledger)
+        totals.last += 1
+        totals.bytes += _on_disk(os.fstat(journal.file.fileno()))
+        self._write(ledger, totals)  # first: a crash may skip a number, but never reuses one
+        os.rename(f"{self._pending}/{name}", self._path(totals.last))
+        journal.file.close()
+        # The slack here and in `_sweep` keeps a full history from being listed after every change.
+        if totals.bytes > self._limits.undo_bytes or time.time() > totals.oldest_time + self._limits.undo_age_s * 1.02:
+            with contextlib.suppress(OSError):
+                self._write(ledger, self._sweep(totals.last))
+        return totals.last
+
+    def _sweep(self, last: int) -> _Ledger:
+        numbers = self._numbers()
+        totals = _Ledger(FORMAT, max([last, *numbers]), 0, time.time())
+        expiry, is_full = time.time() - self._limits.undo_age_s, False
+        for number in reversed(numbers):
+            status = os.stat(self._path(number))
+            is_full = is_full or totals.bytes + _on_disk(status) > self._limits.undo_bytes * 0.9
+            if number != last and (is_full or status.st_mtime < expiry):
+                os.unlink(self._path(number))
+            else:
+                totals.bytes += _on_disk(status)
+                totals.oldest_time = min(totals.oldest_time, status.st_mtime)
+        return totals
+
+    def _recover(self, ledger: int, notes: list[str]) -> None:
+        """An interrupted change is filed, not reversed: by now somebody may have built on it."""
+        try:
+            names = os.listdir(self._pending)
+        except FileNotFoundError:
+            os.mkdir(self._pending, 0o700)
+            return
+        for name in names:
+            with (
+                contextlib.suppress(BlockingIOError, FileNotFoundError),
+                open(f"{self._pending}/{name}", "r+b") as file,
+            ):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                waited = time.time() - os.fstat(file.fileno()).st_mtime
+                if not name.endswith(_HELD) or waited > self._limits.long_timeout_s:
+                    self._file_interrupted(ledger, name, Journal(file), notes)
+
+    def _file_interrupted(self, ledger: int, name: str, journal: Journal, notes: list[str]) -> None:
+        start = journal.header()
+        steps = journal.steps()[0] if start else []
+        for folder in [os.fsdecode(step.path) for step in steps if isinstance(step, Workplace)]:
+            with contextlib.suppress(OSError):
+                for leftover in os.listdir(folder):
+                    if leftover.startswith(temporary_prefix(name)):
+                        erase(f"{folder}/{leftover}")
+        if start is None or all(isinstance(step, Workplace) for step in steps):
+            os.unlink(f"{self._pending}/{name}")
+            return
+        journal.mark_interrupted()
+        number = self._keep(ledger, name, journal)
+        notes.append(
+            f"An earlier change ({start[0].summary}) was interrupted. Each file is whole, but some may have changed "
+            f"and others not. Undo with change={number} reverses what was done."
+        )
+
+
+def _on_disk(status: os.stat_result) -> int:
+    return -(-status.st_size // _BLOCK_BYTES) * _BLOCK_BYTES

@@ -1,0 +1,164 @@
+"""The system calls beneath a change, each with its way back. Nothing here checks or records."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+
+def temporary_prefix(token: str) -> str:
+    return f".stockade-{token}-"
+
+
+def erase(path: str) -> None:
+    """Remove whatever is at `path`, read-only folders included."""
+    waiting, folders = [path], []
+    while waiting:
+        path = waiting.pop()
+        try:
+            os.unlink(path)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except IsADirectoryError:
+            if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+                os.chmod(path, 0o700)
+            folders.append(path)
+            waiting += [f"{path}/{name}" for name in os.listdir(path)]
+    for folder in reversed(folders):
+        os.rmdir(folder)
+
+
+def copy_attributes(source: str, status: os.stat_result, descriptor: int) -> None:
+    """Owner, access lists and labels, as far as the sandbox may set them."""
+    own = os.fstat(descriptor)
+    for owner in {(status.st_uid, -1), (-1, status.st_gid)} - {(own.st_uid, -1), (-1, own.st_gid)}:
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, *owner)
+    with contextlib.suppress(OSError):
+        for name in os.listxattr(source):
+            with contextlib.suppress(OSError):
+                os.setxattr(descriptor, name, os.getxattr(source, name))
+
+
+class Stage:
+    """What is replaced or removed stays under a temporary name until the end, so going back needs no disk space."""
+
+    def __init__(self, token: str, announce: Callable[[str], None]) -> None:
+        """`announce` is given each folder before a temporary name appears in it."""
+        self.prefix = temporary_prefix(token)
+        self._announce = announce
+        self._folders: set[str] = set()
+        self._temporary: list[str] = []
+        self._ways_back: list[Callable[[], object]] = []
+
+    def name_beside(self, path: str) -> str:
+        folder = os.path.dirname(path)
+        if folder not in self._folders:
+            self._announce(folder)
+            self._folders.add(folder)
+        self._temporary.append(f"{folder}/{self.prefix}{len(self._temporary)}")
+        return self._temporary[-1]
+
+    def on_failure(self, way_back: Callable[[], object]) -> None:
+        """Call this before the step itself: the deadline may strike between any two lines."""
+        self._ways_back.append(way_back)
+
+    @contextlib.contextmanager
+    def new_file(self, path: str, mode: int) -> Iterator[tuple[int, Callable[[], str]]]:
+        """A file that has no name, and so dies with the worker, and a function that gives it a temporary one."""
+        name = self.name_beside(path)
+        self.on_failure(lambda: erase(name))  # before the folder that was made for it is removed
+        try:
+            descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_RDWR, mode), False
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL):
+                raise
+            descriptor, is_named = os.open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode), True
+
+        def give_name() -> str:
+            if not is_named:
+                # Without a folder's descriptor Python calls link(2), which would not follow this link.
+                os.link(f"/proc/self/fd/{descriptor}", name, src_dir_fd=descriptor)
+            return name
+
+        try:
+            yield descriptor, give_name
+        finally:
+            os.close(descriptor)
+
+    def install(self, temporary: str, path: str, *, replaces: bool) -> None:
+        """Put a finished file or link at `path`, which is at no moment missing or partly written."""
+        if replaces:
+            old = self.name_beside(path)
+            try:
+                os.link(path, old, follow_symlinks=False)
+            except OSError:  # some file systems have no hard links
+                _copy(path, old)
+            self.on_failure(lambda: os.rename(old, path))
+        else:
+            self.on_failure(lambda: os.path.lexists(temporary) or os.unlink(path))
+        os.rename(temporary, path)
+
+    def remove(self, path: str) -> None:
+        self.move(path, self.name_beside(path))
+
+    def move(self, source: str, path: str) -> None:
+        self.on_failure(lambda: os.path.lexists(source) or self._move(path, source))
+        self._move(source, path)
+
+    def _move(self, source: str, path: str) -> None:
+        try:
+            os.rename(source, path)
+        except OSError as error:
+            # Another root is another mount, and an overlay cannot rename a folder of its lower layer.
+            if error.errno != errno.EXDEV:
+                raise
+            copy = self.name_beside(path)
+            _copy(source, copy)
+            os.rename(copy, path)
+            try:
+                os.rename(source, self.name_beside(source))
+            except OSError as refusal:
+                if refusal.errno != errno.EXDEV:
+                    erase(path)
+                    raise
+                erase(source)
+
+    def roll_back(self) -> list[str]:
+        """Returns what could not be put back."""
+        problems = []
+        for way_back in self._ways_back[::-1]:
+            try:
+                way_back()
+            except FileNotFoundError:
+                pass  # that step was never made
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:  # somebody else has used a new folder
+                    problems.append(str(error))
+        return problems
+
+    def tidy(self) -> list[str]:
+        """Returns the temporary names that would not go."""
+        left = []
+        for name in self._temporary:
+            try:
+                erase(name)
+            except OSError:
+                left.append(name)
+        return left
+
+
+def _copy(source: str, path: str) -> None:
+    import shutil
+
+    status = os.lstat(source)
+    if stat.S_ISDIR(status.st_mode):
+        os.mkdir(path, 0o700)
+        for name in os.listdir(source):
+            _copy(f"{source}/{name}", f"{path}/{name}")
+        shutil.copystat(source, path)
+    elif stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+        shutil.copy2(source, path, follow_symlinks=False)
+    else:
+        os.mknod(path, status.st_mode)

@@ -1,0 +1,111 @@
+"""What a removal, a move or a replacement would touch, found before anything is changed."""
+
+import os
+import stat
+from collections.abc import Iterable
+
+from catalog.confinement import relative
+from catalog.context import Context
+from catalog.fs.walk import DEPENDENCIES, walk
+from protocol.errors import Denied, Failed, Invalid, OverLimit
+from protocol.text import quoted, size
+from protocol.workspace import is_within
+
+Tree = list[tuple[str, os.stat_result]]
+"""Absolute paths, each folder before what it holds."""
+
+ENTRY_BYTES = 200
+"""About what the journal needs for a path, besides a file's content."""
+
+
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def writable_roots(ctx: Context) -> list[str]:
+    return [root for root in (ctx.workspace.root, *ctx.workspace.write_roots, ctx.workspace.scratch) if root]
+
+
+def tree_at(ctx: Context, path: str) -> Tree:
+    """The resolved `path` and all beneath it."""
+    tree = [(path, os.lstat(path))]
+    if stat.S_ISDIR(tree[0][1].st_mode):
+        unreadable: list[str] = []
+        for found in walk(ctx, path, everything=True, unreadable=unreadable):
+            tree.append((found.path, found.entry.stat(follow_symlinks=False)))
+        if unreadable:
+            raise Failed(f"{quoted(relative(unreadable[0], ctx.cwd))} cannot be listed. Chmod can make it readable.")
+    return tree
+
+
+def is_guarded(ctx: Context, path: str) -> bool:
+    return ctx.confinement.is_protected(path) or ctx.confinement.is_hidden(path)
+
+
+def is_packaged(ctx: Context, path: str) -> bool:
+    """Packages ship editor settings by accident. Those must not make `node_modules` impossible to remove."""
+    parts = relative(path, ctx.workspace.root).split("/")
+    first = next((index for index, part in enumerate(parts) if part in DEPENDENCIES), None)
+    if first is None or not parts[0] or ".git" in parts or ctx.confinement.is_hidden(path):
+        return False
+    return not ctx.confinement.is_protected("/".join([ctx.workspace.root, *parts[: first + 2]]))
+
+
+def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
+    """The tree at the resolved `path`, unless removing or moving it would take along what tools leave alone."""
+    name = quoted(relative(path, ctx.cwd))
+    if any(is_within(root, path) for root in (*writable_roots(ctx), *ctx.workspace.read_roots)):
+        raise Invalid(f"{name} is or holds a root of the workspace, which must stay. Name what is inside it.")
+    tree = tree_at(ctx, path)
+    for inner, status in tree:
+        if is_guarded(ctx, inner) and (destination or not is_packaged(ctx, inner)):
+            kind = "protected" if ctx.confinement.is_protected(inner) else "a hidden file"
+            raise Denied(
+                f"{name} holds {quoted(relative(inner, ctx.cwd))}, which is {kind}, so nothing was changed. "
+                "Name the other entries, or ask the user."
+            )
+        if destination:
+            if ctx.confinement.is_protected(moved := destination + inner[len(path) :]):
+                raise Denied(f"That would create {quoted(relative(moved, ctx.cwd))}, which is protected. Ask the user.")
+        elif stat.S_ISDIR(status.st_mode) and status.st_dev != tree[0][1].st_dev:
+            raise Failed(f"{quoted(relative(inner, ctx.cwd))} is a mounted file system. Ask the user to unmount it.")
+    return tree
+
+
+def weight(statuses: Iterable[os.stat_result]) -> int:
+    """The bytes that recording these would take."""
+    return sum(ENTRY_BYTES + (status.st_size if stat.S_ISREG(status.st_mode) else 0) for status in statuses)
+
+
+def recordable_bytes(ctx: Context) -> int:
+    return min(ctx.limits.undo_change_bytes, ctx.limits.undo_bytes)
+
+
+def require_recordable(ctx: Context, needed: int) -> None:
+    if needed > recordable_bytes(ctx):
+        raise OverLimit(
+            f"This change is too large to record for Undo: it needs {size(needed)}, and the limit is "
+            f"{size(recordable_bytes(ctx))} (limits.undo_change_bytes). Nothing was changed. "
+            "Pass no_undo=true to make it all the same, with no way back."
+        )
+
+
+def hard_links(ctx: Context, tree: Tree) -> dict[int, list[str]]:
+    """By inode, every name that tools may write of those files in `tree` that have several."""
+    wanted = {s.st_ino: s for _, s in tree if s.st_nlink > 1 and stat.S_ISREG(s.st_mode)}
+    if not wanted:
+        return {}
+    names: dict[int, dict[str, None]] = {inode: {} for inode in wanted}
+    missing = sum(status.st_nlink for status in wanted.values())
+    for top in (os.path.dirname(tree[0][0]), *writable_roots(ctx)):
+        depth = None if top in writable_roots(ctx) else 1
+        for found in walk(ctx, top, everything=True, depth=depth) if missing and os.path.isdir(top) else ():
+            status = wanted.get(found.entry.inode())
+            if status and found.path not in names[status.st_ino] and os.path.samestat(status, os.lstat(found.path)):
+                names[status.st_ino][found.path] = None
+                if not (missing := missing - 1):
+                    break
+    return {inode: [path for path in paths if not is_guarded(ctx, path)] for inode, paths in names.items()}

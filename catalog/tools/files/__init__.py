@@ -1,0 +1,5 @@
+"""Reading and changing files, and taking changes back."""
+
+from catalog.toolset import Toolset
+
+files = Toolset("files", hint="Undo reverses what a file tool changed; Changes lists it.")
