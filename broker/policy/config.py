@@ -1,0 +1,94 @@
+"""`config.toml`, checked."""
+
+import re
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from broker.home import Home
+from broker.policy.document import Document, Mistake, decode, read_bytes, read_table, table, under
+from broker.policy.keys import AGENT_KEYS, DEFAULTS_KEYS, Section, name_problem
+from protocol.limits import Limits
+
+VERSION = 1
+
+_UNITS = {
+    "_bytes": {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30},
+    "_s": {"s": 1, "m": 60, "h": 3600, "d": 86_400},
+}
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    defaults: Section = Section()
+    agents: dict[str, Section] = {}
+    limits: Limits = Limits()
+
+    def section(self, name: str | None) -> Section:
+        return self.agents.get(name or "") or Section()
+
+
+def config_path(home: Home) -> str:
+    return f"{home.config_dir}/config.toml"
+
+
+def load(home: Home) -> Config:
+    path = config_path(home)
+    return parse(path, decode(path, read_bytes(path) or b""))
+
+
+def parse(path: str, text: str) -> Config:
+    document = Document(path, text)
+    document.take_version(VERSION)
+    with document.locating():
+        for key in DEFAULTS_KEYS.keys() & {key.replace("-", "_") for key in document.data}:
+            with under(key):
+                raise Mistake("It belongs under `[defaults]` or `[agents.NAME]`.")
+        config = Config(**read_table(document.data, {"defaults": _defaults, "agents": _agents, "limits": _limits}))
+        _check_tokens(config)
+    return config
+
+
+def _defaults(value: Any) -> Section:
+    return Section(**read_table(value, DEFAULTS_KEYS))
+
+
+def _agents(value: Any) -> dict[str, Section]:
+    agents = {}
+    for name, section in table(value).items():
+        with under(name):
+            if problem := name_problem(name):
+                raise Mistake(problem)
+            agents[name] = Section(**read_table(section, AGENT_KEYS))
+    return agents
+
+
+def _check_tokens(config: Config) -> None:
+    owners: dict[str, str] = {}
+    for name, section in config.agents.items():
+        for digest in section.token_sha256:
+            with under("agents", name, "token_sha256"):
+                if owners.setdefault(digest, name) != name:
+                    raise Mistake(f"`{owners[digest]}` has the same token. Delete this line; each needs its own.")
+                if not (section.root or config.defaults.root):
+                    raise Mistake("An agent with a token has no current folder, so it needs a `root`.")
+
+
+def _limits(value: Any) -> Limits:
+    readers = {field.name: partial(_limit, field) for field in msgspec.structs.fields(Limits)}
+    return Limits(**read_table(value, readers))
+
+
+def _limit(field: msgspec.structs.FieldInfo, value: Any) -> Any:
+    units = _UNITS.get(field.name[field.name.rfind("_") :])
+    if units and isinstance(value, str):
+        match = re.fullmatch(r"(\d{1,15}) ?(\w+)", value)
+        if not match or match[2] not in units:
+            raise Mistake(f"Expected a number, or in quotes a whole number and one of: {', '.join(units)}.")
+        value = int(match[1]) * units[match[2]]
+    if isinstance(value, int | float) and not value < 2**53:
+        raise Mistake("It is too large. Every limit is a finite number.")
+    try:
+        return msgspec.convert(value, field.type)
+    except msgspec.ValidationError as error:
+        raise Mistake(f"{error}. The default is {field.default}.") from None

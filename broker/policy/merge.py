@@ -1,0 +1,84 @@
+"""One agent's policy, from the defaults, its own section and its flags.
+
+Flags win, and repeatable ones add. But a flag cannot loosen what the agent's own section says: flags are fixed
+when a client starts, and the section is the operator's only way to rein in an agent that is already running.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+from broker.policy.config import Config
+from broker.policy.keys import Section
+from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
+from broker.policy.roots import Roots, refuse_planted_link
+from protocol.levels import DEFAULT_PERMISSIONS, Level
+
+T = TypeVar("T")
+
+_STRICTEST_FIRST = (Approve.ASK, Approve.LOCAL, Approve.ALL)
+_FROM_THE_DAEMON = re.compile(
+    r"""
+    PATH | HOME | USER | LOGNAME | LANG | LANGUAGE | LC_\w+ | TZ | XDG_(CONFIG|CACHE|DATA)_HOME
+    | (?i:(HTTPS?|ALL|NO)_PROXY) | SSL_CERT_(FILE|DIR) | \w+_CA_(BUNDLE|CERTS) | GIT_SSL_CAINFO
+    | (?i:(PIP|UV|NPM_CONFIG|YARN|CARGO|RUSTUP|PYENV|NVM|MISE|CONDA)_\w+) | (JAVA|PNPM|VOLTA)_HOME
+    | GO(ROOT|PATH|PROXY|FLAGS|PRIVATE|SUMDB|NOSUMDB|TOOLCHAIN)
+    """,
+    re.VERBOSE,
+)
+
+
+def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots) -> Policy:
+    defaults, own = config.defaults, config.section(name)
+    layers = (defaults, own, flags)
+    root = roots.checked("--root", roots.absolute(flags.root or own.root or defaults.root or cwd, cwd))
+    based = ((defaults, root), (own, root), (flags, cwd))
+    reads = [roots.absolute(path, base) for layer, base in based for path in layer.read_root]
+    writes = [roots.absolute(path, base) for layer, base in based for path in layer.write_root]
+    write_roots = _unique(roots.checked("--write-root", path) for path in writes)
+    read_roots = _unique(roots.checked("--read-root", path) for path in reads)
+    for flag, paths in (("--read-root", reads), ("--write-root", writes)):
+        for path in paths:
+            refuse_planted_link(flag, path, (root, *write_roots))
+
+    modes = [mode for mode in (own.approve, flags.approve) if mode]
+    switches = [switch for switch in (own.host_caches, flags.host_caches) if switch is not None]
+    return Policy(
+        root=root,
+        read_roots=tuple(path for path in read_roots if path != root and path not in write_roots),
+        write_roots=tuple(path for path in write_roots if path != root),
+        approve=min(modes, key=_STRICTEST_FIRST.index, default=defaults.approve or Approve.ASK),
+        levels=_narrowed(Level, defaults.levels, own.levels, flags.levels) or frozenset({Level.READONLY}),
+        permissions=_narrowed(DEFAULT_PERMISSIONS, defaults.permissions, own.permissions, flags.permissions),
+        toolsets=flags.toolsets or own.toolsets or defaults.toolsets or ("auto",),
+        allow_hosts=_unique(rule for layer in layers for rule in layer.allow_host),
+        allow_commands=_unique([*DEFAULT_COMMANDS, *(name for layer in layers for name in layer.allow_command)]),
+        forwards=_unique(port for layer in layers for port in layer.forward),
+        expose=_unique(os.path.realpath(roots.absolute(path, root)) for layer in layers for path in layer.expose),
+        pass_env=_unique(name for layer in layers for name in layer.pass_env),
+        host_caches=all(switches) if switches else bool(defaults.host_caches),
+    )
+
+
+def environment(config: Config, name: str, daemon: Mapping[str, str]) -> dict[str, str]:
+    """An HTTP agent's: what finds the daemon's toolchains and mirrors, its `pass_env`, then the `env` tables."""
+    layers = (config.defaults, config.section(name))
+    passed = {variable for layer in layers for variable in layer.pass_env}
+    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": os.path.expanduser("~")}
+    env |= {key: value for key, value in daemon.items() if key in passed or _FROM_THE_DAEMON.fullmatch(key)}
+    for layer in layers:
+        for key, value in layer.env.items():
+            env[key] = re.sub(r"\$\{(\w+)\}", lambda match: env.get(match[1], daemon.get(match[1], "")), value)
+    return env
+
+
+def _narrowed(
+    usual: Iterable[T], defaults: Iterable[T] | None, own: Iterable[T] | None, flags: Iterable[T] | None
+) -> frozenset[T]:
+    said = [frozenset(values) for values in (own, flags) if values is not None]
+    return said[0] & said[-1] if said else frozenset(usual if defaults is None else defaults)
+
+
+def _unique(values: Iterable[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(values))

@@ -1,0 +1,76 @@
+"""Which folders may be an agent's roots."""
+
+import contextlib
+import os
+import pwd
+from collections.abc import Collection, Iterator
+
+from broker.home import Home
+from protocol.errors import SetupError
+from protocol.text import quoted
+from protocol.workspace import is_within
+
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+_ADVICE = "Name a project's folder instead."
+
+
+class Roots:
+    def __init__(self, home: Home, user_home: str | None = None) -> None:
+        """`user_home` is the caller's HOME, which may not be the daemon's."""
+        self._private = [os.path.realpath(folder) for folder in home.private]
+        homes = [user_home, os.environ.get("HOME")]
+        with contextlib.suppress(KeyError):  # a container's uid may have no entry
+            homes.append(pwd.getpwuid(os.getuid()).pw_dir)
+        self._homes = [os.path.realpath(folder) for folder in homes if folder and folder.startswith("/")]
+
+    def absolute(self, written: str, base: str) -> str:
+        """Clients start servers without a shell, so `~` arrives as it was typed."""
+        if self._homes and written.partition("/")[0] == "~":
+            return self._homes[0] + written[1:]
+        return os.path.join(base, os.path.expanduser(written))
+
+    def checked(self, flag: str, path: str) -> str:
+        """`path` with its links resolved."""
+        real = os.path.realpath(path)
+        if problem := self._problem(real):
+            raise SetupError(f"{quoted(real, 1000)} cannot be a root ({flag}): {problem}")
+        return real
+
+    def _problem(self, real: str) -> str | None:
+        if real == "/":
+            return f"it is the whole file system. {_ADVICE}"
+        if real in self._homes:
+            return f"it is the home folder, which holds your keys and settings. {_ADVICE}"
+        for folder in self._private:
+            if is_within(folder, real) or is_within(real, folder):
+                return (
+                    f"it overlaps {quoted(folder, 1000)}, where Stockade keeps its policy, sockets or audit log. "
+                    "Name another folder, or set STOCKADE_HOME to one outside it."
+                )
+        if any(is_within(folder, real) for folder in self._homes):
+            return f"it contains the home folder. {_ADVICE}"
+        if any(is_within(real, folder) for folder in _KERNEL_FOLDERS) and not real.startswith("/dev/shm/"):
+            return f"it belongs to the kernel. {_ADVICE}"
+        if not os.path.isdir(real):
+            return f"it {'is not a folder' if os.path.exists(real) else 'does not exist'}. {_ADVICE}"
+        return None
+
+
+def refuse_planted_link(flag: str, path: str, writable: Collection[str]) -> None:
+    """Roots are resolved again on each reload, so a link that the agent can rewrite would let it pick its own."""
+    for link in _links_on_the_way(path):
+        if any(is_within(link, folder) for folder in writable):
+            raise SetupError(
+                f"{quoted(path, 1000)} cannot be a root ({flag}): it goes through the link {quoted(link, 1000)}, "
+                "which the agent could point elsewhere. Name the link's target."
+            )
+
+
+def _links_on_the_way(path: str, hops: int = 40) -> Iterator[str]:
+    folder = "/"
+    for name in path.split("/"):
+        entry = os.path.join(folder, name)
+        if hops and os.path.islink(entry):
+            yield entry
+            yield from _links_on_the_way(os.path.join(folder, os.readlink(entry)), hops - 1)
+        folder = os.path.realpath(entry)

@@ -1,0 +1,146 @@
+"""The operator's files as they are now, or as they last were when they made sense."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from broker.home import Home
+from broker.policy import config as config_file
+from broker.policy import identity
+from broker.policy.custom import CustomTools
+from broker.policy.document import decode, read_bytes, unknown
+from broker.policy.keys import name_problem, read_flags
+from broker.policy.merge import environment, merge
+from broker.policy.model import Policy
+from broker.policy.roots import Roots
+from catalog import registry
+from catalog.toolset import TOOLSETS
+from protocol.errors import SetupError
+from protocol.limits import Limits
+
+# File times advance in ticks, so a second write within one would leave the stamp as it was.
+_TICK_NS = 20_000_000
+_POLL_S = 1
+
+Stamp = tuple[int, int, int] | None
+
+
+class Settings:
+    def __init__(self, home: Home) -> None:
+        self.generation = 0
+        self.problem: str | None = None
+        self.limits = Limits()
+        self.custom_tools: Mapping[str, registry.Tool] = {}
+        self._home = home
+        self._path = config_file.config_path(home)
+        self._config = config_file.Config()
+        self._config_problem: str | None = None
+        self._content: bytes | None = None
+        self._custom = CustomTools(home)
+        self._owners: dict[str, str] = {}
+        self._seen_tokens: dict[str, str] = {}
+        self._stamps: list[tuple[str, Stamp]] = []
+        self._reload()
+        if self._config_problem:
+            raise SetupError(self._config_problem)
+
+    def policy_for(
+        self, name: str | None, flags: Mapping[str, object], cwd: str, user_home: str | None = None
+    ) -> Policy:
+        if name is not None and (problem := name_problem(name)):
+            raise SetupError(f"--agent: {problem}")
+        given = read_flags(flags)
+        for toolset in given.toolsets or ():
+            if toolset not in self._toolsets():
+                raise SetupError(f"--toolsets: {unknown('a toolset', toolset, self._toolsets())}")
+        return merge(self._config, name, given, cwd, Roots(self._home, user_home))
+
+    def agent_for_token(self, token: str) -> str | None:
+        """Looked up by hash, so the time that it takes says nothing about any token."""
+        self.refresh()
+        digest = identity.digest(token)
+        if (name := self._seen_tokens.get(digest)) is None and (name := self._owners.get(digest)) is not None:
+            self._seen_tokens[digest] = name
+            identity.note_use(self._home, digest)
+        return name
+
+    def environment_for(self, name: str) -> dict[str, str]:
+        return environment(self._config, name, os.environ)
+
+    def refresh(self) -> bool:
+        """Reload if a file changed. True if that changed the policy, the tools or the problem."""
+        for path, stamp in self._stamps:
+            if _stamp(path) != stamp:
+                return self._reload()
+        return False
+
+    async def watch(self, on_change: Callable[[], None]) -> None:
+        import watchfiles
+
+        def look() -> None:
+            if self.refresh():
+                on_change()
+
+        # Not recursive: the state folder may lie beneath. The timeout covers links' targets and new folders.
+        folders = [folder for folder in (self._home.config_dir, self._custom.folder) if os.path.isdir(folder)]
+        with contextlib.suppress(OSError, RuntimeError):  # such as no inotify instance left
+            async for _ in watchfiles.awatch(
+                *folders, recursive=False, rust_timeout=_POLL_S * 1000, yield_on_timeout=True
+            ):
+                look()
+        while True:
+            await asyncio.sleep(_POLL_S)
+            look()
+
+    def _toolsets(self) -> list[str]:
+        registry.load()
+        return ["auto", "all", "custom", *sorted(TOOLSETS)]
+
+    def _reload(self) -> bool:
+        before = (self._config, self.custom_tools, self.problem)
+        # Stamps are taken first: a write that comes during the reading then shows as a change next time.
+        stamps = [(path, _stamp(path)) for path in (self._path, self._custom.folder)]
+        files = self._custom.files()
+        stamps += [(path, _stamp(path)) for path in files]
+        now = time.time_ns()
+        self._stamps = [(path, None if stamp and 0 <= now - stamp[0] < _TICK_NS else stamp) for path, stamp in stamps]
+
+        self._read_config()
+        self.custom_tools, problems = self._custom.read(files)
+        if self._config_problem:
+            problems.insert(0, f"{self._config_problem} The last good policy stays in force.")
+        self.problem = "\n".join(problems) or None
+        if changed := before != (self._config, self.custom_tools, self.problem):
+            self.generation += 1
+        return changed
+
+    def _read_config(self) -> None:
+        try:
+            content = read_bytes(self._path)
+            # Editors empty or remove a file before they write it, and an empty policy may be a looser one.
+            for _ in range(20 if self._content else 0):
+                if content:
+                    break
+                time.sleep(0.005)
+                content = read_bytes(self._path)
+            if content == self._content and not self._config_problem:
+                return
+            self._content = content
+            self._config = config_file.parse(self._path, decode(self._path, content or b""))
+        except SetupError as error:
+            self._config_problem = str(error)
+            return
+        self._config_problem = None
+        self.limits = self._config.limits
+        self._owners = {digest: name for name, own in self._config.agents.items() for digest in own.token_sha256}
+        self._seen_tokens = {}
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return (found.st_ctime_ns, found.st_ino, found.st_size)

@@ -1,0 +1,100 @@
+"""Approvals that cover later calls. They are stored, so that a restart does not bring the prompts back."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Collection
+
+import msgspec
+
+from broker.home import Home
+from broker.policy.document import read_bytes
+from broker.policy.rewrite import replace
+from protocol.errors import SetupError
+
+_VERSION = 1
+_MOST = 4096
+_log = logging.getLogger(__name__)
+
+
+class Standing(msgspec.Struct, frozen=True):
+    id: str
+    agent: str
+    root: str
+    tools: tuple[str, ...] | None
+    """None for all that stays inside the workspace."""
+    remote: bool
+    """Given for a remote call. A yes to a tool's local use does not cover its remote use."""
+    expires: float
+
+    def describe(self) -> str:
+        what = "all that stays inside the workspace" if self.tools is None else ", ".join(self.tools)
+        return f"{what}{', remote calls included,' if self.remote else ''} for {self.agent}"
+
+
+class _Stored(msgspec.Struct):
+    version: int
+    standing: msgspec.Raw = msgspec.Raw(b"[]")
+
+
+class StandingApprovals:
+    def __init__(self, home: Home, clock: Callable[[], float]) -> None:
+        self._path = f"{home.state_dir}/approvals.json"
+        self._clock = clock
+        self._by_agent: dict[tuple[str, str], list[Standing]] = {}
+        self._index(self._load())
+
+    def current(self) -> list[Standing]:
+        now = self._clock()
+        return [each for group in self._by_agent.values() for each in group if each.expires > now]
+
+    def covering(self, agent: str, root: str, tools: Collection[str], remote: bool) -> str | None:
+        """`workspace` or `tool`, if such approvals cover every one of `tools`."""
+        now = self._clock()
+        covered: set[str] = set()
+        for each in self._by_agent.get((agent, root), ()):
+            if each.expires > now and (each.remote or not remote):
+                if each.tools is None:
+                    return "workspace"
+                covered.update(each.tools)
+        return "tool" if tools and covered.issuperset(tools) else None
+
+    def add(self, standing: Standing) -> None:
+        self._save(sorted([*self.current(), standing], key=lambda each: each.expires)[-_MOST:])
+
+    def revoke(self, id: str) -> Standing | None:
+        found = next((each for each in self.current() if each.id == id), None)
+        if found:
+            self._save([each for each in self.current() if each is not found])
+        return found
+
+    def forget(self, agent: str, root: str) -> None:
+        if self._by_agent.pop((agent, root), None):
+            self._save(self.current())
+
+    def _index(self, approvals: list[Standing]) -> None:
+        self._by_agent = {}
+        for each in approvals:
+            self._by_agent.setdefault((each.agent, each.root), []).append(each)
+
+    def _load(self) -> list[Standing]:
+        if not (data := read_bytes(self._path)):
+            return []
+        try:
+            stored = msgspec.json.decode(data, type=_Stored)
+            if stored.version > _VERSION:
+                raise SetupError(f"{self._path} is from a newer Stockade. Upgrade, or remove it to be asked again.")
+            return msgspec.json.decode(stored.standing, type=list[Standing])
+        except ValueError as error:
+            _log.warning("%s is damaged (%s), so its approvals will be asked for again.", self._path, error)
+            return []
+
+    def _save(self, approvals: list[Standing]) -> None:
+        self._index(approvals)
+        try:
+            replace(self._path, msgspec.json.encode({"version": _VERSION, "standing": approvals}), private=True)
+        except (SetupError, ValueError) as error:
+            _log.warning("Standing approvals will not outlast this daemon: %s", error)
+            # What is left there may have been revoked since. Removing a file works even on a full disk.
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)

@@ -1,0 +1,92 @@
+"""The audit log's files: `audit.jsonl`, and before it `audit.1.jsonl`, `audit.2.jsonl` and so on, oldest first."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from broker.home import Home
+
+VERSION = 1
+_POLL_S = 0.1
+
+
+def current_path(home: Home) -> str:
+    return f"{home.state_dir}/audit/audit.jsonl"
+
+
+def rotate(path: str, keep: int) -> None:
+    """Numbers only grow, so a file is renamed once and a reader never loses its place. `keep` counts the next."""
+    older = _rotated(path)
+    number = max(older, default=0) + 1
+    older[number] = f"{path.removesuffix('jsonl')}{number}.jsonl"
+    with contextlib.suppress(FileNotFoundError):
+        os.rename(path, older[number])
+    for old in list(older.values())[: max(0, len(older) - keep + 1)]:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(old)
+
+
+def read_lines(path: str, *, follow: bool) -> Iterator[bytes | None]:
+    """Every whole line, oldest first. When following, None says that the reader has caught up for now."""
+    done = 0
+    while True:
+        current = _opened(path)
+        with current or contextlib.nullcontext():
+            # Listed after the opening: if a rotation came between, `current` is in the list, and is read last.
+            for number, older in _rotated(path).items():
+                if current and _is_at(current, older):
+                    break
+                if number > done and (file := _opened(older)):
+                    with file:
+                        yield from file
+                    done = number
+            if current:
+                yield from _until_replaced(current, path, follow)
+                done = next((number for number, older in _rotated(path).items() if _is_at(current, older)), done)
+        if not follow:
+            return
+        if not current:
+            yield None
+            time.sleep(_POLL_S)
+
+
+def _until_replaced(file: BinaryIO, path: str, follow: bool) -> Iterator[bytes | None]:
+    unfinished = b""
+    while True:
+        is_last_look = not follow or not _is_at(file, path)
+        for line in file:
+            unfinished += line
+            if line.endswith(b"\n"):
+                yield unfinished
+                unfinished = b""
+        if is_last_look:
+            return
+        if os.fstat(file.fileno()).st_size < file.tell():
+            file.seek(0)
+            unfinished = b""
+        yield None
+        time.sleep(_POLL_S)
+
+
+def _rotated(path: str) -> dict[int, str]:
+    folder = os.path.dirname(path)
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    matches = filter(None, (re.fullmatch(r"audit\.([0-9]+)\.jsonl", name) for name in names))
+    return dict(sorted((int(match[1]), f"{folder}/{match[0]}") for match in matches))
+
+
+def _opened(path: str) -> BinaryIO | None:
+    try:
+        return open(path, "rb")
+    except FileNotFoundError:
+        return None
+
+
+def _is_at(file: BinaryIO, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    except FileNotFoundError:
+        return False
