@@ -20,6 +20,7 @@ from protocol.text import quoted
 
 MOST_PER_AGENT = 32
 MOST = 1024
+STANDING_S = 12 * 3600
 _REFUSAL = "The user declined this call. Do not send it again unchanged; ask what they would like instead."
 
 
@@ -130,7 +131,7 @@ class Approvals:
         if choice not in (Choice.TOOL, Choice.WORKSPACE):
             return None
         tools = proposal.tools if choice is Choice.TOOL else None
-        expires = self._clock() + self._limits().standing_approval_s
+        expires = self._clock() + STANDING_S
         standing = Standing(id, proposal.agent, proposal.root, tools, proposal.remote, expires)
         self._standing.add(standing)
         return standing

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from broker.egress.rules import check_rule
 from broker.policy.document import Mistake, Reader, read_table, table, under, unknown
 from broker.policy.model import Approve
 from protocol.errors import SetupError
@@ -86,7 +87,11 @@ def _split(words: str) -> list[str]:
 
 
 def host_rule(value: Any) -> str:
-    return text(value)
+    try:
+        check_rule(text(value))
+    except SetupError as error:
+        raise Mistake(str(error)) from None
+    return str(value)
 
 
 variable_name = matching("a variable's name", r"[A-Za-z_]\w*")

@@ -22,6 +22,7 @@ from protocol.limits import Limits
 
 # File times advance in ticks, so a second write within one would leave the stamp as it was.
 _TICK_NS = 20_000_000
+_UNSURE = (0, 0, 0)
 _POLL_S = 1
 
 Stamp = tuple[int, int, int] | None
@@ -59,7 +60,6 @@ class Settings:
 
     def agent_for_token(self, token: str) -> str | None:
         """Looked up by hash, so the time that it takes says nothing about any token."""
-        self.refresh()
         digest = identity.digest(token)
         if (name := self._seen_tokens.get(digest)) is None and (name := self._owners.get(digest)) is not None:
             self._seen_tokens[digest] = name
@@ -105,7 +105,9 @@ class Settings:
         files = self._custom.files()
         stamps += [(path, _stamp(path)) for path in files]
         now = time.time_ns()
-        self._stamps = [(path, None if stamp and 0 <= now - stamp[0] < _TICK_NS else stamp) for path, stamp in stamps]
+        self._stamps = [
+            (path, _UNSURE if stamp and 0 <= now - stamp[0] < _TICK_NS else stamp) for path, stamp in stamps
+        ]
 
         self._read_config()
         self.custom_tools, problems = self._custom.read(files)

@@ -37,7 +37,8 @@ _URL_LOGIN = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)|(https?://)[^\s/:@]+(?=@)"
 _NAMED_VALUE = re.compile(
     rf"""
     ( (?:authorization|cookie)["']?:[ \t]*["']? ) [^\n"']+
-    | ( (?:{_SECRET_WORD}|(?<=[?&])(?:key|sig)|signature)["']?[ \t]*[=:][ \t]* ) (?:"[^"\n]*"?|'[^'\n]*'?|[^\s&=]\S*?(?=[\s&]|\Z))
+    | ( (?:{_SECRET_WORD}|(?<=[?&])(?:key|sig)|signature)["']?[ \t]*[=:][ \t]* )
+      (?:"[^"\n]*"?|'[^'\n]*'?|[^\s&=]\S*?(?=[\s&]|\Z))
     | ( \bbearer[ ] | --(?:password|token|secret|api-key)[ ] ) [^\s"']{{6,}}
     """,
     re.VERBOSE | re.IGNORECASE,

@@ -39,14 +39,13 @@ class Template:
         for match in _FIELD.finditer(item):
             filled, end, name = filled + item[end : match.start()], match.end(), match[1]
             value = str(values[name]) if name else match[0][0]
-            if name and self._arguments[name].type not in _OWN_SPELLING:
-                # Many programs read `@file` as more options, even after `--`.
-                if not filled and value.startswith("@" if after_dashes else ("-", "@")):
-                    if not (self._arguments[name].type == "package" and "/" in value):
-                        raise Invalid(f"{name}: {quoted(value)} could be read as an option. Start it another way.")
-                # An empty value would leave `-o` to take the next item, or let what follows lead this one.
-                if not value and item != match[0] and not filled.endswith("=") and not filled[:1].isalnum():
+            kind = self._arguments[name].type if name else None
+            if kind and kind not in _OWN_SPELLING:
+                # An empty value would leave `-o` to take the next item, or let what follows it lead this one.
+                if not value and item != match[0] and filled[:1] in "-" and "=" not in filled:
                     raise Invalid(f"{name}: it cannot be empty.")
+                if _could_be_option(filled, value, kind, after_dashes):
+                    raise Invalid(f"{name}: {quoted(value)} could be read as an option. Start it another way.")
             filled += value
         return filled + item[end:]
 
@@ -77,6 +76,14 @@ class Template:
         written = _FIELD.sub(lambda match: "" if match[1] else match[0][0], before)
         if before.startswith(("-", "@")) and kind not in _OWN_SPELLING and not _SETTLED.fullmatch(written):
             raise Mistake(f"In {quoted(item)} the value would choose the option. Write `--option={{{name}}}`.")
+
+
+def _could_be_option(before: str, value: str, kind: str, after_dashes: bool) -> bool:
+    if before:
+        return not _SETTLED.fullmatch(before)
+    if value.startswith("@"):  # many programs read `@file` as more options, even after `--`
+        return not (kind == "package" and "/" in value)
+    return value.startswith("-") and not after_dashes
 
 
 def _names(group: list[str]) -> list[str]:
