@@ -1,0 +1,116 @@
+"""Telling a caller when the sandbox is why a command failed, and what would allow it."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from protocol.levels import Level
+from protocol.text import quoted
+from protocol.workspace import is_within
+from sandbox.environment import is_secret
+from sandbox.layout import covering, shows_host
+from sandbox.plan import Exposure, Plan, Request, View
+from sandbox.templates import home_of
+
+_UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
+_MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
+_PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]*[/.][^\s'"`‘’:,;()\[\]]+)""")
+_UNQUOTED = re.compile(r"([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
+_MOST_NOTES = 3
+_MOST_LINES = 20
+_TAIL = 8192
+
+
+def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[str, ...]:
+    """Notes for a command that failed. The output only suggests paths: each note rests on the plan."""
+    views = {view.path: view for view in plan.views}
+    tail = output_tail[-_TAIL:]
+    notes = [*_about_paths(tail, request, views, cwd), *_about_variables(tail, request, plan)]
+    notes += _about_hidden_files(tail, request, views, cwd)
+    return tuple(dict.fromkeys(notes))[:_MOST_NOTES]
+
+
+def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
+    lines = [line for line in tail.splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
+    explained = False
+    for line in lines[-_MOST_LINES:]:
+        names = [a or b for a, b in _PATH.findall(line)[:8]] + _UNQUOTED.findall(line)
+        about = _unwritable if _UNWRITABLE.search(line) else _missing
+        # Programs name themselves first and the file at fault last.
+        for name in reversed(names):
+            if "\0" not in name and (note := about(os.path.normpath(os.path.join(cwd, name)), request, views)):
+                explained = True
+                yield note
+                break
+    if not explained and "read-only file system" in tail.lower():
+        yield _readonly("the workspace") if request.level is Level.READONLY else _outside("a path")
+
+
+def _readonly(what: str) -> str:
+    return f'The sandbox kept {what} read-only: this call ran at `readonly`. Writing needs `sandbox: "dir"`.'
+
+
+def _outside(what: str) -> str:
+    return (
+        f"The sandbox refused a write to {what} outside the workspace. Write inside it or to /tmp; "
+        "the operator can add a folder with --write-root."
+    )
+
+
+def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str | None:
+    view = covering(views, path)
+    workspace = request.workspace
+    if view and view.exposure is Exposure.MASKED:
+        return _hidden(path)
+    if not any(is_within(path, root) for root in (workspace.root, *workspace.write_roots)):
+        return None if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE) else _outside(f"{quoted(path)},")
+    if request.level is Level.READONLY:
+        return _readonly(quoted(path))
+    if view is None or view.exposure is Exposure.WRITE:
+        return None
+    advice = "Use the git tools." if "/.git/" in path + "/" else "Ask the user to make this change."
+    return f"{quoted(path)} is protected: programs outside the sandbox obey it, so commands cannot change it. {advice}"
+
+
+def _missing(path: str, request: Request, views: Mapping[str, View]) -> str | None:
+    view = covering(views, path)
+    if shows_host(view) or path.startswith(("/proc/", "/dev/", "/sys/")) or (view and view.path == path):
+        return None
+    folder = os.path.dirname(path)
+    # These folders exist inside too, so a file that is missing from one may simply be missing.
+    shared = folder in ("/", "/tmp", home_of(dict(request.env)))
+    if not os.path.lexists(path) and (shared or not os.path.isdir(folder)):
+        return None
+    level = " (`container` shows less of the system than `dir`)" if request.level is Level.CONTAINER else ""
+    return (
+        f"{quoted(path)} is outside the sandbox{level}. "
+        "The operator can add its folder with --read-root, or with --write-root to allow changes."
+    )
+
+
+def _hidden(path: str) -> str:
+    return (
+        f"{quoted(path)} is a hidden file, which commands see as empty and cannot change. "
+        "If this one needs it, the operator can allow that with --expose."
+    )
+
+
+def _about_hidden_files(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
+    for path, view in views.items():
+        if view.exposure is not Exposure.MASKED:
+            continue
+        if is_within(path, request.workspace.root):
+            # Loaders find these by themselves, in the current folder or above, and then fail for want of a setting.
+            nearby = is_within(cwd, os.path.dirname(path)) and not request.grants.git
+            if nearby or os.path.relpath(path, cwd) in tail:
+                yield _hidden(path)
+        elif path in tail:
+            yield f"{quoted(path)} may hold secrets, so the sandbox shows it as empty."
+
+
+def _about_variables(tail: str, request: Request, plan: Plan) -> Iterator[str]:
+    named = set(_VARIABLE.findall(tail)).difference(dict(plan.env), dict(plan.inherited))
+    for name, value in request.env:
+        if name in named and is_secret(name, value):
+            yield f"{name} looks like a secret, so commands do not get it. The operator can allow --pass-env {name}."

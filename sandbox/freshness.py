@@ -1,0 +1,37 @@
+"""Whether a warm sandbox still matches the host."""
+
+import os
+
+from sandbox.plan import Plan
+
+
+class Freshness:
+    """Make one just before the launch."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._present: list[tuple[bytes, int, int]] = []
+        self._absent: list[bytes] = []
+        # An open inode keeps its number. Otherwise two quick replacements could end on the number of the first.
+        self._pins: list[int] = []
+        for path in map(os.fsencode, plan.watched):
+            try:
+                self._pins.append(os.open(path, os.O_PATH))
+            except OSError:
+                self._absent.append(path)
+            else:
+                found = os.fstat(self._pins[-1])
+                self._present.append((path, found.st_ino, found.st_dev))
+
+    def holds(self) -> bool:
+        try:
+            for path, inode, device in self._present:
+                found = os.stat(path)
+                if found.st_ino != inode or found.st_dev != device:
+                    return False
+        except OSError:
+            return False
+        return not any(os.access(path, os.F_OK) for path in self._absent)
+
+    def close(self) -> None:
+        while self._pins:
+            os.close(self._pins.pop())

@@ -1,0 +1,168 @@
+"""From what a sandbox is wanted for to what it shows."""
+
+import os
+from collections.abc import Iterable
+
+from protocol.grants import Network
+from protocol.levels import Level
+from protocol.workspace import is_within
+from sandbox import caches, environment, system
+from sandbox.layout import FROM_HOST, Layout, covering, parents, shows_host
+from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
+from sandbox.templates import expand, home_of
+from sandbox.toolchains import Toolchains, is_system, search_path
+
+
+def build_plan(request: Request, guards: Guards) -> Plan:
+    """Raises SetupError. Later steps override earlier ones, so what hides comes last."""
+    draft = _Draft(request)
+    draft.add_system()
+    draft.add_workspace()
+    if request.runs_commands:
+        draft.add_toolchains()
+    draft.add_grants()
+    draft.add_protected(guards.protected)
+    for additions in ():  # WIRE
+        draft.merge(additions)
+    draft.add_runtime()
+    draft.hide(guards.hidden.difference(request.expose))
+    return draft.finish()
+
+
+class _Draft:
+    def __init__(self, request: Request) -> None:
+        workspace = request.workspace
+        self.request = request
+        self.caller = dict(request.env)
+        self.writable = (workspace.root, *workspace.write_roots)
+        self.roots = (*self.writable, *workspace.read_roots)
+        self.plantable = (*self.writable, workspace.scratch) if workspace.scratch else self.writable
+        self.wide = request.runs_commands and request.level is not Level.CONTAINER
+        self.layout = Layout()
+        home = home_of(self.caller)
+        self.home = self.layout.follow(home)
+        self.env = environment.base(request.level, self.caller, home) | {"PATH": system.DEFAULT_PATH}
+        self.hosts = list(request.grants.hosts)
+        self.watched = list(self.roots)
+        self.secrets: list[str] = []
+
+    def add_system(self) -> None:
+        self.layout.add(View(folder, Exposure.PRIVATE) for folder in ("/tmp", "/dev/shm", self.home))
+        paths = [*system.PROGRAM_FOLDERS, *(system.WIDER_FOLDERS if self.wide else system.BASIC_ETC)]
+        if self.request.runs_commands and not self.wide:
+            paths += system.COMMAND_ETC
+        for path in paths:
+            self.layout.show(path)
+
+    def add_workspace(self) -> None:
+        workspace = self.request.workspace
+        exposure = Exposure.READ if self.request.level is Level.READONLY else Exposure.WRITE
+        self.layout.add(View(root, Exposure.READ) for root in workspace.read_roots if not self._is_writable(root))
+        # A root inside another gets no mount of its own, which would make a move between the two a copy.
+        self.layout.add(View(root, exposure) for root in self.writable if not self._is_writable(os.path.dirname(root)))
+        if workspace.scratch:
+            self.layout.add([View(workspace.scratch, Exposure.WRITE)])
+
+    def add_toolchains(self) -> None:
+        root = self.request.workspace.root
+        path = search_path(self.caller, system.DEFAULT_PATH, self.plantable)
+        found = Toolchains(self.caller, path, self.plantable)
+        if self.wide:
+            found.add_all()
+        else:
+            for name in self.request.programs:
+                found.add_program(name, [f"{root}/node_modules/.bin"])
+            path = [folder for folder in path if folder in found.folders or is_system(folder)]
+        for folder in self.writable:
+            found.add_venvs(folder)
+        self.watched.append(f"{root}/.venv/bin/python")
+        self._show(found.paths)
+        self.env |= found.variables | {"PATH": ":".join(path) or system.DEFAULT_PATH}
+
+    def add_grants(self) -> None:
+        grants = self.request.grants
+        templates = [*grants.reads, *grants.secret_paths]
+        if grants.network is not Network.NONE:
+            names = [name for name in environment.CERTIFICATE_VARIABLES if self.caller.get(name)]
+            templates += [f"${name}" for name in names]
+            self.env |= {name: self.caller[name] for name in names}
+        self._show(filter(None, (expand(template, self.caller) for template in templates)))
+        self.watched += filter(None, (expand(template, self.caller) for template in grants.secret_paths))
+        if self.request.level is not Level.READONLY:
+            for view in caches.views(self.request, self.caller, self.home, self.roots):
+                self.layout.place(view)
+        held = {name: self.caller[name] for name in grants.secret_variables if self.caller.get(name)}
+        self.secrets += held.values()
+        self.env |= dict(grants.env) | held
+
+    def add_protected(self, paths: Iterable[str]) -> None:
+        # A link takes no mount. The scan lists its target as well.
+        self.layout.add(
+            View(path, Exposure.READ)
+            for path in paths
+            if self._is_writable(path) and os.path.exists(path) and os.path.realpath(path) == path
+        )
+
+    def merge(self, additions: Additions) -> None:
+        for view in additions.views:
+            if view.exposure is Exposure.LINK or self._is_writable(view.path):
+                self.layout.add([view])
+            elif not self._is_private(os.path.realpath(view.source or view.path)):
+                self.layout.place(view)
+        self.env |= additions.env
+        self.hosts += additions.hosts
+        self.watched += additions.watched
+        self.secrets += additions.secrets
+
+    def add_runtime(self) -> None:
+        """The daemon runs this code outside any sandbox, so no agent may change it or move it aside."""
+        for path in system.runtime():
+            real = self.layout.follow(path)
+            outer = covering(self.layout.views, real)
+            if outer and shows_host(outer) and outer.exposure is Exposure.READ:
+                continue
+            if outer and shows_host(outer):
+                between = (folder for folder in parents(real) if is_within(os.path.dirname(folder), outer.path))
+                self.layout.add(View(folder, Exposure.WRITE) for folder in between)
+            self.layout.add([View(real, Exposure.READ)])
+
+    def hide(self, hidden: Iterable[str]) -> None:
+        covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]
+        covers += [View(path, Exposure.MASKED) for path in hidden if os.path.isfile(path)]
+        if self.request.runs_commands:
+            covers += [view for view in system.etc_secrets() if self.wide or view.path not in self.layout.views]
+        for view in covers:
+            if shows_host(covering(self.layout.views, view.path)):
+                self.layout.add([view])
+        self.layout.add(self.request.views)
+
+    def finish(self) -> Plan:
+        views = self.layout.finish()
+        self.watched += [view.path for view in views if self._can_go_stale(view)]
+        return Plan(
+            level=self.request.level,
+            views=views,
+            env=tuple(self.env.items()),
+            inherited=tuple(environment.inherited(self.request).items()) if self.request.runs_commands else (),
+            hosts=tuple(dict.fromkeys(self.hosts)),
+            watched=tuple(dict.fromkeys(self.watched)),
+            secrets=tuple(dict.fromkeys(self.secrets)),
+        )
+
+    def _can_go_stale(self, view: View) -> bool:
+        """A mount on a host's file goes when the host replaces the file, and a mount of one keeps the old text."""
+        if view.exposure is Exposure.MASKED or any(is_within(view.path, root) for root in self.roots):
+            return True
+        return self.request.runs_commands and view.exposure in FROM_HOST and os.path.isfile(view.path)
+
+    def _show(self, paths: Iterable[str]) -> None:
+        for path in sorted(paths, key=len):
+            real = os.path.realpath(path)
+            if not (self._is_private(real) or is_within(self.home, real) or real == "/tmp"):
+                self.layout.show(path)
+
+    def _is_writable(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self.writable)
+
+    def _is_private(self, path: str) -> bool:
+        return any(is_within(path, folder) for folder in self.request.private)

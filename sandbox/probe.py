@@ -1,0 +1,29 @@
+"""Finding out whether this machine can build a sandbox."""
+
+import subprocess
+
+from protocol.errors import SetupError
+from protocol.levels import Level
+from protocol.text import decode
+from sandbox import bubblewrap, system
+from sandbox.diagnosis import diagnose
+from sandbox.layout import Layout
+from sandbox.plan import Plan
+
+__all__ = ["diagnose", "require_sandbox"]
+
+_PATIENCE_S = 60
+
+
+def require_sandbox() -> None:
+    """Start a real one, or raise SetupError with the cause and its remedy."""
+    layout = Layout()
+    for folder in (*system.PROGRAM_FOLDERS, "/nix/store"):
+        layout.show(folder)
+    plan = Plan(level=Level.CONTAINER, views=layout.finish(), env=())
+    try:
+        done = bubblewrap.run(plan, ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
+    except subprocess.TimeoutExpired:
+        raise SetupError(diagnose("")) from None
+    if done.returncode:
+        raise SetupError(diagnose(decode(done.stderr)))

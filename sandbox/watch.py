@@ -1,0 +1,220 @@
+"""Keeping each workspace's protected and hidden paths up to date, at almost no cost to a call."""
+
+import contextlib
+import errno
+import os
+import select
+import threading
+import time
+
+from inotify_simple import INotify, flags
+
+from protocol.workspace import Workspace
+from sandbox import scan
+from sandbox.hidden import HiddenFiles
+from sandbox.plan import Guards
+
+_CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+_OF_THE_FOLDER = int(flags.DELETE_SELF | flags.MOVE_SELF | flags.IGNORED | flags.UNMOUNT)
+_MASK = int(_CHANGES | flags.DELETE_SELF | flags.MOVE_SELF | flags.ONLYDIR | flags.DONT_FOLLOW)
+_IS_FOLDER, _OVERFLOW = int(flags.ISDIR), int(flags.Q_OVERFLOW)
+_POLL_S = 2.0  # how long a change can go unseen in a folder that has no watch
+
+_Stamp = tuple[int, int, int] | None
+
+
+class Watcher:
+    """One inotify descriptor for all workspaces. Without one, or out of watches, they are polled."""
+
+    def __init__(self, most_watches: int | None = None) -> None:
+        self._lock = threading.Lock()
+        self._listeners: dict[int, set[tuple[WorkspaceWatch, str]]] = {}
+        self._most = _share_of_watches() if most_watches is None else most_watches
+        self._inotify: INotify | None = None
+        try:
+            self._inotify = INotify(nonblocking=True)
+            self._descriptor: int = self._inotify.fileno()
+        except OSError:
+            self._descriptor = os.eventfd(0)  # never readable
+        self._pending = select.epoll(1)
+        self._pending.register(self._descriptor, select.EPOLLIN)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def watch(self, workspace: Workspace) -> "WorkspaceWatch":
+        return WorkspaceWatch(self, workspace)
+
+    def drain(self) -> None:
+        if self._inotify is None or not self._pending.poll(0, 1):
+            return
+        with self._lock:
+            for number, mask, _, name in self._inotify.read(timeout=0):
+                if mask & _OVERFLOW:
+                    listeners = set().union(*self._listeners.values())
+                elif (
+                    mask & _OF_THE_FOLDER
+                    or scan.is_special(name)
+                    or (mask & _IS_FOLDER and name not in scan.SKIPPED_NAMES)
+                ):
+                    listeners = self._listeners.get(number, set())
+                else:
+                    continue
+                for watch, folder in listeners:
+                    watch.changed.add(folder)
+                    if mask & _IS_FOLDER and name:
+                        watch.changed.add(f"{folder}/{name}")
+
+    def subscribe(self, watch: "WorkspaceWatch", folder: str) -> int | None:
+        with self._lock:
+            if self._inotify is None or len(self._listeners) >= self._most:
+                return None
+            try:
+                number: int = self._inotify.add_watch(folder, _MASK)
+            except OSError as error:
+                if error.errno == errno.ENOSPC:
+                    self._most = len(self._listeners)
+                return None
+            self._listeners.setdefault(number, set()).add((watch, folder))
+            return number
+
+    def unsubscribe(self, watch: "WorkspaceWatch", folder: str, number: int) -> None:
+        with self._lock:
+            listeners = self._listeners.get(number, set())
+            listeners.discard((watch, folder))
+            if not listeners and self._listeners.pop(number, None) is not None and self._inotify:
+                with contextlib.suppress(OSError):  # the kernel drops the watch of a deleted folder
+                    self._inotify.rm_watch(number)
+
+    def take_changes(self, watch: "WorkspaceWatch") -> set[str]:
+        self.drain()
+        with self._lock:
+            changed, watch.changed = watch.changed, set()
+        return changed
+
+    def close(self) -> None:
+        with self._lock:
+            inotify, self._inotify = self._inotify, None
+            if self._pending.closed:
+                return
+            self._pending.close()
+            if inotify:
+                inotify.close()
+            else:
+                os.close(self._descriptor)
+
+
+class WorkspaceWatch:
+    def __init__(self, watcher: Watcher, workspace: Workspace) -> None:
+        self.guards = Guards()
+        self.changed: set[str] = set()
+        """Folders to list again. The watcher fills it."""
+        self._watcher = watcher
+        self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
+        self._hidden = HiddenFiles(workspace)
+        self._listings: dict[str, scan.Listing] = {}
+        self._numbers: dict[str, int] = {}
+        self._stamps: dict[str, _Stamp] = {}
+        self._basis: object = None
+        self._poll_at: float | None = None
+        self._ready = False
+        self._closed = False
+        self._busy = threading.Lock()
+
+    def stale(self) -> bool:
+        self._watcher.drain()
+        if self.changed or not self._ready:
+            return True
+        for path, stamp in self._stamps.items():
+            if _stamp(path) != stamp:
+                return True
+        return self._poll_at is not None and time.monotonic() > self._poll_at
+
+    def refresh(self) -> None:
+        with self._busy:
+            # Calls that arrive meanwhile must wait for the answer.
+            self._ready = False
+            if not self._closed:
+                self._refresh()
+                self._ready = True
+        if self._closed:
+            self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._busy.acquire(blocking=False):  # else the refresh that is running does this
+            for folder in list(self._numbers):
+                self._unsubscribe(folder)
+            self._hidden.close()
+            self._busy.release()
+
+    def _refresh(self) -> None:
+        started = time.monotonic()
+        changed = self._watcher.take_changes(self)
+        # inotify is silent on network and virtual machine shares, and when a folder above the root moves.
+        stamps = {root: _stamp(root) for root in self._roots}
+        changed.update(root for root in self._roots if stamps[root] != self._stamps.get(root))
+        if changed or len(self._numbers) < len(self._listings) or not self._listings:
+            self._rescan(changed)
+        listings = self._listings.values()
+        protected = scan.with_targets((path for listing in listings for path in listing.protected), self._roots)
+        named = {path: os.path.realpath(path) for listing in listings for path in listing.hidden}
+        hidden, tracked = self.guards.hidden, self.guards.tracked
+        indexes = {path: _stamp(path) for path in self._hidden.indexes}
+        files = {path: _inode(path) for path in (*named.values(), *hidden)}
+        if (protected, named, files, indexes) != self._basis:
+            hidden, tracked = self._hidden.sort(named, protected)
+            indexes = {path: indexes.get(path) or _stamp(path) for path in self._hidden.indexes}
+            self._basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)}, indexes)
+        if (guards := Guards(protected=protected, hidden=hidden, tracked=tracked)) != self.guards:
+            self.guards = guards
+        self._stamps = stamps | indexes
+        now = time.monotonic()
+        unwatched = len(self._numbers) < len(self._listings)
+        self._poll_at = now + max(_POLL_S, 10 * (now - started)) if unwatched else None
+
+    def _rescan(self, changed: set[str]) -> None:
+        due = self._poll_at is None or time.monotonic() > self._poll_at
+        replaced: list[str] = []
+
+        def lister(folder: str) -> scan.Listing:
+            moved = bool(replaced) and folder.startswith(tuple(replaced))
+            if folder in self._listings and not (moved or folder in changed or (due and folder not in self._numbers)):
+                return self._listings[folder]
+            # Watch first and list second, so that nothing falls between the two.
+            before, number = self._numbers.get(folder), self._watcher.subscribe(self, folder)
+            if before is not None and before != number:
+                self._unsubscribe(folder)
+                if not moved:
+                    replaced.append(folder + "/")
+            if number is not None:
+                self._numbers[folder] = number
+            return scan.list_folder(folder, is_root=folder in self._roots)
+
+        self._listings = scan.walk(self._roots, lister)
+        for folder in self._numbers.keys() - self._listings.keys():
+            self._unsubscribe(folder)
+
+    def _unsubscribe(self, folder: str) -> None:
+        self._watcher.unsubscribe(self, folder, self._numbers.pop(folder))
+
+
+def _stamp(path: str) -> _Stamp:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino, found.st_mtime_ns
+
+
+def _inode(path: str) -> tuple[int, int] | None:
+    return stamp[:2] if (stamp := _stamp(path)) else None
+
+
+def _share_of_watches() -> int:
+    """Half of the user's allowance: editors and dev servers need theirs."""
+    try:
+        with open("/proc/sys/fs/inotify/max_user_watches") as file:
+            return int(file.read()) // 2
+    except (OSError, ValueError):
+        return 4096
