@@ -24,7 +24,7 @@ _SECRET_VALUE = re.compile(
 # These name sockets, folders and proxies of the user's session, none of which exists inside.
 _OF_THE_SESSION = re.compile(
     r"_|PWD|OLDPWD|SHLVL|TMP|TEMP|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|TMUX(_PANE)?|GPG_TTY|BASH_ENV"
-    r"|(SSH|DBUS|STOCKADE|BASH_FUNC)_.*|(?i:(https?|ftp|all|no)_proxy)"
+    r"|(SSH|DBUS|STOCKADE|BASH_FUNC)_.*|(?i:(.*_)?(https?|ftp|all|no)_proxy|(pip|npm_config)_proxy)"
     r"|GIT_(DIR|WORK_TREE|INDEX_FILE|ASKPASS|CONFIG_(COUNT|PARAMETERS|(KEY|VALUE)_\d+))"
 )
 _LOADS_CODE = re.compile(r"LD_.*|PYTHON(PATH|HOME|STARTUP)|NODE_(PATH|OPTIONS)|PERL5(LIB|OPT)|RUBY(LIB|OPT)")
@@ -49,6 +49,11 @@ CERTIFICATE_VARIABLES = (
     "GIT_SSL_CAINFO",
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
+    "GIT_SSL_CAPATH",
+    "NIX_SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "npm_config_cafile",
+    "NPM_CONFIG_CAFILE",
 )
 
 

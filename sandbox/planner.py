@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterable
 
-from protocol.grants import Network
 from protocol.levels import Level
 from protocol.workspace import is_within
-from sandbox import caches, environment, system
-from sandbox.layout import FROM_HOST, Layout, covering, parents, shows_host
+from sandbox import caches, environment, settings, system
+from sandbox.layout import FROM_HOST, Layout, covering, parents, shows_host, trace
 from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
 from sandbox.templates import expand, home_of
 from sandbox.toolchains import Toolchains, is_system, search_path
@@ -22,8 +21,7 @@ def build_plan(request: Request, guards: Guards) -> Plan:
         draft.add_toolchains()
     draft.add_grants()
     draft.add_protected(guards.protected)
-    for additions in ():  # WIRE
-        draft.merge(additions)
+    draft.merge(settings.additions(request))
     draft.add_runtime()
     draft.hide(guards.hidden.difference(request.expose))
     return draft.finish()
@@ -49,7 +47,7 @@ class _Draft:
     def add_system(self) -> None:
         self.layout.add(View(folder, Exposure.PRIVATE) for folder in ("/tmp", "/dev/shm", self.home))
         paths = [*system.PROGRAM_FOLDERS, *(system.WIDER_FOLDERS if self.wide else system.BASIC_ETC)]
-        if self.request.runs_commands and not self.wide:
+        if not self.wide and (self.request.runs_commands or self.request.grants.network):
             paths += system.COMMAND_ETC
         for path in paths:
             self.layout.show(path)
@@ -77,15 +75,16 @@ class _Draft:
             found.add_venvs(folder)
         self.watched.append(f"{root}/.venv/bin/python")
         self._show(found.paths)
+        self.layout.add(found.links)
         self.env |= found.variables | {"PATH": ":".join(path) or system.DEFAULT_PATH}
 
     def add_grants(self) -> None:
         grants = self.request.grants
+        certificates = {name: self.caller[name] for name in environment.CERTIFICATE_VARIABLES if name in self.caller}
         templates = [*grants.reads, *grants.secret_paths]
-        if grants.network is not Network.NONE:
-            names = [name for name in environment.CERTIFICATE_VARIABLES if self.caller.get(name)]
-            templates += [f"${name}" for name in names]
-            self.env |= {name: self.caller[name] for name in names}
+        if self.request.runs_commands or grants.network:
+            templates += [path for value in certificates.values() for path in value.split(":")]
+            self.env |= certificates
         self._show(filter(None, (expand(template, self.caller) for template in templates)))
         self.watched += filter(None, (expand(template, self.caller) for template in grants.secret_paths))
         if self.request.level is not Level.READONLY:
@@ -157,8 +156,10 @@ class _Draft:
 
     def _show(self, paths: Iterable[str]) -> None:
         for path in sorted(paths, key=len):
-            real = os.path.realpath(path)
-            if not (self._is_private(real) or is_within(self.home, real) or real == "/tmp"):
+            links, real = trace(path)
+            # An agent can aim a link in its workspace anywhere.
+            planted = any(is_within(link.path, root) for link in links for root in self.plantable)
+            if not (planted or self._is_private(real) or is_within(self.home, real) or real == "/tmp"):
                 self.layout.show(path)
 
     def _is_writable(self, path: str) -> bool:

@@ -21,7 +21,15 @@ COMMAND_ETC = tuple(
     f"/etc/{name}"
     for name in (
         *("alternatives", "hosts", "nsswitch.conf", "protocols", "services", "mime.types"),
-        *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/openssl.cnf", "pki/ca-trust"),
+        *(
+            "ssl/certs",
+            "ssl/cert.pem",
+            "ssl/openssl.cnf",
+            "pki/tls/certs",
+            "pki/tls/cert.pem",
+            "pki/tls/openssl.cnf",
+            "pki/ca-trust",
+        ),
         *("ca-certificates", "crypto-policies"),
     )
 )

@@ -23,7 +23,7 @@ def expand(template: str, env: Mapping[str, str]) -> str | None:
         name, slash, rest = template[1:].partition("/")
         if not env.get(name):
             return None
-        template = env[name] + slash + rest
+        template = env[name].removeprefix("unix://") + slash + rest
     if template == "~" or template.startswith("~/"):
         template = home_of(env) + template[1:]
     return _normal(template) if template.startswith("/") else None

@@ -8,6 +8,7 @@ from protocol.workspace import is_within
 from sandbox import managers
 from sandbox.layout import parents, trace
 from sandbox.managers import Kind
+from sandbox.plan import View
 from sandbox.system import PROGRAM_FOLDERS
 from sandbox.templates import home_of
 
@@ -30,10 +31,11 @@ def is_system(path: str) -> bool:
 
 
 class Toolchains:
-    """Gathers `paths` to show, the PATH `folders` and `variables` that they need, and the `kinds` found."""
+    """Gathers `paths` and `links` to show, the PATH `folders` and `variables` that they need, and the `kinds` found."""
 
     def __init__(self, env: Mapping[str, str], path: Sequence[str], writable: Sequence[str]) -> None:
         self.paths: dict[str, None] = {}
+        self.links: list[View] = []
         self.folders: set[str] = set()
         self.variables: dict[str, str] = {}
         self.kinds: dict[tuple[str, str], None] = {}
@@ -93,7 +95,7 @@ class Toolchains:
         kind = managers.identify(top)
         if kind and kind.name in ("python", "conda") and os.path.basename(real).startswith(("python", "pypy")):
             self._add_kind(kind, top)
-            self.paths[link] = None
+            self.links += [view for view in trace(link)[0] if not self._in_workspace(view.path)]
 
     def _add_folder(self, folder: str) -> None:
         if folder in self._seen or not os.path.isdir(folder):
