@@ -71,6 +71,8 @@ class _Findings:
     def add_variable(self, name: str, value: str) -> None:
         held = any(fnmatchcase(name, pattern) for pattern in self.request.grants.secret_variables)
         public = self._visit(name, value, held=held)
+        if name.endswith("_HOST") and public and "://" not in public:
+            self._note_places(name, " ".join(f"https://{host}" for host in public.split()))
         if held:
             self.env[name] = value
         elif public is not None and name not in self.request.pass_env:

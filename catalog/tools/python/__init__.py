@@ -15,7 +15,7 @@ PIP_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
 
 PYPI = Grants(
     network=Network.LISTED,
-    hosts=("pypi.org", "files.pythonhosted.org"),
+    hosts=("pypi.org:443", "files.pythonhosted.org:443"),
     settings=PIP_SETTINGS,
     mirror_variables=(
         *PIP_INDEXES,
