@@ -1,0 +1,77 @@
+"""What git adds to a sandbox: its repositories, the user's config, and for transfers the user's credentials."""
+
+import os
+
+from protocol.grants import GitMode
+from sandbox.git.configfile import values
+from sandbox.git.credentials import credentials
+from sandbox.git.layout import writable_roots
+from sandbox.git.mounts import Mounts
+from sandbox.git.user_config import UserConfig
+from sandbox.plan import Additions, Guards, Request
+
+_NEVER_ASK = {
+    "GIT_PAGER": "cat",
+    "GIT_EDITOR": ":",
+    "GIT_SEQUENCE_EDITOR": ":",
+    "GIT_MERGE_AUTOEDIT": "no",
+    "GIT_TERMINAL_PROMPT": "0",
+    "GCM_INTERACTIVE": "never",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GIT_OPTIONAL_LOCKS": "0",
+    # `.git` may lie on another mount than the folder that git starts in.
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
+    # Results are read for git's own words.
+    "LANGUAGE": "en",
+}
+_ALWAYS = {
+    "core.fsmonitor": "false",
+    "core.quotePath": "false",
+    "color.ui": "false",
+    # Housekeeping would outlive the command, and would prune the worktrees that it cannot see from here.
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+_NO_HOOKS = {"core.hooksPath": "/dev/null"}
+_BY_MODE = {
+    # LFS stores whatever it is asked to compare, and `.git` is read-only.
+    GitMode.READ: {"lfs.storage": "/tmp/lfs"},
+    # Downloads belong to the transfer step. A checkout leaves a pointer for what that has not fetched.
+    GitMode.COMMIT: {"lfs.skipDownloadErrors": "true", "lfs.transfer.maxRetries": "1"},
+    GitMode.CONFIG: _NO_HOOKS,
+    GitMode.TRANSFER: _NO_HOOKS,
+}
+
+
+def _home(request: Request) -> str:
+    return os.path.normpath(dict(request.env).get("HOME") or os.path.expanduser("~"))
+
+
+def additions(request: Request, guards: Guards) -> Additions:
+    """Its views override the planner's views of the same paths."""
+    mode, env, home = request.grants.git, dict(request.env), _home(request)
+    roots = writable_roots(request.workspace)
+    user = UserConfig(env, home, roots, credentials=mode is GitMode.TRANSFER)
+    mounts = Mounts(request, guards, home)
+    views = mounts.views(values(user.settings, "core.hookspath"))
+    if mode is GitMode.PLAIN:
+        return Additions(views=tuple(views), watched=tuple(dict.fromkeys(mounts.watched)))
+
+    held = credentials(env, home, user.settings, roots) if mode is GitMode.TRANSFER else Additions()
+    overrides = _ALWAYS | _BY_MODE[mode]
+    variables = _NEVER_ASK | user.env | dict(held.env) | {"GIT_CONFIG_COUNT": str(len(overrides))}
+    for number, (key, value) in enumerate(overrides.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return Additions(
+        views=(*views, *user.views, *held.views),
+        env=tuple(variables.items()),
+        watched=tuple(dict.fromkeys((*mounts.watched, *user.watched, *held.watched))),
+        secrets=held.secrets,
+    )
+
+
+def may_update(request: Request, guards: Guards) -> frozenset[str]:
+    """The protected paths that this sandbox leaves unmounted, so that git can replace or remove them."""
+    if request.grants.git < GitMode.COMMIT:
+        return frozenset()
+    return Mounts(request, guards, _home(request)).may_update()

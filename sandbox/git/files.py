@@ -1,0 +1,36 @@
+"""Reading files that a workspace may have planted, without blocking or following them far."""
+
+import os
+import stat
+
+_MOST_BYTES = 4 << 20
+
+
+def read_regular(path: str, most: int = _MOST_BYTES) -> bytes:
+    """Empty for whatever is missing, unreadable or not a regular file."""
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return b""
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            return file.read(most) or b""
+    except (OSError, ValueError):
+        return b""
+
+
+def read_text(path: str) -> str:
+    return os.fsdecode(read_regular(path))
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return sorted(found, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def expand(path: str, home: str, base: str) -> str:
+    """A path as git's config means it: `~/` is the home folder, and a relative one starts at `base`."""
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    return os.path.normpath(os.path.join(base, path))

@@ -1,0 +1,161 @@
+"""How each repository looks from inside, by what the sandbox may do to it."""
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from protocol.grants import GitMode
+from protocol.levels import Level
+from protocol.workspace import has_hidden_name, is_within
+from sandbox.git import configfile
+from sandbox.git.files import entries, expand
+from sandbox.git.index import tracked_paths
+from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any, writable_roots
+from sandbox.plan import Exposure, Guards, Request, View
+
+_OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
+_MOST_INCLUDES = 64
+_MOST_FOLDERS_ABOVE = 20_000
+_NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__"})
+
+
+class Mounts:
+    def __init__(self, request: Request, guards: Guards, home: str) -> None:
+        self._request = request
+        self._guards = guards
+        self._home = home
+        self._roots = writable_roots(request.workspace)
+        self._repositories = repositories(request.workspace, guards.protected, home)
+        self._mode = request.grants.git
+        if request.level is Level.READONLY:
+            self._mode = min(self._mode, GitMode.READ)
+        self.watched: list[str] = []
+
+    def views(self, global_hooks: Sequence[str] = ()) -> list[View]:
+        """`global_hooks` are the values of `core.hooksPath` in the user's own config."""
+        shown: dict[str, Exposure] = {}
+        for repository in self._repositories:
+            if not self._request.runs_commands and not within_any(repository.common, self._roots):
+                continue
+            if self._surrounds_root(repository):
+                shown[repository.top] = Exposure.READ
+                shown.update(dict.fromkeys(_hidden_above(repository, self._roots), Exposure.MASKED))
+            writes = self._mode >= GitMode.COMMIT and self._is_ours(repository)
+            if writes or repository.common not in shown:
+                shown[repository.common] = Exposure.WRITE if writes else Exposure.READ
+            self.watched.append(repository.common)
+        # A submodule's folder needs no mount beneath its parent's, and could not be removed with one.
+        for path in [path for path, exposure in shown.items() if exposure is Exposure.WRITE]:
+            if any(shown[other] is Exposure.WRITE and is_within(path, f"{other}/modules") for other in shown):
+                del shown[path]
+        if self._mode <= GitMode.COMMIT:
+            open_folders = [*self._roots, *(path for path, exposure in shown.items() if exposure is Exposure.WRITE)]
+            for path in self._obeyed(global_hooks):
+                self.watched.append(path)
+                # Resolved first: a mount follows links, and a link may have been planted to lead anywhere.
+                real = os.path.realpath(path)
+                if os.path.exists(real) and within_any(real, open_folders) and self._can_be_guarded(real):
+                    shown.setdefault(real, Exposure.READ)
+        # A root inside git's own folder, as beside a bare repository, keeps the view that the planner gave it.
+        return [View(path, exposure) for path, exposure in shown.items() if path not in self._roots] + [
+            View(path, Exposure.READ) for path in self._untracked_in_open_folders()
+        ]
+
+    def may_update(self) -> frozenset[str]:
+        """The protected paths to leave unmounted."""
+        protected = self._guards.protected
+        if self._mode is GitMode.CONFIG:
+            # No project code runs here, and removing a worktree or a submodule removes all that is in it.
+            inner = [found.top for found in self._repositories if found.gitdir != f"{found.top}/.git"]
+            inner = [top for top in inner if top not in self._roots and within_any(top, self._roots)]
+            return frozenset(path for path in protected if within_any(path, inner) and not _is_git_folder(path))
+        if self._mode is not GitMode.COMMIT:
+            return frozenset()
+        return frozenset(self._tracked_beneath([path for path in protected if not path.endswith("/.git")]))
+
+    def _tracked_beneath(self, paths: Sequence[str]) -> dict[str, set[str]]:
+        """Those of `paths` that git tracks anything of, each with its tracked files."""
+        found: dict[str, set[str]] = {}
+        for repository in self._repositories:
+            if inside := tuple(path for path in paths if is_within(path, repository.top)):
+                self.watched.append(f"{repository.gitdir}/index")
+                for file in tracked_paths(repository):
+                    if file.startswith(inside):
+                        for path in inside:
+                            if is_within(file, path):
+                                found.setdefault(path, set()).add(file)
+        return found
+
+    def _untracked_in_open_folders(self) -> Iterator[str]:
+        """A checkout has no business with `.claude/settings.local.json`, even beside a tracked file."""
+        if self._mode is not GitMode.COMMIT:
+            return
+        candidates = [path for path in self._guards.protected if not path.endswith("/.git")]
+        for folder, files in self._tracked_beneath(candidates).items():
+            pending = [folder] if os.path.realpath(folder) == folder else []
+            while pending:
+                for entry in entries(pending.pop()):
+                    if entry.path in files or entry.is_symlink() or entry.path in self._guards.hidden:
+                        continue
+                    if any(is_within(file, entry.path) for file in files):
+                        pending.append(entry.path)
+                    elif not any(is_within(found.top, entry.path) for found in self._repositories):
+                        self.watched.append(entry.path)
+                        yield entry.path
+
+    def _surrounds_root(self, repository: Repository) -> bool:
+        return is_within(self._request.workspace.root, repository.top) and not within_any(repository.top, self._roots)
+
+    def _is_ours(self, repository: Repository) -> bool:
+        return within_any(repository.top, self._roots) or self._surrounds_root(repository)
+
+    def _can_be_guarded(self, path: str) -> bool:
+        tops = (*self._roots, *(repository.top for repository in self._repositories))
+        return path not in self._guards.hidden and not any(is_within(top, path) for top in tops)
+
+    def _obeyed(self, global_hooks: Sequence[str]) -> Iterator[str]:
+        """The config files and hook folders that git outside the sandbox would obey."""
+        hooks = []
+        for repository in filter(self._is_ours, self._repositories):
+            if self._mode is GitMode.COMMIT:
+                yield from (f"{folder}/{name}" for folder in gitdirs_in(repository.common) for name in _OBEYED)
+            else:
+                yield f"{repository.common}/hooks"  # it may be a link into the working tree
+            files = [f"{repository.common}/config", f"{repository.gitdir}/config.worktree"]
+            folders = list(global_hooks)
+            for file in files:
+                yield file
+                settings = configfile.load(file)
+                folders += configfile.values(settings, "core.hookspath")
+                for setting in settings:
+                    if setting.is_include and setting.value and len(files) < _MOST_INCLUDES:
+                        files.append(expand(setting.value, self._home, os.path.dirname(file)))
+            hooks += [expand(folder, self._home, repository.top) for folder in folders]
+        hooks += [os.path.realpath(f"{found.common}/hooks") for found in self._repositories]
+        if self._mode is GitMode.COMMIT:  # a checkout must be able to update hooks that are tracked
+            data = [found.common for found in self._repositories]
+            tracked = self._tracked_beneath([path for path in hooks if not within_any(path, data)])
+            hooks = [path for path in hooks if path not in tracked]
+        yield from hooks
+
+
+def _is_git_folder(path: str) -> bool:
+    return path.endswith("/.git") and os.path.isdir(path)
+
+
+def _hidden_above(repository: Repository, roots: Sequence[str]) -> set[str]:
+    """Hidden files in the rest of a monorepo, which the scan of the workspace does not reach. Nearest the top first."""
+    named = set()
+    pending = deque([repository.top])
+    for _ in range(_MOST_FOLDERS_ABOVE):
+        if not pending:
+            break
+        for entry in entries(pending.popleft()):
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in _NOT_SEARCHED and entry.path not in roots:
+                    pending.append(entry.path)
+            elif has_hidden_name(entry.name) and os.path.isfile(entry.path):
+                named.add(entry.path)
+    if named:
+        named.difference_update(tracked_paths(repository))
+    return {real for real in map(os.path.realpath, named) if is_within(real, repository.top)}
