@@ -73,11 +73,12 @@ def _attempt(
     views = mounts.mountable(plan.views)
     info, their_info = socket.socketpair()
     gate, their_gate = socket.socketpair()
-    with info, gate:
+    with info, gate, mounts.null_device(views) as null_device:
         with their_info, their_gate:
             extra = ["--chdir", cwd, "--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
             extra += [word for pair in env.items() for word in ("--setenv", *pair)]
-            process = _spawn(views, extra, argv, (*pass_fds, their_info.fileno(), their_gate.fileno()), stdout)
+            handed = (*pass_fds, their_info.fileno(), their_gate.fileno())
+            process = _spawn(views, null_device, extra, argv, handed, stdout)
         try:
             return Sandboxed(process, _supervise(process, views, info, gate))
         except BaseException:
@@ -87,7 +88,7 @@ def _attempt(
 
 
 def _spawn(
-    views: Sequence[View], extra: list[str], argv: Sequence[str], pass_fds: Sequence[int], stdout: int
+    views: Sequence[View], null_device: str, extra: list[str], argv: Sequence[str], pass_fds: Sequence[int], stdout: int
 ) -> subprocess.Popen[bytes]:
     opened: list[int] = []
 
@@ -100,7 +101,7 @@ def _spawn(
 
     try:
         words = arguments.options(
-            views, kernel_paths=_kernel_paths(), null_device="/dev/null", descriptor_for=descriptor_for
+            views, kernel_paths=_kernel_paths(), null_device=null_device, descriptor_for=descriptor_for
         )
         words += ["--seccomp", str(descriptor_for(seccomp.program())), *extra]
         if len(words) + len(argv) > _MOST_WORDS:

@@ -24,7 +24,7 @@ _SECRET_VALUE = re.compile(
 # These name sockets, folders and proxies of the user's session, none of which exists inside.
 _OF_THE_SESSION = re.compile(
     r"_|PWD|OLDPWD|SHLVL|TMP|TEMP|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|TMUX(_PANE)?|GPG_TTY|BASH_ENV"
-    r"|(SSH|DBUS|STOCKADE|BASH_FUNC)_.*|(?i:(.*_)?(https?|ftp|all|no)_proxy|(pip|npm_config)_proxy)"
+    r"|(SSH|DBUS|STOCKADE|BASH_FUNC)_.*|(?i:(.*_)?(https?|ftp|all|no)_proxy|(pip|npm_config|yarn)_proxy)"
     r"|GIT_(DIR|WORK_TREE|INDEX_FILE|ASKPASS|CONFIG_(COUNT|PARAMETERS|(KEY|VALUE)_\d+))"
 )
 _LOADS_CODE = re.compile(r"LD_.*|PYTHON(PATH|HOME|STARTUP)|NODE_(PATH|OPTIONS)|PERL5(LIB|OPT)|RUBY(LIB|OPT)")
@@ -65,6 +65,10 @@ def is_secret(name: str, value: str) -> bool:
     return bool(
         _SECRET_NAME.search(name) or _SECRET_WORDS.intersection(re.split(r"[\W_]", name)) or _SECRET_VALUE.search(value)
     )
+
+
+def names_a_cache(name: str) -> bool:
+    return name.upper().endswith(("CACHE", "CACHE_DIR", "CACHE_HOME", "CACHE_FOLDER", "STORE_DIR", "TARGET_DIR"))
 
 
 def base(level: Level, env: Mapping[str, str], home: str) -> dict[str, str]:

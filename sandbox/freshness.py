@@ -1,6 +1,7 @@
 """Whether a warm sandbox still matches the host."""
 
 import os
+import stat
 
 from sandbox.plan import Plan
 
@@ -9,7 +10,7 @@ class Freshness:
     """Make one just before the launch."""
 
     def __init__(self, plan: Plan) -> None:
-        self._present: list[tuple[bytes, int, int]] = []
+        self._present: list[tuple[bytes, int, int, int | None]] = []
         self._absent: list[bytes] = []
         # An open inode keeps its number. Otherwise two quick replacements could end on the number of the first.
         self._pins: list[int] = []
@@ -20,13 +21,15 @@ class Freshness:
                 self._absent.append(path)
             else:
                 found = os.fstat(self._pins[-1])
-                self._present.append((path, found.st_ino, found.st_dev))
+                # A plan may hold a copy of a file, or rest on what it said, so a change in place counts too.
+                written = found.st_mtime_ns if stat.S_ISREG(found.st_mode) else None
+                self._present.append((path, found.st_ino, found.st_dev, written))
 
     def holds(self) -> bool:
         try:
-            for path, inode, device in self._present:
+            for path, inode, device, written in self._present:
                 found = os.stat(path)
-                if found.st_ino != inode or found.st_dev != device:
+                if found.st_ino != inode or found.st_dev != device or written not in (None, found.st_mtime_ns):
                     return False
         except OSError:
             return False

@@ -79,6 +79,23 @@ MANAGERS = {
     ),
 }
 
+# What a program starts in the ordinary course of its work, and so needs even at `container`.
+COMPANIONS = {
+    "cargo": ("rustc", "cc"),
+    "uv": ("python3",),
+    "mvn": ("java",),
+    "gradle": ("java",),
+    "cmake": ("make", "ninja", "cc"),
+    "make": ("cc",),
+    **dict.fromkeys(("npm", "npx", "pnpm", "yarn"), ("node",)),
+}
+
+# Distributions move these programs' own files to /etc.
+SYSTEM_SETTINGS = {
+    "java": Kind("java", (), ("java", "java-*"), ("JAVA_HOME",)),
+    "mvn": Kind("maven", (), ("maven/m2.conf", "maven/logging")),
+}
+
 # `pip install --user` and `npm install --prefix ~/.local` share their prefix with every application's data.
 USER_PREFIX = Kind("user", (), ("lib/python3*", "lib/node_modules"))
 

@@ -1,8 +1,11 @@
 """Checks round the moment of mounting, when another sandbox may be changing the same folders."""
 
+import contextlib
 import os
 import re
-from collections.abc import Sequence
+import stat
+import tempfile
+from collections.abc import Iterator, Sequence
 
 from sandbox.layout import FROM_HOST, above, parents, shows_host
 from sandbox.plan import Exposure, View
@@ -26,6 +29,22 @@ def mountable(views: Sequence[View]) -> list[View]:
                 continue
         kept[view.path] = view
     return list(kept.values())
+
+
+@contextlib.contextmanager
+def null_device(views: Sequence[View]) -> Iterator[str]:
+    """What to mask files with. Root owns /dev/null, and its `chmod -R` in a workspace would reach it through a mask."""
+    path = "/dev/null"
+    with contextlib.ExitStack() as stack:
+        if os.getuid() == 0 and any(view.exposure is Exposure.MASKED for view in views):
+            for place in ("/tmp", "/var/tmp", "/dev"):  # the first that allows devices
+                with contextlib.suppress(OSError):
+                    copy = stack.enter_context(tempfile.TemporaryDirectory(prefix="stockade-", dir=place)) + "/null"
+                    os.mknod(copy, stat.S_IFCHR | 0o600, os.stat(path).st_rdev)
+                    os.close(os.open(copy, os.O_RDONLY))
+                    path = copy
+                    break
+        yield path
 
 
 def misplaced(views: Sequence[View], pid: int) -> str | None:

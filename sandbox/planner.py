@@ -1,11 +1,11 @@
 """From what a sandbox is wanted for to what it shows."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from protocol.levels import Level
 from protocol.workspace import is_within
-from sandbox import caches, environment, settings, system
+from sandbox import caches, environment, git, settings, system
 from sandbox.layout import FROM_HOST, Layout, covering, parents, shows_host, trace
 from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
 from sandbox.templates import expand, home_of
@@ -20,7 +20,8 @@ def build_plan(request: Request, guards: Guards) -> Plan:
     if request.runs_commands:
         draft.add_toolchains()
     draft.add_grants()
-    draft.add_protected(guards.protected)
+    draft.add_protected(guards.protected - git.may_update(request, guards))
+    draft.merge(git.additions(request, guards))
     draft.merge(settings.additions(request))
     draft.add_runtime()
     draft.hide(guards.hidden.difference(request.expose))
@@ -142,11 +143,19 @@ class _Draft:
             level=self.request.level,
             views=views,
             env=tuple(self.env.items()),
-            inherited=tuple(environment.inherited(self.request).items()) if self.request.runs_commands else (),
+            inherited=tuple(self._inherited()) if self.request.runs_commands else (),
             hosts=tuple(dict.fromkeys(self.hosts)),
             watched=tuple(dict.fromkeys(self.watched)),
             secrets=tuple(dict.fromkeys(self.secrets)),
         )
+
+    def _inherited(self) -> Iterator[tuple[str, str]]:
+        for name, value in environment.inherited(self.request).items():
+            if environment.names_a_cache(name) and (folder := expand(value, self.caller)):
+                view = covering(self.layout.views, os.path.realpath(folder))
+                if view is None or view.exposure not in (Exposure.WRITE, Exposure.PRIVATE):
+                    continue  # the program does better with its default
+            yield name, value
 
     def _can_go_stale(self, view: View) -> bool:
         """A mount on a host's file goes when the host replaces the file, and a mount of one keeps the old text."""

@@ -1,7 +1,7 @@
 """Finding what the programs on a caller's PATH need in order to run."""
 
 import os
-import stat
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from protocol.workspace import is_within
@@ -13,6 +13,7 @@ from sandbox.system import PROGRAM_FOLDERS
 from sandbox.templates import home_of
 
 _VENV_NAMES = (".venv", "venv")
+_VENV_HOME = re.compile(rb"^home *= *(/[^\0\r\n]*)", re.MULTILINE)
 
 
 def search_path(env: Mapping[str, str], default: str, writable: Sequence[str]) -> list[str]:
@@ -72,6 +73,10 @@ class Toolchains:
         if (program := self._find(name)) and not self._in_workspace(program):
             self._add_folder(os.path.dirname(program))
             self._add_file(program)
+            if settings := managers.SYSTEM_SETTINGS.get(name):
+                self._add_kind(settings, "/etc")
+            for companion in managers.COMPANIONS.get(name, ()):
+                self._add_named(companion)
             real = os.path.realpath(program)
             for manager, kind in managers.MANAGERS.items():
                 # rustup's proxies are links to it, hard ones in older versions.
@@ -85,8 +90,11 @@ class Toolchains:
                 self._add_python(f"{folder}/{name}/bin/python")
 
     def _add_python(self, link: str) -> None:
-        if not os.path.islink(link):
+        if not os.path.exists(link):
             return
+        if not os.path.islink(link):  # made with --copies
+            named = _VENV_HOME.search(_start_of(link.removesuffix("bin/python") + "pyvenv.cfg"))
+            link = f"{os.fsdecode(named[1]) if named else ''}/python3"
         # An agent can aim this link anywhere. Only a real installation of Python is shown for it.
         real = os.path.realpath(link)
         top = os.path.dirname(os.path.dirname(real))
@@ -164,16 +172,19 @@ def _is_program(path: str) -> bool:
     return os.access(path, os.X_OK) and os.path.isfile(path)
 
 
+def _start_of(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            return file.read(1024) or b""
+    except OSError:
+        return b""
+
+
 def _interpreter(script: str) -> list[str]:
     """The program on a script's `#!` line, and the first word after it that is no option."""
-    try:
-        descriptor = os.open(script, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    except OSError:
-        return []
-    try:
-        start = os.read(descriptor, 256) if stat.S_ISREG(os.fstat(descriptor).st_mode) else b""
-    finally:
-        os.close(descriptor)
+    start = _start_of(script)
     if not start.startswith(b"#!") or b"\0" in (line := start[2:].partition(b"\n")[0]):
         return []
     return [word for word in os.fsdecode(line).split() if not word.startswith("-")][:2]
