@@ -11,11 +11,14 @@ import resource
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import uvloop
 
 from broker.front.control import Control, readable
+from broker.front.http.address import url_of
+from broker.front.http.server import serve_http
 from broker.front.link import Link, log_path, socket_path
 from broker.front.sdk import SdkServer
 from broker.home import Home
@@ -35,13 +38,18 @@ class AlreadyRunning(SetupError):
     """Another daemon serves this home."""
 
 
-def run(home: Home, *, background: bool, on_ready: Callable[[], None]) -> None:
-    """Serve until stopped."""
+class Web(NamedTuple):
+    listener: socket.socket
+    names: Sequence[str]
+
+
+def run(home: Home, web: Web | None, *, on_ready: Callable[[], None]) -> None:
+    """Serve until stopped. The daemon that agents start has no HTTP, and no terminal."""
     home.create()
     with _sole_daemon(home) as lock:
-        _start_logging(home, to_terminal=not background)
+        _start_logging(home, to_terminal=web is not None)
         _raise_descriptor_limit()
-        uvloop.run(_serve(home, lock, background, on_ready))
+        uvloop.run(_serve(home, lock, web, on_ready))
 
 
 @contextlib.contextmanager
@@ -83,7 +91,7 @@ def _raise_descriptor_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_DESCRIPTORS)), hard))
 
 
-async def _serve(home: Home, lock: int, background: bool, on_ready: Callable[[], None]) -> None:
+async def _serve(home: Home, lock: int, web: Web | None, on_ready: Callable[[], None]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -93,8 +101,13 @@ async def _serve(home: Home, lock: int, background: bool, on_ready: Callable[[],
         service = Service(home)
         stack.push_async_callback(service.close)
         await service.start()
-        control = Control(service, SdkServer(service), stopping.set, background=background)
+        server = SdkServer(service)
+        control = Control(service, server, stopping.set, url_of(web.listener) if web else None)
         stack.push_async_callback(control.close)
+        if web:
+            http = asyncio.create_task(serve_http(service, server, *web))
+            http.add_done_callback(lambda _: stopping.set())
+            stack.push_async_callback(_end, http)
         door = _Door(home, control.accept)
         stack.callback(door.close)
         # What start-up made lasts for good; the collector need not walk it again in the middle of a call.
@@ -111,6 +124,12 @@ async def _serve(home: Home, lock: int, background: bool, on_ready: Callable[[],
         logger.info("Stopping")
     for waiting in control.stoppers:
         waiting.detach()  # closes when the process ends
+
+
+async def _end(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
 
 
 class _Door:

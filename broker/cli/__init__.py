@@ -10,7 +10,7 @@ def main() -> None:
 
     try:
         if sys.argv[1:2] == ["stdio"] and (agent := parse_plain(sys.argv[2:])):
-            from broker.front import keeper
+            from broker.front.stdio import keeper
 
             keeper.run(*agent)
         else:

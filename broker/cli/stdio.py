@@ -3,7 +3,7 @@
 import click
 
 from broker.cli.flags import agent_flags
-from broker.front import keeper
+from broker.front.stdio import keeper
 
 
 @click.command()

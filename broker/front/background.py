@@ -23,7 +23,7 @@ def main() -> None:
     from broker import daemon
 
     try:
-        daemon.run(Home.current(), background=True, on_ready=lambda: report(READY))
+        daemon.run(Home.current(), None, on_ready=lambda: report(READY))
     except daemon.AlreadyRunning:
         report(READY)
     except SetupError as error:

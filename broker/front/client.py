@@ -21,6 +21,10 @@ class NotRunning(SetupError):
         super().__init__("No daemon is running. `stockade serve` starts one, and so does the first agent to connect.")
 
 
+class Rejected(SetupError):
+    """The daemon would not take a call: it names no tool, or is too large."""
+
+
 def request(home: Home, op: str, params: Message, *, start: bool, descriptors: Sequence[int] = ()) -> tuple[Link, Any]:
     """Open a conversation. Only for requests that may be repeated, should they meet a daemon that is ending."""
     for _ in range(_ATTEMPTS):
@@ -100,11 +104,11 @@ def call_tool(
         link.send({"tool": tool, "arguments": arguments, "can_ask": ask is not None})
         while reply := link.receive():
             if "error" in reply:
-                raise SetupError(reply["error"])
+                raise Rejected(reply["error"])
             if "result" in reply:
                 return dict(reply["result"])
             assert ask
             link.send({"choice": ask(reply["question"], reply["choices"])})
-    from broker.front.recovery import interrupted
+    from broker.front.stdio.recovery import interrupted
 
     return interrupted()

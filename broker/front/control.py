@@ -13,9 +13,11 @@ from typing import Any
 from broker.exchange import Answer, Asker, Choice, Exchange, Question, Reply, UnknownTool
 from broker.front import bounds
 from broker.front.fast import tool_result
+from broker.front.http.address import url_of
+from broker.front.http.server import serve_http
 from broker.front.link import FORMAT, Link, Message, encode
 from broker.front.sdk import SdkServer
-from broker.front.session import Session
+from broker.front.stdio.session import Session
 from broker.service import Caller, Service
 from broker.version import VERSION
 from protocol.errors import CallError, SetupError
@@ -71,11 +73,11 @@ async def readable(source: socket.socket) -> None:
 
 
 class Control:
-    def __init__(self, service: Service, server: SdkServer, stop: Callable[[], None], *, background: bool) -> None:
+    def __init__(self, service: Service, server: SdkServer, stop: Callable[[], None], url: str | None) -> None:
         self._service = service
         self._server = server
         self._stop = stop
-        self._background = background
+        self.url = url
         self._sessions: set[Session] = set()
         self._other_work = 0
         self._conversations: set[asyncio.Task[None]] = set()
@@ -85,6 +87,8 @@ class Control:
             "stdio": self._stdio,
             "call": self._call,
             "tools": self._tools,
+            "may_serve": self._may_serve,
+            "http": self._http,
             "status": self._status,
             "approvals": self._approvals,
             "settle": self._settle,
@@ -122,7 +126,11 @@ class Control:
             self._stop()
             return
         if (theirs := request["version"]) != VERSION:
-            if request["may_start"] and _release(theirs) > _release(VERSION) and self._is_replaceable():
+            if (
+                (request["may_start"] or request["op"] == "may_serve")
+                and _release(theirs) > _release(VERSION)
+                and self._is_replaceable()
+            ):
                 self._stop()
                 await talk.send(notice=f"Replacing the idle daemon, version {VERSION}, with version {theirs}.")
                 return
@@ -134,7 +142,7 @@ class Control:
 
     def _is_replaceable(self) -> bool:
         """Nothing would be lost, and no terminal or service manager owns this process."""
-        if not self._background or self._other_work or any(session.busy for session in self._sessions):
+        if self.url or self._other_work or any(session.busy for session in self._sessions):
             return False
         status = self._service.status()
         return not status["jobs"] and not status["approvals"]
@@ -200,8 +208,30 @@ class Control:
             tools = await self._service.tools(caller)
             await talk.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
 
+    async def _may_serve(self, talk: Conversation, _request: Message) -> None:
+        self._refuse_second_serve()
+        await talk.send(result={})
+
+    def _refuse_second_serve(self) -> None:
+        if self.url:
+            raise SetupError(f"The daemon (pid {os.getpid()}) is already serving {self.url}. `stockade stop` ends it.")
+
+    async def _http(self, talk: Conversation, request: Message) -> None:
+        """Serve on the listener that `stockade serve` has sent, for as long as that command runs."""
+        self._refuse_second_serve()
+        with socket.socket(fileno=talk.link.descriptors.pop()) as listener:
+            self.url = url_of(listener)
+            try:
+                await talk.send(result={})
+                await talk.unless_left(serve_http(self._service, self._server, listener, request["names"]))
+            except asyncio.CancelledError:
+                await talk.send(stopped=True)
+                raise
+            finally:
+                self.url = None
+
     async def _status(self, talk: Conversation, _request: Message) -> None:
-        await talk.send(result={**self._service.status(), "version": VERSION})
+        await talk.send(result={**self._service.status(), "version": VERSION, "http": self.url})
 
     async def _approvals(self, talk: Conversation, _request: Message) -> None:
         await talk.send(result=self._service.approvals.pending())

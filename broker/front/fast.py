@@ -49,7 +49,6 @@ class Call(Struct, forbid_unknown_fields=True):
 
 _decode = msgspec.json.Decoder(Call).decode
 _encode = msgspec.json.Encoder().encode
-_QUIET = Exchange(Asker.ANOTHER_LANE)
 _SERVER_INFO = {"name": SERVER_NAME, "version": VERSION}
 _RESERVED = "io.modelcontextprotocol/"
 _LARGEST_CACHED_ENVELOPE = 4096
@@ -91,12 +90,19 @@ def _sdk_accepts(encoded_envelope: bytes, modern: bool) -> bool:
     return True
 
 
-async def answer(service: Service, caller: Caller, call: Call, modern: bool, notify: Callable[[bytes], None]) -> bytes:
+async def answer(
+    service: Service,
+    caller: Caller,
+    call: Call,
+    modern: bool,
+    notify: Callable[[bytes], None],
+    asker: Asker = Asker.ANOTHER_LANE,
+) -> bytes:
     """The reply, as a line. Raises NeedsAsking for a call that only the SDK can carry on with."""
     params = call.params
-    exchange = _QUIET
+    exchange = Exchange(asker)
     if params.meta and (token := params.meta.get("progressToken")) is not None:
-        exchange = Exchange(Asker.ANOTHER_LANE, progress=_reporter(token, notify))
+        exchange = Exchange(asker, progress=_reporter(token, notify))
     try:
         reply = await service.call(caller, params.name, params.arguments or {}, exchange)
         assert isinstance(reply, Reply)

@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -32,13 +34,19 @@ CALLER = "stockade.caller"
 _MOST_QUESTIONS = 3  # an answer is stale if what the call would do changed while the user was reading
 
 
+@dataclass
+class HttpSession:
+    agent: str
+    seen_by_sdk: float
+
+
 class SdkServer(Server[Any]):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._bus = InMemorySubscriptionBus()
         self._chores: set[asyncio.Task[None]] = set()
-        self.http_sessions: dict[str, str] = {}
-        """The agent that owns each initialised legacy session."""
+        self.http_sessions: dict[str, HttpSession] = {}
+        """The initialised legacy sessions, by id."""
         super().__init__(
             SERVER_NAME,
             version=VERSION,
@@ -73,7 +81,7 @@ class SdkServer(Server[Any]):
         changed = asyncio.Event()
         unsubscribe = self._bus.subscribe(lambda _event: changed.set())
         if session_id:
-            self.http_sessions[session_id] = _caller(ctx).name
+            self.http_sessions[session_id] = HttpSession(_caller(ctx).name, time.monotonic())
         try:
             while await changed.wait():
                 changed.clear()
@@ -143,7 +151,7 @@ def _caller(ctx: Context) -> Caller:
 
 @contextlib.contextmanager
 def _progress(ctx: Context) -> Iterator[Callable[[str], None] | None]:
-    if (ctx.params or {}).get("_meta") is None or ctx.meta is None or ctx.meta.get("progress_token") is None:
+    if ctx.meta is None or ctx.meta.get("progress_token") is None:
         yield None
         return
     steps = itertools.count(1)

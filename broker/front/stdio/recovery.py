@@ -17,13 +17,18 @@ def interrupted() -> Message:
     """The result of a call that its daemon did not live to finish."""
     remark = (
         "[stockade] The daemon stopped while this call was running. It may or may not have taken effect, and was not "
-        "repeated. Check its effect before you make it again; the next call starts a new daemon."
+        "repeated. Check its effect before you make it again."
     )
     return {
         "content": [{"type": "text", "text": remark}],
         "isError": True,
         "_meta": {"stockade/run": {"status": "worker_lost", "truncated": False, "duration_ms": 0}},
     }
+
+
+def lost_reply(request_id: int | str, *, modern: bool) -> bytes:
+    result = {**interrupted(), "resultType": "complete"} if modern else interrupted()
+    return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
 
 
 def placeholder(request_id: int | str, modern: bool) -> bytes:
@@ -74,10 +79,7 @@ def refuse(received: bytes, reason: str) -> tuple[bytes, bytes]:
 
 
 def _lost(request: Message) -> bytes:
-    result = interrupted()
-    if MODERN_KEY in _member(_member(request, "params"), "_meta"):
-        result["resultType"] = "complete"
-    return encode({"jsonrpc": "2.0", "id": request["id"], "result": result})
+    return lost_reply(request["id"], modern=MODERN_KEY in _member(_member(request, "params"), "_meta"))
 
 
 def _is_waiting(message: Message) -> bool:

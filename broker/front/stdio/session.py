@@ -8,12 +8,13 @@ from mcp_types import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 
 from broker.exchange import NeedsAsking
 from broker.front import bounds, fast
-from broker.front.bridge import Bridge, Head, head_of
 from broker.front.fast import Call, RequestId
 from broker.front.link import Link
-from broker.front.pipes import Pipes
-from broker.front.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
+from broker.front.routing import Head, cancelled_id, head_of
 from broker.front.sdk import SdkServer
+from broker.front.stdio.bridge import Bridge
+from broker.front.stdio.pipes import Pipes
+from broker.front.stdio.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
 from broker.service import Caller, Service
 
 _LAST_REPLIES_S = 5
@@ -21,17 +22,6 @@ _LAST_REPLIES_S = 5
 _MOST_IN_SDK = 4096
 _INITIALIZED = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
 _TOOLS_CHANGED = b'{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n'
-
-
-class _Cancellation(msgspec.Struct):
-    request_id: RequestId = msgspec.field(name="requestId")
-
-
-def cancelled_id(head: Head | None) -> RequestId | None:
-    if head and head.method == "notifications/cancelled":
-        with contextlib.suppress(ValueError):
-            return msgspec.json.decode(head.params, type=_Cancellation).request_id
-    return None
 
 
 class Session:

@@ -7,9 +7,9 @@ import stat
 import sys
 from collections.abc import Mapping
 
-from broker.front import journal, recovery
 from broker.front.client import NotRunning, introduce, request
 from broker.front.link import Link
+from broker.front.stdio import journal, recovery
 from broker.home import Home
 from protocol.errors import SetupError
 

@@ -9,28 +9,9 @@ import msgspec
 from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
-from broker.front.fast import RequestId
+from broker.front.routing import Head, head_of
 from broker.front.sdk import SdkServer
 from broker.service import Caller
-
-
-class Head(msgspec.Struct):
-    """Enough of any message to route it."""
-
-    id: RequestId | None = None
-    method: str | None = None
-    params: msgspec.Raw = msgspec.Raw(b"null")
-    result: msgspec.Raw = msgspec.Raw()
-
-
-_decode_head = msgspec.json.Decoder(Head).decode
-
-
-def head_of(line: bytes) -> Head | None:
-    try:
-        return _decode_head(line)
-    except ValueError:
-        return None
 
 
 class Bridge:
@@ -65,7 +46,8 @@ class Bridge:
 
     async def write(self, text: str) -> None:
         line = text.encode()
-        head = _decode_head(line)
+        head = head_of(line)
+        assert head
         if head.method and head.id is not None:
             line = _edited(line, lambda request: request.update(id=request["id"] + self._first_id))
         elif head.method == "notifications/cancelled":

@@ -1,0 +1,1 @@
+"""MCP on Streamable HTTP, with the health and metrics pages."""

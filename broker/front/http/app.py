@@ -1,0 +1,118 @@
+"""The ASGI application: the checks that come before both lanes, and the pages beside /mcp."""
+
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
+from mcp_types import INVALID_REQUEST
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from broker.front import bounds
+from broker.front.fast import RequestId, error_line
+from broker.front.http.address import Names
+from broker.front.http.lane import FastLane, Headers
+from broker.front.http.responses import TEXT, respond
+from broker.front.sdk import CALLER
+from broker.service import Caller, Service
+
+_SINGLE = (b"host", b"origin", b"authorization")
+
+
+class _Refused(Exception):
+    def __init__(
+        self, status: int, message: str, *headers: tuple[bytes, bytes], request_id: RequestId | None = None
+    ) -> None:
+        self.status = status
+        self.body = error_line(request_id, INVALID_REQUEST, message)
+        self.headers = headers
+
+
+class App:
+    def __init__(self, service: Service, fast_lane: FastLane, sdk_lane: ASGIApp, names: Names, loopback: bool) -> None:
+        self._service = service
+        self._fast_lane = fast_lane
+        self._sdk_lane = sdk_lane
+        self._names = names
+        self._loopback = loopback
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers: Headers = dict(scope["headers"])
+        try:
+            self._check_source(scope, headers)
+            if scope["path"] in ("/mcp", "/mcp/"):
+                await self._mcp(scope, headers, receive, send)
+            else:
+                await self._page(scope, headers, send)
+        except _Refused as refusal:
+            await respond(send, refusal.status, refusal.body, headers=refusal.headers)
+
+    def _check_source(self, scope: Scope, headers: Headers) -> None:
+        if len(headers) != len(scope["headers"]):
+            names = [name for name, _ in scope["headers"]]
+            if any(names.count(name) > 1 for name in _SINGLE):
+                raise _Refused(400, "Send Host, Origin and Authorization once each at most.")
+        if not self._names.allows_host(headers.get(b"host", b"")):
+            raise _Refused(421, "This is not a name of this server. `stockade serve --http-name NAME` adds one.")
+        if b"origin" in headers and not self._names.allows_origin(headers[b"origin"]):
+            raise _Refused(403, "Pages of this origin may not call. `stockade serve --http-name NAME` allows one.")
+
+    def _authenticate(self, headers: Headers) -> Caller:
+        scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+        if scheme.lower() == "bearer" and (caller := self._service.authenticate(token.strip())):
+            return caller
+        message = "Send `Authorization: Bearer TOKEN` with a current token. `stockade agent add NAME` makes one."
+        raise _Refused(401, message, (b"www-authenticate", b'Bearer realm="stockade"'))
+
+    async def _mcp(self, scope: Scope, headers: Headers, receive: Receive, send: Send) -> None:
+        caller = self._authenticate(headers)
+        body = await self._read(headers, receive)
+        if body is None:
+            return
+        # With a repeated header, the lanes might each read another copy.
+        plain = scope["method"] == "POST" and len(headers) == len(scope["headers"])
+        if plain and await self._fast_lane.serve(caller, headers, body, receive, send):
+            return
+        if scope["method"] == "DELETE":
+            self._fast_lane.end_session(caller, headers)
+        scope[CALLER] = caller
+        # The SDK lets only the user who opened a session use it.
+        scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.name, scopes=[]))
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        await self._sdk_lane(scope, receive_again, send)
+
+    async def _read(self, headers: Headers, receive: Receive) -> bytes | None:
+        """None if the client left."""
+        limits = self._service.limits
+        parts: list[bytes] = []
+        declared, length, more = int(headers.get(b"content-length", 0)), 0, True
+        while more and max(declared, length) <= limits.request_bytes:
+            message = await receive()
+            if message["type"] != "http.request":
+                return None
+            parts.append(message["body"])
+            length += len(parts[-1])
+            more = message["more_body"]
+        if max(declared, length) > limits.request_bytes:
+            raise _Refused(413, bounds.too_large_message(limits.request_bytes))
+        body = b"".join(parts)
+        if bounds.too_deep(body, limits.request_depth):
+            raise _Refused(400, bounds.too_deep_message(limits.request_depth), request_id=bounds.request_id(body))
+        return body
+
+    async def _page(self, scope: Scope, headers: Headers, send: Send) -> None:
+        path = scope["path"]
+        if path not in ("/healthz", "/readyz", "/metrics"):
+            raise _Refused(404, "There is no such page. MCP is at /mcp.")
+        if scope["method"] not in ("GET", "HEAD"):
+            raise _Refused(405, f"Use GET for {path}.", (b"allow", b"GET, HEAD"))
+        if path == "/metrics":
+            if not self._loopback:  # the figures name agents and tools
+                self._authenticate(headers)
+            await respond(send, 200, self._service.metrics(), CONTENT_TYPE_LATEST.encode())
+        elif path == "/readyz" and (problem := await self._service.ready()):
+            await respond(send, 503, f"{problem}\n".encode(errors="backslashreplace"), TEXT)
+        else:
+            await respond(send, 200, b"ok\n", TEXT)

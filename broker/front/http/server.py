@@ -1,0 +1,86 @@
+"""uvicorn and the SDK's session manager, on the daemon's loop."""
+
+import asyncio
+import contextlib
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+
+import uvicorn
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from broker.front.http.address import Names, is_loopback
+from broker.front.http.app import App
+from broker.front.http.lane import FastLane
+from broker.front.sdk import SdkServer
+from broker.service import Service
+
+_MOST_HEAD_BYTES = 128 * 1024
+_MOST_DISCARDED_BYTES = 64 * 1024 * 1024
+_KEEP_ALIVE_S = 300  # longer than clients keep a connection, so that none is closed just as it is reused
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn would collect endless headers, and discard the endless body of a refused request, for ever."""
+
+    _head_bytes = 0
+    _discarded_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too long.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if self.cycle.response_complete:
+            self._discarded_bytes += len(body)
+            if self._discarded_bytes > _MOST_DISCARDED_BYTES:
+                self.transport.close()
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the daemon's."""
+        yield
+
+
+async def serve_http(service: Service, server: SdkServer, listener: socket.socket, names: Sequence[str]) -> None:
+    """Until cancelled."""
+    # App has checked Host, Origin and size by the time that the SDK sees a request.
+    manager = StreamableHTTPSessionManager(server, max_request_body_size=sys.maxsize)
+    fast_lane = FastLane(service, server)
+    loopback = is_loopback(listener)
+    config = uvicorn.Config(
+        App(service, fast_lane, manager.handle_request, Names(loopback=loopback, extra=names), loopback),
+        http=_Protocol,
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_graceful_shutdown=1,
+    )
+    web = _Uvicorn(config)
+    async with manager.run():
+        serving = asyncio.create_task(web.serve([listener]))
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.shield(serving)
+        web.should_exit = True
+        fast_lane.interrupt()
+    await serving
+    for connection in list(web.server_state.connections):
+        connection.transport.abort()
+    raise asyncio.CancelledError
