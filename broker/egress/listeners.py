@@ -92,5 +92,7 @@ async def _serve(accepted: socket.socket, handler: Handler) -> None:
         client = await adopt(accepted)
         try:
             await handler(client)
+        except OSError:
+            client.reset()
         finally:
             client.abort()

@@ -64,11 +64,11 @@ async def _read_request(client: Stream) -> Request | None:
 
 async def _linger(client: Stream) -> None:
     """Closing a socket with unread input resets it, and the client would lose our answer."""
-    if not client.writer.is_closing():
-        client.writer.write_eof()
-    async with asyncio.timeout(_LINGER_S):
-        while await client.reader.read(PIECE_BYTES):
-            pass
+    client.finish()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LINGER_S):
+            while await client.reader.read(PIECE_BYTES):
+                pass
 
 
 async def _pass_body(request: Request, client: Stream, server: Stream) -> None:
@@ -81,8 +81,7 @@ async def _pass_body(request: Request, client: Stream, server: Stream) -> None:
     if not body.complete:
         raise ConnectionResetError
     # Without this, a server that never answers would hold the connection after its client has gone.
-    if server.writer.can_write_eof() and not server.writer.is_closing():
-        server.writer.write_eof()
+    server.finish()
 
 
 async def _pass_response(request: Request, server: Stream, client: Stream, upstream: Upstream | None) -> None:

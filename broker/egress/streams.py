@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import struct
 from collections.abc import Coroutine, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from broker.egress.messages import HEAD_BYTES
 PIECE_BYTES = 256 * 1024
 DIAL_S = 20
 _DIAL_WITH_OTHERS_LEFT_S = 3
+_NO_LINGER = struct.pack("ii", 1, 0)
 
 
 class Stream(NamedTuple):
@@ -24,8 +26,20 @@ class Stream(NamedTuple):
         self.writer.write(data)
         await self.writer.drain()
 
+    def finish(self) -> None:
+        """Say that nothing more will be sent. TLS can say so only by closing."""
+        if not self.writer.can_write_eof():
+            self.writer.close()
+        elif not self.writer.is_closing():
+            self.writer.write_eof()
+
     def abort(self) -> None:
         self.writer.transport.abort()
+
+    def reset(self) -> None:
+        """Make `abort` show as a fault, so that a body that broke off is not taken for a whole one."""
+        if not self.writer.is_closing():
+            self.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
 
 
 async def adopt(connected: socket.socket) -> Stream:
@@ -77,8 +91,7 @@ async def copy(source: Stream, sink: Stream) -> None:
     """Until `source` ends, which `sink` is then told: the other direction may go on."""
     while data := await source.reader.read(PIECE_BYTES):
         await sink.send(data)
-    if sink.writer.can_write_eof() and not sink.writer.is_closing():
-        sink.writer.write_eof()
+    sink.finish()
 
 
 async def together(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, None], *, both: bool) -> None:
@@ -92,8 +105,8 @@ async def together(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, N
                 task.result()
     finally:
         for task in tasks:
-            if not task.cancel() and not task.cancelled():
-                task.exception()  # both may have failed
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def splice(one: Stream, other: Stream) -> None:

@@ -1,0 +1,70 @@
+"""Where each program keeps its sign-in, and what its sandbox is granted."""
+
+from msgspec import Struct
+
+from catalog.toolset import Declaration
+from protocol.grants import GitMode, Grants, Network
+from protocol.levels import Access
+
+
+class Forge(Struct, frozen=True, kw_only=True):
+    program: str
+    install: str
+    public_host: str
+    public_api: tuple[str, ...]
+    host_variables: tuple[str, ...]
+    token_variables: tuple[str, ...]
+    folder_variable: str
+    folder_name: str
+    config_name: str
+    quiet: tuple[tuple[str, str], ...]
+    """Variables that turn off prompts, update checks and telemetry."""
+    sign_in: str
+
+    @property
+    def config_templates(self) -> tuple[str, ...]:
+        """In the program's own order of precedence."""
+        folders = (f"${self.folder_variable}", f"$XDG_CONFIG_HOME/{self.folder_name}", f"~/.config/{self.folder_name}")
+        return tuple(f"{folder}/{self.config_name}" for folder in folders)
+
+    def tool(self, access: Access = Access.READ, *, hosts: tuple[str, ...] = ()) -> Declaration:
+        grants = Grants(
+            network=Network.LISTED,
+            hosts=self.public_api + hosts,
+            mirror_variables=(*self.host_variables, self.folder_variable, "XDG_CONFIG_HOME"),
+            secret_paths=self.config_templates,
+            secret_variables=self.token_variables,
+            git=GitMode.READ,
+        )
+        return Declaration(
+            access=access, programs=(self.program,), install=self.install, grants=grants, destructive=False
+        )
+
+
+GITHUB = Forge(
+    program="gh",
+    install="Install GitHub's CLI: https://cli.github.com",
+    public_host="github.com",
+    public_api=("api.github.com:443",),
+    host_variables=("GH_HOST",),
+    token_variables=("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    folder_variable="GH_CONFIG_DIR",
+    folder_name="gh",
+    config_name="hosts.yml",
+    quiet=(("GH_PROMPT_DISABLED", "1"), ("GH_NO_UPDATE_NOTIFIER", "1"), ("GH_TELEMETRY", "false"), ("GH_DEBUG", "0")),
+    sign_in="give the agent GH_TOKEN (`gh auth token` prints it), or run `gh auth login --insecure-storage`",
+)
+
+GITLAB = Forge(
+    program="glab",
+    install="Install GitLab's CLI: https://gitlab.com/gitlab-org/cli",
+    public_host="gitlab.com",
+    public_api=("gitlab.com:443",),
+    host_variables=("GITLAB_HOST", "GITLAB_URI", "GL_HOST"),
+    token_variables=("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "OAUTH_TOKEN"),
+    folder_variable="GLAB_CONFIG_DIR",
+    folder_name="glab-cli",
+    config_name="config.yml",
+    quiet=(("GLAB_CHECK_UPDATE", "false"), ("GLAB_SEND_TELEMETRY", "false"), ("GLAB_DEBUG_HTTP", "false")),
+    sign_in="give the agent GITLAB_TOKEN, or run `glab auth login`",
+)

@@ -1,0 +1,111 @@
+"""Loopback servers for the network tests."""
+
+import contextlib
+import http.server
+import json
+import socket
+import ssl
+import subprocess
+import threading
+from typing import NamedTuple
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def make_certificate(folder):
+    """A throwaway, self-signed certificate for loopback. Returns its path; the key is beside it."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
+    files = ["-keyout", folder / "server.key", "-out", folder / "server.pem"]
+    subprocess.run([*command.split(), "-addext", names, *files], check=True, capture_output=True)
+    return folder / "server.pem"
+
+
+class Seen(NamedTuple):
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def __getattr__(self, name):
+        if name.startswith("do_"):
+            return self._serve
+        raise AttributeError(name)
+
+    def _serve(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Transfer-Encoding") == "chunked":
+            while length := int(self.rfile.readline(), 16):
+                body += self.rfile.read(length + 2)[:-2]
+            self.rfile.readline()
+        self.seen = Seen(self.command, self.path, {k.lower(): v for k, v in self.headers.items()}, body)
+        self.server.seen.append(self.seen)
+        routes = self.server.routes
+        route = routes.get(self.path.partition("?")[0], routes.get("*", b"hello"))
+        route(self) if callable(route) else self.answer(route)
+
+    def answer(self, body=b"", status=200, **headers):
+        if not isinstance(body, bytes):
+            body, headers = json.dumps(body).encode(), {"content_type": "application/json", **headers}
+        self.send_response(status)
+        for name, value in {"content_length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def pour(self, pieces, **headers):
+        """A body without a length, until the client hangs up."""
+        self.send_response(200)
+        for name, value in {"connection": "close", **headers}.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        with contextlib.suppress(OSError):
+            for piece in pieces:
+                self.wfile.write(piece)
+
+    def log_message(self, *_):
+        pass
+
+
+def reply(body=b"", status=200, **headers):
+    return lambda handler: handler.answer(body, status, **headers)
+
+
+class Site(http.server.ThreadingHTTPServer):
+    """Records requests in `seen`. `routes` maps a path, or `*`, to bytes, JSON or a function of the Handler."""
+
+    request_queue_size = 512
+
+    def __init__(self, routes=None, certificate=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.routes = routes or {}
+        self.seen = []
+        self.connections = 0
+        self.port = self.server_address[1]
+        self.host = f"127.0.0.1:{self.port}"
+        self.url = f"{'https' if certificate else 'http'}://{self.host}"
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def verify_request(self, *_):
+        self.connections += 1
+        return True
+
+    def handle_error(self, request, client_address):
+        with contextlib.suppress(OSError):
+            raise
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
