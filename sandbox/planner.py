@@ -52,6 +52,7 @@ class _Draft:
             paths += system.COMMAND_ETC
         for path in paths:
             self.layout.show(path)
+        self.layout.add(system.account(self.env["USER"], self.env["HOME"]))
 
     def add_workspace(self) -> None:
         workspace = self.request.workspace

@@ -37,7 +37,9 @@ def list_folder(folder: str, *, is_root: bool) -> Listing:
             entries = list(found)
     except OSError:
         return Listing()
-    folders, protected, hidden = [], [], []
+    folders: list[str] = []
+    protected: list[str] = []
+    hidden: list[str] = []
     generated = False
     for entry in entries:
         name = entry.name

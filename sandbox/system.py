@@ -70,6 +70,20 @@ def secrets_in(folder: str) -> Iterator[View]:
             yield View(entry.path, Exposure.EMPTY)
 
 
+@functools.lru_cache(maxsize=16)
+def account(name: str, home: str) -> tuple[View, ...]:
+    """A line for this user where /etc/passwd has none, as in a container or under LDAP. ssh does not run without."""
+    try:
+        with open("/etc/passwd", "rb") as file:
+            lines = file.read().splitlines()
+    except OSError:
+        return ()
+    if any(line.split(b":")[2:3] == [b"%d" % os.getuid()] for line in lines) or {":", "\n"} & set(name + home):
+        return ()
+    lines.append(os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n"))
+    return (View(os.path.realpath("/etc/passwd"), Exposure.TEXT, content=b"\n".join(lines)),)
+
+
 @functools.cache
 def runtime() -> tuple[str, ...]:
     """What a worker needs to start. Of an editable checkout, that is the packages alone."""
