@@ -8,7 +8,7 @@ import msgspec
 
 from broker.home import Home
 from broker.policy.document import Document, Mistake, decode, read_bytes, read_table, table, under
-from broker.policy.keys import AGENT_KEYS, DEFAULTS_KEYS, Section, name_problem
+from broker.policy.keys import AGENT_KEYS, DEFAULTS_KEYS, Section, check_name
 from protocol.limits import Limits
 
 VERSION = 1
@@ -57,8 +57,7 @@ def _agents(value: Any) -> dict[str, Section]:
     agents = {}
     for name, section in table(value).items():
         with under(name):
-            if problem := name_problem(name):
-                raise Mistake(problem)
+            check_name(name, Mistake)
             agents[name] = Section(**read_table(section, AGENT_KEYS))
     return agents
 

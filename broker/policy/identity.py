@@ -15,7 +15,7 @@ from broker.policy import config as config_file
 from broker.policy.config import Config
 from broker.policy.document import decode, read_bytes, unknown
 from broker.policy.editing import TomlEditor
-from broker.policy.keys import name_problem, read_flags
+from broker.policy.keys import Section, check_name, read_flags
 from broker.policy.merge import merge
 from broker.policy.rewrite import encoded_like, exclusively, replace
 from broker.policy.roots import Roots
@@ -38,8 +38,7 @@ def note_use(home: Home, token_digest: str) -> None:
 
 def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> str:
     """Returns the token. A section that the operator wrote beforehand is kept, and the flags go into it."""
-    if problem := name_problem(name):
-        raise SetupError(problem)
+    check_name(name)
     given, roots = read_flags(flags), Roots(home)
     with _editing(home) as (config, editor):
         own = config.section(name)
@@ -54,7 +53,7 @@ def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> s
             if key in ("read_root", "write_root"):
                 value = [os.path.realpath(roots.absolute(path, cwd)) for path in value]
             if key != "root" and flags.get(key) not in (None, (), []):
-                repeatable = getattr(config_file.Config().defaults, key) == ()
+                repeatable = getattr(Section(), key) == ()
                 values[key] = list(dict.fromkeys([*getattr(own, key), *value])) if repeatable else value
         return _issue(editor, name, values)
 

@@ -1,7 +1,7 @@
 """The agent flags, read the same way from a command line and from `config.toml`."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +12,8 @@ from broker.policy.model import Approve
 from protocol.errors import SetupError
 from protocol.levels import Level, Permission
 from protocol.text import quoted
+
+CUSTOM_TOOLSET = "custom"
 
 _AGENT_NAME = re.compile(r"\w[\w.@+-]{0,63}")
 
@@ -57,7 +59,7 @@ def matching(what: str, pattern: str) -> Callable[[Any], str]:
     return read
 
 
-def one_of(what: str, members: Collection[Any]) -> Reader:
+def one_of(what: str, members: Iterable[Any]) -> Reader:
     known = {str(member): member for member in members}
 
     def read(value: Any) -> Any:
@@ -112,6 +114,15 @@ def _port(value: Any) -> int:
     return int(value)
 
 
+def _toolset(value: Any) -> str:
+    if value in ("auto", "all", CUSTOM_TOOLSET):
+        return str(value)
+    from catalog import registry, toolset  # slow to load, and seldom needed
+
+    registry.load()
+    return str(one_of("a toolset", ["auto", "all", *sorted(toolset.TOOLSETS), CUSTOM_TOOLSET])(value))
+
+
 def _fixed_path(value: Any) -> str:
     if not text(value).startswith(("/", "~")):
         raise Mistake(f"{quoted(value)} is relative. In this file, write it from `/` or from `~`.")
@@ -131,7 +142,7 @@ FLAG_KEYS: dict[str, Reader] = {
     "approve": one_of("an approval mode", Approve),
     "levels": many(one_of("a level", Level), least=1),
     "permissions": many(one_of("a permission", Permission)),
-    "toolsets": many(text, least=1),
+    "toolsets": many(_toolset, least=1),
     "allow_host": many(host_rule),
     "allow_command": many(matching("a program's name or path, without arguments", r"/.+|[^\s/-][^\s/]*")),
     "forward": many(_port),
@@ -150,7 +161,8 @@ def read_flags(flags: Mapping[str, object]) -> Section:
         raise SetupError(f"--{mistake.path[0].replace('_', '-')}: {mistake}") from None
 
 
-def name_problem(name: str) -> str | None:
-    if _AGENT_NAME.fullmatch(name):
-        return None
-    return f"{quoted(name)} cannot name an agent. Use up to 64 letters, digits and `_.@+-`, starting with a letter."
+def check_name(name: str, error: type[Exception] = SetupError) -> None:
+    if not _AGENT_NAME.fullmatch(name):
+        raise error(
+            f"{quoted(name)} cannot name an agent. Use up to 64 letters and digits, with any of `_.@+-` between."
+        )

@@ -10,13 +10,12 @@ from broker.home import Home
 from broker.policy import config as config_file
 from broker.policy import identity
 from broker.policy.custom import CustomTools
-from broker.policy.document import decode, read_bytes, unknown
-from broker.policy.keys import name_problem, read_flags
+from broker.policy.document import decode, read_bytes
+from broker.policy.keys import check_name, read_flags
 from broker.policy.merge import environment, merge
 from broker.policy.model import Policy
 from broker.policy.roots import Roots
 from catalog import registry
-from catalog.toolset import TOOLSETS
 from protocol.errors import SetupError
 from protocol.limits import Limits
 
@@ -50,13 +49,9 @@ class Settings:
     def policy_for(
         self, name: str | None, flags: Mapping[str, object], cwd: str, user_home: str | None = None
     ) -> Policy:
-        if name is not None and (problem := name_problem(name)):
-            raise SetupError(f"--agent: {problem}")
-        given = read_flags(flags)
-        for toolset in given.toolsets or ():
-            if toolset not in self._toolsets():
-                raise SetupError(f"--toolsets: {unknown('a toolset', toolset, self._toolsets())}")
-        return merge(self._config, name, given, cwd, Roots(self._home, user_home))
+        if name is not None:
+            check_name(name)
+        return merge(self._config, name, read_flags(flags), cwd, Roots(self._home, user_home))
 
     def agent_for_token(self, token: str) -> str | None:
         """Looked up by hash, so the time that it takes says nothing about any token."""
@@ -93,10 +88,6 @@ class Settings:
         while True:
             await asyncio.sleep(_POLL_S)
             look()
-
-    def _toolsets(self) -> list[str]:
-        registry.load()
-        return ["auto", "all", "custom", *sorted(TOOLSETS)]
 
     def _reload(self) -> bool:
         before = (self._config, self.custom_tools, self.problem)

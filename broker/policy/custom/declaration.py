@@ -5,7 +5,7 @@ from typing import Any
 from broker.policy.custom.arguments import Argument, as_struct, read_arguments
 from broker.policy.custom.template import Template
 from broker.policy.document import Document, Mistake, Reader, read_table, under
-from broker.policy.keys import host_rule, many, matching, one_of, switch, text, variable_name, variables
+from broker.policy.keys import CUSTOM_TOOLSET, host_rule, many, matching, one_of, switch, text, variable_name, variables
 from catalog import registry
 from catalog.options import IGNORED, Options
 from catalog.spec import Args, Body, Command, Spec
@@ -15,7 +15,6 @@ from protocol.levels import Access, Permission
 from protocol.limits import MIB
 
 VERSION = 1
-TOOLSET = "custom"
 
 _PERMISSIONS = {Access.READ: Permission.FILE_READ, Access.WRITE: Permission.FILE_WRITE}
 
@@ -110,7 +109,7 @@ def _spec(keys: dict[str, Any]) -> Spec:
     return Spec(
         name=keys["name"],
         description=" ".join(keys["description"].split()),
-        toolset=TOOLSET,
+        toolset=CUSTOM_TOOLSET,
         module="",
         args=as_struct(keys["name"], arguments),
         body=Body.COMMAND,

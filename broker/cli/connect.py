@@ -1,0 +1,120 @@
+"""`stockade connect`."""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from broker.cli.flags import agent_flags
+from broker.connect import files
+from broker.connect.clients import CLIENTS, TOKEN_VARIABLE, Client, canonical_name, user_path
+from broker.connect.entry import TOKEN_PLACEHOLDER, Entry, http_entry, stdio_entry
+from broker.home import Home
+from broker.policy import config
+from broker.policy.keys import check_name, read_flags
+from broker.policy.merge import merge
+from broker.policy.roots import Roots
+from protocol.errors import SetupError
+from protocol.text import one_line
+
+
+class _ClientName(click.Choice[str]):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return super().convert(canonical_name(value), param, ctx)
+
+
+@click.command()
+@click.argument("client_name", metavar="CLIENT", type=_ClientName(list(CLIENTS)))
+@click.option("--write", is_flag=True, help="Merge it into the client's file, and keep a backup.")
+@click.option("--user/--project", default=None, help="Which of the client's files.  [default: its usual one]")
+@click.option("--file", type=click.Path(dir_okay=False), help="Another file than the client's usual one.")
+@click.option("--http", "address", metavar="HOST:PORT|URL", help="Connect to `stockade serve --http`, not by stdio.")
+@click.option("--token", help=f"Put this token in the entry, not ${TOKEN_VARIABLE}. With -, read it from stdin.")
+@click.option("--server-name", default="stockade", show_default=True, help="The entry's name.")
+@agent_flags
+def connect(
+    client_name: str,
+    write: bool,
+    user: bool | None,
+    file: str | None,
+    address: str | None,
+    token: str | None,
+    server_name: str,
+    name: str | None,
+    flags: dict[str, Any],
+) -> None:
+    """Print or write the configuration that gives a client the tools.
+
+    CLIENT is claude-code, claude-desktop, codex, cursor, vscode, gemini, windsurf or zed. Agent flags go into the
+    entry. Only the configuration is printed on stdout.
+    """
+    client = CLIENTS[client_name]
+    if user is False and not client.project_file:
+        raise SetupError(f"Stockade knows no project file for {client.title}. Leave out --project.")
+    in_project = bool(client.project_file) and (client.prefers_project if user is None else not user)
+    if address is None:
+        if token:
+            raise SetupError("--token is for HTTP. Add --http HOST:PORT, or leave it out.")
+        entry, folder = _by_stdio(client, name, flags, in_project)
+    else:
+        if name or flags.keys() - {"root"}:
+            raise SetupError("Over HTTP the token decides the policy. Give these flags to `stockade agent add`.")
+        token = sys.stdin.readline().strip() if token == "-" else token
+        entry, folder = http_entry(client, address, token), os.path.expanduser(flags.get("root", "."))
+    path = os.path.abspath(file or (f"{folder}/{client.project_file}" if in_project else user_path(client)))
+
+    lacks_token = TOKEN_PLACEHOLDER in str(entry.get("headers"))
+    if write and lacks_token:
+        raise SetupError(f"{client.title} needs the token itself. Pipe `stockade agent add NAME` into --token -.")
+    if write:
+        _report(client, path, *files.write(client, path, server_name, entry, private=bool(token)))
+    else:
+        click.echo(files.merged(client, path, "", server_name, entry), nl=False)
+        _say(f"This belongs in {path}. With --write, it is merged into that file.")
+    if address and not token:
+        place = f"Replace {TOKEN_PLACEHOLDER} with" if lacks_token else f"Start the client with {TOKEN_VARIABLE} set to"
+        _say(f"{place} the token that `stockade agent add NAME` prints.")
+    elif token and in_project:
+        _say("The entry holds the token, so keep the file out of version control.")
+    _advise(client)
+
+
+def _by_stdio(client: Client, name: str | None, flags: dict[str, Any], in_project: bool) -> tuple[Entry, str]:
+    """The entry and its project. Mistakes are caught here: a client shows only that its server failed."""
+    home, cwd = Home.current(), os.getcwd()
+    settings, given, roots = config.load(home), read_flags(flags), Roots(home)
+    if name:
+        check_name(name)
+    for key in flags.keys() & {"read_root", "write_root"}:
+        flags[key] = [os.path.abspath(roots.absolute(path, cwd)) for path in flags[key]]
+    if not (in_project or given.root or settings.section(name).root or client.open_folder is None):
+        return stdio_entry(client, name, {"root": client.open_folder, **flags}), cwd
+    root = merge(settings, name, given, cwd, roots).root
+    if given.root or not settings.section(name).root:
+        flags = {**flags, "root": root}
+    return stdio_entry(client, name, flags), root
+
+
+def _report(client: Client, path: str, changed: bool, backup: str | None) -> None:
+    if not changed:
+        _say(f"{path} has this entry already.")
+        return
+    kept = f" The file as it was is {backup}." if backup else ""
+    _say(f"Wrote {path}.{kept} Restart {client.title} to load it.")
+
+
+def _advise(client: Client) -> None:
+    _say("An agent that keeps a shell of its own is not confined.")
+    if client.shell_off:
+        _say(f"To turn off {client.title}'s: {client.shell_off}")
+    else:
+        _say(
+            f"No setting is known that turns off a shell in {client.title}. Decline any command that it offers to run."
+        )
+    if not client.prompts:
+        _say(f"{client.title} may not show approval prompts. Answer with `stockade approvals`, or use --approve local.")
+
+
+def _say(message: str) -> None:
+    click.echo(one_line(message), err=True)

@@ -1,0 +1,140 @@
+"""`stockade log`."""
+
+import json
+import os
+import re
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+import msgspec
+
+from broker.home import Home
+from broker.store.audit_files import VERSION, current_path, read_lines
+from protocol.errors import SetupError
+from protocol.outcome import Status
+from protocol.text import one_line
+
+Record = dict[str, Any]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_COLOURS = {"ok": "green", "running": "green", "approval_required": "yellow"}
+_MOST_DETAIL = 200
+
+
+def _moment(_context: click.Context, _option: click.Parameter, written: str | None) -> datetime | None:
+    if written is None:
+        return None
+    try:
+        if match := re.fullmatch(r"([0-9]+) ?([smhd])", written):
+            return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
+        return datetime.fromisoformat(written).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise click.BadParameter("Write an age, such as 90s, 15m, 2h or 7d, or a time: 2026-03-01T14:30.") from None
+
+
+@click.command()
+@click.option("--agent", multiple=True, metavar="NAME", help="Only this agent's lines.")
+@click.option("--tool", multiple=True, metavar="NAME", help="Only calls of this tool.")
+@click.option(
+    "--status",
+    multiple=True,
+    type=click.Choice([s.value for s in Status]),
+    metavar="STATUS",
+    help="Only calls that ended so, such as ok, failed or denied.",
+)
+@click.option("--kind", multiple=True, metavar="KIND", help="Only lines of this kind, such as call or connection.")
+@click.option("--errors", is_flag=True, help="Only calls that did not succeed.")
+@click.option("--since", callback=_moment, metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
+@click.option("--until", callback=_moment, metavar="WHEN", help="Up to this age or local time.")
+@click.option(
+    "-n", "--last", type=click.IntRange(0), metavar="N", help="Only the last N lines.  [default: all; 10 with -f]"
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing lines as they are written.")
+@click.option("--json", "as_json", is_flag=True, help="Print whole records, one JSON object a line.")
+def log(
+    errors: bool,
+    since: datetime | None,
+    until: datetime | None,
+    last: int | None,
+    follow: bool,
+    as_json: bool,
+    **wanted: tuple[str, ...],
+) -> None:
+    """Show the audit log, oldest first. It needs no daemon. Filters may be repeated."""
+    if errors:
+        wanted["status"] += tuple(status.value for status in Status if status.is_error)
+    wanted = {key: values for key, values in wanted.items() if values}
+
+    def matches(record: Record) -> bool:
+        time = _time(record)
+        in_time = (since is None or since <= time) and (until is None or time <= until)
+        return in_time and all(record.get(key) in values for key, values in wanted.items())
+
+    records = _records(read_lines(current_path(Home.current()), follow=follow))
+    chosen: Iterator[Record | None] = (record for record in records if record is None or matches(record))
+    if last is not None or follow:
+        chosen = _tail(chosen, 10 if last is None else last)
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    try:
+        for record in chosen:
+            if record is None:
+                sys.stdout.flush()
+            else:
+                print(json.dumps(record, separators=(",", ":")) if as_json else _line(record, colour))
+    except BrokenPipeError:
+        raise  # click ends quietly on it, as `stockade log | head` expects
+    except OSError as error:
+        raise SetupError(f"Cannot show the audit log: {error}.") from None
+
+
+def _records(lines: Iterable[bytes | None]) -> Iterator[Record | None]:
+    for line in lines:
+        if line is None:
+            yield None
+        elif line.strip():
+            try:
+                record = msgspec.json.decode(line, type=dict[str, Any])
+                if record["v"] > VERSION:
+                    raise SetupError("The audit log has lines from a newer Stockade. Upgrade to read them.")
+                _time(record)
+            except (ValueError, KeyError, TypeError):
+                click.echo("stockade: skipped a damaged line, such as a crash leaves.", err=True)
+            else:
+                yield record
+
+
+def _tail(records: Iterator[Record | None], count: int) -> Iterator[Record | None]:
+    """The last `count` of what is there now, then all that comes."""
+    yield from deque(iter(lambda: next(records, None), None), count)
+    yield None
+    yield from records
+
+
+def _time(record: Record) -> datetime:
+    return datetime.fromisoformat(record["time"]).astimezone()
+
+
+def _line(record: Record, colour: bool) -> str:
+    start = f"{_time(record):%Y-%m-%d %H:%M:%S}  {one_line(str(record.get('agent', '-')))}"
+    if record.get("kind") != "call":
+        rest = {key: value for key, value in record.items() if key not in ("v", "time", "kind", "agent")}
+        return f"{start}  [{one_line(str(record.get('kind')))}]  {_pairs(rest)}"
+    tool, status, reason = (one_line(str(record.get(key, ""))) for key in ("tool", "status", "reason"))
+    if colour:
+        status = click.style(status, fg=_COLOURS.get(status, "red"))
+    approval = f"approved:{record['approval']}" if record.get("approval") else None
+    facts = one_line(" ".join(filter(None, (record.get("level"), approval, f"{record.get('duration_ms', 0):.1f}ms"))))
+    line = f"{start}  {tool}  {status}  {facts}  {_pairs(record.get('arguments') or {})}".rstrip()
+    return f"{line}  # {_short(reason)}" if reason else line
+
+
+def _pairs(values: Record) -> str:
+    return " ".join(_short(one_line(f"{key}={json.dumps(value, ensure_ascii=False)}")) for key, value in values.items())
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _MOST_DETAIL else f"{text[:_MOST_DETAIL]}…"

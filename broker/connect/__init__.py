@@ -1,0 +1,1 @@
+"""Configuring MCP clients to use Stockade."""
