@@ -1,20 +1,12 @@
 """What the daemon hands to a daemon-side tool. Such a tool never blocks and never opens a workspace's files."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
-
-from msgspec import Struct
+from collections.abc import Sequence
+from typing import Protocol
 
 from catalog.spec import Args, Spec
 from protocol.levels import Level
 from protocol.outcome import Outcome
 from protocol.workspace import Workspace
-
-
-class ChainStep(Struct, frozen=True):
-    tool: str
-    arguments: Mapping[str, Any]
-    pipe: bool
 
 
 class Host(Protocol):

@@ -70,8 +70,11 @@ def options_of(spec: Spec) -> tuple[str, ...]:
     return tuple(name for name in names if name not in spec.args.__struct_encode_fields__)
 
 
+def only_inert(envs: dict[str, str]) -> dict[str, str]:
+    """No block-list is complete, so where a credential is present only these pass."""
+    return {name: value for name, value in envs.items() if _INERT.fullmatch(name)}
+
+
 def check_beside_credentials(envs: dict[str, str]) -> None:
-    """No block-list is complete, so where a credential is present only inert variables pass."""
-    for name in envs:
-        if not _INERT.fullmatch(name):
-            raise Denied(f"envs: this tool holds credentials, so a call cannot set {quoted(name)}. Leave it out.")
+    if others := sorted(envs.keys() - only_inert(envs).keys()):
+        raise Denied(f"envs: this tool holds credentials, so a call cannot set {quoted(others[0])}. Leave it out.")

@@ -64,6 +64,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     access_for: Callable[[Any], Access] | None = None
     """The access of one call, such as `read` for a dry run. A `read` call needs only `read_permission`."""
     read_permission: Permission = Permission.FILE_READ
+    needs_no_permission: bool = False
+    """It concerns only the agent's own calls."""
     also_needs: Callable[[Any], Iterable[Permission]] | None = None
     programs: tuple[str, ...] = ()
     """The program's name, then its fallbacks."""
@@ -94,8 +96,12 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     destructive: bool = True
 
     @property
+    def is_worker_command(self) -> bool:
+        return self.body is Body.COMMAND or self.body is Body.PROCEDURE
+
+    @property
     def starts_commands(self) -> bool:
-        return self.body is Body.COMMAND or self.body is Body.PROCEDURE or self.steps_are_commands
+        return self.is_worker_command or self.steps_are_commands
 
     def command(self, args: Args, ctx: object) -> Command:
         built = self.function(args, ctx) if self.function.__code__.co_argcount > 1 else self.function(args)

@@ -27,6 +27,7 @@ class Declaration(TypedDict, total=False):
     name: str
     permission: Permission
     access_for: Callable[[Any], Access]
+    needs_no_permission: bool
     also_needs: Callable[[Any], Iterable[Permission]]
     programs: tuple[str, ...]
     install: str

@@ -78,10 +78,13 @@ class Link:
 
 
 def _lend_sockets(side: socket.socket) -> None:
-    """Answer each byte with a new socket of this network namespace. The end of the channel ends the worker."""
+    """Answer each address family with a socket of this network namespace. The end of the channel ends the worker."""
     try:
-        while side.recv(1):
-            with socket.socket() as fresh:
-                socket.send_fds(side, [b"s"], [fresh.fileno()])
+        while family := side.recv(1):
+            try:
+                with socket.socket(family[0]) as fresh:
+                    socket.send_fds(side, [family], [fresh.fileno()])
+            except OSError:
+                side.send(family)
     finally:
         os._exit(0)

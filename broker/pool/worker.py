@@ -68,6 +68,12 @@ class Worker:
         self.crashed = False
 
     @property
+    def state(self) -> str:
+        if self._ending.done():
+            return "stopping"
+        return "starting" if not self.ready else "busy" if self.users else "idle"
+
+    @property
     def plan(self) -> Plan:
         assert self.launched
         return self.launched.plan
@@ -160,11 +166,11 @@ class Worker:
     def feed(self, ticket: Ticket, data: bytes, close: bool) -> None:
         self._channel.send(wire.Input(ticket.id, data, close))
 
-    async def new_socket(self) -> socket.socket:
+    async def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
         """A TCP socket in the worker's network namespace."""
         if self._ending.done() or not self.launched:
             raise ConnectionError("the worker is gone")
-        self.launched.side.send(b"?")
+        self.launched.side.send(bytes([family]))
         self._socket_requests.append(request := self._loop.create_future())
         async with asyncio.timeout(_START_S):
             return await request
@@ -228,12 +234,13 @@ class Worker:
         if not data:
             self._loop.remove_reader(self.launched.side)
             self._fault("its process ended")
-        elif not (descriptors and self._socket_requests and (lent := _tcp_socket(descriptors.pop()))):
-            self._fault("it sent something other than the socket that was asked for")
-        elif (request := self._socket_requests.popleft()).done():
-            lent.close()
-        else:
-            request.set_result(lent)
+        elif not self._socket_requests:
+            self._fault("it sent a socket that was not asked for")
+        elif not (request := self._socket_requests.popleft()).done():
+            if descriptors and (lent := _tcp_socket(descriptors.pop())):
+                request.set_result(lent)
+            else:
+                request.set_exception(OSError("the sandbox has no such socket to give"))
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -252,7 +259,7 @@ def _tcp_socket(descriptor: int) -> socket.socket | None:
     except OSError:
         os.close(descriptor)
         return None
-    if (lent.family, lent.type) != (socket.AF_INET, socket.SOCK_STREAM):
+    if lent.family not in (socket.AF_INET, socket.AF_INET6) or lent.type != socket.SOCK_STREAM:
         lent.close()
         return None
     lent.setblocking(False)

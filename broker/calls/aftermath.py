@@ -1,0 +1,77 @@
+"""What the daemon checks in a command's output and effects before anybody sees them."""
+
+import os
+from collections.abc import Iterable
+
+from sandbox.explain import explain
+
+from broker.calls.call import Call
+from broker.pool.worker import Worker
+from broker.store.audit import AuditLog
+from catalog.confinement import relative
+from protocol.grants import GitMode
+from protocol.limits import KIB
+from protocol.outcome import Outcome
+from protocol.text import decode, quoted
+
+_MASK = "***"
+_EXPLAINED_BYTES = 8 * KIB
+
+
+class Masker:
+    """Stands between a worker that holds credentials and the call's log."""
+
+    def __init__(self, call: Call, secrets: Iterable[str]) -> None:
+        self._call = call
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
+        self._longest = max((len(os.fsencode(secret)) for secret in self._secrets), default=1)
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        data = self._held + data
+        for secret in self._secrets:
+            data = data.replace(os.fsencode(secret), _MASK.encode())
+        # A secret may be cut in two by the end of a chunk.
+        safe = max(0, len(data) - self._longest + 1)
+        self._held = data[safe:]
+        if safe:
+            self._call.write(data[:safe])
+
+    def report(self, message: str) -> None:
+        self._call.report(self._masked(message))
+
+    def finish(self, outcome: Outcome) -> None:
+        if self._held:
+            self._call.write(self._held)
+        outcome.text = outcome.text and self._masked(outcome.text)
+        outcome.notes = tuple(map(self._masked, outcome.notes))
+
+    def _masked(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, _MASK)
+        return text
+
+
+def explain_failure(call: Call, outcome: Outcome, worker: Worker) -> None:
+    log = call.parent.log if call.shares_log and call.parent else call.log
+    tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
+    outcome.notes += explain(tail, worker.pool.request, worker.plan, call.cwd)
+
+
+async def report_new_protected(call: Call, outcome: Outcome, worker: Worker, audit: AuditLog) -> None:
+    """A protected path that is missing has no mount to guard it, and a placeholder would litter the workspace."""
+    watch = worker.pool.watch
+    if watch.is_current() and watch.guards is worker.guards:
+        return
+    await watch.catch_up()
+    by_git = call.spec.grants.git >= GitMode.COMMIT
+    new = sorted(
+        path for path in watch.guards.protected - worker.guards.protected if not (by_git and path.endswith("/.git"))
+    )
+    if new:
+        shown = [relative(path, call.caller.workspace.root) for path in new[:20]]
+        outcome.notes += (
+            f"Protected paths appeared while this call ran: {', '.join(map(quoted, shown))}. "
+            "Programs outside the sandbox obey these, so tell the user to review them.",
+        )
+        audit.event("protected_path", call=call.top.id, agent=call.caller.name, tool=call.top.spec.name, paths=shown)

@@ -1,0 +1,41 @@
+"""What an agent can ask the daemon about itself."""
+
+from typing import Annotated
+
+from catalog.host import Host
+from catalog.rules import Between, Doc, Name, Text
+from catalog.spec import Args, NoArgs
+from catalog.tools.system import system
+from protocol.levels import Access
+from protocol.limits import MIB
+from protocol.outcome import Outcome
+
+
+@system.daemon(access=Access.READ, needs_no_permission=True, everyday=True)
+async def info(args: NoArgs, host: Host) -> Outcome:
+    """Show your roots, scratch folder, permissions, toolchains and limits."""
+    return host.info()
+
+
+class ToolSearchArgs(Args, frozen=True):
+    query: Annotated[str, Text, Doc("A tool's name, or keywords. Without it: all names.")] = ""
+    limit: Annotated[int, Between(1, 20), Doc("Most schemas, up to 20.")] = 5
+
+
+@system.daemon(access=Access.READ, needs_no_permission=True, everyday=True)
+async def tool_search(args: ToolSearchArgs, host: Host) -> Outcome:
+    """Find tools that are not listed, with their schemas. RunChain calls them."""
+    return host.search_tools(args.query[:200], args.limit)
+
+
+class OutputArgs(Args, frozen=True):
+    call: Annotated[str, Name, Doc("The id in a result's [stockade] block, or a job.")]
+    offset: Annotated[int, Between(-(2**50), 2**50), Doc("First byte; negative counts from the end.")] = 0
+    limit: Annotated[int | None, Between(16, MIB), Doc("Most bytes.")] = None
+    pattern: Annotated[str | None, Text, Doc("Show only lines that match this regex.")] = None
+
+
+@system.daemon(access=Access.READ, needs_no_permission=True, everyday=True)
+async def output(args: OutputArgs, host: Host) -> Outcome:
+    """Page or search the full output of a call that was clipped or summarised."""
+    return await host.output(args.call, args.offset, args.limit or MIB, args.pattern)

@@ -1,0 +1,43 @@
+from typing import Annotated, Any, Literal
+
+from catalog.host import Host
+from catalog.rules import Doc, Name
+from catalog.shapes import Deferred
+from catalog.spec import Args
+from catalog.tools.system import system
+from protocol.errors import Invalid
+from protocol.levels import Access, Permission
+from protocol.outcome import Outcome
+
+_MOST_STEPS = 50
+
+
+class Step(Args, frozen=True):
+    tool: Annotated[str, Name]
+    args: Annotated[dict[str, Any] | None, Deferred] = None
+    pipe: Annotated[bool, Doc("Read the previous step's output as input.")] = False
+
+
+class RunChainArgs(Args, frozen=True):
+    steps: Annotated[tuple[Step, ...], Doc(f"Up to {_MOST_STEPS} calls.")]
+    mode: Annotated[Literal["stop_on_error", "continue", "parallel"], Doc("How to run them.")] = "stop_on_error"
+
+    def __post_init__(self) -> None:
+        if len(self.steps) > _MOST_STEPS:
+            raise Invalid(f"A chain has at most {_MOST_STEPS} steps. Split it.")
+        if self.steps[0].pipe:
+            raise Invalid("The first step has no previous step to read. Set `pipe` on the step that reads.")
+
+
+# The chain itself does nothing: its access is that of its widest step.
+@system.daemon(
+    access=Access.REMOTE,
+    access_for=lambda args: Access.READ,
+    permission=Permission.FILE_READ,
+    needs_no_permission=True,
+    slow=True,
+    everyday=True,
+)
+async def run_chain(args: RunChainArgs, host: Host) -> Outcome:
+    """Call several tools, listed or not, in one round trip: in sequence, piped or in parallel."""
+    return await host.run_chain(args.mode)
