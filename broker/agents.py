@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from sandbox.environment import is_secret
-
 from broker.policy.model import Policy
 from broker.pool.pool import Lane, Pool
 from broker.pool.watch import SharedWatch
@@ -17,6 +15,7 @@ from catalog.confinement import Confinement
 from protocol.grants import Grants
 from protocol.levels import Level
 from protocol.workspace import Workspace, is_within
+from sandbox.environment import is_secret
 from sandbox.plan import Guards
 
 if TYPE_CHECKING:
@@ -83,7 +82,7 @@ class Caller:
         self.secrets: tuple[str, ...] = ()
         self.refusal: str | None = None
         """Why it may make no call at all."""
-        self.pools: dict[tuple[Lane, Level, Grants, tuple[str, ...], bool], Pool] = {}
+        self.pools: dict[tuple[Lane, Level, Grants, tuple[str, ...], bool, bool], Pool] = {}
         self._guards: Guards | None = None
 
     def set_environment(self, env: Mapping[str, str]) -> bool:

@@ -5,7 +5,7 @@ import os
 import stat
 from typing import NamedTuple
 
-from protocol.errors import SetupError
+from protocol.setup_error import SetupError
 
 # A unix socket's path ends at 107 bytes, and workers' endpoints lie two names below the runtime folder.
 _RUNTIME_BASE = "/tmp"

@@ -6,8 +6,6 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 
-from sandbox.watch import Watcher
-
 from broker.agents import Agent, Caller, folder_name
 from broker.calls.admit import still_allowed
 from broker.home import Home
@@ -17,18 +15,19 @@ from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from protocol.errors import Busy, Cancelled, Denied, SetupError
 from protocol.workspace import Workspace
+from sandbox.watch import Watcher
 
 _SCRATCH_AGE_S = 7 * 24 * 3600
 
 
 class Roster:
     def __init__(
-        self, home: Home, settings: Settings, supervisor: Supervisor, on_departure: Callable[[Agent], None]
+        self, home: Home, settings: Settings, supervisor: Supervisor, forget_approvals: Callable[[Agent], None]
     ) -> None:
         self.agents: dict[tuple[str, str], Agent] = {}
         self._settings = settings
         self._supervisor = supervisor
-        self._on_departure = on_departure
+        self._forget_approvals = forget_approvals
         self._scratch = f"{home.state_dir}/scratch"
         self._by_token: dict[str, Caller] = {}
         self._watches: dict[Workspace, SharedWatch] = {}
@@ -39,7 +38,7 @@ class Roster:
 
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
         caller.set_environment(env)
-        self._assign(caller, self._settings.policy_for(caller.section, caller.flags, caller.cwd))
+        self._assign(caller, self._policy_for(caller))
         caller.agent.callers.add(caller)
         return caller
 
@@ -66,6 +65,9 @@ class Roster:
         if agent.departure:
             agent.departure.cancel()
         agent.departure = self._loop.call_later(agent.stays_until - time.monotonic(), self._depart, agent)
+
+    def _policy_for(self, caller: Caller) -> Policy:
+        return self._settings.policy_for(caller.section, caller.flags, caller.cwd, caller.env.get("HOME"))
 
     def _assign(self, caller: Caller, policy: Policy) -> None:
         key = (caller.name, policy.root)
@@ -94,7 +96,7 @@ class Roster:
             self._loop.call_later(0.2, self._depart, agent)
             return
         del self.agents[agent.name, agent.root]
-        self._on_departure(agent)
+        self._forget_approvals(agent)
         in_use = {caller.watch for present in self.agents.values() for caller in _callers_of(present)}
         for roots in [roots for roots, watch in self._watches.items() if watch not in in_use]:
             self._watches.pop(roots).close()
@@ -130,7 +132,7 @@ class Roster:
 
     def _update(self, caller: Caller) -> None:
         try:
-            policy = self._settings.policy_for(caller.section, caller.flags, caller.cwd)
+            policy = self._policy_for(caller)
             over_http = caller.grace_s is None
             new_env = over_http and caller.set_environment(self._settings.environment_for(caller.name))
             caller.refusal = None
@@ -144,6 +146,7 @@ class Roster:
         except SetupError as error:
             self._refuse(caller, f"This agent's policy no longer holds: {error}")
             return
+        self._forget_approvals(agent)
         if attached:
             caller.agent.callers.add(caller)
         for call in list(agent.running):
@@ -153,6 +156,7 @@ class Roster:
 
     def _refuse(self, caller: Caller, reason: str) -> None:
         caller.refusal = reason
+        self._forget_approvals(caller.agent)
         for call in list(caller.agent.running):
             if call.caller is caller:
                 call.stop(Denied(reason))

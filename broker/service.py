@@ -6,13 +6,12 @@ import contextlib
 import importlib.util
 import os
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from sandbox.probe import require_sandbox
-
 from broker import listing
-from broker.agents import Agent, Caller
+from broker.agents import Agent
+from broker.agents import Caller as Caller
 from broker.calls.desk import Desk
 from broker.calls.dispatch import Dispatcher
 from broker.exchange import Exchange, Question, Reply
@@ -26,6 +25,7 @@ from broker.roster import Roster
 from broker.store.audit import AuditLog
 from protocol.errors import WorkerLost
 from protocol.limits import Limits
+from sandbox.probe import require_sandbox
 
 _STOP_S = 3
 
@@ -105,7 +105,7 @@ class Service:
 
     def call(
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
-    ) -> Awaitable[Reply | Question]:
+    ) -> Coroutine[Any, Any, Reply | Question]:
         self._refresh()
         return self._desk.take(caller, name, arguments, exchange)
 
@@ -127,6 +127,7 @@ class Service:
             "pid": os.getpid(),
             "started": self._started,
             "config_problem": self.settings.problem,
+            "audit_problem": self.audit.problem,
             "calls": stats.calls.total(),
             "worker_crashes": self._supervisor.crashes,
             "workers": [
@@ -178,6 +179,7 @@ class Service:
         if generation == self.settings.generation:
             return
         self._applied = (self.settings.generation, self.limits)
+        self.audit.event("config", problem=self.settings.problem)
         self._dispatcher.apply_limits()
         self._roster.apply_settings(limits_changed=limits != self.limits)
         for notify in list(self.on_tools_changed):

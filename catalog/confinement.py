@@ -30,7 +30,7 @@ class Confinement:
     ) -> None:
         self.workspace = workspace
         self.hidden = hidden
-        self._protected = protected
+        self.protected = protected
         self._tracked = tracked
         self._writable = tuple(filter(None, (workspace.root, *workspace.write_roots, workspace.scratch)))
         self._readable = (*self._writable, *workspace.read_roots)
@@ -76,7 +76,7 @@ class Confinement:
                 resolved[len(root) :].casefold().split("/")
             ):
                 return True
-        return any(is_within(resolved, path) for path in self._protected)
+        return any(is_within(resolved, path) for path in self.protected)
 
     def is_hidden(self, resolved: str) -> bool:
         if resolved in self.hidden:

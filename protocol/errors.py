@@ -1,6 +1,7 @@
 """Errors whose message is meant for a reader: it says what happened and what to do next."""
 
 from protocol.outcome import Outcome, Status
+from protocol.setup_error import SetupError as SetupError
 
 
 class CallError(Exception):
@@ -46,10 +47,6 @@ class Busy(CallError):
 
 class WorkerLost(CallError):
     status = Status.WORKER_LOST
-
-
-class SetupError(Exception):
-    """Something that the operator must put right: the configuration, a flag, the machine."""
 
 
 class SpecError(SetupError):

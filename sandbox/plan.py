@@ -60,6 +60,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     env: Variables
     """The caller's whole environment, secrets included."""
     grants: Grants = NO_GRANTS
+    read_only: bool = False
+    """The roots are read-only whatever the level: a `read` call needs no approval, so it must not be able to write."""
     runs_commands: bool = True
     """False for the workers of native tools, which need no toolchain."""
     programs: tuple[str, ...] = ()

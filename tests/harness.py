@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 STOCKADE = str(Path(sys.executable).with_name("stockade"))
+TEST_PROGRAMS = str(Path(__file__).parent.parent / ".tools/bin")
 PATIENCE = 240  # a bound on hangs, not a measure of speed
 
 
@@ -33,6 +34,8 @@ def user_environment():
         k: v for k, v in os.environ.items() if k not in ("VIRTUAL_ENV", "UV") and not k.startswith(("PYTEST", "UV_RUN"))
     }
     env["PATH"] = ":".join(folder for folder in env["PATH"].split(":") if folder != own)
+    if TEST_PROGRAMS not in env["PATH"].split(":"):
+        env["PATH"] += f":{TEST_PROGRAMS}"
     return env
 
 

@@ -10,6 +10,8 @@ import zmq
 
 from protocol import wire
 
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+
 
 class Link:
     def __init__(self, *, side: int, claim: int) -> None:
@@ -47,7 +49,7 @@ class Link:
     def poll(self) -> None:
         self.in_use = True
         try:
-            while self._socket.getsockopt(zmq.EVENTS) & zmq.POLLIN:  # type: ignore[operator]
+            while self._socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
                 self.wait()
         finally:
             self.in_use = False

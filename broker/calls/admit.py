@@ -1,4 +1,4 @@
-"""Whether a call may run, and at which level. Both lanes of both transports, and every chain step, come through here."""
+"""Whether a call may run, and at which level. Every lane, transport and chain step comes through here."""
 
 from broker.calls.call import Call
 from broker.policy.model import Policy

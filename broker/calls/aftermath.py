@@ -3,8 +3,6 @@
 import os
 from collections.abc import Iterable
 
-from sandbox.explain import explain
-
 from broker.calls.call import Call
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
@@ -13,6 +11,7 @@ from protocol.grants import GitMode
 from protocol.limits import KIB
 from protocol.outcome import Outcome
 from protocol.text import decode, quoted
+from sandbox.explain import explain
 
 _MASK = "***"
 _EXPLAINED_BYTES = 8 * KIB

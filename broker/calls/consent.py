@@ -88,11 +88,11 @@ class Consent:
 
     async def _preview(self, call: Call) -> Outcome | None:
         spec = call.spec
+        if spec.preview and spec.body is Body.DAEMON:
+            return Outcome(spec.preview(call.args))
+        if not spec.module:
+            return Outcome(spec.command(call.args, None).shown(spec))
         try:
-            if spec.preview and spec.body is Body.DAEMON:
-                return Outcome(spec.preview(call.args))
-            if not spec.module:
-                return Outcome(spec.command(call.args, None).shown(spec))
             if call.pipe and spec.body is Body.NATIVE:
                 return None  # what it writes depends on a step that has not run
             if spec.preview or spec.body is Body.COMMAND:

@@ -84,16 +84,17 @@ class Desk:
             pending[lane] += 1
             if call.spec is run_chain:
                 admit_chain(self, call)
-            result = None
+            unapproved = None
             if call.access is not Access.READ or call.hosts or call.chain:
                 policy = caller.policy
                 result = await self._consent.obtain(call, exchange)
                 if isinstance(result, Question):
                     return result
+                unapproved = result
                 if caller.policy is not policy or caller.refusal:
                     raise Busy("The policy changed while this call waited. Repeat it.")
-            if result:
-                outcome = result
+            if unapproved:
+                outcome = unapproved
             elif lane is Lane.READ and not call.spec.slow:
                 outcome = await self.dispatcher.run(call)
             else:

@@ -102,19 +102,23 @@ class Dispatcher:
         if spec.ecosystems and not native:
             grants |= ecosystem_grants(caller.workspace.root)
         programs = _programs_of(call) if level is Level.CONTAINER and not native else ()
-        key = (call.lane, level, grants, programs, native)
+        read_only = call.access is Access.READ or call.preview
+        key = (call.lane, level, grants, programs, native, read_only)
         pool = caller.pools.get(key)
         if pool is None or pool.closed:
             policy, place = caller.policy, folder_name(caller.workspace.root)
             views: tuple[View, ...] = ()
             if native:
                 os.makedirs(undo := f"{self._home.state_dir}/undo/{place}", mode=0o700, exist_ok=True)
-                views = (View(UNDO_STORE, Exposure.READ if level is Level.READONLY else Exposure.WRITE, undo),)
+                views = (
+                    View(UNDO_STORE, Exposure.READ if read_only or level is Level.READONLY else Exposure.WRITE, undo),
+                )
             request = Request(
                 level=level,
                 workspace=caller.workspace,
                 env=tuple(sorted(caller.env.items())),
                 grants=grants,
+                read_only=read_only,
                 runs_commands=not native,
                 programs=programs,
                 pass_env=() if native else policy.pass_env,

@@ -88,7 +88,8 @@ async def output(agent: Agent, name: str, offset: int, budget: int, pattern: str
         notes.append(f"Bytes {log.gap.start:,} to {log.gap.stop:,} were not stored (limits.stored_output_bytes).")
     start = log.skip_gap(start)
     if pattern:
-        lines, resume = [], log.size
+        lines: list[str] = []
+        resume = log.size
         async for position, line in matching_lines(log, compile_pattern(pattern), start):
             budget -= len(line.encode()) + 12
             if budget < 0 and lines:

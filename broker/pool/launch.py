@@ -10,13 +10,13 @@ import sys
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from sandbox.freshness import Freshness
-from sandbox.planner import build_plan
 
 from protocol import wire
 from protocol.text import decode
 from sandbox import bubblewrap
+from sandbox.freshness import Freshness
 from sandbox.plan import Exposure, Guards, Request, View
+from sandbox.planner import build_plan
 
 WORKER_COMMAND = (sys.executable, "-I", "-m", "workers")
 

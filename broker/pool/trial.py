@@ -4,8 +4,6 @@ import asyncio
 import os
 import time
 
-from sandbox.watch import Watcher
-
 from broker.home import Home
 from broker.pool.pool import Lane
 from broker.pool.supervisor import Supervisor
@@ -14,6 +12,7 @@ from protocol.errors import CallError
 from protocol.levels import Level
 from protocol.workspace import Workspace
 from sandbox.plan import Request
+from sandbox.watch import Watcher
 
 _FRESH_S = 2  # anybody on loopback may ask, so asking often must not start workers often
 _PATIENCE_S = 20

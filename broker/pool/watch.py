@@ -2,9 +2,8 @@
 
 import asyncio
 
-from sandbox.watch import WorkspaceWatch
-
 from sandbox.plan import Guards
+from sandbox.watch import WorkspaceWatch
 
 
 class Turn:

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 import zmq
-from sandbox.probe import diagnose
 
 from broker.pool.channel import Channel
 from broker.pool.launch import Launched, remove_endpoint
@@ -19,6 +18,7 @@ from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
 from protocol.levels import Level
 from sandbox.plan import Exposure, Guards, Plan
+from sandbox.probe import diagnose
 
 if TYPE_CHECKING:
     from broker.pool.pool import Pool
@@ -171,7 +171,8 @@ class Worker:
         if self._ending.done() or not self.launched:
             raise ConnectionError("the worker is gone")
         self.launched.side.send(bytes([family]))
-        self._socket_requests.append(request := self._loop.create_future())
+        request: asyncio.Future[socket.socket] = self._loop.create_future()
+        self._socket_requests.append(request)
         async with asyncio.timeout(_START_S):
             return await request
 
