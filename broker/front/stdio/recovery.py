@@ -58,6 +58,7 @@ def recover(received: bytes, answered: bytes) -> tuple[bytes, bytes]:
                 handshake = encode({**message, "id": RESUME_ID})
     owed = [_lost(request) for request in open_requests if request["method"] == "tools/call"]
     again = [encode(request) for request in open_requests if request["method"] != "tools/call"]
+    owed += _withdrawals(lines, answered)
     return b"".join(owed), b"".join([handshake, *again, partial])
 
 
@@ -76,6 +77,17 @@ def refuse(received: bytes, reason: str) -> tuple[bytes, bytes]:
         else:
             kept.append(encode(message))
     return b"".join(errors), b"".join([*kept, partial])
+
+
+def _withdrawals(received: bytes, sent: bytes) -> list[bytes]:
+    """Questions that the client still shows, though nobody waits for their answers."""
+    answers = {message["id"] for message in _messages(received) if "method" not in message and _has_id(message)}
+    asked = [message["id"] for message in _messages(sent) if "method" in message and _has_id(message)]
+    return [
+        encode({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": question}})
+        for question in asked
+        if question not in answers
+    ]
 
 
 def _lost(request: Message) -> bytes:

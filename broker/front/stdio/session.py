@@ -9,7 +9,7 @@ from mcp_types import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
 from broker.exchange import NeedsAsking
 from broker.front import bounds, fast
 from broker.front.fast import Call, RequestId
-from broker.front.link import Link
+from broker.front.link import Link, encode
 from broker.front.routing import Head, cancelled_id, head_of
 from broker.front.sdk import SdkServer
 from broker.front.stdio.bridge import Bridge
@@ -21,7 +21,6 @@ _LAST_REPLIES_S = 5
 """How long calls may go on after the end of input, so that `echo REQUEST | stockade stdio` gets its reply."""
 _MOST_IN_SDK = 4096
 _INITIALIZED = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
-_TOOLS_CHANGED = b'{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n'
 
 
 class Session:
@@ -34,6 +33,7 @@ class Session:
         self._sdk = Bridge(server, caller, self._from_sdk)
         self._modern: bool | None = None  # unknown until the SDK has accepted a request
         self._handshake = b""
+        self._resumed_listens = 0
         self._fast: dict[RequestId, asyncio.Task[None]] = {}
         self._in_sdk: dict[RequestId, tuple[str, bytes]] = {}  # each one's method, and its line for recovery
         self._farewell: asyncio.Task[None] | None = None
@@ -42,6 +42,7 @@ class Session:
 
     def start(self, unread: bytes) -> None:
         self._pipes.start(unread)
+        self._resumed_listens = sum(method == LISTEN for method, _ in self._in_sdk.values())
 
     @property
     def busy(self) -> bool:
@@ -126,7 +127,12 @@ class Session:
             elif head.result and self._modern is None and "resultType" in msgspec.json.decode(head.result):
                 self._modern = True
             if head.id == RESUME_ID:
-                line = _TOOLS_CHANGED  # this daemon's configuration or version may differ from the last one's
+                line = _tools_changed({})
+        elif head.method == "notifications/subscriptions/acknowledged" and self._resumed_listens:
+            self._resumed_listens -= 1
+            subscription = msgspec.json.decode(head.params)
+            if subscription["notifications"].get("toolsListChanged"):
+                line += _tools_changed({"_meta": subscription["_meta"]})
         self._pipes.write(line)
 
     async def _finish(self) -> None:
@@ -137,6 +143,11 @@ class Session:
         self._pipes.flush()
         await self._pipes.drained.wait()
         self.on_broken("")
+
+
+def _tools_changed(params: dict[str, object]) -> bytes:
+    """For a client that has come from another daemon, whose configuration or version may have differed."""
+    return encode({"jsonrpc": "2.0", "method": "notifications/tools/list_changed", "params": params})
 
 
 def _is_json(line: bytes) -> bool:
