@@ -95,6 +95,13 @@ def decode(path: str, data: bytes) -> str:
         raise SetupError(f"{one_line(path)}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
+def keys_on(line: str) -> tuple[bool, KeyPath]:
+    """Whether a line looks like a table's header, and the dotted key that it starts with."""
+    if not (match := _KEY_LINE.match(line)):
+        return False, ()
+    return bool(match[1]), tuple(part.strip().strip("\"'") for part in re.findall(_KEY_PART, match[2]))
+
+
 class Document:
     def __init__(self, path: str, text: str) -> None:
         self._path = one_line(path)
@@ -140,10 +147,8 @@ class Document:
         section: KeyPath = ()
         best, depth = 1, 0
         for number, line in enumerate(self._lines, 1):
-            if not (match := _KEY_LINE.match(line)):
-                continue
-            keys = tuple(part.strip().strip("\"'").replace("-", "_") for part in re.findall(_KEY_PART, match[2]))
-            if match[1]:
+            is_header, keys = keys_on(line.replace("-", "_"))
+            if is_header:
                 section = keys
             else:
                 keys = section + keys

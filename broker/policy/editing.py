@@ -1,80 +1,98 @@
 """Changing one table of a TOML file, and keeping the rest as its owner wrote it."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from broker.policy.document import Document, KeyPath
+import tomlkit
+from tomlkit.items import InlineTable
+
+from broker.policy.document import Document, KeyPath, keys_on
 from protocol.errors import SetupError
 from protocol.text import one_line
 
 
 class TomlEditor:
-    """Each change is made twice: with tomlkit, and to plain data. The text is released only if the two agree."""
+    """Each change is made twice: to the text, and to plain data. The text is released only if the two agree.
+
+    tomlkit counts the comments above a table as part of the table before it, and would move or drop them. So
+    whole tables come and go as lines of text wherever the file's style allows.
+    """
 
     def __init__(self, path: str, text: str) -> None:
-        import tomlkit  # slow to import, and the daemon only reads
-
-        self._path = one_line(path)
-        self._crlf = "\r\n" in text
         self.data = Document(path, text).data
-        self._document = tomlkit.parse(text.replace("\r\n", "\n"))
+        self._path = one_line(path)
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._text = text.replace("\r\n", "\n")
 
     def update(self, path: KeyPath, values: Mapping[str, Any], drop: Collection[str] = ()) -> None:
         """Set keys of a table, which is made if need be. A key that is there with `-` for `_` keeps its spelling."""
-        styled, plain = self._table(path)
+        plain = self._plain(path)
+        header = ".".join(tomlkit.key(key).as_string() for key in path)
+        gap = "\n" * (2 - self._text[-2:].count("\n") if self._text.endswith("\n") else 2 * bool(self._text))
+        if not plain:
+            self._adopt(f"{self._text}{gap}[{header}]\n")
+        document = tomlkit.parse(self._text)
+        styled = _styled_table(document, path)
         for key in plain.keys() & drop:
             del styled[key], plain[key]
         for key, value in values.items():
             key = key.replace("_", "-") if key.replace("_", "-") in plain else key
             value = list(value) if isinstance(value, tuple) else value
             if plain.get(key) != value:
-                styled[key], plain[key] = _styled(value), value
+                styled[key], plain[key] = _styled_value(value), value
+        self._text = document.as_string()
 
     def remove(self, path: KeyPath) -> None:
-        """tomlkit counts the comments above the next table as this one's, so those are put back."""
-        import tomlkit
-
-        styled, plain = self._table(path[:-1])
-        kept = _closing_comments(styled[path[-1]])
-        before = self._document.as_string()
-        del styled[path[-1]], plain[path[-1]]
-        after = self._document.as_string()
-        if kept and after.count(kept) < before.count(kept):
-            rest = before[before.index(kept, _first_difference(before, after)) + len(kept) :]
-            head = after.removesuffix(rest) if after.endswith(rest) else after
-            self._document = tomlkit.parse(head + kept + after[len(head) :])
+        """Remove a table and those beneath it. Lines that hold only a comment stay."""
+        del self._plain(path[:-1])[path[-1]]
+        kept: list[str] = []
+        inside = False
+        for line in re.findall(r".*\n|.+", self._text):
+            is_header, keys = keys_on(line)
+            if is_header and (inside := keys[: len(path)] == path) and kept[-1:] == ["\n"]:
+                kept.pop()
+            if not inside or line.lstrip()[:1] in "#":
+                kept.append(line)
+        if not self._adopt("".join(kept)):
+            document = tomlkit.parse(self._text)
+            del _styled_table(document, path[:-1])[path[-1]]
+            self._text = document.as_string()
 
     def text(self) -> str:
-        text = self._document.as_string()
+        if not self._adopt(self._text):
+            raise SetupError(f"Cannot make this change to {self._path} safely. It is as it was; edit it by hand.")
+        return self._text.replace("\n", self._newline)
+
+    def _adopt(self, text: str) -> bool:
         try:
             text.encode()
             agrees = repr(_canonical(tomllib.loads(text))) == repr(_canonical(self.data))
         except ValueError:
-            agrees = False
-        if not agrees:
-            raise SetupError(f"Cannot make this change to {self._path} safely. It is as it was; edit it by hand.")
-        return text.replace("\n", "\r\n") if self._crlf else text
+            return False
+        if agrees:
+            self._text = text
+        return agrees
 
-    def _table(self, path: KeyPath) -> tuple[Any, dict[str, Any]]:
-        import tomlkit
-
-        styled: Any = self._document
+    def _plain(self, path: KeyPath) -> dict[str, Any]:
         plain = self.data
         for depth, key in enumerate(path, 1):
-            if key not in plain:
-                inline = isinstance(styled, tomlkit.items.InlineTable)
-                styled[key] = tomlkit.inline_table() if inline else tomlkit.table(is_super_table=depth < len(path))
-                plain[key] = {}
-            if not isinstance(plain[key], dict):
+            plain = plain.setdefault(key, {})
+            if not isinstance(plain, dict):
                 raise SetupError(f"In {self._path}, `{'.'.join(path[:depth])}` is not a table. Mend it and try again.")
-            styled, plain = styled[key], plain[key]
-        return styled, plain
+        return plain
 
 
-def _styled(value: Any) -> Any:
-    import tomlkit
+def _styled_table(table: Any, path: KeyPath) -> Any:
+    for key in path:
+        if key not in table:
+            table[key] = tomlkit.inline_table() if isinstance(table, InlineTable) else tomlkit.table()
+        table = table[key]
+    return table
 
+
+def _styled_value(value: Any) -> Any:
     if isinstance(value, dict):
         inline = tomlkit.inline_table()
         inline.update(value)
@@ -86,26 +104,9 @@ def _styled(value: Any) -> Any:
     return value
 
 
-def _closing_comments(table: Any) -> str:
-    from tomlkit.items import Table
-
-    closing: list[str] = []
-    for key, item in reversed(table.value.body if isinstance(table, Table) else []):
-        if key is not None:
-            closing.insert(0, _closing_comments(item))
-            break
-        closing.insert(0, item.as_string())
-    return "".join(closing).lstrip("\n")
-
-
-def _first_difference(one: str, other: str) -> int:
-    """The start of the first line that differs."""
-    at = next((at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), len(other))
-    return one.rfind("\n", 0, at) + 1
-
-
 def _canonical(value: Any) -> Any:
     """Without order, and without empty tables, which come and go with the tables that they hold."""
-    if isinstance(value, dict):
-        return sorted((key, _canonical(item)) for key, item in value.items() if item != {})
-    return value.replace("\r\n", "\n") if isinstance(value, str) else value
+    if not isinstance(value, dict):
+        return value
+    items = ((key, _canonical(item)) for key, item in sorted(value.items()))
+    return {key: item for key, item in items if item != {}}

@@ -1,10 +1,8 @@
 """HTTP identities: sections of `config.toml` that hold a token's hash."""
 
 import contextlib
-import hashlib
 import os
 import re
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,21 +17,11 @@ from broker.policy.keys import Section, check_name, read_flags
 from broker.policy.merge import merge
 from broker.policy.rewrite import encoded_like, exclusively, replace
 from broker.policy.roots import Roots
+from broker.policy.tokens import digest, new_token, was_used
 from protocol.errors import SetupError
 from protocol.text import quoted
 
 _UNUSED_TOKENS_KEPT = 8
-
-
-def digest(token: str) -> str:
-    """A token is 256 random bits, so a slow or salted hash would add nothing."""
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-def note_use(home: Home, token_digest: str) -> None:
-    with contextlib.suppress(OSError):
-        os.makedirs(os.path.dirname(marker := _use_marker(home, token_digest)), mode=0o700, exist_ok=True)
-        os.close(os.open(marker, os.O_CREAT | os.O_WRONLY, 0o600))
 
 
 def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> str:
@@ -83,14 +71,14 @@ def ensure_agent(home: Home, root: str) -> tuple[str, str]:
                 return name, _issue(editor, name, {"root": root})
             if own.root and os.path.realpath(roots.absolute(own.root, "/")) == root:
                 # Every start makes a token, so those that no client ever sent are dropped in time.
-                unused = [each for each in own.token_sha256[1:] if not os.path.exists(_use_marker(home, each))]
+                unused = [each for each in own.token_sha256[1:] if not was_used(home, each)]
                 dropped = unused[:-_UNUSED_TOKENS_KEPT]
                 return name, _issue(editor, name, {}, [each for each in own.token_sha256 if each not in dropped])
         raise SetupError(f"The agent {quoted(name)} has another root. Remove it, or use `stockade agent add`.")
 
 
 def _issue(editor: TomlEditor, name: str, values: dict[str, Any], earlier: Sequence[str] = ()) -> str:
-    token = f"stk_{secrets.token_urlsafe(32)}"
+    token = new_token()
     editor.update(("agents", name), {**values, "token_sha256": [*earlier, digest(token)] if earlier else digest(token)})
     return token
 
@@ -100,10 +88,6 @@ def _require(config: Config, name: str) -> None:
         if not config.agents:
             raise SetupError("There are no agents. `stockade agent add NAME` makes one.")
         raise SetupError(str(unknown("an agent", name, config.agents)))
-
-
-def _use_marker(home: Home, token_digest: str) -> str:
-    return f"{home.state_dir}/used-tokens/{token_digest}"
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from broker.home import Home
 from broker.policy import config as config_file
-from broker.policy import identity
+from broker.policy import tokens
 from broker.policy.custom import CustomTools
 from broker.policy.document import decode, read_bytes
 from broker.policy.keys import check_name, read_flags
@@ -55,10 +55,10 @@ class Settings:
 
     def agent_for_token(self, token: str) -> str | None:
         """Looked up by hash, so the time that it takes says nothing about any token."""
-        digest = identity.digest(token)
+        digest = tokens.digest(token)
         if (name := self._seen_tokens.get(digest)) is None and (name := self._owners.get(digest)) is not None:
             self._seen_tokens[digest] = name
-            identity.note_use(self._home, digest)
+            tokens.note_use(self._home, digest)
         return name
 
     def environment_for(self, name: str) -> dict[str, str]:

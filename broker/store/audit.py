@@ -83,7 +83,7 @@ class AuditLog:
                 id,
                 agent if agent.isascii() else scrub(agent),
                 root if root.isascii() else scrub(root),
-                tool if len(tool) < 20 and tool.isascii() else scrub(tool, secrets),  # an unknown one is any text
+                tool if len(tool) < 20 and tool.isalnum() else scrub(tool, secrets),  # an unknown one is any text
                 loggable(arguments, secrets),
                 level,
                 approval,

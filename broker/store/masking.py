@@ -19,7 +19,7 @@ _SECRET_WORD = (
     r"(?:passw(?:or)?d|passphrase|secret|token|credential|authorization|cookie"
     r"|(?:api|access|private|secret|signing)[_-]?key)s?|(?<![a-z])(?:auth|pass)|(?<=[_-])(?:key|pwd|pat)"
 )
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?![a-z])", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]|(?<=[A-Z])[A-Z]))", re.IGNORECASE)
 _SECRET_OPTION = re.compile(rf"--?[\w-]{{0,40}}?(?:{_SECRET_WORD})", re.IGNORECASE)
 _TOKEN = re.compile(
     r"""
