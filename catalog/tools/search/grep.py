@@ -1,0 +1,212 @@
+"""Grep, on ripgrep 13 and later."""
+
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from catalog.context import Context, Finished
+from catalog.fs.encoding import Encoding
+from catalog.fs.globs import matcher
+from catalog.fs.names import existing
+from catalog.fs.reading import NotText, TextFile, open_text
+from catalog.fs.walk import SKIPPED
+from catalog.rules import Between, Doc, Glob, ReadPath, Text
+from catalog.spec import Args
+from catalog.tools.search import Ignored, search, wants_ignored
+from catalog.tools.search.hits import WIDTH, Hits
+from protocol.errors import Failed, Invalid
+from protocol.levels import Access
+from protocol.outcome import Outcome
+from protocol.text import decode, one_line, quoted
+
+_DEFAULT_LIMIT = 100
+_MOST_RECODED = 2000
+# Mapping a file would count all of it as the worker's memory.
+_ALWAYS = ("--no-config", "--no-mmap", "--null", "--with-filename", "--no-heading", "--color=never")
+_MODES = {
+    "lines": ("--line-number", "--column", "--byte-offset", "--no-context-separator"),
+    "files": ("--files-with-matches",),
+    "count": ("--count",),
+}
+# Where ripgrep's name for an encoding differs from Python's.
+_LABELS = {"cp932": "shift_jis", "cp949": "euc-kr", "cp874": "windows-874", "euc_jp": "euc-jp"}
+
+
+class GrepArgs(Args, frozen=True):
+    pattern: Annotated[str, Text, Doc("A regular expression.")]
+    path: Annotated[str | None, ReadPath, Doc("File or folder. By default the pipe, or `.`.")] = None
+    include: Annotated[tuple[str, ...], Glob, Doc("File patterns, such as `*.py`; `!` excludes.")] = ()
+    literal: Annotated[bool, Doc("The pattern is plain text.")] = False
+    ignore_case: Annotated[bool, Doc("Match either case.")] = False
+    context: Annotated[int, Between(0, 100), Doc("Lines around each match.")] = 0
+    limit: Annotated[int | None, Between(1, 100_000), Doc(f"Most matches in all; {_DEFAULT_LIMIT} by default.")] = None
+    mode: Annotated[Literal["lines", "files", "count"], Doc("What to show.")] = "lines"
+    invert: Annotated[bool, Doc("Lines that do not match.")] = False
+    ignored: Ignored = False
+
+
+@search.procedure(access=Access.READ, everyday=True, programs=("rg",), install="Install the `ripgrep` package.")
+def grep(args: GrepArgs, ctx: Context) -> Outcome:
+    """Search files' contents. Shows `path:line:text`."""
+    job = _Search(args, ctx)
+    try:
+        job.run()
+    except NotText as binary:
+        return Outcome("", notes=(f"Not searched: {binary}",), facts={"matches": 0})
+    finally:
+        job.hits.flush()
+    return job.outcome()
+
+
+class _Search:
+    def __init__(self, args: GrepArgs, ctx: Context) -> None:
+        self._args = args
+        self._ctx = ctx
+        self._notes: list[str] = []
+        self._path = (
+            "-" if args.path is None and ctx.stdin is not None else existing(args.path or ".", ctx, self._notes)
+        )
+        self._is_folder = self._path != "-" and os.path.isdir(self._path)
+        self._everything = wants_ignored(args.ignored, self._path)
+        self._limit = args.limit or (None if ctx.piped else _DEFAULT_LIMIT)
+        self._engine: list[str] = []
+        context = args.context if args.mode == "lines" else 0
+        accepts = _selection(args.include if self._is_folder else (), self._path)
+        self.hits = Hits(ctx, args.mode, self._limit, context, accepts, bare=not self._is_folder)
+
+    def run(self) -> None:
+        if self._is_folder:
+            self._search_folder()
+            return
+        ctx = self._ctx
+        is_pipe = self._path == "-"
+        with TextFile(io.BytesIO(ctx.stdin or b""), "stdin", ctx) if is_pipe else open_text(self._path, ctx) as text:
+            self._notes += text.notes
+            self._search([self._path], ["--text"], text.encoding)
+
+    def _search_folder(self) -> None:
+        # An ASCII pattern matches in the legacy encodings as it is. Any other needs those files recoded.
+        recoded = {} if self._args.pattern.isascii() else self._legacy_files()
+        self.hits.excluded = {path for paths in recoded.values() for path in paths}
+        self._search([self._path], self._walk_flags(), None)
+        self.hits.excluded = set()
+        for encoding, paths in recoded.items():
+            if not self.hits.is_cut:
+                self._search([f"./{path}" if path[0] != "/" else path for path in paths], [], encoding)
+
+    def _legacy_files(self) -> dict[Encoding, list[str]]:
+        """`.` matches only valid UTF-8, so this lists the files that hold anything else."""
+        argv = [*_ALWAYS, *self._walk_flags(), "--files-with-matches", "--invert-match", "--regexp=^.*$"]
+        names = self._ctx.run([*argv, "--", self._path], capture=True).output.split(b"\0")[:-1]
+        if len(names) > _MOST_RECODED:
+            self._notes.append(f"Only {_MOST_RECODED:,} of the files that are not UTF-8 were recoded. Narrow `path`.")
+        found: dict[Encoding, list[str]] = {}
+        for path in (os.fsdecode(name).removeprefix("./") for name in names[:_MOST_RECODED]):
+            if not self._ctx.confinement.is_hidden(os.path.realpath(path)):
+                try:
+                    with open_text(path, self._ctx) as text:
+                        found.setdefault(text.encoding, []).append(path)
+                except (Failed, OSError):
+                    continue
+        return found
+
+    def _walk_flags(self) -> list[str]:
+        flags = ["--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-messages"]
+        flags += ["--no-ignore"] if self._everything else [f"--glob=!{name}/" for name in sorted(SKIPPED)]
+        # These only spare ripgrep work: `_selection` decides. `--glob` would bring ignored files back; a type does not.
+        names = [glob.rpartition("/")[2] for glob in self._args.include if not glob.startswith("!")]
+        if names and all(re.fullmatch(r"(?!.*\*\*)[\w.*?-]+(\{[\w.,-]+\})?", name, re.ASCII) for name in names):
+            flags += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
+        return [*flags, "--glob=!.git"]
+
+    def _search(self, paths: list[str], flags: list[str], encoding: Encoding | None) -> None:
+        args = self._args
+        argv = [*_ALWAYS, *_MODES[args.mode], *flags, *self._pattern_flags()]
+        self.hits.is_transcoded = encoding is not None and encoding.codec != "utf-8"
+        if encoding and self.hits.is_transcoded:
+            if encoding.unit == 4:
+                raise Failed(f"{quoted(paths[0])} is UTF-32, which ripgrep cannot search. Pipe Cat into Grep.")
+            label = re.sub(r"-(?=[lb]e$)|(?<=^iso)-?(?=8859)", "", encoding.codec)
+            argv.append(f"--encoding={_LABELS.get(label, label)}")
+        if args.mode == "lines":
+            argv.append(f"--context={args.context}")
+            argv += [f"--max-count={self._limit + 1}"] if self._limit else []
+            argv += [] if self._ctx.piped else [f"--max-columns={WIDTH}", "--max-columns-preview"]
+        stdin = self._ctx.stdin if paths == ["-"] else None
+        while True:
+            done = self._ctx.run([*argv, *self._engine, "--", *paths], stdin=stdin, consume=self.hits.consume)
+            if done.exit_code in (0, 1) or self.hits.is_cut or not self._adapt(done):
+                return
+
+    def _pattern_flags(self) -> list[str]:
+        args = self._args
+        patterns = [args.pattern]
+        if args.literal or not re.search(r"[][{*+?]", args.pattern):
+            patterns += [unicodedata.normalize(form, args.pattern) for form in ("NFC", "NFD")]
+        if is_escaped := args.literal and "\n" in args.pattern:
+            patterns = [re.sub(r"([][\\.+*?()|{}^$])", r"\\\1", pattern) for pattern in patterns]
+        if is_escaped or not (args.literal or "[" in args.pattern):
+            patterns = [re.sub(r"\r?\n|\\.", _either_ending, pattern) for pattern in patterns]
+        switches = {
+            "--fixed-strings": args.literal and not is_escaped,
+            "--ignore-case": args.ignore_case,
+            "--invert-match": args.invert,
+            "--crlf": "$" in args.pattern and not args.literal,
+        }
+        # Two items, because ripgrep 13 drops the `=` from `--regexp==x`. The value may start with `-`.
+        flags = [item for pattern in dict.fromkeys(patterns) for item in ("--regexp", pattern)]
+        return flags + [flag for flag, on in switches.items() if on]
+
+    def _adapt(self, done: Finished) -> bool:
+        """Deal with ripgrep's complaint. Returns whether to search again, in the slower way that it proposes."""
+        errors = decode(done.errors).strip()
+        if re.match(r"(rg: )?(regex parse error|the literal |PCRE2: error compiling|[Cc]ompiled regex|error )", errors):
+            for flag in ("--multiline", "--pcre2"):
+                if flag in errors and flag not in self._engine:
+                    self._engine.append(flag)
+                    return True
+            raise Invalid(f"pattern: {errors[:1000]}\nEscape special characters with `\\`, or set `literal`.")
+        # The sandbox masks hidden files, so ripgrep may fail to open them.
+        lines = [line.removeprefix("rg: ") for line in errors.splitlines()]
+        lines = [line for line in lines if not self._ctx.confinement.is_hidden(os.path.abspath(line.split(": ")[0]))]
+        if done.exit_code != 2 or (lines and not self._is_folder):
+            raise Failed(f"ripgrep failed with status {done.exit_code}: {errors[:1000]}")
+        if lines:
+            self._notes.append(f"{len(lines):,} path(s) could not be searched, such as {one_line(lines[0][:300])}")
+        return False
+
+    def outcome(self) -> Outcome:
+        hits = self.hits
+        if hits.is_cut:
+            self._notes.append(
+                f"Stopped at {hits.count:,} matches; there are more. Narrow the search, or raise `limit`."
+            )
+        if hits.binary:
+            self._notes.append(f"{quoted(hits.binary[0])} turns binary, so the rest of it was not searched.")
+        if not hits.count:
+            skipped = " Folders are searched without binary files (UTF-16 that lacks a byte order mark counts as one)"
+            skipped += "." if self._everything else " and ignored ones; `ignored` adds the latter."
+            self._notes.append("No match." + (skipped if self._is_folder else ""))
+        return Outcome(notes=tuple(self._notes), truncated=hits.is_cut, facts={"matches": hits.count})
+
+
+def _either_ending(match: re.Match[str]) -> str:
+    return r"\r?\n" if match[0] in ("\n", "\r\n", r"\n") else match[0]
+
+
+def _selection(globs: tuple[str, ...], folder: str) -> Callable[[str], bool]:
+    """A pattern may be written from the folder searched or from `cwd`. Excluding a folder excludes all in it."""
+    wanted = [matcher(glob + "**" * glob.endswith("/")) for glob in globs if not glob.startswith("!")]
+    unwanted = [matcher(glob[1:].rstrip("/")) for glob in globs if glob.startswith("!")]
+
+    def accepts(path: str) -> bool:
+        inner = path.removeprefix(f"{folder}/")
+        if wanted and not any(matches(path) or matches(inner) for matches in wanted):
+            return False
+        above = [inner[:at] for at, character in enumerate(inner) if character == "/"] if unwanted else []
+        return not any(matches(name) for matches in unwanted for name in (path, inner, *above))
+
+    return accepts

@@ -1,0 +1,150 @@
+"""Reading ripgrep's output as it arrives, and showing what may be shown of it."""
+
+import codecs
+import os
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from catalog.context import Context
+from catalog.fs.encoding import SAMPLE_BYTES, UTF8, detect
+from catalog.fs.reading import open_bytes, visible
+from protocol.text import one_line
+
+WIDTH = 400
+"""Bytes shown of a line."""
+
+_RECORDS = {
+    "lines": re.compile(rb"([^\0]+)\0(?P<number>\d+)(?:-\d+-|:(?:(?P<column>\d+):)?(?P<at>\d+):)(?P<text>[^\n]*)\n"),
+    "count": re.compile(rb"([^\0]+)\0(?P<text>\d+)\r?\n"),
+    "files": re.compile(rb"([^\0]+)\0"),
+}
+_BINARY = re.compile(rb"([^\0]+?): (?:WARNING: stopped searching binary file|binary file matches)[^\0\n]*\n")
+
+
+class Hit(NamedTuple):
+    number: int
+    is_match: bool
+    text: str
+
+
+class Hits:
+    """Takes up to `limit` matches from files that `accepts` and the confinement allow."""
+
+    def __init__(
+        self, ctx: Context, mode: str, limit: int | None, context: int, accepts: Callable[[str], bool], bare: bool
+    ) -> None:
+        """If `bare`, only one file or the pipe is searched, and lines go without its name."""
+        self.count = 0
+        self.is_cut = False
+        self.binary: list[str] = []
+        self.excluded: set[str] = set()
+        self.is_transcoded = False
+        self._ctx = ctx
+        self._mode = mode
+        self._limit = limit
+        self._context = context
+        self._accepts = accepts
+        self._bare = bare
+        self._pending = bytearray()
+        self._files: dict[str, list[Hit]] = {}
+        self._last: tuple[bytes, str | None] = (b"", None)
+        self._last_match = ("", 0)
+        self._encodings: dict[str, tuple[str, bool]] = {}
+
+    def consume(self, data: bytes) -> bool:
+        self._pending += data
+        if b"\n" not in data and self._mode != "files":
+            return True
+        at, pending = 0, bytes(self._pending)
+        while not self.is_cut:
+            if match := _BINARY.match(pending, at):
+                self.binary += filter(None, [self._allowed(match[1])])
+            elif match := _RECORDS[self._mode].match(pending, at):
+                if path := self._allowed(match[1]):
+                    self._take(path, match.groupdict())
+            else:
+                break
+            at = match.end()
+        del self._pending[:at]
+        return not self.is_cut
+
+    def flush(self) -> None:
+        """Ripgrep's threads finish in any order, so files are sorted here."""
+        previous: tuple[str, int] | None = None
+        for path in sorted(self._files):
+            for hit in self._files[path]:
+                if self._context and previous not in (None, (path, hit.number - 1)):
+                    self._ctx.emit(b"--\n")
+                previous = (path, hit.number)
+                self._emit(path, hit)
+
+    def _allowed(self, name: bytes) -> str | None:
+        if name != self._last[0]:
+            path = os.fsdecode(name).removeprefix("./")
+            is_piped_in = self._bare and path == "<stdin>"
+            resolved = os.path.realpath(path)
+            confinement = self._ctx.confinement
+            is_open = is_piped_in or (confinement.contains(resolved) and not confinement.is_hidden(resolved))
+            self._last = (name, path if is_open and path not in self.excluded and self._accepts(path) else None)
+        return self._last[1]
+
+    def _take(self, path: str, fields: dict[str, bytes]) -> None:
+        number = int(fields.get("number") or 0)
+        is_match = not number or fields["at"] is not None
+        if self.count == self._limit:
+            self.is_cut = is_match
+            if is_match or self._last_match[0] != path or number > self._last_match[1] + self._context:
+                return
+        if is_match:
+            self.count += 1
+            self._last_match = (path, number)
+        hit = Hit(number, is_match, self._text(path, fields))
+        if self._ctx.piped:
+            self._emit(path, hit)
+        else:
+            self._files.setdefault(path, []).append(hit)
+
+    def _text(self, path: str, fields: dict[str, bytes]) -> str:
+        data = fields.get("text", b"")
+        column = int(fields.get("column") or 0)
+        # Ripgrep shows the start of a giant line, which need not hold the match.
+        if column > WIDTH // 2 and len(data) > WIDTH and not self._ctx.piped:
+            start = int(fields["at"]) + column - 1 - WIDTH // 4
+            if self._encoding(path)[1]:
+                window = self._read(path, start, WIDTH).lstrip(bytes(range(0x80, 0xC0))).splitlines()[0]
+                return f"[… column {column:,}] {self._decode(path, window, whole=False)} […]"
+            return f"{self._decode(path, data)} [the match is at column {column:,}]"
+        return self._decode(path, data)
+
+    def _decode(self, path: str, data: bytes, *, whole: bool = True) -> str:
+        try:
+            return codecs.getincrementaldecoder("utf-8")().decode(data, whole)
+        except UnicodeError:
+            return data.decode(self._encoding(path)[0], "surrogateescape")
+
+    def _encoding(self, path: str) -> tuple[str, bool]:
+        """The codec of what ripgrep prints for a file, and whether its offsets are the file's own."""
+        if self.is_transcoded:
+            return "utf-8", False
+        if path not in self._encodings:
+            found = detect(self._read(path, 0, SAMPLE_BYTES)) or UTF8
+            self._encodings[path] = (found.codec if found.unit == 1 else "utf-8", found.unit == 1)
+        return self._encodings[path]
+
+    def _read(self, path: str, start: int, count: int) -> bytes:
+        if self._bare and path == "<stdin>":
+            return (self._ctx.stdin or b"")[start : start + count]
+        with open_bytes(path, self._ctx) as file:
+            return os.pread(file.fileno(), count, start)
+
+    def _emit(self, path: str, hit: Hit) -> None:
+        mark = ":" if hit.is_match else "-"
+        text = hit.text if self._ctx.piped else visible(hit.text.removesuffix("\r"))
+        if self._mode == "files":
+            line = one_line(path)
+        elif self._bare and (self._ctx.piped or path == "<stdin>"):
+            line = text if self._ctx.piped or not hit.number else f"{hit.number}{mark}{text}"
+        else:
+            line = f"{one_line(path)}{mark}{f'{hit.number}{mark}' if hit.number else ''}{text}"
+        self._ctx.emit(f"{line}\n".encode(errors="surrogateescape"))
