@@ -1,14 +1,16 @@
 """What git adds to a sandbox: its repositories, the user's config, and for transfers the user's credentials."""
 
+import json
 import os
 
+from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.grants import GitMode
 from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
 from sandbox.git.layout import writable_roots
 from sandbox.git.mounts import Mounts
 from sandbox.git.user_config import UserConfig
-from sandbox.plan import Additions, Guards, Request
+from sandbox.plan import Additions, Exposure, Guards, Request
 
 _NEVER_ASK = {
     "GIT_PAGER": "cat",
@@ -62,6 +64,9 @@ def additions(request: Request, guards: Guards) -> Additions:
     variables = _NEVER_ASK | user.env | dict(held.env) | {"GIT_CONFIG_COUNT": str(len(overrides))}
     for number, (key, value) in enumerate(overrides.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    if mode is GitMode.COMMIT:
+        variables[FOLDERS_VARIABLE] = json.dumps([view.path for view in views if view.exposure is Exposure.WRITE])
+        variables[UNPROTECTED_VARIABLE] = json.dumps([*sorted(mounts.may_update()), *mounts.tracked_hooks])
     return Additions(
         views=(*views, *user.views, *held.views),
         env=tuple(variables.items()),

@@ -30,6 +30,7 @@ class Mounts:
         if request.level is Level.READONLY:
             self._mode = min(self._mode, GitMode.READ)
         self.watched: list[str] = []
+        self.tracked_hooks: list[str] = []
 
     def views(self, global_hooks: Sequence[str] = ()) -> list[View]:
         """`global_hooks` are the values of `core.hooksPath` in the user's own config."""
@@ -136,6 +137,7 @@ class Mounts:
             data = [found.common for found in self._repositories]
             tracked = self._tracked_beneath([path for path in hooks if not within_any(path, data)])
             hooks = [path for path in hooks if path not in tracked]
+            self.tracked_hooks = sorted(tracked)
         yield from hooks
 
 

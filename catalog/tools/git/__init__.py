@@ -1,0 +1,45 @@
+"""Git, in four kinds of sandbox, so that no hook, filter or helper of a project ever meets a credential.
+
+The modules here declare the tools. `steps` has the internal steps, one module for each kind of sandbox, and
+`inside` has what those steps do in a worker.
+"""
+
+from catalog.toolset import Declaration, Toolset
+from protocol.grants import GitMode, Grants, Network
+from protocol.levels import Access, Permission
+
+git = Toolset(
+    "git",
+    markers=(".git",),
+    programs=("git",),
+    install="Install git 2.32 or later.",
+    grants=Grants(git=GitMode.READ),
+    permissions={Access.WRITE: Permission.GIT_WRITE, Access.REMOTE: Permission.GIT_REMOTE},
+)
+
+_FORGES = ("github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
+_LFS_STORES = ("lfs.github.com", "github-cloud.githubusercontent.com", "objects.githubusercontent.com")
+
+TRANSFER = Grants(
+    git=GitMode.TRANSFER,
+    network=Network.LISTED,
+    hosts=(*(f"{host}:{port}" for host in _FORGES for port in (443, 22)), "ssh.github.com:443", *_LFS_STORES),
+)
+
+WITH_HOOKS: Declaration = {
+    "access": Access.WRITE,
+    "grants": Grants(git=GitMode.COMMIT, caches=("~/.cache/pre-commit",), network=Network.LISTED),
+    "ecosystems": True,
+    "slow": True,
+    "exclusive": True,
+}
+"""For what runs where `.git` is writable and the project's hooks and filters run."""
+
+IN_STEPS: Declaration = {"access": Access.WRITE, "steps_are_commands": True, "slow": True, "exclusive": True}
+"""For a daemon tool that writes."""
+
+OVER_NETWORK: Declaration = {
+    **IN_STEPS,
+    "permission": Permission.GIT_REMOTE,
+    "grants": Grants(git=GitMode.READ, network=Network.LISTED),
+}

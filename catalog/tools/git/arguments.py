@@ -1,0 +1,65 @@
+"""The rules and pathspecs that git's tools share."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from catalog.rules import Doc, Grammar, ReadEntry, Rule, Scope
+from protocol.errors import Invalid
+from protocol.text import quoted
+
+RefName = Grammar("a branch or tag name, such as `fix/login` or `v1.2`", r"(?!.*\.\.)\w[\w./@+=,#%-]*")
+"""Unlike a revision, it can never be read as a refspec: `+main` would force a push."""
+RemoteName = Grammar("a remote's name, such as `origin`", r"\w[\w.-]*")
+
+OnlyPaths = Annotated[tuple[str, ...], ReadEntry, Doc("Only these files or folders.")]
+
+_HOST = r"(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"
+_PATH = r"[\w./~%+@:,=-]"
+_NETWORK_URL = (
+    rf"(?:https?|ssh)://(?:\w[\w.%+-]*@)?{_HOST}(?::\d+)?/{_PATH}*|(?:\w[\w.+-]*@)?{_HOST}:(?![:-]|//){_PATH}+"
+)
+
+
+def is_local(url: str) -> bool:
+    """As git decides it: a colon before any slash means a protocol or a host."""
+    return url.startswith("file://") or ":" not in url.partition("/")[0]
+
+
+class RemoteUrlRule(Rule):
+    """An HTTP or SSH address, or the path of a repository that the agent may read."""
+
+    def check(self, value: str, scope: Scope) -> str:
+        if is_local(value):
+            return scope.confinement.read(value.removeprefix("file://"), scope.cwd).target
+        if re.match(r"\w+://[^/]*:[^/]*@", value):
+            raise Invalid("The URL holds a password, which git would store. Leave it out: the user's own is used.")
+        if not re.fullmatch(_NETWORK_URL, value):
+            raise Invalid(f"{quoted(value)} is not an https://, ssh:// or user@host:path address, or a folder.")
+        return value
+
+
+RemoteUrl = RemoteUrlRule()
+
+
+def pathspecs(paths: Iterable[str]) -> list[str]:
+    """`app/[id]` is a name, not a pattern. Hooks would inherit `--literal-pathspecs`, so each path is marked."""
+    return ["--", *(f":(literal){path}" for path in paths)]
+
+
+def flags(**wanted: bool | str | int | None) -> list[str]:
+    """`flags(dry_run=True, depth=1, all=False)` is `--dry-run --depth=1`."""
+    return [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in wanted.items()
+        if value is not None and value is not False and value != ""
+    ]
+
+
+def given(*values: str | None) -> list[str]:
+    return [value for value in values if value]
+
+
+def require(action: str, **values: object) -> None:
+    if missing := [f"`{name}`" for name, value in values.items() if not value]:
+        raise Invalid(f"To {action.replace('_', ' ')}, give {' and '.join(missing)}.")

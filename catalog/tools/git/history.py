@@ -1,0 +1,84 @@
+"""Reading commits."""
+
+import os
+from typing import Annotated
+
+from catalog.context import Context, Finished
+from catalog.rules import Between, Doc, GitRef, ReadEntry, Text
+from catalog.spec import Args, Argv
+from catalog.tools.git import git
+from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs
+from protocol.levels import Access
+
+_PLAIN = ("--no-show-signature", "--no-ext-diff")
+_SNIFFED_BYTES = 8000  # as git itself decides what is binary
+
+Limit = Annotated[int, Between(1, 10_000), Doc("Most to show.")]
+
+
+class GitLogArgs(Args, frozen=True):
+    ref: Annotated[str | None, GitRef, Doc("Revision or range.")] = None
+    paths: OnlyPaths = ()
+    limit: Limit = 20
+    grep: Annotated[str | None, Text, Doc("Text in the message.")] = None
+    author: Annotated[str | None, Text, Doc("Part of a name or address.")] = None
+    since: Annotated[str | None, Text, Doc("A date, or `2 weeks ago`.")] = None
+    changing: Annotated[str | None, Text, Doc("Text that the commit adds or removes.")] = None
+    stat: Annotated[bool, Doc("List changed files.")] = False
+
+
+@git.command(access=Access.READ, everyday=True)
+def git_log(args: GitLogArgs) -> Argv:
+    """Show commits, newest first, one a line."""
+    return [
+        *("log", *_PLAIN, "--format=%h %as %an:%d %s", "--fixed-strings"),
+        *flags(max_count=args.limit, grep=args.grep, author=args.author, since=args.since, stat=args.stat and 200),
+        *given(args.changing and f"-S{args.changing}", args.ref),
+        *pathspecs(args.paths),
+    ]
+
+
+class GitShowArgs(Args, frozen=True):
+    ref: Annotated[str, GitRef, Doc("A commit, tag or stash.")] = "HEAD"
+    paths: OnlyPaths = ()
+    stat: Annotated[bool, Doc("Only names and line counts.")] = False
+    file: Annotated[str | None, ReadEntry, Doc("Show this file as it was at `ref` instead.")] = None
+
+
+def _describe_binary(args: Args, finished: Finished, ctx: Context) -> str | None:
+    if finished.exit_code or ctx.piped or b"\0" not in finished.output[:_SNIFFED_BYTES]:
+        return None
+    return "Binary content, not shown. To inspect it, pipe this step into Hexdump or Checksum with RunChain."
+
+
+@git.command(access=Access.READ, everyday=True, summarise=_describe_binary)
+def git_show(args: GitShowArgs) -> Argv:
+    """Show a commit with its changes, or a file at a revision."""
+    if args.file:
+        return ["show", f"{args.ref}:./{os.path.relpath(args.file)}", "--"]
+    return ["show", *_PLAIN, *flags(stat=args.stat and 200), args.ref, *pathspecs(args.paths)]
+
+
+class GitBlameArgs(Args, frozen=True):
+    path: Annotated[str, ReadEntry, Doc("A tracked file.")]
+    ref: Annotated[str | None, GitRef, Doc("As of this revision.")] = None
+    offset: Annotated[int | None, Between(1, 1_000_000_000), Doc("The first line, from 1.")] = None
+    limit: Annotated[int | None, Between(1, 100_000), Doc("How many lines.")] = None
+
+
+@git.command(access=Access.READ, summarise=_describe_binary)
+def git_blame(args: GitBlameArgs) -> Argv:
+    """Show the commit and author that last changed each line of a file."""
+    lines = f"-L{args.offset or 1},{f'+{args.limit}' if args.limit else ''}" if args.offset or args.limit else None
+    return ["blame", "--date=short", *given(lines, args.ref), "--", args.path]
+
+
+class GitReflogArgs(Args, frozen=True):
+    ref: Annotated[str, GitRef, Doc("A branch, or HEAD.")] = "HEAD"
+    limit: Limit = 20
+
+
+@git.command(access=Access.READ)
+def git_reflog(args: GitReflogArgs) -> Argv:
+    """Show where a branch or HEAD has pointed, newest first: the way back after a reset or rebase."""
+    return ["reflog", "show", "--no-show-signature", f"--max-count={args.limit}", args.ref, "--"]

@@ -1,0 +1,1 @@
+"""What git's tools and steps do in a worker."""

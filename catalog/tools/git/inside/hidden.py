@@ -1,0 +1,74 @@
+"""Keeping git away from what the sandbox does not let it read or replace."""
+
+import os
+import stat
+from collections.abc import Iterable, Sequence
+
+from catalog.confinement import relative
+from catalog.context import Context
+from catalog.tools.git.arguments import pathspecs
+from catalog.tools.git.inside.repository import Repository
+from protocol.errors import Denied
+from protocol.text import quoted
+from protocol.workspace import has_hidden_name
+
+_MOST_NAMED = 10
+
+
+def listed(paths: Iterable[str], ctx: Context) -> str:
+    names = [quoted(relative(path, ctx.cwd)) for path in paths]
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _is_hidden(path: str, ctx: Context) -> bool:
+    """For a file that git does not track. A masked file looks like a device, so its name has to tell."""
+    return path in ctx.confinement.hidden or (has_hidden_name(os.path.basename(path)) and not os.path.isdir(path))
+
+
+def untouchable(
+    repository: Repository, paths: Sequence[str], *, ignored: bool = False, protected: bool = False
+) -> list[str]:
+    """The untracked hidden files among `paths`; with `protected`, also what is untracked in protected paths."""
+    ctx = repository.ctx
+    untracked = repository.files(
+        "ls-files", "--others", *([] if ignored else ["--exclude-standard"]), *pathspecs(paths)
+    )
+    return [path for path in untracked if _is_hidden(path, ctx) or (protected and _is_guarded(path, ctx))]
+
+
+def _is_guarded(path: str, ctx: Context) -> bool:
+    return ctx.confinement.is_protected(path) or _is_read_only(path)
+
+
+def excluding(repository: Repository, paths: Iterable[str]) -> list[str]:
+    return [f":(top,literal,exclude){relative(path, repository.top)}" for path in paths]
+
+
+def left_out(paths: Sequence[str], ctx: Context) -> tuple[str, ...]:
+    return (f"Left alone, being hidden or protected: {listed(paths, ctx)}.",) if paths else ()
+
+
+def refuse_named(hidden: Sequence[str], named: Iterable[str], ctx: Context) -> None:
+    if asked_for := sorted(set(hidden).intersection(map(os.path.abspath, named))):
+        raise Denied(f"{listed(asked_for, ctx)}: a hidden file may hold secrets, so git tools never stage it.")
+
+
+def _is_read_only(path: str) -> bool:
+    while not os.path.exists(path) or os.path.islink(path):
+        path = os.path.dirname(path)
+    return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+
+
+def refuse_unwritable(paths: Iterable[str], ctx: Context) -> None:
+    """Git takes a file that it cannot replace for a small matter: it goes on, exits 0 and keeps the old content."""
+    for_good = [path for path in paths if _is_masked(path, ctx) or _is_read_only(path)]
+    if for_good:
+        raise Denied(
+            f"This would change {listed(for_good, ctx)}: hidden, protected and untracked, or outside the workspace. "
+            "Nothing was changed. Ask the user to run it; for a monorepo, --root can name the repository's top."
+        )
+
+
+def _is_masked(path: str, ctx: Context) -> bool:
+    return path in ctx.confinement.hidden or (os.path.exists(path) and stat.S_ISCHR(os.lstat(path).st_mode))

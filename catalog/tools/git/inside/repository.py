@@ -1,0 +1,90 @@
+"""Running git in one repository, from a worker."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+
+from catalog.context import Context, Finished
+from protocol.errors import CallError, OverLimit
+from protocol.outcome import Outcome
+
+
+class Stopped(CallError):
+    """Ends a call with the outcome of the command or step that failed."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(*outcome.notes)
+        self._outcome = outcome
+
+    def outcome(self) -> Outcome:
+        return self._outcome
+
+
+class Repository:
+    def __init__(self, ctx: Context, folder: str = ".", env: Mapping[str, str] | None = None) -> None:
+        self.ctx = ctx
+        self.folder = folder
+        self.env = dict(env or {})
+        self._program = ctx.which("git")
+
+    def run(
+        self, *argv: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, capture: bool = False
+    ) -> Finished:
+        env = {**self.env, **(env or {})}
+        return self.ctx.run(["-C", self.folder, *argv], program=self._program, env=env, stdin=stdin, capture=capture)
+
+    def read(self, *argv: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+        """The output. If git fails, the call ends with git's own message."""
+        finished = self.run(*argv, stdin=stdin, env=env, capture=True)
+        if not finished.complete:
+            raise OverLimit("Git listed more than can be checked in one call. Name fewer paths.")
+        if finished.exit_code:
+            self.ctx.emit(finished.errors)
+            raise Stopped(finished.outcome())
+        return finished.output
+
+    def ask(self, *argv: str) -> str:
+        return os.fsdecode(self.read(*argv)).removesuffix("\n")
+
+    def find(self, *argv: str) -> str:
+        """The output, or nothing if git fails."""
+        finished = self.run(*argv, capture=True)
+        return "" if finished.exit_code else os.fsdecode(finished.output).removesuffix("\n")
+
+    def files(self, command: str, *argv: str) -> list[str]:
+        """The absolute paths that `ls-files`, `diff` or `log` names. None if a revision is unknown."""
+        if command == "ls-files":
+            shape = ["--full-name"]
+        else:
+            shape = ["--name-only", "--no-renames", "--no-relative", "--ignore-submodules"]
+            shape += ["--format=", "--no-show-signature", "-m"] if command == "log" else []
+        names = self.find(command, "-z", *shape, *argv).split("\0")
+        return [f"{self.top}/{name.rstrip('/')}" for name in dict.fromkeys(names) if name]
+
+    def is_on(self, key: str) -> bool:
+        return self.find("config", "--type=bool", key) == "true"
+
+    def commit_id(self, revision: str) -> str:
+        return self.find("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+
+    @cached_property
+    def _places(self) -> list[str]:
+        places = self.ask("rev-parse", "--absolute-git-dir", "--git-common-dir", "--show-cdup").split("\n")
+        return [os.path.realpath(os.path.join(self.folder, place)) for place in (*places, "")]
+
+    @property
+    def gitdir(self) -> str:
+        return self._places[0]
+
+    @property
+    def common(self) -> str:
+        return self._places[1]
+
+    @property
+    def top(self) -> str:
+        return self._places[2]
+
+    @property
+    def scope(self) -> list[str]:
+        """The paths that stand for "everything": none, or the root where the rest of a monorepo is read-only."""
+        return [] if os.access(self.top, os.W_OK) else [self.ctx.workspace.root]

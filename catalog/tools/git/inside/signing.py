@@ -1,0 +1,83 @@
+"""Signing, in two halves: hooks run while a commit is made, so the key meets the commit only afterwards."""
+
+import contextlib
+import os
+import re
+import shutil
+import socket
+import tempfile
+from collections.abc import Sequence
+
+from catalog.context import Context
+from catalog.tools.git.inside.changing import in_progress
+from catalog.tools.git.inside.repository import Repository
+
+_SEQUENCE_STARTS = (
+    "rebase-merge/onto",
+    "rebase-merge/orig-head",
+    "rebase-apply/onto",
+    "rebase-apply/orig-head",
+    "sequencer/head",
+)
+_IDENTITY = re.compile(r"(.*?) ?<(.*)> (-?\d+ [+-]\d+)")
+
+
+def known_commits(repository: Repository, merged: Sequence[str]) -> list[str]:
+    """Before the command: commits that, with their ancestors, are not this command's to sign."""
+    starts = _ids_in(repository, _SEQUENCE_STARTS) or ["HEAD"]
+    return list(filter(None, map(repository.commit_id, [*starts, *merged, *_ids_in(repository, ["MERGE_HEAD"])])))
+
+
+def _ids_in(repository: Repository, names: Sequence[str]) -> list[str]:
+    ids = []
+    for name in names:
+        with contextlib.suppress(OSError), open(f"{repository.gitdir}/{name}", errors="replace") as file:
+            ids += re.findall(r"\b[0-9a-f]{40,64}\b", file.read())
+    return ids
+
+
+def new_commits(repository: Repository, known: Sequence[str]) -> list[str]:
+    """After it, oldest first. None until a rebase or a series is complete, since git keeps track of their ids."""
+    if in_progress(repository) or os.path.exists(f"{repository.gitdir}/sequencer"):
+        return []
+    branch = repository.find("symbolic-ref", "--quiet", "HEAD")
+    others = [f"--exclude={branch}", "--glob=refs/*"]
+    return repository.find("rev-list", "--reverse", "--topo-order", "HEAD", "--not", *known, *others, "--").split()
+
+
+def sign(repository: Repository, commits: Sequence[str]) -> str:
+    """Make each commit again with a signature, move HEAD to the last, and return its id."""
+    signed: dict[str, str] = {}
+    for commit in commits:
+        head, _, message = repository.read("cat-file", "commit", commit).partition(b"\n\n")
+        argv, env = ["commit-tree", "--gpg-sign"], {}
+        for line in os.fsdecode(head).split("\n"):
+            field, _, value = line.partition(" ")
+            if field == "tree":
+                argv.append(value)
+            elif field == "parent":
+                argv += ["-p", signed.get(value, value)]
+            elif field in ("author", "committer") and (who := _IDENTITY.fullmatch(value)):
+                role = f"GIT_{field.upper()}"
+                env |= {f"{role}_NAME": who[1], f"{role}_EMAIL": who[2], f"{role}_DATE": f"@{who[3]}"}
+        signed[commit] = repository.read(*argv, stdin=message, env=env).decode().strip()
+    repository.read("update-ref", "-m", "sign", "HEAD", signed[commits[-1]], commits[-1])
+    return signed[commits[-1]]
+
+
+def gnupg_environment(ctx: Context) -> dict[str, str]:
+    """GnuPG writes to its folder even to sign, so it gets a private copy, joined to the user's agent if one runs."""
+    source = ctx.env.get("GNUPGHOME", "")
+    if not os.path.isdir(source):
+        return {}
+    copy = tempfile.mkdtemp(prefix="gpg-", dir="/tmp")
+    with contextlib.suppress(shutil.Error):  # links that lead out of the sandbox
+        shutil.copytree(source, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("S.*", "*.lock", ".#lk*"))
+    for agent in (f"{source}-sockets/S.gpg-agent", f"{source}/S.gpg-agent"):
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(agent) == 0:
+                os.symlink(agent, f"{copy}/S.gpg-agent")
+                break
+    with open(f"{copy}/gpg.conf", "a") as options:
+        options.write("\nbatch\nno-tty\npinentry-mode error\n")
+    return {"GNUPGHOME": copy}

@@ -1,0 +1,166 @@
+"""The check after hooks have run.
+
+Mounts keep git's existing config and hooks read-only, but cannot stop a file from being created, or a folder
+from being renamed. What a hook plants in that way, git would later obey outside the sandbox.
+"""
+
+import contextlib
+import json
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from catalog.tools.git.inside.hidden import listed
+from catalog.tools.git.inside.repository import Repository
+from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
+
+_OBEYED = frozenset({"config", "config.worktree", "commondir", "gitdir"})
+_BULK = frozenset({"objects", "refs", "logs", "lfs", "rr-cache", "reftable"})
+_LARGEST_KEPT = 8 << 20
+
+
+class Kept(NamedTuple):
+    mode: int
+    content: bytes | None
+    """A link's target. None for what is too large or special to put back."""
+
+
+Snapshot = dict[str, Kept]
+
+
+class Tampering:
+    """Made before git runs; `undo` follows it, however git ends."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+        env = repository.ctx.env
+        self._folders = {repository.common, *json.loads(env.get(FOLDERS_VARIABLE, "[]"))}
+        self._unprotected = json.loads(env.get(UNPROTECTED_VARIABLE, "[]"))
+        self._git_before = self._git_files()
+        self._protected_before = self._protected_files()
+        self.facts: dict[str, list[str]] = {}
+        self.notes: list[str] = []
+
+    def undo(self, *, checked_out: bool, may_run_git: bool = True) -> None:
+        """If git `checked_out`, changes that it made to tracked protected files stand."""
+        self._put_back(_changed(self._git_before, self._git_files()), self._git_before)
+        changed = _changed(self._protected_before, self._protected_files())
+        updated = [path for path in changed if checked_out and (not may_run_git or self._came_from_git(path))]
+        self._put_back([path for path in changed if path not in updated], self._protected_before)
+        if updated:
+            self.facts["protected_updated"] = _printable(updated)
+            self.notes.append(
+                f"Git updated protected files, which programs outside the sandbox obey: "
+                f"{listed(updated, self._repository.ctx)}."
+            )
+
+    def _git_files(self) -> Snapshot:
+        return _snapshot(path for folder in self._folders for path in _obeyed_in(folder))
+
+    def _protected_files(self) -> Snapshot:
+        return _snapshot(path for top in self._unprotected for path in _files_in(top))
+
+    def _came_from_git(self, path: str) -> bool:
+        git = self._repository
+        if not os.path.lexists(path) or git.find("ls-files", "--unmerged", "--", f":(literal){path}"):
+            return True
+        if os.path.islink(path):
+            hashed = git.run("hash-object", "--stdin", stdin=os.fsencode(os.readlink(path)), capture=True).text.strip()
+        else:
+            hashed = git.find("hash-object", "--", path) if os.path.isfile(path) else ""
+        return bool(hashed and git.find("cat-file", "-t", hashed))
+
+    def _put_back(self, paths: list[str], before: Snapshot) -> None:
+        # New entries go first, since one may be a link that stands where an old one's folder was.
+        stuck = [path for path in sorted(paths, key=before.__contains__) if not _restore(path, before.get(path))]
+        ctx = self._repository.ctx
+        if undone := [path for path in paths if path not in stuck]:
+            self.notes.append(
+                f"A hook or filter changed what programs outside the sandbox obey. Undone: {listed(undone, ctx)}."
+            )
+        if stuck:
+            self.notes.append(
+                f"A hook or filter changed {listed(stuck, ctx)}, and that could not be undone. "
+                "Tell the user to inspect it before running git outside the sandbox."
+            )
+        if paths:
+            self.facts.setdefault("tampered", []).extend(_printable(paths))
+
+
+def _printable(paths: Iterable[str]) -> list[str]:
+    return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(OSError):  # a hook could lock a folder against this check
+        if (mode := os.stat(folder).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(folder, mode | stat.S_IRWXU)
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def _files_in(top: str) -> Iterator[str]:
+    pending = [top]
+    while pending:
+        path = pending.pop()
+        if os.path.isdir(path) and not os.path.islink(path):
+            pending += [entry.path for entry in _entries(path)]
+        elif os.path.lexists(path):
+            yield path
+
+
+def _obeyed_in(common: str) -> Iterator[str]:
+    """Config, hooks, pointers and links, in a repository's folder and those of its worktrees and submodules."""
+    pending = [common]
+    while pending:
+        folder = pending.pop()
+        entries = _entries(folder)
+        is_gitdir = os.path.isfile(f"{folder}/HEAD")
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                if entry.name in _OBEYED or entry.is_symlink():
+                    yield entry.path
+            elif is_gitdir and entry.name == "hooks":
+                yield from _files_in(entry.path)
+            elif not (is_gitdir and entry.name in _BULK) or os.path.lexists(f"{entry.path}/config"):
+                pending.append(entry.path)
+
+
+def _snapshot(paths: Iterable[str]) -> Snapshot:
+    found = {}
+    for path in paths:
+        info, content = os.lstat(path), None
+        with contextlib.suppress(OSError):
+            if stat.S_ISLNK(info.st_mode):
+                content = os.fsencode(os.readlink(path))
+            elif stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_KEPT:
+                with open(path, "rb") as file:
+                    content = file.read()
+        found[path] = Kept(info.st_mode, content)
+    return found
+
+
+def _changed(before: Snapshot, after: Snapshot) -> list[str]:
+    return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
+
+
+def _restore(path: str, kept: Kept | None) -> bool:
+    if kept and kept.content is None:
+        return False
+    try:
+        if os.path.lexists(path):
+            os.unlink(path)
+        if kept and kept.content is not None:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            if stat.S_ISLNK(kept.mode):
+                os.symlink(kept.content, path)
+            else:
+                with open(path, "xb") as file:
+                    file.write(kept.content)
+                os.chmod(path, stat.S_IMODE(kept.mode))
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,110 @@
+"""One call of a daemon tool: its steps in order, ended by the first that fails, with all their notes."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+
+from catalog.host import Host
+from catalog.spec import Args, Spec
+from catalog.tools.files.snapshot import SealArgs, SnapshotArgs, undo_seal, undo_snapshot
+from catalog.tools.git.steps.configuring import git_config_step
+from catalog.tools.git.steps.hooked import Work, git_work_step
+from catalog.tools.git.steps.reading import Invocation, git_ask_step, git_files_step
+from catalog.tools.git.steps.trusted import Unsigned, git_sign_step
+from protocol.errors import CallError
+from protocol.outcome import Fact, Outcome, Status
+from protocol.text import decode
+
+
+class Session:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.notes: list[str] = []
+        self._facts: dict[str, Fact] = {}
+
+    def done(self, text: str = "") -> Outcome:
+        if text:
+            self.host.emit(f"{text}\n".encode())
+        return self._closing(Outcome(exit_code=0))
+
+    def _closing(self, last: Outcome) -> Outcome:
+        notes = tuple(dict.fromkeys(self.notes))
+        return Outcome(None, last.status, notes, last.exit_code, facts=self._facts or None)
+
+    def _take(self, outcome: Outcome) -> Outcome:
+        self.notes += outcome.notes
+        self._facts |= outcome.facts or {}
+        return outcome
+
+    def stop(self, outcome: Outcome, *notes: str) -> "Interrupted":
+        self.notes += notes
+        return Interrupted(self, outcome)
+
+    async def attempt(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
+        """A step whose plain failure the caller deals with."""
+        outcome = self._take(await self.host.step(tool, args, quiet=quiet))
+        if outcome.status not in (Status.OK, Status.FAILED):
+            raise self.stop(outcome)
+        return outcome
+
+    async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
+        outcome = await self.attempt(tool, args, quiet=quiet)
+        if outcome.status.is_error:
+            if quiet and outcome.text:
+                self.host.emit(outcome.text.encode())
+            raise self.stop(outcome)
+        return outcome
+
+    async def ask(self, *argv: str, folder: str = ".") -> str:
+        outcome = await self.attempt(git_ask_step, Invocation(argv, folder))
+        if outcome.status.is_error:
+            self.host.emit(outcome.data)
+            raise self.stop(outcome)
+        return decode(outcome.data).removesuffix("\n")
+
+    async def find(self, *argv: str, folder: str = ".") -> str:
+        """The output, or nothing if git fails."""
+        outcome = await self.attempt(git_ask_step, Invocation(argv, folder))
+        return "" if outcome.status.is_error else decode(outcome.data).removesuffix("\n")
+
+    async def files(self, *argv: str) -> list[str]:
+        outcome = await self.step(git_files_step, Invocation(argv))
+        return msgspec.json.decode(outcome.data, type=list[str])
+
+    async def configure(self, *argv: str, folder: str = ".") -> None:
+        await self.step(git_config_step, Invocation(argv, folder))
+
+    async def work(self, work: Work) -> None:
+        signed = await self.sign(await self.step(git_work_step, work))
+        if signed.status.is_error:
+            raise self.stop(signed, "The new commits were made, but are not signed.")
+
+    async def sign(self, made: Outcome) -> Outcome:
+        """Sign the commits that a step made, if it lists any."""
+        commits = tuple(made.data.decode().split())
+        return await self.attempt(git_sign_step, Unsigned(commits)) if commits else made
+
+    @contextlib.asynccontextmanager
+    async def recording(self, tool: str, paths: Sequence[str]) -> AsyncIterator[None]:
+        """Let Undo bring back what the block discards from these files."""
+        if not paths:
+            yield
+            return
+        snapshot = await self.step(undo_snapshot, SnapshotArgs(tool, tuple(paths)), quiet=True)
+        try:
+            yield
+        finally:
+            self._take(await self.host.step(undo_seal, SealArgs(snapshot.data.decode()), quiet=True))
+
+
+class Interrupted(CallError):
+    """Its outcome is put together when it is asked for, so that it has the notes of any step that tidied up."""
+
+    def __init__(self, session: Session, last: Outcome) -> None:
+        super().__init__(*last.notes)
+        self._session = session
+        self._last = last
+
+    def outcome(self) -> Outcome:
+        return self._session._closing(self._last)

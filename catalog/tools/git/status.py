@@ -1,0 +1,34 @@
+"""What has changed. GitStatus is polled, so it stays one process that takes no lock."""
+
+from typing import Annotated
+
+from catalog.rules import Between, Doc, GitRef
+from catalog.spec import Args, Argv
+from catalog.tools.git import git
+from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs
+from protocol.levels import Access
+
+
+class GitStatusArgs(Args, frozen=True):
+    paths: OnlyPaths = ()
+
+
+@git.command(access=Access.READ, everyday=True)
+def git_status(args: GitStatusArgs) -> Argv:
+    """Show the branch and changed files. Columns: staged, unstaged; `??` is untracked, `UU` a conflict."""
+    return ["status", "--short", "--branch", *pathspecs(args.paths)]
+
+
+class GitDiffArgs(Args, frozen=True):
+    ref: Annotated[str | None, GitRef, Doc("Compare with this revision, or a range such as `main...HEAD`.")] = None
+    staged: Annotated[bool, Doc("Show what is staged.")] = False
+    paths: OnlyPaths = ()
+    stat: Annotated[bool, Doc("Only names and line counts.")] = False
+    context: Annotated[int | None, Between(0, 1000), Doc("Lines around each change.")] = None
+
+
+@git.command(access=Access.READ, everyday=True)
+def git_diff(args: GitDiffArgs) -> Argv:
+    """Show changes to tracked files: unstaged ones by default."""
+    shape = ["--stat=200"] if args.stat else flags(unified=args.context)
+    return ["diff", "--no-ext-diff", *shape, *flags(staged=args.staged), *given(args.ref), *pathspecs(args.paths)]

@@ -1,0 +1,41 @@
+"""The step in which hooks run: `.git` is writable but for config and hooks, and there is no credential."""
+
+from catalog.context import Context
+from catalog.tools.git import WITH_HOOKS, git
+from catalog.tools.git.inside.changing import change
+from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.signing import known_commits, new_commits
+from catalog.tools.git.steps.reading import Invocation, Word, Words
+from protocol.outcome import Outcome
+
+
+class Work(Invocation, frozen=True):
+    touches: Words = ()
+    """A `diff` or `log` command that names the files which this one will replace."""
+    checks_out: bool = False
+    commits: bool = False
+    """It may make commits. Those that need a signature are listed in the outcome's data."""
+    merged: Words = ()
+    """Revisions that it brings in, which are not its own commits."""
+    stdin: Word = ""
+
+
+def work(repository: Repository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
+    signs = args.commits and repository.is_on("commit.gpgSign")
+    known = known_commits(repository, args.merged) if signs else []
+    outcome = change(
+        repository,
+        ["-c", "commit.gpgSign=false", *args.argv] if signs else args.argv,
+        touches=args.touches,
+        checks_out=args.checks_out or bool(args.touches),
+        stdin=args.stdin.encode(),
+        notes=notes,
+    )
+    if signs and not outcome.status.is_error:
+        outcome.data = " ".join(new_commits(repository, known)).encode()
+    return outcome
+
+
+@git.procedure(**WITH_HOOKS, internal=True)
+def git_work_step(args: Work, ctx: Context) -> Outcome:
+    return work(Repository(ctx, args.folder), args)

@@ -1,0 +1,46 @@
+"""Steps that only look."""
+
+import os
+from typing import Annotated
+
+import msgspec
+
+from catalog.context import Context
+from catalog.rules import Text
+from catalog.spec import Args
+from catalog.tools.git import git
+from catalog.tools.git.inside.repository import Repository
+from protocol.levels import Access
+from protocol.outcome import Outcome
+
+Words = Annotated[tuple[str, ...], Text]
+Word = Annotated[str, Text]
+
+
+class Invocation(Args, frozen=True):
+    argv: Words
+    folder: Word = "."
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_ask_step(args: Invocation, ctx: Context) -> Outcome:
+    finished = Repository(ctx, args.folder).run(*args.argv, capture=True)
+    outcome = finished.outcome("")
+    outcome.data = finished.errors if finished.exit_code else finished.output
+    return outcome
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_files_step(args: Invocation, ctx: Context) -> Outcome:
+    """The files in the workspace that a `diff` or `ls-files` command names."""
+    return with_paths(Repository(ctx, args.folder).files(*args.argv), ctx)
+
+
+def with_paths(paths: list[str], ctx: Context) -> Outcome:
+    """A name that is not UTF-8 cannot be sent, so the folder above stands for it."""
+    sendable = []
+    for path in filter(ctx.confinement.contains, paths):
+        while any("\udc80" <= character <= "\udcff" for character in path):
+            path = os.path.dirname(path)
+        sendable.append(path)
+    return Outcome("", data=msgspec.json.encode(list(dict.fromkeys(sendable))))
