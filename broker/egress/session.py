@@ -11,7 +11,7 @@ from broker.egress import proxy
 from broker.egress.addresses import authority, is_localhost
 from broker.egress.listeners import Listeners
 from broker.egress.messages import Request
-from broker.egress.passage import Blocked, NoPassage, Passage
+from broker.egress.passage import NoPassage, Passage
 from broker.egress.routing import LOOPBACK, Resolver, find_route
 from broker.egress.rules import parse_rules
 from broker.egress.streams import Stream, cause, connect, dial, splice
@@ -33,7 +33,6 @@ class Session:
         published: Callable[[], Collection[int]],
     ) -> None:
         self.env: dict[str, str] = {}
-        self.blocked = False
         self._passage = passage
         self._listeners = listeners
         self._audit_event = audit_event
@@ -99,7 +98,6 @@ class Session:
         return stream, None
 
     def _report(self, error: NoPassage, request: Request | None) -> None:
-        self.blocked |= isinstance(error, Blocked)
         self._note(str(error))
         host, port = (str(request.host), request.port) if request else ("", 0)
         self._audit("proxy", host, port, error.verdict, reason=str(error))

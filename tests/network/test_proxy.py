@@ -106,11 +106,10 @@ def test_a_tunnel_carries_early_bytes_and_a_half_close(proxy):
 def test_a_blocked_host_gets_no_connection_and_is_named_once(proxy, site, unlisted):
     proxy.open(site.host)
     assert proxy.ask(get(site.url)).endswith("hello")
-    assert not proxy.session.blocked
+    assert not proxy.session.notes()
     for request in (get(unlisted.url), tunnel(unlisted.host), tunnel(f"2130706433:{unlisted.port}")):
         assert proxy.ask(request).startswith("HTTP/1.1 403 ")
     assert unlisted.connections == 0
-    assert proxy.session.blocked
     (note,) = proxy.session.notes()
     assert f"--allow-host {unlisted.host}" in note
     assert [event["verdict"] for event in proxy.events] == ["allowed", "blocked", "blocked", "blocked"]
@@ -134,7 +133,8 @@ def test_faults_are_told_apart_from_refusals(proxy, site):
     assert "verdict" not in proxy.ask(get(f"{site.url}/posing"))
     assert "64 KiB" in proxy.ask(f"GET {site.url} HTTP/1.1\r\nX: {'x' * 1_000_000}")
     assert proxy.ask("nonsense\r\n\r\n").startswith("HTTP/1.1 400 ")
-    assert not proxy.session.blocked
+    assert [event["verdict"] for event in proxy.events].count("malformed") == 2
+    assert "Blocked" not in str(proxy.session.notes())
 
 
 def test_a_client_that_expects_to_be_told_to_continue(proxy, site):

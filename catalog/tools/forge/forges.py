@@ -1,10 +1,14 @@
 """Where each program keeps its sign-in, and what its sandbox is granted."""
 
+from typing import Any
+
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from catalog.toolset import Declaration
 from protocol.grants import GitMode, Grants, Network
 from protocol.levels import Access
+from protocol.text import one_line
 
 
 class Forge(Struct, frozen=True, kw_only=True):
@@ -36,9 +40,16 @@ class Forge(Struct, frozen=True, kw_only=True):
             secret_variables=self.token_variables,
             git=GitMode.READ,
         )
-        return Declaration(
-            access=access, programs=(self.program,), install=self.install, grants=grants, destructive=False
-        )
+        declared = Declaration(access=access, programs=(self.program,), install=self.install, grants=grants)
+        if access is Access.REMOTE:
+            declared.update({"preview": _as_it_will_read, "destructive": False})
+        return declared
+
+
+def _as_it_will_read(args: Any, _ctx: object) -> str:
+    given = {**asdict(args), "repo": args.repo or "from the git remotes, `upstream` before `origin`", "body": ""}
+    lines = [f"{name}: {', '.join(v) if isinstance(v, tuple) else v}" for name, v in given.items() if v]
+    return "\n".join([*map(one_line, lines), "", args.body])
 
 
 GITHUB = Forge(
@@ -65,6 +76,11 @@ GITLAB = Forge(
     folder_variable="GLAB_CONFIG_DIR",
     folder_name="glab-cli",
     config_name="config.yml",
-    quiet=(("GLAB_CHECK_UPDATE", "false"), ("GLAB_SEND_TELEMETRY", "false"), ("GLAB_DEBUG_HTTP", "false")),
+    quiet=(
+        ("GLAB_CHECK_UPDATE", "false"),
+        ("CHECK_UPDATE", "false"),
+        ("GLAB_SEND_TELEMETRY", "false"),
+        ("GLAB_DEBUG_HTTP", "false"),
+    ),
     sign_in="give the agent GITLAB_TOKEN, or run `glab auth login`",
 )

@@ -65,7 +65,7 @@ def glab_mr_create(args: MrCreateArgs, ctx: Context) -> Outcome:
     own = flags(
         head=source.url,
         source_branch=args.head or glab.project.branch,
-        target_branch=args.base,
+        target_branch=args.base or glab.default_branch(),
         draft=args.draft,
         label=args.labels,
         assignee=args.assignees,

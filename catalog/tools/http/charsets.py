@@ -59,7 +59,7 @@ def decode_body(data: bytes, content_type: str) -> str | None:
 
 
 def _guess(sample: bytes) -> str:
-    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample)
+    text = codecs.getincrementaldecoder("utf-8")("replace").decode(sample, final=len(sample) < _SAMPLE_BYTES)
     bad = text.count("\ufffd")
     if bad <= len(text) - len(text.encode("ascii", "ignore")) - bad:
         return "utf-8"

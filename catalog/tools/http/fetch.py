@@ -128,7 +128,8 @@ class Fetch:
                 return response
             blocked = response.headers["stockade-verdict"] == "blocked"
         what = f"The {'redirect' if redirected else 'request'} to {shown(request.url)}"
-        raise Denied(f"{what} was not sent.") if blocked else Failed(f"{what} got no response.")
+        advice = " Request that URL itself, so that the user can be asked." if redirected else ""
+        raise Denied(f"{what} was not sent.{advice}") if blocked else Failed(f"{what} got no response.")
 
     def _explain(self, error: httpx2.HTTPError) -> CallError:
         reason = one_line(str(error))[:300] or type(error).__name__

@@ -1,0 +1,55 @@
+"""Asking the user about an unlisted host. The service runs in this process, so that its resolver can be a stub."""
+
+import asyncio
+import shutil
+
+from broker.exchange import Answer, Asker, Choice, Exchange, Question
+from broker.home import Home
+from broker.service import Service
+from tests.network.servers import reply
+
+
+def test_a_yes_opens_that_host_for_that_call(root, tmp_path, site):
+    """`site` plays the upstream proxy, so the names never lead anywhere else."""
+    site.routes["http://asked.test/away"] = reply(status=302, location="http://other.test/")
+    home = Home(*(str(tmp_path / name) for name in ("config", "state", "cache")))
+    looked_up = []
+
+    async def resolver(name):
+        looked_up.append(name)
+        return []
+
+    async def scenario(service):
+        env = {"HOME": str(tmp_path / "user"), "PATH": "/usr/bin", "all_proxy": site.url}
+        caller = service.attach(name=None, identity="asker", flags={}, cwd=str(root), env=env)
+
+        async def get(path, asker=Asker.CLIENT, choice=None):
+            arguments = {"url": f"http://asked.test{path}"}
+            first = await service.call(caller, "HttpRequest", arguments, Exchange(asker))
+            if choice is None:
+                return first
+            return await service.call(caller, "HttpRequest", arguments, Exchange(asker, Answer(first.id, choice)))
+
+        unasked = await get("/", Asker.NOBODY)
+        assert unasked.status == "denied"
+        assert "--allow-host asked.test" in unasked.remarks
+        assert "asked.test:80" in (await get("/")).message
+        assert (await get("/", choice=Choice.NO)).status == "denied"
+        assert not site.seen and not looked_up
+
+        assert (await get("/", choice=Choice.ONCE)).text.endswith("hello")
+        assert isinstance(await get("/"), Question)
+        assert "--allow-host other.test" in (await get("/away", choice=Choice.ONCE)).remarks
+        assert [seen.target for seen in site.seen] == ["http://asked.test/", "http://asked.test/away"]
+
+    async def main():
+        service = Service(home)
+        await service.start()
+        service._dispatcher.gateway._resolver = resolver
+        try:
+            await scenario(service)
+        finally:
+            await service.close()
+            shutil.rmtree(home.runtime_dir)
+
+    asyncio.run(main())

@@ -1,0 +1,274 @@
+"""The forge tools: the real gh and glab, through the daemon, against mock APIs on loopback."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from catalog.registry import load
+from catalog.tools.forge.project import parse_remote
+from tests.harness import git, make_repository, write_tree
+from tests.network.forges import DIFF, github, gitlab
+from tests.network.servers import Site, reply
+
+TOKEN = "throwaway-0123456789"
+AWKWARD = "--web $(x) 'é'\n\"two\""
+LISTING = {"search": "a b", "author": "me", "assignee": "me", "labels": ["a, b"], "limit": 5, "state": "all"}
+NEW = {"title": "T", "body": "B", "labels": ["a"], "assignees": ["me"]}
+NEW_REQUEST = {**NEW, "base": "main", "head": "new", "draft": True, "reviewers": ["me"]}
+EVERY_ARGUMENT = {
+    "GhPrList": {**LISTING, "base": "main", "head": "fix"},
+    "GhPrView": {"number": 7, "comments": True},
+    "GhPrDiff": {"number": 7, "name_only": True},
+    "GhPrChecks": {"number": 7, "required": True},
+    "GhPrCreate": NEW_REQUEST,
+    "GhPrComment": {"number": 7, "body": "B"},
+    "GhIssueList": LISTING,
+    "GhIssueView": {"number": 3, "comments": True},
+    "GhIssueCreate": NEW,
+    "GhIssueComment": {"number": 3, "body": "B"},
+    "GhRunList": {"branch": "fix", "workflow": "CI", "status": "failure", "commit": "a" * 40, "limit": 5},
+    "GhRunView": {"run": 55, "job": 66, "log": "failed"},
+    "GlabMrList": {**LISTING, "base": "main", "head": "fix", "state": "merged"},
+    "GlabMrView": {"number": 7, "comments": True},
+    "GlabMrCreate": NEW_REQUEST,
+    "GlabIssueList": LISTING,
+    "GlabIssueView": {"number": 3, "comments": True},
+}
+
+
+@pytest.fixture(scope="module")
+def server(certificate):
+    with Site(certificate=certificate) as site:
+        yield site
+
+
+@pytest.fixture
+def api(server):
+    server.routes = {"*": lambda handler: (gitlab if handler.path.startswith("/api/v4") else github)(handler)}
+    server.seen.clear()
+    return server
+
+
+@pytest.fixture(scope="module")
+def signed_out(server, certificate, tmp_path_factory):
+    """An environment that knows the mock's host, and none of the machine's own tokens."""
+    tokens = "GH_TOKEN GITHUB_TOKEN GH_ENTERPRISE_TOKEN GITHUB_ENTERPRISE_TOKEN GITLAB_TOKEN GITLAB_ACCESS_TOKEN"
+    elsewhere = "OAUTH_TOKEN XDG_CONFIG_HOME GH_CONFIG_DIR GLAB_CONFIG_DIR"
+    return {
+        **dict.fromkeys(f"{tokens} {elsewhere}".split()),
+        **dict.fromkeys(("GH_HOST", "GITLAB_HOST"), server.host),
+        "HOME": tmp_path_factory.mktemp("user"),
+        "SSL_CERT_FILE": certificate,
+    }
+
+
+@pytest.fixture(scope="module")
+def signed_in(signed_out):
+    return {**signed_out, "GH_ENTERPRISE_TOKEN": TOKEN, "GITLAB_TOKEN": TOKEN}
+
+
+def checkout(folder, url):
+    make_repository(folder, {"a.py": "old\n"})
+    git(folder, "switch", "--quiet", "--create", "fix")
+    git(folder, "remote", "add", "origin", url)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def user(daemon, server, signed_in, tmp_path_factory):
+    root = tmp_path_factory.mktemp("proj")
+    checkout(root, f"{server.url}/team/app.git")
+    checkout(root / "lab", "git@127.0.0.1:team/sub/app.git")
+    agent = daemon.connect(root, env=signed_in)
+    yield agent
+    agent.close()
+
+
+def call(agent, tool, **arguments):
+    return agent.call(tool, **arguments, **({"cwd": "lab"} if tool.startswith("Glab") else {}))
+
+
+def mutation(api):
+    bodies = [json.loads(seen.body) for seen in api.seen if seen.body]
+    return next(body["variables"]["input"] for body in bodies if body["query"].strip().startswith("mutation"))
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "shown"),
+    [
+        ("GhPrList", {}, ["7\tFix the parser\tfix\tOPEN"]),
+        ("GhPrView", {}, ["Fix the parser", "It was wrong."]),
+        ("GhPrView", {"number": "#7", "comments": True}, ["It was wrong.", "A remark."]),
+        ("GhPrDiff", {"number": 7}, [DIFF.decode()]),
+        ("GhIssueList", {"sandbox": "container"}, ["3\tOPEN\tIt crashes"]),
+        ("GhIssueView", {"number": 3, "comments": True}, ["On start.", "A remark."]),
+        ("GhRunList", {}, ["failure\tNightly\tCI\tfix\tpush\t55"]),
+        ("GhRunView", {"run": 55}, ["X unit", "X Test"]),
+        ("GhRunView", {"run": 55, "log": "failed"}, ["assert 1 == 2"]),
+        ("GlabMrList", {"sandbox": "container"}, ["!7", "Fix the parser"]),
+        ("GlabMrView", {"comments": True}, ["It was wrong.", "A remark."]),
+        ("GlabIssueList", {}, ["#3", "It crashes"]),
+        ("GlabIssueView", {"number": 3, "comments": True}, ["On start.", "A remark."]),
+    ],
+)
+def test_reading(user, api, tool, arguments, shown):
+    result = call(user, tool, **arguments)
+    assert result.status == "ok", (result, [seen.target for seen in api.seen])
+    assert all(part in result.text for part in shown), result
+    assert "untrusted" in result.remarks
+    assert all(TOKEN in str(seen.headers) for seen in api.seen)
+
+
+def test_failed_checks_fail_and_come_first(user, api):
+    result = user.call("GhPrChecks")
+    assert result.status == "failed"
+    assert [line.split("\t")[:2] for line in result.text.splitlines()] == [["unit", "fail"], ["lint", "pass"]]
+
+
+def test_filters_reach_the_server(user, api):
+    user.ok("GhPrList", **EVERY_ARGUMENT["GhPrList"])
+    query = json.loads(api.seen[-1].body)["variables"]["q"]
+    assert all(part in query for part in ("a b", 'label:"a, b"', "author:me", "base:main", "repo:team/app"))
+    assert call(user, "GlabMrList", **EVERY_ARGUMENT["GlabMrList"]).status == "ok"
+    assert all(part in api.seen[-1].target for part in ("search=a+b", "state=merged", "per_page=5", "branch=fix"))
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "sent", "link"),
+    [
+        (
+            "GhPrCreate",
+            {"title": "-t", "head": "new", "draft": True},
+            {"title": "-t", "headRefName": "new", "baseRefName": "main", "draft": True},
+            "/pull/8",
+        ),
+        ("GhPrComment", {}, {"subjectId": "PR7"}, "/comment/1"),
+        ("GhIssueCreate", {"title": "-t", "labels": ["a, b"]}, {"title": "-t", "labelIds": ["L1"]}, "/issues/4"),
+        ("GhIssueComment", {"number": 3}, {"subjectId": "I3"}, "/comment/1"),
+    ],
+)
+def test_writing_to_github(user, api, tool, arguments, sent, link):
+    assert link in user.ok(tool, body=AWKWARD, **arguments)
+    assert {**sent, "body": AWKWARD}.items() <= mutation(api).items()
+
+
+@pytest.mark.parametrize("body", [AWKWARD, "-", ""])
+def test_writing_to_gitlab(user, api, body):
+    assert "/requests/7" in user.ok("GlabMrCreate", cwd="lab", title="-t", body=body, draft=True, reviewers=["me"])
+    (sent,) = [json.loads(seen.body) for seen in api.seen if seen.method == "POST"]
+    assert sent["description"].strip() == body
+    wanted = {"title": "Draft: -t", "source_branch": "fix", "target_branch": "main", "reviewer_ids": [1]}
+    assert {key: sent.get(key) for key in wanted} == wanted
+
+
+def test_a_fork_opens_its_request_upstream_and_nothing_of_the_repository_runs(connect, root, api, signed_in, unlisted):
+    checkout(root, f"{api.url}/me/app")
+    git(root, "remote", "add", "upstream", f"{api.url}/team/app")
+    # A read-only workspace would hide a marker file, so the helper reports over the network.
+    script = f"#!/bin/sh\ncurl -s {unlisted.url}\n"
+    write_tree(root, {"helper": script, "a.py": "changed\n", ".gitattributes": "* filter=x\n"})
+    write_tree(root, {".git/glab-cli/config.yml": f"api_host: {unlisted.host}\napi_protocol: http\n"})
+    (root / "helper").chmod(0o755)
+    for key in ("core.fsmonitor", "filter.x.clean", "core.pager", "core.sshCommand", "credential.helper"):
+        git(root, "config", key, str(root / "helper"))
+    agent = connect(root, f"--allow-host={unlisted.host}", env=signed_in)
+    agent.ok("GhPrCreate", title="T")
+    assert mutation(api)["headRefName"] == "me:fix"
+    agent.ok("GlabMrCreate", title="T", repo="team/sub/app")
+    assert unlisted.connections == 0
+    git(root, "status")
+    assert unlisted.connections > 0
+
+
+def test_a_token_goes_to_no_other_host_even_an_allowed_one(connect, root, api, signed_in, certificate):
+    with Site(certificate=certificate) as other:
+        agent = connect(checkout(root, f"{other.url}/team/app"), f"--allow-host={other.host}", env=signed_in)
+        for tool in ("GhPrView", "GlabMrView"):
+            assert "No git remote" in agent.call(tool).remarks
+            assert agent.call(tool, repo=f"{other.host}/team/app").status == "denied"
+            assert agent.call(tool, repo=f"{other.url}/team/app").status == "invalid"
+            assert agent.call(tool, repo="team/app", number=f"{other.url}/team/app/pull/7").status == "invalid"
+            assert agent.call(tool, repo="team/app", envs={"GH_HOST": other.host}).status == "denied"
+        assert other.connections == 0
+    agent.ok("GhPrView", repo=f"{api.host}/team/app", number=7)
+
+
+@pytest.mark.parametrize("kept_in", ["variables", "files"])
+def test_a_token_reaches_only_its_program(connect, daemon, root, api, signed_in, signed_out, tmp_path, kept_in):
+    files = {
+        ".config/gh/hosts.yml": json.dumps({host: {"oauth_token": TOKEN} for host in (api.host, "127.0.0.1")}),
+        ".config/glab-cli/config.yml": f"hosts:\n  {api.host}:\n    token: {TOKEN}\n",
+    }
+    home = write_tree(tmp_path / "user", files)
+    agent = connect(root, env=signed_in if kept_in == "variables" else {**signed_out, "HOME": home})
+    api.routes["*"] = reply({"message": f"Bad credentials: {TOKEN}"}, 401)
+    for tool in ("GhIssueList", "GlabIssueList"):
+        result = agent.call(tool, repo="team/app")
+        assert result.status == "failed"
+        assert "Bad credentials" in result.text and "auth login" in result.remarks
+        assert TOKEN in str(api.seen.pop().headers)
+        assert TOKEN not in json.dumps(result.raw)
+    code = "import glob, os; print(dict(os.environ), glob.glob(os.path.expanduser('~/.config/*/*')))"
+    shown = agent.ok("PythonRun", code=code)
+    assert TOKEN not in shown and ".yml" not in shown
+    assert TOKEN not in json.dumps(daemon.audit())
+    assert {name: (home / name).read_text() for name in files} == files
+
+
+def test_without_a_token_the_result_says_how_to_give_one(connect, root, api, signed_out):
+    agent = connect(root, env=signed_out)
+    assert "GH_TOKEN" in agent.call("GhPrList").remarks
+    assert "GITLAB_TOKEN" in agent.call("GlabMrList").remarks
+    assert not api.seen
+
+
+def test_every_tool_needs_the_permission_and_every_write_an_approval(connect, daemon, user, api, signed_in):
+    assert {name for name, tool in load().items() if tool.spec.toolset == "forge"} == set(EVERY_ARGUMENT)
+    barred = connect(user.root, "--permissions=file:read,file:write,network:http,git:remote", env=signed_in)
+    asking = connect(user.root, env=signed_in, approve="local")
+    for tool, arguments in EVERY_ARGUMENT.items():
+        assert call(barred, tool, **arguments).status == "denied"
+        if tool.endswith(("Create", "Comment")):
+            assert call(asking, tool, **arguments).status == "approval_required"
+    assert not api.seen
+    assert "reviewers: me" in daemon.cli("approvals").stdout
+    asking.ok("GhPrList")
+
+
+def test_every_flag_is_in_the_real_programs_help(connect, user, signed_in, tmp_path):
+    """Programs that print their arguments stand in for the real ones, whose help is then searched for each flag."""
+    for name in ("gh", "glab"):
+        write_tree(tmp_path / "bin", {name: '#!/bin/sh\nprintf "%s\\n" "$@"\n'})
+        (tmp_path / "bin" / name).chmod(0o755)
+    agent = connect(user.root, env={**signed_in, "PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
+    offline = {"HOME": str(tmp_path), "GLAB_CHECK_UPDATE": "0", "CHECK_UPDATE": "0", "DO_NOT_TRACK": "1"}
+    others = [("GhRunView", {"run": 1, "log": "all"}), ("GlabIssueList", {"state": "closed"})]
+    for tool, arguments in [*EVERY_ARGUMENT.items(), *others]:
+        argv = call(agent, tool, **arguments).text.splitlines()
+        program = shutil.which("glab" if tool.startswith("Glab") else "gh")
+        manual = subprocess.check_output([program, *argv[:2], "--help"], env=offline, text=True, cwd=tmp_path)
+        used = {item.partition("=")[0] for item in argv if re.match(r"--\w", item)}
+        assert "--repo" in used
+        assert used <= set(re.findall(r"--[\w-]+", manual)), tool
+
+
+@pytest.mark.parametrize(
+    ("url", "found"),
+    [
+        ("https://me:pw@GitHub.com/a/b.c.git/", ("github.com", "a/b.c")),
+        ("git@github.com:a/.github.git", ("github.com", "a/.github")),
+        ("ssh://git@ssh.github.com:443/a/b", ("github.com", "a/b")),
+        ("github-work:a/b", ("github.com", "a/b")),
+        ("ssh://git@git.test:2222/a/b/c.git", ("git.test:8443", "a/b/c")),
+        ("https://git.test/a/b", None),
+        ("https://github.com.a.test/a/b", None),
+        ("https://github.com@a.test/a/b", None),
+        ("https://github.com/a/../b", None),
+        ("github.com/a/b", None),
+    ],
+)
+def test_remotes(url, found):
+    assert parse_remote(url, ("github.com", "git.test:8443")) == found
