@@ -182,15 +182,18 @@ class Change:
         self._stage.remove(path)
         self._views.update({inner: "" for inner, _ in tree if inner in self.ctx.known})
 
-    def rename(self, source: str, path: str) -> None:
-        """Move a file, a link or a folder to a `path` where nothing is."""
+    def rename(self, source: str, path: str, *, overwrite: bool = False) -> None:
+        """Move a file, a link or a folder. With `overwrite`, a file or link may be at `path`."""
         path, source = self._check(path, follow=False), self._check(source, follow=False)
         if is_within(path, source):
             raise Invalid(f"{self._name(source)} cannot be moved into itself.")
         tree = trees.takeable(self.ctx, source, path)
         # Where names ignore case, a change of case finds the source in its own way.
         if os.path.lexists(path) and os.path.basename(path) in os.listdir(os.path.dirname(path)):
-            raise Failed(f"{self._name(path)} already exists.")
+            if not overwrite or stat.S_ISDIR(tree[0][1].st_mode):
+                raise Failed(f"{self._name(path)} already exists. Remove it first, or choose another name.")
+            self._log(Put(os.fsencode(path), self._save(path, self._replaceable(path, None)), ABSENT))
+            self._stage.keep(path)
         self._make_parents(path)
         kind = stat.S_IFMT(tree[0][1].st_mode)
         self._log(Move(os.fsencode(source), os.fsencode(path), kind, stamp_at(source, self.ctx)))
@@ -201,10 +204,10 @@ class Change:
         if not os.path.isdir(path) and path in self.ctx.known:
             self._views[path] = self._views.get(path, "")
 
-    def symlink(self, target: str, path: str) -> None:
+    def symlink(self, target: str, path: str, *, based_on: os.stat_result | None = None) -> None:
         """Make `path` a link with the text `target`, in place of any file or link. The caller vets `target`."""
         path = self._check(path, follow=False)
-        old = self._replaceable(path, None)
+        old = self._replaceable(path, based_on)
         self._make_parents(path)
         os.symlink(target, temporary := self._stage.name_beside(path))
         self._put(temporary, path, old, self._save(path, old), state_of(temporary))
@@ -298,8 +301,9 @@ class Change:
         if status is None or not self._header.recorded:
             return state_of(path, status) if status else ABSENT
         self._weight += trees.weight([status])
-        twins = tuple(os.fsencode(name) for name in (names or ())[:_MOST_TWINS] if name != path)
-        return self._journal.save(path, status, twins)
+        if names is None:
+            names = trees.hard_links(self.ctx, [(path, status)]).get(status.st_ino)
+        return self._as_twin(self._journal.save(path, status), path, names)
 
     def _put(
         self,
@@ -351,7 +355,7 @@ class Change:
         self.notes += [f"{self._name(name)} is left over and could not be removed." for name in self._stage.tidy()]
         for path, stamp in self._views.items():
             self.ctx.saw(path, stamp)
-        if not self._steps:
+        if not (self._steps or self._header.undoes):
             return self._history.drop(self._token, self._journal)
         try:
             self.number = self._history.keep(self._token, self._journal)

@@ -9,8 +9,8 @@ from zlib import crc32
 
 from msgspec import DecodeError, Struct, msgpack
 
-from catalog.fs.reading import CHUNK_BYTES, OPEN_FLAGS
-from catalog.fs.views import checksum, stamp
+from catalog.fs.reading import CHUNK_BYTES
+from catalog.fs.views import OPEN_FLAGS, checksum, stamp
 from protocol.errors import Conflict, Failed
 from protocol.text import quoted
 
@@ -130,7 +130,7 @@ class Journal:
     def add(self, step: Step | Workplace) -> None:
         self._add(_STEP, _encode(step))
 
-    def save(self, path: str, status: os.stat_result, twins: tuple[bytes, ...] = ()) -> State:
+    def save(self, path: str, status: os.stat_result) -> State:
         """The state of `path`, with a file's bytes copied into the journal."""
         if not stat.S_ISREG(status.st_mode):
             return state_of(path, status)
@@ -145,7 +145,7 @@ class Journal:
                 crc, left = crc32(block, crc), left - len(block)
         finally:
             os.close(descriptor)
-        return State(status.st_mode, status.st_size, crc, status.st_mtime_ns, content_at=at, twins=twins)
+        return State(status.st_mode, status.st_size, crc, status.st_mtime_ns, content_at=at)
 
     def mark_interrupted(self) -> None:
         os.pwrite(self.file.fileno(), _START.pack(_MAGIC, FORMAT, True), 0)

@@ -14,12 +14,11 @@ from typing import BinaryIO, Self
 from catalog.context import Context
 from catalog.fs import formats
 from catalog.fs.encoding import SAMPLE_BYTES, UTF8, Encoding, detect, named
+from catalog.fs.views import OPEN_FLAGS
 from protocol.errors import Failed
 from protocol.text import one_line, quoted
 
 CHUNK_BYTES = 256 * 1024
-OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-"""Opening a named pipe would otherwise wait for a writer."""
 
 _KINDS = {
     stat.S_IFREG: "file",
@@ -127,10 +126,16 @@ class TextFile:
             yield decoder.decode(data)
         yield decoder.decode(b"", True)
 
-    def lines(self, start: int | None = None, *, longest: int = 1024 * 1024) -> Iterator[str]:
-        """Each line with its ending. One past `longest` characters is cut, and says how much it lost."""
+    def lines(self, start: int | None = None, *, longest: int = 1024 * 1024, skip: int = 0) -> Iterator[str]:
+        """Each line with its ending. One past `longest` characters is cut, and says how much it lost.
+
+        `skip` leaves out that many characters of the first line.
+        """
         held, dropped = "", 0
         for chunk in self.chunks(start):
+            if skip:
+                first = len(chunk.partition(self.newline)[0])
+                chunk, skip = chunk[min(skip, first) :], max(skip - first, 0) if first == len(chunk) else 0
             *whole, rest = chunk.split(self.newline)
             for line in whole:
                 if held:
@@ -144,14 +149,14 @@ class TextFile:
         if held:
             yield _cut(held, longest, dropped) if dropped else held
 
-    def seek_line(self, number: int) -> int:
-        """The offset of a line, counted from 1; -1 is the last. It is `size` for a line past the end."""
+    def seek_line(self, number: int, start: int | None = None) -> int:
+        """The offset of a line, counted from 1 at `start`; -1 is the last. It is `size` for a line past the end."""
         if number < 0:
             return self._seek_back(-number)
-        left = number - 1
+        left, start = number - 1, start or self.start
         if left <= 0:
-            return self.start
-        for at, data in self._blocks(self.start):
+            return start
+        for at, data in self._blocks(start):
             marks = self._marks(data)
             if (count := marks.count(self.newline.encode())) >= left:
                 rest = marks.split(self.newline.encode(), left)[-1]

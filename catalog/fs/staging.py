@@ -6,9 +6,11 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
+TEMPORARY = ".stockade-tmp-"
+
 
 def temporary_prefix(token: str) -> str:
-    return f".stockade-{token}-"
+    return f"{TEMPORARY}{token}-"
 
 
 def erase(path: str) -> None:
@@ -90,15 +92,19 @@ class Stage:
     def install(self, temporary: str, path: str, *, replaces: bool) -> None:
         """Put a finished file or link at `path`, which is at no moment missing or partly written."""
         if replaces:
-            old = self.name_beside(path)
-            try:
-                os.link(path, old, follow_symlinks=False)
-            except OSError:  # some file systems have no hard links
-                _copy(path, old)
-            self.on_failure(lambda: os.rename(old, path))
+            self.keep(path)
         else:
             self.on_failure(lambda: os.path.lexists(temporary) or os.unlink(path))
         os.rename(temporary, path)
+
+    def keep(self, path: str) -> None:
+        """Before a file or link is replaced."""
+        old = self.name_beside(path)
+        try:
+            os.link(path, old, follow_symlinks=False)
+        except OSError:  # some file systems have no hard links
+            _copy(path, old)
+        self.on_failure(lambda: os.rename(old, path))
 
     def remove(self, path: str) -> None:
         self.move(path, self.name_beside(path))

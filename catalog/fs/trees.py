@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from catalog.confinement import relative
 from catalog.context import Context
+from catalog.fs.staging import TEMPORARY
 from catalog.fs.walk import DEPENDENCIES, walk
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.text import quoted, size
@@ -108,4 +109,8 @@ def hard_links(ctx: Context, tree: Tree) -> dict[int, list[str]]:
                 names[status.st_ino][found.path] = None
                 if not (missing := missing - 1):
                     break
-    return {inode: [path for path in paths if not is_guarded(ctx, path)] for inode, paths in names.items()}
+    return {inode: [path for path in paths if _is_ours(ctx, path)] for inode, paths in names.items()}
+
+
+def _is_ours(ctx: Context, path: str) -> bool:
+    return f"/{TEMPORARY}" not in path and not is_guarded(ctx, path)

@@ -3,6 +3,9 @@
 import os
 from zlib import crc32
 
+OPEN_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+"""Opening a named pipe would otherwise wait for a writer."""
+
 CHECKED_BYTES = 16 * 1024 * 1024
 """A larger file is known by its size and time alone: summing it would spoil reading by range."""
 

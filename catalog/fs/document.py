@@ -1,0 +1,153 @@
+"""A text file in memory, edited so that every byte outside the edits stays as it was."""
+
+import io
+import os
+import re
+from bisect import bisect_left
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from catalog.confinement import relative
+from catalog.context import Context
+from catalog.fs.change import Change
+from catalog.fs.diffs import unified
+from catalog.fs.encoding import Encoding
+from catalog.fs.reading import TextFile, open_bytes
+from protocol.errors import Failed, Invalid, OverLimit
+from protocol.limits import MIB
+from protocol.text import quoted, size
+
+EDITABLE_BYTES = 16 * MIB
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    new: str
+
+
+def encode(text: str, encoding: Encoding, name: str) -> bytes:
+    """Without the byte order mark."""
+    try:
+        return text.encode(encoding.codec, encoding.errors)
+    except UnicodeEncodeError as error:
+        character = error.object[error.start]
+        raise Invalid(
+            f"{quoted(name)} is in {encoding.label}{' (a guess)' if encoding.guessed else ''}, which cannot hold "
+            f"{quoted(character)} (U+{ord(character):04X}), so nothing was written. Use another character or an "
+            "escape, or convert the file: Write it whole with encoding=utf-8."
+        ) from None
+
+
+class Document:
+    """`plain` is the text as a model sees it, with LF for every line ending. `text` has the real ones."""
+
+    def __init__(
+        self, path: str, data: bytes, ctx: Context, encoding: str | None = None, status: os.stat_result | None = None
+    ) -> None:
+        self.path = path
+        self.name = relative(path, ctx.cwd)
+        self.status = status
+        source = TextFile(io.BytesIO(data), self.name, ctx, encoding)
+        self.encoding, self.notes = source.encoding, source.notes
+        self._only_cr = source.newline == "\r" and "\n".encode(self.encoding.codec) not in data
+        end = len(data) - len(data) % self.encoding.unit
+        self._body, self._tail = data[source.start : end], data[end:]
+        try:
+            self.text = self.original = self._body.decode(self.encoding.codec, self.encoding.errors)
+        except UnicodeError:
+            raise Failed(f"{quoted(self.name)} is not valid {self.encoding.label}. Name its `encoding`.") from None
+
+    @classmethod
+    def load(cls, path: str, ctx: Context, encoding: str | None = None) -> Self:
+        """A file that this agent may write, or its look-alike."""
+        notes: list[str] = []
+        with open_bytes(path, ctx, notes) as file:
+            resolved = ctx.confinement.write(file.name, ctx.cwd).target
+            status = os.fstat(file.fileno())
+            if status.st_size > EDITABLE_BYTES:
+                TextFile(file, path, ctx, encoding)  # a binary file is better described as that
+                raise OverLimit(
+                    f"{quoted(path)} is {size(status.st_size)}, and files are edited up to {size(EDITABLE_BYTES)}. "
+                    "Change it with a script."
+                )
+            document = cls(resolved, file.read(status.st_size), ctx, encoding, status)
+        document.notes += notes
+        return document
+
+    @property
+    def plain(self) -> str:
+        return self.text.replace("\r", "\n") if self._only_cr else self.text.replace("\r\n", "\n")
+
+    @property
+    def data(self) -> bytes:
+        return self.encoding.bom + self._body + self._tail
+
+    @property
+    def is_changed(self) -> bool:
+        return self.text != self.original
+
+    def diff(self, old_name: str | None = None, new_name: str | None = None) -> str:
+        old, new = self.original, self.text
+        if self._only_cr:
+            old, new = old.replace("\r", "\n"), new.replace("\r", "\n")
+        return unified(old, new, old_name or self.name, new_name or self.name)
+
+    def save(self, change: Change) -> None:
+        change.write(self.path, self.data, based_on=self.status)
+
+    def replace(self, spans: Iterable[Span]) -> None:
+        """Spans of `plain`, in order. New lines end as their neighbours do."""
+        if "\r" not in self.text:
+            return self.replace_exactly(spans)
+        breaks = [match.start() - index for index, match in enumerate(re.finditer("\r\n", self.text))]
+        real = []
+        for start, end, new in spans:
+            start, end = start + bisect_left(breaks, start), end + bisect_left(breaks, end)
+            real.append(Span(start, end, self._with_endings(new, start, end) if "\n" in new else new))
+        return self.replace_exactly(real)
+
+    def replace_exactly(self, spans: Iterable[Span]) -> None:
+        """Spans of `text`, in order."""
+        # Some encodings spell a character in two ways, so the bytes around an edit are copied, never encoded again.
+        texts, parts, at, offset = [], [], 0, 0
+        for start, end, new in spans:
+            kept = self.text[at:start]
+            length = len(self._encode(kept))
+            texts += [kept, new]
+            parts += [self._body[offset : offset + length], self._encode(new)]
+            at, offset = end, offset + length + len(self._encode(self.text[start:end]))
+        text, body = "".join([*texts, self.text[at:]]), b"".join([*parts, self._body[offset:]])
+        if self.encoding.codec != "utf-8" and body.decode(self.encoding.codec, self.encoding.errors) != text:
+            raise Invalid(
+                f"In {self.encoding.label}, {quoted(self.name)} would not read back as the text given, so nothing "
+                "was written. Use other characters, or name the file's real `encoding`."
+            )
+        self.text, self._body = text, body
+
+    def _encode(self, text: str) -> bytes:
+        return encode(text, self.encoding, self.name)
+
+    def _with_endings(self, new: str, start: int, end: int) -> str:
+        *lines, last = new.replace("\r\n", "\n").split("\n")
+        if self._only_cr:
+            return "\r".join([*lines, last])
+        *old, rest = self.text[start:end].split("\n")
+        endings = ["\r\n" if line.endswith("\r") else "\n" for line in old]
+        if rest or not old:
+            endings.append(self._ending_near(end))
+        if len(set(endings)) == 1:
+            return endings[0].join([*lines, last])
+        from difflib import SequenceMatcher
+
+        chosen = []
+        matcher = SequenceMatcher(None, [line.removesuffix("\r") for line in old], lines)
+        for _, first, stop, new_first, new_stop in matcher.get_opcodes():
+            limit = min(max(first, stop - 1), len(endings) - 1)
+            chosen += [endings[min(first + index, limit)] for index in range(new_stop - new_first)]
+        return "".join(line + ending for line, ending in zip(lines, chosen, strict=True)) + last
+
+    def _ending_near(self, at: int) -> str:
+        found = self.text.find("\n", at)
+        found = self.text.rfind("\n") if found < 0 else found
+        return "\r\n" if found > 0 and self.text[found - 1] == "\r" else "\n"

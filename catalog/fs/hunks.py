@@ -1,0 +1,98 @@
+"""Finding where a patch's hunks belong by their text. Line numbers only settle a tie."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+
+from catalog.fs.document import Document, Span
+from catalog.fs.patches import Hunk
+from catalog.fs.reading import visible
+from protocol.errors import Failed
+from protocol.text import quoted
+
+
+def apply(document: Document, hunks: list[Hunk]) -> None:
+    plain = document.plain
+    was_open = bool(plain) and not plain.endswith("\n")
+    if was_open:  # so that the last line is like any other
+        document.replace([Span(len(plain), len(plain), "\n")])
+        plain = document.plain
+    lines = plain.split("\n")[:-1]
+    offsets = [0, *accumulate(len(line) + 1 for line in lines)]
+    placed: list[tuple[int, int, Hunk]] = []
+    after = drift = 0
+    for number, hunk in enumerate(hunks, 1):
+        try:
+            start = _locate(hunk, lines, after, drift)
+        except Failed as problem:
+            raise Failed(f"Nothing was changed: hunk {number} of {quoted(document.name)} {problem}") from None
+        after, drift = start + len(hunk.old), 0 if hunk.line is None else start - hunk.line
+        placed.append((start, after, hunk))
+    placed.sort(key=lambda place: place[:2])
+    spans = sorted((span for start, _, hunk in placed for span in _spans(hunk, start, offsets)), key=lambda s: s[:2])
+    if any(one.end > following.start or one == following for one, following in pairwise(spans)):
+        raise Failed(f"Nothing was changed: two hunks change the same lines of {quoted(document.name)}. Merge them.")
+    document.replace(spans)
+    ends_open = was_open
+    for _, end, hunk in placed:
+        if end == len(lines) and (hunk.new_ends_open or hunk.old_ends_open):
+            ends_open = hunk.new_ends_open
+    if ends_open and (plain := document.plain).endswith("\n"):
+        document.replace([Span(len(plain) - 1, len(plain), "")])
+
+
+def _spans(hunk: Hunk, at: int, offsets: list[int]) -> Iterator[Span]:
+    """One for each run of removed and added lines. Context is never rewritten."""
+    first, added = at, list[str]()
+    for sign, text in [*hunk.lines, (" ", "")]:
+        if sign == "+":
+            added.append(text + "\n")
+            continue
+        if sign == " ":
+            if added or first < at:
+                yield Span(offsets[first], offsets[at], "".join(added))
+            first, added = at + 1, []
+        at += 1
+
+
+def _locate(hunk: Hunk, lines: list[str], after: int, drift: int) -> int:
+    old = hunk.old
+    headings = [at for at, line in enumerate(lines) if hunk.heading in line] if hunk.heading else []
+    if not old:
+        if hunk.line is not None and hunk.line <= len(lines):
+            return hunk.line
+        if hunk.line is None and not hunk.heading:
+            return len(lines)
+        if len(headings) == 1 and hunk.line is None:
+            return headings[0] + 1
+        raise Failed("has no context lines, and its header names no one place in the file. Add context.")
+    places = _places(lines, old, str) or _places(lines, old, str.rstrip) or _places(lines, old, _as_shown)
+    if not places:
+        from catalog.fs.mismatch import explain
+
+        new = [text for sign, text in hunk.lines if sign != "-"]
+        applied = " It seems to have been applied already." if new and _places(lines, new, str) else ""
+        raise Failed(f"does not match the file.{applied} " + explain("\n".join(lines), "\n".join(old)))
+    if hunk.line is not None:
+        for expected in (hunk.line + drift, hunk.line):
+            if expected in places:
+                return expected
+    if (hunk.at_end or hunk.old_ends_open) and len(lines) - len(old) in places:
+        return len(lines) - len(old)
+    later = [place for place in places if place >= after] or places
+    if len(later) > 1 and len(headings) == 1:
+        later = [place for place in later if place >= headings[0]][:1] or later
+    if len(later) > 1:
+        numbers = ", ".join(str(place + 1) for place in later[:20])
+        raise Failed(f"fits at each of lines {numbers}. Add context, or give its exact line in the `@@` header.")
+    return later[0]
+
+
+def _as_shown(line: str) -> str:
+    """Cat marks bad bytes, and `git diff` keeps the byte order mark."""
+    return visible(line).removeprefix("\ufeff").rstrip()
+
+
+def _places(lines: list[str], wanted: list[str], simplify: Callable[[str], str]) -> list[int]:
+    if simplify is not str:
+        lines, wanted = list(map(simplify, lines)), list(map(simplify, wanted))
+    return [at for at, line in enumerate(lines) if line == wanted[0] and lines[at : at + len(wanted)] == wanted]

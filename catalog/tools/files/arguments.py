@@ -1,0 +1,26 @@
+"""Arguments that several file tools take."""
+
+from typing import Annotated, Protocol
+
+from catalog.rules import Doc, Name, PathRule, Scope
+from protocol.levels import Access
+
+EncodingName = Annotated[str | None, Name, Doc("Such as cp1250, if detection is wrong.")]
+DryRun = Annotated[bool, Doc("Only show the diff.")]
+Overwrite = Annotated[bool, Doc("Replace an existing file.")]
+
+
+class DestinationRule(PathRule):
+    """Keeps a closing `/`, which says that a folder is meant even if there is none yet."""
+
+    def check(self, value: str, scope: Scope) -> str:
+        return super().check(value, scope) + "/" * value.endswith("/")
+
+
+class _MayBeDry(Protocol):
+    @property
+    def dry_run(self) -> bool: ...
+
+
+def read_if_dry(args: _MayBeDry) -> Access:
+    return Access.READ if args.dry_run else Access.WRITE

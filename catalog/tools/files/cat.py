@@ -1,0 +1,69 @@
+"""Cat, the most frequent call. Small UTF-8 files take a short path; `catalog.fs.excerpts` shows all the rest."""
+
+import os
+from stat import S_ISREG
+from typing import Annotated
+from zlib import crc32
+
+from catalog.context import Context
+from catalog.fs.views import OPEN_FLAGS, stamp
+from catalog.rules import Between, Doc, ReadPath
+from catalog.spec import Args
+from catalog.tools.files import files
+from catalog.tools.files.arguments import EncodingName
+from protocol.levels import Access
+from protocol.outcome import Outcome
+
+_MOST = 10**12
+_FLAGS = OPEN_FLAGS | os.O_NOFOLLOW
+_PLAIN_BYTES = b"\t\n" + bytes(range(0x20, 0x7F))
+_NUMBERS = tuple(f"\n{number}\t".encode() for number in range(2, 1500))
+_ROOM_PER_NUMBER = 5
+
+
+class CatArgs(Args, frozen=True):
+    path: Annotated[str, ReadPath, Doc("The file.")]
+    offset: Annotated[int, Between(-_MOST, _MOST), Doc("First line, from 1; negative counts from the end.")] = 1
+    limit: Annotated[int | None, Between(1, _MOST), Doc("Most lines.")] = None
+    column: Annotated[int, Between(1, _MOST), Doc("Start this far into the first line.")] = 1
+    encoding: EncodingName = None
+
+
+@files.native(access=Access.READ, everyday=True)
+def cat(args: CatArgs, ctx: Context) -> str | Outcome:
+    """Read a text file of any size or encoding, each line after its number and a tab. Shows images."""
+    is_whole = args.offset == 1 and args.column == 1 and not (args.encoding or ctx.piped)
+    if is_whole and (text := _small_and_plain(args.path, args.limit or _MOST, ctx)):
+        return text
+    from catalog.fs.excerpts import Range, show
+
+    return show(args.path, ctx, Range(args.offset, args.limit, args.column), args.encoding, ctx.budget)
+
+
+def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
+    try:
+        descriptor = os.open(path, _FLAGS)
+    except OSError:
+        return None
+    try:
+        status = os.fstat(descriptor)
+        if not (S_ISREG(status.st_mode) and 0 < status.st_size < ctx.budget):
+            return None
+        data = os.read(descriptor, status.st_size)
+    finally:
+        os.close(descriptor)
+    # Taking out plain ASCII leaves the other characters of UTF-8 whole.
+    if (odd := data.translate(None, _PLAIN_BYTES)) and not odd.decode(errors="surrogateescape").isprintable():
+        return None
+    lines = data.removesuffix(b"\n").split(b"\n")
+    count = len(lines)
+    if count > limit or count > len(_NUMBERS) or len(data) + count * _ROOM_PER_NUMBER >= ctx.budget:
+        return None
+    parts = [b"1\t"] * (2 * count + 1)
+    parts[1::2], parts[2:-1:2], parts[-1] = lines, _NUMBERS[: count - 1], b"\n"
+    try:
+        text = b"".join(parts).decode()
+    except UnicodeError:
+        return None
+    ctx.saw(path if path[0] == "/" else f"{ctx.cwd}/{path.removeprefix('./')}", stamp(len(data), crc32(data), 0))
+    return text

@@ -1,0 +1,102 @@
+from typing import Annotated
+
+from catalog.context import Context
+from catalog.fs.change import Change, NoUndo
+from catalog.fs.document import Document, Span
+from catalog.rules import Content, Doc, WritePath
+from catalog.spec import Args
+from catalog.tools.files import files
+from catalog.tools.files.arguments import DryRun, EncodingName, read_if_dry
+from protocol.errors import Failed, Invalid, OverLimit
+from protocol.levels import Access
+from protocol.outcome import Outcome
+from protocol.text import quoted, size
+
+_LISTED_LINES = 20
+
+
+class Replacement(Args, frozen=True):
+    old: Annotated[str, Content]
+    new: Annotated[str, Content]
+    replace_all: bool = False
+
+
+class EditArgs(Args, frozen=True):
+    path: Annotated[str, WritePath, Doc("The file.")]
+    old: Annotated[str | None, Content, Doc("Exact text that occurs once, without line numbers.")] = None
+    new: Annotated[str | None, Content, Doc("What replaces it, literally.")] = None
+    replace_all: Annotated[bool, Doc("Replace every occurrence.")] = False
+    edits: Annotated[tuple[Replacement, ...], Doc("Several, in order: all or none.")] = ()
+    dry_run: DryRun = False
+    encoding: EncodingName = None
+    no_undo: NoUndo = False
+
+    def __post_init__(self) -> None:
+        if (self.old or self.new) if self.edits else (self.old is None or self.new is None):
+            raise Invalid("Give either `old` and `new`, or `edits`.")
+
+
+def _preview(args: EditArgs, ctx: Context) -> str:
+    return _edited(args, ctx).diff()
+
+
+@files.native(access=Access.WRITE, access_for=read_if_dry, everyday=True, preview=_preview)
+def edit(args: EditArgs, ctx: Context) -> Outcome:
+    """Replace text in a file and show the diff. Encoding, line endings and all other bytes stay."""
+    if args.dry_run:
+        document = _edited(args, ctx)
+        return Outcome(document.diff(), notes=(*document.notes, "Dry run: nothing was written."))
+    with Change(ctx, f"Edit {args.path}", record=not args.no_undo) as change:
+        document = _edited(args, ctx)
+        change.notes += document.notes
+        diff = document.diff()
+        document.save(change)
+    return change.outcome(diff)
+
+
+def _edited(args: EditArgs, ctx: Context) -> Document:
+    document = Document.load(args.path, ctx, args.encoding)
+    edits = args.edits or (Replacement(args.old or "", args.new or "", args.replace_all),)
+    for number, one in enumerate(edits, 1):
+        try:
+            _apply(one, document, one.replace_all or args.replace_all, ctx)
+        except (Failed, Invalid) as error:
+            raise type(error)(f"Edit {number} of {len(edits)}: {error}" if args.edits else error) from None
+    if not document.is_changed:
+        raise Invalid("The old and new text are the same, so there is nothing to change.")
+    return document
+
+
+def _apply(edit: Replacement, document: Document, every: bool, ctx: Context) -> None:
+    # A caller who spells out the file's carriage returns means the line endings as given.
+    is_exact = "\r" in edit.old and edit.old in document.text
+    text, old = (document.text, edit.old) if is_exact else (document.plain, edit.old.replace("\r\n", "\n"))
+    new = edit.new.replace("\r\n", "\n") if old != edit.old else edit.new
+    if text and not old:
+        raise Invalid("`old` is empty. Give the text to replace; to add at the end, use Write with mode=append.")
+    starts = _occurrences(text, old, overlapping=not every) if old else [0]
+    if not starts:
+        from catalog.fs.mismatch import explain
+
+        raise Failed(f"`old` is not in {quoted(document.name)}, so nothing was written. {explain(text, old)}")
+    if len(starts) > 1 and not every:
+        lines = dict.fromkeys(str(text.count("\n", 0, start) + 1) for start in starts[:_LISTED_LINES])
+        raise Failed(
+            f"`old` occurs {max(len(starts), text.count(old)):,} times in {quoted(document.name)}, on "
+            f"line{'s' * (len(lines) > 1)} {', '.join(lines)}{' and more' * (len(starts) > _LISTED_LINES)}, so nothing "
+            "was written. Add nearby text to pick one, or pass replace_all=true."
+        )
+    if len(starts) * (len(new) - len(old)) > ctx.limits.write_bytes:
+        raise OverLimit(f"That would add more than {size(ctx.limits.write_bytes)} (limits.write_bytes).")
+    spans = (Span(start, start + len(old), new) for start in starts)
+    document.replace_exactly(spans) if is_exact else document.replace(spans)
+
+
+def _occurrences(text: str, old: str, *, overlapping: bool) -> list[int]:
+    """Where overlaps count, only ambiguity matters, so a few are enough."""
+    starts: list[int] = []
+    at = text.find(old)
+    while at >= 0 and not (overlapping and len(starts) > _LISTED_LINES):
+        starts.append(at)
+        at = text.find(old, at + (1 if overlapping else len(old)))
+    return starts
