@@ -188,8 +188,7 @@ class Change:
         if is_within(path, source):
             raise Invalid(f"{self._name(source)} cannot be moved into itself.")
         tree = trees.takeable(self.ctx, source, path)
-        # Where names ignore case, a change of case finds the source in its own way.
-        if os.path.lexists(path) and os.path.basename(path) in os.listdir(os.path.dirname(path)):
+        if trees.is_taken(path, source):
             if not overwrite or stat.S_ISDIR(tree[0][1].st_mode):
                 raise Failed(f"{self._name(path)} already exists. Remove it first, or choose another name.")
             self._log(Put(os.fsencode(path), self._save(path, self._replaceable(path, None)), ABSENT))

@@ -9,7 +9,7 @@ from catalog.context import Context
 from catalog.fs.staging import TEMPORARY
 from catalog.fs.walk import DEPENDENCIES, walk
 from protocol.errors import Denied, Failed, Invalid, OverLimit
-from protocol.text import quoted, size
+from protocol.text import one_line, quoted, size
 from protocol.workspace import is_within
 
 Tree = list[tuple[str, os.stat_result]]
@@ -24,6 +24,22 @@ def status_of(path: str) -> os.stat_result | None:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def is_taken(path: str, source: str) -> bool:
+    """Whether something is at `path`, other than `source` itself in a folder that ignores case."""
+    if not os.path.lexists(path):
+        return False
+    return path.casefold() != source.casefold() or os.path.basename(path) in os.listdir(os.path.dirname(path))
+
+
+def describe(ctx: Context, tree: Tree) -> str:
+    """Such as `src/ (12 files, 40 KiB)`."""
+    name = one_line(relative(tree[0][0], ctx.cwd))
+    if not stat.S_ISDIR(tree[0][1].st_mode):
+        return name
+    sizes = [status.st_size for _, status in tree if not stat.S_ISDIR(status.st_mode)]
+    return f"{name}/ ({len(sizes):,} file{'s' * (len(sizes) != 1)}, {size(sum(sizes))})"
 
 
 def writable_roots(ctx: Context) -> list[str]:

@@ -104,7 +104,7 @@ class Reversal:
 
     def _is_moved(self, step: Move, path: str) -> bool:
         source, now = os.fsdecode(step.source), trees.status_of(path)
-        if os.path.lexists(source) and os.path.basename(source) in os.listdir(os.path.dirname(source)):
+        if trees.is_taken(source, path):
             if now is None or self._entry.interrupted:
                 return False
             self._object(source, "exists again")

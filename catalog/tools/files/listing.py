@@ -8,7 +8,7 @@ from typing import Annotated
 
 from catalog.confinement import locate
 from catalog.context import Context
-from catalog.fs.names import existing, shown
+from catalog.fs.names import existing, shown, some
 from catalog.fs.reading import kind_of
 from catalog.fs.walk import Found, walk
 from catalog.rules import Between, Doc, ReadPath
@@ -22,8 +22,6 @@ Folder = Annotated[str, ReadPath, Doc("The folder.")]
 Depth = Annotated[int, Between(1, 100), Doc("Levels to show.")]
 Everything = Annotated[bool, Doc("Include what git ignores, node_modules and .venv.")]
 Limit = Annotated[int, Between(1, 100_000), Doc("Most entries.")]
-
-_NAMED = 10
 
 
 class LsArgs(Args, frozen=True):
@@ -65,9 +63,9 @@ class _Listing:
         if len(lines) > limit:
             notes.append(f"Stopped at {limit:,} entries. Name a deeper `path`, lower `depth` or raise `limit`.")
         if self._ignored:
-            notes.append(f"Ignored, and shown with all=true: {_some(self._ignored)}.")
+            notes.append(f"Ignored, and shown with all=true: {some(self._ignored)}.")
         if self._unreadable:
-            notes.append(f"Could not be listed: {_some([shown(path, self._ctx) for path in self._unreadable])}.")
+            notes.append(f"Could not be listed: {some([shown(path, self._ctx) for path in self._unreadable])}.")
         if not lines and not notes:
             notes.append("There is nothing to list.")
         return Outcome("".join(f"{line}\n" for line in lines[:limit]), notes=tuple(notes), truncated=len(lines) > limit)
@@ -122,7 +120,3 @@ def _details(path: str) -> str:
         return "? "
     when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(status.st_mtime))
     return f"{status.st_mode & 0o7777:03o} {status.st_size:>9} {when} "
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else "")

@@ -1,0 +1,146 @@
+"""Changes and Undo."""
+
+import io
+import os
+import stat
+import time
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+from catalog.context import Context
+from catalog.fs import trees
+from catalog.fs.change import Change
+from catalog.fs.diffs import unified
+from catalog.fs.history import Entry, History
+from catalog.fs.journal import Journal, Put, Step
+from catalog.fs.names import shown
+from catalog.fs.reading import TextFile, open_text
+from catalog.fs.undo import Reversal
+from catalog.rules import Between, Doc
+from catalog.spec import Args
+from catalog.tools.files import files
+from catalog.tools.files.arguments import read_if_dry
+from protocol.errors import Failed, OverLimit
+from protocol.levels import Access
+from protocol.limits import MIB
+from protocol.outcome import Outcome
+from protocol.text import one_line
+
+_LISTED_STEPS = 50
+
+
+class ChangesArgs(Args, frozen=True):
+    all_agents: Annotated[bool, Doc("Include other agents' changes in this workspace.")] = False
+    limit: Annotated[int, Between(1, 10_000), Doc("Most changes to list.")] = 20
+
+
+class UndoArgs(Args, frozen=True):
+    change: Annotated[int | None, Between(1, 10**12), Doc("A change's number. Default: your latest.")] = None
+    force: Annotated[bool, Doc("Even if files have changed since.")] = False
+    dry_run: Annotated[bool, Doc("Only show what it would do.")] = False
+    all_agents: Annotated[bool, Doc("Take the latest change of any agent.")] = False
+
+
+@files.native(access=Access.READ)
+def changes(args: ChangesArgs, ctx: Context) -> Outcome:
+    """List what file tools have changed, newest first: number for Undo, age, agent and what was done."""
+    entries = list(islice(_entries(ctx, args.all_agents), args.limit + 1))
+    notes = ["There are older changes. Raise `limit` to see them."] * (len(entries) > args.limit)
+    if not entries:
+        notes.append("No changes are recorded" + ("." if args.all_agents else " for you. Try all_agents=true."))
+    return Outcome("".join(map(_row, entries[: args.limit])), notes=tuple(notes))
+
+
+def _preview(args: UndoArgs, ctx: Context) -> str:
+    entry = _chosen(args, ctx)
+    with History(ctx.limits).open(entry.number) as journal:
+        reversal = Reversal(ctx, entry, journal, force=args.force)
+        reversal.check()
+        diffs = [_diff(step, journal, ctx) for step in reversal.steps[:_LISTED_STEPS]]
+        return _report("Would undo", entry, [reversal.describe(step) for step in reversal.steps]) + "".join(diffs)
+
+
+@files.native(
+    access=Access.WRITE, access_for=read_if_dry, everyday=True, writes_anywhere=True, slow=True, preview=_preview
+)
+def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
+    """Reverse a file tool's change, deletions included. Repeat to go further back."""
+    if args.dry_run:
+        return _preview(args, ctx)
+    history, notes = History(ctx.limits), list[str]()
+    history.recover(notes)
+    entry = _chosen(args, ctx)
+    with history.open(entry.number) as journal:
+        reversal = Reversal(ctx, entry, journal, force=args.force)
+        reversal.check()
+        # Without `force`, all that is lost is what the change itself made, which is what the caller asks for.
+        record = args.force or reversal.weight <= trees.recordable_bytes(ctx)
+        try:
+            with Change(ctx, f"Undo {entry.number}", record=record, undoes=entry.number) as change:
+                done = list(reversal.run(change))
+        except OverLimit:
+            raise OverLimit(
+                "Nothing was changed: what this would discard is too large to record (limits.undo_change_bytes). "
+                "Move or remove the files that have changed since, then try again."
+            ) from None
+    if record:
+        change.notes.append(f"Undo with change={change.number} redoes it.")
+    return change.outcome(_report("Undid", entry, done))
+
+
+def _entries(ctx: Context, all_agents: bool) -> Iterator[Entry]:
+    return (entry for entry in History(ctx.limits).entries() if all_agents or entry.header.agent == ctx.agent)
+
+
+def _chosen(args: UndoArgs, ctx: Context) -> Entry:
+    if args.change is None:
+        entries = (one for one in _entries(ctx, args.all_agents) if not (one.undone or one.header.undoes))
+        missing = "There is no change to undo." if args.all_agents else "You have no change to undo."
+    else:
+        entries = (one for one in _entries(ctx, True) if one.number == args.change)
+        missing = f"There is no change {args.change}: the history is capped by size and age."
+    if (entry := next(entries, None)) is None:
+        raise Failed(f"{missing} Changes with all_agents=true lists it all. What programs write is not recorded.")
+    if entry.undone:
+        raise Failed(f"Change {entry.number} is already undone. To redo it, undo the Undo that Changes lists.")
+    if not entry.header.recorded:
+        raise Failed(
+            f"Change {entry.number} ({entry.header.summary}) was not recorded, so it cannot be undone. "
+            "Name an earlier one with `change`."
+        )
+    return entry
+
+
+def _row(entry: Entry) -> str:
+    header = entry.header
+    flags = {"undone": entry.undone, "interrupted": entry.interrupted, "not recorded": not header.recorded}
+    marks = "".join(f" [{flag}]" for flag, holds in flags.items() if holds)
+    return f"{entry.number}\t{_age(time.time() - header.time)}\t{one_line(header.agent)}\t{header.summary}{marks}\n"
+
+
+def _age(seconds: float) -> str:
+    unit, length = next((pair for pair in (("d", 86_400), ("h", 3600), ("min", 60)) if seconds >= pair[1]), ("s", 1))
+    return f"{max(int(seconds // length), 0)} {unit} ago"
+
+
+def _report(verb: str, entry: Entry, steps: list[str]) -> str:
+    more = [f"and {len(steps) - _LISTED_STEPS:,} more"] * (len(steps) > _LISTED_STEPS)
+    lines = [f"{verb} change {entry.number}: {entry.header.summary}", *steps[:_LISTED_STEPS], *more]
+    return "".join(f"{one_line(line)}\n" for line in lines)
+
+
+def _diff(step: Step, journal: Journal, ctx: Context) -> str:
+    """For a text file that would get its old content back."""
+    if not (isinstance(step, Put) and stat.S_ISREG(step.before.mode) and step.before.size < MIB):
+        return ""
+    path = os.fsdecode(step.path)
+    now = trees.status_of(path)
+    if not (now and stat.S_ISREG(now.st_mode) and now.st_size < MIB):
+        return ""
+    try:
+        old = TextFile(io.BytesIO(b"".join(journal.content(step.before))), path, ctx)
+        with open_text(path, ctx) as current:
+            return unified("".join(current.chunks()), "".join(old.chunks()), shown(path, ctx), shown(path, ctx))
+    except Failed:
+        return ""

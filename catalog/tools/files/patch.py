@@ -1,0 +1,145 @@
+import os
+from typing import Annotated, NamedTuple
+
+from catalog.context import Context
+from catalog.fs import hunks
+from catalog.fs.change import Change, NoUndo
+from catalog.fs.diffs import NOTHING
+from catalog.fs.document import Document, Span
+from catalog.fs.names import existing, shown
+from catalog.fs.patches import FilePatch, parse
+from catalog.rules import Content, Doc, WritePath
+from catalog.spec import Args
+from catalog.tools.files import files
+from catalog.tools.files.arguments import DryRun, read_if_dry
+from protocol.errors import Failed, Invalid
+from protocol.levels import Access
+from protocol.outcome import Outcome
+from protocol.text import quoted
+
+
+class PatchArgs(Args, frozen=True):
+    patch: Annotated[str | None, Content, Doc("A unified diff; omit in a pipe. Line counts need not be right.")] = None
+    path: Annotated[str | None, WritePath, Doc("The file, if the diff names none.")] = None
+    dry_run: DryRun = False
+    no_undo: NoUndo = False
+
+
+class _Target(NamedTuple):
+    document: Document
+    source: str | None
+    path: str | None
+    """The names before and after, with links left as they are."""
+    mode: int | None
+
+    def diff(self, ctx: Context) -> str:
+        old, new = (shown(name, ctx) if name else NOTHING for name in (self.source, self.path))
+        mode = f"new mode {self.mode:o} for {new}\n" if self.mode and (self.source or self.mode & 0o111) else ""
+        return mode + self.document.diff(old, new)
+
+
+def _preview(args: PatchArgs, ctx: Context) -> str:
+    if args.patch is None and ctx.stdin is None:
+        return "Apply the previous step's output as a patch."
+    return "".join(target.diff(ctx) for target in _plan(args, ctx))
+
+
+@files.native(access=Access.WRITE, access_for=read_if_dry, everyday=True, writes_anywhere=True, preview=_preview)
+def patch(args: PatchArgs, ctx: Context) -> Outcome:
+    """Apply a diff that changes, creates, deletes or renames files: all of it or none."""
+    if args.dry_run:
+        targets = _plan(args, ctx)
+        return Outcome("".join(target.diff(ctx) for target in targets), notes=("Dry run: nothing was written.",))
+    targets = _plan(args, ctx)
+    diff = "".join(target.diff(ctx) for target in targets)
+    names = [shown(target.path or target.source or "", ctx) for target in targets]
+    with Change(ctx, f"Patch {', '.join(names)}", record=not args.no_undo) as change:
+        for target in targets:
+            change.notes += target.document.notes
+            _apply(target, change)
+    return change.outcome(diff)
+
+
+def _apply(target: _Target, change: Change) -> None:
+    document, source, path, mode = target
+    if path is None:
+        change.remove(source or "")
+    elif source is None:
+        change.write(path, document.data, mode=mode)
+    else:
+        if document.is_changed:
+            document.save(change)
+        if mode:
+            change.chmod(source, mode)
+        if path != source:
+            change.rename(source, path)
+
+
+def _plan(args: PatchArgs, ctx: Context) -> list[_Target]:
+    if args.patch is None and ctx.stdin is None:
+        raise Invalid("The argument `patch` is missing. Give a unified diff.")
+    text = (ctx.stdin or b"").decode(errors="surrogateescape") if args.patch is None else args.patch
+    targets: list[_Target] = []
+    for file in parse(text, args.path):
+        old, new = _names(file, ctx)
+        earlier = next((one for one in targets if old and one.path == ctx.confinement.write(old, ctx.cwd).entry), None)
+        if earlier and old == new and not file.mode:
+            hunks.apply(earlier.document, file.hunks)
+            continue
+        target = _target(file, old, new, {one.source for one in targets if one.path != one.source}, ctx)
+        if earlier or (target.path and any(one.path == target.path for one in targets)):
+            raise Invalid(f"The patch creates, moves or deletes {quoted(new or old or '')} twice. Keep one section.")
+        targets.append(target)
+    if not any(one.document.is_changed or one.source != one.path or one.mode for one in targets):
+        raise Invalid("The patch changes nothing: it adds and removes no line. Start those lines with `+` and `-`.")
+    return targets
+
+
+def _target(file: FilePatch, old: str | None, new: str | None, vacated: set[str | None], ctx: Context) -> _Target:
+    path = ctx.confinement.write(new, ctx.cwd).entry if new else None
+    if path and new != old and os.path.lexists(path) and path not in vacated:
+        raise Failed(f"Nothing was changed: the patch creates {quoted(new or '')}, which already exists.")
+    if old is None:
+        document = Document(path or "", b"", ctx)
+        content = "".join(f"{text}\n" for hunk in file.hunks for sign, text in hunk.lines if sign != "-")
+        is_open = bool(file.hunks) and file.hunks[-1].new_ends_open
+        document.replace([Span(0, 0, content[:-1] if is_open else content)])
+        return _Target(document, None, path, file.mode)
+    ctx.confinement.write(old, ctx.cwd)
+    document = Document.load(old, ctx)
+    source = ctx.confinement.write(existing(old, ctx), ctx.cwd).entry
+    hunks.apply(document, file.hunks)
+    if new is None:
+        if file.hunks and document.text.strip():
+            raise Failed(
+                f"Nothing was changed: the patch deletes {quoted(old)}, which has lines that it does not list."
+            )
+        document.replace_exactly([Span(0, len(document.text), "")])
+    mode = file.mode
+    if mode and document.status:  # git knows only whether a file is executable
+        plain = document.status.st_mode & 0o666
+        mode = plain | (plain & 0o444) >> 2 if mode & 0o111 else plain
+    if file.copies:
+        document.original = ""
+        return _Target(document, None, path, mode)
+    return _Target(document, source, source if new == old else path, mode)
+
+
+def _names(file: FilePatch, ctx: Context) -> tuple[str | None, str | None]:
+    old, new = (None if name == NOTHING else name for name in (file.old, file.new))
+    if old is None and new is None:
+        raise Invalid("A section of the patch names no file.")
+    has_prefixes = (old or "a/").startswith("a/") and (new or "b/").startswith("b/")
+    if file.prefixed and (has_prefixes or (old and old == new and old[:2] in ("a/", "b/") and not _exists(old, ctx))):
+        old, new = old and old[2:], new and new[2:]
+    if old and new and old != new and not (file.moves or file.copies):
+        # `diff x.orig x` means x. Only git's prefixes and a missing new file make it a rename.
+        if _exists(new, ctx) and not (has_prefixes and _exists(old, ctx)):
+            old = new
+        elif not has_prefixes:
+            new = old
+    return old, new
+
+
+def _exists(name: str, ctx: Context) -> bool:
+    return os.path.lexists(ctx.confinement.write(name, ctx.cwd).entry)

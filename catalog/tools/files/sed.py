@@ -1,0 +1,161 @@
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+from catalog.context import Context
+from catalog.fs import trees
+from catalog.fs.change import Change, NoUndo
+from catalog.fs.document import Document, Span
+from catalog.fs.globs import matcher
+from catalog.fs.names import existing, shown
+from catalog.fs.reading import NotText
+from catalog.fs.walk import walk
+from catalog.rules import Content, Doc, Glob, WritePath
+from catalog.spec import Args
+from catalog.tools.files import files
+from catalog.tools.files.arguments import DryRun, EncodingName, read_if_dry
+from protocol.errors import Invalid, OverLimit
+from protocol.levels import Access
+from protocol.limits import MIB
+from protocol.outcome import Outcome
+from protocol.text import size
+
+_MOST_DIFF = 2 * MIB
+_REFERENCE = r"\\(\\?)(?:([1-9])|g<(\w+)>)"
+
+
+class SedArgs(Args, frozen=True):
+    pattern: Annotated[str, Content, Doc("A Python regular expression. `^` and `$` match at each line.")]
+    replacement: Annotated[
+        str, Content, Doc(r"Written as sent, but for `\1` or `\g<name>` where the pattern has that group.")
+    ]
+    paths: Annotated[tuple[str, ...], WritePath, Doc("Files, or folders to go through, less what git ignores.")]
+    include: Annotated[str | None, Glob, Doc("In folders, only files that match, such as `*.py`.")] = None
+    literal: Annotated[bool, Doc("The pattern is plain text.")] = False
+    ignore_case: Annotated[bool, Doc("Match either case.")] = False
+    dry_run: DryRun = False
+    encoding: EncodingName = None
+    no_undo: NoUndo = False
+
+    def __post_init__(self) -> None:
+        if not self.pattern:
+            raise Invalid("pattern: It is empty. Give the text to replace.")
+
+
+class _Substitution:
+    def __init__(self, args: SedArgs, ctx: Context) -> None:
+        self._args = args
+        self._ctx = ctx
+        self._pattern = _compile(args)
+        self._replacement = _template(args.replacement, self._pattern)
+        self._diffs: list[str] = []
+        self._room = _MOST_DIFF
+        self._count = 0
+        self.notes: list[str] = []
+        if self._pattern.groups and re.search(r"\$\{?\d", args.replacement):
+            self.notes.append(r"`$1` was written as sent. A group is `\1`.")
+
+    def documents(self) -> Iterator[Document]:
+        """The files that change, one at a time."""
+        for path, is_named in self._files():
+            try:
+                document = Document.load(path, self._ctx, self._args.encoding)
+            except (NotText, OverLimit, PermissionError) as error:
+                if is_named:
+                    raise
+                if not isinstance(error, NotText):
+                    why = "too large to edit" if isinstance(error, OverLimit) else "not readable"
+                    self.notes.append(f"Skipped {shown(path, self._ctx)}: it is {why}.")
+                continue
+            document.replace(self._spans(document.plain))
+            if document.is_changed:
+                self.notes += document.notes
+                self._diffs.append(document.diff() if self._room > 0 else f"changed {shown(path, self._ctx)}\n")
+                self._room -= len(self._diffs[-1])
+                yield document
+
+    def report(self, verb: str) -> str:
+        if not self._diffs:
+            return "No match, so nothing was changed."
+        matches, changed = self._count, len(self._diffs)
+        head = f"{verb} {matches:,} match{'es' * (matches > 1)} in {changed:,} file{'s' * (changed > 1)}.\n"
+        return head + "".join(self._diffs)
+
+    def _spans(self, text: str) -> Iterator[Span]:
+        growth = 0
+        for match in self._pattern.finditer(text):
+            # After the last line break there is no line for `^` or `$` to match.
+            if match.start() == len(text) and text[-1:] in ("", "\n") and r"\Z" not in self._pattern.pattern:
+                break
+            if (new := self._replacement(match)) != match[0]:
+                if (growth := growth + len(new) - len(match[0])) > self._ctx.limits.write_bytes:
+                    raise OverLimit(f"That would add more than {size(self._ctx.limits.write_bytes)} to one file.")
+                self._count += 1
+                yield Span(match.start(), match.end(), new)
+
+    def _files(self) -> list[tuple[str, bool]]:
+        """Each file once, however many names it has."""
+        ctx, wanted = self._ctx, matcher(self._args.include or "*")
+        found: dict[tuple[int, int], tuple[str, bool]] = {}
+        for given in self._args.paths:
+            path = existing(given, ctx, self.notes)
+            if is_named := not os.path.isdir(path):
+                paths = [path]
+            else:
+                paths = [
+                    one.path
+                    for one in walk(ctx, path)
+                    if one.is_readable_file
+                    and (wanted(one.relative) or wanted(shown(one.path, ctx)))
+                    and not trees.is_guarded(ctx, one.path)
+                ]
+            for path in paths:
+                status = os.stat(path)
+                found.setdefault((status.st_dev, status.st_ino), (path, is_named))
+        return list(found.values())
+
+
+def _dry_run(args: SedArgs, ctx: Context) -> Outcome:
+    substitution = _Substitution(args, ctx)
+    for _ in substitution.documents():
+        pass
+    return Outcome(substitution.report("Would replace"), notes=(*substitution.notes, "Dry run: nothing was written."))
+
+
+@files.native(access=Access.WRITE, access_for=read_if_dry, preview=lambda args, ctx: _dry_run(args, ctx).text or "")
+def sed(args: SedArgs, ctx: Context) -> Outcome:
+    """Replace every match of a pattern in many files, all or none, and show the diff. Other bytes stay."""
+    if args.dry_run:
+        return _dry_run(args, ctx)
+    substitution = _Substitution(args, ctx)
+    with Change(ctx, f"Sed {args.pattern[:60]} in {', '.join(args.paths)}", record=not args.no_undo) as change:
+        for document in substitution.documents():
+            document.save(change)
+    change.notes += substitution.notes
+    return change.outcome(substitution.report("Replaced"))
+
+
+def _compile(args: SedArgs) -> re.Pattern[str]:
+    pattern = args.pattern.replace("\r\n", "\n")
+    if not args.literal and (posix := re.search(r"\[\[:\w+:\]", pattern)):
+        raise Invalid(rf"pattern: Python has no `{posix[0][1:]}`. Use `\s`, `\d`, `\w` or a range.")
+    try:
+        return re.compile(re.escape(pattern) if args.literal else pattern, re.M | (re.I if args.ignore_case else 0))
+    except (re.error, RecursionError, OverflowError) as error:
+        raise Invalid(f"pattern: {error}. For plain text, pass literal=true.") from None
+
+
+def _template(replacement: str, pattern: re.Pattern[str]) -> Callable[[re.Match[str]], str]:
+    r"""Unlike `re.sub`, this leaves `C:\new` alone. `\\1` is a literal `\1` where that would be a group."""
+    if not pattern.groups and r"\g<0>" not in replacement:
+        return lambda _: replacement
+
+    def expand(reference: re.Match[str], match: re.Match[str]) -> str:
+        name = reference[2] or reference[3]
+        group = int(name) if name.isdecimal() and len(name) < 9 else name
+        if group not in pattern.groupindex and group not in range(pattern.groups + 1):
+            return reference[0]
+        return reference[0][1:] if reference[1] else match[group] or ""
+
+    return lambda match: re.sub(_REFERENCE, lambda reference: expand(reference, match), replacement)
