@@ -59,9 +59,9 @@ def of_tests(
     return Report(headline, problems, unread, rest, counts)
 
 
-def summary(parse: Parser) -> Callable[[Args, Finished, Context], Outcome]:
+def summary(parse: Parser, *, with_log: bool = False) -> Callable[[Args, Finished, Context], Outcome]:
     """A command's `summarise`."""
-    return lambda args, finished, ctx: answer(parse, finished, ctx)
+    return lambda args, finished, ctx: answer(parse, finished, ctx, with_log=with_log)
 
 
 def answer(parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:
@@ -92,7 +92,7 @@ def render(report: Report, shown_log: str, log: str, *, failed: bool, budget: in
         return lead + log
     parts = [report.headline, *_listed(problems, budget // 2 if shown_log else budget * 3 // 4)]
     if shown_log:
-        parts += ["", _shortened(shown_log.rstrip("\n"), budget // 3)]
+        parts += ["", _shortened(shown_log.rstrip("\n"), budget * 9 // 10 - sum(map(len, parts)))]
     elif failed and (strays := list(dict.fromkeys(line for line in report.unread if _ALARMING.search(line)))):
         parts += ["", *(line[:_LONGEST_LINE] for line in strays[:_MOST_STRAYS])]
         if len(strays) > _MOST_STRAYS:

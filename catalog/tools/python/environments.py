@@ -1,9 +1,11 @@
 """Finding the project's virtual environment."""
 
+import glob
 import os
+import re
 
-from catalog.context import Context
-from catalog.programs import project_path
+from catalog.context import Context, Finished
+from catalog.programs import find, project_path
 from protocol.errors import Failed
 from protocol.workspace import is_within
 
@@ -29,3 +31,26 @@ def interpreter(ctx: Context) -> str:
             "environment again with PythonVenv and `clear`; the operator can show a folder with --read-root."
         )
     return python
+
+
+def venv_version(venv: str) -> str | None:
+    """Such as `3.12`, read without starting the environment's Python, which is the project's code."""
+    folders = glob.glob(f"{glob.escape(venv)}/lib/python*/site-packages")
+    return match[1] if folders and (match := re.search(r"/python(\d+\.\d+)t?/site-packages$", max(folders))) else None
+
+
+def create_venv(ctx: Context, folder: str, python: str, *, clear: bool = False) -> Finished:
+    finished = ctx.run(["-I", "-m", "venv", *(["--clear"] if clear else []), folder], program=python)
+    # Debian ships Python without ensurepip, and people who use uv never notice.
+    if finished.exit_code and b"ensurepip" in finished.output and (uv := ctx.which("uv")):
+        finished = ctx.run(["venv", "--seed", "--allow-existing", f"--python={python}", folder], program=uv)
+    if not finished.exit_code and not os.path.lexists(ignore := f"{folder}/.gitignore"):
+        with open(ignore, "x") as file:  # as venv itself does from Python 3.13 on
+            file.write("*\n")
+    return finished
+
+
+def own_python(ctx: Context, *names: str) -> str | None:
+    """The user's Python, never one that the project supplies."""
+    folders = [folder for folder in ctx.env.get("PATH", "").split(":") if not is_within(folder, ctx.workspace.root)]
+    return find(names or ("python3", "python"), folders)

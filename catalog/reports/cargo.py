@@ -1,0 +1,70 @@
+"""rustc's diagnostics and libtest's results, as cargo prints them."""
+
+import re
+
+from catalog.reports.report import Problem, Report, of_diagnostics, of_tests
+
+_HEADER = re.compile(r"(error|warning)(\[\w+\])?: .*")
+_STATUS = re.compile(r"(?=[ A-Za-z-]{12} ) +[A-Z][a-z-]+ |running \d+ test|Some errors have|For more information")
+_PLACE = re.compile(r"^ *--> (.+:\d+:\d+)$\n?", re.MULTILINE)
+_TALLY = re.compile(
+    r"warning: (`.*` \(.*\) generated|build failed, waiting)|error: (could not (compile|document)|aborting due to"
+    r"|(doc)?test failed, to rerun|\d+ targets? failed)"
+)
+_RESULT = re.compile(r"^test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored", re.MULTILINE)
+_CAPTURED = re.compile(r"^---- (.+?) stdout ----\n(.*?)(?=^---- .+? stdout ----$|^failures:$|\Z)", re.M | re.S)
+_FAILED = re.compile(r"^test (.+?)(?: - should panic)? \.\.\. FAILED$", re.MULTILINE)
+_PANIC = re.compile(r"panicked at (?:'.*', )?([^\n']+?:\d+):\d+", re.DOTALL)
+_FOREIGN_FRAME = re.compile(r"^ +\d+: .*\n(?: +at (?:/rustc/|.*/rustlib/).*\n|(?! +at ))", re.MULTILINE)
+_ADVICE = re.compile(r"^note: (run with `RUST_BACKTRACE|Some details are omitted).*\n?", re.MULTILINE)
+
+
+def scan(log: str) -> tuple[list[Problem], list[str]]:
+    blocks: list[list[str]] = []
+    unread = []
+    inside = False
+    for line in log.split("\n"):
+        if _HEADER.fullmatch(line):
+            blocks.append([line])
+            inside = True
+        elif inside and not _STATUS.match(line):
+            blocks[-1].append(line)
+        else:
+            inside = False
+            unread.append(line)
+    problems = []
+    for header, *lines in blocks:
+        body = "\n".join(line for line in lines if line.strip(" |"))
+        # A tally with a cause is the only word of a test program or a compiler that crashed.
+        if not _TALLY.match(header) or "Caused by:" in body:
+            place = _PLACE.search(body)
+            detail = _PLACE.sub("", body, count=1)
+            problems.append(Problem(place[1] if place else "", header, detail, header.startswith("error")))
+    return problems, unread
+
+
+def parse_build(log: str) -> Report:
+    problems, unread = scan(log)
+    return of_diagnostics(problems, unread, "\n".join(line.strip() for line in unread if " Generated " in line))
+
+
+def parse_tests(log: str) -> Report:
+    results = _RESULT.findall(log)
+    if not results:
+        return parse_build(log)
+    passed, failed, skipped = (sum(map(int, column)) for column in zip(*results, strict=True))
+    failures = [_failure(name, body) for name, body in _CAPTURED.findall(log)]
+    told = {failure.message for failure in failures}
+    failures += [_failure(name, "") for name in _FAILED.findall(log) if f"FAILED {name}" not in told]
+    others, _ = scan(_CAPTURED.sub("", log))
+    crashes = sum(problem.is_error for problem in others)
+    brief = [problem if problem.is_error else Problem(problem.place, problem.message, "", False) for problem in others]
+    return of_tests(passed, failed + crashes, skipped, [*failures, *dict.fromkeys(brief)])
+
+
+def _failure(name: str, body: str) -> Problem:
+    if doctest := re.fullmatch(r"(.+?) - .*\(line (\d+)\)", name):
+        place = f"{doctest[1]}:{doctest[2]}"
+    else:
+        place = panic[1] if (panic := _PANIC.search(body)) else ""
+    return Problem(place, f"FAILED {name}", _ADVICE.sub("", _FOREIGN_FRAME.sub("", body)))

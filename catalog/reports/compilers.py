@@ -1,0 +1,85 @@
+"""Diagnostics that start with a place: gcc, clang, javac, mypy, ruff, go, shellcheck, tsc, CMake and Maven."""
+
+import re
+
+from catalog.reports.report import Problem, Report, of_diagnostics
+
+_LEVEL = r"(?P<message>(?:fatal |internal compiler )?(?:error|warning|note)\b.*)"
+_LABELLED = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?P<path>\S.*?):(?P<line>\d+)(?::(?P<column>\d+))?(?::| -) {_LEVEL}",
+        rf"(?P<path>\S.*?)\((?P<line>\d+),(?P<column>\d+)\): {_LEVEL}",
+        r"(?P<path>\S.*?):(?P<line>\d+): (?P<message>\*\*\* .*|undefined reference .*)",
+        r"CMake (?P<level>Error|(?:Deprecation )?Warning)(?: \(dev\))?"
+        r"(?: at (?P<path>.+?):(?P<line>\d+)| in .+?)?(?P<message>(?: \(\w+\))?:.*)",
+        r"\[(?P<level>ERROR|WARNING)\] (?P<path>/.+?):\[(?P<line>\d+),(?P<column>\d+)\] (?P<message>.*)",
+        r"(?P<message>error TS\d+: .*)",
+    )
+]
+_BARE = re.compile(r"(?:vet: )?(?P<path>\S.*?):(?:cell \d+:)?(?P<line>\d+)(?::(?P<column>\d+))?: (?P<message>.*)")
+_LONGEST = 4000  # of a line that is matched: the patterns are quadratic
+
+
+def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
+    """The problems, and the other lines. If `bare`, a place needs no `error:` after it."""
+    patterns = [*_LABELLED, _BARE] if bare else _LABELLED
+    found: list[tuple[Problem, list[str]]] = []
+    unread = []
+    detail: list[str] | None = None
+    for line in log.split("\n"):
+        match = next(filter(None, (pattern.match(line, 0, _LONGEST) for pattern in patterns)), None)
+        if match and match["message"].startswith("note") and detail is not None and not bare:
+            detail.append(line)
+        elif match:
+            detail = []
+            found.append((_problem(match), detail))
+        elif detail is not None and line[:1] in ("", " ", "\t"):
+            detail.append(line)
+        else:
+            detail = None
+            unread.append(line)
+    problems = [
+        Problem(problem.place, problem.message, "\n".join(filter(None, lines)), problem.is_error)
+        for problem, lines in found
+    ]
+    return problems, unread
+
+
+def _problem(match: re.Match[str]) -> Problem:
+    parts = match.groupdict()
+    place = ":".join(filter(None, (parts.get("path"), parts.get("line"), parts.get("column"))))
+    message = parts["message"]
+    if level := parts.get("level"):
+        message = f"{level.lower()}{'' if message[:1] in (':', ' ') else ': '}{message}"
+    is_error = not message.startswith(("warning", "note", "deprecation"))
+    return Problem(place.removeprefix("./"), message, is_error=is_error)
+
+
+def parse(log: str) -> Report:
+    return of_diagnostics(*scan(log))
+
+
+def parse_findings(log: str) -> Report:
+    """For linters, and for Go, where every line with a place is a finding."""
+    problems, unread = scan(log, bare=True)
+    remarks = [line for line in unread if re.match(r"\[\*\] |warning: |No fixes available|Found .*fixed", line)]
+    return of_diagnostics(problems, unread, "\n".join(remarks))
+
+
+def parse_mypy(log: str) -> Report | None:
+    problems, unread = scan(log)
+    totals = [line for line in unread if line.startswith(("Found ", "Success: "))]
+    if not totals:
+        return None
+    others = [line for line in unread if line and line not in totals]
+    counts = {"errors": sum(problem.is_error for problem in problems)}
+    return Report(totals[-1], problems, rest="\n".join(others), counts=counts)
+
+
+def parse_shellcheck(log: str) -> Report:
+    """Whatever its level, a finding fails the check."""
+    problems, unread = scan(log, bare=True)
+    findings = [Problem(problem.place, problem.message) for problem in problems]
+    headline = f"{len(findings)} finding{'' if len(findings) == 1 else 's'}"
+    return Report(headline, findings, rest="\n".join(unread).strip(), counts={"errors": len(findings)})

@@ -1,0 +1,70 @@
+"""What the language toolsets share: how an install is declared, and how flags and packages are written."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, TypedDict
+
+from catalog.rules import Doc, Grammar, PassThrough, ReadPath, Scope
+from catalog.spec import Args
+from protocol.levels import Access, Permission
+
+MoreOptions = Annotated[tuple[str, ...], PassThrough, Doc("More options for the program, one an item.")]
+
+
+def may_start_project_code(args: Args) -> tuple[Permission, ...]:
+    """For a tool that is not `run`, but whose program the project can supply or wrap."""
+    return (Permission.SYSTEM_EXEC,)
+
+
+class Program(TypedDict):
+    """The part of a declaration that a program's tools share."""
+
+    programs: tuple[str, ...]
+    install: str
+
+
+class _Install(TypedDict):
+    access: Access
+    permission: Permission
+    also_needs: Callable[[Args], Iterable[Permission]]
+    exclusive: bool
+
+
+INSTALLS = _Install(
+    access=Access.RUN, permission=Permission.PACKAGES, also_needs=may_start_project_code, exclusive=True
+)
+
+
+def flags(**values: bool | int | str | Iterable[str] | None) -> list[str]:
+    """`flags(no_dev=True, extra=("a", "b"))` is `--no-dev --extra=a --extra=b`. No value can pose as an option."""
+    argv = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            argv.append(flag)
+        elif value is not None and value is not False and value != "":
+            argv += [f"{flag}={item}" for item in ([value] if isinstance(value, int | str) else value)]
+    return argv
+
+
+def explicit(path: str) -> str:
+    """A checked path, written so that no program takes it for a package's name."""
+    return path if path in (".", "..") or path.startswith(("/", "./", "../")) else f"./{path}"
+
+
+class PackageOrPath(Grammar):
+    """A package's name, or a confined path, which starts with `.` or `/` and may end in a match of `suffix`."""
+
+    def __init__(self, what: str, pattern: str, *, suffix: str = "") -> None:
+        super().__init__(what, pattern)
+        self._path = rf"(?s)([./].*?)((?:{suffix})?)"
+
+    def check(self, value: str, scope: Scope) -> str:
+        if match := re.fullmatch(self._path, value):
+            return explicit(ReadPath.check(match[1], scope)) + match[2]
+        if ".." in value.split("/"):  # whatever it was meant as, a program may open it as a path
+            ReadPath.check(value, scope)
+        return super().check(value, scope)
+
+
+ProjectCommand = PackageOrPath("a program's name, or a path in the workspace", r"@?\w[\w./@+^~-]*")

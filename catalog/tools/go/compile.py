@@ -1,0 +1,129 @@
+import contextlib
+import os
+import re
+from typing import Annotated
+
+from catalog.context import Context, Finished
+from catalog.reports import compilers, gotest
+from catalog.reports.report import answer, summary
+from catalog.rules import Content, Doc, Name, PassThrough, ReadPath, Text, WritePath
+from catalog.spec import Args, Argv, Command
+from catalog.tools.ecosystem import MoreOptions, PackageOrPath, flags
+from catalog.tools.go import go
+from protocol.grants import NO_GRANTS
+from protocol.levels import Access
+from protocol.limits import MIB
+from protocol.outcome import Outcome
+from protocol.workspace import is_within
+
+Package = PackageOrPath(
+    "a package, such as `./...`, `./cmd/x` or `net/http`", r"\w[\w.~+/-]*(?:@[\w.+<>=/-]+)?", suffix=r"/\.\.\."
+)
+Packages = Annotated[tuple[str, ...], Package, Doc("Such as `./...` or `./cmd/x`.")]
+Tags = Annotated[tuple[str, ...], Name, Doc("Build tags.")]
+
+_FINDINGS = summary(compilers.parse_findings)
+
+
+class Selection(Args, frozen=True):
+    packages: Packages = ("./...",)
+    tags: Tags = ()
+    args: MoreOptions = ()
+
+    def argv(self) -> Argv:
+        return [*flags(tags=",".join(self.tags)), *self.args, *self.packages]
+
+
+class GoBuildArgs(Selection, frozen=True):
+    output: Annotated[str | None, WritePath, Doc("Where to put the program.")] = None
+
+
+@go.command(access=Access.RUN, summarise=_FINDINGS, everyday=True)
+def go_build(args: GoBuildArgs) -> Argv:
+    """Compile Go packages. Answers with the count, then each error with its file and line."""
+    return ["build", *flags(o=args.output), *args.argv()]
+
+
+@go.command(access=Access.RUN, summarise=_FINDINGS, everyday=True)
+def go_vet(args: Selection) -> Argv:
+    """Find likely mistakes with go vet."""
+    return ["vet", *args.argv()]
+
+
+class GoGenerateArgs(Selection, frozen=True):
+    run: Annotated[str | None, Text, Doc("Only directives that match this regular expression.")] = None
+
+
+@go.command(access=Access.RUN)
+def go_generate(args: GoGenerateArgs) -> Argv:
+    """Run the project's //go:generate directives."""
+    return ["generate", "-x", *flags(run=args.run), *args.argv()]
+
+
+class GoTestArgs(Selection, frozen=True):
+    run: Annotated[str | None, Text, Doc("Only tests that match this regular expression.")] = None
+    race: Annotated[bool, Doc("Detect data races.")] = False
+    cover: Annotated[bool, Doc("Report coverage.")] = False
+    fresh: Annotated[bool, Doc("Run even the tests whose result is cached.")] = False
+
+
+def _summarise_tests(args: GoTestArgs, finished: Finished, ctx: Context) -> Outcome:
+    module, folder = _module(ctx)
+    with_log = any(option.startswith(("-v", "-json", "-list")) for option in args.args)
+    return answer(lambda log: gotest.parse(log, module, folder), finished, ctx, with_log=with_log)
+
+
+def _module(ctx: Context) -> tuple[str, str]:
+    """The name of the module that `cwd` is in, and its folder as seen from there."""
+    folder = ctx.cwd
+    while is_within(folder, ctx.workspace.root):
+        with contextlib.suppress(OSError), open(f"{folder}/go.mod", errors="replace") as file:
+            if match := re.search(r'^module\s+"?([^\s"]+)', file.read(MIB), re.MULTILINE):
+                return match[1], os.path.relpath(folder, ctx.cwd)
+        folder = os.path.dirname(folder)
+    return "", "."
+
+
+@go.command(access=Access.RUN, summarise=_summarise_tests, everyday=True)
+def go_test(args: GoTestArgs) -> Argv:
+    """Run Go's tests. Answers with the counts, then each failure with its file and line."""
+    options = flags(tags=",".join(args.tags), run=args.run, race=args.race, cover=args.cover)
+    # A flag that go does not know ends the list of packages, so they come first.
+    return ["test", "-v", *options, *(["-count=1"] if args.fresh else []), *args.packages, *args.args]
+
+
+class GoRunArgs(Args, frozen=True):
+    package: Annotated[str, Package, Doc("A main package or a .go file.")] = "."
+    args: Annotated[tuple[str, ...], PassThrough, Doc("The program's arguments.")] = ()
+    tags: Tags = ()
+    stdin: Annotated[str | None, Content, Doc("Its standard input.")] = None
+
+
+@go.command(access=Access.RUN, everyday=True)
+def go_run(args: GoRunArgs) -> Command:
+    """Compile and run a Go program."""
+    argv = ["run", *flags(tags=",".join(args.tags)), args.package, *args.args]
+    return Command(argv, stdin=None if args.stdin is None else args.stdin.encode())
+
+
+class GoFmtArgs(Args, frozen=True):
+    paths: Annotated[tuple[str, ...], ReadPath, Doc("Files or folders.")] = (".",)
+    check: Annotated[bool, Doc("Change nothing: show the diff, and fail if there is one.")] = False
+
+
+def _fail_on_a_diff(args: GoFmtArgs, finished: Finished, ctx: Context) -> Outcome:
+    """Older versions exit 0 whatever they find."""
+    return finished.outcome(ok=() if args.check and finished.output else (0,))
+
+
+@go.command(
+    access=Access.WRITE,
+    access_for=lambda args: Access.READ if args.check else Access.WRITE,
+    programs=("gofmt",),
+    grants=NO_GRANTS,
+    summarise=_fail_on_a_diff,
+    everyday=True,
+)
+def go_fmt(args: GoFmtArgs) -> Argv:
+    """Format Go with gofmt, and list the files that it changed."""
+    return [*(["-d"] if args.check else ["-l", "-w"]), "--", *args.paths]

@@ -1,0 +1,49 @@
+"""JavaScript and TypeScript: node, npm, pnpm, yarn, tsc, ESLint and Prettier."""
+
+from catalog.toolset import Toolset
+from protocol.grants import Grants, Network
+
+NPM_SETTINGS = (
+    "/etc/npmrc",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "~/.npmrc",
+    "$NPM_CONFIG_USERCONFIG",
+    "$npm_config_userconfig",
+)
+
+REGISTRY = Grants(
+    network=Network.LISTED,
+    hosts=("registry.npmjs.org:443", "registry.yarnpkg.com:443"),
+    settings=NPM_SETTINGS,
+    mirror_variables=("npm_config_*registry", "npm_config_cafile", "npm_config_userconfig", "NODE_EXTRA_CA_CERTS"),
+    env=(("npm_config_update_notifier", "false"), ("npm_config_fund", "false")),
+)
+
+node = Toolset(
+    "node",
+    markers=("package.json",),
+    programs=("npm",),
+    install="Install Node.js and npm.",
+    is_ecosystem=True,
+    grants=REGISTRY
+    | Grants(
+        # Corepack fetches Yarn from the first, and node-gyp fetches Node's headers from the second.
+        hosts=("repo.yarnpkg.com:443", "nodejs.org:443"),
+        caches=(
+            "~/.npm",
+            "~/.yarn/berry",
+            "~/.local/share/pnpm/store",
+            "$XDG_DATA_HOME/pnpm/store",
+            "$PNPM_HOME/store",
+            *(
+                f"{folder}/{name}"
+                for folder in ("~/.cache", "$XDG_CACHE_HOME")
+                for name in ("yarn", "pnpm", "node-gyp", "node/corepack")
+            ),
+        ),
+        settings=("~/.yarnrc", "~/.yarnrc.yml", "~/.config/pnpm/rc", "$XDG_CONFIG_HOME/pnpm/rc"),
+        mirror_variables=("YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER", "COREPACK_NPM_REGISTRY", "npm_config_nodedir"),
+    ),
+    hint="Node tools use the project's node_modules/.bin by themselves.",
+)

@@ -1,0 +1,93 @@
+"""pnpm, and both Yarn 1 and its successors."""
+
+import contextlib
+import os
+import re
+from pathlib import PurePath
+from typing import Annotated
+
+from catalog.context import Context
+from catalog.reports import builds
+from catalog.reports.report import summary
+from catalog.rules import Doc
+from catalog.spec import Args, Command
+from catalog.tools.ecosystem import INSTALLS, MoreOptions, Program, flags
+from catalog.tools.node import node
+from catalog.tools.node.arguments import Dev, Member, Packages, Script, ScriptArguments
+from protocol.levels import Access
+from protocol.limits import MIB
+from protocol.workspace import is_within
+
+_PNPM = Program(programs=("pnpm",), install="Install it with `npm install --global pnpm`.")
+_YARN = Program(programs=("yarn", "yarnpkg"), install="Install it with `npm install --global yarn`.")
+_SUMMARY = summary(builds.parse_anything, with_log=True)
+
+
+class InstallArgs(Args, frozen=True):
+    packages: Packages = ()
+    dev: Dev = False
+    frozen: Annotated[bool, Doc("Fail if the lock file would change.")] = False
+    workspace: Member = None
+    args: MoreOptions = ()
+
+
+class RunArgs(Args, frozen=True):
+    script: Script
+    args: ScriptArguments = ()
+    workspace: Member = None
+
+
+def _pnpm_store(ctx: Context) -> dict[str, str]:
+    """Finding its usual store on another mount, pnpm would start one at the top of the workspace."""
+    data = ctx.env.get("XDG_DATA_HOME") or f"{ctx.env['HOME']}/.local/share"
+    store = f"{ctx.env.get('PNPM_HOME') or data + '/pnpm'}/store"
+    return {"npm_config_store_dir": store, "pnpm_config_store_dir": store}
+
+
+@node.command(**INSTALLS, **_PNPM)
+def pnpm_install(args: InstallArgs, ctx: Context) -> Command:
+    """Install the project's dependencies with pnpm, or add packages to them."""
+    if args.packages:
+        action = ["add", *flags(save_dev=args.dev)]
+    else:
+        action = ["install", "--frozen-lockfile" if args.frozen else "--no-frozen-lockfile"]
+    unattended = ["--reporter=append-only", "--config.confirm-modules-purge=false", "--config.update-notifier=false"]
+    argv = [*flags(filter=args.workspace), *action, *unattended, *args.args, *args.packages]
+    return Command(argv, env=_pnpm_store(ctx))
+
+
+@node.command(**_PNPM, access=Access.RUN, summarise=_SUMMARY)
+def pnpm_run(args: RunArgs, ctx: Context) -> Command:
+    """Run a script of package.json with pnpm. For a dev server, pass `background`."""
+    return Command([*flags(filter=args.workspace), "run", args.script, *args.args], env=_pnpm_store(ctx))
+
+
+def _yarn(ctx: Context, workspace: str | None, argv: list[str]) -> Command:
+    # From version 2 on, Yarn ignores the usual proxy variables.
+    proxy = ctx.env.get("https_proxy")
+    folders = [ctx.cwd, *map(str, PurePath(ctx.cwd).parents)]
+    is_modern = any(_pins_modern_yarn(folder) for folder in folders if is_within(folder, ctx.workspace.root))
+    env = {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy} if proxy and is_modern else {}
+    return Command([*(["workspace", workspace] if workspace else []), *argv], env=env)
+
+
+def _pins_modern_yarn(folder: str) -> bool:
+    if os.path.exists(f"{folder}/.yarnrc.yml"):
+        return True
+    with contextlib.suppress(OSError), open(f"{folder}/package.json", "rb") as file:
+        return re.search(rb'"packageManager"\s*:\s*"yarn@(?!1\.)', file.read(MIB)) is not None
+    return False
+
+
+@node.command(**INSTALLS, **_YARN)
+def yarn_install(args: InstallArgs, ctx: Context) -> Command:
+    """Install the project's dependencies with Yarn, or add packages to them."""
+    if args.packages:
+        return _yarn(ctx, args.workspace, ["add", *flags(dev=args.dev), *args.args, *args.packages])
+    return _yarn(ctx, None, ["install", *flags(frozen_lockfile=args.frozen), *args.args])
+
+
+@node.command(**_YARN, access=Access.RUN, summarise=_SUMMARY)
+def yarn_run(args: RunArgs, ctx: Context) -> Command:
+    """Run a script of package.json with Yarn. For a dev server, pass `background`."""
+    return _yarn(ctx, args.workspace, ["run", args.script, *args.args])

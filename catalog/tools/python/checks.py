@@ -1,0 +1,80 @@
+from typing import Annotated
+
+from catalog.context import Context
+from catalog.reports import compilers
+from catalog.reports.report import answer, summary
+from catalog.rules import Doc, Grammar, ReadPath
+from catalog.spec import Args, Argv
+from catalog.tools.ecosystem import MoreOptions, Program, flags, may_start_project_code
+from catalog.tools.python import python
+from catalog.tools.python.environments import find_venv, interpreter
+from protocol.grants import NO_GRANTS
+from protocol.levels import Access, Level
+from protocol.outcome import Outcome
+
+RuleCode = Grammar("a rule's code or prefix, such as `E501` or `B`", r"[\w,-]+")
+Paths = Annotated[tuple[str, ...], ReadPath, Doc("Files or folders. Default: all.")]
+
+_RUFF = Program(programs=("ruff",), install="Install it with PipInstall, or UvAdd in a uv project.")
+
+
+class RuffCheckArgs(Args, frozen=True):
+    paths: Paths = ()
+    fix: Annotated[bool, Doc("Apply the safe fixes.")] = False
+    select: Annotated[tuple[str, ...], RuleCode, Doc("Only these rules.")] = ()
+    ignore: Annotated[tuple[str, ...], RuleCode, Doc("Rules to leave out.")] = ()
+
+
+@python.command(
+    **_RUFF,
+    access=Access.WRITE,
+    also_needs=may_start_project_code,
+    grants=NO_GRANTS,
+    access_for=lambda args: Access.WRITE if args.fix else Access.READ,
+    summarise=summary(compilers.parse_findings),
+    everyday=True,
+)
+def ruff_check(args: RuffCheckArgs) -> Argv:
+    """Lint Python with ruff."""
+    # A project's config can turn fixing on, which a call that only reads must not obey.
+    mode = ["--fix"] if args.fix else ["--no-fix", "--no-fix-only", "--no-cache"]
+    rules = flags(select=",".join(args.select), ignore=",".join(args.ignore))
+    return ["check", "--output-format=concise", *mode, *rules, "--", *args.paths]
+
+
+class RuffFormatArgs(Args, frozen=True):
+    paths: Paths = ()
+    check: Annotated[bool, Doc("Change nothing: show the diff, and fail if there is one.")] = False
+
+
+@python.command(
+    **_RUFF,
+    access=Access.WRITE,
+    also_needs=may_start_project_code,
+    grants=NO_GRANTS,
+    access_for=lambda args: Access.READ if args.check else Access.WRITE,
+)
+def ruff_format(args: RuffFormatArgs) -> Argv:
+    """Format Python with ruff."""
+    return ["format", *flags(diff=args.check, no_cache=args.check), "--", *args.paths]
+
+
+class MypyArgs(Args, frozen=True):
+    paths: Annotated[tuple[str, ...], ReadPath, Doc("Default: what the project's config names, else all.")] = ()
+    strict: Annotated[bool, Doc("Turn on every optional check.")] = False
+    args: MoreOptions = ()
+
+
+@python.procedure(access=Access.RUN, programs=("mypy",), install=_RUFF["install"])
+def mypy(args: MypyArgs, ctx: Context) -> Outcome:
+    """Check types with mypy. Answers with the count, then each error with its file and line."""
+    argv = ["--no-color-output", "--no-pretty", "--error-summary", *flags(strict=args.strict)]
+    if ctx.level is Level.READONLY:
+        argv.append("--cache-dir=/tmp/mypy-cache")
+    if (venv := find_venv(ctx)) and ctx.which("mypy") != f"{venv}/bin/mypy":
+        argv.append(f"--python-executable={interpreter(ctx)}")
+    finished = ctx.run([*argv, *args.args, *args.paths])
+    # Only mypy knows whether one of its many config files names what to check.
+    if finished.exit_code == 2 and b"Missing target module, package, files, or command" in finished.output:
+        finished = ctx.run([*argv, *args.args, "."])
+    return answer(compilers.parse_mypy, finished, ctx)

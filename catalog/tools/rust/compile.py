@@ -1,0 +1,136 @@
+from typing import Annotated
+
+from catalog.context import Context, Finished
+from catalog.reports import cargo
+from catalog.reports.report import answer, summary
+from catalog.rules import Content, Doc, Name, PassThrough
+from catalog.spec import Args, Argv, Command
+from catalog.tools.ecosystem import MoreOptions, flags, may_start_project_code
+from catalog.tools.rust import rust
+from protocol.levels import Access, Level
+from protocol.outcome import Outcome
+
+Member = Annotated[str | None, Name, Doc("One package of the cargo workspace.")]
+Workspace = Annotated[bool, Doc("Every package of the cargo workspace.")]
+Release = Annotated[bool, Doc("With optimisations.")]
+AllTargets = Annotated[bool, Doc("Tests, examples and benchmarks too.")]
+
+_DIAGNOSTICS = summary(cargo.parse_build)
+
+
+class Selection(Args, frozen=True):
+    package: Member = None
+    features: Annotated[tuple[str, ...], Name, Doc("Features to turn on.")] = ()
+    all_features: Annotated[bool, Doc("Turn on every feature.")] = False
+
+
+def _cargo(action: str, args: Selection, ctx: Context, argv: Argv, stdin: str | None = None) -> Command:
+    selection = flags(package=args.package, features=args.features, all_features=args.all_features)
+    env = {"CARGO_TARGET_DIR": "/tmp/cargo-target"} if ctx.level is Level.READONLY else None
+    return Command([action, *selection, *argv], env=env, stdin=None if stdin is None else stdin.encode())
+
+
+class CargoBuildArgs(Selection, frozen=True):
+    workspace: Workspace = False
+    all_targets: AllTargets = False
+    release: Release = False
+    args: MoreOptions = ()
+
+    def argv(self) -> Argv:
+        return [*flags(workspace=self.workspace, all_targets=self.all_targets, release=self.release), *self.args]
+
+
+@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS, everyday=True)
+def cargo_check(args: CargoBuildArgs, ctx: Context) -> Command:
+    """Find compile errors without building. Answers with the counts, then each with its file and line."""
+    return _cargo("check", args, ctx, args.argv())
+
+
+@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS, everyday=True)
+def cargo_build(args: CargoBuildArgs, ctx: Context) -> Command:
+    """Build with cargo. Answers with the counts, then each error with its file and line."""
+    return _cargo("build", args, ctx, args.argv())
+
+
+class CargoClippyArgs(CargoBuildArgs, frozen=True):
+    fix: Annotated[bool, Doc("Apply the suggestions.")] = False
+    deny_warnings: Annotated[bool, Doc("Fail on any warning.")] = False
+
+
+@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS, everyday=True)
+def cargo_clippy(args: CargoClippyArgs, ctx: Context) -> Command:
+    """Lint with Clippy. Answers with the counts, then each finding with its file and line."""
+    argv = [*flags(fix=args.fix, allow_dirty=args.fix, allow_staged=args.fix, allow_no_vcs=args.fix), *args.argv()]
+    if args.deny_warnings:
+        argv += [*([] if "--" in argv else ["--"]), "--deny=warnings"]
+    return _cargo("clippy", args, ctx, argv)
+
+
+class CargoTestArgs(Selection, frozen=True):
+    filter: Annotated[str | None, Name, Doc("Only tests whose name holds this.")] = None
+    workspace: Workspace = False
+    release: Release = False
+    args: Annotated[tuple[str, ...], PassThrough, Doc("More options; those for the tests go after `--`.")] = ()
+
+
+def _summarise_tests(args: CargoTestArgs, finished: Finished, ctx: Context) -> Outcome:
+    with_log = not {"--nocapture", "--no-capture", "--show-output", "--list"}.isdisjoint(args.args)
+    return answer(cargo.parse_tests, finished, ctx, with_log=with_log)
+
+
+@rust.command(access=Access.RUN, summarise=_summarise_tests, everyday=True)
+def cargo_test(args: CargoTestArgs, ctx: Context) -> Command:
+    """Run cargo's tests. Answers with the counts, then each failure with its file and line."""
+    options = flags(no_fail_fast="--no-fail-fast" not in args.args, workspace=args.workspace, release=args.release)
+    return _cargo("test", args, ctx, [*options, *filter(None, [args.filter]), *args.args])
+
+
+class CargoRunArgs(Selection, frozen=True):
+    bin: Annotated[str | None, Name, Doc("Which program.")] = None
+    example: Annotated[str | None, Name, Doc("Which example.")] = None
+    release: Release = False
+    args: Annotated[tuple[str, ...], PassThrough, Doc("The program's arguments.")] = ()
+    stdin: Annotated[str | None, Content, Doc("Its standard input.")] = None
+
+
+def _summarise_run(args: CargoRunArgs, finished: Finished, ctx: Context) -> Outcome | None:
+    if finished.exit_code == 101 and b"\nerror: could not compile " in finished.output:
+        return answer(cargo.parse_build, finished, ctx)
+    return None
+
+
+@rust.command(access=Access.RUN, summarise=_summarise_run, everyday=True)
+def cargo_run(args: CargoRunArgs, ctx: Context) -> Command:
+    """Build and run one of the project's programs."""
+    which = flags(bin=args.bin, example=args.example, release=args.release)
+    return _cargo("run", args, ctx, [*which, "--", *args.args], args.stdin)
+
+
+class CargoDocArgs(Selection, frozen=True):
+    workspace: Workspace = False
+    dependencies: Annotated[bool, Doc("Document the dependencies too.")] = False
+    private: Annotated[bool, Doc("Document private items too.")] = False
+
+
+@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS)
+def cargo_doc(args: CargoDocArgs, ctx: Context) -> Command:
+    """Build the documentation into target/doc, and report its broken links."""
+    options = flags(workspace=args.workspace, no_deps=not args.dependencies, document_private_items=args.private)
+    return _cargo("doc", args, ctx, options)
+
+
+class CargoFmtArgs(Args, frozen=True):
+    package: Member = None
+    check: Annotated[bool, Doc("Change nothing: show the diff, and fail if there is one.")] = False
+
+
+@rust.command(
+    access=Access.WRITE,
+    access_for=lambda args: Access.READ if args.check else Access.WRITE,
+    also_needs=may_start_project_code,
+    everyday=True,
+)
+def cargo_fmt(args: CargoFmtArgs) -> Argv:
+    """Format Rust with rustfmt, and list the files that it changed."""
+    which = flags(package=args.package) or ["--all"]
+    return ["fmt", *which, *(["--check"] if args.check else ["--", "--files-with-diff"])]
