@@ -39,9 +39,12 @@ def launch(plan: Plan, argv: Sequence[str], *, pass_fds: Sequence[int] = ()) -> 
     return _start(plan, argv, pass_fds, {}, "/", subprocess.DEVNULL)
 
 
-def run(plan: Plan, argv: Sequence[str], *, cwd: str, timeout: float) -> subprocess.CompletedProcess[bytes]:
-    """Run one command with `plan.env`. Raises SetupError, or subprocess.TimeoutExpired."""
-    with _start(plan, argv, (), dict(plan.env), cwd, subprocess.PIPE).process as process:
+def run(
+    plan: Plan, argv: Sequence[str], *, cwd: str, timeout: float, inherit: bool = False
+) -> subprocess.CompletedProcess[bytes]:
+    """Run one command with `plan.env`, and `plan.inherited` if asked. Raises SetupError or TimeoutExpired."""
+    env = dict((*(plan.inherited if inherit else ()), *plan.env))
+    with _start(plan, argv, (), env, cwd, subprocess.PIPE).process as process:
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         except BaseException:

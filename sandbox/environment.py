@@ -11,7 +11,7 @@ _SECRET_WORDS = frozenset(
     {"AUTH", "AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "DSN", "JWT", "KEY", "KEYS", "PASS", "PAT", "PW", "PWD"}
 )
 _SECRET_NAME = re.compile(
-    r"TOKEN(?!IZER|S)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)KEY|WEBHOOK|CONNECTION_?STRING"
+    r"(?<!MAX_)(?<!PUT_)(?<!ING_)TOKEN(?!IZER)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)KEY|WEBHOOK|CONNECTION_?STRING"
 )
 _SECRET_VALUE = re.compile(
     r"://[^/@\s:]*:[^/@\s]+@|https?://[^/@\s]{16,}@"  # a password or a token in a URL

@@ -91,7 +91,11 @@ class _Draft:
         self.watched += filter(None, (expand(template, self.caller) for template in grants.secret_paths))
         if self.request.level is not Level.READONLY:
             for view in caches.views(self.request, self.caller, self.home, self.roots):
+                # Where downloaded toolchains are cached, the user's own show through, read-only.
+                shown = self.layout.views.get(os.path.realpath(view.path))
                 self.layout.place(view)
+                if shown and shows_host(shown) and view.source and os.path.isdir(shown.path):
+                    self._show(entry.path for entry in os.scandir(shown.path) if entry.is_dir())
         held = {name: self.caller[name] for name in grants.secret_variables if self.caller.get(name)}
         self.secrets += held.values()
         self.env |= dict(grants.env) | held

@@ -1,0 +1,109 @@
+"""`stockade doctor`."""
+
+import os
+import platform
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable
+
+import click
+
+from broker.cli.tables import print_table
+from broker.front.client import NotRunning, control
+from broker.home import Home
+from broker.version import VERSION
+from protocol.errors import SetupError
+from protocol.levels import Level
+from protocol.text import one_line
+
+
+@click.command()
+def doctor() -> None:
+    """Check that the sandbox works here, and list what was found.
+
+    Starts a real sandbox at each level, on throwaway folders. Exits with 1 if something needs your attention.
+    """
+    click.echo(f"Stockade {VERSION} on {platform.system()} {platform.release()}, Python {platform.python_version()}")
+    problems = []
+    for title, section in (("Sandbox", _sandbox), ("Toolchains", _toolchains), ("Tools", _tools), ("Daemon", _daemon)):
+        click.secho(f"\n{title}", bold=True)
+        try:
+            section()
+        except SetupError as error:
+            click.echo("Not working: see below.")
+            problems.append(str(error))
+    for problem in dict.fromkeys(problems):
+        click.secho(f"\n{problem}", fg="red")
+    if problems:
+        raise SystemExit(1)
+    click.secho("\nAll is well.", fg="green")
+
+
+def _sandbox() -> None:
+    from sandbox import bubblewrap, probe, trial
+
+    probe.require_sandbox()
+    program = bubblewrap.executable()
+    version = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
+    click.echo(one_line(f"{version.strip()} at {program}"))
+    seen = {level: trial.try_level(level, os.environ) for level in Level}
+    rows = [(each.title, *("yes" if seen[level][each] else "no" for level in Level)) for each in trial.ATTEMPTS]
+    print_table(("A command can", *Level), rows)
+    if os.getuid() == 0:
+        click.echo("You are root. Commands get no capability, but an ordinary user is safer.")
+    if wrong := [
+        f"at `{level}` a command {'can' if succeeded else 'cannot'} {each.title}"
+        for level in Level
+        for each, succeeded in seen[level].items()
+        if succeeded != (level in each.allowed_at)
+    ]:
+        raise SetupError(f"The sandbox does not hold as it should: {'; '.join(wrong)}. Do not rely on it here.")
+
+
+def _toolchains() -> None:
+    from sandbox.system import DEFAULT_PATH
+    from sandbox.toolchains import Toolchains, search_path
+
+    found = Toolchains(os.environ, search_path(os.environ, DEFAULT_PATH, ()), ())
+    found.add_all()
+    if rows := [(name, top or "on PATH") for name, top in found.kinds]:
+        print_table(("Kind", "Where"), rows)
+    else:
+        click.echo("Only the system's own.")
+
+
+def _tools() -> None:
+    from broker.listing import catalog
+    from broker.policy.settings import Settings
+    from catalog import registry
+
+    settings = Settings(Home.current())
+    specs = {name: tool.spec for name, tool in {**registry.load(), **settings.custom_tools}.items()}
+    available = {tool["name"] for tool in catalog(os.environ, settings.custom_tools.values()) if tool["available"]}
+    toolsets = defaultdict(list)
+    for spec in specs.values():
+        toolsets[spec.toolset].append(spec)
+    rows = [
+        (
+            toolset,
+            f"{sum(spec.name in available for spec in members)} of {len(members)}",
+            _names(spec.programs[0] for spec in members if spec.programs and spec.name not in available),
+        )
+        for toolset, members in toolsets.items()
+    ]
+    print_table(("Toolset", "Available", "Programs not on PATH"), rows)
+    if settings.problem:
+        raise SetupError(settings.problem)
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(sorted(set(names)))
+
+
+def _daemon() -> None:
+    home = Home.current()
+    click.echo(one_line(f"Configuration in {home.config_dir}, state in {home.state_dir}"))
+    try:
+        click.echo(f"Running as pid {control(home, 'status')['pid']}.")
+    except NotRunning:
+        click.echo("Not running. It starts when an agent connects.")

@@ -1,0 +1,65 @@
+"""The whole product as root and as an ordinary user, whichever of the two runs the tests."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from sandbox.layout import parents
+from tests.engine import as_root
+from tests.harness import PATIENCE, STOCKADE, write_tree
+
+NO_ACCOUNT = 54321
+
+
+def become(uid):
+    """A command prefix. Stockade may be installed in a folder that is closed to others, so that is opened up."""
+    needed = sorted({os.path.realpath(path) for path in (sys.base_prefix, sys.prefix, Path(__file__).parents[2])})
+    closed = sorted({folder for path in needed for folder in parents(path) if not os.stat(folder).st_mode & 0o001})
+    words = ["bwrap", "--cap-add", "ALL", "--dev-bind", "/", "/"]
+    words += [word for folder in closed for word in ("--tmpfs", folder)]
+    for path in needed:
+        words += [word for folder in reversed([*parents(path)]) for word in ("--dir", folder)]
+        words += ["--bind", path, path]
+    return as_root(*words, "setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--inh-caps=-all")
+
+
+@pytest.fixture(params=[0, NO_ACCOUNT], ids=["root", "ordinary"])
+def stockade(request):
+    uid = request.param
+    home = Path(tempfile.mkdtemp(dir="/tmp"))
+    write_tree(home / "proj", {".env": "secret", ".envrc": "kept"})
+    subprocess.run(as_root("chown", "-R", f"{uid}:{uid}", home), check=True)
+    prefix = [*become(uid), "env", "-i", "-C", home / "proj", "PATH=/usr/bin:/bin", f"HOME={home}", "USER=someone"]
+
+    def run(*args):
+        argv = [*prefix, f"STOCKADE_HOME={home}/stockade", STOCKADE, *args]
+        return subprocess.run(argv, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
+
+    run.uid = uid
+    yield run
+    run("stop")
+    subprocess.run(as_root("rm", "-rf", "--one-file-system", home), check=True)
+
+
+def test_doctor_and_all_levels(stockade):
+    doctor = stockade("doctor")
+    assert doctor.returncode == 0, doctor
+    rows = [line.split() for line in doctor.stdout.splitlines()]
+    assert ["write", "the", "workspace", "no", "yes", "yes"] in rows
+    assert ["read", ".env", "no", "no", "no"] in rows
+    assert any(row[:1] == ["files"] for row in rows)
+
+    code = (
+        "import os, pwd\n"
+        "shadow = os.access('/etc/shadow', os.R_OK) and open('/etc/shadow').read()\n"
+        "print(pwd.getpwuid(os.getuid()).pw_uid, os.access('.', os.W_OK), os.access('.envrc', os.W_OK),"
+        " bool(open('.env').read() or shadow))"
+    )
+    for level in ("readonly", "dir", "container"):
+        done = stockade("call", "PythonRun", json.dumps({"code": code, "sandbox": level}), "--approve", "all")
+        assert done.stdout.split()[:4] == [str(stockade.uid), str(level != "readonly"), "False", "False"], done
