@@ -50,7 +50,6 @@ python = Toolset(
             "UV_SYSTEM_CERTS",
         ),
         env=(
-            ("PYTHONUNBUFFERED", "1"),  # output goes to a pipe, and a job's lines are wanted as they are printed
             ("PIP_NO_INPUT", "1"),
             ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
             ("PIP_ROOT_USER_ACTION", "ignore"),

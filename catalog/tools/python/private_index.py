@@ -21,6 +21,16 @@ from protocol.outcome import Outcome
 
 _ARCHIVE = re.compile(r"[^<>=!~;\[ ]*\.(zip|whl|tar|t[gbxl]z|gz|bz2|xz|lz|lzma)\b", re.IGNORECASE)
 
+# A dependency or a constraint can name a source package by its URL, which pip builds despite --only-binary.
+_SEALED_PIP = """
+import runpy, sys
+def refuse(event, arguments):
+    if event in ("subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"):
+        raise PermissionError("nothing is built beside credentials")
+sys.addaudithook(refuse)
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+
 
 class FetchArgs(Args, frozen=True):
     packages: Annotated[tuple[str, ...], Requirement]
@@ -48,7 +58,7 @@ def pip_fetch_private(args: FetchArgs, ctx: Context) -> Outcome:
     options = flags(only_binary=":all:", dest=folder, python_version=venv and venv_version(venv), progress_bar="off")
 
     def download(*items: str) -> bool:
-        argv = ["-I", "-m", "pip", "download", "--no-input", "--no-cache-dir", *options, *items]
+        argv = ["-I", "-c", _SEALED_PIP, "download", "--no-input", "--no-cache-dir", *options, *items]
         # Away from the project, where a version manager would read its files and pip take a name for a folder.
         away = [f"--chdir={tempfile.gettempdir()}", base, *argv]
         return ctx.run(away, program="/usr/bin/env").exit_code == 0
