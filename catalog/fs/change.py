@@ -236,7 +236,7 @@ class Change:
         old, mode = stat.S_IMODE(os.stat(path).st_mode), stat.S_IMODE(mode)
         if old != mode:
             self._log(Attributes(os.fsencode(path), (old, mode), None))
-            self._stage.on_failure(lambda: stat.S_IMODE(os.stat(path).st_mode) == old or os.chmod(path, old))
+            self._stage.on_failure(lambda: None if stat.S_IMODE(os.stat(path).st_mode) == old else os.chmod(path, old))
             os.chmod(path, mode)
 
     def touch(self, path: str, mtime_ns: int | None = None) -> None:

@@ -28,7 +28,8 @@ def translate(pattern: str) -> str:
 
 def matcher(pattern: str, *, ignore_case: bool = False) -> Callable[[str], object]:
     """A test for relative paths. Besides git's wildcards it knows `{a,b}`."""
-    waiting, plain = ["/" + pattern[2:] if pattern.startswith("./") else pattern], []
+    waiting = ["/" + pattern[2:] if pattern.startswith("./") else pattern]
+    plain: list[str] = []
     while waiting:
         one = waiting.pop()
         if (braces := _BRACES.search(one)) and len(plain) + len(waiting) < _MOST_ALTERNATIVES:

@@ -94,7 +94,7 @@ class Stage:
         if replaces:
             self.keep(path)
         else:
-            self.on_failure(lambda: os.path.lexists(temporary) or os.unlink(path))
+            self.on_failure(lambda: None if os.path.lexists(temporary) else os.unlink(path))
         os.rename(temporary, path)
 
     def keep(self, path: str) -> None:
@@ -110,7 +110,7 @@ class Stage:
         self.move(path, self.name_beside(path))
 
     def move(self, source: str, path: str) -> None:
-        self.on_failure(lambda: os.path.lexists(source) or self._move(path, source))
+        self.on_failure(lambda: None if os.path.lexists(source) else self._move(path, source))
         self._move(source, path)
 
     def _move(self, source: str, path: str) -> None:

@@ -48,7 +48,7 @@ def changes(args: ChangesArgs, ctx: Context) -> Outcome:
     entries = list(islice(_entries(ctx, args.all_agents), args.limit + 1))
     notes = ["There are older changes. Raise `limit` to see them."] * (len(entries) > args.limit)
     if not entries:
-        notes.append("No changes are recorded" + ("." if args.all_agents else " for you. Try all_agents=true."))
+        notes.append("No changes are recorded" + (f" for {ctx.workspace.root}." if args.all_agents else " for you."))
     return Outcome("".join(map(_row, entries[: args.limit])), notes=tuple(notes))
 
 
@@ -96,12 +96,12 @@ def _entries(ctx: Context, all_agents: bool) -> Iterator[Entry]:
 def _chosen(args: UndoArgs, ctx: Context) -> Entry:
     if args.change is None:
         entries = (one for one in _entries(ctx, args.all_agents) if not (one.undone or one.header.undoes))
-        missing = "There is no change to undo." if args.all_agents else "You have no change to undo."
+        missing = f"{'There is' if args.all_agents else 'You have'} no change to undo in {ctx.workspace.root}."
     else:
         entries = (one for one in _entries(ctx, True) if one.number == args.change)
         missing = f"There is no change {args.change}: the history is capped by size and age."
     if (entry := next(entries, None)) is None:
-        raise Failed(f"{missing} Changes with all_agents=true lists it all. What programs write is not recorded.")
+        raise Failed(f"{missing} What programs write is not recorded.")
     if entry.undone:
         raise Failed(f"Change {entry.number} is already undone. To redo it, undo the Undo that Changes lists.")
     if not entry.header.recorded:

@@ -1,0 +1,50 @@
+"""`stockade undo`."""
+
+import sys
+
+import click
+
+from broker.cli.flags import agent_flags
+from broker.front.client import call_tool
+from broker.home import Home
+
+
+@click.command()
+@click.argument("change", type=click.IntRange(min=1), required=False)
+@click.option("--list", "-l", "listing", is_flag=True, help="List the changes, newest first, and undo nothing.")
+@click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Most changes to list.")
+@click.option("--dry-run", is_flag=True, help="Only show what it would do.")
+@click.option("--force", is_flag=True, help="Even if files have changed since. That too can be undone.")
+@agent_flags
+def undo(
+    change: int | None,
+    listing: bool,
+    limit: int,
+    dry_run: bool,
+    force: bool,
+    name: str | None,
+    flags: dict[str, object],
+) -> None:
+    """List or reverse what file tools changed in a workspace.
+
+    \b
+    stockade undo --list   what every agent changed here
+    stockade undo          reverse the latest change; repeat to go further back
+    stockade undo 12       reverse change 12
+
+    Run it in the workspace's root, or give --root. With --agent, only that agent's changes count.
+    """
+    if listing and (change or dry_run or force):
+        raise click.UsageError("--list takes no CHANGE, --dry-run or --force.")
+    arguments = {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
+    result = call_tool(
+        Home.current(),
+        "Changes" if listing else "Undo",
+        {**arguments, "all_agents": name is None},
+        name=name,
+        flags={"approve": "all", **flags},  # typing the command is the approval
+    )
+    for block in result["content"]:
+        if text := block["text"].removesuffix("\n"):
+            click.echo(text.encode(), err=result["isError"])
+    sys.exit(1 if result["isError"] else 0)
