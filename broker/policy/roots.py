@@ -1,11 +1,13 @@
 """Which folders may be an agent's roots."""
 
 import contextlib
+import glob
 import os
 import pwd
 from collections.abc import Collection, Iterator
 
 from broker.home import Home
+from broker.policy.config import config_path
 from protocol.errors import SetupError
 from protocol.text import quoted
 from protocol.workspace import is_within
@@ -17,7 +19,11 @@ _ADVICE = "Name a project's folder instead."
 class Roots:
     def __init__(self, home: Home, user_home: str | None = None) -> None:
         """`user_home` is the caller's HOME, which may not be the daemon's."""
-        self._private = [os.path.realpath(folder) for folder in home.private]
+        # A policy file may be a link into a folder of dotfiles, where an agent could then rewrite it.
+        files = [config_path(home), f"{home.config_dir}/tools", *glob.glob(f"{glob.escape(home.config_dir)}/tools/*")]
+        links = [path for path in files if os.path.islink(path)]
+        self._private = [os.path.realpath(path) for path in (*home.private, *links)]
+        self._private += [step for path in links for step in _links_on_the_way(path)]
         homes = [user_home, os.environ.get("HOME")]
         with contextlib.suppress(KeyError):  # a container's uid may have no entry
             homes.append(pwd.getpwuid(os.getuid()).pw_dir)

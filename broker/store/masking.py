@@ -10,48 +10,50 @@ MASK = "[masked]"
 
 _SHORTEST_SECRET = 6  # masking `1` or `true` everywhere would hide nothing and garble everything
 _MOST_CHARACTERS = 1000
-_LOOK_AHEAD = 1000
+_LOOK_AHEAD = 500
 _MOST_ITEMS = 100
 _MOST_DEPTH = 8
 _MOST_IN_ALL = 16_000
 
-_SECRET_WORD = (
-    r"(?:passw(?:or)?d|passphrase|secret|token|credential|authorization|cookie"
-    r"|(?:api|access|private|secret|signing)[_-]?key)s?|(?<![a-z])(?:auth|pass)|(?<=[_-])(?:key|pwd|pat)"
-)
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]|(?<=[A-Z])[A-Z]))", re.IGNORECASE)
-_SECRET_OPTION = re.compile(rf"--?[\w-]{{0,40}}?(?:{_SECRET_WORD})", re.IGNORECASE)
-_TOKEN = re.compile(
+# Every alternative starts with a literal, and looks behind only after it. That lets `re` skip ahead, ten times faster.
+_SECRET_WORD = r"""
+    passw(?:or)?ds? | passphrase | secrets? | tokens? | credentials? | authorization | cookies?
+    | auth(?<![a-z]auth) | pass(?<![a-z]pass) | pwd(?<=[_-]pwd) | pat(?<=[_-]pat)
+    | key(?:(?<=[_?&-]key)|(?<=apikey)|(?<=accesskey)|(?<=secretkey)|(?<=privatekey)|(?<=signingkey))s?
+"""
+_TOKEN_STARTS = r"""
+    gh[pousr]_ | github_pat_ | gl(?:pat|rt|dt|ptt)- | npm_ | pypi- | hf_ | stk_ | dckr_pat_ | xox[a-z]- | sk-
+    | sk_(?:live|test)_ | rk_(?:live|test)_ | AIza | ya29\. | AKIA | ASIA | eyJ
+"""
+_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD})(?-i:(?![a-z]|(?<=[A-Z])[A-Z]))", re.VERBOSE | re.IGNORECASE)
+_SECRET_OPTION = re.compile(rf"--?[\w-]{{0,40}}?(?:{_SECRET_WORD})", re.VERBOSE | re.IGNORECASE)
+_TOKEN = re.compile(rf"(?<![A-Za-z0-9])(?:{_TOKEN_STARTS})[\w-]{{8}}(?:[\w-]{{8,}}|(?=[\w-]*\.eyJ))[\w.-]*", re.VERBOSE)
+_PRIVATE_KEY = re.compile(r"-----BEGIN[ A-Z]{0,20}PRIVATE KEY.*?(?:-----END[ A-Z]*-----|\Z)", re.DOTALL)
+_URL_LOGIN = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)|(://)(?:(?<=http://)|(?<=https://))[^\s/:@]+(?=@)")
+_find_name = re.compile(rf"{_SECRET_WORD} | sig(?:nature|(?<=[?&]sig)) | bearer", re.VERBOSE).search
+_VALUE = re.compile(
     r"""
-    (?<![A-Za-z0-9])(?:
-        (?:gh[pousr]_|github_pat_|gl(?:pat|rt|dt|ptt)-|npm_|pypi-|hf_|stk_|dckr_pat_|xox[a-z]-|sk-|[sr]k_(?:live|test)_
-        |AIza|ya29\.)[\w-]{16,}
-        | (?:AKIA|ASIA)[A-Z0-9]{16}
-        | eyJ[\w-]{8,}\.[\w-]{8,}(?:\.[\w-]*)?
-    )
-    | -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY(?s:.*?)(?:-----END[ A-Z]*-----|\Z)
+    (?:(?<=authorization)|(?<=cookie)) ["']?:[ \t]*["']? ([^\n"']+)
+    | ["']?[ \t]*[=:][ \t]* ("[^"\n]*"? | '[^'\n]*'? | [^\s&=][^\s&]*)
+    | (?:(?<=bearer)|(?<=-password)|(?<=-token)|(?<=-secret)|(?<=-key)) [ ] ([^\s"']{6,})
     """,
     re.VERBOSE,
 )
-_URL_LOGIN = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)|(https?://)[^\s/:@]+(?=@)")
-_NAMED_VALUE = re.compile(
-    rf"""
-    ( (?:authorization|cookie)["']?:[ \t]*["']? ) [^\n"']+
-    | ( (?:{_SECRET_WORD}|(?<=[?&])(?:key|sig)|signature)["']?[ \t]*[=:][ \t]* )
-      (?:"[^"\n]*"?|'[^'\n]*'?|[^\s&=]\S*?(?=[\s&]|\Z))
-    | ( \bbearer[ ] | --(?:password|token|secret|api-key)[ ] ) [^\s"']{{6,}}
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+_find_token_start = re.compile(_TOKEN_STARTS, re.VERBOSE).search
 # Each of the patterns above needs one of these, and most arguments (paths, names, refs) have none.
-_may_hold_secret = re.compile(r"[=: ]|(?<![\w-])[\w-]{16}|eyJ", re.ASCII).search
+_may_hold_secret = re.compile(rf"= | : | \  | {_TOKEN_STARTS}", re.VERBOSE).search
 
 
 def mask(text: str, secrets: Collection[str]) -> str:
     """Replace these values, and nothing else: fit for a tool's output."""
-    found = [secret for secret in secrets if secret in text and len(secret) >= _SHORTEST_SECRET]
-    for secret in sorted(found, key=len, reverse=True):
-        text = text.replace(secret, MASK)
+    for secret in secrets:
+        if secret in text:
+            break
+    else:
+        return text
+    for secret in sorted(secrets, key=len, reverse=True):  # one may be part of another
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, MASK)
     return text
 
 
@@ -61,12 +63,28 @@ def scrub(text: str, secrets: Collection[str] = ()) -> str:
     # Masked before it is cut, so that the cut cannot leave half a secret that nothing recognises.
     text = mask(text, secrets)[: _MOST_CHARACTERS + _LOOK_AHEAD]
     if _may_hold_secret(text):
-        text = _TOKEN.sub(MASK, text)
-        text = _URL_LOGIN.sub(rf"\1\2{MASK}", text)
-        text = _NAMED_VALUE.sub(rf"\1\2\3{MASK}", text)
+        if _find_token_start(text):
+            text = _TOKEN.sub(MASK, text)
+        if "-----BEGIN" in text:
+            text = _PRIVATE_KEY.sub(MASK, text)
+        if "://" in text:
+            text = _URL_LOGIN.sub(rf"\1\2{MASK}", text)
+        text = _without_named_values(text)
     if len(text) > _MOST_CHARACTERS or length > _MOST_CHARACTERS + _LOOK_AHEAD:
         text = f"{text[:_MOST_CHARACTERS]}… [{length:,} characters in all]"
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def _without_named_values(text: str) -> str:
+    """`password=x`, `Authorization: x`, `--token x`."""
+    folded = text.encode("ascii", "replace").lower().decode()  # unlike str.lower(), this moves no character
+    kept, start, at = [], 0, 0
+    while name := _find_name(folded, at):
+        at = name.end()
+        if value := _VALUE.match(folded, at):
+            kept.append(text[start : value.start(value.lastindex or 0)])
+            start = at = value.end()
+    return MASK.join([*kept, text[start:]])
 
 
 @lru_cache(maxsize=1024)
@@ -105,8 +123,10 @@ class _Scrubber:
         for key, value in islice(values.items(), _MOST_ITEMS):
             if self._room <= 0:
                 break
-            name = self._value(str(key), depth)
-            hide = _SECRET_NAME.search(name) and not isinstance(value, bool | None)
+            is_plain = len(key) <= 64 and _is_plain_key(key) and mask(key, self._secrets) is key
+            name = key if is_plain else scrub(key, self._secrets)
+            self._room -= len(name) + 8
+            hide = not is_plain and _SECRET_NAME.search(name) and not isinstance(value, bool | None)
             kept[name] = MASK if hide else self._value(value, depth + 1)
         if len(kept) < len(values):
             kept["…"] = f"[{len(values):,} keys in all]"
@@ -119,16 +139,16 @@ class _Scrubber:
             if self._room <= 0:
                 break
             kept.append(MASK if hide else self._value(value, depth + 1))
-            hide = isinstance(value, str) and bool(_SECRET_OPTION.fullmatch(value))
+            hide = isinstance(value, str) and value[:1] == "-" and bool(_SECRET_OPTION.fullmatch(value))
         if len(kept) < len(values):
             kept.append(f"… [{len(values):,} items in all]")
         return kept
 
     def _value(self, value: Any, depth: int) -> Any:
         self._room -= 8
-        if isinstance(value, bool | int | float | None):
+        if value is None or isinstance(value, (int, float)):
             return value
-        if isinstance(value, dict | list | tuple):
+        if isinstance(value, (dict, list, tuple)):
             if depth >= _MOST_DEPTH:
                 return "…"
             return self.table(value, depth) if isinstance(value, dict) else self._items(value, depth)

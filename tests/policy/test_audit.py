@@ -68,7 +68,7 @@ def test_a_line(home):
         {"steps": [{"tool": "Exec", "args": {"envs": {"TOKEN": SECRET}}}]},
         {"content": f"-----BEGIN OPENSSH PRIVATE KEY-----\n{SECRET}\n" + "x" * 5000},
         *({"path": f"{prefix}{SHAPE}"} for prefix in ("ghp_", "github_pat_", "glpat-", "sk-ant-", "xoxb-", "stk_")),
-        {"text": f"eyJhbGciOiJI.{SHAPE}.{SHAPE}"},
+        {"text": f"eyJhbGciOiJI.eyJ{SHAPE}.{SHAPE}"},
         {"text": "x " * 495 + f"ghp_{SHAPE}"},
     ],
 )

@@ -178,6 +178,15 @@ def test_dangerous_roots_are_refused(home, root, outside, tmp_path, tmp_path_fac
         assert str(real) in (policy.root, *policy.read_roots, *policy.write_roots)
 
 
+@pytest.mark.parametrize("name", ["config.toml", "tools/lint.toml"])
+def test_a_root_cannot_hold_the_target_of_a_linked_policy_file(home, config, root, outside, name):
+    (outside / "dotfile").touch()
+    (config.parent / name).symlink_to(outside / "dotfile")
+    with pytest.raises(SetupError, match="Stockade keeps"):
+        Settings(home).policy_for(None, {}, str(outside))
+    assert Settings(home).policy_for(None, {}, str(root)).root == str(root)
+
+
 def test_an_extra_root_cannot_pass_through_a_link_that_the_agent_controls(home, root, outside, tmp_path):
     (root / "data").symlink_to(outside)
     (tmp_path / "via-root").symlink_to(root / "data")
