@@ -199,7 +199,7 @@ def test_a_token_goes_to_no_other_host_even_an_allowed_one(connect, root, api, s
 @pytest.mark.parametrize("kept_in", ["variables", "files"])
 def test_a_token_reaches_only_its_program(connect, daemon, root, api, signed_in, signed_out, tmp_path, kept_in):
     files = {
-        ".config/gh/hosts.yml": json.dumps({host: {"oauth_token": TOKEN} for host in (api.host, "127.0.0.1")}),
+        ".config/gh/hosts.yml": f"{api.host}:\n  oauth_token: {TOKEN}\n  user: me\n",
         ".config/glab-cli/config.yml": f"hosts:\n  {api.host}:\n    token: {TOKEN}\n",
     }
     home = write_tree(tmp_path / "user", files)
@@ -216,6 +216,13 @@ def test_a_token_reaches_only_its_program(connect, daemon, root, api, signed_in,
     assert TOKEN not in shown and ".yml" not in shown
     assert TOKEN not in json.dumps(daemon.audit())
     assert {name: (home / name).read_text() for name in files} == files
+
+
+def test_a_gitlab_server_on_plain_http(connect, root, site, signed_in):
+    site.routes["*"] = gitlab
+    agent = connect(checkout(root, f"{site.url}/team/sub/app.git"), env={**signed_in, "GITLAB_HOST": site.url})
+    assert "It crashes" in agent.ok("GlabIssueList")
+    assert "/requests/7" in agent.ok("GlabMrCreate", title="T")
 
 
 def test_without_a_token_the_result_says_how_to_give_one(connect, root, api, signed_out):
@@ -246,13 +253,16 @@ def test_every_flag_is_in_the_real_programs_help(connect, user, signed_in, tmp_p
     agent = connect(user.root, env={**signed_in, "PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
     offline = {"HOME": str(tmp_path), "GLAB_CHECK_UPDATE": "0", "CHECK_UPDATE": "0", "DO_NOT_TRACK": "1"}
     others = [("GhRunView", {"run": 1, "log": "all"}), ("GlabIssueList", {"state": "closed"})]
+    # Debian 12's gh lacks two of GhRunList's filters, as the manual says.
+    version = subprocess.check_output([shutil.which("gh"), "--version"], env=offline, text=True)
+    too_new = {"--status", "--commit"} if version.startswith("gh version 2.23.") else set()
     for tool, arguments in [*EVERY_ARGUMENT.items(), *others]:
         argv = call(agent, tool, **arguments).text.splitlines()
         program = shutil.which("glab" if tool.startswith("Glab") else "gh")
         manual = subprocess.check_output([program, *argv[:2], "--help"], env=offline, text=True, cwd=tmp_path)
         used = {item.partition("=")[0] for item in argv if re.match(r"--\w", item)}
         assert "--repo" in used
-        assert used <= set(re.findall(r"--[\w-]+", manual)), tool
+        assert used - too_new <= set(re.findall(r"--[\w-]+", manual)), tool
 
 
 @pytest.mark.parametrize(

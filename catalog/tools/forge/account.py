@@ -1,7 +1,7 @@
 """The user's sign-in: which hosts may be sent a token, and which values must never be shown."""
 
+import json
 import os
-import re
 from collections.abc import Iterator
 from string import Template
 from typing import Any
@@ -20,14 +20,12 @@ class Account:
         self.forge = forge
         self._config = _read_config(forge, ctx)
         sections = self._config if forge is GITHUB else self._config.get("hosts")
-        self._sections = {host: part for host, part in _items(sections) if isinstance(part, dict)}
-        for section in self._sections.values():
-            # A refresh replaces this token on the server, and the new one would be lost with our copy.
-            section.pop("oauth2_refresh_token", None)
+        self._sections = {host.lower(): part for host, part in _items(sections) if isinstance(part, dict)}
 
         named = [ctx.env.get(name) for name in forge.host_variables] + [self._config.get("host")]
-        chosen = [re.sub(r"^\w+://|/+$", "", host).lower() for host in named if host and isinstance(host, str)]
-        configured = [host.lower() for host in self._sections]
+        self._named = [host.rstrip("/").lower() for host in named if host and isinstance(host, str)]
+        chosen = [host.rpartition("://")[2] for host in self._named]
+        configured = list(self._sections)
         only = configured if len(configured) == 1 else []
         self.hosts = tuple(dict.fromkeys([*chosen, *only, forge.public_host, *configured]))
         """The default comes first. Both programs would hand a variable's token to any host that they are given."""
@@ -44,15 +42,26 @@ class Account:
             text = text.replace(secret, "***")
         return text
 
-    def write_config(self, folder: str) -> None:
-        """Both programs write to their config folder, and stop if they cannot."""
+    def write_config(self, folder: str, host: str) -> None:
+        """A copy for one host. Both programs write to their config folder, and stop if they cannot."""
         import yaml
 
-        with open(f"{folder}/{self.forge.config_name}", "w", opener=_private) as file:
-            yaml.safe_dump(self._config, file)
-        if self.forge is GITHUB:  # otherwise gh migrates the file first, which asks the server about each account
-            with open(f"{folder}/config.yml", "w", opener=_private) as file:
-                file.write('version: "1"\n')
+        section = dict(self._sections.get(host, {}))
+        # A refresh replaces this token on the server, and the new one would be lost with our copy.
+        section.pop("oauth2_refresh_token", None)
+        # Some versions look a host up without its port.
+        sections = dict.fromkeys((host, host.partition(":")[0]), section)
+        if self.forge is GITHUB:
+            # Without a version, gh migrates its config first, which asks the server about each account.
+            files: dict[str, object] = {"hosts.yml": sections, "config.yml": {"version": "1"}}
+        else:
+            section.setdefault("api_host", host)
+            if f"http://{host}" in self._named:
+                section["api_protocol"] = "http"
+            files = {"config.yml": {**self._config, "hosts": sections}}
+        for name, content in files.items():
+            with open(f"{folder}/{name}", "w", opener=_private) as file:
+                yaml.safe_dump(json.loads(json.dumps(content, default=str)), file)  # neither program reads aliases
 
 
 def _private(path: str, flags: int) -> int:

@@ -59,13 +59,15 @@ class Client:
     def _run(self, argv: Sequence[str], subject: str | None, stdin: bytes, ok: tuple[int, ...]) -> Outcome:
         base = self.project.base
         repo = f"{base.host}/{base.slug}" if self._forge is GITHUB else base.url  # gh drops a URL's port
-        argv = [*argv, f"--repo={repo}", *(["--", subject] if subject else [])]
+        if argv[0] != "api":
+            argv = [*argv, f"--repo={repo}", *(["--", subject] if subject else [])]
         with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.chdir(folder):
-            self._account.write_config(folder)
+            self._account.write_config(folder, base.host)
             _write_stand_in(f"{folder}/.git", base.url)
             env = {
                 **dict(self._forge.quiet),
                 self._forge.folder_variable: folder,
+                self._forge.host_variables[0]: base.host,
                 "PWD": folder,
                 "GIT_DIR": f"{folder}/.git",
                 "GIT_CONFIG_GLOBAL": "/dev/null",
