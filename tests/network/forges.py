@@ -121,7 +121,7 @@ def github(handler):
 
 def gitlab(handler):
     url = handler.server.url
-    path = re.sub(r"^/api/v4/projects/(team/sub/app|9)", "", unquote(handler.path.partition("?")[0]))
+    path = re.sub(r"^/api/v4/projects/(team/sub/app|me/app|9)", "", unquote(handler.path.partition("?")[0]))
     who = {"id": 1, "username": "me"}
     common = {"id": 1, "project_id": 9, "state": "opened", "author": who, "created_at": DATE, "updated_at": DATE}
     request = {**common, "iid": 7, "title": "Fix the parser", "description": "It was wrong.", "source_branch": "fix"}

@@ -183,6 +183,17 @@ def test_a_fork_opens_its_request_upstream_and_nothing_of_the_repository_runs(co
     assert unlisted.connections > 0
 
 
+def test_a_gitlab_fork(connect, root, api, signed_in):
+    checkout(root, f"{api.url}/me/app")
+    git(root, "remote", "add", "upstream", f"{api.url}/team/sub/app")
+    agent = connect(root, env=signed_in)
+    agent.ok("GlabMrCreate", title="T")
+    (posted,) = [seen for seen in api.seen if seen.method == "POST"]
+    assert "me%2Fapp" in posted.target
+    assert json.loads(posted.body)["target_project_id"] == 9
+    assert "It was wrong." in agent.ok("GlabMrView", number="fix")
+
+
 def test_a_token_goes_to_no_other_host_even_an_allowed_one(connect, root, api, signed_in, certificate):
     with Site(certificate=certificate) as other:
         agent = connect(checkout(root, f"{other.url}/team/app"), f"--allow-host={other.host}", env=signed_in)

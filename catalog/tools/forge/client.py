@@ -15,7 +15,7 @@ from urllib.parse import quote
 from catalog.context import Context
 from catalog.tools.forge.account import Account
 from catalog.tools.forge.forges import GITHUB, Forge
-from catalog.tools.forge.project import Project
+from catalog.tools.forge.project import Project, Repository
 from protocol.errors import Failed
 from protocol.outcome import Outcome, Status
 from protocol.text import decode, quoted
@@ -33,6 +33,8 @@ class Client:
         if not self._account.has_token:
             raise Failed(f"No token for {forge.program} was found. {self._advice}")
         self.project = Project(self._account, ctx, repo)
+        self.forks: list[Repository] = []
+        """glab would add, and fetch, a source repository that is not among the remotes."""
 
     def read(
         self, *argv: str, subject: str | None = None, ok: tuple[int, ...] = (0,), empty: str = "Nothing matches."
@@ -45,7 +47,10 @@ class Client:
         return outcome
 
     def write(self, *argv: str, subject: str | None = None, stdin: str = "") -> Outcome:
-        return self._run(argv, subject, stdin.encode(), (0,))
+        outcome = self._run(argv, subject, stdin.encode(), (0,))
+        if outcome.status is Status.OK and not outcome.text:  # glab can give up without a word
+            raise Failed(f"{self._forge.program} printed no link, so it may have done nothing. Look before you retry.")
+        return outcome
 
     def default_branch(self) -> str:
         """For glab, which would ask git, get no answer without git's credentials, and settle on `master`."""
@@ -58,16 +63,18 @@ class Client:
 
     def _run(self, argv: Sequence[str], subject: str | None, stdin: bytes, ok: tuple[int, ...]) -> Outcome:
         base = self.project.base
-        repo = f"{base.host}/{base.slug}" if self._forge is GITHUB else base.url  # gh drops a URL's port
+        # gh drops a URL's port. For glab, a URL keeps a group such as `a.org` from being read as a host.
+        host = base.host if self._forge is GITHUB else base.host_name
+        repo = f"{host}/{base.slug}" if self._forge is GITHUB else base.url
         if argv[0] != "api":
             argv = [*argv, f"--repo={repo}", *(["--", subject] if subject else [])]
         with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.chdir(folder):
             self._account.write_config(folder, base.host)
-            _write_stand_in(f"{folder}/.git", base.url)
+            _write_stand_in(f"{folder}/.git", (base, *self.forks))
             env = {
                 **dict(self._forge.quiet),
                 self._forge.folder_variable: folder,
-                self._forge.host_variables[0]: base.host,
+                self._forge.host_variables[0]: host,
                 "PWD": folder,
                 "GIT_DIR": f"{folder}/.git",
                 "GIT_CONFIG_GLOBAL": "/dev/null",
@@ -87,9 +94,11 @@ class Client:
         return outcome
 
 
-def _write_stand_in(git_dir: str, url: str) -> None:
+def _write_stand_in(git_dir: str, remotes: Sequence[Repository]) -> None:
     for name in ("objects", "refs"):
         os.makedirs(f"{git_dir}/{name}")
-    for name, content in (("HEAD", "ref: refs/heads/none\n"), ("config", f'[remote "origin"]\nurl = {url}.git\n')):
+    named = zip(("origin", "fork"), dict.fromkeys(remotes), strict=False)
+    config = "".join(f'[remote "{name}"]\nurl = {remote.url}.git\n' for name, remote in named)
+    for name, content in (("HEAD", "ref: refs/heads/none\n"), ("config", config)):
         with open(f"{git_dir}/{name}", "w") as file:
             file.write(content)

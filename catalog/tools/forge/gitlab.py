@@ -61,6 +61,7 @@ def glab_mr_create(args: MrCreateArgs, ctx: Context) -> Outcome:
     """Open a GitLab merge request. It pushes nothing: use GitPush first."""
     glab = Client(GITLAB, ctx, args.repo)
     source = glab.project.base if args.head else glab.project.head
+    glab.forks.append(source)
     body = "-\n" if args.body == "-" else args.body  # a lone `-` asks for an editor
     own = flags(
         head=source.url,

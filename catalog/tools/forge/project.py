@@ -25,8 +25,13 @@ class Repository(NamedTuple):
     slug: str
 
     @property
+    def host_name(self) -> str:
+        return self.host.partition(":")[0]
+
+    @property
     def url(self) -> str:
-        return f"https://{self.host}/{self.slug}"
+        """Without the port, which versions of glab treat differently. The copied config supplies it."""
+        return f"https://{self.host_name}/{self.slug}"
 
 
 class Project:
