@@ -1,5 +1,6 @@
 """Grep, on ripgrep 13 and later."""
 
+import contextlib
 import io
 import os
 import re
@@ -8,22 +9,23 @@ from collections.abc import Callable
 from typing import Annotated, Literal
 
 from catalog.context import Context, Finished
-from catalog.fs.encoding import Encoding
 from catalog.fs.globs import matcher
 from catalog.fs.names import existing
 from catalog.fs.reading import NotText, TextFile, open_text
 from catalog.fs.walk import SKIPPED
-from catalog.rules import Between, Doc, Glob, ReadPath, Text
+from catalog.rules import Between, Doc, Glob, ReadPath, Text, as_argument
 from catalog.spec import Args
 from catalog.tools.search import Ignored, search, wants_ignored
-from catalog.tools.search.hits import WIDTH, Hits
-from protocol.errors import Failed, Invalid
+from catalog.tools.search.hits import PIPE, WIDTH, Hits
+from protocol.errors import Failed, Invalid, OverLimit
 from protocol.levels import Access
+from protocol.limits import MIB
 from protocol.outcome import Outcome
-from protocol.text import decode, one_line, quoted
+from protocol.text import decode, one_line, quoted, size
 
 _DEFAULT_LIMIT = 100
-_MOST_RECODED = 2000
+_MOST_RECODED = 1000
+_MOST_CONVERTED = 16 * MIB
 # Mapping a file would count all of it as the worker's memory.
 _ALWAYS = ("--no-config", "--no-mmap", "--null", "--with-filename", "--no-heading", "--color=never")
 _MODES = {
@@ -31,8 +33,16 @@ _MODES = {
     "files": ("--files-with-matches",),
     "count": ("--count",),
 }
-# Where ripgrep's name for an encoding differs from Python's.
-_LABELS = {"cp932": "shift_jis", "cp949": "euc-kr", "cp874": "windows-874", "euc_jp": "euc-jp"}
+# The encodings that ripgrep recodes as it reads, under its names for them. Any other is recoded here.
+_LABELS = {
+    "utf-8": "auto",
+    "utf-16-le": "utf-16le",
+    "utf-16-be": "utf-16be",
+    "cp932": "shift_jis",
+    "cp949": "euc-kr",
+    "euc_jp": "euc-jp",
+    **{codec: codec for codec in ("big5", "gb18030", "koi8-r", *(f"cp{page}" for page in range(1250, 1259)))},
+}
 
 
 class GrepArgs(Args, frozen=True):
@@ -85,33 +95,42 @@ class _Search:
         is_pipe = self._path == "-"
         with TextFile(io.BytesIO(ctx.stdin or b""), "stdin", ctx) if is_pipe else open_text(self._path, ctx) as text:
             self._notes += text.notes
-            self._search([self._path], ["--text"], text.encoding)
+            self._search_text(text, self._path)
+
+    def _search_text(self, text: TextFile, path: str) -> None:
+        codec = text.encoding.codec
+        self.hits.is_transcoded = codec != "utf-8" or text.newline != "\n"
+        if codec in _LABELS and text.newline == "\n":
+            self._search(path, ["--text", f"--encoding={_LABELS[codec]}"], self._ctx.stdin if path == "-" else None)
+        elif text.size <= _MOST_CONVERTED:
+            self.hits.input_name = text.path if path != "-" else PIPE
+            converted = "".join(text.chunks()).replace(text.newline, "\n")
+            self._search("-", ["--text"], converted.encode(errors="surrogateescape"))
+        else:
+            raise OverLimit(
+                f"{quoted(text.path)} is in {text.encoding.label} or has CR line endings, and such a file is searched "
+                f"only up to {size(_MOST_CONVERTED)}. Pipe a part of it from Head or Tail."
+            )
 
     def _search_folder(self) -> None:
         # An ASCII pattern matches in the legacy encodings as it is. Any other needs those files recoded.
-        recoded = {} if self._args.pattern.isascii() else self._legacy_files()
-        self.hits.excluded = {path for paths in recoded.values() for path in paths}
-        self._search([self._path], self._walk_flags(), None)
+        recoded = [] if self._args.pattern.isascii() else self._legacy_files()
+        self.hits.excluded = set(recoded)
+        self._search(self._path, self._walk_flags(), None)
         self.hits.excluded = set()
-        for encoding, paths in recoded.items():
+        for path in recoded:
             if not self.hits.is_cut:
-                self._search([f"./{path}" if path[0] != "/" else path for path in paths], [], encoding)
+                # It may turn out to be binary, or have gone.
+                with contextlib.suppress(Failed, OSError), open_text(path, self._ctx) as text:
+                    self._search_text(text, as_argument(path, self._ctx.cwd))
 
-    def _legacy_files(self) -> dict[Encoding, list[str]]:
+    def _legacy_files(self) -> list[str]:
         """`.` matches only valid UTF-8, so this lists the files that hold anything else."""
         argv = [*_ALWAYS, *self._walk_flags(), "--files-with-matches", "--invert-match", "--regexp=^.*$"]
         names = self._ctx.run([*argv, "--", self._path], capture=True).output.split(b"\0")[:-1]
         if len(names) > _MOST_RECODED:
             self._notes.append(f"Only {_MOST_RECODED:,} of the files that are not UTF-8 were recoded. Narrow `path`.")
-        found: dict[Encoding, list[str]] = {}
-        for path in (os.fsdecode(name).removeprefix("./") for name in names[:_MOST_RECODED]):
-            if not self._ctx.confinement.is_hidden(os.path.realpath(path)):
-                try:
-                    with open_text(path, self._ctx) as text:
-                        found.setdefault(text.encoding, []).append(path)
-                except (Failed, OSError):
-                    continue
-        return found
+        return list(filter(None, map(self.hits.allowed, names[:_MOST_RECODED])))
 
     def _walk_flags(self) -> list[str]:
         flags = ["--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-messages"]
@@ -122,22 +141,16 @@ class _Search:
             flags += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
         return [*flags, "--glob=!.git"]
 
-    def _search(self, paths: list[str], flags: list[str], encoding: Encoding | None) -> None:
+    def _search(self, path: str, flags: list[str], stdin: bytes | None) -> None:
         args = self._args
         argv = [*_ALWAYS, *_MODES[args.mode], *flags, *self._pattern_flags()]
-        self.hits.is_transcoded = encoding is not None and encoding.codec != "utf-8"
-        if encoding and self.hits.is_transcoded:
-            if encoding.unit == 4:
-                raise Failed(f"{quoted(paths[0])} is UTF-32, which ripgrep cannot search. Pipe Cat into Grep.")
-            label = re.sub(r"-(?=[lb]e$)|(?<=^iso)-?(?=8859)", "", encoding.codec)
-            argv.append(f"--encoding={_LABELS.get(label, label)}")
         if args.mode == "lines":
             argv.append(f"--context={args.context}")
             argv += [f"--max-count={self._limit + 1}"] if self._limit else []
             argv += [] if self._ctx.piped else [f"--max-columns={WIDTH}", "--max-columns-preview"]
-        stdin = self._ctx.stdin if paths == ["-"] else None
+        self.hits.begin()
         while True:
-            done = self._ctx.run([*argv, *self._engine, "--", *paths], stdin=stdin, consume=self.hits.consume)
+            done = self._ctx.run([*argv, *self._engine, "--", path], stdin=stdin, consume=self.hits.consume)
             if done.exit_code in (0, 1) or self.hits.is_cut or not self._adapt(done):
                 return
 

@@ -11,6 +11,7 @@ from catalog.fs.encoding import SAMPLE_BYTES, UTF8, detect
 from catalog.fs.reading import open_bytes, visible
 from protocol.text import one_line
 
+PIPE = "<stdin>"
 WIDTH = 400
 """Bytes shown of a line."""
 
@@ -40,6 +41,8 @@ class Hits:
         self.binary: list[str] = []
         self.excluded: set[str] = set()
         self.is_transcoded = False
+        self.input_name = PIPE
+        """What ripgrep is reading from its standard input."""
         self._ctx = ctx
         self._mode = mode
         self._limit = limit
@@ -52,6 +55,11 @@ class Hits:
         self._last_match = ("", 0)
         self._encodings: dict[str, tuple[str, bool]] = {}
 
+    def begin(self) -> None:
+        """Call this before each run of ripgrep."""
+        self._pending.clear()
+        self._last = (b"", None)
+
     def consume(self, data: bytes) -> bool:
         self._pending += data
         if b"\n" not in data and self._mode != "files":
@@ -59,9 +67,9 @@ class Hits:
         at, pending = 0, bytes(self._pending)
         while not self.is_cut:
             if match := _BINARY.match(pending, at):
-                self.binary += filter(None, [self._allowed(match[1])])
+                self.binary += filter(None, [self.allowed(match[1])])
             elif match := _RECORDS[self._mode].match(pending, at):
-                if path := self._allowed(match[1]):
+                if path := self.allowed(match[1]):
                     self._take(path, match.groupdict())
             else:
                 break
@@ -79,10 +87,11 @@ class Hits:
                 previous = (path, hit.number)
                 self._emit(path, hit)
 
-    def _allowed(self, name: bytes) -> str | None:
+    def allowed(self, name: bytes) -> str | None:
+        """The path to show for a name that ripgrep printed, or None to leave the file out."""
         if name != self._last[0]:
-            path = os.fsdecode(name).removeprefix("./")
-            is_piped_in = self._bare and path == "<stdin>"
+            path = (self.input_name if name == PIPE.encode() else os.fsdecode(name)).removeprefix("./")
+            is_piped_in = self._bare and path == PIPE
             resolved = os.path.realpath(path)
             confinement = self._ctx.confinement
             is_open = is_piped_in or (confinement.contains(resolved) and not confinement.is_hidden(resolved))
@@ -133,7 +142,7 @@ class Hits:
         return self._encodings[path]
 
     def _read(self, path: str, start: int, count: int) -> bytes:
-        if self._bare and path == "<stdin>":
+        if self._bare and path == PIPE:
             return (self._ctx.stdin or b"")[start : start + count]
         with open_bytes(path, self._ctx) as file:
             return os.pread(file.fileno(), count, start)
@@ -143,7 +152,7 @@ class Hits:
         text = hit.text if self._ctx.piped else visible(hit.text.removesuffix("\r"))
         if self._mode == "files":
             line = one_line(path)
-        elif self._bare and (self._ctx.piped or path == "<stdin>"):
+        elif self._bare and (self._ctx.piped or path == PIPE):
             line = text if self._ctx.piped or not hit.number else f"{hit.number}{mark}{text}"
         else:
             line = f"{one_line(path)}{mark}{f'{hit.number}{mark}' if hit.number else ''}{text}"

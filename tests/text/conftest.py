@@ -1,0 +1,1 @@
+from tests.text.agents import desk, reader  # noqa: F401 - fixtures

@@ -1,0 +1,80 @@
+import pytest
+
+DOCUMENT = '{"items": [{"name": "café", "n": 2}, {"name": "b", "n": 1}]}\r\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_jq_reads_any_encoding(desk, encoding):
+    desk.write({"a.json": DOCUMENT.encode(encoding)})
+    assert desk.lines("Jq", filter=".items[].name", path="a.json", raw=True) == ["café", "b"]
+
+
+def test_jq_options(desk):
+    desk.write({"a.jsonl": '{"b": 1, "a": "-x"}\n{"b": 2}\n'})
+    assert desk.ok("Jq", filter="map(.b) | add", path="a.jsonl", slurp=True) == "3\n"
+    assert desk.lines("Jq", filter="-.b", path="a.jsonl") == ["-1", "-2"]
+    chosen = {"filter": "select(.a == $v)", "variables": {"v": "-x"}, "compact": True, "sort_keys": True}
+    assert desk.ok("Jq", path="a.jsonl", **chosen) == '{"a":"-x","b":1}\n'
+    assert "2" in desk.pipe(("Tail", {"path": "a.jsonl", "lines": 1}), ("Jq", {"filter": ".b"})).text
+
+
+def test_jq_errors(desk):
+    desk.write({"cut.json": '{"a":\n[1,\n', "mixed.jsonl": '1\n{"a": 2}\n'})
+    broken = desk.call("Jq", filter=".a |", path="mixed.jsonl")
+    assert broken.status == "invalid" and "modulemeta" not in broken.all
+    cut = desk.call("Jq", path="cut.json")
+    assert cut.status == "failed" and "not valid JSON" in cut.remarks and "line 3" in cut.remarks
+    partly = desk.call("Jq", filter=".a", path="mixed.jsonl")
+    assert (partly.status, partly.text) == ("failed", "2\n")
+    assert desk.call("Jq", filter="last(repeat(1))", path="mixed.jsonl", timeout_s=0.3).status == "timeout"
+
+
+def test_jq_reads_comments_and_says_so(desk):
+    desk.write({"tsconfig.json": '{\n // why\n "paths": ["a/*", "http://x/*,]*/",], /* b */\n}'})
+    result = desk.call("Jq", filter=".paths[]", path="tsconfig.json", raw=True)
+    assert result.text == "a/*\nhttp://x/*,]*/\n" and "comments" in result.remarks
+
+
+def test_a_long_integer_is_right_or_flagged(desk):
+    desk.write({"a.json": '{"id": 1234567890123456789}'})
+    result = desk.call("Jq", filter=".id", path="a.json")
+    assert result.text == "1234567890123456789\n" or "rounds" in result.remarks
+
+
+@pytest.mark.parametrize("prefix", ["", "# comment\n"])
+@pytest.mark.parametrize("source", ['import "data" as $d; $d', 'include "code"; f', '"code" | modulemeta'])
+def test_jq_loads_no_modules(desk, prefix, source):
+    desk.write({"a.json": "1", "data.json": '"loaded"', "code.jq": 'module {"x": "loaded"}; def f: "loaded";'})
+    for tool in ("Jq", "Yq"):
+        result = desk.call(tool, filter=prefix + source, path="a.json")
+        assert result.status != "ok" and "loaded" not in result.all
+
+
+def test_jq_takes_large_input_only_in_pieces(desk):
+    record = '{"pad": "' + "x" * 100_000 + '"}'
+    desk.write({"one.json": "[" + f"{record}," * 170 + '{"n": 7}]', "many.jsonl": f"{record}\n" * 170 + '{"n": 7}'})
+    refused = desk.call("Jq", filter=".[-1].n", path="one.json")
+    assert refused.status == "limit" and "stream" in refused.remarks
+    assert desk.ok("Jq", filter='select(.[0][-1] == "n") | .[1] // empty', path="one.json", stream=True) == "7\n"
+    assert desk.ok("Jq", filter=".n // empty", path="many.jsonl") == "7\n"
+
+
+def test_yq_reads_yaml_as_people_mean_it(desk):
+    source = (
+        "on: push\nport: 22:22\nday: 2031-01-02\nmode: 0755\nbase: &b {x: 1.5}\nc: {<<: *b, ref: !Ref é}\n---\non: 2"
+    )
+    desk.write({"a.yml": source.encode("utf-16"), "p.toml": '[project]\nname = "x"\n'})
+    assert desk.lines("Yq", filter=".on", path="a.yml") == ["push", "2"]
+    values = desk.ok("Yq", filter=".[0] | [.port, .day, .mode]", path="a.yml", slurp=True, json=True)
+    assert values == '["22:22","2031-01-02","0755"]\n'
+    assert desk.ok("Yq", filter=".c // empty", path="a.yml") == "x: 1.5\nref: é\n"
+    assert desk.ok("Yq", filter=".project.name", path="p.toml") == "x\n"
+
+
+def test_yq_survives_odd_documents(desk):
+    levels = "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(9))
+    desk.write({"aliases": f"a0: &a0 {'x' * 2000}\n{levels}", "broken": "a: [1\nb: 2\n"})
+    desk.write({"tag": "a: !!python/object/apply:os.getcwd [7]\n"})
+    assert desk.call("Yq", path="aliases").status == "limit"
+    assert "line 2" in desk.call("Yq", path="broken").remarks
+    assert desk.ok("Yq", path="tag", json=True) == '{"a":[7]}\n'
