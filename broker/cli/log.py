@@ -4,9 +4,9 @@ import json
 import os
 import re
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import click
@@ -23,6 +23,7 @@ Record = dict[str, Any]
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _COLOURS = {"ok": "green", "running": "green", "approval_required": "yellow"}
 _MOST_DETAIL = 200
+_DECODER = msgspec.json.Decoder(Record)
 
 
 def _moment(_context: click.Context, _option: click.Parameter, written: str | None) -> datetime | None:
@@ -69,21 +70,22 @@ def log(
         wanted["status"] += tuple(status.value for status in Status if status.is_error)
     wanted = {key: values for key, values in wanted.items() if values}
 
-    def matches(record: Record) -> bool:
-        time = _time(record)
-        in_time = (since is None or since <= time) and (until is None or time <= until)
-        return in_time and all(record.get(key) in values for key, values in wanted.items())
+    def matches(line: bytes) -> Record | None:
+        record = _decoded(line)
+        if not record or any(record.get(key) not in values for key, values in wanted.items()):
+            return None
+        return None if (since and _time(record) < since) or (until and _time(record) > until) else record
 
-    records = _records(read_lines(current_path(Home.current()), follow=follow))
-    chosen: Iterator[Record | None] = (record for record in records if record is None or matches(record))
-    if last is not None or follow:
-        chosen = _tail(chosen, 10 if last is None else last)
+    def tail(newest_first: Iterator[bytes]) -> list[bytes]:
+        return list(islice(filter(matches, newest_first), 10 if last is None else last))[::-1]
+
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    path = current_path(Home.current())
     try:
-        for record in chosen:
-            if record is None:
+        for line in read_lines(path, follow=follow, tail=tail if follow or last is not None else None):
+            if line is None:
                 sys.stdout.flush()
-            else:
+            elif record := matches(line):
                 print(json.dumps(record, separators=(",", ":")) if as_json else _line(record, colour))
     except BrokenPipeError:
         raise  # click ends quietly on it, as `stockade log | head` expects
@@ -91,35 +93,26 @@ def log(
         raise SetupError(f"Cannot show the audit log: {error}.") from None
 
 
-def _records(lines: Iterable[bytes | None]) -> Iterator[Record | None]:
-    for line in lines:
-        if line is None:
-            yield None
-        elif line.strip():
-            try:
-                record = msgspec.json.decode(line, type=dict[str, Any])
-                if record["v"] > VERSION:
-                    raise SetupError("The audit log has lines from a newer Stockade. Upgrade to read them.")
-                _time(record)
-            except (ValueError, KeyError, TypeError):
-                click.echo("stockade: skipped a damaged line, such as a crash leaves.", err=True)
-            else:
-                yield record
-
-
-def _tail(records: Iterator[Record | None], count: int) -> Iterator[Record | None]:
-    """The last `count` of what is there now, then all that comes."""
-    yield from deque(iter(lambda: next(records, None), None), count)
-    yield None
-    yield from records
+def _decoded(line: bytes) -> Record | None:
+    if not line.strip():
+        return None
+    try:
+        record = _DECODER.decode(line)
+        if record["v"] > VERSION:
+            raise SetupError("The audit log has lines from a newer Stockade. Upgrade to read them.")
+        _time(record)
+    except (ValueError, KeyError, TypeError):
+        click.echo("stockade: skipped a damaged line, such as a crash leaves.", err=True)
+        return None
+    return record
 
 
 def _time(record: Record) -> datetime:
-    return datetime.fromisoformat(record["time"]).astimezone()
+    return datetime.fromisoformat(record["time"])
 
 
 def _line(record: Record, colour: bool) -> str:
-    start = f"{_time(record):%Y-%m-%d %H:%M:%S}  {one_line(str(record.get('agent', '-')))}"
+    start = f"{_time(record).astimezone():%Y-%m-%d %H:%M:%S}  {one_line(str(record.get('agent', '-')))}"
     if record.get("kind") != "call":
         rest = {key: value for key, value in record.items() if key not in ("v", "time", "kind", "agent")}
         return f"{start}  [{one_line(str(record.get('kind')))}]  {_pairs(rest)}"

@@ -1,16 +1,21 @@
 """The audit log's files: `audit.jsonl`, and before it `audit.1.jsonl`, `audit.2.jsonl` and so on, oldest first."""
 
 import contextlib
+import io
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from broker.home import Home
 
 VERSION = 1
 _POLL_S = 0.1
+_BLOCK_BYTES = 65_536
+
+Tail = Callable[[Iterator[bytes]], list[bytes]]
+"""Picks from the lines that are already there, newest first, and returns its choice oldest first."""
 
 
 def current_path(home: Home) -> str:
@@ -29,28 +34,63 @@ def rotate(path: str, keep: int) -> None:
             os.unlink(old)
 
 
-def read_lines(path: str, *, follow: bool) -> Iterator[bytes | None]:
+def read_lines(path: str, *, follow: bool, tail: Tail | None = None) -> Iterator[bytes | None]:
     """Every whole line, oldest first. When following, None says that the reader has caught up for now."""
     done = 0
     while True:
         current = _opened(path)
         with current or contextlib.nullcontext():
             # Listed after the opening: if a rotation came between, `current` is in the list, and is read last.
-            for number, older in _rotated(path).items():
-                if current and _is_at(current, older):
+            older = []
+            for number, name in _rotated(path).items():
+                if current and _is_at(current, name):
                     break
-                if number > done and (file := _opened(older)):
-                    with file:
-                        yield from file
+                if number > done:
+                    older.append(name)
                     done = number
+            if tail:
+                yield from _from_the_end(current or io.BytesIO(), older, tail)
+            else:
+                for name in older:
+                    with _opened(name) or io.BytesIO() as file:
+                        yield from file
+            tail = None
             if current:
                 yield from _until_replaced(current, path, follow)
-                done = next((number for number, older in _rotated(path).items() if _is_at(current, older)), done)
+                done = next((number for number, name in _rotated(path).items() if _is_at(current, name)), done)
         if not follow:
             return
         if not current:
             yield None
             time.sleep(_POLL_S)
+
+
+def _from_the_end(current: BinaryIO, older: list[str], tail: Tail) -> Iterable[bytes]:
+    """Leaves `current` just after its last whole line."""
+
+    def newest_first() -> Iterator[bytes]:
+        yield from _backwards(current, size)
+        for name in reversed(older):
+            with _opened(name) or io.BytesIO() as file:
+                yield from _backwards(file, file.seek(0, os.SEEK_END))
+
+    size = current.seek(0, os.SEEK_END)
+    lines = newest_first()
+    unfinished = next(lines)
+    chosen = tail(lines)
+    current.seek(size - len(unfinished))
+    return chosen
+
+
+def _backwards(file: BinaryIO, end: int) -> Iterator[bytes]:
+    """What follows the last newline, then each line before it."""
+    rest = b""
+    while end:
+        start = file.seek(max(0, end - _BLOCK_BYTES))
+        rest, *lines = (file.read(end - start) + rest).split(b"\n")
+        yield from reversed(lines)
+        end = start
+    yield rest
 
 
 def _until_replaced(file: BinaryIO, path: str, follow: bool) -> Iterator[bytes | None]:

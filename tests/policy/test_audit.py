@@ -155,6 +155,16 @@ def test_rotation_keeps_the_newest_lines_in_order(home):
     assert ids == list(range(100 - len(ids), 100)) and len(ids) > 8
 
 
+def test_reading_from_the_end_gives_the_same_lines(home):
+    log = AuditLog(home, partial(Limits, audit_bytes=150_000))
+    for id in range(2000):
+        record(log, id)
+    with open(current_path(home), "ab") as file:
+        file.write(b'{"unfinished')
+    lines = read_lines(current_path(home), follow=False, tail=lambda newest: list(filter(None, newest))[::-1])
+    assert [json.loads(line)["id"] for line in lines] == list(range(2000))
+
+
 def test_a_full_disk_delays_lines_and_tears_none(home, monkeypatch):
     log = AuditLog(home, Limits)
     room = [50]
