@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 _LOCK_PATIENCE_S = 60
 _CHECK_FILES_S = 2
+_DELIVERY_S = 0.02
 _MOST_DESCRIPTORS = 65536
 _LOG_BYTES = 4 * 1024 * 1024
 
@@ -80,7 +81,7 @@ def _start_logging(home: Home, *, to_terminal: bool) -> None:
     file = logging.handlers.RotatingFileHandler(
         log_path(home), maxBytes=_LOG_BYTES, backupCount=1, encoding="utf-8", errors="backslashreplace"
     )
-    handlers = [file, logging.StreamHandler()] if to_terminal else [file]
+    handlers: list[logging.Handler] = [file, logging.StreamHandler()] if to_terminal else [file]
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=handlers)
     logging.getLogger("broker").setLevel(logging.INFO)
 
@@ -97,8 +98,8 @@ async def _serve(home: Home, lock: int, web: Web | None, on_ready: Callable[[], 
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     home.create()  # the daemon that held the lock may have removed the runtime folder
+    service = Service(home)
     async with contextlib.AsyncExitStack() as stack:
-        service = Service(home)
         stack.push_async_callback(service.close)
         await service.start()
         server = SdkServer(service)
@@ -108,22 +109,31 @@ async def _serve(home: Home, lock: int, web: Web | None, on_ready: Callable[[], 
             http = asyncio.create_task(serve_http(service, server, *web))
             http.add_done_callback(lambda _: stopping.set())
             stack.push_async_callback(_end, http)
-        door = _Door(home, control.accept)
-        stack.callback(door.close)
-        # What start-up made lasts for good; the collector need not walk it again in the middle of a call.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        logger.info("Stockade %s is running as pid %d", VERSION, os.getpid())
-        on_ready()
-        while not stopping.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stopping.wait(), _CHECK_FILES_S)
-            if os.fstat(lock).st_nlink == 0 or not door.is_reachable():
-                logger.warning("The daemon's lock or socket was removed, so no command could reach it any more")
-                break
+        with contextlib.closing(_Door(home, control.accept)) as door:
+            # What start-up made lasts for good; the collector need not walk it again in the middle of a call.
+            gc.freeze()
+            gc.set_threshold(20_000)
+            logger.info("Stockade %s is running as pid %d", VERSION, os.getpid())
+            on_ready()
+            await _until_stopped(stopping, lambda: os.fstat(lock).st_nlink > 0 and door.is_reachable())
         logger.info("Stopping")
+        # The fronts outlast the service, to deliver what it says of the calls that it ends.
+        server.accepting = False
+        control.stop_reading()
+        await asyncio.sleep(_DELIVERY_S)
+        await service.close()
+        await asyncio.sleep(_DELIVERY_S)
     for waiting in control.stoppers:
         waiting.detach()  # closes when the process ends
+
+
+async def _until_stopped(stopping: asyncio.Event, is_reachable: Callable[[], bool]) -> None:
+    while not stopping.is_set():
+        if not is_reachable():
+            logger.warning("The daemon's lock or socket was removed, so no command can reach it any more")
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), _CHECK_FILES_S)
 
 
 async def _end(task: asyncio.Task[None]) -> None:

@@ -6,7 +6,7 @@ import sys
 def main() -> None:
     """A plain `stockade stdio` goes around click, to attach sooner and to idle in less memory."""
     from broker.cli.flag_table import parse_plain
-    from protocol.errors import SetupError
+    from protocol.setup_error import SetupError
 
     try:
         if sys.argv[1:2] == ["stdio"] and (agent := parse_plain(sys.argv[2:])):

@@ -1,20 +1,56 @@
 """`stockade status`."""
 
 import json
+import time
+from collections import Counter
+from datetime import timedelta
+from typing import Any
 
 import click
 
+from broker.cli.tables import print_table
 from broker.front.client import NotRunning, control
+from broker.front.link import log_path
 from broker.home import Home
+from protocol.text import one_line, printable
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
+@click.option("--json", "as_json", is_flag=True, help="Print everything, each worker included, as one JSON object.")
 def status(as_json: bool) -> None:
-    """Show the daemon, its agents, workers and jobs. Exits with 1 if none runs."""
+    """Show the daemon, its agents and their jobs. Exits with 1 if none runs."""
+    home = Home.current()
     try:
-        state = control(Home.current(), "status")
+        state = control(home, "status")
     except NotRunning as error:
         click.echo(error, err=True)
         raise SystemExit(1) from None
-    click.echo(json.dumps(state, indent=None if as_json else 2))
+    if as_json:
+        click.echo(json.dumps(state))
+    else:
+        _describe(state, home)
+
+
+def _describe(state: dict[str, Any], home: Home) -> None:
+    uptime = timedelta(seconds=int(time.time() - state["started"]))
+    click.echo(f"Stockade {state['version']}, pid {state['pid']}, up {uptime}. Calls so far: {state['calls']:,}.")
+    click.echo(f"HTTP: {state['http'] or 'off; `stockade serve` turns it on'}")
+    click.echo(f"Log:  {one_line(log_path(home))}")
+    for key, title in (("config_problem", "The last good configuration is in force"), ("audit_problem", "Audit log")):
+        if state[key]:
+            click.secho(f"\n{title}: {printable(state[key])}", fg="yellow")
+    if agents := state["agents"]:
+        workers = Counter(worker["agent"] for worker in state["workers"])
+        click.echo()
+        print_table(
+            ("Agent", "Attached", "Calls in flight", "Workers", "Root"),
+            [(it["name"], it["attached"], it["in_flight"], workers[it["name"]], it["root"]) for it in agents],
+        )
+    if jobs := state["jobs"]:
+        click.echo()
+        print_table(
+            ("Job", "Agent", "Tool", "Running for"),
+            [(job["id"], job["agent"], job["tool"], timedelta(seconds=int(job["seconds"]))) for job in jobs],
+        )
+    if waiting := len(state["approvals"]):
+        click.echo(f"\nWaiting for your approval: {waiting}. `stockade approvals` shows them.")

@@ -6,7 +6,7 @@ import sys
 
 from broker.front.launch import READY
 from broker.home import Home
-from protocol.errors import SetupError
+from protocol.setup_error import SetupError
 
 
 def main() -> None:

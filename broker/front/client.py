@@ -10,7 +10,7 @@ from typing import Any
 from broker.front.link import FORMAT, Link, Message, log_path
 from broker.home import Home
 from broker.version import VERSION
-from protocol.errors import SetupError
+from protocol.setup_error import SetupError
 
 _ATTEMPTS = 4
 _STOP_PATIENCE_S = 30

@@ -100,6 +100,11 @@ class Control:
         self._conversations.add(task)
         task.add_done_callback(self._conversations.discard)
 
+    def stop_reading(self) -> None:
+        """What stdio clients send from now on waits in their pipes for the next daemon."""
+        for session in self._sessions:
+            session.stop_reading()
+
     async def close(self) -> None:
         for task in self._conversations:
             task.cancel()
@@ -125,6 +130,8 @@ class Control:
             await talk.send(result={"pid": os.getpid()})
             self._stop()
             return
+        if not self._server.accepting:
+            return  # the command tries the next daemon
         if (theirs := request["version"]) != VERSION:
             if (
                 (request["may_start"] or request["op"] == "may_serve")
@@ -153,7 +160,7 @@ class Control:
         if agent["identity"] is None:
             root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
             agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
-        caller = self._service.attach(**agent)
+        caller = self._service.attach(**agent, lingers=request["op"] == "call")
         try:
             yield caller
         finally:
@@ -231,7 +238,14 @@ class Control:
                 self.url = None
 
     async def _status(self, talk: Conversation, _request: Message) -> None:
-        await talk.send(result={**self._service.status(), "version": VERSION, "http": self.url})
+        await talk.send(
+            result={
+                **self._service.status(),
+                "version": VERSION,
+                "http": self.url,
+                "sdk_lane_calls": self._server.calls,
+            }
+        )
 
     async def _approvals(self, talk: Conversation, _request: Message) -> None:
         await talk.send(result=self._service.approvals.pending())

@@ -8,7 +8,7 @@ import sys
 
 from broker.front.link import Link, log_path
 from broker.home import Home
-from protocol.errors import SetupError
+from protocol.setup_error import SetupError
 
 READY = "ready"
 """What a starting daemon reports once it listens. Anything else is the reason why it does not."""

@@ -45,6 +45,9 @@ class SdkServer(Server[Any]):
         self._service = service
         self._bus = InMemorySubscriptionBus()
         self._chores: set[asyncio.Task[None]] = set()
+        self.calls = 0
+        self.accepting = True
+        """False once the daemon is stopping."""
         self.http_sessions: dict[str, HttpSession] = {}
         """The initialised legacy sessions, by id."""
         super().__init__(
@@ -95,6 +98,7 @@ class SdkServer(Server[Any]):
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
+        self.calls += 1
         try:
             if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 outcome = await self._call_modern(ctx, params)
@@ -134,6 +138,8 @@ class SdkServer(Server[Any]):
     async def _call(
         self, ctx: Context, params: types.CallToolRequestParams, can_ask: bool, answer: Answer | None
     ) -> Reply | Question:
+        if not self.accepting:
+            await anyio.sleep_forever()  # until the connection ends, which is reported
         with _progress(ctx) as progress:
             exchange = Exchange(Asker.CLIENT if can_ask else Asker.NOBODY, answer, progress)
             # A task of its own is cancelled once, as on the fast lane. anyio would also cancel its clean-up.

@@ -47,14 +47,14 @@ class Names:
     """
 
     def __init__(self, *, loopback: bool, extra: Iterable[str]) -> None:
-        self._loopback = loopback
+        self.loopback = loopback
         self._names = {"localhost", *(_hostname(f"//{name}") for name in extra)} - {""}
         self.allows_host = functools.lru_cache(maxsize=64)(self._allows_host)
 
     def _allows_host(self, header: bytes) -> bool:
         host = _hostname(f"//{header.decode('latin-1')}")
         if (address := _address(host)) is not None:  # rebinding needs a name
-            return address.is_loopback or not self._loopback
+            return address.is_loopback or not self.loopback
         return host in self._names
 
     def allows_origin(self, header: bytes) -> bool:

@@ -11,7 +11,7 @@ from broker.front.fast import RequestId, error_line
 from broker.front.http.address import Names
 from broker.front.http.lane import FastLane, Headers
 from broker.front.http.responses import TEXT, respond
-from broker.front.sdk import CALLER
+from broker.front.sdk import CALLER, SdkServer
 from broker.service import Caller, Service
 
 _SINGLE = (b"host", b"origin", b"authorization")
@@ -27,17 +27,18 @@ class _Refused(Exception):
 
 
 class App:
-    def __init__(self, service: Service, fast_lane: FastLane, sdk_lane: ASGIApp, names: Names, loopback: bool) -> None:
+    def __init__(self, service: Service, server: SdkServer, sdk_lane: ASGIApp, names: Names) -> None:
         self._service = service
-        self._fast_lane = fast_lane
+        self._server = server
+        self._fast_lane = FastLane(service, server)
         self._sdk_lane = sdk_lane
         self._names = names
-        self._loopback = loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers: Headers = dict(scope["headers"])
         try:
             self._check_source(scope, headers)
+            self._check_running()
             if scope["path"] in ("/mcp", "/mcp/"):
                 await self._mcp(scope, headers, receive, send)
             else:
@@ -55,6 +56,10 @@ class App:
         if b"origin" in headers and not self._names.allows_origin(headers[b"origin"]):
             raise _Refused(403, "Pages of this origin may not call. `stockade serve --http-name NAME` allows one.")
 
+    def _check_running(self) -> None:
+        if not self._server.accepting:
+            raise _Refused(503, "The daemon is stopping, and did not take this request. Send it again later.")
+
     def _authenticate(self, headers: Headers) -> Caller:
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         if scheme.lower() == "bearer" and (caller := self._service.authenticate(token.strip())):
@@ -67,6 +72,7 @@ class App:
         body = await self._read(headers, receive)
         if body is None:
             return
+        self._check_running()
         # With a repeated header, the lanes might each read another copy.
         plain = scope["method"] == "POST" and len(headers) == len(scope["headers"])
         if plain and await self._fast_lane.serve(caller, headers, body, receive, send):
@@ -109,7 +115,7 @@ class App:
         if scope["method"] not in ("GET", "HEAD"):
             raise _Refused(405, f"Use GET for {path}.", (b"allow", b"GET, HEAD"))
         if path == "/metrics":
-            if not self._loopback:  # the figures name agents and tools
+            if not self._names.loopback:  # the figures name agents and tools
                 self._authenticate(headers)
             await respond(send, 200, self._service.metrics(), CONTENT_TYPE_LATEST.encode())
         elif path == "/readyz" and (problem := await self._service.ready()):

@@ -14,7 +14,6 @@ from broker.front.fast import Call, RequestId
 from broker.front.http import responses
 from broker.front.routing import cancelled_id, head_of
 from broker.front.sdk import SdkServer
-from broker.front.stdio.recovery import lost_reply
 from broker.service import Caller, Service
 
 _MODERN = {version.encode(): version for version in MODERN_PROTOCOL_VERSIONS}
@@ -69,11 +68,6 @@ class FastLane:
                 if request.session_id == session_id:
                     request.cancel()
 
-    def interrupt(self) -> None:
-        """The daemon is stopping."""
-        for request in self._running:
-            request.end_with(lost_reply(request.id, modern=request.session_id is None))
-
     def _legacy_call(self, caller: Caller, session_id: str, body: bytes) -> Call | None:
         session = self._sessions.get(session_id)
         if session is None or session.agent != caller.name:
@@ -113,7 +107,7 @@ class _Request:
         self._call = call
         self._receive, self._send = receive, send
         self._task = asyncio.current_task()
-        self._early_end: bytes | None = None
+        self._cancelled = False
         self._progress: bytes | None = None
         self._news: asyncio.Event | None = None
         self._companions: list[asyncio.Task[None]] = []
@@ -131,9 +125,9 @@ class _Request:
                 # The SDK cannot take over a response that has begun, so the user is left to a terminal.
                 reply = await fast.answer(service, caller, self._call, modern, self._on_progress, Asker.NOBODY)
         except asyncio.CancelledError:
-            if self._early_end is None or self._task is None or self._task.uncancel():
+            if not self._cancelled or self._task is None or self._task.uncancel():
                 raise
-            reply = self._early_end
+            reply = fast.error_line(self.id, _REQUEST_CANCELLED, "Request cancelled")
         finally:
             self._task = None
             timer.cancel()
@@ -148,11 +142,8 @@ class _Request:
         return True
 
     def cancel(self) -> None:
-        self.end_with(fast.error_line(self.id, _REQUEST_CANCELLED, "Request cancelled"))
-
-    def end_with(self, reply: bytes) -> None:
-        if self._task and self._early_end is None:
-            self._early_end = reply
+        if self._task and not self._cancelled:
+            self._cancelled = True
             self._task.cancel()
 
     def _on_progress(self, line: bytes) -> None:

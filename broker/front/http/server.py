@@ -12,7 +12,6 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from broker.front.http.address import Names, is_loopback
 from broker.front.http.app import App
-from broker.front.http.lane import FastLane
 from broker.front.sdk import SdkServer
 from broker.service import Service
 
@@ -57,10 +56,8 @@ async def serve_http(service: Service, server: SdkServer, listener: socket.socke
     """Until cancelled."""
     # App has checked Host, Origin and size by the time that the SDK sees a request.
     manager = StreamableHTTPSessionManager(server, max_request_body_size=sys.maxsize)
-    fast_lane = FastLane(service, server)
-    loopback = is_loopback(listener)
     config = uvicorn.Config(
-        App(service, fast_lane, manager.handle_request, Names(loopback=loopback, extra=names), loopback),
+        App(service, server, manager.handle_request, Names(loopback=is_loopback(listener), extra=names)),
         http=_Protocol,
         ws="none",
         lifespan="off",
@@ -79,7 +76,6 @@ async def serve_http(service: Service, server: SdkServer, listener: socket.socke
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.shield(serving)
         web.should_exit = True
-        fast_lane.interrupt()
     await serving
     for connection in list(web.server_state.connections):
         connection.transport.abort()

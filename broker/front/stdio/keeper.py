@@ -11,7 +11,7 @@ from broker.front.client import NotRunning, introduce, request
 from broker.front.link import Link
 from broker.front.stdio import journal, recovery
 from broker.home import Home
-from protocol.errors import SetupError
+from protocol.setup_error import SetupError
 
 _LOOK_FOR_DAEMON_S = 2.0
 _FIRST_REQUEST_S = 2.0

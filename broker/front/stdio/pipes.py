@@ -67,6 +67,10 @@ class Pipes:
             self._record_batch()
             self._send()
 
+    def stop_reading(self) -> None:
+        self._input_ended = True
+        self._set_reading(False)
+
     def close(self) -> None:
         if self._open:
             self._record_batch()
@@ -92,8 +96,7 @@ class Pipes:
         if count:
             self._deliver()
             return
-        self._input_ended = True
-        self._set_reading(False)
+        self.stop_reading()
         if self._journal.partial_length and not self._skipped:
             self._listener.on_line(self._journal.partial_line())
         self._listener.on_end_of_input()

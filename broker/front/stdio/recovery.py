@@ -26,11 +26,6 @@ def interrupted() -> Message:
     }
 
 
-def lost_reply(request_id: int | str, *, modern: bool) -> bytes:
-    result = {**interrupted(), "resultType": "complete"} if modern else interrupted()
-    return encode({"jsonrpc": "2.0", "id": request_id, "result": result})
-
-
 def placeholder(request_id: int | str, modern: bool) -> bytes:
     """All that recovery needs to know of a running call."""
     return encode({"id": request_id, "method": "tools/call", "params": {"_meta": {MODERN_KEY: ""} if modern else {}}})
@@ -91,7 +86,10 @@ def _withdrawals(received: bytes, sent: bytes) -> list[bytes]:
 
 
 def _lost(request: Message) -> bytes:
-    return lost_reply(request["id"], modern=MODERN_KEY in _member(_member(request, "params"), "_meta"))
+    result = interrupted()
+    if MODERN_KEY in _member(_member(request, "params"), "_meta"):
+        result["resultType"] = "complete"
+    return encode({"jsonrpc": "2.0", "id": request["id"], "result": result})
 
 
 def _is_waiting(message: Message) -> bool:

@@ -44,6 +44,9 @@ class Session:
         self._pipes.start(unread)
         self._resumed_listens = sum(method == LISTEN for method, _ in self._in_sdk.values())
 
+    def stop_reading(self) -> None:
+        self._pipes.stop_reading()
+
     @property
     def busy(self) -> bool:
         return bool(self._fast) or any(method != LISTEN for method, _ in self._in_sdk.values())
