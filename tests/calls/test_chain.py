@@ -1,0 +1,93 @@
+import hashlib
+
+from tests.harness import write_tree
+
+
+def step(tool, pipe=False, **args):
+    return {"tool": tool, "args": args, "pipe": pipe}
+
+
+def test_steps_run_in_order_and_each_is_recorded(daemon, connect, root):
+    steps = [
+        step("Write", path="new/a.txt", content="one\n"),
+        step("Edit", path="a.txt", old="one", new="two", cwd="new"),
+        step("Cat", path="new/a.txt"),
+    ]
+    result = connect(root, "--agent", "chains").call("RunChain", steps=steps)
+    assert (result.status, result.facts["steps"]) == ("ok", ["ok"] * 3)
+    assert "two" in result.text.partition("--- 3. Cat: ok ---")[2]
+    assert [line["tool"] for line in daemon.audit() if line.get("agent") == "chains"] == [
+        "Write",
+        "Edit",
+        "Cat",
+        "RunChain",
+    ]
+
+
+def test_a_failure_stops_the_chain_unless_told_to_continue(agent, root):
+    steps = [step("Exec", command="false"), step("Write", path="after", content="")]
+    stopped = agent.call("RunChain", steps=steps)
+    assert (stopped.status, stopped.facts["steps"]) == ("failed", ["failed", "skipped"])
+    assert "Exit code 1" in stopped.remarks and not (root / "after").exists()
+    assert agent.call("RunChain", steps=steps, mode="continue").facts["steps"] == ["failed", "ok"]
+    assert (root / "after").exists()
+
+
+def test_a_pipe_carries_bytes_unclipped_and_without_stderr(agent):
+    source = "import sys; sys.stdout.buffer.write(bytes(range(256)) * 20_000); print('noise', file=sys.stderr)"
+    sink = "import hashlib, sys; print(hashlib.sha256(sys.stdin.buffer.read()).hexdigest())"
+    result = agent.call("RunChain", steps=[step("PythonRun", code=source), step("PythonRun", True, code=sink)])
+    assert hashlib.sha256(bytes(range(256)) * 20_000).hexdigest() in result.text
+    assert not result.facts["truncated"]
+
+
+def test_file_tools_pipe_their_raw_text(agent, root):
+    write_tree(root, {"a.txt": "b\na\nb\n"})
+    text = agent.ok("RunChain", steps=[step("Cat", path="a.txt"), step("Sort", True), step("Uniq", True)])
+    assert text.split("\n", 1)[1] == "a\nb\n"
+
+
+def test_parallel_steps_run_together(agent):
+    meet = "import os, sys, time\nopen(sys.argv[1], 'w')\nwhile not os.path.exists(sys.argv[2]): time.sleep(0.02)\nprint('met')"
+    steps = [step("PythonRun", code=meet, args=list(names)) for names in ("ab", "ba")]
+    assert agent.ok("RunChain", steps=steps, mode="parallel").count("met") == 2
+
+
+def test_each_step_is_admitted_like_a_call_of_its_own(agent, connect, root, outside):
+    write_tree(outside, {"x": "secret"})
+    first = step("Write", path="first", content="")
+    for bad, status in [
+        (step("Cat", path="../proj-old/x"), "denied"),
+        (step("DockerPs"), "denied"),
+        (step("Cat", nonsense=1), "invalid"),
+        (step("Bash"), "invalid"),
+        (step("RunChain", steps=[first]), "invalid"),
+    ]:
+        assert agent.call("RunChain", steps=[first, bad]).status == status
+    assert connect(root, "--levels", "readonly").call("RunChain", steps=[first]).status == "denied"
+    assert not (root / "first").exists()
+    assert agent.call("RunChain", steps=[first, step("DockerPs")], mode="continue").facts["steps"] == ["ok", "denied"]
+
+    plant = step("PythonRun", code=f"import os; os.symlink('{outside}', 'later')")
+    result = agent.call("RunChain", steps=[plant, step("Cat", path="later/x")])
+    assert result.facts["steps"] == ["ok", "denied"] and "secret" not in result.text
+
+
+def test_one_approval_covers_the_chain(daemon, connect, root):
+    agent = connect(root, approve="ask")
+    assert agent.call("RunChain", steps=[step("Ls"), step("Info")]).status == "ok"
+    steps = [step("Write", path="a", content="alpha\n"), step("Exec", command="echo", args=["two words"])]
+    asked = agent.call("RunChain", steps=steps)
+    assert asked.status == "approval_required" and not (root / "a").exists()
+    shown = daemon.cli("approvals").stdout
+    assert "+alpha" in shown and "echo 'two words'" in shown
+    assert daemon.cli("approve", asked.facts["approval"]).returncode == 0
+    assert agent.call("RunChain", steps=[*steps, step("Exec", command="true")]).status == "approval_required"
+    assert agent.call("RunChain", steps=steps).facts["steps"] == ["ok", "ok"]
+
+
+def test_a_background_step_becomes_a_job(agent):
+    result = agent.call(
+        "RunChain", steps=[step("Exec", command="sleep", args=["600"], background=True), step("JobList")]
+    )
+    assert result.facts["steps"] == ["running", "ok"] and "running" in result.text.partition("JobList")[2]

@@ -1,0 +1,120 @@
+"""Real sandboxes, with purpose-built workers in them."""
+
+import asyncio
+import sys
+import tempfile
+
+import pytest
+
+from broker.pool.pool import Lane
+from broker.pool.supervisor import Supervisor
+from broker.pool.watch import SharedWatch
+from protocol import wire
+from protocol.errors import Failed
+from protocol.levels import Level
+from protocol.limits import Limits
+from protocol.outcome import Status
+from protocol.workspace import Workspace
+from sandbox.plan import Request
+from sandbox.watch import Watcher
+from tests.harness import is_gone
+
+WORKER = """
+import os, sys, time
+from protocol import wire
+from protocol.outcome import Outcome
+from workers.link import Link
+
+link = Link(side=int(sys.argv[1]), claim=int(sys.argv[2]))
+link.greet()
+while True:
+    if not link.calls:
+        link.wait()
+    call = link.calls.popleft()
+    link.claim(call.id)
+    done = wire.Done(call.id, Outcome("fine"))
+    exec(call.tool)
+    link.outbox.append(done)
+    link.flush()
+"""
+
+
+class Deaf:
+    def write(self, data):
+        pass
+
+
+def with_pool(root, source, scenario):
+    async def main():
+        supervisor = Supervisor(tempfile.mkdtemp(dir="/tmp"), Limits, (sys.executable, "-I", "-c", source))
+        watcher, workspace = Watcher(), Workspace(root=str(root))
+        request = Request(level=Level.READONLY, workspace=workspace, env=(), runs_commands=False)
+        try:
+            watch = SharedWatch(watcher.watch(workspace), supervisor.turn)
+            await scenario(supervisor.pool("a", "a", Lane.READ, request, watch))
+        finally:
+            await supervisor.close()
+            watcher.close()
+
+    asyncio.run(main())
+
+
+async def run(pool, *behaviours, timeout_s=60):
+    worker = await pool.wait()
+    calls = [wire.Call(0, "", behaviour, wire.pack({}), "/", timeout_s, 1000) for behaviour in behaviours]
+    answers = await asyncio.gather(*(worker.submit(call, Deaf()).done for call in calls))
+    pool.release(worker)
+    return worker.launched.pid, [answer and answer.outcome.status for answer in answers]
+
+
+@pytest.mark.parametrize(
+    "behaviour",
+    [
+        "link._socket.send(b'garbage')",
+        "done.id += 7",
+        "link.outbox.append(wire.Hello(1))",
+        "link._socket.send(bytes(wire.MAX_FRAME_BYTES + 1)); time.sleep(600)",
+        "os._exit(3)",
+    ],
+)
+def test_a_worker_that_breaks_the_protocol_is_replaced(root, behaviour):
+    async def scenario(pool):
+        first, statuses = await run(pool, "pass")
+        assert statuses == [Status.OK]
+        assert await run(pool, behaviour) == (first, [Status.WORKER_LOST])
+        assert is_gone(first)
+        second, statuses = await run(pool, "pass")
+        assert statuses == [Status.OK] and second != first
+
+    with_pool(root, WORKER, scenario)
+
+
+def test_only_calls_that_were_never_begun_may_be_sent_again(root):
+    async def scenario(pool):
+        assert (await run(pool, "os._exit(3)", "pass", "pass"))[1] == [Status.WORKER_LOST, None, None]
+
+    with_pool(root, WORKER, scenario)
+
+
+def test_a_worker_that_ignores_its_deadline_is_ended(root):
+    async def scenario(pool):
+        pid, statuses = await run(pool, "time.sleep(600)", timeout_s=0.1)
+        assert statuses == [Status.TIMEOUT] and is_gone(pid)
+        assert pool.supervisor.crashes == 0
+
+    with_pool(root, WORKER, scenario)
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("raise SystemExit('no such module')", "no such module"),
+        ("from protocol import wire; wire.VERSION = 99" + WORKER, "version 99"),
+    ],
+)
+def test_a_worker_that_cannot_start_fails_the_call_with_its_cause(root, source, said):
+    async def scenario(pool):
+        with pytest.raises(Failed, match=said):
+            await pool.wait()
+
+    with_pool(root, source, scenario)
