@@ -127,6 +127,11 @@ class Roster:
             for caller in _callers_of(agent):
                 if caller.grace_s is not None or caller in agent.callers:
                     self._update(caller)
+            for call in list(agent.running):
+                if any(
+                    not p.spec.module and p.spec.name not in self._settings.custom_tools for p in (call, *call.chain)
+                ):
+                    call.stop(Denied("The operator removed this tool."))
             if limits_changed:
                 self._renew_workers(agent)
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from catalog.spec import Spec
+from catalog.spec import ReadyCommand, Spec
 from protocol.errors import Failed
 from protocol.workspace import is_within
 
@@ -29,6 +29,6 @@ def find(names: Iterable[str], folders: Iterable[str]) -> str | None:
     return None
 
 
-def missing(spec: Spec) -> Failed:
+def missing(tool: str, spec: Spec | ReadyCommand) -> Failed:
     names = " or ".join(f"`{name}`" for name in spec.programs)
-    return Failed(f"{spec.name} needs {names}, which is not on this agent's PATH. {spec.install or 'Install it.'}")
+    return Failed(f"{tool} needs {names}, which is not on this agent's PATH. {spec.install or 'Install it.'}")

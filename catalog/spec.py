@@ -41,6 +41,15 @@ class Command(Struct, frozen=True):
         return line if self.stdin is None else f"{line}\nwith this input:\n{decode(self.stdin)}"
 
 
+class ReadyCommand(Struct, frozen=True):
+    """A custom tool's call. Workers do not know such tools, so the daemon builds the command."""
+
+    command: Command
+    programs: tuple[str, ...]
+    install: str
+    project_programs: bool
+
+
 class Body(Enum):
     NATIVE = auto()  # `(args, ctx) -> str | Outcome`, in a worker that starts no program
     COMMAND = auto()  # `(args[, ctx]) -> Argv | Command`
@@ -85,8 +94,11 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     budget: int | None = None
     summarise: Callable[..., Any] | None = None
     """For a command: `(args, finished, ctx) -> str | Outcome | None`. None leaves the log as the text."""
-    preview: Callable[..., str] | None = None
-    """What a call would do, for the approval prompt: `(args, ctx)`, run read-only; `(args)` for a daemon tool."""
+    preview: Callable[..., Any] | None = None
+    """What a call would do, for the approval prompt: `(args, ctx) -> str`, run read-only.
+
+    A daemon tool's is `(args)`, or `async (args, host)` whose steps only read.
+    """
     steps_are_commands: bool = False
     """A daemon tool that takes `envs`, `timeout_s` and the rest, and hands them to its steps."""
     everyday: bool = False
@@ -106,3 +118,6 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     def command(self, args: Args, ctx: object) -> Command:
         built = self.function(args, ctx) if self.function.__code__.co_argcount > 1 else self.function(args)
         return built if isinstance(built, Command) else Command(built)
+
+    def ready(self, args: Args) -> ReadyCommand:
+        return ReadyCommand(self.command(args, None), self.programs, self.install, self.project_programs)

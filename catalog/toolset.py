@@ -39,7 +39,7 @@ class Declaration(TypedDict, total=False):
     slow: bool
     budget: int
     summarise: Callable[..., Any]
-    preview: Callable[..., str]
+    preview: Callable[..., Any]
     steps_are_commands: bool
     everyday: bool
     internal: bool

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 PROTECTED_NAMES = frozenset(
-    {".git", ".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode", ".idea", ".envrc"}
+    {".git", ".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode", ".idea", ".zed", ".envrc"}
 )
 """Programs outside the sandbox obey these, so nothing inside may write them."""
 

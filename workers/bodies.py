@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from catalog.confinement import relative
-from catalog.spec import Body, Command, Spec
+from catalog.spec import Body, Command, ReadyCommand, Spec
 from catalog.toolset import DECLARED
 from protocol.errors import CallError, Invalid
 from protocol.outcome import Outcome, Status
@@ -33,9 +33,10 @@ def perform(ctx: CallContext) -> Outcome:
     except OSError as error:
         raise Invalid(f"cwd: {quoted(call.cwd)}: {error.strerror}. Name a folder that exists.") from None
     if not call.module:
-        return _run(msgspec.msgpack.decode(call.args, type=Command), None, ctx)
+        ctx.tool = ready = msgspec.msgpack.decode(call.args, type=ReadyCommand)
+        return _run(ready.command, None, ctx)
     spec, decoder = _load(call.module, call.tool)
-    ctx.spec = spec
+    ctx.tool = spec
     args = decoder.decode(call.args)
     if call.preview:
         return Outcome(spec.preview(args, ctx) if spec.preview else spec.command(args, ctx).shown(spec))
@@ -46,7 +47,7 @@ def perform(ctx: CallContext) -> Outcome:
 
 def _run(command: Command, args: object, ctx: CallContext) -> Outcome:
     finished = ctx.run(command.argv, program=command.program, env=command.env, stdin=command.stdin)
-    summarise = ctx.spec.summarise if ctx.spec and not ctx.piped else None
+    summarise = ctx.tool.summarise if isinstance(ctx.tool, Spec) and not ctx.piped else None
     summary = summarise(args, finished, ctx) if summarise else None
     return summary if isinstance(summary, Outcome) else finished.outcome(summary, ok=command.ok)
 

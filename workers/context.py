@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from catalog import programs
 from catalog.confinement import Confinement
 from catalog.context import Finished
-from catalog.spec import Argv, Spec
+from catalog.spec import Argv, ReadyCommand, Spec
 from protocol import wire
 from protocol.errors import Cancelled, Failed, TimedOut
 from protocol.limits import KIB, MIB
@@ -22,7 +22,7 @@ class CallContext:
     def __init__(self, link: Link, setup: wire.Setup, confinement: Confinement, call: wire.Call) -> None:
         self.link = link
         self.call = call
-        self.spec: Spec | None = None
+        self.tool: Spec | ReadyCommand | None = None
         self.agent = setup.agent
         self.workspace = setup.workspace
         self.confinement = confinement
@@ -47,7 +47,7 @@ class CallContext:
         if self._env is None:
             inherited = {} if self.call.isolated_env else self._setup.inherited
             self._env = env = {**inherited, **self._setup.env, **(self.call.envs or {}), "PWD": self.cwd}
-            if self.spec and self.spec.project_programs:
+            if self.tool and self.tool.project_programs:
                 env["PATH"] = ":".join([*programs.project_path(self.cwd, self.workspace.root), env.get("PATH", "")])
         return self._env
 
@@ -113,9 +113,9 @@ class CallContext:
     def _resolve(self, program: str | None, env: Mapping[str, str]) -> str:
         if program and "/" in program:
             return program
-        names = (program,) if program else self.spec.programs if self.spec else ()
+        names = (program,) if program else self.tool.programs if self.tool else ()
         if found := programs.find(names, env.get("PATH", "").split(":")):
             return found
-        if self.spec and not program:
-            raise programs.missing(self.spec)
+        if self.tool and not program:
+            raise programs.missing(self.call.tool, self.tool)
         raise Failed(f"{quoted(program or '')} is not on PATH in the `{self.level}` sandbox. Install it first.")

@@ -24,11 +24,12 @@ class Link:
         self._claim = mmap.mmap(claim, wire.CLAIM.size)
         os.close(claim)
         os.set_inheritable(side, False)
-        _thread.start_new_thread(_lend_sockets, (socket.socket(fileno=side),))
         self._socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.PAIR)
         self._socket.setsockopt(zmq.SNDHWM, 8)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.RECONNECT_IVL, -1)
+        lost = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        _thread.start_new_thread(_lend_sockets, (socket.socket(fileno=side), lost))
         self._socket.connect(f"ipc://{wire.ENDPOINT_FOLDER}/{wire.ENDPOINT_NAME}")
         self.descriptor: int = self._socket.fileno()
         """Readable when `poll` may find something. It is an edge: poll before each wait."""
@@ -79,10 +80,10 @@ class Link:
                 self.inputs.append(message)
 
 
-def _lend_sockets(side: socket.socket) -> None:
-    """Answer each address family with a socket of this network namespace. The end of the channel ends the worker."""
+def _lend_sockets(side: socket.socket, lost: "zmq.Socket[bytes]") -> None:
+    """Answer each address family with a socket of this network namespace. Losing either channel ends the worker."""
     try:
-        while family := side.recv(1):
+        while lost not in zmq.select([side, lost], [], [])[0] and (family := side.recv(1)):
             try:
                 with socket.socket(family[0]) as fresh:
                     socket.send_fds(side, [family], [fresh.fileno()])

@@ -1,6 +1,7 @@
 """What the daemon checks in a command's output and effects before anybody sees them."""
 
 import os
+import re
 from collections.abc import Iterable
 
 from broker.calls.call import Call
@@ -15,6 +16,10 @@ from sandbox.explain import explain
 
 _MASK = "***"
 _EXPLAINED_BYTES = 8 * KIB
+_WANTED_A_TERMINAL = re.compile(
+    r"^EOFError\b|/dev/tty\b|(?:not|n't) (?:to |from )?an? (?:terminal|tty)|terminal is required",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 class Masker:
@@ -55,6 +60,11 @@ def explain_failure(call: Call, outcome: Outcome, worker: Worker) -> None:
     log = call.parent.log if call.shares_log and call.parent else call.log
     tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
     outcome.notes += explain(tail, worker.pool.request, worker.plan, call.cwd)
+    if _WANTED_A_TERMINAL.search(tail):
+        outcome.notes += (
+            "It seems to have asked for input, and a command has no terminal. Pass the answer as an argument or in "
+            "`stdin`, or start it with `background` and answer with JobInput.",
+        )
 
 
 async def report_new_protected(call: Call, outcome: Outcome, worker: Worker, audit: AuditLog) -> None:

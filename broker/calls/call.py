@@ -47,7 +47,8 @@ class Call:
     log: Log | None = None
     message = ""
     """Its latest word on its progress."""
-    notes: tuple[str, ...] = ()
+    network_notes: Callable[[], tuple[str, ...]] | None = None
+    """While it runs: its published ports, and the hosts that were blocked."""
     task: "asyncio.Task[Outcome] | None" = None
     stopped_by: CallError | None = None
     late: Outcome | None = None

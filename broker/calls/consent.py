@@ -2,17 +2,20 @@
 
 import copy
 import hashlib
+import inspect
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from broker.calls.call import Call
-from broker.calls.dispatch import Dispatcher
+from broker.calls.host import DaemonHost
 from broker.ecosystems import ecosystem_grants
 from broker.egress import rules
 from broker.exchange import Asker, Exchange, NeedsAsking, Question
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
 from broker.store.audit import mask
+from catalog.options import NO_OPTIONS
 from catalog.spec import Body
 from protocol.errors import CallError
 from protocol.grants import Network
@@ -20,14 +23,17 @@ from protocol.levels import Access
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line
 
+if TYPE_CHECKING:
+    from broker.calls.desk import Desk
+
 _MOST_SHOWN = 12_000
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PREVIEW_S = 20
 
 
 class Consent:
-    def __init__(self, approvals: Approvals, dispatcher: Dispatcher) -> None:
+    def __init__(self, approvals: Approvals, desk: "Desk") -> None:
         self._approvals = approvals
-        self._dispatcher = dispatcher
+        self._desk = desk
 
     async def obtain(self, call: Call, exchange: Exchange) -> Question | Outcome | None:
         """None if the call may go ahead. Raises Denied if the user said no."""
@@ -81,24 +87,27 @@ class Consent:
         caller = call.caller
         allowed = (*caller.policy.allow_hosts, *call.spec.grants.hosts)
         return tuple(
-            rules.rule_for(host, port)
+            rules.rule_for(host, opened)
             for host, port in call.hosts
-            if host not in _LOOPBACK and rules.can_be_granted(host) and not rules.allows(allowed, host, port)
+            if rules.can_be_granted(host) and not rules.allows(allowed, host, port)
+            for opened in ((80, 443) if port == 80 else (port,))  # most sites send http on to https
         )
 
     async def _preview(self, call: Call) -> Outcome | None:
         spec = call.spec
-        if spec.preview and spec.body is Body.DAEMON:
-            return Outcome(spec.preview(call.args))
         if not spec.module:
             return Outcome(spec.command(call.args, None).shown(spec))
         try:
             if call.pipe and spec.body is Body.NATIVE:
                 return None  # what it writes depends on a step that has not run
+            trial = copy.copy(call)
+            trial.preview, trial.timeout_s, trial.options = True, _PREVIEW_S, NO_OPTIONS
+            if spec.preview and spec.body is Body.DAEMON:
+                if inspect.iscoroutinefunction(spec.preview):
+                    return Outcome(await spec.preview(call.args, DaemonHost(self._desk, trial)))
+                return Outcome(spec.preview(call.args))
             if spec.preview or spec.body is Body.COMMAND:
-                trial = copy.copy(call)
-                trial.preview, trial.timeout_s = True, 20
-                return await self._dispatcher.run(trial)
+                return await self._desk.dispatcher.run(trial)
         except CallError:
             pass  # the arguments are shown instead
         return None

@@ -48,7 +48,7 @@ class Desk:
         self.stats = Stats()
         self._folder = folder
         self._audit = audit
-        self._consent = Consent(approvals, dispatcher)
+        self._consent = Consent(approvals, self)
         self._built_in = registry.load()
         # An id from before a restart must not name a call after it.
         self._ids = map(f"c{secrets.token_hex(2)}-{{}}".format, itertools.count(1))

@@ -158,14 +158,14 @@ class Dispatcher:
         else:
             try:
                 async with self.gateway.open(passage) as session:
-                    call.top.notes = session.notes()
+                    call.top.network_notes = session.notes
                     outcome = await self._on_worker(call, worker, {**(call.options.envs or {}), **session.env})
             except Exception:
                 if worker.crashed and not call.dispatched:
                     return None
                 raise
             finally:
-                call.top.notes = ()
+                call.top.network_notes = None
             if outcome:
                 outcome.notes += session.notes()
         if outcome and worker.pool.request.runs_commands:
@@ -205,7 +205,7 @@ class Dispatcher:
             0,
             spec.module,
             spec.name,
-            wire.pack(call.args if spec.module else spec.command(call.args, None)),
+            wire.pack(call.args if spec.module else spec.ready(call.args)),
             call.cwd,
             call.timeout_s,
             spec.budget or self._settings.limits.result_bytes,

@@ -49,6 +49,8 @@ class DaemonHost:
         step.parent, step.shares_log = call, not quiet
         step.args, step.cwd, step.writes, step.hosts = args, call.cwd, [], []
         step.access = tool.access_for(args) if tool.access_for else tool.access
+        if call.preview and step.access is not Access.READ:
+            raise RuntimeError(f"a preview may only read, and {tool.name} does more")
         step.level = Level.READONLY if step.access is Access.READ and self.level is Level.DIR else self.level
         step.granted = (*call.granted, *hosts)
         step.options = call.options

@@ -85,7 +85,7 @@ def _news(job: Call, limits: Limits) -> Outcome:
             outcome.notes += (f"Job {job.id} has finished.",)
     else:
         advice = f'JobWait(job="{job.id}") waits for its end or for a `pattern`; JobStop ends it.'
-        notes = (f"It goes on as job {job.id}. {advice}", *job.notes)
+        notes = (f"It goes on as job {job.id}. {advice}", *(job.network_notes() if job.network_notes else ()))
         outcome = Outcome(None, Status.RUNNING, notes, facts={"job": job.id})
     log = job.log
     if log and outcome.text is not None:

@@ -189,6 +189,8 @@ class Worker:
     def _fault(self, cause: str) -> None:
         if not self._ending.done():
             self.crashed = True
+            if not self.ready:
+                self.end(Failed(f"No worker could be started, so nothing ran: {cause}."))
             self.end(
                 WorkerLost(
                     f"The worker was lost: {cause}. The call was not run again, and may have had part of its effect. "

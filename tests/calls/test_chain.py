@@ -48,7 +48,12 @@ def test_file_tools_pipe_their_raw_text(agent, root):
 
 
 def test_parallel_steps_run_together(agent):
-    meet = "import os, sys, time\nopen(sys.argv[1], 'w')\nwhile not os.path.exists(sys.argv[2]): time.sleep(0.02)\nprint('met')"
+    meet = """
+import os, sys, time
+open(sys.argv[1], "w")
+while not os.path.exists(sys.argv[2]): time.sleep(0.02)
+print("met")
+"""
     steps = [step("PythonRun", code=meet, args=list(names)) for names in ("ab", "ba")]
     assert agent.ok("RunChain", steps=steps, mode="parallel").count("met") == 2
 

@@ -118,7 +118,7 @@ def test_exec_runs_only_what_is_allowed(connect, root):
     [
         ("import time\nheld = [b'x' * 2**20 for _ in range(600)]\ntime.sleep(600)", "memory_bytes"),
         (
-            "import time\nwith open('/tmp/big', 'wb') as f: f.write(b'x' * 2**27); f.write(b'x' * 2**27)\ntime.sleep(600)",
+            "import time\nwith open('/tmp/big', 'wb') as f: f.writelines([b'x' * 2**20] * 300)\ntime.sleep(600)",
             "memory_bytes",
         ),
         (

@@ -2,7 +2,12 @@ import psutil
 
 from tests.harness import eventually, is_gone
 
-ECHO = "import sys\nprint('ready', flush=True)\nfor line in sys.stdin: print(line.upper(), end='', flush=True)\nsys.exit(3)"
+ECHO = """
+import sys
+print("ready", flush=True)
+for line in sys.stdin: print(line.upper(), end="", flush=True)
+sys.exit(3)
+"""
 
 
 def start(agent, code, **options):

@@ -121,7 +121,7 @@ class Trial:
         # A file tool whose preview shows that it would fail says so, rather than ask.
         assert result.status == "approval_required" or (spec.preview and result.raw["isError"]), result
         assert contents(self.root) == before
-        assert {worker["lane"] for worker in self.daemon.workers(f"asks-{self.name}")} <= {"read"}
+        assert {worker["lane"] for worker in self.daemon.workers(f"asks-{self.name}")} <= {"read", "query"}
 
     def values_arrive_as_sent_or_are_refused(self):
         for slot in self.slots:

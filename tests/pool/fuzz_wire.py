@@ -1,4 +1,7 @@
-"""Coverage-guided fuzzing of what workers send: `uv run --with atheris python -m tests.pool.fuzz_wire -max_total_time=60`."""
+"""Fuzzing what workers send.
+
+uv run --with atheris python -m tests.pool.fuzz_wire -max_total_time=60
+"""
 
 import sys
 

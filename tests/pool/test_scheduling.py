@@ -24,8 +24,9 @@ def test_agents_are_served_in_turn():
         gate.wait("flood", f"flood {ticket}")
     gate.wait("calm", "calm")
     assert gate.leave("flood") == []
-    assert gate.leave("flood") == ["calm"]
     assert gate.leave("flood") == ["flood 0"]
+    assert gate.leave("flood") == ["calm"]
+    assert gate.leave("calm") == ["flood 1"]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from(["come", "come", "go", "quit"])), max_size=60))
