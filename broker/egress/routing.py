@@ -16,6 +16,7 @@ from broker.egress.upstream import Upstream, upstream_for
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 
 LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
+_AS_SERVERS_ANNOUNCE = ("0.0.0.0", "::")  # "Listening on http://0.0.0.0:8000"
 _LOOKUP_S = 20
 _LOOKUP_BEHIND_PROXY_S = 2  # such networks often leave outside names unanswered
 
@@ -36,7 +37,7 @@ async def find_route(
     """`own_ports` are the host's loopback ports that this agent was given, or has published."""
     named = parse_rules(passage.named)
     target = authority(host, port)
-    if is_localhost(host):
+    if is_localhost(host) or (port in own_ports and str(host) in _AS_SERVERS_ANNOUNCE):
         if port in own_ports or any(rule.opens(host, address, port) for rule in named for address in LOOPBACK):
             return Route(LOOPBACK[::-1] if host == LOOPBACK[1] else LOOPBACK)
         raise Blocked(

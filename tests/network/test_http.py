@@ -6,11 +6,13 @@ import itertools
 import os
 import socket
 import struct
+import threading
 import time
 import zlib
 
 import pytest
 
+from tests.harness import PATIENCE
 from tests.network.servers import Site, free_port, reply
 
 ENDLESS = itertools.repeat(b"0123456789abcde\n" * 4096)
@@ -137,6 +139,20 @@ def test_credentials_follow_a_redirect_only_within_their_origin(user, sites):
     assert not secret & other.seen[0].headers.keys()
     assert other.seen[0].headers["accept"] == "text/x"
     assert "X-Custom-Key" in result.remarks
+
+
+def test_a_requests_credentials_stay_out_of_the_log(user, web, daemon):
+    headers = {"Authorization": "Bearer first-value", "Cookie": "id=second-value", "X-Api-Key": "third-value"}
+    user.ok("HttpRequest", url=f"http://me:fourth-value@{web.host}/logged", headers=headers)
+    (line,) = [line for line in map(str, daemon.audit()) if "/logged" in line]
+    assert "-value" not in line
+
+
+def test_slow_requests_do_not_wait_for_each_other(user, web):
+    meeting = threading.Barrier(2, timeout=25)
+    web.routes["/"] = lambda handler: handler.answer(b"%d" % meeting.wait())
+    calls = [user.start("HttpRequest", url=web.url) for _ in range(2)]
+    assert {call.result(PATIENCE).text[-1:] for call in calls} == {"0", "1"}
 
 
 def test_redirects_that_are_not_followed(user, sites):

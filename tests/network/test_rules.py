@@ -142,7 +142,8 @@ def test_a_name_is_looked_up_once_and_only_if_listed():
 
 def test_an_agents_own_ports_open_only_loopback():
     assert addresses("localhost", 3000, own_ports=[3000]) == ["127.0.0.1", "::1"]
-    for host, port in (("localhost", 3001), ("10.0.0.1", 3000), ("a.test", 3000)):
+    assert addresses("0.0.0.0", 3000, own_ports=[3000]) == ["127.0.0.1", "::1"]
+    for host, port in (("localhost", 3001), ("0.0.0.0", 3001), ("10.0.0.1", 3000), ("a.test", 3000)):
         with pytest.raises(Blocked):
             route(host, port, own_ports=[3000])
 
