@@ -3,7 +3,6 @@ name: stockade
 
 x-confined: &confined
   image: stockade:local
-  pull_policy: build
   build:
     context: .
     args:

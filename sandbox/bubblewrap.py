@@ -44,7 +44,9 @@ def run(
 ) -> subprocess.CompletedProcess[bytes]:
     """Run one command with `plan.env`, and `plan.inherited` if asked. Raises SetupError or TimeoutExpired."""
     env = dict((*(plan.inherited if inherit else ()), *plan.env))
-    with _start(plan, argv, (), env, cwd, subprocess.PIPE).process as process:
+    # The command waits for its input to close, so that it runs only in a sandbox that has passed its check.
+    waiting = ["/bin/sh", "-c", 'read -r _; exec "$@"', "sh", *argv]
+    with _start(plan, waiting, (), env, cwd, subprocess.PIPE).process as process:
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         except BaseException:
@@ -62,16 +64,16 @@ def executable() -> str:
 
 
 def _start(
-    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, stdout: int
+    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
 ) -> Sandboxed:
     for _ in range(_ATTEMPTS - 1):
         with contextlib.suppress(_Disturbed):
-            return _attempt(plan, argv, pass_fds, env, cwd, stdout)
-    return _attempt(plan, argv, pass_fds, env, cwd, stdout)
+            return _attempt(plan, argv, pass_fds, env, cwd, streams)
+    return _attempt(plan, argv, pass_fds, env, cwd, streams)
 
 
 def _attempt(
-    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, stdout: int
+    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
 ) -> Sandboxed:
     views = mounts.mountable(plan.views)
     info, their_info = socket.socketpair()
@@ -81,7 +83,7 @@ def _attempt(
             extra = ["--chdir", cwd, "--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
             extra += [word for pair in env.items() for word in ("--setenv", *pair)]
             handed = (*pass_fds, their_info.fileno(), their_gate.fileno())
-            process = _spawn(views, null_device, extra, argv, handed, stdout)
+            process = _spawn(views, null_device, extra, argv, handed, streams)
         try:
             return Sandboxed(process, _supervise(process, views, info, gate))
         except BaseException:
@@ -91,7 +93,12 @@ def _attempt(
 
 
 def _spawn(
-    views: Sequence[View], null_device: str, extra: list[str], argv: Sequence[str], pass_fds: Sequence[int], stdout: int
+    views: Sequence[View],
+    null_device: str,
+    extra: list[str],
+    argv: Sequence[str],
+    pass_fds: Sequence[int],
+    streams: int,
 ) -> subprocess.Popen[bytes]:
     opened: list[int] = []
 
@@ -118,8 +125,8 @@ def _spawn(
         listed = descriptor_for(b"".join(os.fsencode(word) + b"\0" for word in words))
         return subprocess.Popen(
             [executable(), "--args", str(listed), "--", *argv],
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
+            stdin=streams,
+            stdout=streams,
             stderr=subprocess.PIPE,
             env={},
             cwd="/",
@@ -149,8 +156,7 @@ def _supervise(process: subprocess.Popen[bytes], views: list[View], info: socket
     except (OSError, ValueError):
         stderr = decode(process.communicate(timeout=_SET_UP_S)[1])
         raise (SetupError if mounts.mountable(views) == views else _Disturbed)(diagnose(stderr)) from None
-    # A one-shot command may have ended by now, and its mounts with it.
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # the program has ended already, which its caller will see
         if path := mounts.misplaced(views, pid):
             raise _Disturbed(f"{quoted(path)} kept changing while the sandbox was being built. Try again.")
     return pid

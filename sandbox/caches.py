@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from protocol.errors import SetupError
 from protocol.workspace import is_within
+from sandbox.layout import resolve
 from sandbox.plan import Exposure, Request, View
 from sandbox.templates import expand
 
@@ -14,13 +15,13 @@ def views(request: Request, env: Mapping[str, str], home: str, roots: Sequence[s
     """Creates the backing folders. `home` has its links resolved."""
     found: list[View] = []
     for path in sorted(_wanted(request, env, home)):
-        real = os.path.realpath(path)
+        real = resolve(path)
         # One inside a root or another cache is writable already, and its parent could swap it for a link.
-        if any(is_within(real, other) for other in (*roots, *(os.path.realpath(view.path) for view in found))):
+        if any(is_within(real, other) for other in (*roots, *(resolve(view.path) for view in found))):
             continue
         if request.cache_store:
             name = real.removeprefix(home + "/")
-            source = f"{os.path.realpath(request.cache_store)}/{quote(os.fsencode(name), safe='')}"
+            source = f"{resolve(request.cache_store)}/{quote(os.fsencode(name), safe='')}"
         elif is_within(real, home) and not any(is_within(real, own) for own in request.private):
             source = real
         else:
@@ -38,7 +39,7 @@ def _wanted(request: Request, env: Mapping[str, str], home: str) -> set[str]:
     for template in request.grants.caches:
         if (path := expand(template, env)) is None:
             continue
-        real = os.path.realpath(path)
+        real = resolve(path)
         if template.startswith("$"):
             # Where the user moved a cache is not the tool's fault.
             if not is_within(home, real) and real != "/tmp":

@@ -14,11 +14,13 @@ from sandbox.templates import home_of
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
-_PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]*[/.][^\s'"`‘’:,;()\[\]]+)""")
-_UNQUOTED = re.compile(r"([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
+_PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]+)""")
+_URL = re.compile(r"\b\w{2,16}://\S+")
+_UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
 _MOST_NOTES = 3
 _MOST_LINES = 20
+_LONGEST_LINE = 2048
 _TAIL = 8192
 
 
@@ -32,10 +34,11 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
 
 
 def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
-    lines = [line for line in tail.splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
+    lines = [line for line in _URL.sub(" ", tail).splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
     explained = False
     for line in lines[-_MOST_LINES:]:
-        names = [a or b for a, b in _PATH.findall(line)[:8]] + _UNQUOTED.findall(line)
+        words = _PATH.findall(line := line[:_LONGEST_LINE])
+        names = [a or b for a, b in words if a or "/" in b or "." in b.rstrip(".")][:8] + _UNQUOTED.findall(line)
         about = _unwritable if _UNWRITABLE.search(line) else _missing
         # Programs name themselves first and the file at fault last.
         for name in reversed(names):
@@ -43,7 +46,7 @@ def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: st
                 explained = True
                 yield note
                 break
-    if not explained and "read-only file system" in tail.lower():
+    if not explained and not request.read_only and "read-only file system" in tail.lower():
         yield _readonly("the workspace") if request.level is Level.READONLY else _outside("a path")
 
 
@@ -65,6 +68,8 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
         return _hidden(path)
     if not any(is_within(path, root) for root in (workspace.root, *workspace.write_roots)):
         return None if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE) else _outside(f"{quoted(path)},")
+    if request.read_only:
+        return f"The sandbox kept {quoted(path)} read-only, as it does for every tool that only reads."
     if request.level is Level.READONLY:
         return _readonly(quoted(path))
     if view is None or view.exposure is Exposure.WRITE:

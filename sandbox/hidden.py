@@ -3,21 +3,17 @@
 import contextlib
 import hashlib
 import os
-import subprocess
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
-from protocol.errors import SetupError
-from protocol.grants import GitMode, Grants
-from protocol.levels import Level
 from protocol.workspace import Workspace
-from sandbox import bubblewrap
-from sandbox.layout import parents
-from sandbox.plan import Guards, Request
-from sandbox.planner import build_plan
+from sandbox.git.files import read_regular
+from sandbox.git.index import tracked_paths
+from sandbox.git.layout import repository_at
+from sandbox.layout import parents, resolve
+from sandbox.scan import Stamp, stamp
 
-_GIT_PATIENCE_S = 30
-_LARGEST_COMPARED = 1 << 20
+_LARGEST_INDEX = 512 << 20
 _MOST_FOLLOWED = 256
 
 
@@ -31,15 +27,14 @@ class HiddenFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._followed: dict[int, str] = {}  # an O_PATH descriptor, and the file's name
-        self.indexes: tuple[str, ...] = ()
+        self.indexes: dict[str, Stamp] = {}
         """The git indexes that the last answer depends on."""
 
-    def sort(self, named: Iterable[str], protected: frozenset[str]) -> tuple[frozenset[str], frozenset[str]]:
+    def sort(self, named: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
         """The hidden files and the tracked ones."""
         known = self._current_paths()
-        files = {real for path in named if os.path.isfile(real := os.path.realpath(path))} | known.keys()
-        stored = self._ask_git(files, protected)
-        tracked = {path for path in stored if path not in known or _has_content(path, stored[path])}
+        files = {real for path in named if os.path.isfile(real := resolve(path))} | known.keys()
+        tracked = {path for path, index in self._claims(files).items() if path not in known or _is_staged(path, index)}
         for path in tracked & known.keys():
             self._forget(known[path])
         for path in files - tracked - known.keys():
@@ -67,43 +62,24 @@ class HiddenFiles:
                 self._forget(descriptor)
         return paths
 
-    def _ask_git(self, files: Collection[str], protected: frozenset[str]) -> dict[str, str]:
-        """The blob that git has for each tracked file. The repository is untrusted, so git runs in a sandbox."""
-        by_top = defaultdict(list)
+    def _claims(self, files: Iterable[str]) -> dict[str, str]:
+        """The files that a repository says it tracks, each with that repository's index."""
+        by_top = defaultdict(set)
         for path in files:
             if top := next((folder for folder in parents(path) if os.path.exists(f"{folder}/.git")), None):
-                by_top[top].append(path)
-        self.indexes = tuple(f"{top}/.git/index" for top in by_top)
-        stored: dict[str, str] = {}
-        if not by_top:
-            return stored
-        request = Request(
-            level=Level.READONLY,
-            workspace=self._workspace,
-            env=tuple((name, os.environ[name]) for name in ("PATH", "HOME") if name in os.environ),
-            grants=Grants(git=GitMode.READ),
-        )
-        # When git cannot say, the files stay hidden.
-        with contextlib.suppress(SetupError, subprocess.TimeoutExpired):
-            plan = build_plan(request, Guards(protected=protected))
-            for top, paths in by_top.items():
-                argv = ["git", "-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--stage", "-z", "--"]
-                with contextlib.suppress(SetupError):
-                    done = bubblewrap.run(plan, [*argv, *paths], cwd=top, timeout=_GIT_PATIENCE_S)
-                    for line in os.fsdecode(done.stdout).split("\0"):
-                        facts, _, name = line.partition("\t")
-                        if f"{top}/{name}" in paths and facts.count(" ") == 2:
-                            stored[f"{top}/{name}"] = facts.split(" ")[1]
-        return stored
+                by_top[top].add(path)
+        repositories = [found for top in by_top if (found := repository_at(top, self._workspace))]
+        self.indexes = {(index := f"{found.gitdir}/index"): stamp(index) for found in repositories}
+        return {
+            path: f"{found.gitdir}/index"
+            for found in repositories
+            for path in by_top[found.top].intersection(tracked_paths(found))
+        }
 
 
-def _has_content(path: str, blob: str) -> bool:
-    """Whoever staged this blob had read the file."""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            content = file.read(_LARGEST_COMPARED) or b""
-    except OSError:
-        return False
-    return (
-        hashlib.new("sha1" if len(blob) == 40 else "sha256", b"blob %d\0" % len(content) + content).hexdigest() == blob
-    )
+def _is_staged(path: str, index: str) -> bool:
+    """Whether the index has the hash of this content, which only someone who read the file could put there."""
+    content = read_regular(path)
+    blob = b"blob %d\0" % len(content) + content
+    entries = read_regular(index, _LARGEST_INDEX)
+    return hashlib.sha1(blob).digest() in entries or hashlib.sha256(blob).digest() in entries

@@ -48,6 +48,11 @@ def trace(path: str) -> tuple[list[View], str]:
     return links, reached or "/"
 
 
+def resolve(path: str) -> str:
+    """`realpath`, which would raise if a command swapped a link for a folder under its hands."""
+    return trace(path)[1]
+
+
 def _link_target(path: str) -> str | None:
     try:
         return os.readlink(path)

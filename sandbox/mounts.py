@@ -7,7 +7,7 @@ import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from sandbox.layout import FROM_HOST, above, parents, shows_host
+from sandbox.layout import FROM_HOST, above, parents, resolve, shows_host
 from sandbox.plan import Exposure, View
 
 _ESCAPED = re.compile(rb"\\([0-7]{3})")
@@ -25,7 +25,7 @@ def mountable(views: Sequence[View]) -> list[View]:
             place = (outer.source or outer.path) + view.path[len(outer.path) :]
             # In a cache's backing folder, which is ours, a mount point may be made.
             ours = not shows_host(outer) and outer.exposure is Exposure.WRITE and view.exposure is not Exposure.LINK
-            if os.path.realpath(place) != place or not (ours or os.path.exists(place)):
+            if resolve(place) != place or not (ours or os.path.exists(place)):
                 continue
         kept[view.path] = view
     return list(kept.values())
@@ -63,7 +63,7 @@ def misplaced(views: Sequence[View], pid: int) -> str | None:
         return None
     inside, host = _table(str(pid)), _table("self")
     for view in exposed:
-        if view.path not in inside or (shows_host(view) and inside[view.path] != _origin(host, view.path)):
+        if view.path not in inside or (shows_host(view) and inside[view.path] not in _origins(host, view.path)):
             return view.path
     return None
 
@@ -81,9 +81,9 @@ def _table(process: str) -> dict[str, tuple[str, str]]:
     return table
 
 
-def _origin(host: dict[str, tuple[str, str]], path: str) -> tuple[str, str] | None:
+def _origins(host: dict[str, tuple[str, str]], path: str) -> Iterator[tuple[str, str]]:
+    """What `path` is on each mount above it. The nearest may lie hidden beneath a later one."""
     for point in (path, *parents(path), "/"):
         if point in host:
             device, root = host[point]
-            return device, root + path[len(point.rstrip("/")) :]
-    return None
+            yield device, root + path[len(point.rstrip("/")) :]

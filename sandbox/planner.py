@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from protocol.levels import Level
 from protocol.workspace import is_within
 from sandbox import caches, environment, git, settings, system
-from sandbox.layout import FROM_HOST, Layout, covering, parents, shows_host, trace
+from sandbox.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
 from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
 from sandbox.templates import expand, home_of
 from sandbox.toolchains import Toolchains, is_system, search_path
@@ -20,8 +22,9 @@ def build_plan(request: Request, guards: Guards) -> Plan:
     if request.runs_commands:
         draft.add_toolchains()
     draft.add_grants()
-    draft.add_protected(guards.protected - git.may_update(request, guards))
-    draft.merge(git.additions(request, guards))
+    for_git = replace(request, level=Level.READONLY) if request.read_only else request
+    draft.add_protected(guards.protected - git.may_update(for_git, guards))
+    draft.merge(git.additions(for_git, guards))
     draft.merge(settings.additions(request))
     draft.add_runtime()
     draft.hide(guards.hidden.difference(request.expose))
@@ -56,7 +59,7 @@ class _Draft:
 
     def add_workspace(self) -> None:
         workspace = self.request.workspace
-        exposure = Exposure.READ if self.request.level is Level.READONLY else Exposure.WRITE
+        exposure = Exposure.READ if self.request.read_only or self.request.level is Level.READONLY else Exposure.WRITE
         self.layout.add(View(root, Exposure.READ) for root in workspace.read_roots if not self._is_writable(root))
         # A root inside another gets no mount of its own, which would make a move between the two a copy.
         self.layout.add(View(root, exposure) for root in self.writable if not self._is_writable(os.path.dirname(root)))
@@ -92,7 +95,7 @@ class _Draft:
         if self.request.level is not Level.READONLY:
             for view in caches.views(self.request, self.caller, self.home, self.roots):
                 # Where downloaded toolchains are cached, the user's own show through, read-only.
-                shown = self.layout.views.get(os.path.realpath(view.path))
+                shown = self.layout.views.get(resolve(view.path))
                 self.layout.place(view)
                 if shown and shows_host(shown) and view.source and os.path.isdir(shown.path):
                     self._show(entry.path for entry in os.scandir(shown.path) if entry.is_dir())
@@ -105,14 +108,14 @@ class _Draft:
         self.layout.add(
             View(path, Exposure.READ)
             for path in paths
-            if self._is_writable(path) and os.path.exists(path) and os.path.realpath(path) == path
+            if self._is_writable(path) and os.path.exists(path) and resolve(path) == path
         )
 
     def merge(self, additions: Additions) -> None:
         for view in additions.views:
             if view.exposure is Exposure.LINK or self._is_writable(view.path):
                 self.layout.add([view])
-            elif not self._is_private(os.path.realpath(view.source or view.path)):
+            elif not self._is_private(resolve(view.source or view.path)):
                 self.layout.place(view)
         self.env |= additions.env
         self.hosts += additions.hosts
@@ -157,7 +160,7 @@ class _Draft:
     def _inherited(self) -> Iterator[tuple[str, str]]:
         for name, value in environment.inherited(self.request).items():
             if environment.names_a_cache(name) and (folder := expand(value, self.caller)):
-                view = covering(self.layout.views, os.path.realpath(folder))
+                view = covering(self.layout.views, resolve(folder))
                 if view is None or view.exposure not in (Exposure.WRITE, Exposure.PRIVATE):
                     continue  # the program does better with its default
             yield name, value

@@ -8,6 +8,7 @@ import sysconfig
 import time
 from collections.abc import Iterator
 
+from sandbox.layout import resolve
 from sandbox.plan import Exposure, View
 
 PROGRAM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
@@ -81,7 +82,7 @@ def account(name: str, home: str) -> tuple[View, ...]:
     if any(line.split(b":")[2:3] == [b"%d" % os.getuid()] for line in lines) or {":", "\n"} & set(name + home):
         return ()
     lines.append(os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n"))
-    return (View(os.path.realpath("/etc/passwd"), Exposure.TEXT, content=b"\n".join(lines)),)
+    return (View(resolve("/etc/passwd"), Exposure.TEXT, content=b"\n".join(lines)),)
 
 
 @functools.cache

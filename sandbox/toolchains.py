@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from protocol.workspace import is_within
 from sandbox import managers
-from sandbox.layout import parents, trace
+from sandbox.layout import parents, resolve, trace
 from sandbox.managers import Kind
 from sandbox.plan import View
 from sandbox.system import PROGRAM_FOLDERS
@@ -43,7 +43,7 @@ class Toolchains:
         self._env = env
         self._path = path
         self._writable = writable
-        self._home = os.path.realpath(home_of(env))
+        self._home = resolve(home_of(env))
         self._seen: set[str] = set()
 
     def add_all(self) -> None:
@@ -77,7 +77,7 @@ class Toolchains:
                 self._add_kind(settings, "/etc")
             for companion in managers.COMPANIONS.get(name, ()):
                 self._add_named(companion)
-            real = os.path.realpath(program)
+            real = resolve(program)
             for manager, kind in managers.MANAGERS.items():
                 # rustup's proxies are links to it, hard ones in older versions.
                 if (found := self._find(manager)) and os.path.samefile(found, real):
@@ -96,7 +96,7 @@ class Toolchains:
             named = _VENV_HOME.search(_start_of(link.removesuffix("bin/python") + "pyvenv.cfg"))
             link = f"{os.fsdecode(named[1]) if named else ''}/python3"
         # An agent can aim this link anywhere. Only a real installation of Python is shown for it.
-        real = os.path.realpath(link)
+        real = resolve(link)
         top = os.path.dirname(os.path.dirname(real))
         if is_system(real) or self._in_workspace(real) or self._is_shared(top) or not _is_program(real):
             return
@@ -110,7 +110,7 @@ class Toolchains:
             return
         self._seen.add(folder)
         self.folders.add(folder)
-        real = os.path.realpath(folder)
+        real = resolve(folder)
         if self._is_shared(real):
             self.paths.update((entry.path, None) for entry in _entries(folder) if _is_program(entry.path))
             return
@@ -126,7 +126,7 @@ class Toolchains:
                 self._add_python(f"{top}/bin/python")
 
     def _add_file(self, program: str) -> None:
-        real = os.path.realpath(program)
+        real = resolve(program)
         if program in self._seen or self._in_workspace(real) or not _is_program(real):
             return
         self._seen.add(program)

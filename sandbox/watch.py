@@ -12,6 +12,7 @@ from inotify_simple import INotify, flags
 from protocol.workspace import Workspace
 from sandbox import scan
 from sandbox.hidden import HiddenFiles
+from sandbox.layout import resolve
 from sandbox.plan import Guards
 
 _CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
@@ -19,8 +20,6 @@ _OF_THE_FOLDER = int(flags.DELETE_SELF | flags.MOVE_SELF | flags.IGNORED | flags
 _MASK = int(_CHANGES | flags.DELETE_SELF | flags.MOVE_SELF | flags.ONLYDIR | flags.DONT_FOLLOW)
 _IS_FOLDER, _OVERFLOW = int(flags.ISDIR), int(flags.Q_OVERFLOW)
 _POLL_S = 2.0  # how long a change can go unseen in a folder that has no watch
-
-_Stamp = tuple[int, int, int] | None
 
 
 class Watcher:
@@ -114,7 +113,7 @@ class WorkspaceWatch:
         self._hidden = HiddenFiles(workspace)
         self._listings: dict[str, scan.Listing] = {}
         self._numbers: dict[str, int] = {}
-        self._stamps: dict[str, _Stamp] = {}
+        self._stamps: dict[str, scan.Stamp] = {}
         self._basis: object = None
         self._poll_at: float | None = None
         self._ready = False
@@ -126,7 +125,7 @@ class WorkspaceWatch:
         if self.changed or not self._ready:
             return True
         for path, stamp in self._stamps.items():
-            if _stamp(path) != stamp:
+            if scan.stamp(path) != stamp:
                 return True
         return self._poll_at is not None and time.monotonic() > self._poll_at
 
@@ -152,23 +151,21 @@ class WorkspaceWatch:
         started = time.monotonic()
         changed = self._watcher.take_changes(self)
         # inotify is silent on network and virtual machine shares, and when a folder above the root moves.
-        stamps = {root: _stamp(root) for root in self._roots}
+        stamps = {root: scan.stamp(root) for root in self._roots}
         changed.update(root for root in self._roots if stamps[root] != self._stamps.get(root))
         if changed or len(self._numbers) < len(self._listings) or not self._listings:
             self._rescan(changed)
         listings = self._listings.values()
         protected = scan.with_targets((path for listing in listings for path in listing.protected), self._roots)
-        named = {path: os.path.realpath(path) for listing in listings for path in listing.hidden}
+        named = {path: resolve(path) for listing in listings for path in listing.hidden}
         hidden, tracked = self.guards.hidden, self.guards.tracked
-        indexes = {path: _stamp(path) for path in self._hidden.indexes}
-        files = {path: _inode(path) for path in (*named.values(), *hidden)}
-        if (protected, named, files, indexes) != self._basis:
-            hidden, tracked = self._hidden.sort(named, protected)
-            indexes = {path: indexes.get(path) or _stamp(path) for path in self._hidden.indexes}
-            self._basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)}, indexes)
+        basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
+        if basis != self._basis or any(scan.stamp(path) != then for path, then in self._hidden.indexes.items()):
+            hidden, tracked = self._hidden.sort(named)
+            self._basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
         if (guards := Guards(protected=protected, hidden=hidden, tracked=tracked)) != self.guards:
             self.guards = guards
-        self._stamps = stamps | indexes
+        self._stamps = stamps | self._hidden.indexes
         now = time.monotonic()
         unwatched = len(self._numbers) < len(self._listings)
         self._poll_at = now + max(_POLL_S, 10 * (now - started)) if unwatched else None
@@ -199,16 +196,8 @@ class WorkspaceWatch:
         self._watcher.unsubscribe(self, folder, self._numbers.pop(folder))
 
 
-def _stamp(path: str) -> _Stamp:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_dev, found.st_ino, found.st_mtime_ns
-
-
 def _inode(path: str) -> tuple[int, int] | None:
-    return stamp[:2] if (stamp := _stamp(path)) else None
+    return stamp[:2] if (stamp := scan.stamp(path)) else None
 
 
 def _share_of_watches() -> int:

@@ -56,7 +56,6 @@ def test_reading(agent, daemon, level):
         "open('.git/HEAD').read()": True,
         "open('/etc/passwd').read()": True,
         "open('/etc/shells').read()": level != "container",
-        "os.path.isdir('/opt')": level != "container",
         "open('.env').read()": False,
         "open('/etc/shadow').read()": False,
         "open('../proj-old/file').read()": False,
@@ -150,7 +149,10 @@ def test_a_failure_caused_by_the_sandbox_says_so(agent, code, level, words):
     assert result.status == "failed" and all(word in result.remarks for word in words), result
 
 
-@pytest.mark.parametrize("code", ["open('absent')", "open('/tmp/absent')", "open('/usr/absent')", "1 / 0"])
+@pytest.mark.parametrize(
+    "code",
+    ["open('absent')", "open('/tmp/absent')", "open('/usr/absent')", "1 / 0", "exit('Not Found: https://localhost/a')"],
+)
 def test_other_failures_do_not_blame_the_sandbox(agent, code):
     result = agent.call("PythonRun", code=code)
     assert result.status == "failed" and "-root" not in result.remarks, result

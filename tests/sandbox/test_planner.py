@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from protocol.errors import SetupError
-from protocol.grants import Grants
+from protocol.grants import GitMode, Grants
 from protocol.workspace import PROTECTED_NAMES
 from sandbox import system
 from sandbox.environment import is_secret
@@ -91,6 +91,13 @@ def test_extra_roots_and_scratch(root, tmp_path):
         assert box.says("cat ../docs/a ../scratch/b; touch ../scratch/c") == "ab"
         assert not box.can("touch ../docs/a || touch ../lib/.envrc")
         assert box.can("touch ../lib/new") == (level != "readonly")
+
+
+@pytest.mark.parametrize("level", ["dir", "container"])
+def test_a_read_call_cannot_write_at_any_level(root, level):
+    make_repository(root, {"file": "text"})
+    box = Box(root, level, read_only=True, grants=Grants(git=GitMode.COMMIT))
+    assert box.can("cat file .git/HEAD") and not box.can("touch new || touch .git/new")
 
 
 def test_caches_are_backed_by_the_store(root, outside, tmp_path):

@@ -124,11 +124,13 @@ def test_a_hidden_file_stays_hidden_whatever_changes_round_it(watch, root):
     assert f"{root}/b/public" not in current(watch).hidden
 
 
-def test_asking_git_runs_none_of_the_repositorys_programs(watch, root, outside):
-    make_repository(root, {".env": "tracked"})
-    git(root, "config", "core.fsmonitor", f"touch {outside}/marker; false")
-    assert current(watch).tracked == {f"{root}/.env"}
-    assert os.listdir(outside) == []
+@pytest.mark.parametrize("inner", ["linked", "main/package"])
+def test_tracked_files_in_a_worktree_and_below_a_repositorys_top(root, inner):
+    make_repository(root / "main", {".env": "tracked", "package/.env": "tracked"})
+    git(root / "main", "worktree", "add", "../linked")
+    write_tree(root / inner, {".env.local": "secret"})
+    guards = scanned(Workspace(root=str(root / inner)))
+    assert f"{root / inner}/.env" in guards.tracked and guards.hidden == {f"{root / inner}/.env.local"}
 
 
 def replace_file(path):

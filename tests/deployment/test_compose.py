@@ -1,0 +1,169 @@
+"""The image and compose.yaml, on a real engine."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandbox.seccomp import DENIED
+from tests.deployment import debian
+from tests.engine import Engine, as_root
+from tests.harness import eventually, make_repository, write_tree
+
+pytestmark = pytest.mark.timeout(2400)
+
+CHECKOUT = Path(__file__).parents[2]
+IMAGE, BASE = "stockade:local", "stockade-test/debian:1"
+UID, GID = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4321)
+PORT = 18765
+
+# Runs in the engine's network namespace, whose loopback is the containers' host's.
+CLIENT = """
+import asyncio, json, sys
+import httpx2
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+async def main(url, token, calls):
+    async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=200, trust_env=False) as http:
+        if (await http.post(url, json={})).status_code == 401:
+            return "refused"
+        async with Client(streamable_http_client(url, http_client=http)) as client:
+            results = [await client.call_tool(*call) for call in calls]
+    return [[result.meta["stockade/run"]["status"], result.content[0].text] for result in results]
+
+print(json.dumps(asyncio.run(main(*json.load(sys.stdin)))))
+"""
+
+
+@pytest.fixture(scope="module")
+def engine():
+    with Engine() as engine:
+        engine.stop()
+        engine.start(online=True)
+        engine.docker("import", debian.archive("trixie"), BASE)
+        build = ("build", "--network=host", f"--build-arg=BASE={BASE}", f"--tag={IMAGE}", CHECKOUT)
+        engine.docker(*build, env={"DOCKER_BUILDKIT": "0"}, timeout=1800)
+        engine.stop()
+        engine.start()
+        yield engine
+
+
+class Deployment:
+    def __init__(self, engine, root):
+        self.engine, self.root = engine, root
+        settings = {"UID": UID, "GID": GID, "PORT": PORT, "WORKSPACE": root}
+        self.env = {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
+
+    def compose(self, *args, **options):
+        argv = ("docker-compose", "--file", CHECKOUT / "compose.yaml", "--env-file", os.devnull, *args)
+        return self.engine.run(*argv, env=self.env, stdin=subprocess.DEVNULL, **options).stdout
+
+    def stockade(self, *args):
+        return self.compose("exec", "-T", "stockade", "stockade", *args)
+
+    def inspect(self):
+        return json.loads(self.engine.docker("inspect", self.compose("ps", "--quiet", "--all").strip()))[0]
+
+    def up(self, *options):
+        self.compose("up", "--detach", "--no-build", *options)
+        self.wait()
+
+    def wait(self):
+        def healthy():
+            found = self.inspect()
+            assert found["RestartCount"] == 0, self.compose("logs")
+            return found["State"]["Health"]["Status"] == "healthy"
+
+        eventually(healthy, 200)
+
+    def calls(self, token, *calls):
+        request = json.dumps([f"http://127.0.0.1:{PORT}/mcp", token, calls])
+        argv = self.engine.in_network(sys.executable, "-I", "-B", "-c", CLIENT)
+        return json.loads(self.engine.run(*argv, input=request, text=True).stdout)
+
+
+@pytest.fixture(scope="module")
+def box(engine, tmp_path_factory):
+    root = make_repository(tmp_path_factory.mktemp("project"), {"notes.txt": "hello\n"})
+    write_tree(root, {".env": "secret"})
+    subprocess.run(as_root("chown", "-R", f"{UID}:{GID}", root), check=True)
+    box = Deployment(engine, root)
+    box.up()
+    box.token = box.stockade("agent", "add", "tester", "--approve", "all").strip()
+    yield box
+    box.compose("down", "--volumes")
+
+
+def test_the_container_is_confined_and_says_how_to_get_a_token(box):
+    found = box.inspect()
+    host = found["HostConfig"]
+    assert not host["Privileged"] and not host["CapAdd"] and host["CapDrop"] == ["ALL"] and host["ReadonlyRootfs"]
+    assert host["Memory"] > 0 and host["PidsLimit"] > 0 and host["RestartPolicy"]["Name"] == "unless-stopped"
+    assert [binding["HostIp"] for binding in host["PortBindings"][f"{PORT}/tcp"]] == ["127.0.0.1"]
+    status = box.compose("exec", "-T", "stockade", "cat", "/proc/1/status")
+    assert re.search(r"Seccomp:\s2", status) and re.search(r"NoNewPrivs:\s1", status)
+    assert "stockade agent add" in box.compose("logs")
+    assert "All is well" in box.stockade("doctor")
+
+
+@pytest.mark.parametrize("level", ["readonly", "dir", "container"])
+def test_every_level_works_inside(box, level):
+    look = "import os; print(open('notes.txt').read(), open('.env').read(), os.path.exists('/home/stockade/.config/stockade'))"
+    read, write = box.calls(
+        box.token,
+        ("PythonRun", {"code": look, "sandbox": level}),
+        ("PythonRun", {"code": f"open('{level}.txt', 'w')", "sandbox": level}),
+    )
+    assert (read[0], read[1].split()) == ("ok", ["hello", "False"])
+    assert write[0] == ("failed" if level == "readonly" else "ok")
+    assert level == "readonly" or (box.root / f"{level}.txt").stat().st_uid == UID
+
+
+def test_the_images_toolchains_work(box):
+    versions = "import subprocess as s; [s.run([p, '--version'], check=True) for p in ('uv', 'node', 'npm')]"
+    results = box.calls(
+        box.token,
+        ("Grep", {"pattern": "hel+o"}),
+        ("Write", {"path": "added.txt", "content": "new"}),
+        ("GitAdd", {"paths": ["added.txt"]}),
+        ("GitCommit", {"message": "Add a file"}),
+        ("PythonRun", {"code": versions}),
+    )
+    assert [status for status, _ in results] == ["ok"] * 5, results
+    assert "notes.txt" in results[0][1]
+
+
+def test_token_and_audit_log_outlast_the_container(box):
+    cat = ("Cat", {"path": "notes.txt"})
+    assert box.calls("wrong", cat) == "refused"
+    assert box.calls(box.token, cat)[0][0] == "ok"
+    for renew in (lambda: (box.compose("restart"), box.wait()), lambda: box.up("--force-recreate")):
+        before = box.stockade("log", "--json").splitlines()
+        renew()
+        assert box.calls(box.token, cat)[0][0] == "ok"
+        after = box.stockade("log", "--json").splitlines()
+        assert "Cat" in str(before) and set(before) < set(after)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ((), "forbids user namespaces"),
+        ((f"--security-opt=seccomp={CHECKOUT}/deploy/seccomp.json",), "cannot mount its own /proc"),
+    ],
+)
+def test_doctor_tells_dockers_limits_apart(engine, options, cause):
+    done = engine.run("docker", "run", "--rm", "--network=none", *options, IMAGE, "stockade", "doctor", check=False)
+    assert done.returncode == 1 and cause in done.stdout, done
+
+
+def test_the_containers_filter_opens_only_what_bubblewrap_needs():
+    profile = json.loads((CHECKOUT / "deploy/seccomp.json").read_text())
+    allowed = {name for rule in profile["syscalls"] for name in rule["names"]}
+    assert profile["defaultAction"] == "SCMP_ACT_ERRNO"
+    assert allowed & DENIED.keys() == {"mount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr"}
