@@ -3,6 +3,7 @@ name: stockade
 
 x-confined: &confined
   image: stockade:local
+  pull_policy: build
   build:
     context: .
     args:

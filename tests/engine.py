@@ -43,6 +43,9 @@ class Engine:
     def __init__(self):
         # Not under pytest's folder: socket paths are short, and the data belongs to root.
         self.folder = Path(tempfile.mkdtemp(prefix="engine-"))
+        # Unpacking and removing images is many times faster in memory.
+        roomy = min(shutil.disk_usage("/dev/shm").free, psutil.virtual_memory().available) > 8 << 30
+        self._data = tempfile.mkdtemp(prefix="engine-", dir="/dev/shm" if roomy else "/var/tmp")
         self.host = f"unix://{self.folder}/docker.sock"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("DOCKER_", "COMPOSE_"))}
         self.env |= {"DOCKER_HOST": self.host, "DOCKER_CONFIG": str(self.folder / "client")}
@@ -64,7 +67,7 @@ class Engine:
         (self.folder / "daemon.json").write_text("{}")
         options = [
             *(f"--config-file={self.folder}/daemon.json", f"--host={self.host}", f"--group={os.getgid()}"),
-            *(f"--data-root={self.folder}/data", "--exec-root=/run/engine", "--pidfile=/run/engine.pid"),
+            *(f"--data-root={self._data}", "--exec-root=/run/engine", "--pidfile=/run/engine.pid"),
             *("--iptables=false", "--ip6tables=false", "--ip-forward=false", "--ip-masq=false", "--shutdown-timeout=2"),
             *(["--bridge=none"] if online else []),
         ]
@@ -88,7 +91,7 @@ class Engine:
 
     def close(self):
         self.stop()
-        subprocess.run(as_root("rm", "-rf", "--one-file-system", self.folder), check=True)
+        subprocess.run(as_root("rm", "-rf", "--one-file-system", self.folder, self._data), check=True)
 
     def run(self, *argv, check=True, env=None, **options):
         options = {"capture_output": True, "timeout": PATIENCE, "text": "input" not in options, **options}

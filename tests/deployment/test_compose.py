@@ -113,7 +113,7 @@ def test_the_container_is_confined_and_says_how_to_get_a_token(box):
 
 @pytest.mark.parametrize("level", ["readonly", "dir", "container"])
 def test_every_level_works_inside(box, level):
-    look = "import os; print(open('notes.txt').read(), open('.env').read(), os.path.exists('/home/stockade/.config/stockade'))"
+    look = "import os; print(open('notes.txt').read(), open('.env').read(), os.path.exists('/home/stockade/.config'))"
     read, write = box.calls(
         box.token,
         ("PythonRun", {"code": look, "sandbox": level}),
