@@ -144,9 +144,19 @@ def test_a_custom_tools_grants_are_its_own(live, root, outside):
     tools = {"a.toml": f'name = "With"\n{head}{show}{text}{grants}', "b.toml": f'name = "Without"\n{head}{show}{text}'}
     write_tree(live.home / "tools", tools)
     agent = live.connect(root, env={"DEPLOY_TOKEN": "deploy-secret-value"})
-    assert agent.ok("With", text="piped\n") == "strict [masked]\npiped\ngranted\n"
+    assert agent.ok("With", text="piped\n") == "strict ***\npiped\ngranted\n"
     plain = agent.call("Without", text="piped\n")
     assert plain.status == "failed" and plain.text.startswith("\npiped\n") and "granted" not in plain.text
+
+
+def test_removing_a_custom_tool_ends_its_job(live, root):
+    nap = 'name = "Nap"\ndescription = "d"\nprogram = "sleep"\nargv = ["600"]\naccess = "run"'
+    write_tree(live.home / "tools", {"nap.toml": nap})
+    agent = live.connect(root)
+    job, other = agent.call("Nap", background=True).facts["job"], start_job(agent)
+    (live.home / "tools/nap.toml").unlink()
+    assert agent.call("JobWait", job=job).status == "denied"
+    assert agent.call("JobOutput", job=other).status == "running"
 
 
 def test_custom_tools_reload_and_a_broken_one_keeps_working(live, root):
