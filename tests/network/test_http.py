@@ -197,6 +197,10 @@ def test_a_custom_authority_is_trusted_at_every_level_and_only_if_named(user, si
     assert "SSL_CERT_FILE" in result.remarks
 
 
+def test_https_to_a_plain_server_suggests_http(user, web):
+    assert "Try http://" in user.call("HttpRequest", url=f"https://{web.host}").remarks
+
+
 def test_a_dead_server_is_a_failure_not_a_refusal(connect, root):
     result = connect(root, "--allow-host=localhost").call("HttpRequest", url=f"http://localhost:{free_port()}")
     assert result.status == "failed"

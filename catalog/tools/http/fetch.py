@@ -140,6 +140,8 @@ class Fetch:
                 f"The server's certificate is not trusted: {reason}. For a private authority, the operator can set "
                 "SSL_CERT_FILE in the agent's environment."
             )
+        if "WRONG_VERSION_NUMBER" in reason:
+            return Failed("The server does not speak TLS on that port. Try http:// instead.")
         if isinstance(error, httpx2.DecodingError):
             return Failed(f"The body is not compressed as its Content-Encoding says: {reason}")
         return Failed(f"The exchange broke off: {reason}")
