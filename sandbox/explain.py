@@ -107,7 +107,7 @@ def _about_hidden_files(tail: str, request: Request, views: Mapping[str, View], 
             continue
         if is_within(path, request.workspace.root):
             # Loaders find these by themselves, in the current folder or above, and then fail for want of a setting.
-            nearby = is_within(cwd, os.path.dirname(path)) and not request.grants.git
+            nearby = is_within(cwd, os.path.dirname(path)) and not (request.grants.git or request.read_only)
             if nearby or os.path.relpath(path, cwd) in tail:
                 yield _hidden(path)
         elif path in tail:

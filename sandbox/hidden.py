@@ -33,7 +33,9 @@ class HiddenFiles:
     def sort(self, named: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
         """The hidden files and the tracked ones."""
         known = self._current_paths()
-        files = {real for path in named if os.path.isfile(real := resolve(path))} | known.keys()
+        files = {
+            real for path in named if os.path.isfile(real := resolve(path)) and "/.git/" not in real
+        } | known.keys()
         tracked = {path for path, index in self._claims(files).items() if path not in known or _is_staged(path, index)}
         for path in tracked & known.keys():
             self._forget(known[path])

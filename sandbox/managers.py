@@ -3,11 +3,14 @@
 Each is a list of paths, never a manager's whole folder: those hold credentials too.
 """
 
+import contextlib
 import glob
 import os
+import tomllib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sandbox.plan import Additions, Exposure, View
 from sandbox.templates import expand
 
 
@@ -74,7 +77,11 @@ MANAGERS = {
     "mise": Kind(
         "mise",
         (),
-        (*_data("mise", "MISE_DATA_DIR", "installs", "shims", "plugins"), *_MISE_CONFIG, "~/.tool-versions"),
+        (
+            *_data("mise", "MISE_DATA_DIR", "installs", "shims", "plugins"),
+            "~/.local/state/mise/trusted-configs",
+            "~/.tool-versions",
+        ),
         ("MISE_DATA_DIR", "MISE_GLOBAL_CONFIG_FILE", "XDG_DATA_HOME", "XDG_CONFIG_HOME"),
     ),
 }
@@ -98,6 +105,19 @@ SYSTEM_SETTINGS = {
 
 # `pip install --user` and `npm install --prefix ~/.local` share their prefix with every application's data.
 USER_PREFIX = Kind("user", (), ("lib/python3*", "lib/node_modules"))
+
+
+def mise_settings(env: Mapping[str, str]) -> Additions:
+    """The user's choice of versions. The same file may set secret variables, which mise's shims would pass on."""
+    import tomlkit
+
+    paths = tuple(filter(None, (expand(template, env) for template in _MISE_CONFIG)))
+    views = []
+    for path in filter(os.path.isfile, paths):
+        with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+            kept = {key: value for key, value in tomllib.load(file).items() if key in ("tools", "alias", "tool_alias")}
+            views.append(View(path, Exposure.TEXT, content=tomlkit.dumps(kept).encode()))
+    return Additions(views=tuple(views), watched=paths)
 
 
 def identify(top: str) -> Kind | None:

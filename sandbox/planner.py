@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from protocol.levels import Level
 from protocol.workspace import is_within
-from sandbox import caches, environment, git, settings, system
+from sandbox import caches, environment, git, managers, settings, system
 from sandbox.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
 from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
 from sandbox.templates import expand, home_of
@@ -81,6 +81,7 @@ class _Draft:
         self.watched.append(f"{root}/.venv/bin/python")
         self._show(found.paths)
         self.layout.add(found.links)
+        self.merge(managers.mise_settings(self.caller) if ("mise", "") in found.kinds else Additions())
         self.env |= found.variables | {"PATH": ":".join(path) or system.DEFAULT_PATH}
 
     def add_grants(self) -> None:
@@ -115,7 +116,7 @@ class _Draft:
         for view in additions.views:
             if view.exposure is Exposure.LINK or self._is_writable(view.path):
                 self.layout.add([view])
-            elif not self._is_private(resolve(view.source or view.path)):
+            elif not (self._is_private(real := resolve(view.source or view.path)) or system.is_provided(real)):
                 self.layout.place(view)
         self.env |= additions.env
         self.hosts += additions.hosts
@@ -136,7 +137,7 @@ class _Draft:
 
     def hide(self, hidden: Iterable[str]) -> None:
         covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]
-        covers += [View(path, Exposure.MASKED) for path in hidden if os.path.isfile(path)]
+        covers += [View(path, Exposure.MASKED) for path in hidden if self._can_be_masked(path)]
         if self.request.runs_commands:
             covers += [view for view in system.etc_secrets() if self.wide or view.path not in self.layout.views]
         for view in covers:
@@ -157,6 +158,13 @@ class _Draft:
             secrets=tuple(dict.fromkeys(self.secrets)),
         )
 
+    def _can_be_masked(self, path: str) -> bool:
+        """A command can aim a link named `.env` at a file that the next worker needs in order to start."""
+        needed = (is_system(path) and not any(is_within(path, root) for root in self.roots)) or any(
+            is_within(path, resolve(part)) for part in system.runtime()
+        )
+        return not needed and os.path.isfile(path)
+
     def _inherited(self) -> Iterator[tuple[str, str]]:
         for name, value in environment.inherited(self.request).items():
             if environment.names_a_cache(name) and (folder := expand(value, self.caller)):
@@ -176,7 +184,7 @@ class _Draft:
             links, real = trace(path)
             # An agent can aim a link in its workspace anywhere.
             planted = any(is_within(link.path, root) for link in links for root in self.plantable)
-            if not (planted or self._is_private(real) or is_within(self.home, real) or real == "/tmp"):
+            if not (planted or self._is_private(real) or is_within(self.home, real) or system.is_provided(real)):
                 self.layout.show(path)
 
     def _is_writable(self, path: str) -> bool:

@@ -14,7 +14,6 @@ SKIPPED_NAMES = frozenset(
         *(".mypy_cache", ".ruff_cache", ".pytest_cache", ".hypothesis", ".gradle", ".pnpm-store", ".next", ".turbo"),
     }
 )
-_SKIPPED_SIGNS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG", "conda-meta"})
 
 Stamp = tuple[int, int, int] | None
 
@@ -52,15 +51,13 @@ def list_folder(folder: str, *, is_root: bool) -> Listing:
     folders: list[str] = []
     protected: list[str] = []
     hidden: list[str] = []
-    generated = False
     for entry in entries:
         name = entry.name
         if is_special(name):
             (protected if name.casefold() in PROTECTED_NAMES else hidden).append(entry.path)
-        if name in _SKIPPED_SIGNS:
-            generated = not is_root
-        elif name not in SKIPPED_NAMES and entry.is_dir(follow_symlinks=False):
+        if name not in SKIPPED_NAMES and entry.is_dir(follow_symlinks=False):
             folders.append(entry.path)
+    generated = not is_root and folder.endswith("/target") and any(entry.name == "CACHEDIR.TAG" for entry in entries)
     return Listing(() if generated else tuple(folders), tuple(protected), tuple(hidden))
 
 

@@ -8,6 +8,7 @@ import sysconfig
 import time
 from collections.abc import Iterator
 
+from protocol.workspace import is_within
 from sandbox.layout import resolve
 from sandbox.plan import Exposure, View
 
@@ -37,6 +38,13 @@ COMMAND_ETC = tuple(
 
 _PACKAGES = ("protocol", "sandbox", "catalog", "workers", "broker")
 _SCAN_LIFE_S = 5
+
+
+def is_provided(path: str) -> bool:
+    """Whether a sandbox has its own `path`, which the host's must not replace. Settings often name /dev/null."""
+    if path.startswith("/dev/shm/"):
+        return False
+    return path == "/tmp" or any(is_within(path, folder) for folder in ("/dev", "/proc", "/sys"))
 
 
 def etc_secrets() -> tuple[View, ...]:

@@ -45,9 +45,9 @@ class Watcher:
         return WorkspaceWatch(self, workspace)
 
     def drain(self) -> None:
-        if self._inotify is None or not self._pending.poll(0, 1):
-            return
-        with self._lock:
+        with self._lock:  # taken first: another thread may have read an event and not yet passed it on
+            if self._inotify is None or not self._pending.poll(0, 1):
+                return
             for number, mask, _, name in self._inotify.read(timeout=0):
                 if mask & _OVERFLOW:
                     listeners = set().union(*self._listeners.values())
@@ -112,6 +112,7 @@ class WorkspaceWatch:
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
         self._hidden = HiddenFiles(workspace)
         self._listings: dict[str, scan.Listing] = {}
+        self._found = scan.Listing()
         self._numbers: dict[str, int] = {}
         self._stamps: dict[str, scan.Stamp] = {}
         self._basis: object = None
@@ -152,12 +153,16 @@ class WorkspaceWatch:
         changed = self._watcher.take_changes(self)
         # inotify is silent on network and virtual machine shares, and when a folder above the root moves.
         stamps = {root: scan.stamp(root) for root in self._roots}
-        changed.update(root for root in self._roots if stamps[root] != self._stamps.get(root))
-        if changed or len(self._numbers) < len(self._listings) or not self._listings:
-            self._rescan(changed)
-        listings = self._listings.values()
-        protected = scan.with_targets((path for listing in listings for path in listing.protected), self._roots)
-        named = {path: resolve(path) for listing in listings for path in listing.hidden}
+        changed.update(root for root in self._roots if self._has_changed(root, stamps[root]))
+        polling = self._poll_at is not None and started > self._poll_at
+        if changed or polling or not self._listings:
+            self._rescan(changed, polling)
+        # What a link leads to may come and go in a folder that has no watch, or under any name.
+        stamps |= {
+            path: scan.stamp(path) for path in (*self._found.protected, *self._found.hidden) if os.path.islink(path)
+        }
+        protected = scan.with_targets(self._found.protected, self._roots)
+        named = {path: resolve(path) for path in self._found.hidden}
         hidden, tracked = self.guards.hidden, self.guards.tracked
         basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
         if basis != self._basis or any(scan.stamp(path) != then for path, then in self._hidden.indexes.items()):
@@ -166,17 +171,27 @@ class WorkspaceWatch:
         if (guards := Guards(protected=protected, hidden=hidden, tracked=tracked)) != self.guards:
             self.guards = guards
         self._stamps = stamps | self._hidden.indexes
-        now = time.monotonic()
-        unwatched = len(self._numbers) < len(self._listings)
-        self._poll_at = now + max(_POLL_S, 10 * (now - started)) if unwatched else None
+        if len(self._numbers) == len(self._listings):
+            self._poll_at = None
+        elif polling or self._poll_at is None:
+            now = time.monotonic()
+            self._poll_at = now + max(_POLL_S, 10 * (now - started))
 
-    def _rescan(self, changed: set[str]) -> None:
-        due = self._poll_at is None or time.monotonic() > self._poll_at
+    def _has_changed(self, root: str, now: scan.Stamp) -> bool:
+        """Writing an ordinary file at the top is common, and must not cost a walk of every folder."""
+        then = self._stamps.get(root)
+        if now is None or then is None or now[:2] != then[:2]:
+            return now != then
+        return now != then and scan.list_folder(root, is_root=True) != self._listings.get(root)
+
+    def _rescan(self, changed: set[str], polling: bool) -> None:
         replaced: list[str] = []
 
         def lister(folder: str) -> scan.Listing:
             moved = bool(replaced) and folder.startswith(tuple(replaced))
-            if folder in self._listings and not (moved or folder in changed or (due and folder not in self._numbers)):
+            if folder in self._listings and not (
+                moved or folder in changed or (polling and folder not in self._numbers)
+            ):
                 return self._listings[folder]
             # Watch first and list second, so that nothing falls between the two.
             before, number = self._numbers.get(folder), self._watcher.subscribe(self, folder)
@@ -191,6 +206,10 @@ class WorkspaceWatch:
         self._listings = scan.walk(self._roots, lister)
         for folder in self._numbers.keys() - self._listings.keys():
             self._unsubscribe(folder)
+        self._found = scan.Listing(
+            protected=tuple(path for listing in self._listings.values() for path in listing.protected),
+            hidden=tuple(path for listing in self._listings.values() for path in listing.hidden),
+        )
 
     def _unsubscribe(self, folder: str) -> None:
         self._watcher.unsubscribe(self, folder, self._numbers.pop(folder))

@@ -61,6 +61,18 @@ def test_hidden_files(root, outside):
     assert Box(root, expose=(f"{root}/.env",)).says("cat .env real") == "secret"
 
 
+def test_a_hidden_link_cannot_break_the_next_sandbox(root):
+    link(root / ".env", "/bin/sh")
+    link(root / ".env.local", sys.executable)
+    assert Box(root).says(f"{sys.executable} -c 'print(1)'") == "1"
+
+
+@pytest.mark.parametrize("path", ["/dev/null", "/proc", "/tmp", "/"])
+def test_a_grant_never_replaces_what_the_sandbox_provides(root, outside, path):
+    box = Box(root, env={"CONFIG": path, "SSL_CERT_FILE": path}, grants=Grants(secret_paths=("$CONFIG",)))
+    assert box.can(f"echo > /dev/null && touch /tmp/x && test ! -e /proc/{os.getpid()}/cwd -a ! -e {outside}")
+
+
 def test_no_placeholder_for_a_path_that_went_after_planning(root):
     write_tree(root, {".env": "secret", ".envrc": ""})
     box = Box(root)

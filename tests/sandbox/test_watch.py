@@ -72,6 +72,15 @@ def test_it_agrees_with_a_new_scan_after_random_changes(watch, root):
             assert current(watch) == scanned(Workspace(root=str(root)))
 
 
+def test_a_link_whose_target_comes_later(watch, root):
+    write_tree(root, {"config/x": ""})
+    link(root / ".env", "config/values")
+    link(root / ".envrc", "config/script")
+    current(watch)
+    write_tree(root, {"config/values": "secret", "config/script": ""})
+    assert current(watch).hidden == {f"{root}/config/values"} and f"{root}/config/script" in watch.guards.protected
+
+
 def test_a_replaced_root(watch, root, outside):
     write_tree(root, {"a/x": ""})
     current(watch)
