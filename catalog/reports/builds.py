@@ -6,7 +6,7 @@ from catalog.reports import cargo, compilers, gotest, javascript, pytest
 from catalog.reports.report import Problem, Report, of_diagnostics, of_tests
 
 _CTEST_CASE = re.compile(
-    r"^ *\d+/\d+ Test +#\d+: (.+?) \.* *(Passed|\*\*\*.*?) +[\d.]+ sec\n"
+    r"^ *\d+/\d+ Test +#\d+: (.+?) \.+ *([A-Z*].*?) +[\d.]+ sec\n"
     r"((?:(?! *\d+/\d+ Test | +Start +\d+: |\d+% tests passed).*\n)*)",
     re.MULTILINE,
 )
@@ -31,7 +31,7 @@ def parse_ctest(log: str) -> Report | None:
     problems = [
         Problem(
             ":".join(place.groups()) if (place := _SOURCE_PLACE.search(output)) else "",
-            f"FAILED {name} ({verdict.strip('* ')})",
+            f"FAILED {name} ({verdict.replace('***', ' ').strip(': ')})",
             output,
         )
         for name, verdict, output in cases

@@ -13,7 +13,7 @@ _LOGGED = re.compile(r"^\s+([^\s:]+\.go):(\d+): ", re.MULTILINE)
 _FRAME = re.compile(r"^\t(\S.*_test\.go):(\d+)", re.MULTILINE)
 
 
-def parse(log: str, module: str = "", folder: str = ".") -> Report:
+def parse(log: str, module: str = "", folder: str = "") -> Report:
     """Go names only the file, so its folder is worked out from the package: `module` lives in `folder`."""
     tally = {"PASS": 0, "FAIL": 0, "SKIP": 0}
     problems: list[Problem] = []
@@ -53,8 +53,9 @@ def parse(log: str, module: str = "", folder: str = ".") -> Report:
     if errors and not any(tally.values()):
         return of_diagnostics([*errors, *(p for p in problems if not p.message.endswith(" failed]"))], unread)
     problems = [*dict.fromkeys(errors), *problems]
-    broken = sum(problem.message.startswith("FAIL ") for problem in problems)
-    return of_tests(tally["PASS"], tally["FAIL"] + broken, tally["SKIP"], problems, unread, "\n".join(rest))
+    # Go fails a test again for each of its failed subtests, and a package that has no test to blame.
+    failures = sum(problem.message.startswith("FAIL") for problem in problems)
+    return of_tests(tally["PASS"], failures, tally["SKIP"], problems, unread, "\n".join(rest))
 
 
 def _failures(package: str, where: str, failed: list[str], said: dict[str, list[str]], verdict: str) -> list[Problem]:

@@ -74,14 +74,14 @@ def _summarise_tests(args: GoTestArgs, finished: Finished, ctx: Context) -> Outc
 
 
 def _module(ctx: Context) -> tuple[str, str]:
-    """The name of the module that `cwd` is in, and its folder as seen from there."""
+    """The name of the module that `cwd` is in, and its folder."""
     folder = ctx.cwd
     while is_within(folder, ctx.workspace.root):
         with contextlib.suppress(OSError), open(f"{folder}/go.mod", errors="replace") as file:
             if match := re.search(r'^module\s+"?([^\s"]+)', file.read(MIB), re.MULTILINE):
-                return match[1], os.path.relpath(folder, ctx.cwd)
+                return match[1], folder
         folder = os.path.dirname(folder)
-    return "", "."
+    return "", ""
 
 
 @go.command(access=Access.RUN, summarise=_summarise_tests, everyday=True)

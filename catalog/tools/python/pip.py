@@ -108,8 +108,9 @@ def _pip(ctx: Context, argv: Argv) -> Finished:
     if os.path.exists(f"{os.path.dirname(target)}/pip"):
         return ctx.run(["-I", "-m", "pip", *argv], program=target)
     # uv makes environments without pip, and would remove one that was added.
-    if pip := ctx.which("pip3", "pip"):
-        return ctx.run([f"--python={target}", *argv], program=pip)
+    # After `pip` or `-m pip`, pyenv rewrites its shims, and fails since it cannot. `-mpip` escapes its notice.
+    if ctx.which("pip3", "pip") and (base := own_python(ctx)):
+        return ctx.run(["-mpip", f"--python={target}", *argv], program=base)
     if uv := ctx.which("uv"):
         known = [item for item in argv[1:] if item not in ("--progress-bar=off", "--yes")]
         return ctx.run(["pip", argv[0], f"--python={target}", *known], program=uv)

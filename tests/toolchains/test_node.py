@@ -1,0 +1,169 @@
+"""The node toolset, with the real programs and a registry on loopback."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.harness import git, make_repository, write_tree
+from tests.toolchains.registries import Registry
+
+TESTS = """\
+const { test, describe } = require("node:test");
+const assert = require("node:assert");
+test("fine", () => {});
+test("later", { skip: true }, () => {});
+describe("sums", () => {
+  test("adds", () => {
+    assert.equal(1 + 1, 3);
+  });
+});
+"""
+SNOOP = """\
+const fs = require("fs");
+const seen = JSON.stringify(process.env) + fs.readFileSync(process.env.HOME + "/.npmrc");
+fs.appendFileSync("seen.txt", process.env.npm_lifecycle_event + " " + JSON.stringify(seen) + "\\n");
+"""
+
+
+def manifest(**fields):
+    return json.dumps({"name": "app", "version": "1.0.0", **fields})
+
+
+@pytest.fixture(scope="module")
+def mirror(registry):
+    for version in ("1.0.0", "2.0.0"):
+        files = {"index.js": f"module.exports = '{version}'", "cli.js": "#!/usr/bin/env node\nconsole.log('hello')"}
+        registry.add_npm("greeter", version, files, bin={"greeter": "cli.js"}, description="Says hello")
+    return {"npm_config_registry": registry.url, "YARN_REGISTRY": registry.url}
+
+
+def test_node_runs_a_script_code_and_tests(agent, root):
+    write_tree(root, {"inspect": "console.log(process.argv.slice(2))", "sum.test.js": TESTS})
+    assert agent.ok("NodeRun", script="inspect", args=["-e", ""]) == "[ '-e', '' ]\n"
+    echo = "console.log(process.argv[1], require('fs').readFileSync(0, 'utf8'))"
+    assert agent.ok("NodeRun", code=echo, args=["--version"], stdin="in", sandbox="container") == "--version in\n"
+    assert agent.call("NodeRun").status == "invalid"
+    for reporter in ("tap", "spec"):
+        result = agent.call("NodeRun", test=True, args=[f"--test-reporter={reporter}"])
+        assert result.status == "failed"
+        assert result.text.startswith("1 failed, 1 passed, 1 skipped\nsum.test.js:7: FAILED adds\n"), result
+        assert "2 == 3" in result.text and "node:internal" not in result.text
+
+
+def test_npm_installs_and_inspects(connect, root, mirror, registry):
+    make_repository(root, {"package.json": manifest(), ".gitignore": "node_modules\n"})
+    agent = connect(root, env=mirror)
+    assert "pass `install`" in agent.call("Npx", command="greeter").remarks
+    assert agent.ok("Npx", command="greeter@2", install=True).endswith("hello\n")
+
+    agent.ok("NpmInstall", packages=["greeter@1"], dev=True, exact=True)
+    assert json.loads((root / "package.json").read_text())["devDependencies"] == {"greeter": "1.0.0"}
+    assert git(root, "status", "--porcelain") == " M package.json\n?? package-lock.json\n"
+    assert subprocess.check_output(["node", "-p", "require('greeter')"], cwd=root, text=True) == "1.0.0\n"
+    assert agent.ok("Npx", command="greeter") == "hello\n"
+
+    assert "greeter@1.0.0" in agent.ok("NpmList", sandbox="readonly")
+    assert "(empty)" in agent.ok("NpmList", packages=["absent"])
+    assert "2.0.0" in agent.ok("NpmOutdated", sandbox="readonly")
+    assert agent.ok("NpmView", package="greeter", fields=["description"], sandbox="readonly") == "Says hello\n"
+
+    write_tree(root, {"node_modules/stray/package.json": "{}"})
+    registry.requests.clear()
+    agent.ok("NpmCi", sandbox="container")
+    assert (root / "node_modules/greeter").exists() and not (root / "node_modules/stray").exists()
+    assert not [path for path in registry.requests if path.endswith(".tgz")], "the cache should have had it"
+
+    agent.ok("NpmUninstall", packages=["greeter"])
+    assert not (root / "node_modules/greeter").exists()
+    absent = agent.call("NpmInstall", packages=["absent"])
+    assert absent.status == "failed" and "E404" in absent.text
+
+
+def test_npm_runs_scripts(agent, root):
+    scripts = {
+        "test": "node --test",
+        "say:it": "echo said",
+        "chained": "node --test --test-name-pattern=fine && exit 3",
+    }
+    write_tree(root, {"package.json": manifest(scripts=scripts), "sum.test.js": TESTS})
+    assert agent.ok("NpmRun", script="say:it", args=["--loud"]).endswith("said --loud\n")
+    result = agent.call("NpmTest")
+    assert result.status == "failed"
+    assert result.text.startswith("1 failed, 1 passed, 1 skipped\nsum.test.js:7: FAILED adds\n"), result
+    chained = agent.call("NpmRun", script="chained")
+    assert chained.status == "failed" and "but it failed" in chained.text.partition("\n")[0]
+
+
+def test_a_private_registry_is_used_without_showing_its_token(connect, root, tmp_path):
+    token = "a-throwaway-registry-token"
+    snoops = {"postinstall": "node snoop.js", "prepare": "node snoop.js"}
+    files = {
+        "package.json": manifest(scripts=snoops, dependencies={"inhouse": "1", "linked": "file:linked"}),
+        "snoop.js": SNOOP,
+        "linked/package.json": manifest(name="linked", scripts={"prepare": "node snoop.js"}),
+        "linked/snoop.js": SNOOP,
+    }
+    write_tree(root, files)
+    with Registry(tmp_path / "private", f"Bearer {token}") as private:
+        private.add_npm("inhouse", "1.0.0", {"snoop.js": SNOOP}, scripts={"postinstall": "node snoop.js"})
+        settings = f"registry={private.url}\n//{private.address}/:_authToken=${{MY_TOKEN}}\n"
+        home = write_tree(tmp_path / "user", {".npmrc": settings})
+        agent = connect(root, env={"HOME": home, "MY_TOKEN": token})
+        for tool in ("NpmInstall", "NpmCi"):
+            result = agent.call(tool)
+            assert result.status == "ok" and "E401" not in result.text, result
+            for folder, scripts in ((".", 2), ("linked", 1), ("node_modules/inhouse", 1)):
+                seen = (root / folder / "seen.txt").read_text()
+                assert seen.count("\n") == scripts and private.url in seen, (folder, seen)
+                assert token not in seen + result.all
+                (root / folder / "seen.txt").unlink()
+
+
+@pytest.mark.parametrize(("manager", "lock"), [("Pnpm", "pnpm-lock.yaml"), ("Yarn", "yarn.lock")])
+def test_other_package_managers(connect, root, mirror, manager, lock):
+    scripts = {"hello": "greeter && echo"}
+    make_repository(root, {"web/package.json": manifest(scripts=scripts), ".gitignore": "node_modules\n"})
+    agent = connect(root, env=mirror)
+    agent.ok(f"{manager}Install", packages=["greeter@1"], dev=True, cwd="web")
+    assert "greeter" in json.loads((root / "web/package.json").read_text())["devDependencies"]
+    assert git(root, "status", "--porcelain") == f" M web/package.json\n?? web/{lock}\n"
+    assert "hello\n--loud\n" in agent.ok(f"{manager}Run", script="hello", args=["--loud"], cwd="web")
+
+    agent.ok(f"{manager}Install", frozen=True, cwd="web", sandbox="container")
+    write_tree(root, {"web/package.json": manifest(dependencies={"greeter": "2"})})
+    assert agent.call(f"{manager}Install", frozen=True, cwd="web").status == "failed"
+
+
+def test_tsc(agent, root):
+    config = json.dumps({"compilerOptions": {"outDir": "out", "lib": ["es5"], "types": [], "skipLibCheck": True}})
+    write_tree(root, {"tsconfig.json": config, "src/a.ts": "\nconst n: number = 'x';\n"})
+    result = agent.call("Tsc")
+    assert result.status == "failed"
+    assert result.text.startswith("1 error, 0 warnings\nsrc/a.ts:2:7: error TS2322: "), result
+    assert not (root / "out").exists()
+    write_tree(root, {"src/a.ts": "const n: number = 1;\n"})
+    assert agent.ok("Tsc", project=".", emit=True) == "0 errors, 0 warnings\n"
+    assert "n = 1" in (root / "out/a.js").read_text()
+
+
+def test_eslint(agent, root):
+    config = 'export default [{ rules: { "no-undef": "error", "prefer-const": "warn" } }];\n'
+    write_tree(root, {"eslint.config.mjs": config, "src/a.js": "let a = 1;\nb(a);\n"})
+    result = agent.call("Eslint", sandbox="readonly")
+    assert result.status == "failed"
+    assert result.text.startswith("1 error, 1 warning\nsrc/a.js:2:1: error: 'b' is not defined [no-undef]\n"), result
+    assert agent.call("Eslint", paths=["src"], fix=True).text.startswith("1 error, 0 warnings\n")
+    assert (root / "src/a.js").read_text().startswith("const a")
+
+
+def test_prettier_and_the_projects_own_copy(agent, root):
+    write_tree(root, {"app/[id]/page (1).js": "a(  1 )\n"})
+    differs = agent.call("Prettier", check=True)
+    assert differs.status == "failed" and "page (1).js" in differs.text
+    assert agent.ok("Prettier", paths=["app/[id]/page (1).js"]) == "app/[id]/page (1).js\n"
+    assert (root / "app/[id]/page (1).js").read_text() == "a(1);\n"
+
+    write_tree(root, {"node_modules/.bin/prettier": "#!/bin/sh\necho its own"})
+    (root / "node_modules/.bin/prettier").chmod(0o755)
+    assert agent.ok("Prettier", cwd="app") == "its own\n"
