@@ -73,6 +73,7 @@ def _parse(arguments: str | None) -> dict[str, Any]:
     example = """such as '{"path": "README.md"}'"""
     try:
         values = json.loads("{}" if arguments is None else _read_stdin() if arguments == "-" else arguments)
+        json.dumps(values, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError) as error:
         raise SetupError(f"The arguments are not JSON ({error}). Give one object, {example}.") from None
     if not isinstance(values, dict):

@@ -35,16 +35,16 @@ def request(home: Home, op: str, params: Message, *, start: bool, descriptors: S
             from broker.front.launch import start_daemon  # slow to import, and seldom needed
 
             link = start_daemon(home)
-        reply = None
+        reply: Message = {}
         with contextlib.suppress(ConnectionError):
             link.send({"op": op, "format": FORMAT, "version": VERSION, "may_start": start, **params}, descriptors)
-            reply = link.receive()
-        if reply and "notice" in reply:
-            print(f"stockade: {reply['notice']}", file=sys.stderr)
-        if reply and "result" in reply:
+            reply = link.receive() or {}
+        for notice in reply.get("notices", ()):
+            print(f"stockade: {notice}", file=sys.stderr)
+        if "result" in reply:
             return link, reply["result"]
         link.close()
-        if reply and "error" in reply:
+        if "error" in reply:
             raise SetupError(reply["error"])
     raise SetupError(f"The daemon keeps closing the connection. See {log_path(home)}.")
 

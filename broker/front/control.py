@@ -21,6 +21,7 @@ from broker.front.stdio.session import Session
 from broker.service import Caller, Service
 from broker.version import VERSION
 from protocol.errors import CallError, SetupError
+from protocol.text import printable
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,8 @@ class Conversation:
 
     def __init__(self, link: Link) -> None:
         self.link = link
-        self.notice: Message = {}
+        self.notices: list[str] = []
+        """For the command's stderr, with the next message."""
         self._loop = asyncio.get_running_loop()
 
     async def receive(self) -> Message:
@@ -45,8 +47,8 @@ class Conversation:
             return message
 
     async def send(self, **message: object) -> None:
-        await self._loop.sock_sendall(self.link.socket, encode({**self.notice, **message}))
-        self.notice = {}
+        notices, self.notices = self.notices, []
+        await self._loop.sock_sendall(self.link.socket, encode({**message, "notices": list(map(printable, notices))}))
 
     async def unless_left(self, work: Awaitable[Any]) -> Any:
         """The work's result. It is cancelled if the command, which has no turn to speak, goes away."""
@@ -139,11 +141,12 @@ class Control:
                 and self._is_replaceable()
             ):
                 self._stop()
-                await talk.send(notice=f"Replacing the idle daemon, version {VERSION}, with version {theirs}.")
+                talk.notices.append(f"Replacing the idle daemon, version {VERSION}, with version {theirs}.")
+                await talk.send()
                 return
-            talk.notice = {"notice": _mismatch(theirs)}
+            talk.notices.append(_mismatch(theirs))
         if request["format"] != FORMAT or request["op"] not in self._operations:
-            talk.notice = {}
+            talk.notices.clear()
             raise SetupError(f"This command cannot work with the running daemon. {_mismatch(theirs)}")
         await self._operations[request["op"]](talk, request)
 
@@ -155,12 +158,14 @@ class Control:
         return not status["jobs"] and not status["approvals"]
 
     @contextlib.contextmanager
-    def _attached(self, request: Message) -> Iterator[Caller]:
+    def _attached(self, talk: Conversation, request: Message) -> Iterator[Caller]:
         agent = request["agent"]
         if agent["identity"] is None:
             root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
             agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
         caller = self._service.attach(**agent, lingers=request["op"] == "call")
+        if problem := self._service.settings.problem:
+            talk.notices.append(f"The last good configuration is still in force. {problem}")
         try:
             yield caller
         finally:
@@ -175,7 +180,7 @@ class Control:
             self._other_work -= 1
 
     async def _stdio(self, talk: Conversation, request: Message) -> None:
-        with self._attached(request) as caller:
+        with self._attached(talk, request) as caller:
             await talk.send(result={})
             session = Session(self._service, self._server, caller, talk.link)
             self._sessions.add(session)
@@ -190,7 +195,7 @@ class Control:
         await talk.send(end=reason)
 
     async def _call(self, talk: Conversation, request: Message) -> None:
-        with self._attached(request) as caller, self._working():
+        with self._attached(talk, request) as caller, self._working():
             await talk.send(result={})
             call = await talk.receive()
             limits, size = self._service.limits, encode(call)
@@ -211,7 +216,7 @@ class Control:
             await talk.send(result=tool_result(outcome))
 
     async def _tools(self, talk: Conversation, request: Message) -> None:
-        with self._attached(request) as caller:
+        with self._attached(talk, request) as caller:
             tools = await self._service.tools(caller)
             await talk.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
 
