@@ -105,12 +105,11 @@ class _Draft:
         self.env |= dict(grants.env) | held
 
     def add_protected(self, paths: Iterable[str]) -> None:
-        # A link takes no mount. The scan lists its target as well.
-        self.layout.add(
-            View(path, Exposure.READ)
-            for path in paths
-            if self._is_writable(path) and os.path.exists(path) and resolve(path) == path
-        )
+        for path in filter(self._is_writable, paths):
+            if os.path.exists(path) and resolve(path) == path:
+                self.layout.add([View(path, Exposure.READ)])
+            else:  # a link takes no mount, so the scan lists its target as well
+                self.watched.append(path)
 
     def merge(self, additions: Additions) -> None:
         for view in additions.views:
