@@ -137,6 +137,7 @@ class Service:
                     "agent": worker.pool.agent,
                     "lane": worker.pool.lane.value,
                     "state": worker.state,
+                    "tools": sorted(worker.tools),
                 }
                 for worker in self._supervisor.workers()
                 if worker.launched

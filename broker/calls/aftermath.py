@@ -14,7 +14,7 @@ from protocol.outcome import Outcome
 from protocol.text import decode, quoted
 from sandbox.explain import explain
 
-_MASK = "***"
+_MASK = "[masked]"
 _EXPLAINED_BYTES = 8 * KIB
 _WANTED_A_TERMINAL = re.compile(
     r"^EOFError\b|/dev/tty\b|(?:not|n't) (?:to |from )?an? (?:terminal|tty)|terminal is required",

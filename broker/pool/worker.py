@@ -56,6 +56,7 @@ class Worker:
         self.retired = False
         """It takes no more calls."""
         self.stuck = False
+        self.tools: set[str] = set()
         self.last_used = time.monotonic()
         self.checked_in_turn = -1
         self.launched: Launched | None = None
@@ -153,6 +154,7 @@ class Worker:
             ticket.done.set_result(None)
             return ticket
         self._tickets[call.id] = ticket
+        self.tools.add(call.tool)
         self._channel.send(call)
         if self.pool.request.level is Level.CONTAINER:
             self.retired = True

@@ -72,4 +72,4 @@ def test_a_secret_is_masked_wherever_the_chunks_end(size):
     for start in range(0, len(data), size):
         masker.write(data[start : start + size])
     masker.finish(Outcome())
-    assert b"".join(written) == b"a *** b ***"
+    assert b"".join(written) == b"a [masked] b [masked]"

@@ -1,0 +1,78 @@
+"""One whole load test: set up, warm up, measure, check, take down."""
+
+import asyncio
+import contextlib
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+
+from broker.load.driver import Driver, Pace
+from broker.load.mix import Mix, furnish
+from broker.load.report import Chaos, Report, by_tool, total_of
+from broker.load.targets import OwnDaemon, Target
+
+_TICK_S = 0.05
+_SAMPLING_SHARE = 0.02  # of one core: measuring memory must not show in the figures
+
+
+@contextlib.asynccontextmanager
+async def throwaway(mix: Mix, *, http: bool = False, server: Sequence[str] = ()) -> AsyncIterator[Target]:
+    with tempfile.TemporaryDirectory(prefix="stockade-load-") as folder:
+        (root := Path(folder, "workspace").resolve()).mkdir()
+        furnish(root, mix)
+        target = Target(root, server) if server else OwnDaemon(root, Path(folder, "home"), http=http)
+        try:
+            yield target
+        finally:
+            await target.close()
+
+
+async def run_load(
+    mix: Mix,
+    pace: Pace,
+    *,
+    agents: int,
+    warm_up: int,
+    http: bool = False,
+    server: Sequence[str] = (),
+    kills: int = 0,
+    on_progress: Callable[[float, int], None] = lambda share, calls: None,
+) -> Report:
+    async with throwaway(mix, http=http, server=server) as target:
+        driver = Driver(await target.connect(agents), mix, str(target.root))
+        if warm_up:
+            await driver.run(Pace(concurrency=pace.concurrency, calls=warm_up))
+        victim = target if kills and isinstance(target, OwnDaemon) else None
+        before = await asyncio.to_thread(victim.at_rest) if victim else {}
+        memory: dict[str, int] = {}
+        killed, started = 0, time.monotonic()
+        sample_at = started + 1
+        run = asyncio.create_task(driver.run(pace))
+        while True:
+            ended = bool((await asyncio.wait((run,), timeout=_TICK_S))[0])
+            now, finished = time.monotonic(), driver.tally.finished
+            share = finished / pace.calls if pace.calls else (now - started) / (pace.seconds or 1)
+            on_progress(min(share, 1), finished)
+            if victim and not ended and killed < min(kills, share * kills * 1.1):
+                killed += await asyncio.to_thread(victim.kill_a_worker)
+            if ended or now >= sample_at:
+                for tool, size in (await asyncio.to_thread(target.memory)).items():
+                    memory[tool] = max(memory.get(tool, 0), size)
+                sample_at = now + max(1, (time.monotonic() - now) / _SAMPLING_SHARE)
+            if ended:
+                break
+        tally = run.result()
+        chaos = Chaos(killed, before, await asyncio.to_thread(victim.at_rest)) if victim else None
+        damaged = driver.damaged_ledgers()
+    return Report(
+        agents=agents,
+        pace=pace,
+        seconds=round(tally.seconds, 3),
+        total=total_of(tally, memory[""]),
+        tools=by_tool(tally, memory),
+        examples=tally.examples,
+        damaged_files=damaged,
+        processes_left=target.survivors if isinstance(target, OwnDaemon) else [],
+        chaos=chaos,
+    )

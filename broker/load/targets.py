@@ -1,0 +1,170 @@
+"""What is put under load: a daemon of the test's own, or another stdio server."""
+
+import asyncio
+import contextlib
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from broker.front.client import control
+from broker.home import Home
+from broker.load.clients import Client, HttpClient, StdioClient
+from broker.load.mix import fill
+from protocol.errors import SetupError
+
+_STOCKADE = (sys.executable, "-I", "-c", "from broker.cli import main; main()")
+_STARTS_AT_ONCE = 4
+
+
+def family(pid: int) -> list[psutil.Process]:
+    try:
+        process = psutil.Process(pid)
+        return [process, *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
+def memory_of(processes: Iterable[psutil.Process]) -> int:
+    """PSS, which shares each shared page out between the processes that map it."""
+    total = 0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            try:
+                total += process.memory_full_info().pss
+            except psutil.AccessDenied:  # a worker hides its memory map from its own user
+                total += process.memory_info().rss
+    return total
+
+
+class Target:
+    """Another MCP server: one process for each agent."""
+
+    def __init__(self, root: Path, command: Sequence[str] = ()) -> None:
+        self.root = root
+        self.clients: list[Client] = []
+        self._command = [fill(word, 0, str(root)) for word in command]
+
+    async def connect(self, agents: int) -> list[Client]:
+        added: list[Client] = []
+        for first in range(0, agents, _STARTS_AT_ONCE):
+            count = min(_STARTS_AT_ONCE, agents - first)
+            added += await asyncio.gather(*(self._connect(len(self.clients) + offset) for offset in range(count)))
+            self.clients += added[first:]
+        return added
+
+    async def _connect(self, number: int) -> Client:
+        return await StdioClient.start(self._command, str(self.root), None)
+
+    def stdio_processes(self) -> list[psutil.Process]:
+        return [process for client in self.clients if isinstance(client, StdioClient) for process in family(client.pid)]
+
+    def memory(self) -> dict[str, int]:
+        """Blocking. By tool; "" is the whole server."""
+        return {"": memory_of(self.stdio_processes())}
+
+    async def close(self) -> None:
+        await asyncio.gather(*(client.close() for client in self.clients))
+
+
+class OwnDaemon(Target):
+    """It has a home of its own, so the user's daemon, configuration and audit log are not touched."""
+
+    def __init__(self, root: Path, home: Path, *, http: bool) -> None:
+        super().__init__(root)
+        home.mkdir()
+        self.home = Home(*(str(home.resolve() / name) for name in ("", "state", "cache")))
+        self.env = {**os.environ, "STOCKADE_HOME": str(home)}
+        self.survivors: list[int] = []
+        """After `close`: its processes that did not end with it."""
+        self._http = http
+        self._seen: set[psutil.Process] = set()
+        self._renewals = 0
+        command = [*_STOCKADE, "serve", "--http", "127.0.0.1:0"]
+        with open(home / "serve.log", "w+") as log:
+            self._process = subprocess.Popen(
+                command, env=self.env, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
+            )
+            assert self._process.stdout
+            if not (found := re.search(r"http://\S+/mcp", self._process.stdout.readline())):
+                self._process.communicate()
+                log.seek(0)
+                raise SetupError(log.read().strip())
+        self.url = found[0]
+        self.process = psutil.Process(self._process.pid)
+
+    async def _connect(self, number: int) -> Client:
+        flags = ("--root", str(self.root), "--approve", "all")
+        if not self._http:
+            return await StdioClient.start([*_STOCKADE, "stdio", *flags], str(self.root), self.env)
+        command = [*_STOCKADE, "agent", "add", f"load-{number}", *flags]
+        added = await asyncio.to_thread(subprocess.run, command, env=self.env, capture_output=True, text=True)
+        if added.returncode:
+            raise SetupError(added.stderr.strip())
+        return HttpClient(self.url, added.stdout.strip())
+
+    def status(self) -> Any:
+        return control(self.home, "status")
+
+    def memory(self) -> dict[str, int]:
+        """A tool's is that of the largest worker that has run it."""
+        self._seen.update(everyone := family(self.process.pid))
+        each = {process.pid: memory_of([process]) for process in everyone}
+        by_tool = {"": sum(each.values())}
+        for worker in self.status()["workers"]:
+            for tool in worker["tools"]:
+                by_tool[tool] = max(by_tool.get(tool, 0), each.get(worker["pid"], 0))
+        return by_tool
+
+    def kill_a_worker(self) -> bool:
+        """Blocking. Busy workers are likelier to be picked."""
+        own = {process.pid: process for process in family(self.process.pid)}
+        self._seen.update(own.values())
+        workers = [
+            worker for worker in self.status()["workers"] if worker["pid"] in own and worker["state"] != "stopping"
+        ]
+        if not workers:
+            return False
+        (victim,) = random.choices(workers, [4 if worker["state"] == "busy" else 1 for worker in workers])
+        try:
+            own[victim["pid"]].kill()
+        except psutil.NoSuchProcess:
+            return False
+        return True
+
+    def at_rest(self) -> dict[str, int]:
+        """Blocking. The daemon's own size with no worker running. A change of limits makes it end them all."""
+        self._renewals += 1
+        config = Path(self.home.config_dir, "config.toml")
+        kept = config.read_text().partition("[limits]")[0] if config.exists() else ""
+        config.with_suffix(".new").write_text(f"{kept}[limits]\nworker_idle_s = {300 + self._renewals}\n")
+        config.with_suffix(".new").replace(config)
+        give_up = time.monotonic() + 30
+        while self.status()["workers"] and time.monotonic() < give_up:
+            time.sleep(0.1)
+        time.sleep(0.2)
+        return {"memory": self.process.memory_info().rss, "descriptors": self.process.num_fds()}
+
+    async def close(self) -> None:
+        self._seen.update(family(self.process.pid), self.stdio_processes())
+        await super().close()
+        self._process.terminate()
+        try:
+            await asyncio.to_thread(self._process.communicate, timeout=30)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        self.survivors = [process.pid for process in self._seen if _is_alive(process)]
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
