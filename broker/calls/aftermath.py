@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from broker.calls.call import Call
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
+from broker.store.masking import MASK, mask
 from catalog.confinement import relative
 from protocol.grants import GitMode
 from protocol.limits import KIB
@@ -14,7 +15,6 @@ from protocol.outcome import Outcome
 from protocol.text import decode, quoted
 from sandbox.explain import explain
 
-_MASK = "[masked]"
 _EXPLAINED_BYTES = 8 * KIB
 _WANTED_A_TERMINAL = re.compile(
     r"^EOFError\b|/dev/tty\b|(?:not|n't) (?:to |from )?an? (?:terminal|tty)|terminal is required",
@@ -34,7 +34,7 @@ class Masker:
     def write(self, data: bytes) -> None:
         data = self._held + data
         for secret in self._secrets:
-            data = data.replace(os.fsencode(secret), _MASK.encode())
+            data = data.replace(os.fsencode(secret), MASK.encode())
         # A secret may be cut in two by the end of a chunk.
         safe = max(0, len(data) - self._longest + 1)
         self._held = data[safe:]
@@ -51,9 +51,7 @@ class Masker:
         outcome.notes = tuple(map(self._masked, outcome.notes))
 
     def _masked(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, _MASK)
-        return text
+        return mask(text, self._secrets)
 
 
 def explain_failure(call: Call, outcome: Outcome, worker: Worker) -> None:

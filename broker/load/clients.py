@@ -188,7 +188,7 @@ class HttpClient(Client):
 class _Connection(asyncio.Protocol):
     def __init__(self, client: HttpClient) -> None:
         self._client = client
-        self._parser = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser = httptools.HttpResponseParser(self)
         self._body: list[bytes] = []
         self._number: int | None = None
 

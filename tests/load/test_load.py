@@ -1,0 +1,91 @@
+import json
+import sys
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+import pytest
+
+from tests.harness import eventually
+
+# Answers `read` rightly but for one fault, which argv names.
+FAULTY_SERVER = """
+import json, sys
+for line in sys.stdin:
+    message = json.loads(line)
+    if "id" not in message:
+        continue
+    text = f"<{message['id']}>" if (sys.argv[1], message["id"]) != ("wrong", 7) else "<8>"
+    for _ in range(2 if (sys.argv[1], message["id"]) == ("twice", 7) else 1):
+        print(json.dumps({"id": message["id"], "result": {"content": [{"type": "text", "text": text}]}}), flush=True)
+"""
+
+
+@pytest.fixture
+def load(own_daemon, tmp_path):
+    def run(*args):
+        done = own_daemon.cli("load", "--json", tmp_path / "report.json", *args)
+        assert (tmp_path / "report.json").exists(), done.stderr
+        return done, json.loads((tmp_path / "report.json").read_text())
+
+    return run
+
+
+def test_chaos_loses_no_call_and_damages_no_file(load, own_daemon):
+    done, report = load("--agents", 2, "--calls", 4000, "--warm-up", 200, "--chaos", "--kills", 15)
+    assert done.returncode == 0, done.stdout
+    assert report["total"]["calls"] == 4000 and set(report["total"]["errors"]) <= {"worker_lost"}
+    assert report["damaged_files"] == report["processes_left"] == []
+    chaos = report["chaos"]
+    assert chaos["kills"] >= 5
+    assert chaos["daemon_after"]["descriptors"] <= chaos["daemon_before"]["descriptors"] + 2
+    assert chaos["daemon_after"]["memory"] < chaos["daemon_before"]["memory"] + 20e6
+    assert list(own_daemon.home.iterdir()) == []  # the user's own home is not used
+
+
+def test_a_fixed_rate_over_http_with_a_chart(load, tmp_path):
+    options = ("--transport", "http", "--agents", 2, "--mix", "cat", "--warm-up", 10)
+    done, report = load(*options, "--rate", 100, "--duration", 1, "--chart", tmp_path / "chart.svg")
+    assert done.returncode == 0, done.stdout
+    cat = report["tools"]["Cat"]
+    assert (cat["calls"], cat["errors"]) == (100, {}) and 0 < cat["p50_ms"] <= cat["p95_ms"] <= cat["p99_ms"]
+    assert cat["memory_bytes"] < report["total"]["memory_bytes"]
+    assert len(ElementTree.parse(tmp_path / "chart.svg").findall("{*}rect")) == 1 + 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "ledger", "errors"),
+    [("none", "", {}), ("wrong", "", {"wrong": 1}), ("twice", "", {"twice": 1}), ("none", "ledgers/0.txt", {})],
+)
+def test_another_servers_faults_are_found(load, tmp_path, fault, ledger, errors):
+    (tmp_path / "server.py").write_text(FAULTY_SERVER)
+    (tmp_path / "mix.toml").write_text(f'[[call]]\ntool = "read"\nexpect = ["<{{n}}>"]\nledger = "{ledger}"\n')
+    server = f"{sys.executable} {tmp_path}/server.py {fault}"
+    done, report = load(
+        "--server", server, "--mix", tmp_path / "mix.toml", "--agents", 1, "--calls", 50, "--warm-up", 0
+    )
+    assert report["total"]["errors"] == errors
+    assert report["damaged_files"] == ([ledger] if ledger else [])  # it says that it wrote, and did not
+    assert done.returncode == bool(errors or ledger)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("[[call]]\ntol = 'Cat'", "unknown field `tol`"),
+        ("[[call]\n", "line 1"),
+        ("files = { '../x' = '' }\n[[call]]\ntool = 'Ls'", "inside the workspace"),
+    ],
+)
+def test_a_bad_mix_says_why(own_daemon, tmp_path, text, said):
+    Path(tmp_path, "mix.toml").write_text(text)
+    done = own_daemon.cli("load", "--mix", tmp_path / "mix.toml")
+    assert done.returncode == 2 and said in done.stderr
+
+
+def test_top_shows_agents_pools_jobs_approvals_and_calls(own_daemon, root):
+    assert "No daemon" in own_daemon.cli("top").stderr
+    job = own_daemon.connect(root, "--agent", "runner").call("Exec", command="sleep", args="600", background=True)
+    asked = own_daemon.connect(root, "--agent", "asker", approve="ask").call("Exec", command="true")
+    picture = eventually(lambda: own_daemon.cli("top", env={**own_daemon.env, "COLUMNS": "200"}).stdout)
+    for shown in (job.facts["job"], asked.facts["approval"], "runner", "approval_required", "Queues:", "Pool of"):
+        assert shown in picture
