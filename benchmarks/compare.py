@@ -33,9 +33,8 @@ def show(title, figures, *, at_least=None, at_most=None):
     ratio = mine / other
     met = ratio >= at_least if at_least else ratio <= at_most
     target = f"at least {at_least}" if at_least else f"at most {at_most}"
-    print(
-        f"{title}: {ours} {mine:,.3f}, {theirs} {other:,.3f}; ratio {ratio:.3g}, target {target}: {'met' if met else 'MISSED'}"
-    )
+    verdict = "met" if met else "MISSED"
+    print(f"{title}: {ours} {mine:,.3f}, {theirs} {other:,.3f}; ratio {ratio:.3g}, target {target}: {verdict}")
     PANELS[title] = figures
 
 

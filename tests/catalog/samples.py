@@ -1,6 +1,7 @@
 """Arguments for any tool, made from its rules alone."""
 
 import itertools
+import socket
 from typing import NamedTuple
 
 from catalog import rules, shapes
@@ -9,21 +10,14 @@ from protocol.errors import CallError
 from protocol.limits import Limits
 from protocol.workspace import Workspace
 
+_RESERVED = socket.socket()
+_RESERVED.bind(("127.0.0.1", 0))
+DEAD_END = f"http://127.0.0.1:{_RESERVED.getsockname()[1]}"
+"""A port that is ours, and takes no connection."""
+
 # Tried in turn against a rule of any kind, so that a new grammar rarely needs anything here.
-CANDIDATES = (
-    "a.txt",
-    "main",
-    "1",
-    "644",
-    "a=b",
-    "a/b",
-    "1:1",
-    "1d",
-    "./a.txt",
-    "a.txt:/a",
-    "http://127.0.0.1:9/",
-    "true",
-)
+CANDIDATES = ("a.txt", "main", "1", "644", "a=b", "a/b", "1:1", "1d", "./a.txt", "a.txt:/a", "true", "0" * 64, "0" * 40)
+CANDIDATES += (DEAD_END,)
 
 
 def scope_for(root):
@@ -92,7 +86,9 @@ def slots(record, root):
             yield from walk(shape.item, lambda value: wrap([value]))
         elif isinstance(shape, shapes.Map):
             yield from walk(shape.item, lambda value: wrap({sample(shape.key, root): value}))
-            yield from walk(shape.key, lambda value: wrap({value: sample(shape.item, root)}))
+            yield from walk(
+                shape.key, lambda value: wrap({value if isinstance(value, str) else "\0": sample(shape.item, root)})
+            )
         elif isinstance(shape, shapes.Record):
             for key, field in shape.fields.items():
                 yield from walk(field.shape, lambda value, key=key: wrap({**sample(shape, root), key: value}))

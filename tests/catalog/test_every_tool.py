@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import tarfile
 import zipfile
 from pathlib import Path
@@ -17,7 +16,7 @@ from catalog import registry, rules
 from protocol.errors import CallError
 from protocol.levels import Access, Permission
 from protocol.limits import MIB
-from tests.catalog.samples import accepted, reads, scope_for, slots
+from tests.catalog.samples import DEAD_END, accepted, reads, scope_for, slots
 from tests.harness import Daemon, make_repository, write_tree
 
 TOOLS = registry.load()
@@ -36,15 +35,12 @@ CLIMBING_PATCH = "--- /dev/null\n+++ b/../proj-old/planted\n@@ -0,0 +1 @@\n+x\n"
 @pytest.fixture(scope="module")
 def daemon(tmp_path_factory):
     own = Daemon(tmp_path_factory.mktemp("home"), CONFIG)
-    # Whatever a tool tries to reach goes to a port that is ours and takes no connection.
-    with socket.socket() as dead_end:
-        dead_end.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
-        own.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy)
-        own.env |= {"NO_PROXY": "", "no_proxy": "", "DOCKER_HOST": f"unix://{own.home.parent}/no-engine"}
-        own.env |= {"PIP_RETRIES": "0", "UV_HTTP_RETRIES": "0", "npm_config_fetch_retries": "0", "CARGO_NET_RETRY": "0"}
-        yield own
-        own.close()
+    # Whatever a tool tries to reach, it goes no further than a port of ours.
+    own.env |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), DEAD_END)
+    own.env |= {"NO_PROXY": "", "no_proxy": "", "DOCKER_HOST": f"unix://{own.home.parent}/no-engine"}
+    own.env |= {"PIP_RETRIES": "0", "UV_HTTP_RETRIES": "0", "npm_config_fetch_retries": "0", "CARGO_NET_RETRY": "0"}
+    yield own
+    own.close()
 
 
 @pytest.fixture(scope="module")
