@@ -27,7 +27,7 @@ class Mounts:
         self._roots = writable_roots(request.workspace)
         self._repositories = repositories(request.workspace, guards.protected, home)
         self._mode = request.grants.git
-        if request.level is Level.READONLY:
+        if request.level is Level.READONLY or request.read_only:
             self._mode = min(self._mode, GitMode.READ)
         self.watched: list[str] = []
         self.tracked_hooks: list[str] = []

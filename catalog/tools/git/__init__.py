@@ -4,7 +4,10 @@ The modules here declare the tools. `steps` has the internal steps, one module f
 `inside` has what those steps do in a worker.
 """
 
-from catalog.toolset import Declaration, Toolset
+from collections.abc import Mapping
+from typing import Any
+
+from catalog.toolset import Toolset
 from protocol.grants import GitMode, Grants, Network
 from protocol.levels import Access, Permission
 
@@ -17,6 +20,9 @@ git = Toolset(
     permissions={Access.WRITE: Permission.GIT_WRITE, Access.REMOTE: Permission.GIT_REMOTE},
 )
 
+Preset = Mapping[str, Any]
+"""The part of a declaration that several tools share."""
+
 _FORGES = ("github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
 _LFS_STORES = ("lfs.github.com", "github-cloud.githubusercontent.com", "objects.githubusercontent.com")
 
@@ -26,7 +32,7 @@ TRANSFER = Grants(
     hosts=(*(f"{host}:{port}" for host in _FORGES for port in (443, 22)), "ssh.github.com:443", *_LFS_STORES),
 )
 
-WITH_HOOKS: Declaration = {
+WITH_HOOKS: Preset = {
     "access": Access.WRITE,
     "grants": Grants(git=GitMode.COMMIT, caches=("~/.cache/pre-commit",), network=Network.LISTED),
     "ecosystems": True,
@@ -35,10 +41,10 @@ WITH_HOOKS: Declaration = {
 }
 """For what runs where `.git` is writable and the project's hooks and filters run."""
 
-IN_STEPS: Declaration = {"access": Access.WRITE, "steps_are_commands": True, "slow": True, "exclusive": True}
+IN_STEPS: Preset = {"access": Access.WRITE, "steps_are_commands": True, "slow": True, "exclusive": True}
 """For a daemon tool that writes."""
 
-OVER_NETWORK: Declaration = {
+OVER_NETWORK: Preset = {
     **IN_STEPS,
     "permission": Permission.GIT_REMOTE,
     "grants": Grants(git=GitMode.READ, network=Network.LISTED),

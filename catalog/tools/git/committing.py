@@ -12,6 +12,7 @@ from catalog.tools.git.arguments import RefName, flags, given, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, untouchable
 from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.previews import Prompt, previewed
 from catalog.tools.git.session import Session
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
 from catalog.tools.git.steps.reading import Invocation
@@ -58,9 +59,12 @@ def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
     return outcome
 
 
-def _preview_commit(args: GitCommitArgs) -> str:
+@previewed
+def _preview_commit(args: GitCommitArgs) -> Prompt:
     what = ", ".join(args.paths) or ("every change to tracked files" if args.all else "what is staged")
-    return f"{'Amend the last commit with' if args.amend else 'Commit'} {what}, running the hooks:\n{args.message}"
+    verb = "Amend the last commit with" if args.amend else "Commit"
+    changes = ["diff", "--stat", "HEAD" if args.all or args.paths else "--staged", *pathspecs(args.paths)]
+    return Prompt(f"{verb} {what}, running the repository's hooks. Message:\n{args.message}", changes)
 
 
 @git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_commit)
@@ -94,10 +98,12 @@ class GitTagArgs(Args, frozen=True):
     delete: Annotated[bool, Doc("Delete the tag instead.")] = False
 
 
-def _preview_tag(args: GitTagArgs) -> str:
+@previewed
+def _preview_tag(args: GitTagArgs) -> Prompt:
     if args.delete:
-        return f"Delete the local tag {args.name}."
-    return f"Tag {args.ref or 'HEAD'} as {args.name}{', moving any such tag' * args.force}.\n{args.message or ''}"
+        return Prompt(f"Delete the local tag {args.name}.")
+    moving = ", moving any tag of that name" * args.force
+    return Prompt(f"Tag {args.ref or 'HEAD'} as {args.name}{moving}.\n{args.message or ''}")
 
 
 @git.daemon(**IN_STEPS, preview=_preview_tag)

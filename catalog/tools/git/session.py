@@ -41,10 +41,10 @@ class Session:
         self.notes += notes
         return Interrupted(self, outcome)
 
-    async def attempt(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
-        """A step whose plain failure the caller deals with."""
+    async def attempt(self, tool: Spec, args: Args, *, quiet: bool = False, any_status: bool = False) -> Outcome:
+        """A step whose failure the caller deals with. A timeout or a refusal ends the call, unless `any_status`."""
         outcome = self._take(await self.host.step(tool, args, quiet=quiet))
-        if outcome.status not in (Status.OK, Status.FAILED):
+        if not any_status and outcome.status not in (Status.OK, Status.FAILED):
             raise self.stop(outcome)
         return outcome
 
@@ -86,9 +86,9 @@ class Session:
         return await self.attempt(git_sign_step, Unsigned(commits)) if commits else made
 
     @contextlib.asynccontextmanager
-    async def recording(self, tool: str, paths: Sequence[str]) -> AsyncIterator[None]:
+    async def recording(self, tool: str, paths: Sequence[str], *, skip: bool = False) -> AsyncIterator[None]:
         """Let Undo bring back what the block discards from these files."""
-        if not paths:
+        if skip or not paths:
             yield
             return
         snapshot = await self.step(undo_snapshot, SnapshotArgs(tool, tuple(paths)), quiet=True)

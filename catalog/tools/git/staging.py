@@ -12,6 +12,7 @@ from catalog.tools.git.arguments import flags, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, refuse_unwritable, untouchable
 from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.previews import Prompt, named, previewed
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -23,9 +24,10 @@ class GitAddArgs(Args, frozen=True):
     force: Annotated[bool, Doc("Also ignored files.")] = False
 
 
-def _preview_add(args: GitAddArgs, ctx: Context) -> str:
-    status = Repository(ctx).find("status", "--short", *flags(ignored=args.force), *pathspecs(args.paths))
-    return f"Stage these changes, less any hidden file:\n{status}"
+@previewed
+def _preview_add(args: GitAddArgs) -> Prompt:
+    status = ["status", "--short", *flags(ignored=args.force), *pathspecs(args.paths)]
+    return Prompt(f"Stage the changes in {named(args.paths)}, less any hidden file.", status)
 
 
 @git.procedure(**WITH_HOOKS, everyday=True, destructive=False, preview=_preview_add)
@@ -44,9 +46,10 @@ class GitRmArgs(Args, frozen=True):
     cached: Annotated[bool, Doc("Stop tracking, but keep the files.")] = False
 
 
-def _preview_rm(args: GitRmArgs, ctx: Context) -> str:
-    names = Repository(ctx).find("ls-files", *pathspecs(args.paths))
-    return f"{'Stop tracking' if args.cached else 'Delete, and stage the deletion of'}:\n{names}"
+@previewed
+def _preview_rm(args: GitRmArgs) -> Prompt:
+    verb = "Stop tracking" if args.cached else "Delete, and stage the deletion of,"
+    return Prompt(f"{verb} {named(args.paths)}.", ["ls-files", *pathspecs(args.paths)])
 
 
 @git.procedure(**WITH_HOOKS, preview=_preview_rm)
@@ -74,8 +77,9 @@ class GitMvArgs(Args, frozen=True):
     destination: Annotated[str, WriteEntry, Doc("Its new name, or a folder to move it into. Never overwritten.")]
 
 
-def _preview_mv(args: GitMvArgs, ctx: Context) -> str:
-    return f"Move {args.source} to {args.destination}, and stage that."
+@previewed
+def _preview_mv(args: GitMvArgs) -> Prompt:
+    return Prompt(f"Move {args.source} to {args.destination}, and stage that.")
 
 
 @git.procedure(**WITH_HOOKS, destructive=False, preview=_preview_mv)
@@ -103,9 +107,12 @@ class GitApplyArgs(Args, frozen=True):
     dry_run: Annotated[bool, Doc("Only check that it applies.")] = False
 
 
-def _preview_apply(args: GitApplyArgs, ctx: Context) -> str:
-    what = args.patch or (Repository(ctx).find("apply", "--stat", "--", args.path) if args.path else "The piped diff.")
-    return f"{'Take back' if args.reverse else 'Apply'}{' in the index' if args.cached else ''}:\n{what}"
+@previewed
+def _preview_apply(args: GitApplyArgs) -> Prompt:
+    verb = f"{'Take back' if args.reverse else 'Apply'}{', in the index only,' * args.cached}"
+    if args.path:
+        return Prompt(f"{verb} the diff in {args.path}.", ["apply", "--stat", "--", args.path])
+    return Prompt(f"{verb} this diff:\n{args.patch or '(the output of the step before)'}")
 
 
 @git.procedure(

@@ -38,7 +38,7 @@ def untouchable(
 
 
 def _is_guarded(path: str, ctx: Context) -> bool:
-    return ctx.confinement.is_protected(path) or _is_read_only(path)
+    return ctx.confinement.is_protected(path) or is_read_only(path)
 
 
 def excluding(repository: Repository, paths: Iterable[str]) -> list[str]:
@@ -54,7 +54,7 @@ def refuse_named(hidden: Sequence[str], named: Iterable[str], ctx: Context) -> N
         raise Denied(f"{listed(asked_for, ctx)}: a hidden file may hold secrets, so git tools never stage it.")
 
 
-def _is_read_only(path: str) -> bool:
+def is_read_only(path: str) -> bool:
     while not os.path.exists(path) or os.path.islink(path):
         path = os.path.dirname(path)
     return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
@@ -62,10 +62,10 @@ def _is_read_only(path: str) -> bool:
 
 def refuse_unwritable(paths: Iterable[str], ctx: Context) -> None:
     """Git takes a file that it cannot replace for a small matter: it goes on, exits 0 and keeps the old content."""
-    for_good = [path for path in paths if _is_masked(path, ctx) or _is_read_only(path)]
-    if for_good:
+    blocked = [path for path in paths if _is_masked(path, ctx) or is_read_only(path)]
+    if blocked:
         raise Denied(
-            f"This would change {listed(for_good, ctx)}: hidden, protected and untracked, or outside the workspace. "
+            f"This would change {listed(blocked, ctx)}: hidden, protected and untracked, or outside the workspace. "
             "Nothing was changed. Ask the user to run it; for a monorepo, --root can name the repository's top."
         )
 

@@ -11,11 +11,12 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from catalog.tools.git.inside.hidden import listed
+from catalog.tools.git.inside.hidden import is_read_only, listed
 from catalog.tools.git.inside.repository import Repository
 from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
+from protocol.workspace import is_within
 
-_OBEYED = frozenset({"config", "config.worktree", "commondir", "gitdir"})
+_OBEYED = frozenset({"config", "config.worktree", "commondir"})
 _BULK = frozenset({"objects", "refs", "logs", "lfs", "rr-cache", "reftable"})
 _LARGEST_KEPT = 8 << 20
 
@@ -37,6 +38,9 @@ class Tampering:
         env = repository.ctx.env
         self._folders = {repository.common, *json.loads(env.get(FOLDERS_VARIABLE, "[]"))}
         self._unprotected = json.loads(env.get(UNPROTECTED_VARIABLE, "[]"))
+        # What is mounted read-only only the user can have changed, by working in the repository meanwhile.
+        mounted = (f"{folder}/{name}" for folder in self._folders for name in ("config", "hooks"))
+        self._mounted = [path for path in mounted if is_read_only(path) and not os.path.islink(path)]
         self._git_before = self._git_files()
         self._protected_before = self._protected_files()
         self.facts: dict[str, list[str]] = {}
@@ -56,7 +60,9 @@ class Tampering:
             )
 
     def _git_files(self) -> Snapshot:
-        return _snapshot(path for folder in self._folders for path in _obeyed_in(folder))
+        paths = (path for folder in self._folders for path in _obeyed_in(folder))
+        found = _snapshot(path for path in paths if not any(is_within(path, top) for top in self._mounted))
+        return {path: kept for path, kept in found.items() if not _is_plain_worktree(path, kept)}
 
     def _protected_files(self) -> Snapshot:
         return _snapshot(path for top in self._unprotected for path in _files_in(top))
@@ -86,6 +92,17 @@ class Tampering:
             )
         if paths:
             self.facts.setdefault("tampered", []).extend(_printable(paths))
+
+
+def _is_plain_worktree(path: str, kept: Kept) -> bool:
+    """The pointer that `git worktree add` writes. It leads back to the same config, and others add them at any time."""
+    parts = path.split("/")
+    return (
+        parts[-3:-2] == ["worktrees"]
+        and parts[-1] == "commondir"
+        and kept.content == b"../..\n"
+        and stat.S_ISREG(kept.mode)
+    )
 
 
 def _printable(paths: Iterable[str]) -> list[str]:
@@ -132,14 +149,14 @@ def _obeyed_in(common: str) -> Iterator[str]:
 def _snapshot(paths: Iterable[str]) -> Snapshot:
     found = {}
     for path in paths:
-        info, content = os.lstat(path), None
         with contextlib.suppress(OSError):
+            info = os.lstat(path)
+            found[path] = Kept(info.st_mode, None)
             if stat.S_ISLNK(info.st_mode):
-                content = os.fsencode(os.readlink(path))
+                found[path] = Kept(info.st_mode, os.fsencode(os.readlink(path)))
             elif stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_KEPT:
                 with open(path, "rb") as file:
-                    content = file.read()
-        found[path] = Kept(info.st_mode, content)
+                    found[path] = Kept(info.st_mode, file.read())
     return found
 
 

@@ -1,15 +1,14 @@
 """The step that writes config. Hooks are off, and only commands that run no filter belong here."""
 
 from catalog.context import Context
-from catalog.tools.git import git
+from catalog.tools.git import Preset, git
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.steps.reading import Invocation
-from catalog.toolset import Declaration
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome
 
-CONFIGURES: Declaration = {"access": Access.WRITE, "grants": Grants(git=GitMode.CONFIG), "exclusive": True}
+CONFIGURES: Preset = {"access": Access.WRITE, "grants": Grants(git=GitMode.CONFIG), "exclusive": True}
 
 # In a partial clone, any command may fetch what it lacks, with the programs that the repository's config names.
 NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}

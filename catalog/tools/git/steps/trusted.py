@@ -2,18 +2,17 @@
 
 from catalog.context import Context, Finished
 from catalog.spec import Args
-from catalog.tools.git import TRANSFER, git
+from catalog.tools.git import TRANSFER, Preset, git
 from catalog.tools.git.inside.isolation import isolated, network_environment
 from catalog.tools.git.inside.repository import Stopped
 from catalog.tools.git.inside.signing import gnupg_environment, sign
 from catalog.tools.git.steps.reading import Invocation, Words
-from catalog.toolset import Declaration
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome
 
-TRANSFERS: Declaration = {"access": Access.WRITE, "grants": TRANSFER, "slow": True, "internal": True}
-_SIGNS: Declaration = {**TRANSFERS, "grants": Grants(git=GitMode.TRANSFER)}
+TRANSFERS: Preset = {"access": Access.WRITE, "grants": TRANSFER, "slow": True, "internal": True}
+_SIGNS: Preset = {**TRANSFERS, "grants": Grants(git=GitMode.TRANSFER)}
 _OFFLINE = {"GIT_ALLOW_PROTOCOL": "none"}
 
 _NO_CREDENTIAL = (

@@ -1,0 +1,161 @@
+"""Branches, and moving between commits.
+
+Where hooks run, config is read-only, and git would switch but quietly fail to set up tracking. So whatever
+writes config is a step of its own.
+"""
+
+from typing import Annotated, Literal
+
+from catalog.host import Host
+from catalog.rules import Doc, GitRef
+from catalog.spec import Args
+from catalog.tools.git import IN_STEPS, git
+from catalog.tools.git.arguments import OnlyPaths, RefName, flags, given, pathspecs, require
+from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.configuring import git_config_step
+from catalog.tools.git.steps.hooked import Work, git_work_step
+from catalog.tools.git.steps.reading import Invocation
+from protocol.errors import Invalid
+from protocol.levels import Access
+from protocol.outcome import Outcome
+
+
+class GitBranchArgs(Args, frozen=True):
+    name: Annotated[str, RefName, Doc("The branch.")]
+    action: Annotated[
+        Literal["create", "delete", "rename", "set_upstream", "unset_upstream"], Doc("What to do with it.")
+    ] = "create"
+    ref: Annotated[str | None, GitRef, Doc("Where a new branch starts, or the upstream to set.")] = None
+    new_name: Annotated[str | None, RefName, Doc("For `rename`.")] = None
+    force: Annotated[bool, Doc("Delete it though unmerged, or replace a branch that exists.")] = False
+
+    def __post_init__(self) -> None:
+        if self.action == "rename":
+            require(self.action, new_name=self.new_name)
+        if self.action == "set_upstream":
+            require(self.action, ref=self.ref)
+
+
+@previewed
+def _preview_branch(args: GitBranchArgs) -> Prompt:
+    forced = ", by force" * args.force
+    if args.action == "delete":
+        return Prompt(f"Delete the branch {args.name}{forced}.", commits(args.name, "--not", "HEAD"))
+    headlines = {
+        "create": f"Create the branch {args.name} at {args.ref or 'HEAD'}{forced}.",
+        "rename": f"Rename the branch {args.name} to {args.new_name}{forced}.",
+        "set_upstream": f"Make {args.name} track {args.ref}.",
+        "unset_upstream": f"Make {args.name} track nothing.",
+    }
+    return Prompt(headlines[args.action])
+
+
+@git.daemon(**IN_STEPS, preview=_preview_branch)
+async def git_branch(args: GitBranchArgs, host: Host) -> Outcome:
+    """Create, delete or rename a local branch, or set its upstream. GitSwitch checks one out."""
+    session = Session(host)
+    argv, said = {
+        "create": ([args.name, *given(args.ref)], f"Created {args.name}."),
+        "delete": (["--delete", args.name], ""),
+        "rename": (["--move", args.name, *given(args.new_name)], f"Renamed {args.name} to {args.new_name}."),
+        "set_upstream": ([f"--set-upstream-to={args.ref}", args.name], ""),
+        "unset_upstream": (["--unset-upstream", args.name], f"{args.name} has no upstream now."),
+    }[args.action]
+    await session.configure("branch", *flags(force=args.force), *argv)
+    return session.done(said)
+
+
+class GitSwitchArgs(Args, frozen=True):
+    branch: Annotated[str | None, RefName, Doc("A branch; one that only a remote has is tracked.")] = None
+    create: Annotated[bool, Doc("Create it first.")] = False
+    ref: Annotated[str | None, GitRef, Doc("Where a new branch starts; alone, a commit to detach at.")] = None
+
+    def __post_init__(self) -> None:
+        if self.create or not self.ref:
+            require("switch", branch=self.branch)
+        if self.branch and self.ref and not self.create:
+            raise Invalid("Give `branch` to switch to it, `ref` to detach, or both with `create`.")
+
+
+@previewed
+def _preview_switch(args: GitSwitchArgs) -> Prompt:
+    target = args.ref or ("HEAD" if args.create else args.branch) or "HEAD"
+    headline = f"Create {args.branch} at {target} and switch to it." if args.create else f"Switch to {target}."
+    return Prompt(headline, ["diff", "--stat", "HEAD", target, "--"])
+
+
+@git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_switch)
+async def git_switch(args: GitSwitchArgs, host: Host) -> Outcome:
+    """Switch to a branch, a new branch or a commit. Never discards changes."""
+    session = Session(host)
+    if not args.branch:
+        await session.work(_switch("--detach", args.ref or "HEAD"))
+    elif args.create and not args.ref:
+        await session.work(Work(("switch", "--no-track", "--create", args.branch), checks_out=True))
+    elif start := args.ref or await _on_a_remote_only(session, args.branch):
+        await session.configure("branch", args.branch, start)
+        switched = await session.attempt(git_work_step, _switch("--no-guess", args.branch), any_status=True)
+        if switched.status.is_error:
+            # Git refuses this if the switch did happen, and only its hook failed.
+            await host.step(git_config_step, Invocation(("branch", "-D", args.branch)), quiet=True)
+            raise session.stop(switched)
+    else:
+        await session.work(_switch("--no-guess", args.branch))
+    return session.done()
+
+
+def _switch(how: str, target: str) -> Work:
+    return Work(("switch", how, target), touches=("diff", "HEAD", target, "--"))
+
+
+async def _on_a_remote_only(session: Session, branch: str) -> str | None:
+    local = f"refs/heads/{branch}"
+    found = (await session.ask("for-each-ref", "--format=%(refname)", local, f"refs/remotes/*/{branch}")).split()
+    found = [ref for ref in found if ref.endswith(f"/{branch}")]
+    if local in found or not found:
+        return None
+    if len(found) > 1:
+        found = [f"refs/remotes/{await session.find('config', 'checkout.defaultRemote')}/{branch}"]
+        if "//" in found[0]:
+            raise Invalid(f"Several remotes have {branch}. Give `create`, and one of them as `ref`.")
+    return found[0]
+
+
+class GitBisectArgs(Args, frozen=True):
+    action: Annotated[
+        Literal["start", "good", "bad", "skip", "reset", "log"],
+        Doc("`good`, `bad` and `skip` judge a commit; `reset` ends the search."),
+    ]
+    ref: Annotated[str | None, GitRef, Doc("The commit to judge, or for `start` a bad one. HEAD by default.")] = None
+    good: Annotated[tuple[str, ...], GitRef, Doc("For `start`: commits known to be good.")] = ()
+    paths: OnlyPaths = ()
+
+
+@previewed
+def _preview_bisect(args: GitBisectArgs) -> Prompt:
+    if args.action == "reset":
+        return Prompt("End the bisection, and go back to the branch.")
+    verb = "Start a bisection from" if args.action == "start" else f"Mark as {args.action}:"
+    return Prompt(f"{verb} {args.ref or 'HEAD'}. Git checks out the next commit to try.")
+
+
+@git.daemon(
+    **IN_STEPS,
+    destructive=False,
+    access_for=lambda args: Access.READ if args.action == "log" else Access.WRITE,
+    preview=_preview_bisect,
+)
+async def git_bisect(args: GitBisectArgs, host: Host) -> Outcome:
+    """Find the commit that broke something: start, then test and judge each commit that git checks out."""
+    session = Session(host)
+    if args.action == "log":
+        return session.done(await session.ask("bisect", "log"))
+    if args.action == "start":
+        bad = args.ref or "HEAD"
+        argv = ("bisect", "start", *([bad, *args.good] if args.ref or args.good else []), *pathspecs(args.paths))
+        touches = ("log", bad, "--not", *args.good, "--") if args.good else ()
+        await session.work(Work(argv, touches=touches, checks_out=True))
+    else:
+        await session.work(Work(("bisect", args.action, *given(args.ref)), checks_out=True))
+    return session.done()

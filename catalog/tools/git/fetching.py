@@ -1,0 +1,154 @@
+"""Getting commits from a remote. The transfer and the checkout are separate steps, in separate sandboxes."""
+
+import re
+from typing import Annotated, Literal
+
+from catalog.host import Host
+from catalog.rules import Between, Doc, WritePath
+from catalog.spec import Args
+from catalog.tools.git import OVER_NETWORK, git
+from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, flags, given
+from catalog.tools.git.merging import merge, rebase
+from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.remotes import Remote, Settings, clone
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.cloning import Clone
+from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.submodules import update_submodules
+from protocol.errors import Failed, Invalid
+from protocol.levels import Permission
+from protocol.outcome import Outcome
+from protocol.text import one_line, quoted
+from protocol.workspace import PROTECTED_NAMES
+
+WhichRemote = Annotated[str | None, RemoteName, Doc("By default the branch's own, or `origin`.")]
+Depth = Annotated[int | None, Between(1, 1_000_000), Doc("Only this many commits of history.")]
+
+_FETCH = ("fetch", "--no-recurse-submodules")
+_NO = ("false", "no", "off", "0")
+
+
+def _also_writes(args: Args) -> tuple[Permission, ...]:
+    return (Permission.GIT_WRITE,)
+
+
+class GitCloneArgs(Args, frozen=True):
+    url: Annotated[str, RemoteUrl, Doc("An HTTPS or SSH address, or a folder.")]
+    path: Annotated[str | None, WritePath, Doc("A new or empty folder; by default named after the repository.")] = None
+    branch: Annotated[str | None, RefName, Doc("The branch or tag to check out.")] = None
+    depth: Depth = None
+    submodules: Annotated[bool, Doc("Also get its submodules.")] = False
+
+    def __post_init__(self) -> None:
+        if not self.path and (self.folder.casefold() in PROTECTED_NAMES or not re.fullmatch(r"\w[^/]*", self.folder)):
+            raise Invalid("The address gives no usable name for the folder. Give `path`.")
+
+    @property
+    def folder(self) -> str:
+        return self.path or re.split("[/:]", re.sub(r"/*(\.git)?/*$", "", self.url))[-1]
+
+
+@previewed
+def _preview_clone(args: GitCloneArgs) -> Prompt:
+    return Prompt(f"Clone {args.url} into {args.folder}, with the user's credentials.")
+
+
+@git.daemon(**OVER_NETWORK, also_needs=_also_writes, destructive=False, preview=_preview_clone)
+async def git_clone(args: GitCloneArgs, host: Host) -> Outcome:
+    """Clone a repository into the workspace, with the user's credentials."""
+    session = Session(host)
+    url = f"file://{args.url}" if args.depth and args.url.startswith("/") else args.url
+    await clone(session, Clone(url, args.folder, tuple(flags(branch=args.branch, depth=args.depth))))
+    if await session.find("rev-parse", "--verify", "--quiet", "HEAD", folder=args.folder):
+        origin = (await Settings.read(session, args.folder)).default_remote()
+        await (await Remote.find(session, origin, folder=args.folder)).fetch_large_files(session, "HEAD")
+        await session.work(Work(("checkout", "--force"), args.folder, checks_out=True))
+        if args.submodules:
+            await update_submodules(session, args.folder, recursive=True)
+    return session.done(f"Cloned into {one_line(args.folder)}.")
+
+
+class GitFetchArgs(Args, frozen=True):
+    remote: WhichRemote = None
+    ref: Annotated[str | None, RefName, Doc("Only this, into FETCH_HEAD: a branch, or `pull/7/head`.")] = None
+    prune: Annotated[bool, Doc("Forget branches that the remote no longer has.")] = False
+    tags: Annotated[bool, Doc("Get every tag.")] = False
+    depth: Depth = None
+    unshallow: Annotated[bool, Doc("Get the history that a shallow clone lacks.")] = False
+
+
+@previewed
+def _preview_fetch(args: GitFetchArgs) -> Prompt:
+    source = args.remote or "the branch's remote"
+    return Prompt(f"Fetch {args.ref or 'new commits'} from {source}, with the user's credentials. No file changes.")
+
+
+@git.daemon(**OVER_NETWORK, destructive=False, preview=_preview_fetch)
+async def git_fetch(args: GitFetchArgs, host: Host) -> Outcome:
+    """Download a remote's new commits, and the LFS files of `ref` or the upstream. Changes no branch or file."""
+    session = Session(host)
+    remote = await Remote.find(session, args.remote or (await Settings.read(session)).default_remote())
+    options = flags(prune=args.prune, tags=args.tags, depth=args.depth, unshallow=args.unshallow)
+    await remote.transfer(session, *_FETCH, *options, remote.name, *given(args.ref))
+    await remote.fetch_large_files(session, "FETCH_HEAD")
+    return session.done(f"Fetched {one_line(remote.name)}.")
+
+
+class GitPullArgs(Args, frozen=True):
+    remote: WhichRemote = None
+    branch: Annotated[str | None, RefName, Doc("The remote's branch; by default the upstream.")] = None
+    mode: Annotated[
+        Literal["ff_only", "merge", "rebase"] | None, Doc("By default as the config says, or else `ff_only`.")
+    ] = None
+    autostash: Annotated[bool, Doc("Put uncommitted changes aside meanwhile.")] = False
+
+
+@previewed
+def _preview_pull(args: GitPullArgs) -> Prompt:
+    source = f"{args.branch or 'the upstream'} from {args.remote or 'its remote'}"
+    return Prompt(
+        f"Fetch {source} with the user's credentials, then update this branch ({args.mode or 'as configured'})."
+    )
+
+
+@git.daemon(**OVER_NETWORK, also_needs=_also_writes, preview=_preview_pull)
+async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
+    """Fetch, then bring the current branch up to date. After a conflict, go on with GitMerge or GitRebase."""
+    session = Session(host)
+    settings = await Settings.read(session)
+    remote = await Remote.find(session, args.remote or settings.default_remote())
+    tracks = settings.first(f"branch.{settings.branch}.remote") == remote.name
+    if not (args.branch or (tracks and settings.first(f"branch.{settings.branch}.merge"))):
+        raise Failed(f"This branch has no upstream on {quoted(remote.name)}. Give `branch`, or set one with GitBranch.")
+    await remote.transfer(session, *_FETCH, remote.name, *given(args.branch))
+    large_files = await remote.fetch_large_files(session, "FETCH_HEAD")
+
+    rebases = settings.first(f"branch.{settings.branch}.rebase", "pull.rebase").lower()
+    forward = settings.first("pull.ff").lower()
+    mode = args.mode or _configured_mode(rebases, forward)
+    options = flags(autostash=args.autostash)
+    if mode == "rebase" and await session.find("rev-parse", "--verify", "--quiet", "HEAD"):
+        # The fork point leaves out commits that the upstream once had and has since dropped.
+        upstream = f"{remote.name}/{args.branch}" if args.branch else "@{upstream}"
+        fork = await session.find("merge-base", "--fork-point", upstream, "HEAD")
+        options += flags(rebase_merges=rebases in ("merges", "m"))
+        await session.work(rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
+    else:
+        options += flags(ff_only=mode == "ff_only", no_ff=mode == "merge" and forward in _NO)
+        if mode == "ff_only" and await _diverged(session):
+            raise Failed("The branch and its upstream have diverged. Pull again with mode `merge` or `rebase`.")
+        await session.work(merge("FETCH_HEAD", *options))
+    if large_files:  # any pointers that an earlier checkout had to leave
+        await session.work(Work(("lfs", "checkout"), checks_out=True))
+    return session.done()
+
+
+def _configured_mode(rebases: str, forward: str) -> str:
+    if forward == "only" or not (rebases or forward):
+        return "ff_only"
+    return "rebase" if rebases and rebases not in _NO else "merge"
+
+
+async def _diverged(session: Session) -> bool:
+    counts = (await session.find("rev-list", "--left-right", "--count", "HEAD...FETCH_HEAD", "--")).split()
+    return bool(counts) and "0" not in counts

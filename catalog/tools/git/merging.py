@@ -1,0 +1,172 @@
+"""Bringing commits together. Each of these can stop at a conflict, and then be continued or aborted."""
+
+from typing import Annotated, Literal
+
+from catalog.host import Host
+from catalog.rules import Between, Doc, GitRef, Text
+from catalog.spec import Args
+from catalog.tools.git import IN_STEPS, git
+from catalog.tools.git.arguments import flags, given, require
+from catalog.tools.git.discarding import uncommitted
+from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.hooked import Work
+from protocol.outcome import Outcome
+
+SeriesAction = Annotated[
+    Literal["start", "continue", "skip", "abort"],
+    Doc("After a conflict: `continue` once it is resolved and staged, `skip` that commit, or `abort`."),
+]
+Favour = Annotated[Literal["ours", "theirs"] | None, Doc("Settle conflicting lines for this side.")]
+
+
+def _resuming(what: str, action: str) -> Prompt:
+    loss = "" if action == "continue" else " Edits made to resolve it are discarded; Undo can bring them back."
+    return Prompt(f"{action.capitalize()} the {what} in progress.{loss}", ["status", "--short", "--untracked-files=no"])
+
+
+async def _resume(host: Host, command: str, action: str) -> Outcome:
+    session = Session(host)
+    at_risk = [] if action == "continue" else await uncommitted(session)
+    async with session.recording(f"git {command} --{action}", at_risk):
+        await session.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
+    return session.done(f"The {command} is aborted." if action == "abort" else "")
+
+
+def merge(ref: str, *options: str) -> Work:
+    argv = ("merge", "--no-edit", *options, ref)
+    return Work(argv, touches=("diff", f"HEAD...{ref}", "--"), commits=True, merged=(ref,))
+
+
+def rebase(upstream: str, *options: str, onto: str | None = None) -> Work:
+    argv = ("rebase", *options, *flags(onto=onto), upstream)
+    base = onto or upstream
+    return Work(argv, touches=("log", f"HEAD...{base}", "--"), commits=True, merged=(base,))
+
+
+class GitMergeArgs(Args, frozen=True):
+    ref: Annotated[str | None, GitRef, Doc("The branch or commit to merge into the current branch.")] = None
+    action: Annotated[
+        Literal["start", "continue", "abort"],
+        Doc("After a conflict: `continue` once it is resolved and staged, or `abort`."),
+    ] = "start"
+    message: Annotated[str | None, Text, Doc("For the merge commit.")] = None
+    fast_forward: Annotated[Literal["only", "never"] | None, Doc("By default, where possible.")] = None
+    squash: Annotated[bool, Doc("Stage the changes as one, without committing.")] = False
+    no_commit: Annotated[bool, Doc("Stop before the merge commit.")] = False
+    favour: Favour = None
+
+    def __post_init__(self) -> None:
+        if self.action == "start":
+            require("merge", ref=self.ref)
+
+
+@previewed
+def _preview_merge(args: GitMergeArgs) -> Prompt:
+    if args.action != "start":
+        return _resuming("merge", args.action)
+    return Prompt(f"{'Squash' if args.squash else 'Merge'} {args.ref} into this branch.", commits(f"HEAD..{args.ref}"))
+
+
+@git.daemon(**IN_STEPS, preview=_preview_merge)
+async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
+    """Merge a branch into the current one, or continue or abort a merge."""
+    if args.action != "start" or not args.ref:
+        return await _resume(host, "merge", args.action)
+    session = Session(host)
+    options = flags(
+        message=args.message,
+        ff_only=args.fast_forward == "only",
+        no_ff=args.fast_forward == "never",
+        squash=args.squash,
+        no_commit=args.no_commit,
+        strategy_option=args.favour,
+    )
+    await session.work(merge(args.ref, *options))
+    return session.done()
+
+
+class GitRebaseArgs(Args, frozen=True):
+    ref: Annotated[str, GitRef, Doc("Replay the commits that this revision lacks on top of it.")] = "@{upstream}"
+    action: SeriesAction = "start"
+    onto: Annotated[str | None, GitRef, Doc("Put them on top of this instead.")] = None
+    autosquash: Annotated[bool, Doc("Fold `fixup!` and `squash!` commits into their targets.")] = False
+    autostash: Annotated[bool, Doc("Put uncommitted changes aside meanwhile.")] = False
+    favour: Annotated[
+        Literal["ours", "theirs"] | None, Doc("Settle conflicting lines: `ours` is the new base, `theirs` the commit.")
+    ] = None
+
+
+@previewed
+def _preview_rebase(args: GitRebaseArgs) -> Prompt:
+    if args.action != "start":
+        return _resuming("rebase", args.action)
+    return Prompt(f"Rewrite this branch's commits on top of {args.onto or args.ref}.", commits(f"{args.ref}..HEAD"))
+
+
+@git.daemon(**IN_STEPS, preview=_preview_rebase)
+async def git_rebase(args: GitRebaseArgs, host: Host) -> Outcome:
+    """Rebase the current branch, or continue, skip or abort a rebase. Never interactive."""
+    if args.action != "start":
+        return await _resume(host, "rebase", args.action)
+    session = Session(host)
+    # Before git 2.44 only an interactive rebase squashes. Its list is accepted as it is.
+    options = flags(
+        interactive=args.autosquash, autosquash=args.autosquash, autostash=args.autostash, strategy_option=args.favour
+    )
+    await session.work(rebase(args.ref, *options, onto=args.onto))
+    return session.done()
+
+
+class SeriesArgs(Args, frozen=True):
+    refs: Annotated[tuple[str, ...], GitRef, Doc("Commits, or ranges such as `a..b`.")] = ()
+    action: SeriesAction = "start"
+    no_commit: Annotated[bool, Doc("Only stage the changes.")] = False
+    mainline: Annotated[int | None, Between(1, 64), Doc("For a merge commit: the parent to compare with.")] = None
+
+    def __post_init__(self) -> None:
+        if self.action == "start":
+            require("start", refs=self.refs)
+
+    def prompt(self, command: str) -> Prompt:
+        if self.action != "start":
+            return _resuming(command, self.action)
+        return Prompt(f"{command.capitalize()} {', '.join(self.refs)} on this branch.", self._listing())
+
+    def _listing(self) -> list[str]:
+        return ["log", "--format=%h %s", "--no-walk", *self.refs, "--"]
+
+
+async def _series(host: Host, command: str, args: SeriesArgs, *options: str) -> Outcome:
+    if args.action != "start":
+        return await _resume(host, command, args.action)
+    session = Session(host)
+    argv = (command, "--no-edit", *options, *flags(no_commit=args.no_commit, mainline=args.mainline), *args.refs)
+    await session.work(Work(argv, touches=("log", "--no-walk", *args.refs, "--"), commits=True))
+    return session.done("The changes are staged." if args.no_commit else "")
+
+
+class GitCherryPickArgs(SeriesArgs, frozen=True):
+    record_origin: Annotated[bool, Doc("Name the original commit in the message.")] = False
+
+
+@previewed
+def _preview_cherry_pick(args: SeriesArgs) -> Prompt:
+    return args.prompt("cherry-pick")
+
+
+@git.daemon(**IN_STEPS, preview=_preview_cherry_pick)
+async def git_cherry_pick(args: GitCherryPickArgs, host: Host) -> Outcome:
+    """Copy commits onto the current branch, or continue, skip or abort that."""
+    return await _series(host, "cherry-pick", args, *given("-x" * args.record_origin))
+
+
+@previewed
+def _preview_revert(args: SeriesArgs) -> Prompt:
+    return args.prompt("revert")
+
+
+@git.daemon(**IN_STEPS, preview=_preview_revert)
+async def git_revert(args: SeriesArgs, host: Host) -> Outcome:
+    """Add commits that take earlier ones back, or continue, skip or abort that."""
+    return await _series(host, "revert", args)

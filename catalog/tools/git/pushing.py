@@ -1,0 +1,168 @@
+"""Pushing: the pre-push hook without credentials, then the transfer without hooks, then the tracking config."""
+
+import os
+from typing import Annotated, NamedTuple
+
+from catalog.context import Context
+from catalog.host import Host
+from catalog.rules import Doc
+from catalog.spec import Args
+from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
+from catalog.tools.git.arguments import RefName, flags, is_local
+from catalog.tools.git.fetching import WhichRemote
+from catalog.tools.git.inside.changing import change
+from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.remotes import Remote, Settings
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.reading import Invocation, Word
+from catalog.tools.git.steps.trusted import git_transfer_step
+from protocol.errors import Failed, Invalid
+from protocol.levels import Access, Permission
+from protocol.outcome import Outcome
+from protocol.text import one_line, quoted
+
+_PUSHES: Preset = {**OVER_NETWORK, "access": Access.REMOTE}
+_HEADS, _TAGS = "refs/heads/", "refs/tags/"
+
+
+class GitPushArgs(Args, frozen=True):
+    remote: WhichRemote = None
+    branch: Annotated[str | None, RefName, Doc("A branch or tag; by default the current branch.")] = None
+    to: Annotated[str | None, RefName, Doc("Its name on the remote, if that differs.")] = None
+    set_upstream: Annotated[bool, Doc("Track it afterwards.")] = False
+    tags: Annotated[bool, Doc("Also push every tag.")] = False
+    force: Annotated[bool, Doc("Replace what was last fetched (--force-with-lease). Needs git:force.")] = False
+    delete: Annotated[bool, Doc("Delete `branch` on the remote. Needs git:force.")] = False
+    dry_run: Annotated[bool, Doc("Only say what would be sent.")] = False
+
+    def __post_init__(self) -> None:
+        if self.delete and (not self.branch or self.to or self.tags or self.set_upstream):
+            raise Invalid("To delete, give `branch`, and none of `to`, `tags` and `set_upstream`.")
+
+
+class Update(NamedTuple):
+    source: str
+    """Empty to delete."""
+    id: str
+    destination: str
+
+
+def _also_needs(args: GitPushArgs) -> tuple[Permission, ...]:
+    """Deleting a branch and pushing it again would be a force push by another name."""
+    return (Permission.GIT_FORCE,) if args.force or args.delete else ()
+
+
+@previewed
+def _preview(args: GitPushArgs) -> Prompt:
+    remote, branch = args.remote or "the default remote", args.branch or "the current branch"
+    if args.delete:
+        return Prompt(f"DELETE {branch} on {remote}.", ["remote", "--verbose"])
+    verb = "Try out a push of" if args.dry_run else "FORCE-PUSH, replacing its history there," if args.force else "Push"
+    headline = f"{verb} {branch}{' and every tag' * args.tags} to {remote}{f' as {args.to}' if args.to else ''}."
+    return Prompt(headline, commits(args.branch or "HEAD", "--not", f"--remotes={args.remote or '*'}"))
+
+
+@git.daemon(**_PUSHES, also_needs=_also_needs, everyday=True, preview=_preview)
+async def git_push(args: GitPushArgs, host: Host) -> Outcome:
+    """Push a branch or tag with the user's credentials. Runs the pre-push hook first."""
+    session = Session(host)
+    settings = await Settings.read(session)
+    if not (name := args.branch or settings.branch):
+        raise Failed("HEAD is on no branch. Give `branch`, or create one with GitSwitch.")
+    preferred = (f"branch.{name}.pushremote", "remote.pushdefault", f"branch.{name}.remote")
+    remote = await Remote.find(session, args.remote or settings.default_remote(*preferred), push=True)
+    updates = await _updates(session, args, settings, remote, name)
+
+    options = ["--no-recurse-submodules", *flags(dry_run=args.dry_run)]
+    if args.force or args.delete:
+        if updates[0].destination.startswith(_HEADS):
+            options.append(f"--force-with-lease={updates[0].destination}")
+        elif args.force:
+            raise Invalid("A tag has no lease to check, so it cannot be forced. Delete it there, then push it.")
+    if settings.first("push.followtags") == "true":
+        options.append("--follow-tags")
+    if not is_local(remote.url):  # for a folder there is no credential, and git runs the hook by itself
+        await _run_hook(session, remote, updates)
+        sources = [update.source for update in updates if update.source]
+        if sources and not args.dry_run and await remote.uses_lfs(session, sources[0]):
+            await remote.transfer(session, "lfs", "push", remote.name, *sources)
+    refspecs = [f"{update.source}:{update.destination}" for update in updates]
+    await remote.transfer(session, "-c", f"remote.{remote.name}.mirror=false", "push", *options, remote.name, *refspecs)
+
+    automatic = settings.first("push.autosetupremote") == "true" and not settings.first(f"branch.{name}.merge")
+    source, _, destination = updates[0]
+    if (args.set_upstream or automatic) and source.startswith(_HEADS) and not args.dry_run:
+        branch = source.removeprefix(_HEADS)
+        await session.configure("config", "--replace-all", f"branch.{branch}.remote", remote.name)
+        await session.configure("config", "--replace-all", f"branch.{branch}.merge", destination)
+        return session.done(one_line(f"{branch} now tracks {remote.name}/{destination.removeprefix(_HEADS)}."))
+    return session.done()
+
+
+async def _updates(session: Session, args: GitPushArgs, settings: Settings, remote: Remote, name: str) -> list[Update]:
+    """Spelled out in full, so that no refspec in the repository's config can add to a push or force it."""
+    listing = await session.ask("for-each-ref", "--format=%(refname) %(objectname)", _HEADS, _TAGS)
+    ids = dict(line.split(" ") for line in listing.split("\n") if line)
+    if name == "HEAD" and settings.branch:
+        name = settings.branch
+    source = next((ref for ref in (_HEADS + name, _TAGS + name, name) if ref in ids), "")
+    if args.delete:
+        return [Update("", "", source or (name if name.startswith("refs/") else _HEADS + name))]
+    if not source:
+        raise Failed(f"There is no branch or tag {quoted(name)} with commits to push.")
+    destination = source
+    if args.to:
+        destination = (
+            args.to if args.to.startswith("refs/") else (_TAGS if source.startswith(_TAGS) else _HEADS) + args.to
+        )
+    elif (
+        settings.first("push.default") in ("upstream", "tracking")
+        and settings.first(f"branch.{name}.remote") == remote.name
+    ):
+        destination = settings.first(f"branch.{name}.merge") or source
+    tags = [ref for ref in ids if args.tags and ref.startswith(_TAGS) and ref != source]
+    return [Update(source, ids[source], destination), *(Update(tag, ids[tag], tag) for tag in tags)]
+
+
+class PrePush(Args, frozen=True):
+    remote: Word = ""
+    url: Word = ""
+    updates: Word = ""
+
+
+def _hook(repository: Repository) -> str:
+    path = os.path.abspath(repository.ask("rev-parse", "--git-path", "hooks/pre-push"))
+    return path if os.access(path, os.X_OK) else ""
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_find_hook_step(args: PrePush, ctx: Context) -> str:
+    return _hook(Repository(ctx))
+
+
+@git.procedure(**WITH_HOOKS, internal=True)
+def git_pre_push_step(args: PrePush, ctx: Context) -> Outcome:
+    repository = Repository(ctx, env={"GIT_LFS_SKIP_PUSH": "1"})  # its hook would upload; the transfer does that
+    # `git hook run` could not feed a hook's stdin before 2.40. An alias starts it in the same folder and way.
+    argv = ["-c", "alias.run-hook=!cd . && exec", "run-hook", _hook(repository), args.remote, args.url]
+    return change(repository, argv, stdin=args.updates.encode())
+
+
+async def _run_hook(session: Session, remote: Remote, updates: list[Update]) -> None:
+    if not (await session.step(git_find_hook_step, PrePush())).text:
+        return
+    # By name where it can be, since the address seen here lacks any rewriting that holds a credential.
+    address = remote.name if remote.url == (await Remote.find(session, remote.name)).url else remote.url
+    asking = Invocation(("ls-remote", "--", address, *(update.destination for update in updates)))
+    listing = (await session.step(git_transfer_step, asking, quiet=True)).text or ""
+    theirs = {ref: id_ for id_, _, ref in (line.partition("\t") for line in listing.split("\n"))}
+    nothing = "0" * max(40, *(len(update.id or theirs.get(update.destination, "")) for update in updates))
+    lines = [
+        f"{source or '(delete)'} {id_ or nothing} {destination} {theirs.get(destination, nothing)}\n"
+        for source, id_, destination in updates
+        if id_ != theirs.get(destination)
+    ]
+    outcome = await session.attempt(git_pre_push_step, PrePush(remote.name, remote.url, "".join(lines)))
+    if outcome.status.is_error:
+        raise session.stop(outcome, "The pre-push hook failed, so nothing was pushed.")

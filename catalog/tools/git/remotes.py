@@ -1,0 +1,78 @@
+"""Reaching a remote from a daemon tool: which one, and in which sandbox."""
+
+from typing import NamedTuple
+
+from catalog.tools.git.arguments import is_local
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step
+from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.steps.reading import Invocation
+from catalog.tools.git.steps.trusted import git_transfer_step
+from protocol.errors import Failed
+from protocol.text import quoted
+
+
+class Settings:
+    """A repository's config and current branch, read once."""
+
+    def __init__(self, listing: str, branch: str) -> None:
+        entries = (entry.partition("\n") for entry in listing.split("\0"))
+        self._values = {key: value if has_value else "true" for key, has_value, value in entries}
+        self.branch = branch
+
+    @classmethod
+    async def read(cls, session: Session, folder: str = ".") -> "Settings":
+        branch = await session.ask("branch", "--show-current", folder=folder)
+        return cls(await session.ask("config", "--list", "--null", folder=folder), branch)
+
+    def first(self, *keys: str) -> str:
+        """The value of the first of these that is set. Sections and names are in lower case."""
+        return next((self._values[key] for key in keys if self._values.get(key)), "")
+
+    @property
+    def remotes(self) -> list[str]:
+        return [key[7:-4] for key in self._values if key.startswith("remote.") and key.endswith(".url")]
+
+    def default_remote(self, *keys: str) -> str:
+        only = self.remotes[0] if len(self.remotes) == 1 else "origin"
+        return self.first(*keys, f"branch.{self.branch}.remote") or only
+
+
+class Remote(NamedTuple):
+    name: str
+    url: str
+    folder: str = "."
+
+    @classmethod
+    async def find(cls, session: Session, name: str, *, push: bool = False, folder: str = ".") -> "Remote":
+        if name == ".":  # a branch that tracks another branch here
+            return cls(name, name, folder)
+        url = await session.find("remote", "get-url", *(["--push"] if push else []), "--", name, folder=folder)
+        if not url or name.startswith("-"):
+            raise Failed(f"There is no remote named {quoted(name)}. GitRemoteList shows them; GitRemote adds one.")
+        return cls(name, url, folder)
+
+    async def transfer(self, session: Session, *argv: str) -> None:
+        """For a folder, git runs the other repository's hooks itself, so that goes where no credential is."""
+        if is_local(self.url):
+            await session.work(Work(argv, self.folder))
+        else:
+            await session.step(git_transfer_step, Invocation(argv, self.folder))
+
+    async def uses_lfs(self, session: Session, ref: str) -> bool:
+        attributes = ":(top,glob)**/.gitattributes"
+        found = await session.find("grep", "-l", "-F", "filter=lfs", ref, "--", attributes, folder=self.folder)
+        return bool(found and await session.find("config", "filter.lfs.smudge", folder=self.folder))
+
+    async def fetch_large_files(self, session: Session, ref: str) -> bool:
+        """A checkout has no credential to download LFS objects with, so they must be here before it."""
+        commit = await session.find("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", folder=self.folder)
+        if not commit or self.name == "." or not await self.uses_lfs(session, commit):
+            return False
+        await self.transfer(session, "lfs", "fetch", self.name, commit)
+        return True
+
+
+async def clone(session: Session, wanted: Clone) -> None:
+    url = await session.find("ls-remote", "--get-url", "--", wanted.url, folder="/") or wanted.url  # `insteadOf`
+    await session.step(git_clone_folder_step if is_local(url) else git_clone_step, wanted)

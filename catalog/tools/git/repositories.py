@@ -1,0 +1,123 @@
+"""Making repositories and worktrees, and naming remotes."""
+
+import os
+from typing import Annotated, Literal
+
+from catalog.context import Context
+from catalog.host import Host
+from catalog.rules import Doc, GitRef, WritePath
+from catalog.spec import Args
+from catalog.tools.git import IN_STEPS, git
+from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, flags, given, require
+from catalog.tools.git.inside.hidden import listed
+from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.configuring import CONFIGURES, configure
+from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.steps.reading import Word
+from protocol.errors import Denied, Failed
+from protocol.levels import Access
+from protocol.outcome import Outcome
+from protocol.text import one_line, quoted
+from protocol.workspace import is_within
+
+
+class GitInitArgs(Args, frozen=True):
+    path: Annotated[str, WritePath, Doc("The folder; it is created if missing.")] = "."
+    branch: Annotated[str | None, RefName, Doc("The first branch's name.")] = None
+
+
+@previewed
+def _preview_init(args: GitInitArgs) -> Prompt:
+    return Prompt(f"Create a git repository in {args.path}.")
+
+
+@git.procedure(**CONFIGURES, destructive=False, preview=_preview_init)
+def git_init(args: GitInitArgs, ctx: Context) -> Outcome:
+    """Create an empty repository."""
+    if os.path.lexists(f"{args.path}/.git"):
+        return Outcome(f"{quoted(args.path)} already has a repository. Nothing was changed.")
+    options = flags(initial_branch=args.branch)
+    return configure(ctx, "-c", "advice.defaultBranchName=false", "init", *options, "--", args.path)
+
+
+class GitRemoteArgs(Args, frozen=True):
+    action: Annotated[Literal["add", "remove", "rename", "set_url"], Doc("What to do.")]
+    name: Annotated[str, RemoteName, Doc("The remote.")]
+    url: Annotated[str | None, RemoteUrl, Doc("For `add` and `set_url`: an HTTPS or SSH address, or a folder.")] = None
+    new_name: Annotated[str | None, RemoteName, Doc("For `rename`.")] = None
+
+    def __post_init__(self) -> None:
+        if self.action in ("add", "set_url"):
+            require(self.action, url=self.url)
+        if self.action == "rename":
+            require(self.action, new_name=self.new_name)
+
+    @property
+    def argv(self) -> list[str]:
+        last = {"remove": None, "rename": self.new_name}.get(self.action, self.url)
+        return ["remote", self.action.replace("_", "-"), self.name, *given(last)]
+
+
+@previewed
+def _preview_remote(args: GitRemoteArgs) -> Prompt:
+    return Prompt(f"Change the repository's config: git {' '.join(args.argv)}")
+
+
+@git.procedure(**CONFIGURES, preview=_preview_remote)
+def git_remote(args: GitRemoteArgs, ctx: Context) -> Outcome:
+    """Add, remove or rename a remote, or change its address. GitRemoteList shows them."""
+    outcome = configure(ctx, *args.argv)
+    if not outcome.status.is_error:
+        ctx.emit(f"Remotes: {', '.join(Repository(ctx).ask('remote').split()) or 'none'}.\n".encode())
+    return outcome
+
+
+class GitWorktreeArgs(Args, frozen=True):
+    action: Annotated[Literal["add", "remove"], Doc("`remove` refuses a worktree with uncommitted work.")]
+    path: Annotated[str, WritePath, Doc("Its folder, inside the workspace.")]
+    ref: Annotated[str | None, GitRef, Doc("The branch or commit to check out.")] = None
+    new_branch: Annotated[str | None, RefName, Doc("Create this branch there, at `ref`.")] = None
+
+
+@previewed
+def _preview_worktree(args: GitWorktreeArgs) -> Prompt:
+    if args.action == "remove":
+        return Prompt(f"Delete the worktree {args.path}, with its ignored files.")
+    return Prompt(f"Check {args.new_branch or args.ref or 'a new branch'} out in a new worktree, {args.path}.")
+
+
+class Folder(Args, frozen=True):
+    path: Word
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_disposable_step(args: Folder, ctx: Context) -> str:
+    """Git's own check for uncommitted work runs filters, so it cannot be left to the step that deletes."""
+    top = os.path.realpath(args.path)
+    if top == ctx.workspace.root or not os.path.isfile(f"{top}/.git"):
+        raise Failed(f"{quoted(args.path)} is not a checked-out worktree or submodule beneath the workspace's root.")
+    if hidden := sorted(path for path in ctx.confinement.hidden if is_within(path, top)):
+        raise Denied(f"It holds hidden files: {listed(hidden, ctx)}. Ask the user to remove them first.")
+    if status := Repository(ctx, top).ask("status", "--short", "--untracked-files=normal", "--ignore-submodules=none"):
+        ctx.emit(os.fsencode(f"{status}\n"))
+        raise Failed(f"{quoted(args.path)} has uncommitted work, so it stays. Commit, stash or clean that first.")
+    return ""
+
+
+@git.daemon(**IN_STEPS, preview=_preview_worktree)
+async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
+    """Add a linked worktree, to work on another branch at the same time, or remove one."""
+    session = Session(host)
+    if args.action == "remove":
+        await session.step(git_disposable_step, Folder(args.path))
+        modules = await session.ask("submodule", "status", folder=args.path)
+        if any(not line.startswith("-") for line in modules.splitlines()):
+            raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")
+        await session.configure("worktree", "remove", "--force", "--", args.path)
+        return session.done(f"Removed the worktree {one_line(args.path)}.")
+    new_branch = ["-b", args.new_branch] if args.new_branch else []
+    await session.configure("worktree", "add", "--no-checkout", *new_branch, "--", args.path, *given(args.ref))
+    await session.work(Work(("checkout", "--force"), args.path, checks_out=True))
+    return session.done(f"Checked out in {one_line(args.path)}. Give that as `cwd` to work there.")

@@ -1,0 +1,64 @@
+"""Putting changes aside."""
+
+from typing import Annotated, Literal
+
+from catalog.context import Context
+from catalog.rules import Between, Doc, Text
+from catalog.spec import Args
+from catalog.tools.git import WITH_HOOKS, git
+from catalog.tools.git.arguments import OnlyPaths, flags, pathspecs
+from catalog.tools.git.inside.changing import change
+from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untouchable
+from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.previews import Prompt, named, previewed
+from protocol.outcome import Outcome
+
+
+class GitStashArgs(Args, frozen=True):
+    action: Annotated[Literal["push", "pop", "apply", "drop"], Doc("`apply` is `pop` that keeps the stash.")] = "push"
+    message: Annotated[str | None, Text, Doc("A label for the new stash.")] = None
+    paths: OnlyPaths = ()
+    untracked: Annotated[bool, Doc("Also put untracked files aside.")] = False
+    keep_index: Annotated[bool, Doc("Leave what is staged in place; with `pop` or `apply`, stage it again.")] = False
+    index: Annotated[int, Between(0, 10_000), Doc("Which stash, as GitStashList numbers them.")] = 0
+
+    @property
+    def stash(self) -> str:
+        return f"stash@{{{self.index}}}"
+
+
+@previewed
+def _preview(args: GitStashArgs) -> Prompt:
+    if args.action == "push":
+        status = ["status", "--short", *([] if args.untracked else ["--untracked-files=no"]), *pathspecs(args.paths)]
+        return Prompt(f"Put the changes in {named(args.paths)} aside.", status)
+    verb = {"pop": "Apply and then drop", "apply": "Apply", "drop": "DROP"}[args.action]
+    return Prompt(f"{verb} {args.stash}.", ["stash", "show", "--include-untracked", args.stash])
+
+
+@git.procedure(**WITH_HOOKS, preview=_preview)
+def git_stash(args: GitStashArgs, ctx: Context) -> Outcome:
+    """Put uncommitted changes aside, or bring them back. Hidden files stay where they are."""
+    repository = Repository(ctx)
+    if args.action == "push":
+        return _push(args, repository)
+    if args.action == "drop":
+        return change(repository, ["stash", "drop", args.stash])
+    refuse_unwritable(repository.files("log", "--no-walk", f"{args.stash}^3", "--"), ctx)  # its untracked files
+    argv = ["-c", "status.short=true", "stash", args.action, *flags(index=args.keep_index), args.stash]
+    return change(repository, argv, touches=["diff", f"{args.stash}^", args.stash, "--"], checks_out=True)
+
+
+def _push(args: GitStashArgs, repository: Repository) -> Outcome:
+    paths = [*args.paths] or repository.scope
+    spared = untouchable(repository, paths or [repository.top], protected=True) if args.untracked else []
+    refuse_named(spared, args.paths, repository.ctx)
+    chosen = [*pathspecs(paths or ([repository.top] if spared else [])), *excluding(repository, spared)]
+    options = flags(message=args.message, include_untracked=args.untracked, keep_index=args.keep_index)
+    return change(
+        repository,
+        ["stash", "push", *options, *chosen],
+        touches=["diff", "HEAD", *pathspecs(paths)],
+        checks_out=True,
+        notes=left_out(spared, repository.ctx),
+    )

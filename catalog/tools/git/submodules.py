@@ -1,0 +1,197 @@
+"""Submodules. `git submodule update` clones, writes config and checks out in one process; here those are apart."""
+
+import os
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import msgspec
+
+from catalog.context import Context
+from catalog.host import Host
+from catalog.rules import Doc, WriteEntry
+from catalog.spec import Args
+from catalog.tools.git import OVER_NETWORK, Preset, git
+from catalog.tools.git.arguments import RefName, RemoteUrl, flags, is_local, pathspecs, require
+from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.remotes import Remote, Settings, clone
+from catalog.tools.git.repositories import Folder, git_disposable_step
+from catalog.tools.git.session import Session
+from catalog.tools.git.steps.cloning import Clone, git_link_step
+from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.steps.reading import Word, Words
+from protocol.errors import Denied, Failed, Invalid
+from protocol.levels import Access, Permission
+from protocol.outcome import Outcome
+from protocol.text import one_line, quoted
+from protocol.workspace import is_within
+
+_GITLINK = "160000"
+_DEEPEST = 8
+
+
+class Submodule(msgspec.Struct, frozen=True):
+    name: str
+    path: str
+    gitdir: str
+    url: str = ""
+    commit: str = ""
+    cloned: bool = False
+    checked_out: bool = False
+
+
+class Selection(Args, frozen=True):
+    folder: Word
+    paths: Words = ()
+    adding: bool = False
+
+
+def _describe(repository: Repository, name: str, path: str, commit: str = "") -> Submodule:
+    """Names and paths come from `.gitmodules`, which anybody may have written."""
+    gitdir = f"{repository.gitdir}/modules/{name}"
+    if os.path.realpath(gitdir) != gitdir or os.path.realpath(path) != path or not is_within(path, repository.top):
+        raise Denied(f"The submodule {quoted(name)} has a name or path that leads elsewhere. Check `.gitmodules`.")
+    parent = os.path.dirname(gitdir)
+    while parent != repository.gitdir:
+        if os.path.isfile(f"{parent}/HEAD"):
+            raise Denied(f"The submodule {quoted(name)} would lie inside another's data. Check `.gitmodules`.")
+        parent = os.path.dirname(parent)
+    repository.ctx.confinement.write(path, repository.top)
+    url = repository.find("config", f"submodule.{name}.url")
+    if url and is_local(url):
+        repository.ctx.confinement.read(url.removeprefix("file://"), repository.top)
+    return Submodule(name, path, gitdir, url, commit, os.path.isfile(f"{gitdir}/HEAD"), os.path.lexists(f"{path}/.git"))
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_submodules_step(args: Selection, ctx: Context) -> Outcome:
+    repository = Repository(ctx, args.folder)
+    if args.adding:
+        path = os.path.abspath(args.paths[0])
+        found = [_describe(repository, os.path.relpath(path, repository.top), path)]
+        return Outcome("", data=msgspec.json.encode(found))
+    declared = repository.find("config", "--null", f"--file={repository.top}/.gitmodules", "--get-regexp", r"\.path$")
+    entries = (entry.partition("\n") for entry in declared.split("\0"))
+    names = {path: key.removeprefix("submodule.").removesuffix(".path") for key, _, path in entries}
+    found = []
+    for entry in repository.ask("ls-files", "-z", "--stage", "--full-name", *pathspecs(args.paths)).split("\0"):
+        about, _, path = entry.partition("\t")
+        is_declared = about.startswith(_GITLINK) and about.endswith(" 0") and path in names
+        if is_declared and repository.find("config", f"submodule.{names[path]}.update") != "none":
+            found.append(_describe(repository, names[path], f"{repository.top}/{path}", about.split()[1]))
+    return Outcome("", data=msgspec.json.encode(found))
+
+
+async def _select(session: Session, selection: Selection) -> list[Submodule]:
+    return msgspec.json.decode((await session.step(git_submodules_step, selection)).data, type=list[Submodule])
+
+
+async def update_submodules(
+    session: Session, folder: str, paths: Sequence[str] = (), *, recursive: bool, depth: int = 0
+) -> None:
+    await session.configure("submodule", "init", *pathspecs(paths), folder=folder)
+    for module in await _select(session, Selection(folder, tuple(paths))):
+        if not module.checked_out:
+            wanted = Clone(module.url, module.path, gitdir=module.gitdir)
+            await (session.step(git_link_step, wanted) if module.cloned else clone(session, wanted))
+        if not module.checked_out or module.commit != await session.find("rev-parse", "HEAD", folder=module.path):
+            await _check_out(session, module)
+        if recursive and depth < _DEEPEST and await session.find("ls-files", ".gitmodules", folder=module.path):
+            await update_submodules(session, module.path, recursive=True, depth=depth + 1)
+
+
+async def _origin(session: Session, folder: str) -> Remote:
+    return await Remote.find(session, (await Settings.read(session, folder)).default_remote(), folder=folder)
+
+
+async def _check_out(session: Session, module: Submodule) -> None:
+    remote = await _origin(session, module.path)
+    for wanted in ([], [module.commit]):  # a commit that no branch has must be asked for by its id
+        if not await session.find("cat-file", "-t", module.commit, folder=module.path):
+            await remote.transfer(session, "fetch", "--no-recurse-submodules", remote.name, *wanted)
+    await remote.fetch_large_files(session, module.commit)
+    argv = ("checkout", "--quiet", "--detach", *flags(force=not module.checked_out), module.commit)
+    await session.work(Work(argv, module.path, touches=("diff", "HEAD", module.commit, "--")))
+    session.host.emit(f"Submodule {one_line(module.name)} is at {module.commit[:12]}.\n".encode())
+
+
+class GitSubmoduleArgs(Args, frozen=True):
+    action: Annotated[
+        Literal["status", "update", "add", "sync", "deinit"],
+        Doc("`update` clones them and checks out the recorded commits; `sync` takes new addresses from .gitmodules."),
+    ] = "status"
+    paths: Annotated[tuple[str, ...], WriteEntry, Doc("Only these submodules; for `add`, the new one's folder.")] = ()
+    url: Annotated[str | None, RemoteUrl, Doc("For `add`: an HTTPS or SSH address, or a folder.")] = None
+    branch: Annotated[str | None, RefName, Doc("For `add`: the branch to follow.")] = None
+    recursive: Annotated[bool, Doc("Also submodules of submodules.")] = False
+
+    def __post_init__(self) -> None:
+        if self.action in ("add", "deinit"):
+            require(self.action, paths=self.paths)
+        if self.action == "add" and (not self.url or len(self.paths) > 1):
+            raise Invalid("To add, give `url` and one folder in `paths`.")
+
+
+@previewed
+def _preview(args: GitSubmoduleArgs) -> Prompt:
+    which = ", ".join(args.paths) or "every submodule"
+    if args.action == "add":
+        return Prompt(f"Clone {args.url} into {which} with the user's credentials, and stage it as a submodule.")
+    if args.action == "deinit":
+        return Prompt(f"Empty the folder of {which}, ignored files included. Its commits are kept.")
+    verb = "Take the address of" if args.action == "sync" else "Fetch, with the user's credentials, and check out"
+    addresses = ["config", "--blob=:.gitmodules", "--get-regexp", r"\.url$"]
+    return Prompt(f"{verb} {which}, as .gitmodules says.", addresses)
+
+
+_MAY_FETCH: Preset = {**OVER_NETWORK, "permission": Permission.GIT_WRITE}
+
+
+@git.daemon(
+    **_MAY_FETCH,
+    access_for=lambda args: Access.READ if args.action == "status" else Access.WRITE,
+    also_needs=lambda args: [Permission.GIT_REMOTE] * (args.action in ("update", "add")),
+    preview=_preview,
+)
+async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
+    """Show, update, add or empty submodules. To work inside one, give its folder as `cwd` to any git tool."""
+    session = Session(host)
+    chosen = [*flags(recursive=args.recursive), *pathspecs(args.paths)]
+    if args.action == "status":
+        return session.done(await session.ask("submodule", "status", *chosen))
+    if args.action == "sync":
+        await session.configure("submodule", "sync", *chosen)
+    elif args.action == "update":
+        await update_submodules(session, ".", args.paths, recursive=args.recursive)
+    elif args.action == "add":
+        await _add(session, args)
+    else:
+        await _deinit(session, args)
+    return session.done()
+
+
+async def _deinit(session: Session, args: GitSubmoduleArgs) -> None:
+    if not (modules := await _select(session, Selection(".", args.paths))):
+        raise Failed("There is no submodule in `paths`. Action `status` lists them.")
+    for module in modules:
+        if module.checked_out:
+            await session.step(git_disposable_step, Folder(module.path))
+    await session.configure("submodule", "deinit", "--force", *pathspecs(module.path for module in modules))
+
+
+async def _add(session: Session, args: GitSubmoduleArgs) -> None:
+    assert args.url
+    [module] = await _select(session, Selection(".", args.paths, adding=True))
+    if module.cloned or module.checked_out:
+        raise Failed(f"A submodule named {quoted(module.name)} exists or once did. Choose another folder.")
+    await clone(session, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir))
+    await (await _origin(session, module.path)).fetch_large_files(session, "HEAD")
+    await session.work(Work(("checkout", "--quiet", "--force"), module.path, checks_out=True))
+    file = os.path.join(module.path.removesuffix(module.name), ".gitmodules")
+    for key, value in (("path", module.name), ("url", args.url), ("branch", args.branch)):
+        if value:
+            await session.work(Work(("config", f"--file={file}", f"submodule.{module.name}.{key}", value)))
+    await session.work(Work(("add", "--no-warn-embedded-repo", *pathspecs([file, module.path]))))
+    await session.configure("submodule", "init", *pathspecs([module.path]))
+    if args.recursive:
+        await update_submodules(session, module.path, recursive=True)
