@@ -149,7 +149,7 @@ def ssh_remote(folder, user, *, passphrase=""):
     server.config = folder / "sshd_config"
     server.config.write_text(
         f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/authorized_keys\nStrictModes no\nUsePAM no\n"
-        'PasswordAuthentication no\nKbdInteractiveAuthentication no\nForceCommand git-shell -c "$SSH_ORIGINAL_COMMAND"\n'
+        'AuthenticationMethods publickey\nForceCommand git-shell -c "$SSH_ORIGINAL_COMMAND"\n'
     )
     server.secret = (user.home / ".ssh" / "id_ed25519").read_text().splitlines()[3]
     write_tree(user.home, {".ssh/known_hosts": f"[127.0.0.1]:{server.server_address[1]} {host_key}"})

@@ -26,6 +26,11 @@ def is_local(url: str) -> bool:
     return url.startswith("file://") or ":" not in url.partition("/")[0]
 
 
+def without_passwords(text: str) -> str:
+    """A token may stand in a URL as its user's name, so that goes too."""
+    return re.sub(r"(https?://)[^/\s]*@", r"\1***@", text)
+
+
 class RemoteUrlRule(Rule):
     """An HTTP or SSH address, or the path of a repository that the agent may read."""
 

@@ -1,13 +1,12 @@
 """Searching and listing what a repository holds."""
 
-import re
 from typing import Annotated, Literal
 
 from catalog.context import Context
 from catalog.rules import Between, Doc, GitRef, Glob, Text
 from catalog.spec import Args, Argv, Command, NoArgs
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs
+from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs, without_passwords
 from catalog.tools.git.inside.repository import Repository
 from protocol.levels import Access
 
@@ -110,7 +109,7 @@ def git_stash_list(args: NoArgs) -> Argv:
 @git.procedure(access=Access.READ)
 def git_remote_list(args: NoArgs, ctx: Context) -> str:
     """List remotes and their addresses, without any password."""
-    return re.sub(r"(https?://)[^/\s]*@", r"\1***@", Repository(ctx).ask("remote", "--verbose"))
+    return without_passwords(Repository(ctx).ask("remote", "--verbose"))
 
 
 @git.procedure(access=Access.READ)

@@ -1,9 +1,12 @@
 """Approval prompts that say what a call is for, and let git list what it would touch."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, TypeVar
 
+from catalog.host import Host
 from catalog.spec import Args
+from catalog.tools.git.arguments import without_passwords
+from catalog.tools.git.session import Session
 
 A = TypeVar("A", bound=Args)
 
@@ -14,9 +17,11 @@ class Prompt(NamedTuple):
     """A git command that only reads. Its output follows the headline."""
 
 
-def previewed(describe: Callable[[A], Prompt]) -> Callable[..., Any]:
-    def preview(args: A, ctx: object = None) -> str:
-        return describe(args).headline
+def previewed(describe: Callable[[A], Prompt]) -> Callable[[A, Host], Awaitable[str]]:
+    async def preview(args: A, host: Host) -> str:
+        headline, listing = describe(args)
+        listed = without_passwords(await Session(host).find(*listing)) if listing else ""
+        return f"{headline}\n\n{listed}".rstrip()
 
     return preview
 

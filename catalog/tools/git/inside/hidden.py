@@ -34,11 +34,16 @@ def untouchable(
     untracked = repository.files(
         "ls-files", "--others", *([] if ignored else ["--exclude-standard"]), *pathspecs(paths)
     )
-    return [path for path in untracked if _is_hidden(path, ctx) or (protected and _is_guarded(path, ctx))]
-
-
-def _is_guarded(path: str, ctx: Context) -> bool:
-    return ctx.confinement.is_protected(path) or is_read_only(path)
+    if not protected:
+        return [path for path in untracked if _is_hidden(path, ctx)]
+    # Hook folders are known by their mounts, which only stand out where the workspace is writable.
+    folders = set() if is_read_only(ctx.workspace.root) else set(map(os.path.dirname, untracked))
+    mounted = set(filter(is_read_only, folders))
+    return [
+        path
+        for path in untracked
+        if _is_hidden(path, ctx) or os.path.dirname(path) in mounted or ctx.confinement.is_protected(path)
+    ]
 
 
 def excluding(repository: Repository, paths: Iterable[str]) -> list[str]:

@@ -52,12 +52,12 @@ def network_environment(ctx: Context, repository: Repository) -> dict[str, str]:
         words += ["-F", config if os.path.isfile(config) else "/dev/null"]
     ssh = own or shlex.quote(ctx.env.get("GIT_SSH", "ssh"))
     env = {"GIT_ALLOW_PROTOCOL": "http:https:ssh", "GIT_SSH_COMMAND": f"{ssh} {shlex.join(words)}"}
-    count = int(ctx.env.get("GIT_CONFIG_COUNT", "0"))
+    env |= {"no_proxy": "", "NO_PROXY": ""}  # a remote on loopback is the host's, which only the proxy can reach
+    first = int(ctx.env.get("GIT_CONFIG_COUNT", "0"))
     proxies = repository.find("config", "--name-only", "--get-regexp", r"^(http|remote)\.(.*\.)?proxy$").splitlines()
-    for count, key in enumerate(proxies, count + 1):  # noqa: B020 - the user's own proxy lies beyond ours
-        env[f"GIT_CONFIG_KEY_{count - 1}"] = key
-        env[f"GIT_CONFIG_VALUE_{count - 1}"] = ctx.env.get("https_proxy", "")
-    return env | {"GIT_CONFIG_COUNT": str(count)}
+    for number, key in enumerate(proxies, first):  # the user's own proxy cannot be reached from here
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ctx.env.get("https_proxy", "")}
+    return env | {"GIT_CONFIG_COUNT": str(first + len(proxies))}
 
 
 class Isolated(Repository):

@@ -20,6 +20,12 @@ class Stopped(CallError):
         return self._outcome
 
 
+def _whole(finished: Finished) -> Finished:
+    if not finished.complete:
+        raise OverLimit("Git listed more than can be checked in one call. Name fewer paths.")
+    return finished
+
+
 class Repository:
     def __init__(self, ctx: Context, folder: str = ".", env: Mapping[str, str] | None = None) -> None:
         self.ctx = ctx
@@ -35,9 +41,7 @@ class Repository:
 
     def read(self, *argv: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         """The output. If git fails, the call ends with git's own message."""
-        finished = self.run(*argv, stdin=stdin, env=env, capture=True)
-        if not finished.complete:
-            raise OverLimit("Git listed more than can be checked in one call. Name fewer paths.")
+        finished = _whole(self.run(*argv, stdin=stdin, env=env, capture=True))
         if finished.exit_code:
             self.ctx.emit(finished.errors)
             raise Stopped(finished.outcome())
@@ -48,11 +52,11 @@ class Repository:
 
     def find(self, *argv: str) -> str:
         """The output, or nothing if git fails."""
-        finished = self.run(*argv, capture=True)
+        finished = _whole(self.run(*argv, capture=True))
         return "" if finished.exit_code else os.fsdecode(finished.output).removesuffix("\n")
 
     def files(self, command: str, *argv: str) -> list[str]:
-        """The absolute paths that `ls-files`, `diff` or `log` names. None if a revision is unknown."""
+        """The absolute paths that `ls-files`, `diff` or `log` names. Nothing if a revision is unknown."""
         if command == "ls-files":
             shape = ["--full-name"]
         else:

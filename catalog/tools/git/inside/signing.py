@@ -50,7 +50,7 @@ def sign(repository: Repository, commits: Sequence[str]) -> str:
     signed: dict[str, str] = {}
     for commit in commits:
         head, _, message = repository.read("cat-file", "commit", commit).partition(b"\n\n")
-        argv, env = ["commit-tree", "--gpg-sign"], {}
+        argv, env = ["commit-tree", "--gpg-sign"], dict[str, str]()
         for line in os.fsdecode(head).split("\n"):
             field, _, value = line.partition(" ")
             if field == "tree":
