@@ -46,6 +46,8 @@ class Guards(Struct, frozen=True, kw_only=True):
 
     protected: frozenset[str] = frozenset()
     """Every `.git` is among them."""
+    links: frozenset[tuple[str, str]] = frozenset()
+    """The protected paths that are links, each with what it says. No mount can hold a link in place."""
     hidden: frozenset[str] = frozenset()
     """Regular files; for a link, its target."""
     tracked: frozenset[str] = frozenset()

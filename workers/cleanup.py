@@ -24,7 +24,13 @@ class _Folder(NamedTuple):
     path: str
     descriptor: int
     status: os.stat_result
-    entries: frozenset[str]
+    entries: dict[str, int]
+
+
+def _entries(folder: int) -> dict[str, int]:
+    """With inode numbers, so that a link that was replaced does not pass for the first."""
+    with os.scandir(folder) as scan:
+        return {entry.name: entry.inode() for entry in scan}
 
 
 class PrivateFolders:
@@ -35,7 +41,7 @@ class PrivateFolders:
         self._inodes = {(folder.status.st_dev, folder.status.st_ino) for folder in self._folders}
 
     def _record(self, path: str, descriptor: int) -> None:
-        folder = _Folder(path, descriptor, os.fstat(descriptor), frozenset(os.listdir(descriptor)))
+        folder = _Folder(path, descriptor, os.fstat(descriptor), _entries(descriptor))
         self._folders.append(folder)
         for name in folder.entries:
             found = os.lstat(name, dir_fd=descriptor)
@@ -54,10 +60,10 @@ class PrivateFolders:
 
     def _new_in(self, folder: _Folder) -> set[str]:
         now, then = os.lstat(folder.path), folder.status
-        entries = set(os.listdir(folder.descriptor))
-        if not os.path.samestat(now, then) or now.st_mode != then.st_mode or not folder.entries <= entries:
+        entries = _entries(folder.descriptor)
+        if not os.path.samestat(now, then) or now.st_mode != then.st_mode or folder.entries.items() - entries.items():
             raise Doubt
-        return entries - folder.entries
+        return entries.keys() - folder.entries.keys()
 
     def _remove(self, parent: int, name: str, device: int, depth: int) -> None:
         found = os.lstat(name, dir_fd=parent)

@@ -72,13 +72,13 @@ async def report_new_protected(call: Call, outcome: Outcome, worker: Worker, aud
         return
     await watch.catch_up()
     by_git = call.spec.grants.git >= GitMode.COMMIT
-    new = sorted(
-        path for path in watch.guards.protected - worker.guards.protected if not (by_git and path.endswith("/.git"))
-    )
+    now, then = watch.guards, worker.guards
+    changed = (now.protected - then.protected) | {path for path, _ in then.links - now.links}
+    new = sorted(path for path in changed if not (by_git and path.endswith("/.git")))
     if new:
         shown = [relative(path, call.caller.workspace.root) for path in new[:20]]
         outcome.notes += (
-            f"Protected paths appeared while this call ran: {', '.join(map(quoted, shown))}. "
+            f"Protected paths appeared or were replaced while this call ran: {', '.join(map(quoted, shown))}. "
             "Programs outside the sandbox obey these, so tell the user to review them.",
         )
         audit.event("protected_path", call=call.top.id, agent=call.caller.name, tool=call.top.spec.name, paths=shown)
