@@ -97,7 +97,7 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     preview: Callable[..., Any] | None = None
     """What a call would do, for the approval prompt: `(args, ctx) -> str`, run read-only.
 
-    A daemon tool's is `(args)`, or `async (args, host)` whose steps only read.
+    Or `async (args, host)`, whose steps only read. A daemon tool's may also be `(args)`.
     """
     steps_are_commands: bool = False
     """A daemon tool that takes `envs`, `timeout_s` and the rest, and hands them to its steps."""

@@ -102,9 +102,9 @@ class Consent:
                 return None  # what it writes depends on a step that has not run
             trial = copy.copy(call)
             trial.preview, trial.timeout_s, trial.options = True, _PREVIEW_S, NO_OPTIONS
+            if inspect.iscoroutinefunction(spec.preview):
+                return Outcome(await spec.preview(call.args, DaemonHost(self._desk, trial)))
             if spec.preview and spec.body is Body.DAEMON:
-                if inspect.iscoroutinefunction(spec.preview):
-                    return Outcome(await spec.preview(call.args, DaemonHost(self._desk, trial)))
                 return Outcome(spec.preview(call.args))
             if spec.preview or spec.body is Body.COMMAND:
                 return await self._desk.dispatcher.run(trial)
