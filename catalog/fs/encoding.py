@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from protocol.errors import Invalid
@@ -40,9 +41,13 @@ _MARKED = (
     Encoding("utf-16-le", codecs.BOM_UTF16_LE),
     Encoding("utf-16-be", codecs.BOM_UTF16_BE),
 )
-_LEGACY = ("cp1251", "cp932", "gb18030", "cp949", "big5", "euc_jp", "koi8_r", "cp1253", "cp1255", "cp1256", "cp874")
+_LEGACY = (
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8_r"),
+    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949"),
+)
+_LEAST_CONFIDENCE = 0.025
+_WESTERN_ADVANTAGE = 1.3
 _ODD_BYTES = bytes([*range(0x07), *range(0x0E, 0x1A), 0x7F])
-_HIGH_BYTES = bytes(range(0x80, 0x100))
 _DECLARATION = rb"(?i)(?:coding|charset)[:=]\s*[\"']?([-\w]+)"
 
 
@@ -58,7 +63,7 @@ def detect(sample: bytes) -> Encoding | None:
     if sample.isascii():
         return UTF8
     text = _decode(sample, "utf-8", "surrogateescape")
-    bad = len(text.encode(errors="replace").split(b"?")) - 1 - text.count("?")
+    bad = text.encode(errors="replace").count(b"?") - text.count("?")
     good = len(text) - len(text.encode("ascii", "ignore")) - bad
     if good >= bad and (good or len(sample) >= SAMPLE_BYTES):
         return UTF8
@@ -143,14 +148,18 @@ def _declared(sample: bytes) -> Encoding | None:
     return None
 
 
+@lru_cache(maxsize=8)
 def _guess(sample: bytes) -> Encoding:
-    # Statistics need more text than most files offer, so ask them only about scripts that are not Latin,
-    # whose bytes come in runs.
-    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{3,}|(?:[\x81-\x9f][\x40-\xfc]){2,}", sample)))
-    if in_runs < _share(sample, _HIGH_BYTES) * len(sample) / 2:
-        return _WESTERN
-    import charset_normalizer
+    """Western, unless the evidence for something else is clear: a few accents fit many languages."""
+    import chardet
 
-    telling = b"\n".join([line for line in sample.splitlines()[:-1] if not line.isascii()][:200]) or sample
-    best = charset_normalizer.from_bytes(telling, cp_isolation=list(_LEGACY), preemptive_behaviour=False).best()
-    return Encoding(codecs.lookup(best.encoding).name, guessed=True) if best else _WESTERN
+    # Code around the foreign text would only dilute it. The last line of a full sample may be cut.
+    lines = sample.splitlines()[: -1 if len(sample) >= SAMPLE_BYTES else None]
+    telling = b"\n".join([line for line in lines if not line.isascii()][:200]) or sample
+    results = chardet.detect_all(telling, ignore_threshold=True, include_encodings=_LEGACY, compat_names=False)
+    scores = {result["encoding"]: result["confidence"] for result in results if result["encoding"]}
+    best = max(scores, key=scores.__getitem__, default="cp1252")
+    if scores.get(best, 0) < max(_LEAST_CONFIDENCE, _WESTERN_ADVANTAGE * scores.get("cp1252", 0)):
+        return _WESTERN
+    reads_alike = telling.decode(best, "replace") == telling.decode("cp1252", "replace")
+    return _WESTERN if reads_alike else Encoding(codecs.lookup(best).name, guessed=True)

@@ -91,7 +91,7 @@ class TextFile:
     ) -> None:
         self.file = file
         self.path = path
-        self.notes = notes or []
+        self.notes = [] if notes is None else notes
         """For the outcome: a look-alike name, an encoding other than UTF-8."""
         self._ctx = ctx
         self.size = file.seek(0, os.SEEK_END)

@@ -39,18 +39,16 @@ class Reversal:
         }
 
     def check(self) -> None:
-        """Raise before anything is touched. A path that several steps share is checked again at each."""
-        seen: set[bytes] = set()
-        moved: list[str] = []
+        """Raise before anything is touched. A step that depends on an earlier one is checked only in its turn."""
+        seen: set[str] = set()
         for step in self.steps:
-            path = os.fsdecode(step.path)
-            if not trees.is_packaged(self._ctx, path):
-                self._ctx.confinement.write(path, self._ctx.cwd, follow=False)
-            if step.path not in seen and not any(is_within(path, other) for other in moved):
+            paths = _paths(step)
+            if all(seen.isdisjoint(_lineage(path)) for path in paths):
+                for path in paths:
+                    if not trees.is_packaged(self._ctx, path):
+                        self._ctx.confinement.write(path, self._ctx.cwd, follow=False)
                 self._is_needed(step)
-            seen.add(step.path)
-            if isinstance(step, Move):
-                moved += [path, os.fsdecode(step.source)]
+            seen.update(paths)
 
     @property
     def weight(self) -> int:
@@ -86,7 +84,7 @@ class Reversal:
     def _is_needed(self, step: Step) -> bool:
         """False if things already are as they were before it. Raises Conflict if they are neither that nor after."""
         path = os.fsdecode(step.path)
-        for one in (path, os.fsdecode(step.source)) if isinstance(step, Move) else (path,):
+        for one in _paths(step):
             if locate(one, "/").entry != one:
                 raise self._conflict(one, "is now behind a link", can_force=False)
         if isinstance(step, Move):
@@ -185,3 +183,13 @@ class Reversal:
 
     def _name(self, path: str) -> str:
         return quoted(relative(path, self._ctx.cwd))
+
+
+def _paths(step: Step) -> list[str]:
+    return [os.fsdecode(path) for path in ((step.path, step.source) if isinstance(step, Move) else (step.path,))]
+
+
+def _lineage(path: str) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition("/")[0]

@@ -1,0 +1,109 @@
+import random
+
+import pytest
+
+from tests.files.places import picture
+from tests.harness import git, make_repository
+
+CODE = "import os\n\ndef one():\n    return 1\n\ndef two():\n    return 1\n"
+FIXED = "import os\n\ndef one():\n    return 1\n\ndef two():\n    return 2\n"
+BODY = " def two():\n-    return 1\n+    return 2\n"
+HEAD = "--- a/m.py\n+++ b/m.py\n"
+
+SPELLINGS = {
+    "wrong counts": f"{HEAD}@@ -6,9 +6,1 @@\n{BODY}",
+    "wrong line": f"{HEAD}@@ -60,2 +60,2 @@\n{BODY}",
+    "no numbers": f"{HEAD}@@ ... @@\n{BODY}",
+    "no hunk header": f"{HEAD}{BODY}",
+    "no last newline": f"{HEAD}@@\n{BODY[:-1]}",
+    "blank context without its space": f"{HEAD}@@\n     return 1\n\n{BODY}\n\n",
+    "context without its space": f"{HEAD}@@\n{BODY[1:]}",
+    "trailing space": f"{HEAD}@@\n def two():  \n-    return 1\n+    return 2\n",
+    "line number settles a tie": f"{HEAD}@@ -7 +7 @@\n-    return 1\n+    return 2\n",
+    "no prefixes, with times": f"--- m.py.orig\t2024-01-01 10:00:00\n+++ m.py\t2024-01-01 10:00:01\n@@\n{BODY}",
+    "same prefix twice": f"--- a/m.py\n+++ a/m.py\n@@\n{BODY}",
+    "fenced in prose": f"Here:\n- a fix\n```diff\n{HEAD}@@\n{BODY}```\n- it returns 2\n+ more\n",
+    "prose after": f"{HEAD}@@\n{BODY}\nThat fixes it.\n",
+    "CRLF": f"{HEAD}@@\n{BODY}".replace("\n", "\r\n"),
+    "mail": f"Subject: x\n---\n m.py | 2 +-\ndiff --git a/m.py b/m.py\nindex 1..2\n{HEAD}@@ -6,2 +6,2 @@\n{BODY}-- \n2.4\n",
+    "begin patch": "*** Begin Patch\n*** Update File: m.py\n@@ def two():\n-    return 1\n+    return 2\n*** End Patch",
+    "two sections": f"{HEAD}@@\n{BODY.replace('2', '3')}{HEAD}@@\n-    return 3\n+    return 2\n",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_diffs_as_models_write_them(here, spelling):
+    here.add({"m.py": CODE}).ok("Patch", patch=SPELLINGS[spelling])
+    assert here.picture().keys() == {"m.py"} and here["m.py"] == FIXED.encode()
+
+
+def test_hunks_without_a_header_need_a_path(here):
+    here.add({"m.py": CODE, "fix.diff": SPELLINGS["no numbers"]})
+    assert "`path`" in here.refused("invalid", "Patch", patch=f"@@\n{BODY}")
+    here.ok("Patch", patch=f"@@\n{BODY}", path="m.py")
+    assert here["m.py"] == FIXED.encode()
+    here.ok("Undo")
+    here.pipe(("Cat", {"path": "fix.diff"}), ("Patch", {}))
+    assert here["m.py"] == FIXED.encode()
+
+
+def test_removed_and_added_lines_that_look_like_a_header(here):
+    here.add({"q.sql": "a\n-- old\nb\n"}).ok("Patch", path="q.sql", patch="@@\n a\n--- old\n+++ new\n b\n")
+    assert here["q.sql"] == b"a\n++ new\nb\n"
+
+
+@pytest.mark.parametrize(
+    ("status", "section", "cause"),
+    [
+        ("failed", f"{HEAD}@@\n-\treturn 1\n+x\n", "a space where you have a tab"),
+        ("failed", f"{HEAD}@@ -40 +40 @@\n-    return 1\n+x\n", "lines 4, 7"),
+        ("failed", f"{HEAD}@@\n-import sys\n+import os\n", "applied already"),
+        ("failed", f"{HEAD}@@\n-import os\n+a\n@@\n-import os\n+b\n", "same lines"),
+        ("failed", "--- /dev/null\n+++ b/m.py\n@@\n+x\n", "already exists"),
+        ("failed", "--- a/m.py\n+++ /dev/null\n@@\n-import os\n", "does not list"),
+        ("failed", "--- a/gone\n+++ b/gone\n@@\n-x\n+y\n", "does not exist"),
+        ("failed", "--- /dev/null\n+++ b/m.py/inner\n@@\n+x\n", "not a folder"),
+        ("denied", "--- /dev/null\n+++ b/../../escaped\n@@\n+x\n", "outside"),
+        ("denied", "--- /dev/null\n+++ b/.git/hooks/pre-commit\n@@\n+x\n", "protected"),
+        ("denied", "diff --git a/m.py b/.envrc\nrename from m.py\nrename to .envrc\n", "protected"),
+        ("invalid", "diff --git a/l b/l\nnew file mode 120000\n--- /dev/null\n+++ b/l\n@@\n+/etc\n", "link"),
+    ],
+)
+def test_one_bad_section_stops_all(here, status, section, cause):
+    here.add({"m.py": CODE, "first": "a\n"})
+    good = "--- a/first\n+++ b/first\n@@\n-a\n+b\n--- /dev/null\n+++ b/new/file\n@@\n+x\n"
+    assert cause in here.refused(status, "Patch", patch=good + section)
+    here.ok("Patch", patch=good)
+    assert (here["first"], here["new/file"]) == (b"b\n", b"x\n")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_what_git_diff_prints_gives_the_same_tree(here, tmp_path, seed):
+    rng = random.Random(seed)
+
+    def text(lines, ending):
+        return ending.join(lines) + rng.choice([ending, ending, ""])
+
+    names = {"plain": "\n", "with space.txt": "\n", "dir/é.txt": "\n", "dos": "\r\n"}
+    lines = {name: rng.choices(["", "a", "b", "-- c", "++ d", "@@", "  e"], k=40) for name in names}
+    files = {name: text(lines[name], ending) for name, ending in names.items()}
+    files |= {"moved": "".join(f"line {n}\n" for n in range(20)), "deleted": "bye\n", "script": "run\n"}
+    repository = make_repository(tmp_path / "repository", files)
+    for name, ending in names.items():
+        for _ in range(4):
+            at = rng.randrange(41)
+            lines[name][at : at + rng.randrange(3)] = rng.choices(["x", "", "-- y"], k=rng.randrange(3))
+        (repository / name).write_bytes(text(lines[name], ending).encode())
+    (repository / "moved").unlink()
+    (repository / "deleted").unlink()
+    (repository / "script").chmod(0o755)
+    (repository / "renamed").write_text(files["moved"] + "more\n")
+    (repository / "empty").touch()
+    (repository / "added").write_bytes(b"no newline")
+    git(repository, "add", "--all")
+    git(repository, "diff", "--staged", f"--unified={seed % 4}", "--output=../patch")
+    before = here.add(files).picture()
+    here.ok("Patch", patch=(tmp_path / "patch").read_bytes().decode())
+    assert here.picture() == {name: entry for name, entry in picture(repository).items() if ".git" not in name}
+    here.ok("Undo")
+    assert here.picture() == before
