@@ -100,7 +100,11 @@ class Change:
                 error.filename if isinstance(error.filename, str) and self._stage.prefix not in error.filename else ""
             )
             name = quoted(relative(about if self.ctx.confinement.contains(about) else self._current, self.ctx.cwd))
-            advice = " Free some space and try again." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+            advice = (
+                " Free some space; Rm with no_undo=true needs none."
+                if error.errno in (errno.ENOSPC, errno.EDQUOT)
+                else ""
+            )
             raise Failed(f"{name}: {error.strerror or error}. Nothing was changed.{advice}") from None
         return None
 
@@ -150,6 +154,8 @@ class Change:
             names = trees.hard_links(self.ctx, [(path, kept)]).get(kept.st_ino, []) if kept else []
             before = self._save(path, old, names)
             self._put(give_name(), path, old, before, after, names if follow else [])
+        if kept:
+            trees.drop_stale_bytecode(self.ctx, path, kept)
         if kept and follow and kept.st_nlink > max(len(names), 1):
             self.notes.append(
                 f"{self._name(path)} had a hard link outside what tools may write. That name keeps the old content."
@@ -270,8 +276,12 @@ class Change:
         return self._views.get(path, self.ctx.known.get(path))
 
     def _log(self, step: Step | Workplace) -> None:
-        self._journal.add(step)
-        self._journal.file.flush()
+        try:
+            self._journal.add(step)
+            self._journal.file.flush()
+        except OSError:
+            if self._header.recorded:  # otherwise go on: removing files is the way out of a full disk
+                raise
         self._steps += not isinstance(step, Workplace)
 
     def _replaceable(
@@ -349,7 +359,6 @@ class Change:
     def _commit(self) -> None:
         for folder, mode in reversed(self._folder_modes):
             os.chmod(folder, mode)
-        self._journal.file.flush()
         # The journal stays pending while the old files go, so that they are found if the worker dies.
         self.notes += [f"{self._name(name)} is left over and could not be removed." for name in self._stage.tidy()]
         for path, stamp in self._views.items():
@@ -359,7 +368,7 @@ class Change:
         try:
             self.number = self._history.keep(self._token, self._journal)
         except OSError as error:
-            self._journal.file.close()
+            self._history.drop(self._token, self._journal)
             self.notes.append(f"The change was made, but the undo history could not file it: {error.strerror}.")
         if not self._header.recorded:
             self.notes.append("This change was not recorded, so Undo cannot reverse it.")

@@ -50,13 +50,13 @@ class Document:
         self.status = status
         source = TextFile(io.BytesIO(data), self.name, ctx, encoding)
         self.encoding, self.notes = source.encoding, source.notes
-        self._only_cr = source.newline == "\r" and "\n".encode(self.encoding.codec) not in data
         end = len(data) - len(data) % self.encoding.unit
         self._body, self._tail = data[source.start : end], data[end:]
         try:
             self.text = self.original = self._body.decode(self.encoding.codec, self.encoding.errors)
         except UnicodeError:
             raise Failed(f"{quoted(self.name)} is not valid {self.encoding.label}. Name its `encoding`.") from None
+        self._only_cr = source.newline == "\r" and "\n" not in self.text
 
     @classmethod
     def load(cls, path: str, ctx: Context, encoding: str | None = None) -> Self:

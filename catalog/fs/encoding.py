@@ -48,6 +48,7 @@ _LEGACY = (
 _LEAST_CONFIDENCE = 0.025
 _WESTERN_ADVANTAGE = 1.3
 _ODD_BYTES = bytes([*range(0x07), *range(0x0E, 0x1A), 0x7F])
+_STRAY_BYTES = b"\x81\x8d\x8f\x90\x9d\xfe\xff"  # on their own, more likely damage than any language
 _DECLARATION = rb"(?i)(?:coding|charset)[:=]\s*[\"']?([-\w]+)"
 
 
@@ -69,6 +70,8 @@ def detect(sample: bytes) -> Encoding | None:
         return UTF8
     if _share(sample, _ODD_BYTES) > 0.02:
         return None
+    if sample.translate(None, _STRAY_BYTES).isascii():
+        return UTF8
     return _declared(sample) or _guess(sample)
 
 

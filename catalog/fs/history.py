@@ -129,7 +129,8 @@ class History:
         except (DecodeError, UnicodeError):
             os.ftruncate(ledger, 0)
             totals = self._sweep(0)
-            self._write(ledger, totals)
+            with contextlib.suppress(OSError):  # on a full disk; they can be rebuilt again
+                self._write(ledger, totals)
             return totals
 
     def _write(self, ledger: int, totals: _Ledger) -> None:

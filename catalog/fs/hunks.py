@@ -31,6 +31,8 @@ def apply(document: Document, hunks: list[Hunk]) -> None:
     spans = sorted((span for start, _, hunk in placed for span in _spans(hunk, start, offsets)), key=lambda s: s[:2])
     if any(one.end > following.start or one == following for one, following in pairwise(spans)):
         raise Failed(f"Nothing was changed: two hunks change the same lines of {quoted(document.name)}. Merge them.")
+    if spans and spans[0].start == 0 and document.encoding.bom:  # `git diff` shows the mark as part of line 1
+        spans[0] = spans[0]._replace(new=spans[0].new.removeprefix("\ufeff"))
     document.replace(spans)
     ends_open = was_open
     for _, end, hunk in placed:

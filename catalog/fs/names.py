@@ -62,9 +62,15 @@ def meant(path: str, ctx: Context, notes: list[str] | None = None, *, follow: bo
     return found
 
 
+def case_twins(path: str, ctx: Context) -> list[str]:
+    """Names beside the resolved `path` that differ from it only in case."""
+    folder, name = os.path.split(path)
+    return [other for other in _names(folder, ctx) if other != name and other.casefold() == name.casefold()]
+
+
 def _key(name: str) -> str:
     """Listings mark bytes that are not text, so the marked spelling finds the name too."""
-    return appearance(one_line(name))
+    return name if name.isascii() and name.isprintable() else appearance(one_line(name))
 
 
 def _split_missing(path: str) -> tuple[str, list[str]]:

@@ -52,6 +52,7 @@ class Stage:
         self._announce = announce
         self._folders: set[str] = set()
         self._temporary: list[str] = []
+        self._problems: list[str] = []
         self._ways_back: list[Callable[[], object]] = []
 
     def name_beside(self, path: str) -> str:
@@ -129,11 +130,12 @@ class Stage:
                 if refusal.errno != errno.EXDEV:
                     erase(path)
                     raise
+                self._problems.append(f"{source} may be partly removed, and its whole copy is {path}")
                 erase(source)
+                self._problems.pop()
 
     def roll_back(self) -> list[str]:
         """Returns what could not be put back."""
-        problems = []
         for way_back in self._ways_back[::-1]:
             try:
                 way_back()
@@ -141,8 +143,8 @@ class Stage:
                 pass  # that step was never made
             except OSError as error:
                 if error.errno != errno.ENOTEMPTY:  # somebody else has used a new folder
-                    problems.append(str(error))
-        return problems
+                    self._problems.append(str(error))
+        return self._problems
 
     def tidy(self) -> list[str]:
         """Returns the temporary names that would not go."""

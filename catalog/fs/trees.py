@@ -1,7 +1,9 @@
 """What a removal, a move or a replacement would touch, found before anything is changed."""
 
+import contextlib
 import os
 import stat
+import time
 from collections.abc import Iterable
 
 from catalog.confinement import relative
@@ -89,6 +91,8 @@ def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
                 raise Denied(f"That would create {quoted(relative(moved, ctx.cwd))}, which is protected. Ask the user.")
         elif stat.S_ISDIR(status.st_mode) and status.st_dev != tree[0][1].st_dev:
             raise Failed(f"{quoted(relative(inner, ctx.cwd))} is a mounted file system. Ask the user to unmount it.")
+        elif stat.S_ISDIR(status.st_mode) and status.st_uid != os.geteuid() and not os.access(inner, os.W_OK):
+            raise Failed(f"{quoted(relative(inner, ctx.cwd))} belongs to another user. Ask the user to remove it.")
     return tree
 
 
@@ -130,3 +134,18 @@ def hard_links(ctx: Context, tree: Tree) -> dict[int, list[str]]:
 
 def _is_ours(ctx: Context, path: str) -> bool:
     return f"/{TEMPORARY}" not in path and not is_guarded(ctx, path)
+
+
+def drop_stale_bytecode(ctx: Context, path: str, old: os.stat_result) -> None:
+    """Python knows a source file by its size and whole seconds, so it would miss a change as quick as an agent's."""
+    folder, name = os.path.split(path)
+    cache = f"{folder}/__pycache__"
+    if name.endswith(".py") and time.time() - old.st_mtime < 2 and os.path.isdir(cache) and not os.path.islink(cache):
+        with contextlib.suppress(OSError):
+            for compiled in os.listdir(cache):
+                if (
+                    compiled.startswith(name[:-2])
+                    and compiled.endswith(".pyc")
+                    and _is_ours(ctx, f"{cache}/{compiled}")
+                ):
+                    os.unlink(f"{cache}/{compiled}")

@@ -1,7 +1,10 @@
 """Edit, Sed, Patch and Write. What holds for one way of changing text is checked for each."""
 
 import os
+import py_compile
 import subprocess
+import sys
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -155,6 +158,15 @@ def test_an_edit_in_a_giant_line_shows_its_surroundings(here):
     here.add({"f": "a" * 2_000_000 + "needle" + "b" * 2_000_000})
     diff = here.ok("Edit", path="f", old="needle", new="pin").text
     assert "aneedleb" in diff and "apinb" in diff and len(diff) < 3000
+
+
+def test_python_does_not_run_the_bytecode_of_a_file_edited_within_the_second(here):
+    source = here.add({"m.py": "print(1)\n"}) / "m.py"
+    os.utime(source, (second := int(time.time()) + 100, second))
+    py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    here.ok("Edit", path="m.py", old="1", new="2")
+    os.utime(source, (second, second))
+    assert subprocess.check_output([sys.executable, "-c", "import m"], cwd=here.folder) == b"2\n"
 
 
 def test_write_modes(here):

@@ -47,6 +47,14 @@ def test_hunks_without_a_header_need_a_path(here):
     assert here["m.py"] == FIXED.encode()
 
 
+def test_a_new_file_without_dev_null_and_a_byte_order_mark_in_the_diff(here):
+    here.add({"marked": "\ufeffa\nb\n"})
+    here.ok(
+        "Patch", patch="--- a/new\n+++ b/new\n@@ -0,0 +1 @@\n+x\n--- a/marked\n+++ b/marked\n@@\n-\ufeffa\n+\ufeffc\n"
+    )
+    assert (here["new"], here["marked"].decode()) == (b"x\n", "\ufeffc\nb\n")
+
+
 def test_removed_and_added_lines_that_look_like_a_header(here):
     here.add({"q.sql": "a\n-- old\nb\n"}).ok("Patch", path="q.sql", patch="@@\n a\n--- old\n+++ new\n b\n")
     assert here["q.sql"] == b"a\n++ new\nb\n"

@@ -62,6 +62,7 @@ def test_an_encoding_can_be_named_declared_or_found_late(here):
 def test_bad_bytes_and_control_characters_are_marked(here):
     here.add({"f": "é ok é\n".encode() + b"bad \xff\n\x1b[31mred\rback\n"})
     assert here.ok("Cat", path="f").text == numbered(["é ok é", r"bad \xff", r"\x1b[31mred\x0dback"])
+    assert here.add({"g": b"a \xff\n"}).ok("Cat", path="g").text == "1\ta \\xff\n"
 
 
 @pytest.mark.parametrize("content", ["a", "a\n", "\n", "\n\n", "a\n\nb", "  é\t%s %d\n", "x\n" * 1499, "x\n" * 1500])
@@ -153,6 +154,7 @@ def test_a_missing_name_is_explained(here):
     assert "Did you mean `src/main.py`" in here.refused("failed", "Cat", path="src\\main.py")
     assert "is not a folder" in here.refused("failed", "Cat", path="README.md/x")
     assert "wildcards" in here.refused("failed", "Rm", paths=["*"])
+    assert "`README.md` is beside it" in here.ok("Write", path="readme.md", content="").remarks
 
 
 def test_a_look_alike_is_confined_too(here, outside):

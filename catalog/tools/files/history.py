@@ -21,7 +21,7 @@ from catalog.rules import Between, Doc
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import read_if_dry
-from protocol.errors import Failed, OverLimit
+from protocol.errors import Denied, Failed, OverLimit
 from protocol.levels import Access
 from protocol.limits import MIB
 from protocol.outcome import Outcome
@@ -140,7 +140,7 @@ def _diff(step: Step, journal: Journal, ctx: Context) -> str:
         return ""
     try:
         old = TextFile(io.BytesIO(b"".join(journal.content(step.before))), path, ctx)
-        with open_text(path, ctx) as current:
+        with open_text(ctx.confinement.read(path, ctx.cwd).target, ctx) as current:
             return unified("".join(current.chunks()), "".join(old.chunks()), shown(path, ctx), shown(path, ctx))
-    except Failed:
+    except (Failed, Denied):
         return ""

@@ -6,7 +6,7 @@ from catalog.fs import hunks
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.diffs import NOTHING
 from catalog.fs.document import Document, Span
-from catalog.fs.names import existing, shown
+from catalog.fs.names import existing, meant, shown
 from catalog.fs.patches import FilePatch, parse
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
@@ -138,6 +138,9 @@ def _names(file: FilePatch, ctx: Context) -> tuple[str | None, str | None]:
             old = new
         elif not has_prefixes:
             new = old
+    only_adds = file.hunks and not any(hunk.old for hunk in file.hunks)
+    if old and old == new and only_adds and not _exists(old, ctx) and meant(old, ctx) == old:
+        old = None  # a new file, though the header lacks /dev/null
     return old, new
 
 

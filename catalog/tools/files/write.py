@@ -8,6 +8,7 @@ from catalog.fs.change import Change, NoUndo, require_current
 from catalog.fs.diffs import NOTHING, unified
 from catalog.fs.document import EDITABLE_BYTES, encode
 from catalog.fs.encoding import UTF8, named
+from catalog.fs.names import case_twins, meant
 from catalog.fs.reading import CHUNK_BYTES, NotText, TextFile, open_bytes
 from catalog.rules import Content, Doc, Name
 from catalog.spec import Args
@@ -67,11 +68,7 @@ def write(args: WriteArgs, ctx: Context) -> Outcome:
 
 
 def _plan(args: WriteArgs, ctx: Context, notes: list[str]) -> _Plan:
-    path = args.path
-    if not os.path.lexists(path):
-        from catalog.fs.names import meant
-
-        path = meant(path, ctx, notes)
+    path = meant(args.path, ctx, notes)
     resolved = ctx.confinement.write(path, ctx.cwd).target
     old = trees.status_of(resolved)
     if old:
@@ -83,6 +80,8 @@ def _plan(args: WriteArgs, ctx: Context, notes: list[str]) -> _Plan:
             require_current(resolved, ctx)
         if not args.no_undo:
             trees.require_recordable(ctx, trees.weight([old]))
+    else:
+        notes += [f"{quoted(twin)} is beside it and differs only in case." for twin in case_twins(resolved, ctx)]
     if args.content is not None:
         return _Plan(path, _encoded(args.content, path, old, args, ctx, notes), old)
     if ctx.stdin is None:
