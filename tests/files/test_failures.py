@@ -14,20 +14,21 @@ from tests.harness import PATIENCE, eventually
 
 @pytest.fixture
 def cramped(own_daemon, root):
-    """A daemon that sees `root` as a 1 MiB disk. Yields an agent there, and the way in from outside."""
-    script = 'mount -t tmpfs -o size=1m tmpfs "$1" && exec "$2" serve'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", root, own_daemon.command]
+    """A daemon with a 1 MiB disk for `root` and a 4 MiB one for undo. Yields an agent, and the ways to those disks."""
+    (undo := own_daemon.home / "state/undo").mkdir(parents=True, mode=0o700)
+    script = 'mount -t tmpfs -o size=1m tmpfs "$1" && mount -t tmpfs -o size=4m tmpfs "$2" && exec "$3" serve'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", root, undo, own_daemon.command]
     with subprocess.Popen(command, env=own_daemon.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             eventually(lambda: own_daemon.cli("status").returncode == 0)
-            yield Place(own_daemon.connect(root), root), Path(f"/proc/{server.pid}/root{root}")
+            yield Place(own_daemon.connect(root), root), *(Path(f"/proc/{server.pid}/root{it}") for it in (root, undo))
         finally:
             own_daemon.close_agents()
             server.terminate()
 
 
 def test_a_full_disk_leaves_every_file_whole(cramped):
-    here, disk = cramped
+    here, disk, undo_disk = cramped
     large = "word\n" * 130_000
     before = Place(None, disk).add({"a": "word\n", "large": large}).picture()
     for tool, arguments in [
@@ -44,6 +45,15 @@ def test_a_full_disk_leaves_every_file_whole(cramped):
         assert picture(disk) == before
     assert here.ok("Changes").text == ""
     here.ok("Edit", path="a", old="word", new="fits")
+
+    with pytest.raises(OSError, match="No space"):
+        (undo_disk / "filler").write_bytes(bytes(5 << 20))
+    before = picture(disk)
+    assert "No space left" in here.call("Edit", path="a", old="fits", new="x").remarks
+    assert "no_undo=true" in here.call("Rm", paths=["large"]).remarks
+    assert picture(disk) == before
+    here.ok("Rm", paths=["large"], no_undo=True)
+    assert os.listdir(disk) == ["a"]
 
 
 def writing_worker(daemon, agent, name):
