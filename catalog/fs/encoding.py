@@ -70,9 +70,7 @@ def detect(sample: bytes) -> Encoding | None:
         return UTF8
     if _share(sample, _ODD_BYTES) > 0.02:
         return None
-    if sample.translate(None, _STRAY_BYTES).isascii():
-        return UTF8
-    return _declared(sample) or _guess(sample)
+    return _declared(sample) or (UTF8 if sample.translate(None, _STRAY_BYTES).isascii() else _guess(sample))
 
 
 def named(name: str, sample: bytes = b"") -> Encoding:

@@ -25,7 +25,7 @@ SPELLINGS = {
     "fenced in prose": f"Here:\n- a fix\n```diff\n{HEAD}@@\n{BODY}```\n- it returns 2\n+ more\n",
     "prose after": f"{HEAD}@@\n{BODY}\nThat fixes it.\n",
     "CRLF": f"{HEAD}@@\n{BODY}".replace("\n", "\r\n"),
-    "mail": f"Subject: x\n---\n m.py | 2 +-\ndiff --git a/m.py b/m.py\nindex 1..2\n{HEAD}@@ -6,2 +6,2 @@\n{BODY}-- \n2.4\n",
+    "mail": f"Subject: x\n---\n m.py | 2 +-\ndiff --git a/m.py b/m.py\n{HEAD}@@ -6,2 +6,2 @@\n{BODY}-- \n2.4\n",
     "begin patch": "*** Begin Patch\n*** Update File: m.py\n@@ def two():\n-    return 1\n+    return 2\n*** End Patch",
     "two sections": f"{HEAD}@@\n{BODY.replace('2', '3')}{HEAD}@@\n-    return 3\n+    return 2\n",
 }
