@@ -153,3 +153,15 @@ def test_a_pathological_expression_ends(desk):
     result = desk.call("Grep", pattern=r"^(?=a)(a+)+\1b", timeout_s=0.5)
     assert result.status == "timeout"
     assert desk.lines("Grep", pattern="!b", mode="count") == ["a:50000"]
+
+
+def test_a_line_too_long_to_hold_is_searched_in_parts(desk):
+    # One needle lies across the end of the first part.
+    giant = "x" * (2 * 2**20 - 3) + "needle" + "y" * 7_000_000 + "needle tail"
+    desk.write({"a": giant + "\nplain\n" + "needle\n" * 2})
+    result = desk.call("Grep", pattern="xneedley|^needle$", path="a")
+    assert [line[:4] for line in result.text.splitlines()] == ["a:1:", "a:3:", "a:4:"]
+    assert "xneedley" in result.text and len(result.text) < 1000 and "in parts" in result.remarks
+    assert desk.lines("Grep", pattern="needle", path="a", mode="count") == ["a:3"]
+    assert desk.lines("Grep", pattern="needle", path="a", mode="files") == ["a"]
+    assert "needle tail" in desk.ok("Grep", pattern="tail", path="a")

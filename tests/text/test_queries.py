@@ -78,3 +78,9 @@ def test_yq_survives_odd_documents(desk):
     assert desk.call("Yq", path="aliases").status == "limit"
     assert "line 2" in desk.call("Yq", path="broken").remarks
     assert desk.ok("Yq", path="tag", json=True) == '{"a":[7]}\n'
+
+
+def test_what_is_not_quite_json_is_named(desk):
+    desk.write({"nan.json": '{"loss": NaN}', "page.json": "<!DOCTYPE html>\n<p>Not found</p>\n"})
+    assert "NaN" in desk.call("Jq", path="nan.json").remarks
+    assert "DOCTYPE" in desk.call("Jq", path="page.json").remarks

@@ -81,16 +81,16 @@ def _check_settings(settings: Document, engine: Engine) -> None:
 
 
 def _check_mounts(container: Document, engine: Engine) -> None:
-    binds, present = [], {}
+    binds, targets = [], set(container["HostConfig"].get("Tmpfs") or ())
     for mount in container.get("Mounts") or ():
         source, target, read_only = mount.get("Source", ""), inner_path(mount["Destination"]), not mount["RW"]
-        present[target] = (source, read_only)
+        targets.add(target)
         if mount["Type"] == "volume":
             check_volume(mount["Name"], engine, anonymous_too=True)
         elif mount["Type"] != "tmpfs" and source != MASK:
             binds.append(checked_bind(source, target, read_only, engine.ctx))
             if binds[-1].source != os.path.normpath(source):
                 raise Denied(f"It mounts {quoted(source)} through a link, which may have led elsewhere when it began.")
-    if lacking := guards(binds, {*present, *(container["HostConfig"].get("Tmpfs") or ())}, engine.ctx):
+    if lacking := guards(binds, targets, engine.ctx):
         fault = "shows a hidden file" if lacking[0].source == MASK else "can write a protected path"
         raise Denied(f"It {fault} at {quoted(lacking[0].target)}.")

@@ -16,16 +16,16 @@ from catalog.fs.walk import SKIPPED
 from catalog.rules import Between, Doc, Glob, ReadPath, Text, as_argument
 from catalog.spec import Args
 from catalog.tools.search import Ignored, search, wants_ignored
-from catalog.tools.search.hits import PIPE, WIDTH, Hits
-from protocol.errors import Failed, Invalid, OverLimit
+from catalog.tools.search.hits import PIPE, WIDTH, Hits, Input
+from catalog.tools.search.pieces import has_giant_line, pieces
+from protocol.errors import Failed, Invalid
 from protocol.levels import Access
-from protocol.limits import MIB
 from protocol.outcome import Outcome
-from protocol.text import decode, one_line, quoted, size
+from protocol.text import decode, one_line, quoted
 
 _DEFAULT_LIMIT = 100
 _MOST_RECODED = 1000
-_MOST_CONVERTED = 16 * MIB
+_SPLIT = "A giant line of {} was searched in parts: `^`, `$`, `invert` and very long matches are unreliable there."
 # Mapping a file would count all of it as the worker's memory.
 _ALWAYS = ("--no-config", "--no-mmap", "--null", "--with-filename", "--no-heading", "--color=never")
 _MODES = {
@@ -99,24 +99,27 @@ class _Search:
 
     def _search_text(self, text: TextFile, path: str) -> None:
         codec = text.encoding.codec
-        self.hits.is_transcoded = codec != "utf-8" or text.newline != "\n"
-        if codec in _LABELS and text.newline == "\n":
-            self._search(path, ["--text", f"--encoding={_LABELS[codec]}"], self._ctx.stdin if path == "-" else None)
-        elif text.size <= _MOST_CONVERTED:
-            self.hits.input_name = text.path if path != "-" else PIPE
-            converted = "".join(text.chunks()).replace(text.newline, "\n")
-            self._search("-", ["--text"], converted.encode(errors="surrogateescape"))
-        else:
-            raise OverLimit(
-                f"{quoted(text.path)} is in {text.encoding.label} or has CR line endings, and such a file is searched "
-                f"only up to {size(_MOST_CONVERTED)}. Pipe a part of it from Head or Tail."
-            )
+        if codec in _LABELS and text.newline == "\n" and not has_giant_line(text):
+            source = Input(PIPE, self._ctx.stdin) if path == "-" else Input()
+            flags = ["--text", f"--encoding={_LABELS[codec]}"]
+            self._search(path, flags, source._replace(is_transcoded=codec != "utf-8"))
+            return
+        matched = None
+        for piece in pieces(text):
+            if piece.is_part and (note := _SPLIT.format(quoted(text.path))) not in self._notes:
+                self._notes.append(note)
+            if piece.lines_before != matched:
+                source = Input(PIPE if path == "-" else text.path, piece.data, piece.lines_before)
+                if self._search("-", ["--text", "--encoding=none"], source) and piece.is_part:
+                    matched = piece.lines_before
+            if self.hits.is_cut:
+                return
 
     def _search_folder(self) -> None:
         # An ASCII pattern matches in the legacy encodings as it is. Any other needs those files recoded.
         recoded = [] if self._args.pattern.isascii() else self._legacy_files()
         self.hits.excluded = set(recoded)
-        self._search(self._path, self._walk_flags(), None)
+        self._search(self._path, self._walk_flags(), Input())
         self.hits.excluded = set()
         for path in recoded:
             if not self.hits.is_cut:
@@ -141,18 +144,19 @@ class _Search:
             flags += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
         return [*flags, "--glob=!.git"]
 
-    def _search(self, path: str, flags: list[str], stdin: bytes | None) -> None:
+    def _search(self, path: str, flags: list[str], source: Input) -> bool:
+        """Whether anything matched."""
         args = self._args
         argv = [*_ALWAYS, *_MODES[args.mode], *flags, *self._pattern_flags()]
         if args.mode == "lines":
             argv.append(f"--context={args.context}")
             argv += [f"--max-count={self._limit + 1}"] if self._limit else []
             argv += [] if self._ctx.piped else [f"--max-columns={WIDTH}", "--max-columns-preview"]
-        self.hits.begin()
+        self.hits.begin(source)
         while True:
-            done = self._ctx.run([*argv, *self._engine, "--", path], stdin=stdin, consume=self.hits.consume)
+            done = self._ctx.run([*argv, *self._engine, "--", path], stdin=source.data, consume=self.hits.consume)
             if done.exit_code in (0, 1) or self.hits.is_cut or not self._adapt(done):
-                return
+                return done.exit_code == 0
 
     def _pattern_flags(self) -> list[str]:
         args = self._args

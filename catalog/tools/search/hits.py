@@ -29,6 +29,16 @@ class Hit(NamedTuple):
     text: str
 
 
+class Input(NamedTuple):
+    """What one run of ripgrep is given."""
+
+    name: str = PIPE
+    data: bytes | None = None
+    """Its standard input, which results call `name`."""
+    lines_before: int = 0
+    is_transcoded: bool = False
+
+
 class Hits:
     """Takes up to `limit` matches from files that `accepts` and the confinement allow."""
 
@@ -40,9 +50,7 @@ class Hits:
         self.is_cut = False
         self.binary: list[str] = []
         self.excluded: set[str] = set()
-        self.is_transcoded = False
-        self.input_name = PIPE
-        """What ripgrep is reading from its standard input."""
+        self._input = Input()
         self._ctx = ctx
         self._mode = mode
         self._limit = limit
@@ -55,9 +63,11 @@ class Hits:
         self._last_match = ("", 0)
         self._encodings: dict[str, tuple[str, bool]] = {}
 
-    def begin(self) -> None:
+    def begin(self, source: Input) -> None:
         """Call this before each run of ripgrep."""
+        self._input = source
         self._pending.clear()
+        self._encodings.clear()
         self._last = (b"", None)
 
     def consume(self, data: bytes) -> bool:
@@ -90,7 +100,7 @@ class Hits:
     def allowed(self, name: bytes) -> str | None:
         """The path to show for a name that ripgrep printed, or None to leave the file out."""
         if name != self._last[0]:
-            path = (self.input_name if name == PIPE.encode() else os.fsdecode(name)).removeprefix("./")
+            path = (self._input.name if name == PIPE.encode() else os.fsdecode(name)).removeprefix("./")
             is_piped_in = self._bare and path == PIPE
             resolved = os.path.realpath(path)
             confinement = self._ctx.confinement
@@ -99,7 +109,11 @@ class Hits:
         return self._last[1]
 
     def _take(self, path: str, fields: dict[str, bytes]) -> None:
-        number = int(fields.get("number") or 0)
+        if self._mode != "lines" and (earlier := self._files.get(path)):  # another piece of the same file
+            if self._mode == "count":
+                earlier[0] = earlier[0]._replace(text=str(int(earlier[0].text) + int(fields["text"])))
+            return
+        number = int(fields["number"]) + self._input.lines_before if self._mode == "lines" else 0
         is_match = not number or fields["at"] is not None
         if self.count == self._limit:
             self.is_cut = is_match
@@ -109,7 +123,7 @@ class Hits:
             self.count += 1
             self._last_match = (path, number)
         hit = Hit(number, is_match, self._text(path, fields))
-        if self._ctx.piped:
+        if self._ctx.piped and self._mode == "lines":
             self._emit(path, hit)
         else:
             self._files.setdefault(path, []).append(hit)
@@ -121,8 +135,8 @@ class Hits:
         if column > WIDTH // 2 and len(data) > WIDTH and not self._ctx.piped:
             start = int(fields["at"]) + column - 1 - WIDTH // 4
             if self._encoding(path)[1]:
-                window = self._read(path, start, WIDTH).lstrip(bytes(range(0x80, 0xC0))).splitlines()[0]
-                return f"[… column {column:,}] {self._decode(path, window, whole=False)} […]"
+                window = self._read(path, start, WIDTH).lstrip(bytes(range(0x80, 0xC0))).split(b"\n")[0]
+                return f"[…] {self._decode(path, window, whole=False)} […]"
             return f"{self._decode(path, data)} [the match is at column {column:,}]"
         return self._decode(path, data)
 
@@ -134,7 +148,7 @@ class Hits:
 
     def _encoding(self, path: str) -> tuple[str, bool]:
         """The codec of what ripgrep prints for a file, and whether its offsets are the file's own."""
-        if self.is_transcoded:
+        if self._input.is_transcoded:
             return "utf-8", False
         if path not in self._encodings:
             found = detect(self._read(path, 0, SAMPLE_BYTES)) or UTF8
@@ -142,8 +156,8 @@ class Hits:
         return self._encodings[path]
 
     def _read(self, path: str, start: int, count: int) -> bytes:
-        if self._bare and path == PIPE:
-            return (self._ctx.stdin or b"")[start : start + count]
+        if self._input.data is not None:
+            return self._input.data[start : start + count]
         with open_bytes(path, self._ctx) as file:
             return os.pread(file.fileno(), count, start)
 

@@ -64,12 +64,14 @@ def jq(args: JqArgs, ctx: Context) -> Outcome:
             )
         with plain_file(source, by_lines=False) as path:
             done = ctx.run([*argv, path], consume=printed.take)
-        if b"parse error" in done.errors and not printed.length and source.size <= _MOST_JSON:
+        if _is_malformed(done) and not printed.length and source.size <= _MOST_JSON:
             strict = _without_comments("".join(source.chunks())).encode(errors="surrogateescape")
             again = ctx.run(argv, stdin=strict, consume=printed.take)
-            if b"parse error" not in again.errors:
+            if not _is_malformed(again):
                 source.notes.append("This is not strict JSON: comments and trailing commas were ignored.")
             done = again
+        if re.search(r"[:,[]\s*-?(?:NaN|Infinity)\s*[]},]", next(source.chunks())):
+            source.notes.append("JSON has no NaN or Infinity, so jq prints null and the largest number for them.")
         if not source.size:
             source.notes.append(f"{quoted(source.path)} is empty.")
         return _conclude(done, printed, source, ctx)
@@ -93,13 +95,13 @@ def yq(args: YqArgs, ctx: Context) -> Outcome:
         if source.size > _MOST_YAML:
             raise OverLimit(f"{quoted(source.path)} is {size(source.size)}; Yq reads {size(_MOST_YAML)}. Use Grep.")
         data = documents.as_json("".join(source.chunks()), source.path, _MOST_JSON, ctx)
-    results = bytearray()
-    printed = _Printed(ctx.emit if args.json else results.extend, None if args.json else _MOST_YAML)
-    done = ctx.run(argv, stdin=data, consume=printed.take)
-    if not done.complete:
-        raise OverLimit(f"The result is larger than {size(_MOST_YAML)}. Narrow the filter, or set `json`.")
-    ctx.emit(documents.as_yaml([json.loads(line) for line in results.splitlines()]).encode())
-    return _conclude(done, printed, source, ctx)
+        results = bytearray()
+        printed = _Printed(ctx.emit if args.json else results.extend, None if args.json else _MOST_YAML)
+        done = ctx.run(argv, stdin=data, consume=printed.take)
+        if not args.json and len(results) > _MOST_YAML:
+            raise OverLimit(f"The result is larger than {size(_MOST_YAML)}. Narrow the filter, or set `json`.")
+        ctx.emit(documents.as_yaml([json.loads(line) for line in results.splitlines()]).encode())
+        return _conclude(done, printed, source, ctx)
 
 
 class _Printed:
@@ -126,6 +128,10 @@ def _program(source: str, variables: dict[str, str] | None) -> list[str]:
     return ["--monochrome-output", *named, _PRELUDE + (source.strip() or ".")]
 
 
+def _is_malformed(done: Finished) -> bool:
+    return bool(re.search(rb"(?m)^(?:jq: (?:error \(at [^\n]*\): )?)?parse error", done.errors))
+
+
 def _is_json_lines(source: TextFile) -> bool:
     try:
         first = [json.loads(line) for line in islice(source.lines(longest=LONGEST_LINE), 2) if line.strip()]
@@ -146,8 +152,9 @@ def _conclude(done: Finished, printed: _Printed, source: TextFile, ctx: Context)
     if done.exit_code == 3 and "compile error" in errors:
         raise Invalid("filter: " + errors.replace(" (Unix shell quoting issues?)", ""))
     notes = source.notes
-    if "parse error" in errors:
-        errors = f"{quoted(source.path)} is not valid JSON: {errors}"
+    if _is_malformed(done):
+        start = quoted(next(source.chunks()).lstrip(), 40)
+        errors = f"{quoted(source.path)} is not valid JSON: {errors}. It starts with {start}."
     if printed.has_long_integer and re.match(rb"jq-1\.[56]", ctx.run(["--version"], capture=True).output):
         notes.append("This jq rounds integers above 2^53, such as 64-bit ids. Check them with Grep, or install jq 1.7.")
     # Jq's status is that of the last input alone.
