@@ -1,5 +1,6 @@
 """What the daemon checks in a command's output and effects before anybody sees them."""
 
+import errno
 import os
 import re
 from collections.abc import Iterable
@@ -63,6 +64,12 @@ def explain_failure(call: Call, outcome: Outcome, worker: Worker) -> None:
             "It seems to have asked for input, and a command has no terminal. Pass the answer as an argument or in "
             "`stdin`, or start it with `background` and answer with JobInput.",
         )
+
+
+def explain_refusal(call: Call, outcome: Outcome, worker: Worker) -> None:
+    """A native tool passed every check of ours, and the system still refused it."""
+    if refused := [note for note in outcome.notes if os.strerror(errno.EACCES) in note]:
+        outcome.notes += explain("\n".join(refused), worker.pool.request, worker.plan, call.cwd)
 
 
 async def report_new_protected(call: Call, outcome: Outcome, worker: Worker, audit: AuditLog) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from broker.agents import folder_name
-from broker.calls.aftermath import Masker, explain_failure, report_new_protected
+from broker.calls.aftermath import Masker, explain_failure, explain_refusal, report_new_protected
 from broker.calls.call import Call
 from broker.ecosystems import ecosystem_grants
 from broker.egress.gateway import Gateway, Passage
@@ -142,6 +142,8 @@ class Dispatcher:
             try:
                 if pool.depth > 1:
                     outcome = await self._on_worker(call, worker, None)
+                    if outcome and outcome.status is Status.FAILED:
+                        explain_refusal(call, outcome, worker)
                 else:
                     outcome = await self._alone_on_worker(call, worker)
             finally:
