@@ -40,7 +40,7 @@ def trace(path: str) -> tuple[list[View], str]:
             reached = reached.rpartition("/")[0]
         elif part not in ("", "."):
             step = f"{reached}/{part}"
-            if len(links) < _MOST_LINKS and (target := _link_target(step)):
+            if len(links) < _MOST_LINKS and (target := link_target(step)):
                 links.append(View(step, Exposure.LINK, target))
                 ahead += target.split("/")[::-1]
                 step = "" if target.startswith("/") else reached
@@ -53,7 +53,7 @@ def resolve(path: str) -> str:
     return trace(path)[1]
 
 
-def _link_target(path: str) -> str | None:
+def link_target(path: str) -> str | None:
     try:
         return os.readlink(path)
     except OSError:

@@ -12,7 +12,7 @@ from inotify_simple import INotify, flags
 from protocol.workspace import Workspace
 from sandbox import scan
 from sandbox.hidden import HiddenFiles
-from sandbox.layout import resolve
+from sandbox.layout import link_target, resolve
 from sandbox.plan import Guards
 
 _CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
@@ -168,7 +168,8 @@ class WorkspaceWatch:
         if basis != self._basis or any(scan.stamp(path) != then for path, then in self._hidden.indexes.items()):
             hidden, tracked = self._hidden.sort(named)
             self._basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
-        if (guards := Guards(protected=protected, hidden=hidden, tracked=tracked)) != self.guards:
+        links = frozenset((path, target) for path in self._found.protected if (target := link_target(path)))
+        if (guards := Guards(protected=protected, hidden=hidden, tracked=tracked, links=links)) != self.guards:
             self.guards = guards
         self._stamps = stamps | self._hidden.indexes
         if len(self._numbers) == len(self._listings):
