@@ -66,8 +66,8 @@ def _show(request: dict[str, Any]) -> None:
     id = request["id"]
     minutes = max(1, round(request["expires_in_s"] / 60))
     click.secho(one_line(f"{id}  {request['agent']} in {request['root']}, for {minutes} min more"), bold=True)
-    # The agent wrote part of this. Behind the bar, with its control characters shown, it cannot pose as our lines.
+    # The agent wrote part of this. Indented, with its control characters shown, it cannot pose as our lines.
     for line in request["message"].split("\n"):
-        click.echo(f"  | {one_line(line)}")
+        click.echo(f"    {one_line(line)}")
     wider = " | ".join(f"--{choice}" for choice in (Choice.TOOL, Choice.WORKSPACE) if choice in request["choices"])
     click.echo(f"  stockade approve {id}{f' [{wider}]' if wider else ''}    stockade deny {id}\n")

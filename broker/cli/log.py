@@ -119,7 +119,7 @@ def _line(record: Record, colour: bool) -> str:
     tool, status, reason = (one_line(str(record.get(key, ""))) for key in ("tool", "status", "reason"))
     if colour:
         status = click.style(status, fg=_COLOURS.get(status, "red"))
-    approval = f"approved:{record['approval']}" if record.get("approval") else None
+    approval = None if record.get("approval") in (None, "not_needed") else f"approval:{record['approval']}"
     facts = one_line(" ".join(filter(None, (record.get("level"), approval, f"{record.get('duration_ms', 0):.1f}ms"))))
     line = f"{start}  {tool}  {status}  {facts}  {_pairs(record.get('arguments') or {})}".rstrip()
     return f"{line}  # {_short(reason)}" if reason else line

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from broker.exchange import Answer, Choice, Question
 from broker.home import Home
+from broker.policy.config import config_path
 from broker.policy.standing import Standing, StandingApprovals
 from protocol.errors import Denied, SetupError
 from protocol.limits import Limits
@@ -46,6 +47,8 @@ class Approvals:
         self._clock = clock
         self._requests: dict[Proposal, _Request] = {}
         self._standing = StandingApprovals(home, clock)
+        # A policy that was changed while no daemon ran gave nobody the chance to call `forget`.
+        self._standing.forget_if_older_than(config_path(home))
 
     def consent(self, proposal: Proposal, answer: Answer | None) -> str | None:
         """How the call is approved, or None if the user must be asked. Raises Denied for a no."""

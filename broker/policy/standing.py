@@ -72,6 +72,11 @@ class StandingApprovals:
         if self._by_agent.pop((agent, root), None):
             self._save(self.current())
 
+    def forget_if_older_than(self, path: str) -> None:
+        with contextlib.suppress(OSError):
+            if os.stat(self._path).st_ctime_ns < os.stat(path).st_ctime_ns:
+                self._save([])
+
     def _index(self, approvals: list[Standing]) -> None:
         self._by_agent = {}
         for each in approvals:

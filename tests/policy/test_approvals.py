@@ -1,3 +1,4 @@
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -120,6 +121,15 @@ def test_only_standing_approvals_outlast_the_daemon(approvals, home, clock):
     answer(approvals, WRITE, Choice.WORKSPACE)
     approvals.forget("a", "/proj")
     assert (approvals.consent(WRITE, None), restarted().consent(WRITE, None)) == (None, None)
+
+
+def test_a_policy_edited_between_two_daemons_drops_standing_approvals(home, config):
+    config.touch()
+    answer(Approvals(home, Limits), WRITE, Choice.TOOL)
+    assert Approvals(home, Limits).consent(WRITE, None) == "tool"
+    time.sleep(0.02)  # a tick of the file system's clock
+    config.write_text("[agents.a]")
+    assert Approvals(home, Limits).consent(WRITE, None) is None
 
 
 def test_a_damaged_store_approves_nothing_and_a_newer_one_is_left_alone(home, config):

@@ -144,7 +144,7 @@ def test_a_custom_tools_grants_are_its_own(live, root, outside):
     tools = {"a.toml": f'name = "With"\n{head}{show}{text}{grants}', "b.toml": f'name = "Without"\n{head}{show}{text}'}
     write_tree(live.home / "tools", tools)
     agent = live.connect(root, env={"DEPLOY_TOKEN": "deploy-secret-value"})
-    assert agent.ok("With", text="piped\n") == "strict ***\npiped\ngranted\n"
+    assert agent.ok("With", text="piped\n") == "strict [masked]\npiped\ngranted\n"
     plain = agent.call("Without", text="piped\n")
     assert plain.status == "failed" and plain.text.startswith("\npiped\n") and "granted" not in plain.text
 
