@@ -128,7 +128,7 @@ def _unmarked_wide(sample: bytes) -> Encoding | None:
 
 def _has_stray_nul(sample: bytes) -> bool:
     """Source code and logs sometimes hold a NUL or two."""
-    if _share(sample, _ODD_BYTES) > 0.002:
+    if _share(sample, _ODD_BYTES) > (0.02 if sample.count(0) <= 2 else 0.002):
         return False
     try:
         return "\n" in _decode(sample, "utf-8")

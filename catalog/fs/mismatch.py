@@ -15,8 +15,8 @@ _SHOWN_LINES = 12
 _WIDTH = 240
 _NEARLY: tuple[tuple[str, Callable[[str], str]], ...] = (
     ("It differs only in white space.", lambda line: "".join(line.split())),
-    ("It differs in characters that only look alike.", lambda line: "".join(appearance(line).split())),
-    ("It differs in case.", lambda line: "".join(appearance(line).casefold().split())),
+    ("It differs in characters that only look alike.", lambda line: "".join(_look(line).split())),
+    ("It differs in case.", lambda line: "".join(_look(line).casefold().split())),
     ("It has bytes that Cat only marks: choose text beside them.", lambda line: "".join(visible(line).split())),
 )
 _NAMES = {" ": "a space", "\t": "a tab", "\r": "a carriage return", "": "the end of the line"}
@@ -43,7 +43,9 @@ def explain(text: str, wanted: str) -> str:
         f"{first + at + 1}\t{visible(one[focus if at == index else 0 :][:_WIDTH])}"
         for at, one in enumerate(window[top : top + _SHOWN_LINES], top)
     ]
-    detail = f"On line {first + index + 1}, {_difference(line[focus:], part)}." if part != line else ""
+    detail = (
+        f"On line {first + index + 1}, {_difference(line[focus:], part, is_first=index == 0)}." if part != line else ""
+    )
     return "\n".join([" ".join(filter(None, ["The nearest text follows.", remark, detail])), *shown])
 
 
@@ -69,14 +71,26 @@ def _nearest(lines: list[str], parts: list[str]) -> tuple[int | None, str]:
     return (max(0, stripped.index(close[0]) - parts.index(longest)) if close else None), ""
 
 
-def _difference(line: str, part: str) -> str:
+def _look(line: str) -> str:
+    return line if line.isascii() else unicodedata.normalize("NFKC", appearance(line))
+
+
+def _folded(text: str) -> str:
+    """Without differences of case or width, and of the same length."""
+    return "".join(unicodedata.normalize("NFKC", character).casefold()[0] for character in text)
+
+
+def _difference(line: str, part: str, *, is_first: bool) -> str:
     line, part = line[:2000], part[:2000]
     start = 0
-    if part[:1].strip() and not line.startswith(part[0]):  # the text may begin in the middle of a line
-        block = SequenceMatcher(None, line, part, autojunk=False).find_longest_match()
-        start = max(line.rfind(part[0], 0, block.a + 1), 0) if block.b else block.a
+    if is_first and part[:1].strip():  # the text may begin in the middle of a line
+        whole, piece = _folded(line), _folded(part)
+        block = SequenceMatcher(None, whole, piece, autojunk=False).find_longest_match()
+        guess = max(block.a - block.b, 0)
+        starts = [at for at, character in enumerate(whole[: block.a + 1]) if character == piece[0]]
+        start = min(starts, key=lambda at: abs(at - guess), default=guess)
     at = common_prefix(line[start:], part)
-    place = f"after {quoted(part[max(0, at - 30) : at])}" if part[:at].strip() else "in the indentation or first word"
+    place = f"after {quoted(part[max(0, at - 30) : at])}" if part[:at].strip() else "at the start"
     return f"{place}, the file has {_name(line[start + at : start + at + 1])} where you have {_name(part[at : at + 1])}"
 
 

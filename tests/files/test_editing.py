@@ -125,6 +125,8 @@ def test_an_ambiguous_edit_gives_the_lines(here):
     [
         ("def f():\n    return 1", ["white space", "line 3", "a tab where you have a space", "3\t\treturn 1"]),
         ("say('it's')", ["look alike", "U+2019"]),
+        ("ＯＳ".lower(), ["look alike", "`o` where you have U+FF4F"]),
+        ("OS", ["case", "`o` where you have `O`"]),
         ("DEF F()", ["case", "2\tdef f():"]),
         ("def f():\n\treturn 2", ["line 3", "`1` where you have `2`"]),
         ("import oss", ["1\timport os"]),

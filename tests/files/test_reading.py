@@ -62,6 +62,7 @@ def test_an_encoding_can_be_named_declared_or_found_late(here):
 def test_bad_bytes_and_control_characters_are_marked(here):
     here.add({"f": "é ok é\n".encode() + b"bad \xff\n\x1b[31mred\rback\n"})
     assert here.ok("Cat", path="f").text == numbered(["é ok é", r"bad \xff", r"\x1b[31mred\x0dback"])
+    assert here.add({"h": "a,b\n" * 20 + "c\0\n"}).ok("Cat", path="h", offset=-1).text == "21\tc\\x00\n"
     assert here.add({"g": b"a \xff\n"}).ok("Cat", path="g").text == "1\ta \\xff\n"
 
 
