@@ -189,3 +189,13 @@ def test_the_cap_on_unpacked_size(own_daemon, root):
         result = agent.call(f"{kind}Extract", path=kind, destination=f"{kind}-out")
         assert result.status == "limit" and "unpacked_bytes" in result.remarks and not (root / f"{kind}-out").exists()
         agent.ok(f"{kind}Extract", path=kind, destination=f"{kind}-out", include="a")
+
+
+def test_the_approval_prompt_names_the_entries(connect, daemon, root):
+    write_tree(root, {"x": pack("Zip", [("packed-entry", FILE, "1")]), "loose-file": "2"})
+    agent = connect(root, approve="ask")
+    assert agent.call("ZipExtract", path="x").status == "approval_required"
+    assert agent.call("TarCreate", path="y.tar", sources=".").status == "approval_required"
+    pending = daemon.cli("approvals").stdout
+    assert "packed-entry" in pending and "loose-file" in pending
+    assert sorted(os.listdir(root)) == ["loose-file", "x"]

@@ -4,6 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import IO, Annotated, Literal, NamedTuple
 
 from catalog.confinement import relative
@@ -32,6 +33,10 @@ class Entry(NamedTuple):
     mtime: float
     open: Callable[[], IO[bytes] | None]
     target: str = ""
+
+
+Reader = Callable[[str, Context, list[str]], AbstractContextManager[Iterator[Entry]]]
+"""Opens an archive of one format, and adds any remarks to the list."""
 
 
 class ListArgs(Args, frozen=True):
@@ -77,7 +82,13 @@ def counted(entries: Iterable[Entry], ctx: Context) -> Iterator[Entry]:
         yield entry
 
 
-def listing(entries: Iterable[Entry], args: ListArgs, ctx: Context, notes: list[str]) -> Outcome:
+def listing(read: Reader, args: ListArgs, ctx: Context) -> Outcome:
+    notes: list[str] = []
+    with read(args.path, ctx, notes) as entries:
+        return _list(entries, args, ctx, notes)
+
+
+def _list(entries: Iterable[Entry], args: ListArgs, ctx: Context, notes: list[str]) -> Outcome:
     selects = selector(args.include)
     count = total = 0
     for entry in counted(entries, ctx):

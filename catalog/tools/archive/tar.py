@@ -82,22 +82,13 @@ def _entries(path: str, ctx: Context, notes: list[str]) -> Iterator[Iterator[Ent
 @archive.native(access=Access.READ)
 def tar_list(args: ListArgs, ctx: Context) -> Outcome:
     """List the entries of a tar archive: plain, gzip, bzip2 or xz."""
-    notes: list[str] = []
-    with _entries(args.path, ctx, notes) as entries:
-        return listing(entries, args, ctx, notes)
+    return listing(_entries, args, ctx)
 
 
-def _preview(args: ExtractArgs, ctx: Context) -> str:
-    with _entries(args.path, ctx, []) as entries:
-        return unpacking.preview(entries, args)
-
-
-@archive.native(access=Access.WRITE, slow=True, preview=_preview)
+@archive.native(access=Access.WRITE, slow=True, preview=partial(unpacking.preview, _entries))
 def tar_extract(args: ExtractArgs, ctx: Context) -> Outcome:
     """Extract a tar archive, all of it or nothing. Undo reverses it."""
-    notes: list[str] = []
-    with _entries(args.path, ctx, notes) as entries:
-        return unpacking.extract("TarExtract", entries, args, ctx, notes)
+    return unpacking.extract("TarExtract", _entries, args, ctx)
 
 
 @archive.native(access=Access.WRITE, slow=True, preview=preview_create)

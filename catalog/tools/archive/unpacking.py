@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterable
+from itertools import islice
 from typing import Annotated
 
 from catalog.confinement import locate
@@ -11,7 +11,7 @@ from catalog.fs.change import Change, NoUndo
 from catalog.fs.reading import CHUNK_BYTES
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
-from catalog.tools.archive.entries import Entry, counted, selector
+from catalog.tools.archive.entries import Entry, Reader, counted, selector
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted, size
@@ -31,9 +31,10 @@ class ExtractArgs(Args, frozen=True):
     no_undo: NoUndo = False
 
 
-def extract(tool: str, entries: Iterable[Entry], args: ExtractArgs, ctx: Context, notes: list[str]) -> Outcome:
+def extract(tool: str, read: Reader, args: ExtractArgs, ctx: Context) -> Outcome:
+    notes: list[str] = []
     wanted, unwanted = selector(args.include), selector(args.exclude)
-    with Change(ctx, f"{tool} {args.path}", record=not args.no_undo) as change:
+    with read(args.path, ctx, notes) as entries, Change(ctx, f"{tool} {args.path}", record=not args.no_undo) as change:
         change.notes += notes
         unpacker = _Unpacker(args, change)
         for entry in counted(entries, ctx):
@@ -145,11 +146,9 @@ class _Unpacker:
             self._change.notes.append(f"{quoted(entry.name)} is now a hidden file, which tools cannot read.")
 
 
-def preview(entries: Iterable[Entry], args: ExtractArgs) -> str:
-    names: list[str] = []
-    for entry in entries:
-        names.append(one_line(entry.name) if len(names) < 40 else "…")
-        if len(names) > 40:
-            break
+def preview(read: Reader, args: ExtractArgs, ctx: Context) -> str:
+    with read(args.path, ctx, []) as entries:
+        names = [one_line(entry.name) for entry in islice(entries, 41)]
     replacing = ", replacing files that exist" if args.overwrite else ""
-    return "\n".join([f"Extract into {one_line(args.destination)}{replacing}, from these entries:", *names])
+    heading = f"Extract into {one_line(args.destination)}{replacing}, from these entries:"
+    return "\n".join([heading, *names[:40], *["and more"] * (len(names) > 40)])

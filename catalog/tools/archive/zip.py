@@ -82,22 +82,13 @@ def _content(opened: "ZipFile", member: "ZipInfo") -> IO[bytes]:
 @archive.native(access=Access.READ)
 def zip_list(args: ListArgs, ctx: Context) -> Outcome:
     """List the entries of a zip archive, such as a wheel or a jar."""
-    notes: list[str] = []
-    with _entries(args.path, ctx, notes) as entries:
-        return listing(entries, args, ctx, notes)
+    return listing(_entries, args, ctx)
 
 
-def _preview(args: ExtractArgs, ctx: Context) -> str:
-    with _entries(args.path, ctx, []) as entries:
-        return unpacking.preview(entries, args)
-
-
-@archive.native(access=Access.WRITE, slow=True, preview=_preview)
+@archive.native(access=Access.WRITE, slow=True, preview=partial(unpacking.preview, _entries))
 def zip_extract(args: ExtractArgs, ctx: Context) -> Outcome:
     """Extract a zip archive, all of it or nothing. Undo reverses it."""
-    notes: list[str] = []
-    with _entries(args.path, ctx, notes) as entries:
-        return unpacking.extract("ZipExtract", entries, args, ctx, notes)
+    return unpacking.extract("ZipExtract", _entries, args, ctx)
 
 
 @archive.native(access=Access.WRITE, slow=True, preview=preview_create)
