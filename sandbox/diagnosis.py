@@ -58,6 +58,11 @@ def _cause(stderr: str, machine: Machine) -> str:
             "The sandbox cannot mount its own /proc, because this container hides parts of it, as Docker does by "
             "default. Use Stockade's compose.yaml, or add `--security-opt systempaths=unconfined`."
         )
+    if "source" in stderr and "Permission denied" in stderr:
+        return (
+            "A folder that the sandbox needs lies in one that is closed to this user; root is no exception there. "
+            "Run Stockade as that folder's owner."
+        )
     if not any(error in stderr for error in _NAMESPACE_ERRORS):
         return "The sandbox could not be built. Run `stockade doctor`."
     if machine.switched_off:

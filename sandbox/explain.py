@@ -8,12 +8,13 @@ from protocol.levels import Level
 from protocol.text import quoted
 from protocol.workspace import is_within
 from sandbox.environment import is_secret
-from sandbox.layout import covering, shows_host
+from sandbox.layout import covering, parents, shows_host
 from sandbox.plan import Exposure, Plan, Request, View
 from sandbox.templates import home_of
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
+_DENIED = re.compile(r"permission denied|EACCES|operation not permitted|EPERM", re.IGNORECASE)
 _PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]+)""")
 _URL = re.compile(r"\b\w{2,16}://\S+")
 _UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
@@ -29,6 +30,7 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
     views = {view.path: view for view in plan.views}
     tail = output_tail[-_TAIL:]
     notes = [*_about_paths(tail, request, views, cwd), *_about_variables(tail, request, plan)]
+    notes += _about_owners(tail, request, cwd)
     notes += _about_hidden_files(tail, request, views, cwd)
     return tuple(dict.fromkeys(notes))[:_MOST_NOTES]
 
@@ -37,17 +39,46 @@ def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: st
     lines = [line for line in _URL.sub(" ", tail).splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
     explained = False
     for line in lines[-_MOST_LINES:]:
-        words = _PATH.findall(line := line[:_LONGEST_LINE])
-        names = [a or b for a, b in words if a or "/" in b or "." in b.rstrip(".")][:8] + _UNQUOTED.findall(line)
         about = _unwritable if _UNWRITABLE.search(line) else _missing
-        # Programs name themselves first and the file at fault last.
-        for name in reversed(names):
-            if "\0" not in name and (note := about(os.path.normpath(os.path.join(cwd, name)), request, views)):
+        for path in _paths_in(line, cwd):
+            if note := about(path, request, views):
                 explained = True
                 yield note
                 break
     if not explained and not request.read_only and "read-only file system" in tail.lower():
         yield _readonly("the workspace") if request.level is Level.READONLY else _outside("a path")
+
+
+def _paths_in(line: str, cwd: str) -> list[str]:
+    """Last first: programs name themselves before the file at fault."""
+    words = _PATH.findall(line := line[:_LONGEST_LINE])
+    names = [a or b for a, b in words if a or "/" in b or "." in b.rstrip(".")][:8] + _UNQUOTED.findall(line)
+    return [os.path.normpath(os.path.join(cwd, name)) for name in reversed(names) if "\0" not in name]
+
+
+def _about_owners(tail: str, request: Request, cwd: str) -> Iterator[str]:
+    workspace = request.workspace
+    roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
+    lines = [line for line in tail.splitlines() if _DENIED.search(line)][-_MOST_LINES:]
+    for named in (path for line in lines for path in (*_paths_in(line, cwd), cwd)):
+        for path in (named, *parents(named)):
+            if any(is_within(path, root) for root in roots) and (note := foreign_owner(path)):
+                yield note
+                return
+
+
+def foreign_owner(path: str) -> str | None:
+    """Root may write anybody's files outside a sandbox, so it is surprised when it cannot inside."""
+    try:
+        owner = os.lstat(path).st_uid
+    except OSError:
+        return None
+    if os.getuid() != 0 or owner == 0:
+        return None
+    return (
+        f"{quoted(path)} belongs to uid {owner}, and in the sandbox root has no rights over another user's files. "
+        "The operator can `chown -R` it, or run Stockade as its owner."
+    )
 
 
 def _readonly(what: str) -> str:

@@ -40,7 +40,7 @@ def doctor() -> None:
 
 
 def _sandbox() -> None:
-    from sandbox import bubblewrap, probe, trial
+    from sandbox import bubblewrap, explain, probe, trial
 
     probe.require_sandbox()
     program = bubblewrap.executable()
@@ -51,6 +51,8 @@ def _sandbox() -> None:
     print_table(("A command can", *Level), rows)
     if os.getuid() == 0:
         click.echo("You are root. Commands get no capability, but an ordinary user is safer.")
+    if note := explain.foreign_owner("."):
+        click.secho(note.replace("`.`", "This folder", 1), fg="yellow")
     if wrong := [
         f"at `{level}` a command {'can' if succeeded else 'cannot'} {each.title}"
         for level in Level

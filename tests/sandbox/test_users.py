@@ -40,7 +40,7 @@ def stockade(request):
         argv = [*prefix, f"STOCKADE_HOME={home}/stockade", STOCKADE, *args]
         return subprocess.run(argv, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
 
-    run.uid = uid
+    run.uid, run.root = uid, home / "proj"
     yield run
     run("stop")
     subprocess.run(as_root("rm", "-rf", "--one-file-system", home), check=True)
@@ -63,3 +63,17 @@ def test_doctor_and_all_levels(stockade):
     for level in ("readonly", "dir", "container"):
         done = stockade("call", "PythonRun", json.dumps({"code": code, "sandbox": level}), "--approve", "all")
         assert done.stdout.split()[:4] == [str(stockade.uid), str(level != "readonly"), "False", "False"], done
+
+
+@pytest.mark.parametrize("stockade", [0], indirect=True)
+def test_root_is_told_why_it_cannot_write_another_users_files(stockade):
+    write = ("call", "PythonRun", json.dumps({"code": "open('new', 'w')"}), "--approve", "all")
+    assert stockade(*write).returncode == 0
+    subprocess.run(as_root("chown", "-R", NO_ACCOUNT, stockade.root), check=True)
+    done = stockade(*write)
+    assert done.returncode == 1 and f"belongs to uid {NO_ACCOUNT}" in done.stdout + done.stderr, done
+    assert f"This folder belongs to uid {NO_ACCOUNT}" in stockade("doctor").stdout
+
+    subprocess.run(as_root("chown", NO_ACCOUNT, stockade.root.parent), check=True)  # mode 0700
+    done = stockade("call", "Ls", "--agent", "another")
+    assert "as that folder's owner" in done.stdout + done.stderr, done
