@@ -17,7 +17,7 @@ from sandbox.settings_formats import Unreadable, rewrite
 from sandbox.templates import expand
 
 _SECRET_KEY = re.compile(
-    r"token|passw|passphrase|secret|credential|(^|[:_.-])(_?auth|key|keyfile|otp|pass)$|api.?key|access.?key"
+    r"token|passw|passphrase|secret|credential(?!.provider)|(^|[:_.-])(_?auth|key|keyfile|otp|pass)$|api.?key|access.?key"
     r"|private.?key|authident|client.?cert|httpskey",
     re.IGNORECASE,
 )
@@ -103,6 +103,9 @@ class _Findings:
             return None
         # Filled in here, so that a token's variable need not be in the sandbox, where a project's file could name it.
         resolved = _REFERENCE.sub(lambda match: self.caller_env.get(match[1], ""), value)
+        named = _REFERENCE.fullmatch(value.strip("\"'"))
+        if _SECRET_KEY.search(key) and named and named[1] in self.request.pass_env:
+            return value
         if _SECRET_KEY.search(key) and value.lower() not in ("true", "false"):
             if held:
                 self._hold(resolved)

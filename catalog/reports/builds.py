@@ -10,7 +10,7 @@ _CTEST_CASE = re.compile(
     r"((?:(?! *\d+/\d+ Test | +Start +\d+: |\d+% tests passed).*\n)*)",
     re.MULTILINE,
 )
-_SOURCE_PLACE = re.compile(r"([^\s:(]+\.\w+)[:(](\d+)\b")
+_SOURCE_PLACE = re.compile(r"(?<![^\s:(])([^\s:(]+\.\w+)[:(](\d+)\b")
 _SUREFIRE_TOTALS = re.compile(
     r"Tests run: (\d+), Failures: (\d+), Errors: (\d+), Skipped: (\d+)(?:, Flakes: \d+)?$", re.M
 )

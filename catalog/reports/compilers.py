@@ -18,7 +18,6 @@ _LABELLED = [
     )
 ]
 _BARE = re.compile(r"(?:vet: )?(?P<path>\S.*?):(?:cell \d+:)?(?P<line>\d+)(?::(?P<column>\d+))?: (?P<message>.*)")
-_LONGEST = 4000  # of a line that is matched: the patterns are quadratic
 
 
 def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
@@ -28,7 +27,7 @@ def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
     unread = []
     detail: list[str] | None = None
     for line in log.split("\n"):
-        match = next(filter(None, (pattern.match(line, 0, _LONGEST) for pattern in patterns)), None)
+        match = next(filter(None, (pattern.match(line) for pattern in patterns)), None)
         if match and match["message"].startswith("note") and detail is not None and not bare:
             detail.append(line)
         elif match:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from catalog.context import Context, Finished
 from catalog.spec import Args
@@ -16,6 +17,7 @@ _ALARMING = re.compile(
 )
 _MOST_STRAYS = 20
 _LONGEST_LINE = 500
+_LONGEST_PARSED = 1000
 
 
 class Problem(Struct, frozen=True):
@@ -69,18 +71,26 @@ def answer(parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = 
     if ctx.piped:
         return finished.outcome()
     log = printable(finished.text).replace("\r\n", "\n")
-    report = parse(log)
+    # Minified code and encoded data make lines that a pattern would take minutes over.
+    report = parse("\n".join(line[:_LONGEST_PARSED] for line in log.split("\n")))
     if report is None:
         return finished.outcome()
+    report = replace(report, problems=[_seen_from(ctx.cwd, problem) for problem in report.problems])
     text = render(report, log if with_log else "", log, failed=finished.exit_code != 0, budget=ctx.budget)
     cut = () if finished.complete else ("The log is too long to be summarised whole: search it with Output.",)
     return Outcome(
-        re.sub(rf"(?<![\w/.-])(?:file://)?{re.escape(ctx.cwd)}/(?=\S)", "", text),
+        text,
         Status.FAILED if finished.exit_code else Status.OK,
         notes=cut,
         exit_code=finished.exit_code,
         facts=dict(report.counts),
     )
+
+
+def _seen_from(cwd: str, problem: Problem) -> Problem:
+    """Only places are shortened: a path in an assertion's message may be the very thing that is wrong."""
+    frame = rf"(?<![\w/.-])(?:file://)?{re.escape(cwd)}/(?=\S+:\d)"
+    return replace(problem, place=problem.place.removeprefix(cwd + "/"), detail=re.sub(frame, "", problem.detail))
 
 
 def render(report: Report, shown_log: str, log: str, *, failed: bool, budget: int) -> str:

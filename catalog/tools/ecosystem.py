@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, TypedDict
 
+from catalog.context import Context, Finished
 from catalog.rules import Doc, Grammar, PassThrough, ReadPath, Scope
 from catalog.spec import Args
 from protocol.levels import Access, Permission
+from protocol.outcome import Outcome
 
 MoreOptions = Annotated[tuple[str, ...], PassThrough, Doc("More options for the program, one an item.")]
 
@@ -33,6 +35,24 @@ class _Install(TypedDict):
 INSTALLS = _Install(
     access=Access.RUN, permission=Permission.PACKAGES, also_needs=may_start_project_code, exclusive=True
 )
+
+
+class _InstallCommand(_Install):
+    summarise: Callable[[Args, Finished, Context], Outcome]
+
+
+def explain_refusal(args: Args, finished: Finished, ctx: Context) -> Outcome:
+    outcome = finished.outcome()
+    if finished.exit_code and re.search(rb"(?i)\bE?401\b|unauthorized|no token found", finished.output):
+        outcome.notes = (
+            "A registry wants credentials, and commands that run project code get none. PipInstall, NpmInstall and "
+            "NpmCi use those in the user's own pip.conf, .netrc and .npmrc; for the rest, the operator can hand "
+            "over a token's variable with --pass-env.",
+        )
+    return outcome
+
+
+INSTALL_COMMAND = _InstallCommand(**INSTALLS, summarise=explain_refusal)
 
 
 def flags(**values: bool | int | str | Iterable[str] | None) -> list[str]:

@@ -119,6 +119,12 @@ def test_a_private_registry_is_used_without_showing_its_token(connect, root, tmp
                 assert token not in seen + result.all
                 (root / folder / "seen.txt").unlink()
 
+        # pnpm has no such steps, so it gets the token only if the operator hands it over.
+        other = write_tree(tmp_path / "other", {"package.json": manifest(dependencies={"inhouse": "1"})})
+        env = {"HOME": home, "MY_TOKEN": token}
+        assert "--pass-env" in connect(other, env=env).call("PnpmInstall").remarks
+        connect(other, "--pass-env", "MY_TOKEN", env=env).ok("PnpmInstall")
+
 
 @pytest.mark.parametrize(("manager", "lock"), [("Pnpm", "pnpm-lock.yaml"), ("Yarn", "yarn.lock")])
 def test_other_package_managers(connect, root, mirror, manager, lock):

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from catalog.rules import Doc, Grammar, Text
 from catalog.spec import Args, Argv, NoArgs
-from catalog.tools.ecosystem import INSTALLS, flags, may_start_project_code
+from catalog.tools.ecosystem import INSTALL_COMMAND, flags, may_start_project_code
 from catalog.tools.go import go
 from catalog.tools.go.compile import Package
 from protocol.grants import NO_GRANTS
@@ -24,13 +24,13 @@ class GoGetArgs(Args, frozen=True):
     update: Annotated[bool, Doc("Update their dependencies too.")] = False
 
 
-@go.command(**INSTALLS, everyday=True)
+@go.command(**INSTALL_COMMAND, everyday=True)
 def go_get(args: GoGetArgs) -> Argv:
     """Add, update or remove dependencies in go.mod."""
     return ["get", *(["-u"] if args.update else []), *args.packages]
 
 
-@go.command(**INSTALLS, everyday=True)
+@go.command(**INSTALL_COMMAND, everyday=True)
 def go_mod_tidy(args: NoArgs) -> Argv:
     """Make go.mod and go.sum match what the source imports."""
     return ["mod", "tidy", "-v"]

@@ -11,7 +11,7 @@ from catalog.reports import builds
 from catalog.reports.report import summary
 from catalog.rules import Doc
 from catalog.spec import Args, Command
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, Program, flags
+from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, flags
 from catalog.tools.node import node
 from catalog.tools.node.arguments import Dev, Member, Packages, Script, ScriptArguments
 from protocol.levels import Access
@@ -44,7 +44,7 @@ def _pnpm_store(ctx: Context) -> dict[str, str]:
     return {"npm_config_store_dir": store, "pnpm_config_store_dir": store}
 
 
-@node.command(**INSTALLS, **_PNPM)
+@node.command(**INSTALL_COMMAND, **_PNPM)
 def pnpm_install(args: InstallArgs, ctx: Context) -> Command:
     """Install the project's dependencies with pnpm, or add packages to them."""
     if args.packages:
@@ -79,7 +79,7 @@ def _pins_modern_yarn(folder: str) -> bool:
     return False
 
 
-@node.command(**INSTALLS, **_YARN)
+@node.command(**INSTALL_COMMAND, **_YARN)
 def yarn_install(args: InstallArgs, ctx: Context) -> Command:
     """Install the project's dependencies with Yarn, or add packages to them."""
     if args.packages:

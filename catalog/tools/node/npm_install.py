@@ -8,7 +8,7 @@ from catalog.context import Context
 from catalog.host import Host
 from catalog.rules import Doc
 from catalog.spec import Args
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, flags
+from catalog.tools.ecosystem import INSTALLS, MoreOptions, explain_refusal, flags
 from catalog.tools.node import NPM_SETTINGS, REGISTRY, node
 from catalog.tools.node.arguments import Dev, Member, PackageName, Packages
 from protocol.grants import Grants
@@ -91,7 +91,7 @@ async def _install(host: Host, install: Install) -> Outcome:
 def npm_install_step(args: Install, ctx: Context) -> Outcome:
     """Hands back data if a registry turned it away."""
     finished = ctx.run([*args.command, *flags(ignore_scripts=args.ignore_scripts), "--", *args.packages])
-    outcome = finished.outcome()
+    outcome = explain_refusal(args, finished, ctx)
     if finished.exit_code and _TURNED_AWAY.search(finished.output):
         outcome.data = b"turned away"
     return outcome

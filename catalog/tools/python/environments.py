@@ -9,6 +9,9 @@ from catalog.programs import find, project_path
 from protocol.errors import Failed
 from protocol.workspace import is_within
 
+OUTSIDE_A_VENV = {"PIP_REQUIRE_VIRTUALENV": "false"}
+"""For the user's own pip, when it works on the project's behalf."""
+
 
 def find_venv(ctx: Context) -> str | None:
     """The nearest `.venv` or `venv`, else one of another name that the user has activated in the workspace."""

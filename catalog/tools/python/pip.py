@@ -7,7 +7,7 @@ from catalog.rules import Doc, ReadPath, WritePath
 from catalog.spec import Args, Argv
 from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, flags
 from catalog.tools.python import python
-from catalog.tools.python.environments import create_venv, find_venv, interpreter, own_python
+from catalog.tools.python.environments import OUTSIDE_A_VENV, create_venv, find_venv, interpreter, own_python
 from catalog.tools.python.private_index import FetchArgs, pip_fetch_private
 from catalog.tools.python.requirements import Distribution, PythonVersion, Requirement
 from protocol.errors import Failed, Invalid
@@ -110,7 +110,7 @@ def _pip(ctx: Context, argv: Argv) -> Finished:
     # uv makes environments without pip, and would remove one that was added.
     # After `pip` or `-m pip`, pyenv rewrites its shims, and fails since it cannot. `-mpip` escapes its notice.
     if ctx.which("pip3", "pip") and (base := own_python(ctx)):
-        return ctx.run(["-mpip", f"--python={target}", *argv], program=base)
+        return ctx.run(["-mpip", f"--python={target}", *argv], program=base, env=OUTSIDE_A_VENV)
     if uv := ctx.which("uv"):
         known = [item for item in argv[1:] if item not in ("--progress-bar=off", "--yes")]
         return ctx.run(["pip", argv[0], f"--python={target}", *known], program=uv)

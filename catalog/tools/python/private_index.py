@@ -13,7 +13,7 @@ from catalog.rules import ReadPath
 from catalog.spec import Args
 from catalog.tools.ecosystem import flags
 from catalog.tools.python import PIP_INDEXES, PIP_SETTINGS, PYPI, python
-from catalog.tools.python.environments import find_venv, own_python, venv_version
+from catalog.tools.python.environments import OUTSIDE_A_VENV, find_venv, own_python, venv_version
 from catalog.tools.python.requirements import Requirement, named_requirements
 from protocol.grants import Grants
 from protocol.levels import Access
@@ -61,7 +61,7 @@ def pip_fetch_private(args: FetchArgs, ctx: Context) -> Outcome:
         argv = ["-I", "-c", _SEALED_PIP, "download", "--no-input", "--no-cache-dir", *options, *items]
         # Away from the project, where a version manager would read its files and pip take a name for a folder.
         away = [f"--chdir={tempfile.gettempdir()}", base, *argv]
-        return ctx.run(away, program="/usr/bin/env").exit_code == 0
+        return ctx.run(away, program="/usr/bin/env", env=OUTSIDE_A_VENV).exit_code == 0
 
     missed = []
     if not download(*wanted):

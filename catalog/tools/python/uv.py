@@ -5,7 +5,7 @@ from catalog.reports import builds
 from catalog.reports.report import summary
 from catalog.rules import Doc, PassThrough, ReadPath, WritePath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, Program, ProjectCommand, flags
+from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, ProjectCommand, flags
 from catalog.tools.python import python
 from catalog.tools.python.requirements import Distribution, PythonVersion, Requirement
 from protocol.errors import Invalid
@@ -28,7 +28,7 @@ class UvSyncArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@python.command(**_UV, **INSTALLS)
+@python.command(**_UV, **INSTALL_COMMAND)
 def uv_sync(args: UvSyncArgs) -> Argv:
     """Make .venv match the project's lock file. Packages that it does not list are removed."""
     wanted = flags(extra=args.extras, group=args.groups, all_extras=args.all_extras, package=args.package)
@@ -48,7 +48,7 @@ class UvAddArgs(Args, frozen=True):
             raise Invalid("Name `packages` or `requirements`.")
 
 
-@python.command(**_UV, **INSTALLS)
+@python.command(**_UV, **INSTALL_COMMAND)
 def uv_add(args: UvAddArgs) -> Argv:
     """Add dependencies to pyproject.toml, then lock and install them."""
     where = flags(group=args.group, optional=args.optional, package=args.package)
@@ -62,7 +62,7 @@ class UvRemoveArgs(Args, frozen=True):
     package: Member = None
 
 
-@python.command(**_UV, **INSTALLS)
+@python.command(**_UV, **INSTALL_COMMAND)
 def uv_remove(args: UvRemoveArgs) -> Argv:
     """Remove dependencies from pyproject.toml, the lock file and .venv."""
     return ["remove", *flags(group=args.group, optional=args.optional, package=args.package), "--", *args.packages]
@@ -74,7 +74,7 @@ class UvLockArgs(Args, frozen=True):
     upgrade_packages: Annotated[tuple[str, ...], Distribution, Doc("Upgrade only these.")] = ()
 
 
-@python.command(**_UV, **INSTALLS)
+@python.command(**_UV, **INSTALL_COMMAND)
 def uv_lock(args: UvLockArgs) -> Argv:
     """Resolve the project's dependencies into uv.lock."""
     return ["lock", *flags(check=args.check, upgrade=args.upgrade, upgrade_package=args.upgrade_packages)]

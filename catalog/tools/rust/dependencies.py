@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from catalog.rules import Between, Doc, Grammar, Name, ReadPath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALLS, flags, may_start_project_code
+from catalog.tools.ecosystem import INSTALL_COMMAND, flags, may_start_project_code
 from catalog.tools.rust import rust
 from catalog.tools.rust.compile import Member
 from protocol.errors import Invalid
@@ -16,7 +16,7 @@ class CargoFetchArgs(Args, frozen=True):
     locked: Annotated[bool, Doc("Fail if Cargo.lock would change.")] = False
 
 
-@rust.command(**INSTALLS)
+@rust.command(**INSTALL_COMMAND)
 def cargo_fetch(args: CargoFetchArgs) -> Argv:
     """Download the project's dependencies into the cache."""
     return ["fetch", *flags(locked=args.locked)]
@@ -36,7 +36,7 @@ class CargoAddArgs(Args, frozen=True):
             raise Invalid("Name `crates` or a `path`.")
 
 
-@rust.command(**INSTALLS, everyday=True)
+@rust.command(**INSTALL_COMMAND, everyday=True)
 def cargo_add(args: CargoAddArgs) -> Argv:
     """Add dependencies to Cargo.toml."""
     where = flags(dev=args.kind == "dev", build=args.kind == "build", package=args.package)
@@ -50,7 +50,7 @@ class CargoRemoveArgs(Args, frozen=True):
     package: Member = None
 
 
-@rust.command(**INSTALLS)
+@rust.command(**INSTALL_COMMAND)
 def cargo_remove(args: CargoRemoveArgs) -> Argv:
     """Remove dependencies from Cargo.toml."""
     where = flags(dev=args.kind == "dev", build=args.kind == "build", package=args.package)
@@ -63,7 +63,7 @@ class CargoUpdateArgs(Args, frozen=True):
     dry_run: Annotated[bool, Doc("Only show what would change.")] = False
 
 
-@rust.command(**INSTALLS)
+@rust.command(**INSTALL_COMMAND)
 def cargo_update(args: CargoUpdateArgs) -> Argv:
     """Update the versions in Cargo.lock."""
     return ["update", *flags(package=args.crates, precise=args.precise, dry_run=args.dry_run)]
