@@ -128,6 +128,8 @@ class Trial:
                 except CallError:
                     continue
                 assert isinstance(value, str), (slot, value, received)
+                if value == "" and not slot.rule.takes_empty:
+                    continue  # an optional field of a struct, sent as absent
                 assert value in strings_in(received) or f"{self.root}/{value}" in strings_in(received), (slot, value)
             self.call(slot, AWKWARD)
             # What is passed through goes to the project's own code, options and all.
