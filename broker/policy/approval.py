@@ -32,6 +32,8 @@ class Proposal(Struct, frozen=True):
     digest: str
     """Of the arguments, and of all else that decides what the call does."""
     remote: bool
+    hosts: tuple[str, ...] = ()
+    """Those that are not listed, and that a yes would open."""
 
 
 class _Request(Struct):
@@ -66,7 +68,7 @@ class Approvals:
         if choice:
             self._keep(proposal, choice, secrets.token_hex(4))
             return choice.value
-        return self._standing.covering(proposal.agent, proposal.root, proposal.tools, proposal.remote)
+        return self._standing.covering(proposal.agent, proposal.root, proposal.tools, proposal.remote, proposal.hosts)
 
     def open(self, proposal: Proposal, description: str) -> Question:
         """A call that is sent again while its question waits gets the same id."""
@@ -93,6 +95,7 @@ class Approvals:
                 "root": proposal.root,
                 "tools": list(proposal.tools),
                 "remote": proposal.remote,
+                "hosts": list(proposal.hosts),
                 "message": request.question.message,
                 "choices": [choice.value for choice in request.question.choices],
                 "expires_in_s": round(request.expires - self._clock()),
@@ -135,7 +138,7 @@ class Approvals:
             return None
         tools = proposal.tools if choice is Choice.TOOL else None
         expires = self._clock() + STANDING_S
-        standing = Standing(id, proposal.agent, proposal.root, tools, proposal.remote, expires)
+        standing = Standing(id, proposal.agent, proposal.root, tools, proposal.remote, expires, proposal.hosts)
         self._standing.add(standing)
         return standing
 
@@ -148,7 +151,7 @@ class Approvals:
 
 
 def _choices(proposal: Proposal) -> tuple[Choice, ...]:
-    if not proposal.remote:
+    if not proposal.remote and not proposal.hosts:
         return (Choice.ONCE, Choice.TOOL, Choice.WORKSPACE, Choice.NO)
     # In a chain, some of the tools may act only locally, and a yes to those must not cover their remote uses.
     return (Choice.ONCE, Choice.TOOL, Choice.NO) if len(set(proposal.tools)) == 1 else (Choice.ONCE, Choice.NO)

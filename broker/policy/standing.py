@@ -26,10 +26,13 @@ class Standing(msgspec.Struct, frozen=True):
     remote: bool
     """Given for a remote call. A yes to a tool's local use does not cover its remote use."""
     expires: float
+    hosts: tuple[str, ...] = ()
+    """The unlisted hosts that the prompt named. One yes must not turn the allow-list off."""
 
     def describe(self) -> str:
         what = "all that stays inside the workspace" if self.tools is None else ", ".join(self.tools)
-        return f"{what}{', remote calls included,' if self.remote else ''} for {self.agent}"
+        included = ", ".join(["remote calls"] * self.remote + list(self.hosts))
+        return f"{what}{f' ({included} included)' if included else ''} for {self.agent}"
 
 
 class _Stored(msgspec.Struct):
@@ -48,12 +51,14 @@ class StandingApprovals:
         now = self._clock()
         return [each for group in self._by_agent.values() for each in group if each.expires > now]
 
-    def covering(self, agent: str, root: str, tools: Collection[str], remote: bool) -> str | None:
+    def covering(
+        self, agent: str, root: str, tools: Collection[str], remote: bool, hosts: Collection[str]
+    ) -> str | None:
         """`workspace` or `tool`, if such approvals cover every one of `tools`."""
         now = self._clock()
         covered: set[str] = set()
         for each in self._by_agent.get((agent, root), ()):
-            if each.expires > now and (each.remote or not remote):
+            if each.expires > now and (each.remote or not remote) and all(host in each.hosts for host in hosts):
                 if each.tools is None:
                     return "workspace"
                 covered.update(each.tools)

@@ -151,3 +151,17 @@ def test_a_flood_of_questions_is_bounded_and_displaces_only_its_own(approvals):
     for number in range(MOST + 10):
         approvals.open(replace(WRITE, agent=str(number)), "what")
     assert len(approvals.pending()) == MOST
+
+
+@pytest.mark.parametrize("remote", [False, True])
+@pytest.mark.parametrize("shown", [(), ("a.test:443",)])
+def test_a_standing_yes_opens_only_the_hosts_that_its_prompt_named(home, clock, approvals, remote, shown):
+    fetch = Proposal("a", "/proj", ("HttpRequest",), "digest", remote, shown)
+    assert (Choice.WORKSPACE in approvals.open(fetch, "what").choices) == (not remote and not shown)
+    answer(approvals, fetch, Choice.TOOL)
+    answer(approvals, WRITE, Choice.WORKSPACE)
+    for each in (approvals, Approvals(home, Limits, lambda: clock.now)):
+        assert each.consent(replace(fetch, digest="other"), None)
+        assert bool(each.consent(replace(fetch, remote=True), None)) == remote
+        for hosts in (("b.test:443",), ("a.test:22",), (*shown, "b.test:443")):
+            assert each.consent(replace(fetch, hosts=hosts), None) is None
