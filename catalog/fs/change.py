@@ -154,6 +154,8 @@ class Change:
             names = trees.hard_links(self.ctx, [(path, kept)]).get(kept.st_ino, []) if kept else []
             before = self._save(path, old, names)
             self._put(give_name(), path, old, before, after, names if follow else [])
+        if old is None and self.ctx.confinement.is_hidden(path):
+            self.notes.append(f"{self._name(path)} is now a hidden file: no tool can read, change or undo it.")
         if kept:
             trees.drop_stale_bytecode(self.ctx, path, kept)
         if kept and follow and kept.st_nlink > max(len(names), 1):

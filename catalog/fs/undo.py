@@ -12,7 +12,7 @@ from catalog.fs.history import Entry
 from catalog.fs.journal import Attributes, Journal, Move, Put, State, Step, Workplace, state_of
 from catalog.fs.staging import TEMPORARY
 from catalog.fs.views import CHECKED_BYTES
-from protocol.errors import Conflict, Failed
+from protocol.errors import Conflict, Denied, Failed
 from protocol.text import quoted
 from protocol.workspace import is_within
 
@@ -45,8 +45,7 @@ class Reversal:
             paths = _paths(step)
             if all(seen.isdisjoint(_lineage(path)) for path in paths):
                 for path in paths:
-                    if not trees.is_packaged(self._ctx, path):
-                        self._ctx.confinement.write(path, self._ctx.cwd, follow=False)
+                    self._require_writable(path)
                 self._is_needed(step)
             seen.update(paths)
 
@@ -80,6 +79,16 @@ class Reversal:
         if isinstance(step, Attributes):
             return f"set the {f'mode to {step.modes[0]:o}' if step.mtime_ns is None else 'time back'} on {name}"
         return f"restore {name}" if step.before.mode else f"remove {name}"
+
+    def _require_writable(self, path: str) -> None:
+        try:
+            if not trees.is_packaged(self._ctx, path):
+                self._ctx.confinement.write(relative(path, self._ctx.cwd), self._ctx.cwd, follow=False)
+        except Denied as refusal:
+            number = self._entry.number
+            raise Denied(
+                f"Change {number} was not undone: {refusal} An earlier one can be named with `change`."
+            ) from None
 
     def _is_needed(self, step: Step) -> bool:
         """False if things already are as they were before it. Raises Conflict if they are neither that nor after."""

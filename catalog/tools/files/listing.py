@@ -77,7 +77,7 @@ def ls(args: LsArgs, ctx: Context) -> Outcome:
     listing = _Listing(args.path, ctx)
 
     def row(path: str, mark: str) -> str:
-        return (_details(path) if args.long else "") + shown(path, ctx) + ("" if ctx.piped else mark)
+        return (_details(path, ctx) if args.long else "") + shown(path, ctx) + ("" if ctx.piped else mark)
 
     if not os.path.isdir(listing.path):
         return listing.outcome(iter([row(listing.path, "")]), 1)
@@ -113,7 +113,9 @@ def _mark(found: Found) -> str:
         return " (gone)"
 
 
-def _details(path: str) -> str:
+def _details(path: str, ctx: Context) -> str:
+    if ctx.confinement.is_hidden(path):  # the sandbox shows only its mask
+        return "? "
     try:
         status = os.lstat(path)
     except OSError:
