@@ -40,7 +40,7 @@ def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> s
         for key, value in msgspec.to_builtins(given).items():
             if key in ("read_root", "write_root"):
                 value = [os.path.realpath(roots.absolute(path, cwd)) for path in value]
-            if key != "root" and flags.get(key) not in (None, (), []):
+            if key != "root" and flags.get(key) is not None:
                 repeatable = getattr(Section(), key) == ()
                 values[key] = list(dict.fromkeys([*getattr(own, key), *value])) if repeatable else value
         return _issue(editor, name, values)

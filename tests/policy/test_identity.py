@@ -141,3 +141,13 @@ def test_restarts_of_serve_keep_the_tokens_in_use_and_do_not_pile_up(home, confi
     name, token = identity.ensure_agent(home, str(outside / "proj"))
     assert Settings(home).agent_for_token(token) == name != "proj"
     assert Settings(home).policy_for(name, {}, "/").root == str(outside / "proj")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [{"permissions": []}, {"permissions": ["file:read"], "host_caches": False}, {"forward": [], "approve": "all"}],
+)
+def test_an_added_agent_has_the_policy_that_its_flags_give(home, root, flags):
+    identity.add_agent(home, "ci", flags, str(root))
+    settings = Settings(home)
+    assert settings.policy_for("ci", {}, "/") == settings.policy_for(None, flags, str(root))
