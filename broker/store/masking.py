@@ -34,7 +34,8 @@ _find_name = re.compile(rf"{_SECRET_WORD} | sig(?:nature|(?<=[?&]sig)) | bearer"
 _VALUE = re.compile(
     r"""
     (?:(?<=authorization)|(?<=cookie)) ["']?:[ \t]*["']? ([^\n"']+)
-    | ["']?[ \t]*[=:][ \t]* ("[^"\n]*"? | '[^'\n]*'? | [^\s&=][^\s&]*)
+    | (?:_\w{1,40})? (?:["']\]?)? [ \t]* (?: := | => | :[ ]?&?(?:str|string|bytes)[ ]?= | [=:] ) [ \t]*
+      ("[^"\n]*"? | '[^'\n]*'? | [^\s&=][^\s&]*)
     | (?:(?<=bearer)|(?<=-password)|(?<=-token)|(?<=-secret)|(?<=-key)) [ ] ([^\s"']{6,})
     """,
     re.VERBOSE,
