@@ -126,6 +126,8 @@ class AuditLog:
         if len(buffer) > _MOST_UNWRITTEN_BYTES:
             self._lost += 1
             return
+        if self._timer is None:
+            self._follow_path()  # not left to the timer: a reply flushes the line before that
         self._encode_into(record, buffer, -1)
         buffer.append(10)
         if len(buffer) > _FLUSH_AT_BYTES:

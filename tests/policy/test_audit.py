@@ -235,3 +235,18 @@ def test_following_misses_nothing_across_rotations(home):
                 assert [json.loads(following.stdout.readline())["id"] for _ in batch] == list(batch)
         finally:
             following.kill()
+
+
+@pytest.mark.parametrize(
+    "tidy", [os.unlink, lambda path: os.rename(path, f"{path}.old"), lambda path: os.truncate(path, 0)]
+)
+def test_the_first_call_after_the_file_was_tidied_away_is_kept(home, tidy):
+    async def scenario():
+        log = AuditLog(home, Limits)
+        tidy(current_path(home))
+        record(log, 1)
+        log.flush()
+        assert [line["id"] for line in stored(home)] == [1]
+        log.close()
+
+    asyncio.run(scenario())
