@@ -155,3 +155,10 @@ def test_reloading(home):
     (folder / "lint.toml").unlink()
     assert settings.refresh()
     assert settings.custom_tools == {}
+
+
+def test_a_program_under_the_home_folder_is_not_project_code(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/user")
+    spec = compile_tool("t.toml", tool([]).replace('"lint"', '["~/my bin/lint", "lint"]')).spec
+    assert spec.programs == ("/home/user/my bin/lint", "lint")
+    assert spec.grants.reads == ("/home/user/my bin/lint",)

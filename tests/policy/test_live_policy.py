@@ -149,6 +149,22 @@ def test_a_custom_tools_grants_are_its_own(live, root, outside):
     assert plain.status == "failed" and plain.text.startswith("\npiped\n") and "granted" not in plain.text
 
 
+def test_a_custom_tools_program_can_lie_anywhere(live, root, outside):
+    for script in (outside / "hello", root / "hello"):
+        script.write_text(f"#!/bin/sh\necho hello; ls {outside}\n")
+        script.chmod(0o755)
+    write_tree(outside, {"neighbour": ""})
+    (outside / "link").symlink_to("hello")
+    programs = {"Far": outside / "hello", "Linked": outside / "link", "Near": root / "hello"}
+    source = 'name = "{}"\ndescription = "d"\naccess = "write"\nprogram = "{}"\nok_exit_codes = [0, 2]'
+    write_tree(live.home / "tools", {f"{name}.toml": source.format(name, path) for name, path in programs.items()})
+    agent = live.connect(root)
+    for name in programs:
+        for level in ("dir", "container"):
+            text = agent.ok(name, sandbox=level)
+            assert text.startswith("hello\n") and "neighbour" not in text
+
+
 def test_removing_a_custom_tool_ends_its_job(live, root):
     nap = 'name = "Nap"\ndescription = "d"\nprogram = "sleep"\nargv = ["600"]\naccess = "run"'
     write_tree(live.home / "tools", {"nap.toml": nap})

@@ -1,5 +1,6 @@
 """One `tools/*.toml`, compiled to the Spec that a built-in tool has, and held to the same checks."""
 
+import os
 from typing import Any
 
 from broker.policy.custom.arguments import Argument, as_struct, read_arguments
@@ -28,6 +29,11 @@ def _whole(least: int, most: int) -> Reader:
     return read
 
 
+def _program(value: Any) -> str:
+    written = matching("a program's name or path, without arguments", r"[.~]?/.+|[^\s-]\S*")(value)
+    return os.path.expanduser(written)
+
+
 _paths = many(matching("a path from `/`, `~/` or `$VARIABLE`", r"(/|~/).+|\$\w+(/.+)?"), commas=False)
 _GRANT_KEYS: dict[str, Reader] = {
     "reads": _paths,
@@ -51,9 +57,7 @@ def _grants(value: Any) -> Grants:
 _KEYS: dict[str, Reader] = {
     "name": matching("a PascalCase name of at most 40 letters and digits", r"[A-Z][A-Za-z0-9]{1,39}"),
     "description": text,
-    "program": many(
-        matching("a program's name or path, without arguments", r"\.?/.+|[^\s-]\S*"), commas=False, least=1
-    ),
+    "program": many(_program, commas=False, least=1),
     "argv": lambda value: value,
     "stdin": text,
     "access": one_of("an access", Access),
@@ -99,6 +103,8 @@ def _spec(keys: dict[str, Any]) -> Spec:
         runs_project = any("/" in program and program[0] != "/" for program in keys["program"])
         if runs_project and (access not in (Access.RUN, Access.REMOTE) or grants.has_credentials):
             raise Mistake("A program in the workspace is project code: it needs the access `run`, and no secrets.")
+    if by_path := tuple(program for program in keys["program"] if program[0] == "/"):
+        grants |= Grants(reads=by_path)  # a sandbox shows only the system and what is on PATH
 
     def build(args: Args) -> Command:
         content = getattr(args, stdin) if stdin else None
