@@ -25,7 +25,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")
 _THINKING = re.compile(r"\A\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
 _OBJECT_START = re.compile(r"""\{\s*["']""")
 _LOOKS_LIKE_CALL = re.compile(r"""["'](?:tool|tool_name|arguments|args)["']\s*:""")
-_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)|[{}]', re.DOTALL)
+_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)|[{}]|```', re.DOTALL)
 _DECODER = json.JSONDecoder(strict=False)  # models put real line breaks in strings
 
 
@@ -91,7 +91,7 @@ def _end_of_object(text: str, start: int) -> int:
     depth = 0
     for token in _STRING_OR_BRACE.finditer(text, start):
         depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if depth == 0:
+        if depth == 0 or token[0] == "```":  # a fence ends an object that prose left open
             return token.end()
     return len(text)
 

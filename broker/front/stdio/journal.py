@@ -3,7 +3,7 @@
 The daemon reads and writes the client's own pipes, which saves two process switches a call. So that `stockade stdio`
 can still tell exactly what a dead daemon left undone, every byte passes through a memory file that both hold:
 
-    | 8 bytes: where the output starts | input, ending at the first NUL | output, ending with the file |
+    | 8 bytes: where the output starts | input, then zeros | output, ending with the file |
 
 The kernel does the book-keeping, so there is no instant at which a kill loses it. Input is read straight into the
 zeroed middle. Output is appended, then sent from the file, which moves the shared file position past what was sent.
@@ -16,6 +16,7 @@ import stat
 _HEADER = 8
 _READ_BYTES = 64 * 1024
 _WORN_BYTES = 512 * 1024
+_UNWRITTEN = bytes(4096)  # JSON has no NUL, and a stray one must not hide the requests after it
 
 
 class Journal:
@@ -101,7 +102,7 @@ def read_back(descriptor: int) -> tuple[bytes, bytes, bytes]:
     """A finished journal's input, its whole lines of output, and the part of those that was never sent."""
     output_start = int.from_bytes(os.pread(descriptor, _HEADER, 0))
     with mmap.mmap(descriptor, 0, prot=mmap.PROT_READ) as content:
-        input_end = content.find(b"\0", _HEADER, output_start)
+        input_end = content.find(_UNWRITTEN, _HEADER, output_start)
         output_end = max(content.rfind(b"\n", output_start) + 1, output_start)
         sent = os.lseek(descriptor, 0, os.SEEK_CUR)
         return content[_HEADER:input_end], content[output_start:output_end], content[sent:output_end]

@@ -20,6 +20,8 @@ _MOST_HELD_BYTES = 64 * 1024 * 1024
 
 def run(name: str | None, flags: Mapping[str, object]) -> None:
     """Returns when the client has left. Raises SetupError if it cannot be served."""
+    if os.isatty(0):
+        print("stockade: waiting for an MCP client. To try a tool by hand, use `stockade call`.", file=sys.stderr)
     with contextlib.ExitStack() as stack:
         source, sink = _lendable(stack, 0), _lendable(stack, 1)
         with contextlib.suppress(ConnectionError):
