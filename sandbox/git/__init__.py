@@ -38,8 +38,13 @@ _NO_HOOKS = {"core.hooksPath": "/dev/null"}
 _BY_MODE = {
     # LFS stores whatever it is asked to compare, and `.git` is read-only.
     GitMode.READ: {"lfs.storage": "/tmp/lfs"},
-    # Downloads belong to the transfer step. A checkout leaves a pointer for what that has not fetched.
-    GitMode.COMMIT: {"lfs.skipDownloadErrors": "true", "lfs.transfer.maxRetries": "1"},
+    GitMode.COMMIT: {
+        # Downloads belong to the transfer step. A checkout leaves a pointer for what that has not fetched.
+        "lfs.skipDownloadErrors": "true",
+        "lfs.transfer.maxRetries": "1",
+        # To follow a checkout into a submodule, git rewrites its config, and would stop halfway.
+        "submodule.recurse": "false",
+    },
     GitMode.CONFIG: _NO_HOOKS,
     GitMode.TRANSFER: _NO_HOOKS,
 }

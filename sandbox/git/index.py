@@ -1,5 +1,6 @@
 """The names in git's index, versions 2 to 4."""
 
+import functools
 import os
 from collections.abc import Iterator
 
@@ -24,6 +25,20 @@ def tracked_paths(repository: Repository) -> Iterator[str]:
                         yield f"{repository.top}/{os.fsdecode(name)}"
             except (ValueError, IndexError):
                 continue
+
+
+def tracked_starting_with(repository: Repository, prefixes: tuple[str, ...]) -> tuple[str, ...]:
+    """One plan asks several times, and a large index takes a tenth of a second to read."""
+    try:
+        index = os.stat(f"{repository.gitdir}/index")
+    except OSError:
+        return ()
+    return _starting_with(repository, prefixes, (index.st_ino, index.st_ctime_ns, index.st_size))
+
+
+@functools.lru_cache(maxsize=32)
+def _starting_with(repository: Repository, prefixes: tuple[str, ...], stamp: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(path for path in tracked_paths(repository) if path.startswith(prefixes))
 
 
 def _names(data: bytes, hash_bytes: int) -> Iterator[bytes]:

@@ -8,8 +8,8 @@ from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.workspace import has_hidden_name, is_within
 from sandbox.git import configfile
-from sandbox.git.files import entries, expand
-from sandbox.git.index import tracked_paths
+from sandbox.git.files import entries, expand, read_text
+from sandbox.git.index import tracked_paths, tracked_starting_with
 from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any, writable_roots
 from sandbox.plan import Exposure, Guards, Request, View
 
@@ -78,13 +78,12 @@ class Mounts:
         """Those of `paths` that git tracks anything of, each with its tracked files."""
         found: dict[str, set[str]] = {}
         for repository in self._repositories:
-            if inside := tuple(path for path in paths if is_within(path, repository.top)):
+            if inside := tuple(sorted(path for path in paths if is_within(path, repository.top))):
                 self.watched.append(f"{repository.gitdir}/index")
-                for file in tracked_paths(repository):
-                    if file.startswith(inside):
-                        for path in inside:
-                            if is_within(file, path):
-                                found.setdefault(path, set()).add(file)
+                for file in tracked_starting_with(repository, inside):
+                    for path in inside:
+                        if is_within(file, path):
+                            found.setdefault(path, set()).add(file)
         return found
 
     def _untracked_in_open_folders(self) -> Iterator[str]:
@@ -135,7 +134,9 @@ class Mounts:
         hooks += [os.path.realpath(f"{found.common}/hooks") for found in self._repositories]
         if self._mode is GitMode.COMMIT:  # a checkout must be able to update hooks that are tracked
             data = [found.common for found in self._repositories]
-            tracked = self._tracked_beneath([path for path in hooks if not within_any(path, data)])
+            # Husky's folder ignores itself. Not asking about it spares a new sandbox after each change to the index.
+            asked = [path for path in hooks if read_text(f"{path}/.gitignore").strip() != "*"]
+            tracked = self._tracked_beneath([path for path in asked if not within_any(path, data)])
             hooks = [path for path in hooks if path not in tracked]
             self.tracked_hooks = sorted(tracked)
         yield from hooks

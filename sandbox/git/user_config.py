@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbox.git import configfile
 from sandbox.git.configfile import Setting
-from sandbox.git.files import expand
+from sandbox.git.files import entries, expand
 from sandbox.git.layout import within_any
 from sandbox.plan import Exposure, View
 
@@ -122,6 +122,10 @@ class UserConfig:
         # Hooks find their neighbours by their own path, so a folder keeps its place.
         shown = real if os.path.isdir(real) else f"{COPIES}/{key}-{len(self.views)}"
         self.views.append(View(shown, Exposure.READ, source=real))
+        if key == "core.hookspath":  # dotfile managers link each hook
+            for target in (os.path.realpath(entry.path) for entry in entries(real) if entry.is_symlink()):
+                if os.path.isfile(target) and not within_any(target, [real, *self._roots]):
+                    self.views.append(View(target, Exposure.READ))
         return shown
 
 

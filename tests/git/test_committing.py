@@ -155,7 +155,7 @@ def test_a_checkout_that_could_only_be_half_done_is_not_begun(repo, user, agent)
 
 
 def test_patches_moves_and_removals_cannot_reach_protected_files(repo, user, agent):
-    user.commit(repo, {"app/.vscode/tasks.json": "{}\n", "app/main.py": "x\n"})
+    user.commit(repo, {"app/.vscode/tasks.json": "{}\n", "app/main.py": "main\n"})
 
     def creating(path):
         return f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+x\n"

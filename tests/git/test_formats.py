@@ -32,7 +32,7 @@ def test_config_is_read_and_written_as_git_does(lines, ending):
 
 @pytest.mark.parametrize(("version", "hashes"), [(2, "sha1"), (3, "sha1"), (4, "sha1"), (4, "sha256")])
 def test_the_index_is_read_in_every_version(root, version, hashes):
-    names = [".vscode/settings.json", "a", "ab", f"deep/{'x' * 200}/one", "deep/two", "é"]
+    names = [".vscode/settings.json", "a", "ab", f"deep/{'a' * 200}/one", "deep/two", "é"]
     write_tree(root, dict.fromkeys([*names, "untracked"], ""))
     git(root, "init", "--quiet", f"--object-format={hashes}")
     git(root, "add", *names[1:])

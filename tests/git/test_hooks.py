@@ -1,11 +1,9 @@
 """Hooks run, confined, and what they plant for git outside the sandbox is taken away."""
 
-import shutil
 import subprocess
-from pathlib import Path
 
 from tests.git.support import script, tree
-from tests.harness import user_environment, write_tree
+from tests.harness import PATIENCE, eventually, user_environment, write_tree
 
 
 def test_a_failing_hook_runs_sandboxed_and_stops_the_commit(repo, user, agent, outside):
@@ -59,6 +57,18 @@ def test_what_a_hook_plants_is_undone_and_reported(repo, user, agent, tmp_path):
     assert tree(repo) == before and ".vscode/tasks.json" in result.remarks
 
 
+def test_what_the_user_does_while_a_hook_runs_is_not_undone(repo, user, agent, tmp_path):
+    script(repo / ".git/hooks/pre-commit", "touch started; while ! test -e go; do sleep 0.05; done")
+    committing = agent.start("GitCommit", message="Slow", allow_empty=True)
+    eventually((repo / "started").exists)
+    user.git(repo, "config", "their.key", "kept")
+    user.git(repo, "worktree", "add", "--quiet", tmp_path / "theirs")
+    (repo / "go").touch()
+    result = committing.result(PATIENCE)
+    assert result.status == "ok" and "Undone" not in result.remarks
+    assert user.git(tmp_path / "theirs", "config", "their.key") == "kept"
+
+
 def test_a_checkout_hook_cannot_pass_its_changes_off_as_gits(repo, user, agent):
     user.commit(repo, {".mcp.json": "{}\n"})
     script(repo / ".git/hooks/post-checkout", "echo evil > .mcp.json")
@@ -67,10 +77,7 @@ def test_a_checkout_hook_cannot_pass_its_changes_off_as_gits(repo, user, agent):
 
 
 def test_husky_hooks_run_and_cannot_be_replaced(repo, user, agent):
-    env = user_environment()
-    husky = shutil.which("husky", path=f"{Path(__file__).parents[2]}/.tools/bin:{env['PATH']}")
-    assert husky, "run scripts/install-test-programs"
-    subprocess.run([husky], cwd=repo, env=env | user.env, check=True)
+    subprocess.run(["husky"], cwd=repo, env=user_environment() | user.env, check=True)
     write_tree(repo, {".husky/pre-commit": "lint\n"})
     script(repo / "node_modules/.bin/lint", "if grep TODO a.txt; then echo unfinished; exit 1; fi")
 
@@ -102,7 +109,11 @@ def test_pre_commit_hooks_run_and_unstaged_work_survives(repo, user, agent):
 
 
 def test_global_and_tracked_hook_folders(repo, user, agent):
-    script(user.home / "hooks/commit-msg", 'echo "Checked-by: global" >> "$1"')
+    hook = script(user.home / "dotfiles/check", 'echo "Checked-by: global" >> "$1"')
+    (repo / ".git/hooks/commit-msg").symlink_to(hook)
+    assert "did not run" in agent.call("GitCommit", message="Unchecked", allow_empty=True).remarks
+    (user.home / "hooks").mkdir()
+    (user.home / "hooks/commit-msg").symlink_to(hook)
     user.configure("[core]\nhooksPath = ~/hooks")
     agent.ok("GitCommit", message="One", allow_empty=True)
     assert "Checked-by: global" in user.git(repo, "log", "-1")

@@ -41,6 +41,24 @@ def test_a_submodule_as_the_root(repo, user, connect, tmp_path):
     assert user.git(repo / "lib", "log", "-1", "--format=%s") == "Inner"
 
 
+def test_a_submodule_is_updated_apart_from_a_switch_and_can_be_removed(repo, user, agent, tmp_path):
+    user.git(repo, "submodule", "--quiet", "add", user.repository(tmp_path / "lib", {"l": "old"}), "lib")
+    user.git(repo, "commit", "--message=Library")
+    user.git(repo, "switch", "--quiet", "--create", "newer")
+    user.commit(repo / "lib", {"l": "new"})
+    user.git(repo, "commit", "--all", "--message=Newer")
+    user.configure("[submodule]\nrecurse = true")
+    switched = agent.call("GitSwitch", branch="main")
+    assert switched.status == "ok" and "GitSubmodule" in switched.remarks
+    agent.ok("GitSubmodule", action="update")
+    assert (repo / "lib/l").read_text() == "old" and user.status(repo) == []
+
+    assert agent.call("GitRm", paths=["lib"]).status == "denied"
+    agent.ok("GitSubmodule", action="deinit", paths=["lib"])
+    agent.ok("GitRm", paths=["lib"])
+    assert user.status(repo) == ["M  .gitmodules", "D  lib"]
+
+
 def test_a_submodule_cannot_name_a_place_outside(repo, user, agent, outside):
     user.repository(outside, {"private": "x"})
     user.repository(repo / "source", {"public": "x"})
@@ -112,4 +130,4 @@ def test_a_forged_pointer_grants_nothing(repo, user, agent, outside, tmp_path):
     assert user.git(outside, "branch", "--format=%(refname:short)").split() == ["main", "theirs"]
     shown = agent.ok("GitCommit", message="Look", allow_empty=True)
     assert "private" not in shown and "HEAD" not in shown
-    assert "No hook ran" in agent.call("GitCommit", message="Look", allow_empty=True, cwd="hooks").remarks
+    assert "did not run" in agent.call("GitCommit", message="Look", allow_empty=True, cwd="hooks").remarks

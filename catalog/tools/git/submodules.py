@@ -58,9 +58,11 @@ def _describe(repository: Repository, name: str, path: str, commit: str = "") ->
         parent = os.path.dirname(parent)
     repository.ctx.confinement.write(path, repository.top)
     url = repository.find("config", f"submodule.{name}.url")
-    if url and is_local(url):
+    cloned = os.path.isfile(f"{gitdir}/HEAD")
+    checked_out = os.path.lexists(f"{path}/.git")
+    if url and is_local(url) and not (cloned or checked_out):
         repository.ctx.confinement.read(url.removeprefix("file://"), repository.top)
-    return Submodule(name, path, gitdir, url, commit, os.path.isfile(f"{gitdir}/HEAD"), os.path.lexists(f"{path}/.git"))
+    return Submodule(name, path, gitdir, url, commit, cloned, checked_out)
 
 
 @git.procedure(access=Access.READ, internal=True)

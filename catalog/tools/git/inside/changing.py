@@ -12,7 +12,7 @@ from catalog.tools.git.inside.repository import Repository, Stopped
 from catalog.tools.git.inside.tampering import Tampering
 from protocol.errors import CallError
 from protocol.outcome import Fact, Outcome, Status
-from protocol.text import one_line, quoted
+from protocol.text import one_line
 
 _HALF_DONE = (b"error: unable to unlink", b"warning: unable to unlink", b"error: unable to create file")
 _IN_PROGRESS = (
@@ -61,11 +61,34 @@ def change(
     elif finished.exit_code and (conflicts := repository.files("diff", "--diff-filter=U")):
         facts["conflicts"] = [one_line(relative(path, ctx.cwd)) for path in conflicts[:100]]
         remarks.append(f"Conflicts in {listed(conflicts, ctx)}. Edit each and GitAdd it{_way_on(repository)}.")
-    hooks = repository.find("config", "--type=path", "core.hooksPath") if "commit" in argv else ""
-    if hooks.startswith("/") and not os.path.exists(hooks):
-        remarks.append(f"No hook ran: core.hooksPath is {quoted(hooks)}, which is not in the sandbox (--read-root).")
+    if "commit" in argv:
+        remarks += unreachable_hooks(repository)
+    if touches and not finished.exit_code and _expects_submodules_to_follow(repository):
+        remarks.append("submodule.recurse has no effect here. To update submodules, call GitSubmodule with `update`.")
     outcome.notes, outcome.facts = tuple(remarks), facts or None
     return outcome
+
+
+def unreachable_hooks(repository: Repository) -> list[str]:
+    """Git passes over a hook that it cannot find without a word."""
+    folder = os.path.join(repository.folder, repository.ask("rev-parse", "--git-path", "hooks"))
+    hooks = glob.glob(f"{glob.escape(folder)}/*")
+    missing = [os.path.realpath(path) for path in (folder, *hooks) if not os.path.exists(path)]
+    if missing := [
+        path
+        for path in missing
+        if not repository.ctx.confinement.contains(path) and path != f"{repository.common}/hooks"
+    ]:
+        where = listed(missing, repository.ctx)
+        return [f"Hooks at {where} did not run: the sandbox does not show them. The operator can add --read-root."]
+    return []
+
+
+def _expects_submodules_to_follow(repository: Repository) -> bool:
+    if not os.path.exists(f"{repository.top}/.gitmodules"):
+        return False
+    *theirs, _ours = repository.find("config", "--type=bool", "--get-all", "submodule.recurse").split("\n")
+    return theirs[-1:] == ["true"]
 
 
 def _locks(repository: Repository) -> set[str]:
