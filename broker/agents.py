@@ -14,7 +14,7 @@ from broker.store.output import Outputs
 from catalog.confinement import Confinement
 from protocol.grants import Grants
 from protocol.levels import Level
-from protocol.workspace import Workspace, is_within
+from protocol.workspace import Workspace
 from sandbox.environment import is_secret
 from sandbox.plan import Guards
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from broker.calls.call import Call
 
 _MOST_REMEMBERED = 20_000
+_MOST_FOLDERS = 16  # beyond this, sending all costs less than picking
 # These differ from one shell prompt to the next, and would give each `stockade call` workers of its own.
 _VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
@@ -36,6 +37,8 @@ class Agent:
         self.root = root
         self.scratch = scratch
         self.callers: set[Caller] = set()
+        self.watches: set[SharedWatch] = set()
+        """Its pools rely on these for as long as it stays, attached or not."""
         self.running: set[Call] = set()
         """Its calls that can outlast a moment, jobs included."""
         self.jobs: dict[str, Call] = {}
@@ -55,9 +58,16 @@ class Agent:
 
     def known_beneath(self, paths: list[str]) -> dict[str, str]:
         known = {path: self._seen[path] for path in paths if path in self._seen}
-        for folder in paths:
-            if folder not in known and os.path.isdir(folder):
-                known.update({path: stamp for path, stamp in self._seen.items() if is_within(path, folder)})
+        unseen = [path for path in paths if path not in known]
+        folders = tuple({os.path.realpath(path) + "/" for path in unseen if os.path.isdir(path)})
+        # A tool may take a missing name for one that only looks alike.
+        missing = not all(map(os.path.lexists, unseen))
+        if len(folders) > _MOST_FOLDERS:
+            return dict(self._seen)
+        if folders or missing:
+            for path, stamp in self._seen.items():
+                if path.startswith(folders) or (missing and not path.isascii()):
+                    known[path] = stamp
         return known
 
 

@@ -84,6 +84,7 @@ class Roster:
         workspace = Workspace(
             root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, scratch=agent.scratch
         )
+        agent.watches.add(self._watches[roots])
         caller.assign(agent, policy, workspace, self._watches[roots])
 
     def _depart(self, agent: Agent) -> None:
@@ -97,7 +98,7 @@ class Roster:
             return
         del self.agents[agent.name, agent.root]
         self._forget_approvals(agent)
-        in_use = {caller.watch for present in self.agents.values() for caller in _callers_of(present)}
+        in_use = {watch for present in self.agents.values() for watch in present.watches}
         for roots in [roots for roots, watch in self._watches.items() if watch not in in_use]:
             self._watches.pop(roots).close()
         try:

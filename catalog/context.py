@@ -50,12 +50,14 @@ class Context(Protocol):
     cwd: str
     budget: int
     """Bytes of text that the model will see. More is clipped, and stored for `Output`."""
-    stdin: bytes | None
-    """The previous step's output, in a pipe."""
     piped: bool
     """The output feeds another step: emit it raw and whole, without line numbers or a summary."""
     known: Mapping[str, str]
     """What `saw` last recorded for this agent, for the files at or beneath this call's write paths."""
+
+    @property
+    def stdin(self) -> bytes | None:
+        """The previous step's output, in a pipe."""
 
     @property
     def env(self) -> Mapping[str, str]:

@@ -24,7 +24,7 @@ _BLOCKED = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_INERT = re.compile(r"LANG|LANGUAGE|LC_[A-Z]+|TZ|NO_COLOR|COLUMNS|" + _HARMLESS_GIT.pattern)
+_INERT = re.compile(r"LANG|LANGUAGE|LC_[A-Z]+|TZ|NO_COLOR|COLUMNS|GOOS|GOARCH|" + _HARMLESS_GIT.pattern)
 
 
 class VariableRule(Rule):
@@ -71,10 +71,10 @@ def options_of(spec: Spec) -> tuple[str, ...]:
 
 
 def only_inert(envs: dict[str, str]) -> dict[str, str]:
-    """No block-list is complete, so where a credential is present only these pass."""
+    """No block-list is complete, so only these pass beside a credential, or into a call that needs no approval."""
     return {name: value for name, value in envs.items() if _INERT.fullmatch(name)}
 
 
-def check_beside_credentials(envs: dict[str, str]) -> None:
+def require_inert(envs: dict[str, str], because: str) -> None:
     if others := sorted(envs.keys() - only_inert(envs).keys()):
-        raise Denied(f"envs: this tool holds credentials, so a call cannot set {quoted(others[0])}. Leave it out.")
+        raise Denied(f"envs: this call {because}, so it cannot set {quoted(others[0])}. Leave it out.")

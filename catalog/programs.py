@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from catalog.spec import ReadyCommand, Spec
+from catalog.spec import Command, ReadyCommand, Spec
 from protocol.errors import Failed
 from protocol.workspace import is_within
 
@@ -32,3 +32,10 @@ def find(names: Iterable[str], folders: Iterable[str]) -> str | None:
 def missing(tool: str, spec: Spec | ReadyCommand) -> Failed:
     names = " or ".join(f"`{name}`" for name in spec.programs)
     return Failed(f"{tool} needs {names}, which is not on this agent's PATH. {spec.install or 'Install it.'}")
+
+
+def shown(command: Command, spec: Spec, cwd: str, root: str) -> str:
+    """For approval: a program of the project's own is named by its path, so that it cannot pass for the system's."""
+    names = (command.program,) if command.program else spec.programs
+    own = find(names, project_path(cwd, root)) if spec.project_programs else None
+    return command.shown(own or names[0])

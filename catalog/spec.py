@@ -33,12 +33,19 @@ class Command(Struct, frozen=True):
     ok: tuple[int, ...] = (0,)
     """Exit codes that mean success, such as 1 for "no match"."""
 
-    def shown(self, spec: "Spec") -> str:
-        """As a user would type it."""
+    def shown(self, program: str) -> str:
+        """As a user would type it, but with each argument of several lines beneath, where it can be read."""
         import shlex
+        import textwrap
 
-        line = one_line(shlex.join([self.program or spec.programs[0], *self.argv]))
-        return line if self.stdin is None else f"{line}\nwith this input:\n{decode(self.stdin)}"
+        blocks = [item for item in self.argv if "\n" in item]
+        words = [f"<text {blocks.index(item) + 1}>" if "\n" in item else shlex.quote(item) for item in self.argv]
+        variables = [f"{name}={shlex.quote(value)}" for name, value in (self.env or {}).items()]
+        lines = [one_line(" ".join([*variables, shlex.quote(program), *words]))]
+        lines += [f"<text {number}> is:\n{textwrap.indent(block, '    ')}" for number, block in enumerate(blocks, 1)]
+        if self.stdin is not None:
+            lines.append(f"Its input is:\n{textwrap.indent(decode(self.stdin), '    ')}")
+        return "\n".join(lines)
 
 
 class ReadyCommand(Struct, frozen=True):

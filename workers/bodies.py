@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from catalog import programs
 from catalog.confinement import relative
 from catalog.spec import Body, Command, ReadyCommand, Spec
 from catalog.toolset import DECLARED
@@ -39,7 +40,9 @@ def perform(ctx: CallContext) -> Outcome:
     ctx.tool = spec
     args = decoder.decode(call.args)
     if call.preview:
-        return Outcome(spec.preview(args, ctx) if spec.preview else spec.command(args, ctx).shown(spec))
+        if spec.preview:
+            return Outcome(spec.preview(args, ctx))
+        return Outcome(programs.shown(spec.command(args, ctx), spec, ctx.cwd, ctx.workspace.root))
     if spec.body is Body.COMMAND:
         return _run(spec.command(args, ctx), args, ctx)
     return Outcome.of(spec.function(args, ctx))

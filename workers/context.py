@@ -30,7 +30,7 @@ class CallContext:
         self.limits = setup.limits
         self.cwd = call.cwd
         self.budget = call.budget
-        self.stdin = call.stdin
+        self.input_unused = call.stdin is not None
         self.piped = call.piped
         self.known = call.known or _NOTHING_KNOWN
         self.seen: dict[str, str] | None = None
@@ -41,6 +41,11 @@ class CallContext:
         self._deadline = time.monotonic() + call.timeout_s if call.timeout_s else float("inf")
         self._env: dict[str, str] | None = None
         self._log = bytearray()
+
+    @property
+    def stdin(self) -> bytes | None:
+        self.input_unused = False
+        return self.call.stdin
 
     @property
     def env(self) -> Mapping[str, str]:

@@ -93,7 +93,7 @@ class Process:
             self._end()
         errors = self._errors.value()
         if errors and not self._capture:
-            self._ctx.notes += (f"stderr: {decode(errors[-1000:]).strip()}",)
+            self._ctx.notes += (f"stderr: {quoted(decode(errors[-1000:]).strip(), 1000)}",)
         assert self._exit_code is not None
         return Finished(self._exit_code, self._output.value(), errors, self._output.complete and not self._had_enough)
 

@@ -44,9 +44,10 @@ class Runner:
         # Reads are answered together. A change is answered at once, so that a crash loses one answer at most.
         together = native and self._setup.level is Level.READONLY
         while True:
-            link.cancelled.clear()
-            link.inputs.clear()
-            link.wait()
+            if not link.calls:  # the first call can come in one frame with the set-up
+                link.cancelled.clear()
+                link.inputs.clear()
+                link.wait()
             if native:
                 signal.setitimer(signal.ITIMER_REAL, _TICK_S, _TICK_S)
             while link.calls:
@@ -72,6 +73,8 @@ class Runner:
         except Exception as error:
             self._current = None  # again: the tick may have raised inside the `finally`
             outcome = outcome_of(error, ctx)
+        if ctx.input_unused and not outcome.status.is_error:
+            ctx.notes += ("This call reads no input, so the previous step's output went unused. Leave out `pipe`.",)
         spent = not self._clean_up(ctx) if self._private else False
         _make_sendable(outcome, ctx)
         ctx.post_log()

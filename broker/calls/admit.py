@@ -1,9 +1,9 @@
 """Whether a call may run, and at which level. Every lane, transport and chain step comes through here."""
 
 from broker.calls.call import Call
-from broker.policy.model import Policy
+from broker.policy.model import Approve, Policy
 from broker.pool.pool import Lane
-from catalog.options import check_beside_credentials
+from catalog.options import require_inert
 from catalog.rules import CommandNameRule, Scope
 from catalog.shapes import rules_in
 from catalog.spec import Spec
@@ -31,7 +31,9 @@ def admit(call: Call, limits: Limits) -> None:
     options = call.options
     call.level = choose_level(spec, call.access, options.sandbox, policy)
     if options.envs and spec.grants.has_credentials:
-        check_beside_credentials(options.envs)
+        require_inert(options.envs, "holds credentials")
+    if options.envs and call.access is Access.READ:
+        require_inert(options.envs, "only reads, and a variable could make it run code")
     if options.publish and Permission.NETWORK_HTTP not in policy.permissions:
         raise _lacks(spec, Permission.NETWORK_HTTP)
     if options.background and (call.pipe or call.piped):
@@ -82,6 +84,12 @@ def choose_level(spec: Spec, access: Access, wanted: Level | None, policy: Polic
         if access is Access.WRITE:
             raise _lacks(spec, Permission.FILE_WRITE)
     return level
+
+
+def needs_a_yes(access: Access, mode: Approve) -> bool:
+    if access is Access.READ or mode is Approve.ALL:
+        return False
+    return access is Access.REMOTE or mode is Approve.ASK
 
 
 def is_permitted(spec: Spec, policy: Policy) -> bool:

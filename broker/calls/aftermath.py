@@ -11,6 +11,7 @@ from broker.store.audit import AuditLog
 from broker.store.masking import MASK, mask
 from catalog.confinement import relative
 from protocol.grants import GitMode
+from protocol.levels import Level
 from protocol.limits import KIB
 from protocol.outcome import Outcome
 from protocol.text import decode, quoted
@@ -29,15 +30,23 @@ class Masker:
     def __init__(self, call: Call, secrets: Iterable[str]) -> None:
         self._call = call
         self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
-        self._longest = max((len(os.fsencode(secret)) for secret in self._secrets), default=1)
+        self._encoded = [os.fsencode(secret) for secret in self._secrets]
         self._held = b""
 
     def write(self, data: bytes) -> None:
         data = self._held + data
-        for secret in self._secrets:
-            data = data.replace(os.fsencode(secret), MASK.encode())
+        for secret in self._encoded:
+            data = data.replace(secret, MASK.encode())
         # A secret may be cut in two by the end of a chunk.
-        safe = max(0, len(data) - self._longest + 1)
+        safe = min(
+            (
+                start
+                for secret in self._encoded
+                for start in range(max(0, len(data) - len(secret) + 1), len(data))
+                if secret.startswith(data[start:])
+            ),
+            default=len(data),
+        )
         self._held = data[safe:]
         if safe:
             self._call.write(data[:safe])
@@ -74,8 +83,8 @@ def explain_refusal(call: Call, outcome: Outcome, worker: Worker) -> None:
 
 async def report_new_protected(call: Call, outcome: Outcome, worker: Worker, audit: AuditLog) -> None:
     """A protected path that is missing has no mount to guard it, and a placeholder would litter the workspace."""
-    watch = worker.pool.watch
-    if watch.is_current() and watch.guards is worker.guards:
+    watch, request = worker.pool.watch, worker.pool.request
+    if request.read_only or request.level is Level.READONLY or (watch.is_current() and watch.guards is worker.guards):
         return
     await watch.catch_up()
     by_git = call.spec.grants.git >= GitMode.COMMIT

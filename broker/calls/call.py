@@ -36,13 +36,15 @@ class Call:
     approval = "not_needed"
     granted: tuple[str, ...] = ()
     """Hosts that an approval or a daemon tool opened for it."""
-    stdin: bytes | None = None
+    stdin: Log | None = None
     piped = False
     preview = False
     timeout_s: float | None = None
     parent: "Call | None" = None
     """The daemon tool's call, for one of its steps."""
     shares_log = False
+    echoes = False
+    """A chain's step, whose output the chain's log shows as it comes."""
 
     log: Log | None = None
     message = ""
@@ -53,13 +55,16 @@ class Call:
     stopped_by: CallError | None = None
     late: Outcome | None = None
     """What its worker answered after it was stopped."""
+    parting_notes: tuple[str, ...] = ()
+    """What was found out while it was being stopped."""
     running_on: tuple[Worker, Ticket] | None = None
     dispatched = False
     is_job = False
     read_to = 0
     input_closed = False
     input_bytes = 0
-    matched_to = 0
+    matched_to: dict[str, int] | None = None
+    """For each pattern that was waited for, where its next search begins."""
     ended: float | None = None
     changed: asyncio.Event | None = None
 
@@ -99,9 +104,10 @@ class Call:
         self.started = time.monotonic()
 
     def write(self, data: bytes) -> None:
-        if self.shares_log and self.parent:
+        if self.parent and (self.shares_log or self.echoes):
             self.parent.write(data)
-            return
+            if self.shares_log:
+                return
         if self.log is None:
             self.log = self.new_log()
         self.log.append(data)

@@ -3,13 +3,14 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from broker.calls.admit import admit
+from broker.calls.admit import admit, needs_a_yes
 from broker.calls.call import Call
 from broker.calls.render import render
 from broker.exchange import Reply, UnknownTool
 from broker.jobs import table as jobs
+from broker.store.output import Log
 from catalog.tools.system.chain import RunChainArgs, run_chain
-from protocol.errors import CallError, Cancelled, Invalid, OverLimit
+from protocol.errors import CallError, Cancelled, Denied, Invalid, OverLimit
 from protocol.levels import Access
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
@@ -29,7 +30,8 @@ def admit_chain(desk: "Desk", call: Call) -> None:
     steps = []
     for number, (given, following) in enumerate(zip(args.steps, (*args.steps[1:], None), strict=True), 1):
         try:
-            step = desk.new_call(call.caller, given.tool, {**inherited, **(given.args or {})})
+            own = given.args or {}
+            step = desk.new_call(call.caller, given.tool, own | {k: v for k, v in inherited.items() if not own.get(k)})
         except UnknownTool as error:
             raise Invalid(f"Step {number}: {error} No step ran.") from None
         if step.spec is run_chain:
@@ -55,59 +57,51 @@ async def run_steps(desk: "Desk", call: Call, mode: str) -> Outcome:
             pipes[-1].append(step)
         else:
             pipes.append([step])
-    budget = max(_LEAST_BUDGET, desk.settings.limits.result_bytes // len(pipes) - _HEADING_BYTES)
+    limits = desk.settings.limits
+    budget = max(_LEAST_BUDGET, limits.result_bytes // len(pipes) - _HEADING_BYTES)
     replies: dict[Call, Reply] = {}
 
     async def run_pipe(steps: list[Call]) -> bool:
-        data = None
+        stdin = None
         for step in steps:
-            outcome, data = await _run_step(desk, call, step, data)
+            outcome = await _run_step(desk, call, step, stdin)
             if step.piped and not outcome.status.is_error:
-                step.log, outcome.text = None, "-"
-            limits = desk.settings.limits
+                stdin, step.log, outcome.text = step.log, None, "-"
             replies[step] = jobs.reply(step, limits) if step.is_job else render(step, outcome, limits, budget)
             if outcome.status.is_error:
                 return False
         return True
 
-    def show(steps: list[Call]) -> None:
-        if step := next((step for step in reversed(steps) if step in replies), None):
-            text = replies[step].text
-            heading = f"--- {call.chain.index(step) + 1}. {step.spec.name}: {replies[step].status} ---\n"
-            call.write((heading + text + ("" if text.endswith("\n") or not text else "\n")).encode())
-
     if mode == "parallel":
         async with asyncio.TaskGroup() as group:
-            for steps, task in [(steps, group.create_task(run_pipe(steps))) for steps in pipes]:
-                await asyncio.shield(task)
-                show(steps)
+            for steps in pipes:
+                group.create_task(run_pipe(steps))
     else:
         for steps in pipes:
-            succeeded = await run_pipe(steps)
-            show(steps)
-            if not succeeded and mode == "stop_on_error":
+            if not await run_pipe(steps) and mode == "stop_on_error":
                 break
+    if not call.is_job:
+        call.log = None  # it was for following the chain as it ran; each step keeps its own
     return _summary(call, replies)
 
 
-async def _run_step(desk: "Desk", call: Call, step: Call, stdin: bytes | None) -> tuple[Outcome, bytes | None]:
+async def _run_step(desk: "Desk", call: Call, step: Call, stdin: Log | None) -> Outcome:
     step.restart_clock()
-    call.report(f"Step {call.chain.index(step) + 1} of {len(call.chain)}: {step.spec.name}")
-    data = None
+    number = call.chain.index(step) + 1
+    call.report(f"Step {number} of {len(call.chain)}: {step.spec.name}")
+    call.write(f"--- {number}. {step.spec.name} ---\n".encode())
     try:
-        if step.refusal:
-            raise step.refusal
-        # Earlier steps may have changed what its paths lead to.
-        await call.caller.watch.catch_up()
-        admit(step, desk.settings.limits)
-        step.stdin = stdin
+        await _admit_again(desk, step)
+        step.stdin, step.echoes = stdin, not step.piped
         if step.options.background:
             outcome = await desk.attend(step, None)
         else:
             step.parent = call
             outcome = await desk.execute(step)
         if step.piped and not outcome.status.is_error:
-            data = _piped_bytes(step, outcome)
+            _fill_pipe(step, outcome)
+        elif outcome.text and not step.log:
+            call.write(f"{outcome.text.rstrip()}\n".encode())
     except CallError as error:
         step.parent, outcome = call, error.outcome()
     except asyncio.CancelledError:
@@ -117,26 +111,45 @@ async def _run_step(desk: "Desk", call: Call, step: Call, stdin: bytes | None) -
     finally:
         step.stdin = None
     desk.record(step, outcome)
-    return outcome, data
+    return outcome
 
 
-def _piped_bytes(step: Call, outcome: Outcome) -> bytes:
+async def _admit_again(desk: "Desk", step: Call) -> None:
+    """Earlier steps may have changed what its paths lead to, and the operator may have changed the policy."""
+    if step.refusal:
+        raise step.refusal
+    approved = step.writes
+    await step.caller.watch.catch_up()
+    admit(step, desk.settings.limits)
+    if step.approval == "policy":
+        if needs_a_yes(step.access, step.caller.policy.approve):
+            raise Denied("The policy changed, and this step now needs approval. Send it again.")
+    elif step.approval != "not_needed" and step.writes != approved:
+        raise Denied("Its path now leads elsewhere than when it was approved. Send it as a call of its own.")
+
+
+def _fill_pipe(step: Call, outcome: Outcome) -> None:
+    if step.log is None:
+        step.write((outcome.text or "").encode())
     if step.log and step.log.gap:
         step.log = None
         raise OverLimit("Its output is too large for a pipe (limits.stored_output_bytes). Work through a file.")
-    return step.log.read(0, step.log.size) if step.log else (outcome.text or "").encode()
 
 
 def _summary(call: Call, replies: dict[Call, Reply]) -> Outcome:
-    notes = []
+    notes, sections = [], []
     for number, step in enumerate(call.chain, 1):
         reply = replies.get(step)
+        if reply and (not step.piped or reply.status.is_error):
+            ending = "\n" if reply.text and not reply.text.endswith("\n") else ""
+            sections.append(f"--- {number}. {step.spec.name}: {reply.status} ---\n{reply.text}{ending}")
         if reply is None:
             notes.append(f"Step {number} ({step.spec.name}) was not run.")
         elif reply.remarks and (reply.text or reply.status is not Status.OK):
             notes.append(f"Step {number} ({step.spec.name}){reply.remarks.removeprefix(REMARK_PREFIX)}")
     failed = next((replies[step] for step in call.chain if step in replies and replies[step].status.is_error), None)
     return Outcome(
+        "".join(sections),
         status=failed.status if failed else Status.OK,
         notes=tuple(notes),
         truncated=any(reply.facts["truncated"] for reply in replies.values()),

@@ -152,6 +152,7 @@ class Desk:
             outcome = (call.stopped_by or Cancelled("The call was cancelled.")).outcome()
             if call.late and call.late.status in (Status.OK, Status.FAILED):
                 outcome = call.late  # it ended by itself first
+            outcome.notes += call.parting_notes
         except Exception as error:
             outcome = _outcome_of(error)
         call.ended = time.monotonic()

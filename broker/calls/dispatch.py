@@ -154,27 +154,40 @@ class Dispatcher:
         raise WorkerLost("Workers keep ending before they begin this call. Ask the operator to run `stockade doctor`.")
 
     async def _alone_on_worker(self, call: Call, worker: Worker) -> Outcome | None:
-        passage = self._passage(call, worker)
-        if passage is None:
-            outcome = await self._on_worker(call, worker, call.options.envs)
-        else:
-            try:
-                async with self.gateway.open(passage) as session:
-                    call.top.network_notes = session.notes
-                    outcome = await self._on_worker(call, worker, {**(call.options.envs or {}), **session.env})
-            except Exception:
-                if worker.crashed and not call.dispatched:
-                    return None
-                raise
-            finally:
-                call.top.network_notes = None
-            if outcome:
-                outcome.notes += session.notes()
+        try:
+            outcome = await self._with_network(call, worker)
+        except asyncio.CancelledError:
+            if call.late:
+                stopped = Outcome()
+                await report_new_protected(call, stopped, worker, self._audit)
+                call.top.parting_notes += stopped.notes
+            raise
         if outcome and worker.pool.request.runs_commands:
             if outcome.status is Status.FAILED:
                 explain_failure(call, outcome, worker)
-            if call.level is not Level.READONLY:
-                await report_new_protected(call, outcome, worker, self._audit)
+            await report_new_protected(call, outcome, worker, self._audit)
+        return outcome
+
+    async def _with_network(self, call: Call, worker: Worker) -> Outcome | None:
+        passage = self._passage(call, worker)
+        if passage is None:
+            return await self._on_worker(call, worker, call.options.envs)
+        top = call.top
+        try:
+            async with self.gateway.open(passage) as session:
+                top.network_notes = session.notes
+                outcome = await self._on_worker(call, worker, {**(call.options.envs or {}), **session.env})
+        except asyncio.CancelledError:
+            top.parting_notes += top.network_notes() if top.network_notes else ()
+            raise
+        except Exception:
+            if worker.crashed and not call.dispatched:
+                return None
+            raise
+        finally:
+            top.network_notes = None
+        if outcome:
+            outcome.notes += session.notes()
         return outcome
 
     def _passage(self, call: Call, worker: Worker) -> Passage | None:
@@ -214,7 +227,7 @@ class Dispatcher:
             None,
             envs,
             call.options.isolated_env,
-            call.stdin,
+            call.stdin.read(0, call.stdin.size) if call.stdin else None,
             call.piped,
             call.options.background and call.parent is None,
             call.preview,
@@ -224,6 +237,7 @@ class Dispatcher:
             message.known = agent.known_beneath(self.locks_of(call) or call.writes)
         masker = Masker(call, worker.plan.secrets) if worker.plan.secrets else None
         ticket = worker.submit(message, masker or call)
+        del message  # a pipe's bytes must not stay in memory for as long as the call runs
         must_wait = changes or worker.pool.depth == 1
         if must_wait:
             call.running_on = (worker, ticket)

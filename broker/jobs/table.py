@@ -108,8 +108,9 @@ async def wait(job: Call, seconds: float, pattern: str | None, limits: Limits) -
     regex = compile_pattern(pattern) if pattern else None
     seconds = min(seconds, limits.promote_after_s)
     give_up = time.monotonic() + seconds
-    # A pattern is sought in all that no wait has matched yet: a ready line may have come with an earlier reply.
-    searched = job.matched_to
+    # A pattern is sought in all output since its last match: a ready line may have come with an earlier reply.
+    job.matched_to = matched_to = job.matched_to or {}
+    searched = matched_to.get(pattern or "", 0)
     matched = None
     while True:
         ended, log = job.task.done(), job.log
@@ -117,7 +118,7 @@ async def wait(job: Call, seconds: float, pattern: str | None, limits: Limits) -
         if regex and log:
             async for position, line in matching_lines(log, regex, searched):
                 matched = line
-                job.matched_to = max(position + 1, size)
+                matched_to[pattern or ""] = max(position + 1, size)
                 break
             recent = log.read(start := max(searched, size - _LONGEST_LINE), size - start)
             searched = start + recent.rfind(b"\n") + 1

@@ -1,21 +1,25 @@
 """Locks on paths, each covering all beneath it, granted in order of arrival."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from protocol.workspace import is_within
+
+def _above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 class Claim:
     def __init__(self, paths: Iterable[str]) -> None:
         self.paths = frozenset(paths)
+        self._covering = {*self.paths, *(folder for path in self.paths for folder in _above(path))}
         self.granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.blockers = 0
         self.blocked: list[Claim] = []
         self.released = False
 
     def overlaps(self, other: "Claim") -> bool:
-        return any(is_within(a, b) or is_within(b, a) for a in self.paths for b in other.paths)
+        return not (self.paths.isdisjoint(other._covering) and other.paths.isdisjoint(self._covering))
 
 
 class PathLocks:

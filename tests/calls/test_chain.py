@@ -1,6 +1,6 @@
 import hashlib
 
-from tests.harness import write_tree
+from tests.harness import eventually, write_tree
 
 
 def step(tool, pipe=False, **args):
@@ -96,3 +96,27 @@ def test_a_background_step_becomes_a_job(agent):
         "RunChain", steps=[step("Exec", command="sleep", args=["600"], background=True), step("JobList")]
     )
     assert result.facts["steps"] == ["running", "ok"] and "running" in result.text.partition("JobList")[2]
+
+
+def test_a_null_in_a_step_leaves_the_chains_folder_and_level(agent, root):
+    write_tree(root, {"f": "", "sub/f": ""})
+    steps = [step("Rm", paths="f", cwd=None, sandbox="")]
+    assert agent.call("RunChain", steps=steps, cwd="sub", sandbox="readonly").status == "denied"
+    agent.ok("RunChain", steps=steps, cwd="sub")
+    assert (root / "f").exists() and not (root / "sub/f").exists()
+
+
+def test_input_that_nothing_reads_is_remarked_on(agent):
+    source = step("Exec", command="echo", args=["x"])
+    assert "went unused" in agent.call("RunChain", steps=[source, step("Ls", True)]).remarks
+    assert "went unused" not in agent.call("RunChain", steps=[source, step("Sort", True)]).remarks
+
+
+def test_a_long_chain_is_followed_as_a_job(own_daemon, root):
+    own_daemon.configure("[limits]\npromote_after_s = 1\n")
+    agent = own_daemon.connect(root)
+    code = "import time; print('db up\\nhttp up', flush=True); open('.mcp.json', 'w'); print('end', flush=True); time.sleep(600)"
+    job = agent.call("RunChain", steps=[step("PythonRun", code=code)]).facts["job"]
+    for pattern in ("^end", "db up", "http up"):
+        eventually(lambda pattern=pattern: agent.call("JobWait", job=job, pattern=pattern).facts["matched"])
+    assert ".mcp.json" in agent.call("JobStop", job=job).remarks

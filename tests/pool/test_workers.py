@@ -56,6 +56,11 @@ def test_workers_are_reused_except_at_container(connect, root):
         assert (first != second) is reused  # a new namespace counts from the start again
 
 
+def test_calls_that_race_a_warming_spare_all_end(agent):
+    calls = [agent.start("Exec", command="echo", args=[str(n)], sandbox="container") for n in range(8)]
+    assert [call.result(120).text for call in calls] == [f"{n}\n" for n in range(8)]
+
+
 def test_a_command_can_neither_signal_nor_read_nor_reach_its_worker(agent):
     code = """
 import os, signal
@@ -136,3 +141,14 @@ def test_a_cancel_just_as_the_call_ends_gives_one_outcome(daemon, connect, root)
     assert [message for message in agent.notifications if "id" in message] == []
     ids = [line["id"] for line in daemon.audit() if line.get("agent") == "races" and line.get("tool") == "Exec"]
     assert len(ids) == len(set(ids))
+
+
+def test_a_workspace_stays_watched_between_two_calls_while_others_leave(own_daemon, root, outside):
+    own_daemon.configure("[limits]\nagent_grace_s = 0.01\n")
+    read = ("call", "PythonRun", '{"code": "print(open(\'.env\').read())"}', "--root", root, "--approve", "all")
+    assert "FileNotFoundError" in own_daemon.cli(*read).stdout
+    own_daemon.connect(outside).ok("Ls")
+    own_daemon.close_agents()
+    eventually(lambda: len(own_daemon.status()["agents"]) == 1)
+    write_tree(root, {".env": "the-secret"})
+    assert "PermissionError" in own_daemon.cli(*read).stdout

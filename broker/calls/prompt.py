@@ -1,0 +1,91 @@
+"""What the user is shown before a yes, and the digest that binds the yes to it."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from broker.calls.call import Call
+from broker.ecosystems import ecosystem_grants
+from catalog.confinement import relative
+from protocol.grants import Network
+from protocol.levels import Access
+from protocol.outcome import Outcome
+from protocol.text import one_line
+
+_MOST_SHOWN = 12_000
+
+
+class Prompt:
+    def __init__(
+        self, call: Call, previews: Mapping[Call, Outcome | None], unlisted: Mapping[Call, tuple[str, ...]]
+    ) -> None:
+        self._call = call
+        self._unlisted = unlisted
+        self._bodies = {part: _body(part, previews.get(part)) for part in unlisted}
+
+    def digest(self) -> str:
+        bound = [
+            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, body)
+            for part, body in self._bodies.items()
+        ]
+        return hashlib.sha256(ascii(msgspec.to_builtins([self._call.args, bound], order="sorted")).encode()).hexdigest()
+
+    def text(self) -> str:
+        chain, room = self._call.chain, self._room_for_each()
+        sections, changed = [], False
+        for part, body in self._bodies.items():
+            lines = list(_facts(part, self._unlisted[part]))
+            if chain:
+                lines[0] = f"{chain.index(part) + 1}. {lines[0]}"
+            if changed and part.access is not Access.READ:
+                lines.append("Shown as things are now; the steps before it may change them.")
+            changed = changed or part.access is not Access.READ
+            # The bar keeps a file's or an argument's lines from posing as ours.
+            lines += [f"| {line}" for line in body[:room].rstrip("\n").split("\n")]
+            if len(body) > room:
+                lines.append(f"{len(body) - room:,} more characters are not shown.")
+            sections.append("\n".join(map(one_line, lines)))
+        return "\n\n".join(sections)
+
+    def _room_for_each(self) -> int:
+        """Only the longest are cut, and only as far as the total needs."""
+        left, lengths = _MOST_SHOWN, sorted(map(len, self._bodies.values()))
+        for index, length in enumerate(lengths):
+            if length > (share := left // (len(lengths) - index)):
+                return share
+            left -= length
+        return _MOST_SHOWN
+
+
+def _body(call: Call, preview: Outcome | None) -> str:
+    if preview and preview.text and not preview.status.is_error:
+        return preview.text
+    return msgspec.json.encode(call.args).decode()
+
+
+def _facts(call: Call, unlisted: tuple[str, ...]) -> Iterator[str]:
+    spec, options, policy = call.spec, call.options, call.caller.policy
+    grants = spec.grants | ecosystem_grants(policy.root) if spec.ecosystems else spec.grants
+    reach = [*(f"{host} (not listed)" for host in unlisted), *policy.allow_hosts, *grants.hosts]
+    reach += ["your own package mirrors"] * bool(grants.settings)
+    reach += [f"this machine's port {port}" for port in policy.forwards]
+    online = grants.network is not Network.NONE or call.access is Access.RUN
+    yield f"{spec.name} in {call.cwd}"
+    if call.access is Access.REMOTE and not (online and reach):
+        yield f"Sandbox: {call.level}."  # its steps declare their own network
+    else:
+        yield f"Sandbox: {call.level}. Network: {', '.join(reach) if online and reach else 'none'}."
+    if call.access is Access.REMOTE:
+        yield "It acts outside the workspace."
+    secrets = [*(relative(path, policy.root) for path in policy.expose), *policy.pass_env]
+    if secrets and spec.starts_commands:
+        yield f"It can read: {', '.join(secrets)}"
+    if options.envs:
+        yield f"Variables: {msgspec.json.encode(options.envs).decode()}"
+    if options.background:
+        yield "It runs in the background until stopped."
+    if options.publish:
+        yield f"It opens these ports on this machine's loopback: {', '.join(map(str, options.publish))}"
+    if call.pipe:
+        yield "Its input is the previous step's output."
