@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from broker.calls.admit import admit, needs_a_yes
 from broker.calls.call import Call
-from broker.calls.render import render
+from broker.calls.render import NO_OUTPUT, render
 from broker.exchange import Reply, UnknownTool
 from broker.jobs import table as jobs
 from broker.store.output import Log
@@ -145,7 +145,7 @@ def _summary(call: Call, replies: dict[Call, Reply]) -> Outcome:
             sections.append(f"--- {number}. {step.spec.name}: {reply.status} ---\n{reply.text}{ending}")
         if reply is None:
             notes.append(f"Step {number} ({step.spec.name}) was not run.")
-        elif reply.remarks and (reply.text or reply.status is not Status.OK):
+        elif reply.remarks not in ("", NO_OUTPUT):
             notes.append(f"Step {number} ({step.spec.name}){reply.remarks.removeprefix(REMARK_PREFIX)}")
     failed = next((replies[step] for step in call.chain if step in replies and replies[step].status.is_error), None)
     return Outcome(

@@ -9,6 +9,7 @@ from protocol.limits import Limits
 from protocol.outcome import Fact, Outcome, Status
 from protocol.text import REMARK_PREFIX, as_output, decode, size
 
+NO_OUTPUT = f"{REMARK_PREFIX} ok, with no output."
 _HEAD_SHARE = 0.4
 _MARKER_BYTES = 80
 _LINE_SEARCH = 400
@@ -58,7 +59,7 @@ def render(call: Call, outcome: Outcome, limits: Limits, budget: int | None = No
 def _remarks(status: Status, notes: tuple[str, ...]) -> str:
     said = as_output("\n".join(dict.fromkeys(notes))[:_MOST_REMARK_CHARACTERS])
     if status is Status.OK:
-        return f"{REMARK_PREFIX} {said or 'ok, with no output.'}"
+        return f"{REMARK_PREFIX} {said}" if said else NO_OUTPUT
     return f"{REMARK_PREFIX} {status.value}: {said}" if said else f"{REMARK_PREFIX} {status.value}."
 
 

@@ -21,7 +21,7 @@ def test_a_job_takes_input_and_each_read_has_only_new_output(agent):
     ready = agent.call("JobWait", job=job, pattern="^ready$")
     assert (ready.status, ready.text, ready.facts["matched"]) == ("running", "ready\n", True)
     assert agent.call("JobOutput", job=job).text == ""
-    assert agent.call("JobWait", job=job, pattern="ready", timeout_s=0.1).facts["matched"] is False
+    assert agent.call("JobWait", job=job, pattern="^ready$", timeout_s=0.1).facts["matched"] is False
     agent.ok("JobInput", job=job, text="héllo\n")
     assert agent.call("JobWait", job=job, pattern="LLO").text == "HÉLLO\n"
     assert f"{job}  running" in agent.ok("JobList")

@@ -151,4 +151,5 @@ def test_a_workspace_stays_watched_between_two_calls_while_others_leave(own_daem
     own_daemon.close_agents()
     eventually(lambda: len(own_daemon.status()["agents"]) == 1)
     write_tree(root, {".env": "the-secret"})
-    assert "PermissionError" in own_daemon.cli(*read).stdout
+    masked = own_daemon.cli(*read)
+    assert (masked.returncode, masked.stdout) == (0, "\n")
