@@ -59,7 +59,9 @@ class Desk:
     def new_call(self, caller: Caller, name: str, arguments: dict[str, Any]) -> Call:
         tool = self._built_in.get(name) or self.settings.custom_tools.get(name)
         if tool is None:
-            raise UnknownTool(f"Unknown tool {quoted(name, 80)}. ToolSearch finds tools by keyword.")
+            plain = name[:80].replace("_", "").lower()
+            hint = "".join(f" Did you mean `{it.spec.name}`?" for it in self.tools() if it.spec.name.lower() == plain)
+            raise UnknownTool(f"Unknown tool {quoted(name, 80)}.{hint} ToolSearch finds tools by keyword.")
         return Call(next(self._ids), caller, tool, tool.spec, arguments, self._new_log)
 
     def _new_log(self) -> Log:
@@ -98,7 +100,7 @@ class Desk:
             elif lane is Lane.READ and not call.spec.slow:
                 outcome = await self.dispatcher.run(call)
             else:
-                outcome = await self.attend(call, exchange.progress)
+                outcome = await self.attend(call, exchange.progress, exchange.patient)
         except asyncio.CancelledError:
             if call.task is None:
                 self.record(call, Cancelled("The call was cancelled.").outcome())
@@ -113,7 +115,7 @@ class Desk:
         self.record(call, outcome)
         return jobs.reply(call, self.settings.limits) if call.is_job else render(call, outcome, self.settings.limits)
 
-    async def attend(self, call: Call, progress: Callable[[str], None] | None) -> Outcome:
+    async def attend(self, call: Call, progress: Callable[[str], None] | None, patient: bool = False) -> Outcome:
         """Run a call in a task of its own, which can outlive this one: as a job, or to finish stopping."""
         background, limits = call.options.background, self.settings.limits
         if background:
@@ -122,7 +124,7 @@ class Desk:
         running = call.caller.agent.running
         running.add(call)
         task.add_done_callback(lambda _: running.discard(call))
-        promotable = call.spec.starts_commands or call.spec.slow
+        promotable = (call.spec.starts_commands or call.spec.slow) and not patient
         promote_at = call.started + limits.promote_after_s
         said, said_at = "", call.started
         try:

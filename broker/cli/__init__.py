@@ -6,6 +6,7 @@ import sys
 
 def main() -> None:
     """A plain `stockade stdio` goes around click, to attach sooner and to idle in less memory."""
+    _fill_closed_streams()
     _ignore_python_path()
     from broker.cli.flag_table import parse_plain
     from protocol.setup_error import SetupError
@@ -20,12 +21,29 @@ def main() -> None:
 
             app(prog_name="stockade")
     except SetupError as error:
-        from protocol.text import printable
-
-        print(f"stockade: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        _fail(str(error))
+    except OSError as error:  # a full disk, or a file that may not be read
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _fail(reason: str) -> None:
+    from protocol.text import printable
+
+    print(f"stockade: {printable(reason)}", file=sys.stderr)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os._exit(2)  # Python would try once more, and complain
+    sys.exit(2)
+
+
+def _fill_closed_streams() -> None:
+    """Else the next file to be opened, such as the daemon's socket, would be taken for one of them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
 
 
 def _ignore_python_path() -> None:

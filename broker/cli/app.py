@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-import importlib.util
+from typing import Any
 
 import click
 from click.shell_completion import get_completion_class
@@ -25,15 +25,23 @@ class _Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = f"broker.cli.{_MODULES.get(cmd_name)}"
-        if cmd_name not in _MODULES or importlib.util.find_spec(module) is None:
-            return None
-        command: click.Command = getattr(importlib.import_module(module), cmd_name)
-        return command
+        return _load(cmd_name) if cmd_name in _MODULES else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, which means that a call failed
+            raise SystemExit(130) from None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "help":
+            if len(args) > 1:
+                return self.resolve_command(ctx, [*args[1:], "--help"])
+            if not ctx.resilient_parsing:
+                click.echo(ctx.get_help())
+                ctx.exit()
         if args[0] not in _MODULES and not ctx.resilient_parsing:
             near = difflib.get_close_matches(args[0], _MODULES, n=1)
             ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
@@ -41,9 +49,13 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():
-            commands = {name: self.get_command(ctx, name) for name in names}
             with formatter.section(title):
-                formatter.write_dl([(name, it.get_short_help_str(100)) for name, it in commands.items() if it])
+                formatter.write_dl([(name, _load(name).get_short_help_str(100)) for name in names])
+
+
+def _load(name: str) -> click.Command:
+    command: click.Command = getattr(importlib.import_module(f"broker.cli.{_MODULES[name]}"), name)
+    return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -70,6 +82,8 @@ def completion(shell: str) -> None:
     bash:  stockade completion bash > ~/.local/share/bash-completion/completions/stockade
     zsh:   stockade completion zsh > ~/.zfunc/_stockade
     fish:  stockade completion fish > ~/.config/fish/completions/stockade.fish
+
+    Make the folder first if it is missing. For zsh, put it on `fpath` before `compinit` runs.
     """
     completer = get_completion_class(shell)
     assert completer

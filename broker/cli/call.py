@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from broker.cli.flags import agent_flags
+from broker.cli.tools import complete_tool
 from broker.front import prompting
 from broker.front.client import Rejected, call_tool
 from broker.front.link import Message
@@ -18,13 +19,20 @@ from protocol.text import as_output, one_line, printable
 
 
 @click.command()
-@click.argument("tool", required=False)
+@click.argument("tool", required=False, shell_complete=complete_tool)
 @click.argument("arguments", metavar="[JSON]", required=False)
 @click.option("--from-reply", is_flag=True, help="Find the call in a model's reply on stdin; fence the result as data.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole MCP result.")
+@click.option("--wait", is_flag=True, help="Wait for a long call to end. Otherwise it becomes a job after 50 s.")
 @agent_flags
 def call(
-    tool: str | None, arguments: str | None, from_reply: bool, as_json: bool, name: str | None, flags: dict[str, object]
+    tool: str | None,
+    arguments: str | None,
+    from_reply: bool,
+    as_json: bool,
+    wait: bool,
+    name: str | None,
+    flags: dict[str, object],
 ) -> None:
     """Make one call and print its result.
 
@@ -33,19 +41,23 @@ def call(
     stockade call Write - < arguments.json
     stockade call --from-reply < reply.txt
 
-    Exits with 0, or with 1 if the result is an error. A call that needs approval asks on the terminal. Without one it
+    `stockade tools TOOL` shows a tool's arguments. A call that needs approval asks on the terminal. Without one it
     prints an id for `stockade approve`; make the same call again afterwards.
+
+    Exits with 0; with 1 if the result is an error; with 2 if no call could be made. A job that is still running counts
+    as 0, so scripts that act on a test's result need --wait.
     """
     if from_reply == (tool is not None):
         raise click.UsageError("Give either a tool's name or --from-reply. `stockade tools` lists the tools.")
     tool, values = _find_in_reply() if tool is None else (tool, _parse(arguments))
     ask = _ask if sys.stderr.isatty() and _owns_terminal() else None
     try:
-        result = call_tool(Home.current(), tool, values, name=name, flags=flags, ask=ask)
+        result = call_tool(Home.current(), tool, values, name=name, flags=flags, ask=ask, wait=wait)
         text, status = _text(result), result["_meta"]["stockade/run"]["status"]
     except Rejected as error:
         if not from_reply or as_json:
-            raise click.ClickException(printable(str(error))) from None
+            click.echo(f"stockade: {printable(str(error))}", err=True)
+            sys.exit(1)
         result, text, status = {"isError": True}, printable(str(error)), "invalid"
     if as_json:
         text = json.dumps(result)
@@ -71,8 +83,10 @@ def _find_in_reply() -> prompting.ToolCall:
 
 def _parse(arguments: str | None) -> dict[str, Any]:
     example = """such as '{"path": "README.md"}'"""
+    text = "{}" if arguments is None else _read_stdin() if arguments == "-" else arguments
     try:
-        values = json.loads("{}" if arguments is None else _read_stdin() if arguments == "-" else arguments)
+        # In an ASCII locale, Python has left the bytes of other characters undecoded.
+        values = json.loads(text.encode(errors="surrogateescape").decode())
         json.dumps(values, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError) as error:
         raise SetupError(f"The arguments are not JSON ({error}). Give one object, {example}.") from None

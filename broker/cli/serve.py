@@ -41,7 +41,7 @@ def serve(http: str | None, http_name: tuple[str, ...], root: str | None) -> Non
         request(home, "may_serve", {}, start=False)[0].close()
     with address.listen(http) as listener, contextlib.suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        greetings = [_greeting(home, listener, root)]
+        greetings = [_greeting(home, listener, root, chosen=http is not None)]
 
         def greet() -> None:
             click.echo(greetings.pop() if greetings else "The daemon died, and this process has taken its place.")
@@ -58,9 +58,11 @@ def serve(http: str | None, http_name: tuple[str, ...], root: str | None) -> Non
                         return click.echo("The daemon was stopped.")
 
 
-def _greeting(home: Home, listener: socket.socket, root: str | None) -> str:
+def _greeting(home: Home, listener: socket.socket, root: str | None, *, chosen: bool) -> str:
     url = address.url_of(listener)
     lines = [f"Stockade {VERSION} is serving {url}"]
+    if not chosen and listener.getsockname()[1] != address.DEFAULT_PORT:
+        lines.append(f"Another program has the usual port, {address.DEFAULT_PORT}. Use --http for one that stays put.")
     if not address.is_loopback(listener):
         lines.append(
             "It listens beyond loopback, without encryption. Other machines should come through a tunnel or TLS."
@@ -68,6 +70,7 @@ def _greeting(home: Home, listener: socket.socket, root: str | None) -> str:
     if root is None:
         return "\n".join([*lines, "`stockade agent add NAME --root DIR` prints a token for it."])
 
+    from broker.policy.config import config_path
     from broker.policy.identity import ensure_agent
 
     root = os.path.realpath(root)
@@ -84,5 +87,6 @@ def _greeting(home: Home, listener: socket.socket, root: str | None) -> str:
             f"  stdio  stockade stdio --root {folder}",
             "",
             f"`stockade connect CLIENT --root {folder} --write` sets up a client for you.",
+            f"What the token's holder may do is set under [agents.{name}] in {one_line(config_path(home))}.",
         ]
     )

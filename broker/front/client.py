@@ -79,7 +79,17 @@ def introduce(name: str | None, flags: Mapping[str, object], identity: str | Non
         cwd = os.getcwd()
     except FileNotFoundError:
         raise SetupError("The current folder no longer exists. Change to the workspace and try again.") from None
-    return {"name": name, "identity": identity, "flags": dict(flags), "cwd": cwd, "env": dict(os.environ)}
+    agent = {"name": name, "identity": identity, "flags": dict(flags), "cwd": cwd, "env": dict(os.environ)}
+    return agent if sys.getfilesystemencoding() == "utf-8" else dict(_as_utf8(agent))
+
+
+def _as_utf8(value: Any) -> Any:
+    """Paths and variables are bytes, which the daemon reads as UTF-8 whatever this command's locale is."""
+    if isinstance(value, dict):
+        return {key: _as_utf8(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_utf8, value))
+    return os.fsencode(value).decode(errors="surrogateescape") if isinstance(value, str) else value
 
 
 def list_tools(home: Home, *, name: str | None, flags: Mapping[str, object]) -> Message:
@@ -97,11 +107,15 @@ def call_tool(
     name: str | None,
     flags: Mapping[str, object],
     ask: Callable[[str, list[str]], str] | None = None,
+    wait: bool = False,
 ) -> Message:
-    """One call's MCP result. Starts the daemon if need be. `ask` is given a question and its choices."""
+    """One call's MCP result. Starts the daemon if need be.
+
+    `ask` is given a question and its choices. With `wait`, a long call does not become a job.
+    """
     link, _ = request(home, "call", {"agent": introduce(name, flags, None)}, start=True)
     with contextlib.closing(link), contextlib.suppress(ConnectionError):
-        link.send({"tool": tool, "arguments": arguments, "can_ask": ask is not None})
+        link.send({"tool": tool, "arguments": arguments, "can_ask": ask is not None, "wait": wait})
         while reply := link.receive():
             if "error" in reply:
                 raise Rejected(reply["error"])

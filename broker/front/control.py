@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import json
 import logging
 import os
 import re
@@ -198,12 +199,12 @@ class Control:
         with self._attached(talk, request) as caller, self._working():
             await talk.send(result={})
             call = await talk.receive()
-            limits, size = self._service.limits, encode(call)
-            if len(size) > limits.request_bytes:
+            limits, encoded = self._service.limits, json.dumps(call, ensure_ascii=False).encode(errors="replace")
+            if len(encoded) > limits.request_bytes:
                 raise SetupError(bounds.too_large_message(limits.request_bytes))
-            if bounds.too_deep(size, limits.request_depth):
+            if bounds.too_deep(encoded, limits.request_depth):
                 raise SetupError(bounds.too_deep_message(limits.request_depth))
-            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY)
+            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY, patient=call.get("wait", False))
             while True:
                 outcome: Reply | Question = await talk.unless_left(
                     self._service.call(caller, call["tool"], call["arguments"], exchange)
@@ -211,7 +212,8 @@ class Control:
                 if isinstance(outcome, Reply):
                     break
                 await talk.send(question=outcome.message, choices=outcome.choices)
-                exchange = Exchange(Asker.CLIENT, Answer(outcome.id, Choice((await talk.receive())["choice"])))
+                answer = Answer(outcome.id, Choice((await talk.receive())["choice"]))
+                exchange = Exchange(Asker.CLIENT, answer, patient=exchange.patient)
             self._service.settle()
             await talk.send(result=tool_result(outcome))
 
@@ -264,7 +266,8 @@ def _release(version: str) -> list[int]:
 
 
 def _mismatch(theirs: str) -> str:
-    return (
-        f"The daemon (pid {os.getpid()}) is version {VERSION} and this command is version {theirs}. "
-        "Run `stockade stop` when its work can end: attached agents then start the installed version."
-    )
+    if _release(theirs) < _release(VERSION):
+        advice = "If a client has been running since before an upgrade, restart it. Otherwise upgrade this copy."
+    else:
+        advice = "Run `stockade stop` when its work can end: attached agents then start the installed version."
+    return f"The daemon (pid {os.getpid()}) is version {VERSION} and this command is version {theirs}. {advice}"

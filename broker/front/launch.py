@@ -38,7 +38,7 @@ def _spawn(home: Home) -> str:
     log = os.open(log_path(home), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
         starter = subprocess.Popen(
-            [sys.executable, "-I", "-m", "broker.front.background"],
+            [sys.executable, "-I", "-X", "utf8", "-m", "broker.front.background"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,

@@ -45,6 +45,11 @@ def prompt(tools: Sequence[dict[str, Any]], instructions: str) -> str:
     return "\n\n".join(filter(None, sections))
 
 
+def describe(tool: dict[str, Any]) -> str:
+    """One tool, with all its arguments."""
+    return "\n".join([f"{tool['name']}: {tool['description']}", *_arguments(tool["inputSchema"]).values()])
+
+
 def _arguments(schema: dict[str, Any]) -> dict[str, str]:
     lines = {}
     for name, field in schema.get("properties", {}).items():

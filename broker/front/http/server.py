@@ -17,11 +17,12 @@ from broker.service import Service
 
 _MOST_HEAD_BYTES = 128 * 1024
 _MOST_DISCARDED_BYTES = 64 * 1024 * 1024
+_MOST_PIPELINED = 256
 _KEEP_ALIVE_S = 300  # longer than clients keep a connection, so that none is closed just as it is reused
 
 
 class _Protocol(HttpToolsProtocol):
-    """uvicorn would collect endless headers, and discard the endless body of a refused request, for ever."""
+    """uvicorn sets no bound on headers, on requests sent ahead of their replies, or on a refused request's body."""
 
     _head_bytes = 0
     _discarded_bytes = 0
@@ -29,7 +30,10 @@ class _Protocol(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
-        if self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
+        if len(self.pipeline) > _MOST_PIPELINED:
+            self.pipeline.clear()
+            self.transport.abort()
+        elif self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The request's headers are too long.")
 
     def on_body(self, body: bytes) -> None:
