@@ -35,6 +35,14 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
     return tuple(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
+def hidden_files_named(text: str, request: Request, plan: Plan, cwd: str) -> tuple[str, ...]:
+    """Notes for a command that succeeded: it is not told when it reads a hidden file or writes one in vain."""
+    masked = (view.path for view in plan.views if view.exposure is Exposure.MASKED)
+    own = (path for path in masked if is_within(path, request.workspace.root))
+    named = (path for path in own if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])", text))
+    return tuple(map(_hidden, sorted(named, key=lambda path: len(os.path.relpath(path, cwd)))[:_MOST_NOTES]))
+
+
 def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
     lines = [line for line in _URL.sub(" ", tail).splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
     explained = False
@@ -99,6 +107,8 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
         return _hidden(path)
     if not any(is_within(path, root) for root in (workspace.root, *workspace.write_roots)):
         return None if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE) else _outside(f"{quoted(path)},")
+    if view and view.exposure is Exposure.EMPTY:
+        return _closed(view.path)
     if request.read_only:
         return f"The sandbox kept {quoted(path)} read-only, as it does for every tool that only reads."
     if request.level is Level.READONLY:
@@ -113,6 +123,8 @@ def _missing(path: str, request: Request, views: Mapping[str, View]) -> str | No
     view = covering(views, path)
     if shows_host(view) or path.startswith(("/proc/", "/dev/", "/sys/")) or (view and view.path == path):
         return None
+    if view and view.exposure is Exposure.EMPTY and is_within(view.path, request.workspace.root):
+        return _closed(view.path)
     folder = os.path.dirname(path)
     # These folders exist inside too, so a file that is missing from one may simply be missing.
     shared = folder in ("/", "/tmp", home_of(dict(request.env)))
@@ -122,6 +134,13 @@ def _missing(path: str, request: Request, views: Mapping[str, View]) -> str | No
     return (
         f"{quoted(path)} is outside the sandbox{level}. "
         "The operator can add its folder with --read-root, or with --write-root to allow changes."
+    )
+
+
+def _closed(folder: str) -> str:
+    return (
+        f"{quoted(folder)} cannot be searched for protected and hidden files, so commands see it as empty and "
+        "read-only. Chmod can open it with `u+rwx`."
     )
 
 

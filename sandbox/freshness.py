@@ -2,8 +2,12 @@
 
 import os
 import stat
+import time
 
 from sandbox.plan import Plan
+from sandbox.scan import stamp
+
+_INSTALLS_S = 1.0  # no protection rests on these, so they are not looked at for every call
 
 
 class Freshness:
@@ -14,6 +18,8 @@ class Freshness:
         self._absent: list[bytes] = []
         # An open inode keeps its number. Otherwise two quick replacements could end on the number of the first.
         self._pins: list[int] = []
+        self._installs = {path: stamp(path) for path in plan.installs}
+        self._installs_due = time.monotonic() + _INSTALLS_S
         for path in map(os.fsencode, plan.watched):
             try:
                 self._pins.append(os.open(path, os.O_PATH))
@@ -33,7 +39,14 @@ class Freshness:
                     return False
         except OSError:
             return False
-        return not any(os.access(path, os.F_OK) for path in self._absent)
+        for path in self._absent:
+            if os.access(path, os.F_OK):
+                return False
+        if self._installs and (now := time.monotonic()) > self._installs_due:
+            if any(stamp(path) != then for path, then in self._installs.items()):
+                return False
+            self._installs_due = now + _INSTALLS_S
+        return True
 
     def close(self) -> None:
         while self._pins:

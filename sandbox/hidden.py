@@ -58,7 +58,8 @@ class HiddenFiles:
         for descriptor, name in list(self._followed.items()):
             path = os.readlink(f"/proc/self/fd/{descriptor}")
             # No command can rename or delete a masked file, so a new name is the user's decision.
-            if os.path.basename(path) == name and os.path.isfile(path):
+            # The kernel adds " (deleted)" to the name of a file that is gone.
+            if os.path.basename(path) == name:
                 paths[path] = descriptor
             else:
                 self._forget(descriptor)

@@ -52,6 +52,14 @@ class Guards(Struct, frozen=True, kw_only=True):
     """Regular files; for a link, its target."""
     tracked: frozenset[str] = frozenset()
     """Files with a hidden name that git tracks, and that are therefore readable."""
+    closed: frozenset[str] = frozenset()
+    """Folders that could not be listed, and that a command might still get into."""
+    holders: frozenset[tuple[str, tuple[int, int] | None]] = frozenset()
+    """Each protected path with its folder's device and inode, which a command can move aside, mount and all."""
+
+    def new_since(self, then: "Guards") -> set[str]:
+        """The protected paths that have appeared, or been replaced in a way that no mount prevents."""
+        return {path for path, _ in (*(self.holders - then.holders), *(then.links - self.links))}
 
 
 class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -89,5 +97,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Host rules that the grants and the user's own settings allow."""
     watched: tuple[str, ...] = ()
     """The sandbox is stale once one of these host paths appears, goes or is replaced."""
+    installs: tuple[str, ...] = ()
+    """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
     secrets: tuple[str, ...] = ()
     """Credential values that this sandbox holds, to be masked in all that it sends."""

@@ -5,11 +5,14 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from protocol.errors import SetupError
 from protocol.levels import Level
+from protocol.text import quoted
 from protocol.workspace import is_within
 from sandbox import caches, environment, git, managers, settings, system
 from sandbox.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
 from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
+from sandbox.scan import is_closed
 from sandbox.templates import expand, home_of
 from sandbox.toolchains import Toolchains, is_system, search_path
 
@@ -27,6 +30,8 @@ def build_plan(request: Request, guards: Guards) -> Plan:
     draft.merge(git.additions(for_git, guards))
     draft.merge(settings.additions(request))
     draft.add_runtime()
+    if request.runs_commands:
+        draft.cover_closed(guards)
     draft.hide(guards.hidden.difference(request.expose))
     return draft.finish()
 
@@ -46,6 +51,7 @@ class _Draft:
         self.env = environment.base(request.level, self.caller, home) | {"PATH": system.DEFAULT_PATH}
         self.hosts = list(request.grants.hosts)
         self.watched = list(self.roots)
+        self.installs: list[str] = []
         self.secrets: list[str] = []
 
     def add_system(self) -> None:
@@ -79,6 +85,7 @@ class _Draft:
         for folder in self.writable:
             found.add_venvs(folder)
         self.watched.append(f"{root}/.venv/bin/python")
+        self.installs += [*found.install_folders(), f"{root}/venv/bin/python"]
         self._show(found.paths)
         self.layout.add(found.links)
         self.merge(managers.mise_settings(self.caller) if ("mise", "") in found.kinds else Additions())
@@ -134,6 +141,22 @@ class _Draft:
                 self.layout.add(View(folder, Exposure.WRITE) for folder in between)
             self.layout.add([View(real, Exposure.READ)])
 
+    def cover_closed(self, guards: Guards) -> None:
+        """What lies in a closed folder cannot be found or mounted on, and a command could open it again."""
+        closed = set(guards.closed)
+        for path in (*guards.protected, *guards.hidden):
+            if not os.path.lexists(path):
+                closed.update(filter(is_closed, parents(path)))
+                self.watched.append(path)
+        for folder in closed:
+            if folder in self.roots:
+                raise SetupError(
+                    f"{quoted(folder)} cannot be listed, so its protected and hidden files cannot be found. "
+                    "Give its owner read and execute permission: `chmod u+rx`."
+                )
+            if any(is_within(folder, root) for root in self.roots):
+                self.layout.add([View(folder, Exposure.EMPTY)])
+
     def hide(self, hidden: Iterable[str]) -> None:
         covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]
         covers += [View(path, Exposure.MASKED) for path in hidden if self._can_be_masked(path)]
@@ -154,6 +177,7 @@ class _Draft:
             inherited=tuple(self._inherited()) if self.request.runs_commands else (),
             hosts=tuple(dict.fromkeys(self.hosts)),
             watched=tuple(dict.fromkeys(self.watched)),
+            installs=tuple(dict.fromkeys(self.installs)),
             secrets=tuple(dict.fromkeys(self.secrets)),
         )
 

@@ -31,6 +31,10 @@ def is_system(path: str) -> bool:
     return any(is_within(path, folder) for folder in PROGRAM_FOLDERS)
 
 
+def _is_users(folder: str) -> bool:
+    return not is_system(folder) or folder.startswith("/usr/local/")
+
+
 class Toolchains:
     """Gathers `paths` and `links` to show, the PATH `folders` and `variables` that they need, and the `kinds` found."""
 
@@ -49,7 +53,7 @@ class Toolchains:
     def add_all(self) -> None:
         for folder in self._path:
             self._add_folder(folder)
-            if not is_system(folder) or folder.startswith("/usr/local/"):
+            if _is_users(folder):
                 for entry in _entries(folder):
                     if entry.is_symlink():
                         self._add_file(entry.path)
@@ -88,6 +92,15 @@ class Toolchains:
         for folder in (root, *(entry.path for entry in _entries(root) if entry.is_dir(follow_symlinks=False))):
             for name in _VENV_NAMES:
                 self._add_python(f"{folder}/{name}/bin/python")
+
+    def install_folders(self) -> list[str]:
+        """Where installing a program or a version leaves a trace. Shims lead only to what is shown already."""
+        folders = [*self._path, *map(os.path.dirname, self.paths)]
+        return [
+            folder
+            for folder in dict.fromkeys(folders)
+            if _is_users(folder) and not self._is_shared(folder) and not folder.endswith("/shims")
+        ]
 
     def _add_python(self, link: str) -> None:
         if not os.path.exists(link):

@@ -154,6 +154,7 @@ class WorkspaceWatch:
         # inotify is silent on network and virtual machine shares, and when a folder above the root moves.
         stamps = {root: scan.stamp(root) for root in self._roots}
         changed.update(root for root in self._roots if self._has_changed(root, stamps[root]))
+        changed.update(self._found.closed)
         polling = self._poll_at is not None and started > self._poll_at
         if changed or polling or not self._listings:
             self._rescan(changed, polling)
@@ -161,6 +162,9 @@ class WorkspaceWatch:
         stamps |= {
             path: scan.stamp(path) for path in (*self._found.protected, *self._found.hidden) if os.path.islink(path)
         }
+        for folder in self._found.closed:
+            stamp = scan.stamp(folder)
+            stamps[folder] = stamp if scan.is_closed(folder) else None  # else look again at the next call
         protected = scan.with_targets(self._found.protected, self._roots)
         named = {path: resolve(path) for path in self._found.hidden}
         hidden, tracked = self.guards.hidden, self.guards.tracked
@@ -168,8 +172,15 @@ class WorkspaceWatch:
         if basis != self._basis or any(scan.stamp(path) != then for path, then in self._hidden.indexes.items()):
             hidden, tracked = self._hidden.sort(named)
             self._basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
-        links = frozenset((path, target) for path in self._found.protected if (target := link_target(path)))
-        if (guards := Guards(protected=protected, hidden=hidden, tracked=tracked, links=links)) != self.guards:
+        guards = Guards(
+            protected=protected,
+            links=frozenset((path, target) for path in self._found.protected if (target := link_target(path))),
+            hidden=hidden,
+            tracked=tracked,
+            closed=frozenset(self._found.closed),
+            holders=frozenset((path, _inode(os.path.dirname(path))) for path in protected),
+        )
+        if guards != self.guards:
             self.guards = guards
         self._stamps = stamps | self._hidden.indexes
         if len(self._numbers) == len(self._listings):
@@ -210,6 +221,7 @@ class WorkspaceWatch:
         self._found = scan.Listing(
             protected=tuple(path for listing in self._listings.values() for path in listing.protected),
             hidden=tuple(path for listing in self._listings.values() for path in listing.hidden),
+            closed=tuple(path for listing in self._listings.values() for path in listing.closed),
         )
 
     def _unsubscribe(self, folder: str) -> None:

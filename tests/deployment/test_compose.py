@@ -150,6 +150,12 @@ def test_token_and_audit_log_outlast_the_container(box):
         assert "Cat" in str(before) and set(before) < set(after)
 
 
+def test_the_load_profile_runs_the_load_test(box):
+    report = box.compose("--profile", "load", "run", "--rm", "-T", "load", "--agents=1", "--calls=40", "--warm-up=0")
+    assert "Cat" in report and "GitStatus" in report, report
+    assert box.compose("config", "--services").split() == ["stockade"]
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

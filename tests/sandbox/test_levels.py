@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import uuid
 
@@ -162,4 +163,4 @@ def test_a_failure_caused_by_the_sandbox_says_so(agent, code, level, words):
 )
 def test_other_failures_do_not_blame_the_sandbox(agent, code):
     result = agent.call("PythonRun", code=code)
-    assert result.status == "failed" and "-root" not in result.remarks, result
+    assert result.status == "failed" and not re.search("--(read|write)-root", result.remarks), result

@@ -15,6 +15,7 @@ from protocol.grants import GitMode, Grants
 from protocol.workspace import PROTECTED_NAMES
 from sandbox import system
 from sandbox.environment import is_secret
+from sandbox.explain import hidden_files_named
 from sandbox.plan import Exposure, Guards, View
 from sandbox.templates import expand
 from tests.harness import make_repository, write_tree
@@ -229,3 +230,14 @@ def test_templates():
     env = {"HOME": "/home/a", "DATA": "/data/", "RELATIVE": "x", "TILDE": "~/t", "REMOTE": "tcp://h:1"}
     templates = ("~/x", "$DATA/x", "$TILDE", "//a/../b", "$UNSET/x", "$RELATIVE", "$REMOTE", "x")
     assert [expand(each, env) for each in templates] == ["/home/a/x", "/data/x", "/home/a/t", "/b", *[None] * 4]
+
+
+def test_hidden_files_that_a_successful_command_named(root):
+    write_tree(root, {".env": "", ".env.local": ""})
+    box = Box(root)
+
+    def notes(text):
+        return hidden_files_named(text, box.request, box.plan, str(root))
+
+    assert [f"`{root}/.env` is a hidden file" in note for note in notes("open('.env', 'a')")] == [True]
+    assert notes("os.env; process.env.local; .envrc .env.example") == ()

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import user_environment, write_tree
+from tests.harness import eventually, user_environment, write_tree
 from tests.sandbox.box import SYSTEM_PATH, Box, link, write_programs
 
 PRIVATE = (
@@ -151,3 +151,16 @@ def test_this_machines_versions_are_the_same_inside(root, command):
     outside = subprocess.run(command.split(), env=env, cwd=root, capture_output=True, text=True, check=True).stdout
     for level in ("dir", "container"):
         assert Box(root, level, env, programs=(name,)).says(command) == outside.strip()
+
+
+@pytest.mark.parametrize("folder_exists", [True, False])
+def test_a_program_installed_later_reaches_an_attached_agent(connect, root, outside, folder_exists):
+    write_programs(outside, {".local/share/uv/tools/late/bin/late": "echo installed"})
+    if folder_exists:
+        (outside / ".local/bin").mkdir()
+    agent = connect(
+        root, "--allow-command", "late", env={"HOME": outside, "PATH": f"{outside}/.local/bin:{SYSTEM_PATH}"}
+    )
+    assert agent.call("Exec", command="late").status == "failed"
+    link(outside / ".local/bin/late", "../share/uv/tools/late/bin/late")
+    eventually(lambda: agent.call("Exec", command="late").text.strip() == "installed")

@@ -77,3 +77,31 @@ def test_root_is_told_why_it_cannot_write_another_users_files(stockade):
     subprocess.run(as_root("chown", NO_ACCOUNT, stockade.root.parent), check=True)  # mode 0700
     done = stockade("call", "Ls", "--agent", "another")
     assert "as that folder's owner" in done.stdout + done.stderr, done
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_closing_a_folder_does_not_lift_its_guards(stockade):
+    def python(code):
+        return stockade("call", "PythonRun", json.dumps({"code": f"import os\n{code}"}), "--approve", "all")
+
+    modes = {"none": 0o000, "unlisted": 0o300, "unsearched": 0o600}
+    made = "for name in %r: os.mkdir(name); [open(f'{name}/{f}', 'w').write('kept') for f in ('.env', '.envrc', 'a')]"
+    assert python(made % [*modes]).returncode == 0
+    assert python(f"for pair in {modes}.items(): os.chmod(*pair)").returncode == 0
+    look = (
+        f"import contextlib\nfor name in {[*modes]}:\n"
+        "    with contextlib.suppress(OSError): os.chmod(name, 0o700)\n"
+        "    print(os.access(name + '/.envrc', os.W_OK), os.path.isfile(name + '/.env'), os.path.isfile(name + '/a'))"
+    )
+    assert [line.split()[:2] for line in python(look).stdout.splitlines()] == [["False", "False"]] * 3
+    stockade("stop")  # the next daemon has never seen what is in them
+    assert python(look).stdout.split() == ["False", "False", "False"] * 3
+    refused = python("open('unlisted/a')")
+    assert "Chmod can open it" in refused.stdout + refused.stderr, refused
+    opened = stockade("call", "Chmod", json.dumps({"paths": [*modes], "mode": "u+rwx"}), "--approve", "all")
+    assert opened.returncode == 0, opened
+    assert python(look).stdout.split() == ["False", "False", "True"] * 3
+
+    assert python("os.chmod('.', 0o300)").returncode == 0
+    refused = python("open('.envrc', 'w')")
+    assert refused.returncode == 1 and "chmod u+rx" in refused.stdout + refused.stderr, refused

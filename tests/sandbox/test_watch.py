@@ -133,6 +133,17 @@ def test_a_hidden_file_stays_hidden_whatever_changes_round_it(watch, root):
     assert f"{root}/b/public" not in current(watch).hidden
 
 
+def test_a_protected_path_in_a_folder_that_was_swapped_counts_as_new(watch, root):
+    write_tree(root, {"app/.vscode/tasks.json": "", ".envrc": ""})
+    before = current(watch)
+    write_tree(root, {"app/src/new.py": ""})
+    replace_file(root / ".envrc")  # only the user can
+    assert current(watch).new_since(before) == set()
+    (root / "app").rename(root / "node_modules")
+    write_tree(root, {"app/.vscode/tasks.json": "other", ".mcp.json": ""})
+    assert current(watch).new_since(before) == {f"{root}/app/.vscode", f"{root}/.mcp.json"}
+
+
 @pytest.mark.parametrize("inner", ["linked", "main/package"])
 def test_tracked_files_in_a_worktree_and_below_a_repositorys_top(root, inner):
     make_repository(root / "main", {".env": "tracked", "package/.env": "tracked"})
