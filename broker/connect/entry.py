@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from broker.connect.clients import TOKEN_VARIABLE, Client
 from broker.home import Home
+from broker.policy.keys import read_flags
 from protocol.errors import SetupError
 from protocol.text import quoted
 
@@ -38,7 +39,7 @@ def stdio_entry(client: Client, name: str | None, flags: Mapping[str, Any]) -> E
     elif env := {key: os.environ[key] for key in _FOLDER_VARIABLES if os.environ.get(key)}:
         entry["env"] = env
     if client.is_toml and flags.get("pass_env"):
-        entry["env_vars"] = flags["pass_env"]
+        entry["env_vars"] = list(read_flags(flags).pass_env)
     return entry
 
 

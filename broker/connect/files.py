@@ -17,8 +17,11 @@ def merged(client: Client, path: str, text: str, server: str, entry: Entry) -> s
     where = (client.table, server)
     editor.update(where, {}, drop=superseded(entry))
     for key, value in entry.items():
-        if isinstance(value, dict) and isinstance(editor.data[client.table][server].get(key), dict):
+        old = editor.data[client.table][server].get(key)
+        if isinstance(value, dict) and isinstance(old, dict):
             editor.update((*where, key), value)
+        elif key == "env_vars" and isinstance(old, list):
+            editor.update(where, {key: [*old, *(name for name in value if name not in old)]})
         else:
             editor.update(where, {key: value})
     return editor.text()

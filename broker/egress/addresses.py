@@ -10,6 +10,8 @@ Host = str | Address
 
 _NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}")
 _ENDS_IN_NUMBER = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
+# Python's IDNA folds these away and newer clients keep them, so such a name is two different hosts.
+_TWO_READINGS = re.compile("[\u00df\u1e9e\u03c2\u200c\u200d]")
 _NAT64 = ip_network("64:ff9b::/96")
 
 
@@ -46,7 +48,7 @@ def parse_host(text: str) -> Host:
         address = IPv6Address(text[1:-1] if text.startswith("[") and text.endswith("]") else text)
         return address.ipv4_mapped or address
     name = (text if text.isascii() else text.encode("idna").decode()).lower().removesuffix(".")
-    if len(name) > 253 or not _NAME.fullmatch(name):
+    if len(name) > 253 or not _NAME.fullmatch(name) or _TWO_READINGS.search(text):
         raise ValueError("not a host name")
     if not _ENDS_IN_NUMBER.fullmatch(name):
         return name

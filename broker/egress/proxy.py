@@ -19,7 +19,8 @@ from broker.egress.messages import (
 )
 from broker.egress.passage import BadRequest, NoPassage
 from broker.egress.streams import DIAL_S, PIECE_BYTES, Stream, cause, copy, splice, together
-from broker.egress.upstream import Upstream, trust
+from broker.egress.upstream import Upstream
+from catalog.tools.http.trust import trust
 
 _HEAD_S = 30
 _LINGER_S = 1
@@ -88,7 +89,8 @@ async def _pass_response(request: Request, server: Stream, client: Stream, upstr
     while 100 <= (status := status_of(head := await _read_response_head(server))) < 200:
         await client.send(head)
     if not status:
-        raise NoPassage(f"{authority(request.host, request.port)} did not answer in HTTP. It may expect https://.")
+        fault = "did not answer in HTTP. It" if head else "hung up without an answer. It may not be ready yet, or it"
+        raise NoPassage(f"{authority(request.host, request.port)} {fault} may expect https://.")
     if upstream and status == 407:
         raise _upstream_refused(upstream, request, status)
     await client.send(closing_response(head))

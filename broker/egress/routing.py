@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from itertools import chain, zip_longest
 
+import psutil
 from msgspec import Struct
 
 from broker.egress.addresses import Address, Host, Reach, authority, is_localhost, parse_host, reach_of
@@ -31,6 +32,16 @@ async def system_resolver(name: str) -> Sequence[str]:
     return [str(entry[4][0]) for entry in found]
 
 
+def own_addresses() -> set[Host]:
+    """A connection to one of these reaches this machine's services from inside its firewall."""
+    return {
+        parse_host(entry.address.partition("%")[0])
+        for entries in psutil.net_if_addrs().values()
+        for entry in entries
+        if entry.family in (socket.AF_INET, socket.AF_INET6)
+    }
+
+
 async def find_route(
     passage: Passage, host: Host, port: int, *, tunnel: bool, resolver: Resolver, own_ports: Collection[int] = ()
 ) -> Route:
@@ -53,10 +64,12 @@ async def find_route(
     found = await _look_up(host, resolver, _LOOKUP_BEHIND_PROXY_S if upstream else _LOOKUP_S)
     if not found and not upstream:
         raise NoPassage(f"Could not reach {target}: the name does not resolve. Check its spelling.")
+    own = own_addresses()
     usable = [
         address
         for address in found
-        if reach_of(address) is Reach.PUBLIC or any(rule.opens(host, address, port) for rule in named)
+        if (reach_of(address) is Reach.PUBLIC and address not in own)
+        or any(rule.opens(host, address, port) for rule in named)
     ]
     # An upstream proxy looks the name up again and may pick any answer, so there all must pass.
     if len(usable) < len(found) and (upstream or not usable):
@@ -79,8 +92,9 @@ async def _look_up(host: Host, resolver: Resolver, seconds: float) -> list[Addre
 
 def _not_public(host: Host, address: Address, port: int) -> Blocked:
     reach = reach_of(address)
-    what = f"it is a {reach} address" if host == address else f"it resolves to the {reach} address {address}"
-    flag = authority(host if reach is Reach.PRIVATE else address, port)
+    kind = "this machine's own address" if reach is Reach.PUBLIC else f"a {reach} address"
+    what = f"it is {kind}" if host == address else f"it resolves to {address}, {kind}"
+    flag = authority(host if reach in (Reach.PRIVATE, Reach.PUBLIC) else address, port)
     return Blocked(f"Blocked {authority(host, port)}: {what}. The operator can allow it with --allow-host {flag}.")
 
 

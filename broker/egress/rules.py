@@ -33,15 +33,15 @@ class HostRule(Struct, frozen=True, kw_only=True):
         return self.network is not None and host in self.network
 
     def opens(self, host: Host, address: Address, port: int) -> bool:
-        """Whether the operator, by writing this rule, named the non-public `address` that `host` led to.
+        """Whether the operator, by writing this rule, named the guarded `address` that `host` led to.
 
         Whoever runs a name's DNS chooses its address. So a wildcard opens nothing, and an exact name opens
-        a private network but not this machine or a metadata service.
+        a private network but not loopback or a metadata service.
         """
         if self.suffix is not None:
             return False
         if self.name:
-            return reach_of(address) is Reach.PRIVATE and self.matches(host, port)
+            return reach_of(address) in (Reach.PRIVATE, Reach.PUBLIC) and self.matches(host, port)
         return self.matches(address, port)
 
 
@@ -86,6 +86,7 @@ def check_rule(text: str) -> None:
         raise SetupError(
             f"{quoted(text)} is not a host rule. Write HOST or HOST:PORT without a scheme or a path, such as "
             "`example.com`, `*.example.com:443`, `127.0.0.1:8080`, `[fd00::1]:443` or `10.0.0.0/8`."
+            + ("" if text.isascii() else " Try the name's `xn--` form.")
         ) from None
 
 

@@ -118,12 +118,16 @@ class Session:
             self._listeners.listen(await self._new_socket(), "127.0.0.1", port, handler)
         except OSError as error:
             self._note(f"The host's port {port} could not be brought into the sandbox: {cause(error)}.")
+        with contextlib.suppress(OSError):  # Node 18, for one, tries only ::1 for `localhost`; a kernel may lack IPv6
+            self._listeners.listen(await self._new_socket(socket.AF_INET6), "::1", port, handler)
 
     def _publish(self, port: int) -> None:
         async def handler(client: Stream) -> None:
             try:
                 server = await self._dial_inside(port)
             except OSError as error:
+                if isinstance(error, ConnectionRefusedError):
+                    self._note(f"A connection came to port {port} while nothing in the sandbox was listening on it.")
                 self._audit("publish", "localhost", port, "failed", reason=cause(error))
             else:
                 await self._join("publish", port, client, server)

@@ -1,13 +1,12 @@
 """The proxy that the caller's own environment names. Its credentials stay in the daemon."""
 
 import base64
-import ssl
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from msgspec import Struct
 
-from broker.egress.addresses import Host
+from broker.egress.addresses import Host, parse_host
 from broker.egress.passage import NoPassage
 from broker.egress.rules import parse_rules
 
@@ -30,11 +29,14 @@ def upstream_for(env: Mapping[str, str], host: Host, port: int, *, tunnel: bool)
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         usual_port = {"http": 80, "https": 443}[parts.scheme]
-        proxy_host, proxy_port = parts.hostname, parts.port or usual_port
-    except (ValueError, KeyError):
-        proxy_host = None
-    if not proxy_host:  # going direct would bypass what the user asked for; the value may hold a password
-        raise NoPassage(f"${variable} is not an http:// or https:// proxy, the only kinds that Stockade can use.")
+        proxy_host, proxy_port = str(parse_host(parts.hostname or "")), parts.port or usual_port
+        if url.count("@") > parts.netloc.count("@"):
+            raise ValueError("a `/`, `?` or `#` in the password has made a host of the user name")
+    except (ValueError, KeyError):  # going direct would bypass what the user asked for; the value may hold a password
+        raise NoPassage(
+            f"${variable} is not the URL of an http:// or https:// proxy, the only kinds that Stockade can use. "
+            "Punctuation in a password must be percent-encoded."
+        ) from None
     credentials = b""
     if parts.username is not None:
         pair = unquote_to_bytes(parts.username) + b":" + unquote_to_bytes(parts.password or "")
@@ -47,8 +49,3 @@ def _is_exempt(no_proxy: str, host: Host, port: int) -> bool:
     entries = [entry.removeprefix("*.").removeprefix(".") for entry in no_proxy.replace(",", " ").split()]
     rules = parse_rules((*entries, *(f"*.{entry}" for entry in entries)))
     return any(rule.matches(host, port) for rule in rules)
-
-
-def trust(env: Mapping[str, str]) -> ssl.SSLContext:
-    """The caller's certificate authorities, for an https:// proxy. Reads files."""
-    return ssl.create_default_context(cafile=env.get("SSL_CERT_FILE") or None, capath=env.get("SSL_CERT_DIR") or None)

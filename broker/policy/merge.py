@@ -32,13 +32,15 @@ _FROM_THE_DAEMON = re.compile(
 def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots) -> Policy:
     defaults, own = config.defaults, config.section(name)
     layers = (defaults, own, flags)
-    root = roots.checked("--root", roots.absolute(flags.root or own.root or defaults.root or cwd, cwd))
+    named = roots.absolute(flags.root or own.root or defaults.root or cwd, cwd)
+    root = roots.checked("--root", named)
     based = ((defaults, root), (own, root), (flags, cwd))
     reads = [roots.absolute(path, base) for layer, base in based for path in layer.read_root]
     writes = [roots.absolute(path, base) for layer, base in based for path in layer.write_root]
     write_roots = _unique(roots.checked("--write-root", path) for path in writes)
     read_roots = _unique(roots.checked("--read-root", path) for path in reads)
-    for flag, paths in (("--read-root", reads), ("--write-root", writes)):
+    exposed = [roots.absolute(path, root) for layer in layers for path in layer.expose]
+    for flag, paths in {"--root": [named], "--read-root": reads, "--write-root": writes, "--expose": exposed}.items():
         for path in paths:
             refuse_planted_link(flag, path, (root, *write_roots))
 
@@ -55,7 +57,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         allow_hosts=_unique(rule for layer in layers for rule in layer.allow_host),
         allow_commands=_unique([*DEFAULT_COMMANDS, *(name for layer in layers for name in layer.allow_command)]),
         forwards=_unique(port for layer in layers for port in layer.forward),
-        expose=_unique(os.path.realpath(roots.absolute(path, root)) for layer in layers for path in layer.expose),
+        expose=_unique(map(os.path.realpath, exposed)),
         pass_env=_unique(name for layer in layers for name in layer.pass_env),
         host_caches=all(switches) if switches else bool(defaults.host_caches),
     )

@@ -63,11 +63,11 @@ class Roots:
 
 
 def refuse_planted_link(flag: str, path: str, writable: Collection[str]) -> None:
-    """Roots are resolved again on each reload, so a link that the agent can rewrite would let it pick its own."""
+    """Paths are resolved again on each reload, so a link that the agent can rewrite would let it pick its own."""
     for link in _links_on_the_way(path):
         if any(is_within(link, folder) for folder in writable):
             raise SetupError(
-                f"{quoted(path, 1000)} cannot be a root ({flag}): it goes through the link {quoted(link, 1000)}, "
+                f"{flag}: {quoted(path, 1000)} goes through the link {quoted(link, 1000)}, "
                 "which the agent could point elsewhere. Name the link's target."
             )
 

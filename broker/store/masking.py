@@ -33,10 +33,10 @@ _URL_LOGIN = re.compile(r"(://[^\s/:@]*:)[^\s/]+(?=@)|(://)(?:(?<=http://)|(?<=h
 _find_name = re.compile(rf"{_SECRET_WORD} | sig(?:nature|(?<=[?&]sig)) | bearer", re.VERBOSE).search
 _VALUE = re.compile(
     r"""
-    (?:(?<=authorization)|(?<=cookie)) ["']?:[ \t]*["']? ([^\n"']+)
-    | (?:_\w{1,40})? (?:["']\]?)? [ \t]* (?: := | => | :[ ]?&?(?:str|string|bytes)[ ]?= | [=:] ) [ \t]*
-      ("[^"\n]*"? | '[^'\n]*'? | [^\s&=][^\s&]*)
-    | (?:(?<=bearer)|(?<=-password)|(?<=-token)|(?<=-secret)|(?<=-key)) [ ] ([^\s"']{6,})
+    (?:(?<=authorization)|(?<=cookie)) \\?["']?:[ \t]*(?:\\?["'])? ([^\n"']+)
+    | (?:_\w{1,40})? (?:\\?["']\]?)? [ \t]* (?: := | => | :[ ]?&?(?:str|string|bytes)[ ]?= | [=:] ) [ \t]*
+      ("[^"\n\\]*(?:\\.[^"\n\\]*)*"? | \\"[^"\n]*"? | '[^'\n]*'? | [^\s&=][^\s&]*)
+    | (?:(?<=bearer)|(?<=-password)|(?<=-token)|(?<=-secret)|(?<=-key)) (?:[ ]|",[ ]?") ([^\s"']{6,})
     """,
     re.VERBOSE,
 )

@@ -11,11 +11,12 @@ import zipfile
 import pytest
 
 from tests.harness import eventually, git, make_repository, write_tree
-from tests.network.servers import free_port
+from tests.network.servers import Site, free_port
 
 OFFLINE = "--permissions=file:read,file:write,system:exec"
 FETCH = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode())"
 VIA_PROXY = f"import os; os.environ['no_proxy'] = ''; {FETCH}"
+DIRECT = f"import os; os.environ['no_proxy'] = '*'; {FETCH}"
 SERVER = """
 import http.server, socket, sys
 
@@ -53,6 +54,10 @@ def serve(agent, port, address="127.0.0.1"):
     waited = agent.call("JobWait", job=job, pattern="ready on", timeout_s=45)
     assert waited.status in ("ok", "running"), waited
     return job
+
+
+def connections(daemon):
+    return {(line["way"], line["port"], line["verdict"]) for line in daemon.audit() if line["kind"] == "connection"}
 
 
 def from_the_host(port):
@@ -130,14 +135,24 @@ def test_git_pip_and_npm_reach_a_loopback_server(connect, project, site, tmp_pat
     assert (project / "node_modules/tiny/package.json").exists()
 
 
-def test_forward_brings_in_that_port_alone(connect, root, site, unlisted):
+def test_a_command_trusts_the_users_authority_at_every_level(connect, root, certificate):
+    with Site(certificate=certificate) as secure:
+        agent = connect(root, f"--allow-host={secure.host}", env={"SSL_CERT_FILE": certificate})
+        for level in ("readonly", "dir", "container"):
+            assert python(agent, VIA_PROXY, secure.url, sandbox=level).text == "hello\n"
+        assert "CERTIFICATE_VERIFY_FAILED" in python(agent, VIA_PROXY, secure.url, envs={"SSL_CERT_FILE": "/"}).text
+
+
+def test_forward_brings_in_that_port_alone(connect, daemon, root, site, unlisted):
     dead = free_port()
     agent = connect(root, f"--forward={site.port}", f"--forward={dead}")
     for level in ("readonly", "dir", "dir", "container"):
         assert python(agent, FETCH, f"http://localhost:{site.port}", sandbox=level).text == "hello\n"
+    assert python(agent, DIRECT, f"http://[::1]:{site.port}").text == "hello\n"
     assert python(agent, FETCH, unlisted.url).status == "failed"
     assert unlisted.connections == 0
     assert "nothing answers" in python(agent, FETCH, f"http://127.0.0.1:{dead}").remarks
+    assert {("forward", site.port, "allowed"), ("forward", dead, "failed")} <= connections(daemon)
 
 
 def test_what_a_command_sends_just_before_it_ends_arrives(connect, root):
@@ -150,7 +165,7 @@ def test_what_a_command_sends_just_before_it_ends_arrives(connect, root):
             assert connection.recv(10) == b"last"
 
 
-def test_the_development_loop(connect, project, outside):
+def test_the_development_loop(connect, daemon, project, outside):
     port = free_port()
     url = f"http://localhost:{port}"
     test = f"import urllib.request\ndef test_it():\n    assert urllib.request.urlopen({url!r}).read() == b'served'\n"
@@ -161,6 +176,7 @@ def test_the_development_loop(connect, project, outside):
     assert from_the_host(port) == b"served"
     assert agent.ok("HttpRequest", url=url).endswith("served")
     assert "1 passed" in agent.ok("Pytest")
+    assert ("publish", port, "allowed") in connections(daemon)
 
     stranger = connect(outside)
     assert stranger.call("HttpRequest", url=url).status == "denied"
@@ -177,6 +193,26 @@ def test_the_development_loop(connect, project, outside):
 def test_a_server_on_ipv6_loopback_is_published_too(agent):
     serve(agent, port := free_port(), "::1")
     assert from_the_host(port) == b"served"
+
+
+def test_a_published_port_that_the_job_does_not_listen_on_is_explained(agent):
+    port = free_port()
+    job = agent.call("Exec", command="sleep", args=["600"], background=True, publish=[port]).facts["job"]
+    assert "may not be ready" in agent.call("HttpRequest", url=f"http://localhost:{port}").remarks
+    assert "nothing in the sandbox was listening" in agent.call("JobOutput", job=job).remarks
+    agent.call("JobStop", job=job)
+
+
+def test_withdrawing_a_host_ends_the_job_that_had_it_and_frees_its_port(own_daemon, root, site):
+    own_daemon.configure(f'[defaults]\nallow_host = "{site.host}"')
+    agent = own_daemon.connect(root)
+    job = serve(agent, port := free_port())
+    agent.ok("HttpRequest", url=site.url)
+    own_daemon.configure("version = 1")
+    assert agent.call("HttpRequest", url=site.url).status == "denied"
+    assert agent.call("JobWait", job=job).status == "denied"
+    socket.create_server(("127.0.0.1", port)).close()
+    assert site.connections == 1
 
 
 def test_a_port_is_freed_when_its_job_dies_or_a_sibling_cannot_be_opened(agent, site):

@@ -207,6 +207,33 @@ def test_a_token_goes_to_no_other_host_even_an_allowed_one(connect, root, api, s
     agent.ok("GhPrView", repo=f"{api.host}/team/app", number=7)
 
 
+def test_a_variables_token_is_for_the_host_named_beside_it(connect, root, api, signed_in, certificate, tmp_path):
+    with Site(api.routes, certificate) as other:
+        host = f"localhost:{other.port}"
+        files = {
+            ".config/gh/hosts.yml": f"{host}:\n  oauth_token: others-own\n  user: me\n",
+            ".config/glab-cli/config.yml": f"hosts:\n  {host}:\n    token: others-own\n",
+        }
+        agent = connect(root, f"--allow-host={host}", env={**signed_in, "HOME": write_tree(tmp_path / "user", files)})
+        for tool, slug in (("GhIssueList", "team/app"), ("GlabIssueList", "team/sub/app")):
+            assert "It crashes" in agent.ok(tool, repo=f"{host}/{slug}")
+            assert "others-own" in str(other.seen[-1].headers) and TOKEN not in str(other.seen)
+            agent.ok(tool, repo=slug)
+            assert TOKEN in str(api.seen[-1].headers) and "others-own" not in str(api.seen)
+
+
+def test_a_log_store_is_not_sent_the_token(connect, root, api, signed_in, certificate):
+    def redirecting(handler):
+        moved = reply(status=302, location=f"https://localhost:{store.port}{handler.path}")
+        (moved if handler.path.endswith("/logs") else github)(handler)
+
+    with Site({"*": github}, certificate) as store:
+        api.routes["*"] = redirecting
+        agent = connect(root, f"--allow-host={store.host}", env=signed_in)
+        assert "assert 1 == 2" in agent.ok("GhRunView", repo="team/app", run=55, log="failed")
+        assert store.seen and TOKEN not in str(store.seen)
+
+
 @pytest.mark.parametrize("kept_in", ["variables", "files"])
 def test_a_token_reaches_only_its_program(connect, daemon, root, api, signed_in, signed_out, tmp_path, kept_in):
     files = {

@@ -11,8 +11,10 @@ import time
 import zlib
 
 import pytest
+from httpx2 import URL
 
-from tests.harness import PATIENCE
+from catalog.tools.http.fetch import stays_at_origin
+from tests.harness import PATIENCE, eventually
 from tests.network.servers import Site, free_port, reply
 
 ENDLESS = itertools.repeat(b"0123456789abcde\n" * 4096)
@@ -167,8 +169,16 @@ def test_redirects_that_are_not_followed(user, sites):
     assert "not to an HTTP URL" in user.call("HttpRequest", url=f"{web.url}/file").remarks
     assert "10 redirects" in user.call("HttpRequest", url=f"{web.url}/loop").remarks
     assert not other.seen
-    user.ok("HttpRequest", url=f"{web.url}/done", method="POST", body="x")
+    assert "as a GET" in user.call("HttpRequest", url=f"{web.url}/done", method="POST", body="x").remarks
     assert [(seen.method, seen.body) for seen in other.seen] == [("GET", b"")]
+
+
+def test_an_upgrade_to_https_is_the_only_other_origin_that_counts_as_the_same():
+    start = URL("http://a.test/x")
+    assert stays_at_origin(start, URL("https://a.test:443/y")) and stays_at_origin(start, URL("http://A.test:80"))
+    for other in ("https://a.test:8443", "http://a.test:443", "https://b.a.test"):
+        assert not stays_at_origin(start, URL(other))
+    assert not stays_at_origin(URL("https://a.test"), start)
 
 
 def test_an_endless_body_stops_at_the_cap_compressed_or_not(user, web):
@@ -186,6 +196,30 @@ def test_a_response_that_never_ends_times_out_with_what_came(user, web):
     result = user.call("HttpRequest", url=web.url, timeout_s=2)
     assert result.status == "timeout"
     assert "tick" in result.text
+
+
+def drip_a_header(handler):
+    handler.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+    for _ in range(3000):
+        handler.wfile.write(b"x")
+        time.sleep(0.1)
+
+
+def test_the_time_cap_holds_for_a_server_that_drips_its_headers(user, sites):
+    for server in (sites[0], sites[2]):
+        server.routes["/"] = drip_a_header
+        result = user.call("HttpRequest", url=server.url, timeout_s=1)
+        assert result.status == "timeout" and "after 1 s" in result.remarks, result
+
+
+def test_cancelling_hangs_up_on_a_silent_server(user, web):
+    hung_up = threading.Event()
+    web.routes["/"] = lambda handler: handler.rfile.read(1) or hung_up.set()
+    call = user.start("HttpRequest", url=web.url, timeout_s=600)
+    eventually(lambda: web.seen)
+    user.cancel(call)
+    assert hung_up.wait(60)
+    assert user.ok("HttpRequest", url=f"{web.url}/next").endswith("hello")
 
 
 def test_a_custom_authority_is_trusted_at_every_level_and_only_if_named(user, sites, connect, root):
@@ -262,8 +296,9 @@ def test_a_failed_download_leaves_the_old_file(user, web):
     web.routes.update(
         {"/404": reply(status=404), "/short": lambda h: h.pour([b"part"], content_length=9), "/reset": break_off}
     )
+    web.routes["/cut"] = lambda handler: handler.pour([gzip.compress(b"text")[:-4]], content_encoding="gzip")
     assert user.call("Download", url=web.url, path="kept/old").status == "failed"
-    for path, more in (("/404", {}), ("/short", {}), ("/reset", {}), ("/", {"sha256": "0" * 64})):
+    for path, more in (("/404", {}), ("/cut", {}), ("/short", {}), ("/reset", {}), ("/", {"sha256": "0" * 64})):
         assert user.call("Download", url=web.url + path, path="kept/old", overwrite=True, **more).status == "failed"
         assert list(old.parent.iterdir()) == [old]
         assert old.read_text() == "old"
@@ -277,7 +312,7 @@ def test_download_stays_inside_the_workspace(user, web, outside):
     assert not web.seen
 
 
-def test_download_stops_at_its_limit(own_daemon, root, web):
+def test_download_stops_at_its_limits(own_daemon, root, web):
     own_daemon.configure("[limits]\ndownload_bytes = 100000\n")
     agent = own_daemon.connect(root, f"--allow-host={web.host}")
     web.routes["/announced"] = bytes(100_001)
@@ -288,3 +323,9 @@ def test_download_stops_at_its_limit(own_daemon, root, web):
     assert not list(root.iterdir())
     web.routes["/"] = bytes(100_000)
     agent.ok("Download", url=web.url, path="a")
+
+    own_daemon.configure("[limits]\nlong_timeout_s = 8\n")
+    web.routes["/"] = lambda handler: handler.pour(time.sleep(0.1) or b"x" for _ in range(3000))
+    result = agent.call("Download", url=web.url, path="b")
+    assert result.status == "timeout" and "long_timeout_s" in result.remarks, result
+    assert [path.name for path in root.iterdir()] == ["a"]

@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 
+import psutil
 import pytest
 import uvloop
 
@@ -126,10 +127,12 @@ def test_notes_are_bounded(proxy):
 
 def test_faults_are_told_apart_from_refusals(proxy, site):
     site.routes["/ssh"] = lambda handler: handler.wfile.write(b"SSH-2.0-test\r\n")
+    site.routes["/mute"] = lambda handler: handler.connection.shutdown(socket.SHUT_RDWR)
     site.routes["/posing"] = reply(status=403, stockade_verdict="blocked")
     proxy.open("localhost")
     assert "connection refused" in proxy.ask(tunnel(f"localhost:{free_port()}"))
     assert "did not answer in HTTP" in proxy.ask(get(f"{site.url}/ssh"))
+    assert "hung up without an answer" in proxy.ask(get(f"{site.url}/mute"))
     assert "verdict" not in proxy.ask(get(f"{site.url}/posing"))
     assert "64 KiB" in proxy.ask(f"GET {site.url} HTTP/1.1\r\nX: {'x' * 1_000_000}")
     assert proxy.ask("nonsense\r\n\r\n").startswith("HTTP/1.1 400 ")
@@ -193,6 +196,31 @@ def test_connections_end_with_their_call(proxy, site):
             pass
 
 
+def test_no_way_of_ending_keeps_a_socket_while_the_call_goes_on(proxy, site):
+    def open_sockets():
+        return {each.laddr for each in psutil.Process().net_connections("tcp")}
+
+    site.routes["/endless"] = lambda handler: handler.pour(itertools.repeat(bytes(65_536)))
+    proxy.open("localhost")
+    before = open_sockets()
+    for request in (
+        get(site.url),
+        get(f"{site.url}/endless"),
+        tunnel(site.host) + get("/endless"),
+        tunnel(site.host),
+        tunnel(f"localhost:{free_port()}"),
+        tunnel("blocked.test:443"),
+        f"PUT {site.url} HTTP/1.1\r\nContent-Length: 9\r\n\r\npart",
+        "GET ",
+        "nonsense\r\n\r\n",
+    ):
+        proxy.connect(request).close()
+        with proxy.connect(request) as client:
+            client.shutdown(socket.SHUT_WR)
+            client.recv(1)
+    eventually(lambda: open_sockets() <= before)
+
+
 def act_as_upstream(handler):
     if handler.headers["Proxy-Authorization"] != "Basic " + base64.b64encode(b"me:p@ss").decode():
         handler.answer(status=407)
@@ -217,6 +245,15 @@ def test_an_upstream_proxy_gets_the_name_and_the_password(proxy, certificate, tl
         for request in (tunnel("a.test:443"), get("http://a.test/")):
             answer = proxy.ask(request)
             assert "$ALL_PROXY" in answer and "password" in answer and "wrong" not in answer
+
+
+def test_an_upstream_proxy_is_trusted_as_the_http_tools_trust_a_server(proxy, certificate, tmp_path):
+    with Site({"*": act_as_upstream}, certificate) as upstream:
+        env = {"HTTPS_PROXY": upstream.url.replace("//", "//me:p%40ss@"), "SSL_CERT_FILE": str(tmp_path / "stale")}
+        proxy.open("a.test", env={**env, "REQUESTS_CA_BUNDLE": str(bundle := tmp_path / "bundle.pem")})
+        assert "certificate" in proxy.ask(tunnel("a.test:443"))
+        bundle.write_bytes(certificate.read_bytes())
+        assert proxy.ask(tunnel("a.test:443")).endswith("tunnelled")
 
 
 def test_an_untrusted_upstream_is_not_sent_the_password(proxy, certificate):

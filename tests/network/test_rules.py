@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from broker.egress import routing
 from broker.egress.addresses import parse_host
 from broker.egress.passage import Blocked, NoPassage, Passage
 from broker.egress.routing import find_route
@@ -117,6 +118,27 @@ def test_an_exact_name_opens_a_private_network_but_not_this_machine():
             route("git.test", named=["git.test"], answers=[address])
 
 
+def test_this_machines_own_public_address_must_be_named(monkeypatch):
+    assert parse_host("127.0.0.1") in routing.own_addresses()
+    monkeypatch.setattr(routing, "own_addresses", lambda: {parse_host(PUBLIC)})
+    for host, options in (
+        (PUBLIC, {"named": ["*"]}),
+        ("a.test", {"named": ["*"]}),
+        ("a.test", {"granted": ["a.test"]}),
+    ):
+        with pytest.raises(Blocked, match=f"this machine's own.* --allow-host {host}:443"):
+            route(host, **options)
+        assert addresses(host, named=[f"{host}:443"]) == [PUBLIC]
+    assert addresses("a.test", named=["*"], answers=[PUBLIC_6]) == [PUBLIC_6]
+
+
+def test_a_name_with_two_ascii_forms_allows_neither():
+    with pytest.raises(SetupError, match="xn--"):
+        check_rule("straße.test")
+    assert not allows([rule_for("straße.test", 443)], "strasse.test", 443)
+    assert allows(["xn--strae-oqa.test"], "xn--strae-oqa.test", 443)
+
+
 @pytest.mark.parametrize("answer", [PUBLIC, "10.0.0.1", "127.0.0.1", "fe80::1"])
 def test_the_flags_that_refusals_name_let_the_connection_through(answer):
     named = []
@@ -172,7 +194,16 @@ def test_an_upstream_proxy_does_not_lift_the_rules():
             route(host, granted=["a.test", "10.0.0.1"], answers=answers, env=env)
 
 
-@pytest.mark.parametrize("value", ["socks5://me:hunter2@proxy.test", "http://me:hunter2@proxy.test:x", "http://["])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "socks5://me:hunter2@proxy.test",
+        "http://me:hunter2@proxy.test:x",
+        "http://[",
+        "http://me:hunter2@proxy..test",
+        "http://me:12/hunter2@proxy.test",
+    ],
+)
 def test_an_unusable_upstream_is_neither_bypassed_nor_quoted(value):
     with pytest.raises(NoPassage, match="HTTPS_PROXY") as caught:
         route("a.test", named=["*"], env={"HTTPS_PROXY": value})

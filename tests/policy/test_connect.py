@@ -127,6 +127,12 @@ def test_the_users_own_keys_in_our_entry_stay(run, root):
     assert (entry["timeout"], entry["env"]["A"], "url" in entry, "/* slow */" in text) == (9, "1", False, True)
 
 
+def test_the_variables_that_the_user_has_codex_pass_stay(run, tmp_path):
+    (path := tmp_path / "config.toml").write_text('[mcp_servers.stockade]\nenv_vars = ["GH_TOKEN", "B"]\n')
+    run("codex", "--write", "--file", str(path), "--pass-env", "A,B", "--pass-env", "C")
+    assert parsed("codex", path.read_text())["env_vars"] == ["GH_TOKEN", "B", "A", "C"]
+
+
 def test_an_entry_for_every_project_follows_the_open_one(run, tmp_path):
     assert parsed("vscode", run("vscode", "--user").stdout)["args"][-2:] == ["--root", "${workspaceFolder}"]
     run("claude-code", "--user", "--write")

@@ -135,6 +135,14 @@ def test_a_custom_tool_is_confined_checked_and_approved_like_any_other(live, roo
     assert reviewer.ok("Say", words="hello") == "hello\n"
 
 
+def test_a_custom_tools_pattern_may_have_flags(live, root):
+    write_tree(live.home / "tools", {"say.toml": SAY.replace('"text"', '"pattern", pattern = "(?is)ticket-.+"')})
+    agent = live.connect(root)
+    assert agent.ok("Say", words=["Ticket-7"]) == "Ticket-7\n"
+    for word in ("other", "ticket-\0"):
+        assert agent.call("Say", words=[word]).status == "invalid"
+
+
 def test_a_custom_tools_grants_are_its_own(live, root, outside):
     write_tree(outside, {"rules": "granted\n"})
     head = 'description = "d"\naccess = "read"\n'

@@ -198,6 +198,18 @@ def test_an_extra_root_cannot_pass_through_a_link_that_the_agent_controls(home, 
     assert settings.policy_for(None, {"write_root": ["../direct"]}, str(root)).write_roots == (str(outside),)
 
 
+def test_nor_can_an_exposed_file_or_the_root(home, root, outside):
+    settings = Settings(home)
+    assert settings.policy_for(None, {"expose": [".env.test"]}, str(root)).expose == (f"{root}/.env.test",)
+    (root / ".env.test").symlink_to(".env")
+    (outside / "current").symlink_to(root)
+    through_link = {"root": f"{outside}/current"}
+    assert settings.policy_for(None, through_link, "/").root == str(root)
+    for flags in ({"expose": [".env.test"]}, {**through_link, "write_root": [str(outside)]}):
+        with pytest.raises(SetupError, match="could point elsewhere"):
+            settings.policy_for(None, flags, str(root))
+
+
 def test_a_broken_file_keeps_the_last_good_policy(home, config, root):
     config.write_text('[defaults]\napprove = "local"')
     settings = Settings(home)

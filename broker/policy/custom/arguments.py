@@ -34,6 +34,13 @@ class Argument(NamedTuple):
     default: Any
 
 
+class _Pattern(rules.Grammar):
+    """An operator's expression may well match a NUL, which no argument can hold."""
+
+    def check(self, value: str, scope: rules.Scope) -> str:
+        return rules.Text.check(super().check(value, scope), scope)
+
+
 def _number(value: Any) -> float:
     if type(value) not in (int, float) or not abs(value) < 2**53:
         raise Mistake(f"Expected a number, not {quoted(repr(value), 60)}.")
@@ -110,7 +117,7 @@ def _rule(kind: str, keys: dict[str, Any]) -> rules.Rule | None:
     if kind == "choice":
         return rules.OneOf(*keys["choices"])
     if kind == "pattern":
-        return rules.Grammar(f"of the form `{keys['pattern']}`", rf"(?!(?s:.*)\x00)(?:{keys['pattern']})")
+        return _Pattern(f"of the form `{keys['pattern']}`", keys["pattern"])
     return _STRING_RULES.get(kind)
 
 

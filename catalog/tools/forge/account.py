@@ -29,6 +29,9 @@ class Account:
         only = configured if len(configured) == 1 else []
         self.hosts = tuple(dict.fromkeys([*chosen, *only, forge.public_host, *configured]))
         """The default comes first. Both programs would hand a variable's token to any host that they are given."""
+        # Beside GH_HOST=github.com, an enterprise token can only be meant for another server.
+        has_own_variables = bool(forge.public_variables) and self.hosts[0] == forge.public_host
+        self._pins_tokens = any(map(ctx.env.get, forge.host_variables)) and not has_own_variables
 
         found = [*(ctx.env.get(name, "") for name in forge.token_variables), *_secrets_in(self._config)]
         self._secrets = sorted({text.strip() for text in found if len(text.strip()) >= _SHORTEST_SECRET}, key=len)
@@ -36,6 +39,10 @@ class Account:
     @property
     def has_token(self) -> bool:
         return bool(self._secrets)
+
+    def withheld_from(self, host: str) -> tuple[str, ...]:
+        """The variables whose token is another server's: that of the host variable that was set beside them."""
+        return self.forge.roaming_variables if self._pins_tokens and host != self.hosts[0] else ()
 
     def mask(self, text: str) -> str:
         for secret in reversed(self._secrets):

@@ -73,6 +73,7 @@ class Client:
             _write_stand_in(f"{folder}/.git", (base, *self.forks))
             env = {
                 **dict(self._forge.quiet),
+                **dict.fromkeys(self._account.withheld_from(base.host), ""),
                 self._forge.folder_variable: folder,
                 self._forge.host_variables[0]: host,
                 "PWD": folder,

@@ -17,13 +17,20 @@ class Forge(Struct, frozen=True, kw_only=True):
     public_host: str
     public_api: tuple[str, ...]
     host_variables: tuple[str, ...]
-    token_variables: tuple[str, ...]
+    public_variables: tuple[str, ...] = ()
+    """The token variables that the program itself keeps for the public service."""
+    roaming_variables: tuple[str, ...]
+    """The token variables that the program would send to any server that it is given."""
     folder_variable: str
     folder_name: str
     config_name: str
     quiet: tuple[tuple[str, str], ...]
     """Variables that turn off prompts, update checks and telemetry."""
     sign_in: str
+
+    @property
+    def token_variables(self) -> tuple[str, ...]:
+        return self.public_variables + self.roaming_variables
 
     @property
     def config_templates(self) -> tuple[str, ...]:
@@ -58,7 +65,8 @@ GITHUB = Forge(
     public_host="github.com",
     public_api=("api.github.com:443",),
     host_variables=("GH_HOST",),
-    token_variables=("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    public_variables=("GH_TOKEN", "GITHUB_TOKEN"),
+    roaming_variables=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
     folder_variable="GH_CONFIG_DIR",
     folder_name="gh",
     config_name="hosts.yml",
@@ -72,7 +80,7 @@ GITLAB = Forge(
     public_host="gitlab.com",
     public_api=("gitlab.com:443",),
     host_variables=("GITLAB_HOST", "GITLAB_URI", "GL_HOST"),
-    token_variables=("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "OAUTH_TOKEN"),
+    roaming_variables=("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "OAUTH_TOKEN"),
     folder_variable="GLAB_CONFIG_DIR",
     folder_name="glab-cli",
     config_name="config.yml",

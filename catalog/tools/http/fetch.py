@@ -1,35 +1,29 @@
 """One exchange through the proxy, redirects included. The proxy checks every connection, so every hop."""
 
 import contextlib
-import ssl
 import time
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 
 import httpx2
 
 from catalog.context import Context
+from catalog.tools.http.cutoff import Cutoff
 from catalog.tools.http.headers import for_another_origin
+from catalog.tools.http.trust import trust
 from protocol.errors import CallError, Denied, Failed, Invalid, TimedOut
 from protocol.text import one_line, quoted
 
 _MOST_REDIRECTS = 10
-_CA_FILES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _BLOCKED = "403 Blocked by Stockade"
+_ASK_DIRECTLY = (
+    " Request that URL itself, so that the user can be asked. HttpRequest with `follow_redirects` off shows it whole."
+)
 
 
-@lru_cache(maxsize=4)
-def _trust(files: frozenset[str], folders: str) -> ssl.SSLContext:
-    """The system's authorities and the user's. Loading them takes longer than a request."""
-    context = ssl.create_default_context()
-    for location in (*({"cafile": file} for file in files), *({"capath": path} for path in folders.split(":") if path)):
-        with contextlib.suppress(OSError):  # a stale variable must not stop requests that do not need it
-            context.load_verify_locations(**location)
-    return context
-
-
-def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port
+def stays_at_origin(url: httpx2.URL, onward: httpx2.URL) -> bool:
+    """An upgrade from http to https, on the usual ports, counts as staying."""
+    is_upgrade = (url.scheme, onward.scheme, url.port) == ("http", "https", None)
+    return (url.host, url.port) == (onward.host, onward.port) and (url.scheme == onward.scheme or is_upgrade)
 
 
 def shown(url: httpx2.URL) -> str:
@@ -38,10 +32,11 @@ def shown(url: httpx2.URL) -> str:
 
 
 class Fetch:
-    def __init__(self, ctx: Context, seconds: float) -> None:
+    def __init__(self, ctx: Context, seconds: float, advice: str) -> None:
+        """`advice` says how to get more than `seconds`."""
         self.notes: list[str] = []
         self._ctx = ctx
-        self._seconds = seconds
+        self._too_slow = TimedOut(f"The response was not complete after {seconds:g} s. {advice}")
         self._deadline = time.monotonic() + seconds
 
     @contextlib.contextmanager
@@ -50,30 +45,31 @@ class Fetch:
     ) -> Iterator[httpx2.Response]:
         """The last response, with its body unread. Faults in the `with` block become CallErrors too."""
         env = self._ctx.env
-        trust = _trust(frozenset(filter(None, map(env.get, _CA_FILES))), env.get("SSL_CERT_DIR", ""))
-        transport = httpx2.HTTPTransport(proxy=env["https_proxy"], verify=trust)
-        with httpx2.Client(transport=transport, trust_env=False, headers={"User-Agent": "Stockade"}) as client:
+        transport = httpx2.HTTPTransport(proxy=env["https_proxy"], verify=trust(env))
+        client = httpx2.Client(transport=transport, trust_env=False, headers={"User-Agent": "Stockade"})
+        self._cutoff = Cutoff(self._time_left())
+        with client, self._cutoff:
             try:
                 yield self._follow(client, method, httpx2.URL(url), dict(headers), body, follow)
             except (httpx2.InvalidURL, UnicodeError) as error:
                 raise Invalid(f"The URL cannot be requested: {one_line(str(error))}") from None
             except httpx2.HTTPError as error:
                 raise self._explain(error) from None
+            except TimedOut:
+                raise self._too_slow from None  # the worker's own limit, which would advise asking for less
 
     def pieces(self, response: httpx2.Response, *, raw: bool = False) -> Iterator[bytes]:
         """The body. The library unpacks 1 MiB at a time, so a caller's cap holds for a compressed one too."""
         for piece in response.iter_raw() if raw else response.iter_bytes():
             yield piece
             self._time_left()
+        self._time_left()  # a body without a length seems to end when it is cut off
 
     def _time_left(self) -> float:
         self._ctx.check()
         if (left := self._deadline - time.monotonic()) <= 0:
-            raise self._too_slow()
+            raise self._too_slow
         return left
-
-    def _too_slow(self) -> TimedOut:
-        return TimedOut(f"The response was not complete after {self._seconds:g} s. Raise `timeout_s` to wait longer.")
 
     def _follow(
         self,
@@ -84,20 +80,23 @@ class Fetch:
         body: bytes | None,
         follow: bool,
     ) -> httpx2.Response:
+        first_method = method
         for hop in range(_MOST_REDIRECTS + 1):
             encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
             request = client.build_request(method, url, headers=encoded, content=body, timeout=self._time_left())
+            request.extensions["trace"] = self._cutoff.trace
             response = self._send(client, request, redirected=hop > 0)
             onward = response.next_request
             if not follow or onward is None or not self._may_follow(request, onward):
                 if hop:
-                    self.notes.append(f"Redirected to {shown(url)}.")
+                    self.notes.append(
+                        f"Redirected to {shown(url)}{'' if method == first_method else f', as a {method}'}."
+                    )
                 return response
             response.close()
             if onward.method != method:
                 body, headers = None, {name: v for name, v in headers.items() if name.lower() != "content-type"}
-            upgraded = (url.scheme, url.port, _origin(onward.url)) == ("http", None, ("https", url.host, None))
-            if _origin(onward.url) != _origin(url) and not upgraded:
+            if not stays_at_origin(url, onward.url):
                 kept = for_another_origin(headers)
                 if dropped := [name for name in headers if name not in kept]:
                     self.notes.append(f"Not sent on to the other host: {', '.join(dropped)}.")
@@ -109,7 +108,7 @@ class Fetch:
     def _may_follow(self, request: httpx2.Request, onward: httpx2.Request) -> bool:
         if onward.url.scheme not in ("https", request.url.scheme):
             why = "it leaves HTTPS" if onward.url.scheme == "http" else "it is not to an HTTP URL"
-        elif _origin(onward.url) != _origin(request.url) and _is_write(onward):
+        elif not stays_at_origin(request.url, onward.url) and _is_write(onward):
             why = "it would repeat the write on a host that the call did not name"
         else:
             return True
@@ -128,13 +127,16 @@ class Fetch:
                 return response
             blocked = response.headers["stockade-verdict"] == "blocked"
         what = f"The {'redirect' if redirected else 'request'} to {shown(request.url)}"
-        advice = " Request that URL itself, so that the user can be asked." if redirected else ""
-        raise Denied(f"{what} was not sent.{advice}") if blocked else Failed(f"{what} got no response.")
+        raise (
+            Denied(f"{what} was not sent.{_ASK_DIRECTLY if redirected else ''}")
+            if blocked
+            else Failed(f"{what} got no response.")
+        )
 
     def _explain(self, error: httpx2.HTTPError) -> CallError:
         reason = one_line(str(error))[:300] or type(error).__name__
-        if isinstance(error, httpx2.TimeoutException):
-            return self._too_slow()
+        if isinstance(error, httpx2.TimeoutException) or time.monotonic() >= self._deadline:
+            return self._too_slow
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             return Failed(
                 f"The server's certificate is not trusted: {reason}. For a private authority, the operator can set "

@@ -48,7 +48,7 @@ def http_request(args: HttpRequestArgs, ctx: Context) -> Outcome:
     from catalog.tools.http.fetch import Fetch
 
     headers, body = _payload(args, ctx.stdin)
-    fetch = Fetch(ctx, args.timeout_s)
+    fetch = Fetch(ctx, min(args.timeout_s, ctx.limits.long_timeout_s), "Raise `timeout_s` to wait longer.")
     data = bytearray()
     response = late = None
     try:

@@ -1,0 +1,28 @@
+"""The certificate authorities that a caller trusts: the system's, and those that its environment names."""
+
+import contextlib
+import os
+import ssl
+from collections.abc import Mapping
+from functools import lru_cache
+
+_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+
+def trust(env: Mapping[str, str]) -> ssl.SSLContext:
+    """Reads files. A stale variable must not stop connections that do not need it, so it is passed over."""
+    stamped = []
+    for path in (*(env.get(name, "") for name in _FILE_VARIABLES), *env.get("SSL_CERT_DIR", "").split(":")):
+        with contextlib.suppress(OSError):
+            stamped.append((path, os.stat(path).st_ctime_ns))
+    return _loaded(frozenset(stamped))
+
+
+@lru_cache(maxsize=4)
+def _loaded(stamped: frozenset[tuple[str, int]]) -> ssl.SSLContext:
+    """Loading takes longer than a request."""
+    context = ssl.create_default_context()
+    for path, _ in stamped:
+        with contextlib.suppress(OSError):
+            context.load_verify_locations(**{"capath" if os.path.isdir(path) else "cafile": path})
+    return context
