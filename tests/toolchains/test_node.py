@@ -131,7 +131,7 @@ def test_other_package_managers(connect, root, mirror, manager, lock):
     scripts = {"hello": "greeter && echo"}
     make_repository(root, {"web/package.json": manifest(scripts=scripts), ".gitignore": "node_modules\n"})
     agent = connect(root, env=mirror)
-    agent.ok(f"{manager}Install", packages=["greeter@1"], dev=True, cwd="web")
+    assert "not writable" not in agent.ok(f"{manager}Install", packages=["greeter@1"], dev=True, cwd="web")
     assert "greeter" in json.loads((root / "web/package.json").read_text())["devDependencies"]
     assert git(root, "status", "--porcelain") == f" M web/package.json\n?? web/{lock}\n"
     assert "hello\n--loud\n" in agent.ok(f"{manager}Run", script="hello", args=["--loud"], cwd="web")

@@ -63,11 +63,14 @@ def pnpm_run(args: RunArgs, ctx: Context) -> Command:
 
 
 def _yarn(ctx: Context, workspace: str | None, argv: list[str]) -> Command:
-    # From version 2 on, Yarn ignores the usual proxy variables.
-    proxy = ctx.env.get("https_proxy")
     folders = [ctx.cwd, *map(str, PurePath(ctx.cwd).parents)]
-    is_modern = any(_pins_modern_yarn(folder) for folder in folders if is_within(folder, ctx.workspace.root))
-    env = {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy} if proxy and is_modern else {}
+    env = {}
+    if not any(_pins_modern_yarn(folder) for folder in folders if is_within(folder, ctx.workspace.root)):
+        # For root, Yarn 1 keeps its cache under /usr/local, which is read-only here.
+        caches = ctx.env.get("XDG_CACHE_HOME") or f"{ctx.env['HOME']}/.cache"
+        env["YARN_CACHE_FOLDER"] = ctx.env.get("YARN_CACHE_FOLDER") or f"{caches}/yarn"
+    elif proxy := ctx.env.get("https_proxy"):  # from version 2 on, Yarn ignores the usual variables
+        env = {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy}
     return Command([*(["workspace", workspace] if workspace else []), *argv], env=env)
 
 
