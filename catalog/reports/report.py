@@ -63,7 +63,15 @@ def of_tests(
 
 def summary(parse: Parser, *, with_log: bool = False) -> Callable[[Args, Finished, Context], Outcome]:
     """A command's `summarise`."""
-    return lambda args, finished, ctx: answer(parse, finished, ctx, with_log=with_log)
+
+    def summarise(args: Args, finished: Finished, ctx: Context) -> Outcome:
+        outcome = answer(parse, finished, ctx, with_log=with_log)
+        # An option such as --version or --showConfig is passed for what it prints, which "0 errors" would hide.
+        if getattr(args, "args", ()) and finished.output.strip() and not any((outcome.facts or {}).values()):
+            return finished.outcome()
+        return outcome
+
+    return summarise
 
 
 def answer(parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:

@@ -1,7 +1,8 @@
 """What the language toolsets share: how an install is declared, and how flags and packages are written."""
 
+import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, TypedDict
 
 from catalog.context import Context, Finished
@@ -70,6 +71,13 @@ def flags(**values: bool | int | str | Iterable[str] | None) -> list[str]:
 def explicit(path: str) -> str:
     """A checked path, written so that no program takes it for a package's name."""
     return path if path in (".", "..") or path.startswith(("/", "./", "../")) else f"./{path}"
+
+
+def folders_up(ctx: Context) -> Iterator[str]:
+    """`cwd`, then each folder above it as far as the root."""
+    yield (folder := ctx.cwd)
+    while folder.startswith(ctx.workspace.root + "/"):
+        yield (folder := os.path.dirname(folder))
 
 
 class PackageOrPath(Grammar):

@@ -2,6 +2,7 @@ import pytest
 
 from tests.engine import Engine
 from tests.harness import make_repository, write_tree
+from tests.toolchains.patience import daemon  # noqa: F401
 
 PERMISSIONS = ("--permissions", "file:read,file:write,system:exec,docker")
 

@@ -29,6 +29,7 @@ def test_a_project_from_up_to_down(agent, engine, root):
     write_tree(root, {"parts/side.yaml": json.dumps({"services": {"side": side}}), "parts/key.txt": "the key\n"})
     result = agent.call("ComposeUp", variables={"WORD": "hello"}, wait=True)
     assert result.status == "ok" and "not restarted" in result.remarks, result
+    assert "`.env` is hidden" in result.remarks
     eventually(lambda: "the key" in agent.ok("ComposeLogs", services="app", sandbox="readonly"))
     logs = agent.ok("ComposeLogs")
     assert "hello file ${HOME}" in logs and "hunter2" not in logs
@@ -72,9 +73,9 @@ def refused_projects(outside):
     ]
     yield from ((service, {}) for service in settings)
     door = {"driver_opts": {"type": "none", "o": "bind", "device": str(outside)}}
-    for volume in (door, {"external": True, "name": "foreign"}, {"name": "foreign"}):
+    for volume in (door, {"external": True, "name": "foreign"}, {"name": "foreign"}, {"name": str(outside)}):
         yield {"volumes": ["vol:/v"]}, {"volumes": {"vol": volume}}
-    for network in ({"external": True, "name": "host"}, {"driver": "macvlan"}):
+    for network in ({"external": True, "name": "host"}, {"driver": "macvlan"}, {"name": "container:other"}):
         yield {"networks": ["n"]}, {"networks": {"n": network}}
     for secret in ({"file": ".env"}, {"file": "out/vars"}, {"environment": "HOME"}):
         yield {"secrets": ["s"]}, {"secrets": {"s": secret}}
@@ -107,8 +108,29 @@ def test_an_exposed_env_file_may_be_used(operator, engine, root):
     service = {"image": engine.image, "command": ["sh", "-c", "echo $$TOKEN ${TOKEN}"], "env_file": ".env"}
     write_tree(root, {"compose.yaml": json.dumps({"services": {"app": service}})})
     agent = operator("--expose", ".env")
-    agent.ok("ComposeUp")
+    result = agent.call("ComposeUp")
+    assert result.status == "ok" and "hidden" not in result.remarks, result
     eventually(lambda: "hunter2 hunter2" in agent.ok("ComposeLogs"))
+
+
+def test_files_are_found_and_read_as_compose_does(agent, engine, root):
+    def project(**services):
+        return json.dumps({"services": services})
+
+    idle = {"image": engine.image, "command": ["sleep", "600"], "stop_grace_period": "0s"}
+    files = {
+        "deploy/compose.yaml": project(app={**idle, "volumes": ["./data:/data"]}),
+        "deploy/docker-compose.override.yml": project(side={**idle, "network_mode": "service:app"}),
+        "deploy/data/f": "beside the file\n",
+    }
+    write_tree(root, files)
+    agent.ok("ComposeUp", files="deploy/compose.yaml")
+    assert agent.ok("DockerExec", container="proj-app-1", command=["cat", "/data/f"]) == "beside the file\n"
+    agent.ok("ComposeDown")
+
+    agent.ok("ComposeUp", path="deploy")
+    assert agent.ok("DockerExec", container="proj--deploy-side-1", command=["echo", "in"]) == "in\n"
+    agent.ok("ComposeDown", path="deploy")
 
 
 def test_another_folders_project_is_left_alone(agent, engine, outside):

@@ -123,6 +123,7 @@ def test_arguments_cannot_reach_the_host(agent, operator, engine, root, outside)
         ["--cap-add=SYS_PTRACE"],
         ["--pid=host"],
         ["--network=host"],
+        ["--network=container:on-the-host"],
         ["--device=/dev/zero:/dev/other"],
         ["--security-opt=seccomp=unconfined"],
         ["--volume={outside}:/w:ro"],
@@ -132,6 +133,7 @@ def test_arguments_cannot_reach_the_host(agent, operator, engine, root, outside)
 )
 def test_exec_enters_only_containers_that_would_pass(agent, engine, root, outside, flags):
     flags = [flag.format(root=root, outside=outside) for flag in flags]
+    engine.docker("create", "--name=on-the-host", "--network=host", engine.image)
     engine.docker("create", "--name=wide", *flags, engine.image, *SLEEP)
     assert agent.call("DockerExec", container="wide", command="true").status == "denied"
     engine.docker("run", "--detach", "--name=plain", f"--volume={root}/sub:/w:ro", engine.image, *SLEEP)

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.toolchains.patience import daemon  # noqa: F401
 from tests.toolchains.registries import Registry
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.harness import git, make_repository, write_tree
+from tests.harness import PATIENCE, Result, eventually, git, make_repository, write_tree
 from tests.toolchains.registries import Registry
 
 MAKEFILE = "app: main.c\n\t$(CC) -o app main.c\n\nsay:\n\t@echo '$(WORD)'\n"
@@ -60,6 +60,16 @@ def test_make(agent, root):
     assert "No rule to make target" in agent.call("Make", targets=["absent"]).text
 
 
+def test_a_long_build_reports_its_latest_line_as_progress(agent, root):
+    write_tree(root, {"Makefile": "all:\n\t@echo step one; until [ -e seen ]; do sleep 0.1; done\n"})
+    call = agent.request("tools/call", {"name": "Make", "arguments": {}, "_meta": {"progressToken": 7}}, Result)
+    eventually(
+        lambda: any(note["params"].get("message") == "step one" for note in agent.notifications if "params" in note)
+    )
+    (root / "seen").touch()
+    assert call.result(PATIENCE).text == "step one\n"
+
+
 def test_cmake_and_ctest(agent, root):
     write_tree(root, {"CMakeLists.txt": CMAKE + "no_such_command()\n", "main.c": MAIN + "int x = nope;\n"})
     result = agent.call("CmakeConfigure")
@@ -92,7 +102,7 @@ def test_maven(connect, root, tmp_path):
 
     with Registry(debian) as mirror:
         home = write_tree(tmp_path / "user", {".m2/settings.xml": SETTINGS.format(url=mirror.url)})
-        agent = connect(root, env={"HOME": home})
+        agent = connect(root, env={"HOME": home, "MAVEN_OPTS": "-XX:TieredStopAtLevel=1"})
         result = agent.call("Maven", goals=["compile"])
         assert result.status == "failed"
         assert result.text.startswith("BUILD FAILURE: 1 error, 0 warnings\nsrc/main/java/demo/Calc.java:3:"), result

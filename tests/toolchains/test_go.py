@@ -65,11 +65,13 @@ def test_fmt_list_and_doc(agent, module):
     assert "func Println(" in agent.ok("GoDoc", name="fmt.Println")
 
     assert agent.call("GoFmt", check=True).status == "ok"
-    write_tree(module, {"a.go": "package   app\n"})
+    others = {"vendor/x/x.go": "package   x\n", "calc/testdata/bad.go": "not Go\n"}
+    write_tree(module, {"a.go": "package   app\n", **others})
     differs = agent.call("GoFmt", check=True, sandbox="readonly")
     assert differs.status == "failed" and "+package app\n" in differs.text
     assert agent.ok("GoFmt") == "a.go\n"
     assert (module / "a.go").read_text() == "package app\n"
+    assert agent.ok("GoFmt", paths=["vendor"]) == "vendor/x/x.go\n"
 
 
 def test_modules_come_from_the_users_proxy(connect, root, registry):

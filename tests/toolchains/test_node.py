@@ -44,6 +44,7 @@ def test_node_runs_a_script_code_and_tests(agent, root):
     echo = "console.log(process.argv[1], require('fs').readFileSync(0, 'utf8'))"
     assert agent.ok("NodeRun", code=echo, args=["--version"], stdin="in", sandbox="container") == "--version in\n"
     assert agent.call("NodeRun").status == "invalid"
+    assert agent.ok("NodeRun", code="console.log(typeof gc)", options=["--expose-gc"]) == "function\n"
     for reporter in ("tap", "spec"):
         result = agent.call("NodeRun", test=True, args=[f"--test-reporter={reporter}"])
         assert result.status == "failed"
@@ -87,10 +88,13 @@ def test_npm_runs_scripts(agent, root):
         "chained": "node --test --test-name-pattern=fine && exit 3",
     }
     write_tree(root, {"package.json": manifest(scripts=scripts), "sum.test.js": TESTS})
+    write_tree(root, {"node_modules/.bin/check": "#!/bin/sh\nnode --test"})
+    (root / "node_modules/.bin/check").chmod(0o755)
     assert agent.ok("NpmRun", script="say:it", args=["--loud"]).endswith("said --loud\n")
     result = agent.call("NpmTest")
     assert result.status == "failed"
     assert result.text.startswith("1 failed, 1 passed, 1 skipped\nsum.test.js:7: FAILED adds\n"), result
+    assert agent.call("Npx", command="check").text.startswith("1 failed, 1 passed, 1 skipped\nsum.test.js:7: ")
     chained = agent.call("NpmRun", script="chained")
     assert chained.status == "failed" and "but it failed" in chained.text.partition("\n")[0]
 
@@ -141,6 +145,29 @@ def test_other_package_managers(connect, root, mirror, manager, lock):
     assert agent.call(f"{manager}Install", frozen=True, cwd="web").status == "failed"
 
 
+def test_an_install_does_not_change_the_projects_manager(agent, root):
+    files = {
+        "by-lock/package.json": manifest(),
+        "by-lock/yarn.lock": "",
+        "by-lock/src/a.js": "",
+        "by-lock/apart/package.json": manifest(),
+        "by-pin/package.json": manifest(packageManager="pnpm@10.0.0"),
+        "monorepo/pnpm-workspace.yaml": "packages: [member]",
+        "monorepo/member/package.json": manifest(),
+    }
+    make_repository(root, files)
+    for tool, arguments, folder, instead in (
+        ("NpmInstall", {}, "by-lock/src", "YarnInstall"),
+        ("NpmUninstall", {"packages": "x"}, "by-pin", "PnpmInstall"),
+        ("YarnInstall", {}, "monorepo/member", "PnpmInstall"),
+        ("PnpmInstall", {}, "by-lock", "YarnInstall"),
+    ):
+        result = agent.call(tool, cwd=folder, **arguments)
+        assert result.status == "invalid" and instead in result.remarks, result
+    agent.ok("NpmInstall", cwd="by-lock/apart", envs={"npm_config_offline": "true"})
+    assert git(root, "status", "--porcelain") == "?? by-lock/apart/package-lock.json\n"
+
+
 def test_tsc(agent, root):
     config = json.dumps({"compilerOptions": {"outDir": "out", "lib": ["es5"], "types": [], "skipLibCheck": True}})
     write_tree(root, {"tsconfig.json": config, "src/a.ts": "\nconst n: number = 'x';\n"})
@@ -151,6 +178,22 @@ def test_tsc(agent, root):
     write_tree(root, {"src/a.ts": "const n: number = 1;\n"})
     assert agent.ok("Tsc", project=".", emit=True) == "0 errors, 0 warnings\n"
     assert "n = 1" in (root / "out/a.js").read_text()
+    assert '"outDir"' in agent.ok("Tsc", args=["--showConfig"])
+
+
+def test_tsc_checks_what_an_empty_config_refers_to(agent, root):
+    options = {"lib": ["es5"], "types": [], "skipLibCheck": True}
+    files = {
+        "tsconfig.json": '{\n  // as in a new Vite project\n  "files": [], "references": [{"path": "./app.json"}]}',
+        "app.json": json.dumps({"compilerOptions": options, "include": ["src"]}),
+        "src/a.ts": "const n: number = 'x';\n",
+    }
+    write_tree(root, files)
+    result = agent.call("Tsc")
+    assert result.text.startswith("1 error, 0 warnings\nsrc/a.ts:1:7: error TS2322: "), result
+    write_tree(root, {"src/a.ts": "const n: number = 1;\n"})
+    assert agent.ok("Tsc", cwd="src") == "0 errors, 0 warnings\n"
+    assert not (root / "src/a.js").exists()
 
 
 def test_eslint(agent, root):

@@ -106,8 +106,9 @@ def test_pip_installs_into_a_venv_that_works_outside(connect, root, index):
     agent = connect(root, env=index)
     assert agent.call("PipUninstall", packages=["greeter"]).status == "failed"
 
-    told = agent.ok("PipInstall", requirements=["../requirements.txt"], cwd="src")
-    assert told.startswith("Made ../.venv\nSuccessfully installed basement-1.0 greeter-1.0\n")
+    first = agent.call("PipInstall", requirements=["../requirements.txt"], cwd="src")
+    assert first.text.startswith("Made ../.venv\nSuccessfully installed basement-1.0 greeter-1.0\n"), first
+    assert "use the new .venv from now on" in first.remarks
     code = "import greeter; print(greeter.greet())"
     assert agent.ok("PythonRun", code=code, cwd="src") == "one\n"
     assert agent.ok("PythonRun", code=code, sandbox="container") == "one\n"
@@ -186,7 +187,8 @@ def test_uv(connect, root, index, outside):
     assert "app==1.0  # editable: .\n" in agent.ok("PipList")
 
     # This environment has no pip of its own, and the wheel is in a folder that only the user's variable names.
-    assert "nearby-1.0" in agent.ok("PipInstall", packages=["nearby"])
+    unrecorded = agent.call("PipInstall", packages=["nearby"])
+    assert "nearby-1.0" in unrecorded.text and "UvAdd" in unrecorded.remarks, unrecorded
     assert "- greeter==1.0" in agent.ok("UvRemove", packages=["greeter"], group="dev")
     agent.ok("UvBuild", only="wheel")
     assert [path.name for path in root.glob("dist/app*")] == ["app-1.0-py3-none-any.whl"]
@@ -212,6 +214,10 @@ def test_ruff(agent, root):
     assert agent.ok("RuffCheck", fix=True, ignore=["F821"]).startswith("0 errors")
     agent.ok("RuffFormat", paths=["a b.py"], sandbox="container")
     assert (root / "a b.py").read_text() == "x = 1\nprint(y)\n"
+
+    write_tree(root, {"b.py": "def f():\n    unused = g()\n"})
+    agent.ok("RuffCheck", select=["F841"], fix=True, unsafe_fixes=True)
+    assert (root / "b.py").read_text() == "def f():\n    g()\n"
 
     write_tree(root, {"ruff.toml": "no such = "})
     broken = agent.call("RuffCheck")

@@ -49,7 +49,9 @@ async def compose_up(args: ComposeUpArgs, host: Host) -> Outcome:
     resolved = await host.step(compose_resolve, args)
     if resolved.status is not Status.OK:
         return resolved
-    return await host.step(compose_start, StartArgs(args, resolved.data.decode()))
+    started = await host.step(compose_start, StartArgs(args, resolved.data.decode()))
+    started.notes += resolved.notes
+    return started
 
 
 # Not a `read` step, because those are never shown a `.env` that the operator exposed.
@@ -57,23 +59,33 @@ async def compose_up(args: ComposeUpArgs, host: Host) -> Outcome:
 def compose_resolve(args: ComposeUpArgs, ctx: Context) -> Outcome:
     folder = _folder(args.path, ctx)
     files = [os.path.abspath(file) for file in args.files] or default_files(folder)
-    Sources(ctx).check_project(files, folder)
+    # As in compose itself, paths in the files start from the first one's folder.
+    base = _folder(os.path.dirname(files[0]), ctx)
+    Sources(ctx).check_project(files, base)
+    has_variables = os.path.isfile(f"{base}/.env")
     env = {**(args.variables or {}), **client_environment(ctx, {}), "COMPOSE_ENV_FILES": ""}
     program, prefix = compose_program(ctx, env)
     argv = [
         *prefix,
         f"--project-name={project_name(folder, ctx)}",
-        f"--project-directory={folder}",
-        *([] if os.path.isfile(f"{folder}/.env") else ["--env-file=/dev/null"]),
+        f"--project-directory={base}",
+        *([] if has_variables else ["--env-file=/dev/null"]),
         *(f"--file={file}" for file in files),
         *(f"--profile={profile}" for profile in args.profiles),
         *("config", "--format=json", "--", *args.services),
     ]
     done = ctx.run(argv, program=program, env=env, capture=True)
     if done.exit_code:
-        return done.outcome(decode(done.errors))
-    ctx.emit(done.errors)
-    return Outcome(data=done.output)
+        outcome = done.outcome(decode(done.errors))
+    else:
+        ctx.emit(done.errors)
+        outcome = Outcome(data=done.output)
+    if not has_variables and os.path.exists(f"{base}/.env"):
+        outcome.notes = (
+            "`.env` is hidden, so its values were not used for ${NAME}. Give them in `variables`; "
+            "the operator can allow the file with --expose.",
+        )
+    return outcome
 
 
 @docker.procedure(access=Access.REMOTE, programs=_PROGRAMS, internal=True, slow=True)

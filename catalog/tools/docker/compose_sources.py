@@ -10,14 +10,17 @@ from protocol.errors import Denied, Invalid
 from protocol.limits import MIB
 from protocol.text import quoted
 
+_OVERRIDES = [f"{stem}.override.{extension}" for stem in ("compose", "docker-compose") for extension in ("yml", "yaml")]
+
 
 def default_files(folder: str) -> list[str]:
     """The folder's compose file and its override, as compose picks them."""
-    for name in COMPOSE_FILES:
-        if os.path.lexists(path := f"{folder}/{name}"):
-            overrides = (f"{os.path.splitext(path)[0]}.override.{extension}" for extension in ("yaml", "yml"))
-            return [path, *[override for override in overrides if os.path.lexists(override)][:1]]
-    raise Invalid(f"{quoted(folder)} has no compose.yaml. Name its folder in `path`, or the file in `files`.")
+    bases, overrides = (
+        [path for name in names if os.path.lexists(path := f"{folder}/{name}")] for names in (COMPOSE_FILES, _OVERRIDES)
+    )
+    if not bases:
+        raise Invalid(f"{quoted(folder)} has no compose.yaml. Name its folder in `path`, or the file in `files`.")
+    return [bases[0], *overrides[:1]]
 
 
 class Sources:

@@ -25,9 +25,16 @@ def project_name(folder: str, ctx: Context) -> str:
     return "--".join(re.sub(r"[^a-z0-9_-]", "", part.lower()).lstrip("_-") or "x" for part in parts)
 
 
+def _plain(name: str) -> str:
+    """Where the engine expects a name, it takes `container:x` for a namespace to join and `/x` for a host folder."""
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise Denied(f"{quoted(name)} is not a plain name for a volume or a network. Use letters, digits and `_.-`.")
+    return name
+
+
 def check_volume(name: str, engine: Engine, *, anonymous_too: bool = False) -> bool:
     """Refuse a volume that leads to a host folder, or holds another project's data. Returns whether it exists."""
-    volume = engine.find("volumes", name)
+    volume = engine.find("volumes", _plain(name))
     if volume is None:
         return False
     if volume["Driver"] != "local" or volume.get("Options"):
@@ -44,7 +51,7 @@ def check_volume(name: str, engine: Engine, *, anonymous_too: bool = False) -> b
 
 
 def check_network(name: str, engine: Engine) -> None:
-    network = engine.find("networks", name)
+    network = engine.find("networks", _plain(name))
     if name == "host" or (network is not None and network["Driver"] not in ("bridge", "null")):
         raise Denied(f"The network {quoted(name)} is the host's, or joins it. Use a bridge network and publish ports.")
 
@@ -55,8 +62,11 @@ def check_container(name: str, engine: Engine) -> str:
     if container is None:
         raise Invalid(f"There is no container {quoted(name)}. DockerPs lists them.")
     try:
-        _check_settings(container["HostConfig"], engine)
-        for network in container["NetworkSettings"].get("Networks") or ():
+        # Compose's `network_mode: service:x` gives a container another one's network, which is then the one judged.
+        kind, _, other = container["HostConfig"].get("NetworkMode", "").partition(":")
+        owner = (kind == "container" and engine.find("containers", other)) or container
+        _check_settings({**container["HostConfig"], "NetworkMode": owner["HostConfig"].get("NetworkMode")}, engine)
+        for network in owner["NetworkSettings"].get("Networks") or ():
             check_network(network, engine)
         _check_mounts(container, engine)
     except (Denied, Invalid) as error:

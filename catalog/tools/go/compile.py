@@ -8,13 +8,13 @@ from catalog.reports import compilers, gotest
 from catalog.reports.report import answer, summary
 from catalog.rules import Content, Doc, Name, PassThrough, ReadPath, Text, WritePath
 from catalog.spec import Args, Argv, Command
-from catalog.tools.ecosystem import MoreOptions, PackageOrPath, flags
+from catalog.tools.ecosystem import MoreOptions, PackageOrPath, flags, folders_up
 from catalog.tools.go import go
+from protocol.errors import Failed
 from protocol.grants import NO_GRANTS
 from protocol.levels import Access
 from protocol.limits import MIB
 from protocol.outcome import Outcome
-from protocol.workspace import is_within
 
 Package = PackageOrPath(
     "a package, such as `./...`, `./cmd/x` or `net/http`", r"\w[\w.~+/-]*(?:@[\w.+<>=/-]+)?", suffix=r"/\.\.\."
@@ -23,6 +23,7 @@ Packages = Annotated[tuple[str, ...], Package, Doc("Such as `./...` or `./cmd/x`
 Tags = Annotated[tuple[str, ...], Name, Doc("Build tags.")]
 
 _FINDINGS = summary(compilers.parse_findings)
+_NOT_SOURCE = re.compile(r"vendor|testdata|node_modules|[._].*")
 
 
 class Selection(Args, frozen=True):
@@ -75,12 +76,10 @@ def _summarise_tests(args: GoTestArgs, finished: Finished, ctx: Context) -> Outc
 
 def _module(ctx: Context) -> tuple[str, str]:
     """The name of the module that `cwd` is in, and its folder."""
-    folder = ctx.cwd
-    while is_within(folder, ctx.workspace.root):
+    for folder in folders_up(ctx):
         with contextlib.suppress(OSError), open(f"{folder}/go.mod", errors="replace") as file:
             if match := re.search(r'^module\s+"?([^\s"]+)', file.read(MIB), re.MULTILINE):
                 return match[1], folder
-        folder = os.path.dirname(folder)
     return "", ""
 
 
@@ -107,8 +106,22 @@ def go_run(args: GoRunArgs) -> Command:
 
 
 class GoFmtArgs(Args, frozen=True):
-    paths: Annotated[tuple[str, ...], ReadPath, Doc("Files or folders.")] = (".",)
+    paths: Annotated[tuple[str, ...], ReadPath, Doc("Files or folders, less vendor and testdata.")] = (".",)
     check: Annotated[bool, Doc("Change nothing: show the diff, and fail if there is one.")] = False
+
+
+def _own_sources(path: str) -> list[str]:
+    """gofmt walks into the folders that `./...` leaves out, so a folder that holds one is taken apart."""
+    if not os.path.isdir(path):
+        return [path]
+    with os.scandir(path) as scan:
+        entries = {os.path.normpath(entry.path): entry for entry in sorted(scan, key=lambda entry: entry.name)}
+    folders = [name for name, entry in entries.items() if entry.is_dir(follow_symlinks=False)]
+    own = [name for name in folders if not _NOT_SOURCE.fullmatch(entries[name].name)]
+    parts = [part for name in own for part in _own_sources(name)]
+    if parts == folders:
+        return [path]
+    return [name for name, entry in entries.items() if name.endswith(".go") and entry.is_file()] + parts
 
 
 def _fail_on_a_diff(args: GoFmtArgs, finished: Finished, ctx: Context) -> Outcome:
@@ -126,4 +139,7 @@ def _fail_on_a_diff(args: GoFmtArgs, finished: Finished, ctx: Context) -> Outcom
 )
 def go_fmt(args: GoFmtArgs) -> Argv:
     """Format Go with gofmt, and list the files that it changed."""
-    return [*(["-d"] if args.check else ["-l", "-w"]), "--", *args.paths]
+    sources = [source for path in args.paths or ["."] for source in _own_sources(path)]
+    if not sources:
+        raise Failed("There are no Go files here. To format those in vendor or testdata, name that folder.")
+    return [*(["-d"] if args.check else ["-l", "-w"]), "--", *sources]

@@ -1,14 +1,20 @@
 """These are `run` tools even when they only check: their plugins and config files are the project's code."""
 
+import contextlib
+import os
+import re
 from typing import Annotated
 
+from catalog.context import Context, Finished
 from catalog.reports import compilers, javascript
 from catalog.reports.report import summary
 from catalog.rules import Doc, ReadPath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import MoreOptions, Program, explicit, flags
+from catalog.tools.ecosystem import MoreOptions, Program, explicit, flags, folders_up
 from catalog.tools.node import node
 from protocol.levels import Access
+from protocol.limits import MIB
+from protocol.outcome import Outcome
 
 Paths = Annotated[tuple[str, ...], ReadPath, Doc("Files or folders. Default: all.")]
 
@@ -24,19 +30,43 @@ class TscArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
+def _config_of_references(args: TscArgs, ctx: Context) -> str | None:
+    """The config, if it names no sources of its own, as in Vite's templates. Plain tsc would pass it unchecked."""
+    if args.project:
+        configs = [explicit(args.project), explicit(f"{args.project}/tsconfig.json")]
+    else:
+        configs = [f"{folder}/tsconfig.json" for folder in folders_up(ctx)]
+    if config := next(filter(os.path.isfile, configs), None):
+        with contextlib.suppress(OSError), open(config, errors="replace") as file:
+            text = file.read(MIB)  # it may have comments, so it is not JSON
+            empty, filled = r'"(files|include)"\s*:\s*\[\s*\]', r'"(files|include)"\s*:\s*\[\s*[^\]\s]'
+            if '"references"' in text and re.search(empty, text) and not re.search(filled, text):
+                return config
+    return None
+
+
+def _summarise_tsc(args: TscArgs, finished: Finished, ctx: Context) -> Outcome:
+    outcome = summary(compilers.parse)(args, finished, ctx)
+    if not args.build and re.search(rb"error TS(5094|6305|6310):", finished.output):
+        outcome.notes += ("These projects cannot be checked without writing their output. Pass `build`.",)
+    return outcome
+
+
 @node.command(
     access=Access.RUN,
     project_programs=True,
     **_from_project("tsc", "typescript"),
-    summarise=summary(compilers.parse),
+    summarise=_summarise_tsc,
     everyday=True,
 )
-def tsc(args: TscArgs) -> Argv:
+def tsc(args: TscArgs, ctx: Context) -> Argv:
     """Check TypeScript's types. Answers with the count, then each error with its file and line."""
     project = [explicit(args.project)] if args.project else []
     if args.build:
         return ["--build", *project, "--pretty", "false", *args.args]
     emit = [] if args.emit else ["--noEmit"]
+    if config := _config_of_references(args, ctx):
+        return ["--build", config, *emit, "--pretty", "false", *args.args]
     return [*(["--project", *project] if project else []), *emit, "--pretty", "false", *args.args]
 
 

@@ -1,9 +1,5 @@
 """pnpm, and both Yarn 1 and its successors."""
 
-import contextlib
-import os
-import re
-from pathlib import PurePath
 from typing import Annotated
 
 from catalog.context import Context
@@ -14,9 +10,8 @@ from catalog.spec import Args, Command
 from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, flags
 from catalog.tools.node import node
 from catalog.tools.node.arguments import Dev, Member, Packages, Script, ScriptArguments
+from catalog.tools.node.projects import pins_modern_yarn, require_manager
 from protocol.levels import Access
-from protocol.limits import MIB
-from protocol.workspace import is_within
 
 _PNPM = Program(programs=("pnpm",), install="Install it with `npm install --global pnpm`.")
 _YARN = Program(programs=("yarn", "yarnpkg"), install="Install it with `npm install --global yarn`.")
@@ -47,6 +42,7 @@ def _pnpm_store(ctx: Context) -> dict[str, str]:
 @node.command(**INSTALL_COMMAND, **_PNPM)
 def pnpm_install(args: InstallArgs, ctx: Context) -> Command:
     """Install the project's dependencies with pnpm, or add packages to them."""
+    require_manager("pnpm", ctx)
     if args.packages:
         action = ["add", *flags(save_dev=args.dev)]
     else:
@@ -63,9 +59,8 @@ def pnpm_run(args: RunArgs, ctx: Context) -> Command:
 
 
 def _yarn(ctx: Context, workspace: str | None, argv: list[str]) -> Command:
-    folders = [ctx.cwd, *map(str, PurePath(ctx.cwd).parents)]
     env = {}
-    if not any(_pins_modern_yarn(folder) for folder in folders if is_within(folder, ctx.workspace.root)):
+    if not pins_modern_yarn(ctx):
         # For root, Yarn 1 keeps its cache under /usr/local, which is read-only here.
         caches = ctx.env.get("XDG_CACHE_HOME") or f"{ctx.env['HOME']}/.cache"
         env["YARN_CACHE_FOLDER"] = ctx.env.get("YARN_CACHE_FOLDER") or f"{caches}/yarn"
@@ -74,17 +69,10 @@ def _yarn(ctx: Context, workspace: str | None, argv: list[str]) -> Command:
     return Command([*(["workspace", workspace] if workspace else []), *argv], env=env)
 
 
-def _pins_modern_yarn(folder: str) -> bool:
-    if os.path.exists(f"{folder}/.yarnrc.yml"):
-        return True
-    with contextlib.suppress(OSError), open(f"{folder}/package.json", "rb") as file:
-        return re.search(rb'"packageManager"\s*:\s*"yarn@(?!1\.)', file.read(MIB)) is not None
-    return False
-
-
 @node.command(**INSTALL_COMMAND, **_YARN)
 def yarn_install(args: InstallArgs, ctx: Context) -> Command:
     """Install the project's dependencies with Yarn, or add packages to them."""
+    require_manager("yarn", ctx)
     if args.packages:
         return _yarn(ctx, args.workspace, ["add", *flags(dev=args.dev), *args.args, *args.packages])
     return _yarn(ctx, None, ["install", *flags(frozen_lockfile=args.frozen), *args.args])

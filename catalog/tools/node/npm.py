@@ -51,8 +51,8 @@ class NpxArgs(Args, frozen=True):
     packages: Annotated[tuple[str, ...], Versioned, Doc("Fetch these, for a program of another name.")] = ()
 
 
-def _explain_npx(args: NpxArgs, finished: Finished, ctx: Context) -> Outcome:
-    outcome = finished.outcome()
+def _summarise_npx(args: NpxArgs, finished: Finished, ctx: Context) -> Outcome:
+    outcome = answer(builds.parse_anything, finished, ctx, with_log=True)
     if finished.exit_code and b"canceled due to missing packages" in finished.output:
         outcome.notes = ("The project does not have this program. Check the name, then pass `install` to fetch it.",)
     return outcome
@@ -61,7 +61,7 @@ def _explain_npx(args: NpxArgs, finished: Finished, ctx: Context) -> Outcome:
 @node.command(
     access=Access.RUN,
     also_needs=lambda args: (Permission.PACKAGES,) if args.install or args.packages else (),
-    summarise=_explain_npx,
+    summarise=_summarise_npx,
     everyday=True,
 )
 def npx(args: NpxArgs) -> Argv:

@@ -11,6 +11,7 @@ from catalog.spec import Args
 from catalog.tools.ecosystem import INSTALLS, MoreOptions, explain_refusal, flags
 from catalog.tools.node import NPM_SETTINGS, REGISTRY, node
 from catalog.tools.node.arguments import Dev, Member, PackageName, Packages
+from catalog.tools.node.projects import require_manager
 from protocol.grants import Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
@@ -90,6 +91,7 @@ async def _install(host: Host, install: Install) -> Outcome:
 @node.procedure(access=Access.RUN, internal=True)
 def npm_install_step(args: Install, ctx: Context) -> Outcome:
     """Hands back data if a registry turned it away."""
+    require_manager("npm", ctx)
     finished = ctx.run([*args.command, *flags(ignore_scripts=args.ignore_scripts), "--", *args.packages])
     outcome = explain_refusal(args, finished, ctx)
     if finished.exit_code and _TURNED_AWAY.search(finished.output):

@@ -17,6 +17,7 @@ class NodeRunArgs(Args, frozen=True):
     code: Annotated[str | None, Text, Doc("Source to run, as with -e.")] = None
     test: Annotated[bool, Doc("Run node's own test runner, on `script` or on all tests.")] = False
     args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments.")] = ()
+    options: Annotated[tuple[str, ...], PassThrough, Doc("For node itself, such as --import=tsx.")] = ()
     stdin: Annotated[str | None, Content, Doc("Its standard input.")] = None
 
     def __post_init__(self) -> None:
@@ -36,4 +37,4 @@ def node_run(args: NodeRunArgs) -> Command:
     script = [explicit(args.script)] if args.script else []
     what = script or [f"--eval={args.code}", "--"]
     argv = ["--test", *args.args, *script] if args.test else [*what, *args.args]
-    return Command(argv, stdin=None if args.stdin is None else args.stdin.encode())
+    return Command([*args.options, *argv], stdin=None if args.stdin is None else args.stdin.encode())

@@ -21,6 +21,7 @@ _RUFF = Program(programs=("ruff",), install="Install it with PipInstall, or UvAd
 class RuffCheckArgs(Args, frozen=True):
     paths: Paths = ()
     fix: Annotated[bool, Doc("Apply the safe fixes.")] = False
+    unsafe_fixes: Annotated[bool, Doc("With `fix`, the others too.")] = False
     select: Annotated[tuple[str, ...], RuleCode, Doc("Only these rules.")] = ()
     ignore: Annotated[tuple[str, ...], RuleCode, Doc("Rules to leave out.")] = ()
 
@@ -38,7 +39,7 @@ def ruff_check(args: RuffCheckArgs) -> Argv:
     """Lint Python with ruff."""
     # A project's config can turn fixing on, which a call that only reads must not obey.
     mode = ["--fix"] if args.fix else ["--no-fix", "--no-fix-only", "--no-cache"]
-    rules = flags(select=",".join(args.select), ignore=",".join(args.ignore))
+    rules = flags(select=",".join(args.select), ignore=",".join(args.ignore), unsafe_fixes=args.unsafe_fixes)
     return ["check", "--output-format=concise", *mode, *rules, "--", *args.paths]
 
 

@@ -5,7 +5,7 @@ from catalog.context import Context, Finished
 from catalog.host import Host
 from catalog.rules import Doc, ReadPath, WritePath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, flags
+from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, flags, folders_up
 from catalog.tools.python import python
 from catalog.tools.python.environments import OUTSIDE_A_VENV, create_venv, find_venv, interpreter, own_python
 from catalog.tools.python.private_index import FetchArgs, pip_fetch_private
@@ -75,32 +75,43 @@ async def pip_install(args: PipInstallArgs, host: Host) -> Outcome:
 
 @python.procedure(access=Access.RUN, internal=True)
 def pip_install_step(args: InstallStepArgs, ctx: Context) -> Outcome:
-    made = ""
-    if find_venv(ctx) is None:
+    made, notes = "", []
+    if (venv := find_venv(ctx)) is None:
         # The system's packages are read-only in here, and the user's own would be gone after the call.
-        folder = os.path.join(_project_folder(ctx), ".venv")
-        if (finished := create_venv(ctx, folder, interpreter(ctx))).exit_code:
+        venv = os.path.join(_project_folder(ctx), ".venv")
+        if (finished := create_venv(ctx, venv, interpreter(ctx))).exit_code:
             return finished.outcome()
-        made = f"Made {os.path.relpath(folder)}\n"
+        made = f"Made {os.path.relpath(venv)}\n"
+        notes.append(
+            "Python tools use the new .venv from now on. It lacks the packages of the Python that they used "
+            "before, so install all that the project needs."
+        )
+    if os.path.exists(f"{os.path.dirname(venv)}/uv.lock"):
+        notes.append("This is a uv project: UvSync removes what uv.lock does not list. UvAdd records a dependency.")
     finished = _pip(ctx, ["install", "--progress-bar=off", *args.argv])
+    told = _installed(finished)
+    outcome = finished.outcome(told and made + told)
+    outcome.notes = tuple(notes)
+    return outcome
+
+
+def _installed(finished: Finished) -> str | None:
+    """What pip did, or None if its whole log should be read."""
     lines = finished.text.split("\n")
     # pip reports broken dependencies as an ERROR, and then exits 0.
     if finished.exit_code or any(line.startswith("ERROR") for line in lines):
-        return finished.outcome()
+        return None
     told = [line for line in lines if line.startswith(("Successfully installed", "Would install"))]
     if not told and not any(line.startswith("Requirement already") for line in lines):
-        return finished.outcome()
+        return None
     warnings = [line for line in dict.fromkeys(lines) if line.startswith("WARNING") and "is ignored:" not in line]
-    return finished.outcome(made + "\n".join([*(told or ["Everything is installed already."]), *warnings]) + "\n")
+    return "\n".join([*(told or ["Everything is installed already."]), *warnings]) + "\n"
 
 
 def _project_folder(ctx: Context) -> str:
-    folder = ctx.cwd
-    while folder.startswith(ctx.workspace.root + "/"):
-        if any(os.path.exists(f"{folder}/{name}") for name in _PROJECT_FILES):
-            break
-        folder = os.path.dirname(folder)
-    return folder
+    folders = list(folders_up(ctx))
+    projects = [folder for folder in folders if any(os.path.exists(f"{folder}/{name}") for name in _PROJECT_FILES)]
+    return projects[0] if projects else folders[-1]
 
 
 def _pip(ctx: Context, argv: Argv) -> Finished:

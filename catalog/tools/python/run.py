@@ -57,7 +57,9 @@ def _summarise(args: PytestArgs, finished: Finished, ctx: Context) -> Outcome:
     with_log = any(option.startswith(_WANT_THE_LOG) and not option.startswith("--cov") for option in args.args)
     outcome = answer(pytest_report.parse, finished, ctx, with_log=with_log)
     if finished.output.rstrip().endswith(b"No module named pytest"):
-        outcome.notes += ("This Python has no pytest. Install it with PipInstall, or UvAdd in a uv project.",)
+        outcome.notes += (
+            "This Python has no pytest. Install it with PipInstall; in a uv project, with UvSync or UvAdd.",
+        )
     return outcome
 
 
