@@ -154,8 +154,7 @@ class Change:
             names = trees.hard_links(self.ctx, [(path, kept)]).get(kept.st_ino, []) if kept else []
             before = self._save(path, old, names)
             self._put(give_name(), path, old, before, after, names if follow else [])
-        if old is None and self.ctx.confinement.is_hidden(path):
-            self.notes.append(f"{self._name(path)} is now a hidden file: no tool can read, change or undo it.")
+        self._note_if_hidden(path)
         if kept:
             trees.drop_stale_bytecode(self.ctx, path, kept)
         if kept and follow and kept.st_nlink > max(len(names), 1):
@@ -206,8 +205,9 @@ class Change:
         self._log(Move(os.fsencode(source), os.fsencode(path), kind, stamp_at(source, self.ctx)))
         self._stage.move(source, path)
         for inner, _ in tree:
+            self._note_if_hidden(moved := path + inner[len(source) :])
             if stamp := self._view(inner):
-                self._views |= {inner: "", path + inner[len(source) :]: stamp}
+                self._views |= {inner: "", moved: stamp}
         if not os.path.isdir(path) and path in self.ctx.known:
             self._views[path] = self._views.get(path, "")
 
@@ -273,6 +273,10 @@ class Change:
 
     def _name(self, path: str) -> str:
         return quoted(relative(path, self.ctx.cwd))
+
+    def _note_if_hidden(self, path: str) -> None:
+        if self.ctx.confinement.is_hidden(path):
+            self.notes.append(f"{self._name(path)} is now a hidden file: no tool can read, change or undo it.")
 
     def _view(self, path: str) -> str | None:
         return self._views.get(path, self.ctx.known.get(path))

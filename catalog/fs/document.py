@@ -11,13 +11,14 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.change import Change
 from catalog.fs.diffs import unified
-from catalog.fs.encoding import Encoding
+from catalog.fs.encoding import UTF8, Encoding, declared_by
 from catalog.fs.reading import TextFile, open_bytes
 from protocol.errors import Failed, Invalid, OverLimit
 from protocol.limits import MIB
 from protocol.text import quoted, size
 
 EDITABLE_BYTES = 16 * MIB
+_HEAD = 1024
 
 
 class Span(NamedTuple):
@@ -50,6 +51,7 @@ class Document:
         self.status = status
         source = TextFile(io.BytesIO(data), self.name, ctx, encoding)
         self.encoding, self.notes = source.encoding, source.notes
+        self._is_undecided = source.is_undecided
         end = len(data) - len(data) % self.encoding.unit
         self._body, self._tail = data[source.start : end], data[end:]
         try:
@@ -109,6 +111,9 @@ class Document:
 
     def replace_exactly(self, spans: Iterable[Span]) -> None:
         """Spans of `text`, in order."""
+        if self._is_undecided:
+            spans = list(spans)
+            self._decide(spans)
         # Some encodings spell a character in two ways, so the bytes around an edit are copied, never encoded again.
         texts, parts, at, offset = [], [], 0, 0
         for start, end, new in spans:
@@ -124,6 +129,17 @@ class Document:
                 "was written. Use other characters, or name the file's real `encoding`."
             )
         self.text, self._body = text, body
+
+    def _decide(self, spans: list[Span]) -> None:
+        """The first characters beyond ASCII go in the encoding that the file will declare."""
+        if all(span.new.isascii() for span in spans):
+            return
+        head = self.text[:_HEAD]
+        for start, end, new in reversed([span for span in spans if span.start < _HEAD]):
+            head = head[:start] + new + head[end:]
+        self.encoding, self._is_undecided = declared_by(head) or UTF8, False
+        if self.encoding != UTF8:
+            self.notes.append(f"{quoted(self.name)} declares {self.encoding.label}, so the new text is in that.")
 
     def _encode(self, text: str) -> bytes:
         return encode(text, self.encoding, self.name)

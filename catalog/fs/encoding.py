@@ -50,6 +50,13 @@ _WESTERN_ADVANTAGE = 1.3
 _ODD_BYTES = bytes([*range(0x07), *range(0x0E, 0x1A), 0x7F])
 _STRAY_BYTES = b"\x81\x8d\x8f\x90\x9d\xfe\xff"  # on their own, more likely damage than any language
 _DECLARATION = rb"(?i)(?:coding|charset)[:=]\s*[\"']?([-\w]+)"
+# Only where the language itself reads one: `open(path, encoding="latin-1")` says nothing about the source.
+_BINDING_DECLARATION = (
+    r"(?:#.*\n|\r?\n)?[ \t]*#(?:.*?[\s*])?(?:file)?(?:en)?coding[:=][ \t]*(?P<script>[-\w]+)"
+    r"|<\?xml [^>]*encoding *= *[\"'](?P<xml>[-\w]+)"
+    r"|(?is:\s*<(?:!doctype html|html).*?<meta [^>]*charset *= *[\"']?(?P<html>[-\w]+))"
+    r"|@charset \"(?P<css>[-\w]+)"
+)
 
 
 def detect(sample: bytes) -> Encoding | None:
@@ -88,6 +95,16 @@ def named(name: str, sample: bytes = b"") -> Encoding:
     if codec in ("utf-8-sig", "utf-16", "utf-32"):
         return Encoding(family[0].codec) if sample else family[0]
     return Encoding(codec)
+
+
+def declared_by(text: str) -> Encoding | None:
+    """The superset of ASCII in which a script, XML, HTML or CSS file says that it is to be read."""
+    match = re.match(_BINDING_DECLARATION, text[:1024])
+    try:
+        found = named(match[match.lastgroup or 0]) if match else None
+    except Invalid:
+        return None
+    return Encoding(found.codec) if found and found.unit == 1 else None
 
 
 def _extends_ascii(codec: str) -> bool:

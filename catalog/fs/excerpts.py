@@ -70,19 +70,22 @@ def _numbered(text: TextFile, wanted: Range, budget: int) -> Outcome:
     longest = budget // 5 if text.size >= budget else budget
     shown: list[str] = []
     notes: list[str] = []
-    has_more = is_full = False
+    has_more = is_full = is_marked = False
     for number, line in enumerate(text.lines(start, longest=longest, skip=wanted.column - 1), first):
         line = line.removesuffix("\r\n").removesuffix(text.newline)
-        row = f"{number}\t{visible(line)}\n"
+        row = f"{number}\t{(marked := visible(line))}\n"
         budget -= len(row.encode())
         is_full = budget < 0 and bool(shown) and len(shown) != wanted.limit
         if has_more := is_full or len(shown) == wanted.limit:
             break
         shown.append(row)
+        is_marked |= marked != line
         if len(line) > longest and not notes:
             column = longest + (wanted.column if number == first else 1)
             notes.append(f"Long lines are cut. Line {number} goes on with offset={number}, column={column}.")
     is_cut = bool(notes)
+    if is_marked:
+        notes.append(r"Control characters and bad bytes are shown as `\xNN`. Edit keeps them; Write would not.")
     if has_more:
         last = first + len(shown) - 1
         total = f"{text.count_lines():,}" if text.size <= CHECKED_BYTES else f"a {size(text.size)} file"

@@ -1,5 +1,6 @@
 """Finding where a patch's hunks belong by their text. Line numbers only settle a tie."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 
@@ -58,11 +59,11 @@ def _spans(hunk: Hunk, at: int, offsets: list[int]) -> Iterator[Span]:
 
 def _locate(hunk: Hunk, lines: list[str], after: int, drift: int) -> int:
     old = hunk.old
-    headings = [at for at, line in enumerate(lines) if hunk.heading in line] if hunk.heading else []
+    headings = _headings(hunk, lines)
     if not old:
         if hunk.line is not None and hunk.line <= len(lines):
             return hunk.line
-        if hunk.line is None and not hunk.heading:
+        if hunk.line is None and not hunk.headings:
             return len(lines)
         if len(headings) == 1 and hunk.line is None:
             return headings[0] + 1
@@ -80,13 +81,33 @@ def _locate(hunk: Hunk, lines: list[str], after: int, drift: int) -> int:
                 return expected
     if (hunk.at_end or hunk.old_ends_open) and len(lines) - len(old) in places:
         return len(lines) - len(old)
+    if len(headings) == 1 and hunk.line is None and places[-1] + len(old) <= headings[0]:
+        raise Failed(
+            f"fits only above {quoted(hunk.headings[-1])} (line {headings[0] + 1}), which its `@@` puts it under. "
+            "Read that part again."
+        )
     later = [place for place in places if place >= after] or places
-    if len(later) > 1 and len(headings) == 1:
-        later = [place for place in later if place >= headings[0]][:1] or later
+    if len(headings) == 1:
+        later = (
+            [place for place in later if place >= headings[0]][:1]
+            or [place for place in places if place + len(old) > headings[0]][:1]
+            or later
+        )
     if len(later) > 1:
         numbers = ", ".join(str(place + 1) for place in later[:20])
         raise Failed(f"fits at each of lines {numbers}. Add context, or give its exact line in the `@@` header.")
     return later[0]
+
+
+def _headings(hunk: Hunk, lines: list[str]) -> list[int]:
+    """The lines that the hunk's `@@` may mean. Each `@@` beneath another means its first line from there on."""
+    if not hunk.headings:
+        return []
+    found = [at for at, line in enumerate(lines) if hunk.headings[0] in line]
+    for inner in hunk.headings[1:]:
+        below = [at for at, line in enumerate(lines) if inner in line]
+        found = sorted({first for outer in found for first in below[bisect_right(below, outer) :][:1]})
+    return found
 
 
 def _as_shown(line: str) -> str:

@@ -49,6 +49,13 @@ def explain(text: str, wanted: str) -> str:
     return "\n".join([" ".join(filter(None, ["The nearest text follows.", remark, detail])), *shown])
 
 
+def basic_syntax_hint(pattern: str) -> list[str]:
+    """For a regular expression that matched nothing, and may be written for plain grep or sed."""
+    if found := re.search(r"(?<!\\)\\(\||\{(?=\d)|\((?=.*[*+].*\\\)))", pattern):
+        return [f"Unlike in plain grep and sed, `{found[0]}` is the character itself. The operator is `{found[1]}`."]
+    return []
+
+
 def _nearest(lines: list[str], parts: list[str]) -> tuple[int | None, str]:
     for remark, simplify in _NEARLY:
         whole, wanted = "\n".join(map(simplify, lines)), "\n".join(map(simplify, parts))

@@ -6,6 +6,7 @@ Besides unified and git diffs, this reads the `*** Begin Patch` form that some m
 import codecs
 import os
 import re
+from itertools import takewhile
 
 from msgspec import Struct
 
@@ -16,6 +17,7 @@ from protocol.text import quoted
 _NUMBERS = re.compile(r"@@+ *-(\d{1,12})(?:,(\d{1,12}))? +\+\d+(?:,(\d{1,12}))? *@*(.*)")
 _DIRECTIVE = re.compile(r"\*\*\* (Add|Update|Delete) File: (.+)")
 _GIT_FIELD = re.compile(r"(rename|copy) (from|to) (.+)|(new|new file|deleted file) mode ([0-7]{6})")
+_FURNITURE = re.compile(r"diff |Index: |index \w+\.\.|={10}|Only in |\*\*\* Begin Patch|```|~~~|</\w+>$|EOF$")
 _FORM = "A patch has `--- a/PATH` and `+++ b/PATH` lines, then hunks that start with `@@`."
 
 
@@ -25,7 +27,10 @@ class Hunk(Struct):
     line: int | None = None
     """Where the header puts it, counted from 0."""
     counts: tuple[int, int] | None = None
-    heading: str = ""
+    headings: list[str] = []
+    """The text after its `@@`, and after any directly above it, outermost first."""
+    rest: list[str] = []
+    """Lines without a sign at its end, which are taken for prose."""
     at_end: bool = False
     old_ends_open: bool = False
     new_ends_open: bool = False
@@ -53,9 +58,17 @@ class FilePatch(Struct):
     hunks: list[Hunk] = []
 
 
-def parse(text: str, path: str | None = None) -> list[FilePatch]:
-    """`path` is the file for hunks that have no header."""
-    return _Parser(text, path).run()
+def parse(text: str, path: str | None, notes: list[str]) -> list[FilePatch]:
+    """`path` is the file for hunks that have no header. `notes` is told of lines that may have been meant for one."""
+    parser = _Parser(text, path)
+    files = parser.run()
+    if prose := [line for line in parser.prose if line.strip() and not _FURNITURE.match(line)]:
+        more = f" and {len(prose) - 1:,} more" * (len(prose) > 1)
+        notes.append(
+            f"The line {quoted(prose[0], 80)}{more} lay outside every hunk, and changed nothing. "
+            "An added line starts with `+`, and a context line with a space."
+        )
+    return files
 
 
 class _Parser:
@@ -67,7 +80,8 @@ class _Parser:
         self._path = path
         self._files: list[FilePatch] = []
         self._hunk: Hunk | None = None
-        self._unsigned: list[str] = []
+        self.prose: list[str] = []
+        self._is_past_fence = False
         self._fence = ""
         self._awaits_names = False
 
@@ -81,6 +95,9 @@ class _Parser:
                 self._body(self._lines[at])
             at += 1
         for file in self._files:
+            for hunk in file.hunks:
+                self.prose += hunk.rest
+                _require_signs(file, hunk)
             file.hunks = [hunk for hunk in file.hunks if hunk.lines]
             if file.old != NOTHING:  # the ending comes from the file
                 for hunk in file.hunks:
@@ -132,7 +149,7 @@ class _Parser:
         elif line == "*** End of File" and self._hunk:
             self._hunk.at_end = True
         elif line == "*** End Patch" or (self._fence and line == self._fence):
-            self._hunk, self._fence = None, ""
+            self._hunk, self._fence, self._is_past_fence = None, "", True
         elif self._hunk is None and (fence := re.match("```+|~~~+", line)):
             self._fence = fence[0]
         else:
@@ -142,6 +159,8 @@ class _Parser:
     def _body(self, line: str) -> None:
         hunk, sign = self._hunk, line[:1]
         if hunk is None:
+            if self._is_past_fence and sign in ("-", "+"):  # the fence may have been context that lost its space
+                self.prose.append(line)
             return
         if line.startswith("\\ ") and hunk.lines:
             hunk.old_ends_open |= hunk.lines[-1][0] != "+"
@@ -150,25 +169,46 @@ class _Parser:
             self._hunk = None
         elif sign in (" ", "-", "+"):
             # A line without a sign is context that lost its space if the hunk goes on, and prose if it does not.
-            hunk.lines += [*((" ", text) for text in self._unsigned), (sign, line[1:])]
-            self._unsigned = []
+            hunk.lines += [*((" ", text) for text in hunk.rest), (sign, line[1:])]
+            hunk.rest = []
         else:
-            self._unsigned.append(line)
+            hunk.rest.append(line)
 
     def _begin(self, file: FilePatch) -> None:
         self._files.append(file)
-        self._hunk, self._awaits_names = None, False
+        self._hunk, self._awaits_names, self._is_past_fence = None, False, False
 
     def _open(self, hunk: Hunk) -> None:
-        self._files[-1].hunks.append(hunk)
-        self._hunk, self._unsigned, self._awaits_names = hunk, [], False
+        hunks = self._files[-1].hunks
+        if hunks and not hunks[-1].lines:
+            hunk.headings[:0] = hunks[-1].headings
+        hunks.append(hunk)
+        self._hunk, self._awaits_names, self._is_past_fence = hunk, False, False
+
+
+def _require_signs(file: FilePatch, hunk: Hunk) -> None:
+    """Refuse added lines that have plainly lost their `+`: they would be dropped, or lose their first character."""
+    rest = list(takewhile(lambda line: not _FURNITURE.match(line), hunk.rest))
+    while rest and not rest[-1].strip():
+        rest.pop()
+    unsigned = rest if hunk.missing == (0, len(rest)) else []
+    if file.old == NOTHING:
+        strays = [sign.strip() + text for sign, text in hunk.lines if sign != "+"]
+        unsigned = strays + (unsigned if hunk.lines else rest)
+    if line := next(filter(str.strip, unsigned), None):
+        raise Invalid(
+            f"Nothing was changed: the line {quoted(line, 80)} for {quoted(file.new)} lacks the `+` that starts each "
+            "added line. Add it, or leave the line out."
+        )
 
 
 def _hunk(header: str) -> Hunk:
     if not (match := _NUMBERS.match(header)):
-        return Hunk(heading=header.strip("@ ").removeprefix("...").strip("@ "))
+        heading = re.sub(r"^@+ *(\.\.\.)?( *@@+)?|@@+$", "", header).strip()
+        return Hunk(headings=[heading] if heading else [])
     counts = int(match[2] or 1), int(match[3] or 1)
-    return Hunk(line=max(int(match[1]) - bool(counts[0]), 0), counts=counts, heading=match[4].strip())
+    heading = match[4].strip()
+    return Hunk(line=max(int(match[1]) - bool(counts[0]), 0), counts=counts, headings=[heading] if heading else [])
 
 
 def _set(file: FilePatch, field: re.Match[str]) -> None:

@@ -99,8 +99,11 @@ class TextFile:
         found = named(encoding, head) if encoding else detect(head)
         if found is None:
             raise NotText(path, head, self.size)
+        self.is_undecided = False
+        """Nothing but ASCII was found, so any of its supersets would do."""
         if not encoding and head.isascii() and found == UTF8:
-            found = self._detect_later()
+            later = self._detect_later()
+            found, self.is_undecided = later or UTF8, later is None
         self.encoding: Encoding = found
         self.start = len(found.bom)
         """The offset of the first line."""
@@ -197,14 +200,14 @@ class TextFile:
             merged |= int.from_bytes(column if index == low else column.translate(b"\0" + b"\xff" * 255))
         return merged.to_bytes(count)
 
-    def _detect_later(self) -> Encoding:
+    def _detect_later(self) -> Encoding | None:
         """A legacy encoding may first show far into the file."""
         for at, data in self._blocks(SAMPLE_BYTES, min(self.size, 64 * CHUNK_BYTES)):
             if not data.isascii():
                 first = len(data) - len(data.lstrip(bytes(range(128))))
                 found = detect(self._read(at + first - 64, SAMPLE_BYTES))
                 return found if found and found.unit == 1 else UTF8
-        return UTF8
+        return None
 
     def _blocks(self, at: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
         end = self.size if end is None else end

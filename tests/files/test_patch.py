@@ -27,6 +27,7 @@ SPELLINGS = {
     "CRLF": f"{HEAD}@@\n{BODY}".replace("\n", "\r\n"),
     "mail": f"Subject: x\n---\n m.py | 2 +-\ndiff --git a/m.py b/m.py\n{HEAD}@@ -6,2 +6,2 @@\n{BODY}-- \n2.4\n",
     "begin patch": "*** Begin Patch\n*** Update File: m.py\n@@ def two():\n-    return 1\n+    return 2\n*** End Patch",
+    "one heading under another": "*** Update File: m.py\n@@ def one():\n@@ def\n-    return 1\n+    return 2\n",
     "two sections": f"{HEAD}@@\n{BODY.replace('2', '3')}{HEAD}@@\n-    return 3\n+    return 2\n",
 }
 
@@ -70,6 +71,12 @@ def test_removed_and_added_lines_that_look_like_a_header(here):
         ("failed", "--- /dev/null\n+++ b/m.py\n@@\n+x\n", "already exists"),
         ("failed", "--- a/m.py\n+++ /dev/null\n@@\n-import os\n", "does not list"),
         ("failed", "--- a/gone\n+++ b/gone\n@@\n-x\n+y\n", "does not exist"),
+        ("failed", "--- a/typo\n+++ b/typo\n@@ -7,0 +8 @@\n+x\n", "does not exist"),
+        ("failed", "*** Update File: m.py\n@@ def two():\n-import os\n+x\n", "only above `def two():`"),
+        ("invalid", "*** Add File: n.py\nx = 1\n", "`x = 1` for `n.py` lacks the `+`"),
+        ("invalid", "--- /dev/null\n+++ b/n.py\n@@\n+def f():\n    return 1\n", "lacks the `+`"),
+        ("invalid", "--- /dev/null\n+++ b/n.md\n@@\n+# List\n- item\n", "`- item`"),
+        ("invalid", f"{HEAD}@@ -1 +1,2 @@\n-import os\n+import re\nimport sys\n", "`import sys`"),
         ("failed", "--- /dev/null\n+++ b/m.py/inner\n@@\n+x\n", "not a folder"),
         ("denied", "--- /dev/null\n+++ b/../../escaped\n@@\n+x\n", "outside"),
         ("denied", "--- /dev/null\n+++ b/.git/hooks/pre-commit\n@@\n+x\n", "protected"),
@@ -115,3 +122,37 @@ def test_what_git_diff_prints_gives_the_same_tree(here, tmp_path, seed):
     assert here.picture() == {name: entry for name, entry in picture(repository).items() if ".git" not in name}
     here.ok("Undo")
     assert here.picture() == before
+
+
+@pytest.mark.parametrize(
+    ("patch", "dropped"),
+    [
+        (f"{HEAD}@@\n{BODY}def three(): ...\n", "`def three(): ...`"),
+        (f"```diff\n{HEAD}@@\n{BODY}```\n+more\n+still more\n```\n", "`+more` and 1 more"),
+        (f"```diff\n{HEAD}@@\n{BODY}```\nDone.\n", None),
+        (f"{HEAD}@@\n{BODY}\ndiff -u a/n b/n\n--- /dev/null\n+++ b/n\n@@\n+x\n", None),
+    ],
+)
+def test_lines_that_may_have_been_meant_for_a_hunk_are_named(here, patch, dropped):
+    remarks = here.add({"m.py": CODE}).ok("Patch", patch=patch).remarks
+    assert here["m.py"] == FIXED.encode()
+    assert dropped in remarks if dropped else not remarks
+
+
+def test_path_is_not_ignored_when_the_diff_has_a_name_too(here):
+    here.add({"src/m.py": CODE}).ok("Patch", patch=SPELLINGS["no numbers"], path="src/m.py")
+    assert here["src/m.py"] == FIXED.encode()
+    here.add({"src/m.py": CODE, "m.py": CODE})
+    assert "Correct one" in here.refused("invalid", "Patch", patch=SPELLINGS["no numbers"], path="src/m.py")
+    assert "`cwd`" in here.refused("invalid", "Patch", patch=SPELLINGS["no numbers"], path="src")
+    here.ok("Patch", patch=SPELLINGS["no numbers"], path="./m.py")
+    assert (here["m.py"], here["src/m.py"]) == (FIXED.encode(), CODE.encode())
+
+
+def test_a_patch_makes_no_twin_of_a_look_alike_name(here):
+    here.add({"e\u0301/e\u0301": "a\n"})
+    assert "already exists" in here.refused("failed", "Patch", patch="*** Add File: é/é\n+x\n")
+    here.ok("Patch", patch="*** Add File: é/n\n+x\n*** Update File: é/é\n-a\n+b\n*** Update File: é/é\n-b\n+c\n")
+    assert here.picture().keys() == {"e\u0301", "e\u0301/e\u0301", "e\u0301/n"} and here["e\u0301/e\u0301"] == b"c\n"
+    here.ok("Patch", patch="*** Update File: e\u0301/e\u0301\n*** Move to: e\u0301/é\n")
+    assert here["e\u0301/é"] == b"c\n"

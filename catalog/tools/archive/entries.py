@@ -12,7 +12,7 @@ from catalog.context import Context
 from catalog.fs import formats
 from catalog.fs.change import NoUndo
 from catalog.fs.globs import matcher
-from catalog.fs.names import existing
+from catalog.fs.names import existing, meant
 from catalog.fs.walk import walk
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
@@ -122,10 +122,12 @@ class Selection:
         self.notes: list[str] = []
         self._ctx = ctx
         self._excludes = selector(args.exclude)
-        self._archive = ctx.confinement.write(args.path, ctx.cwd).target
+        self.path = meant(args.path, ctx, self.notes)
+        """The archive's."""
+        self._archive = ctx.confinement.write(self.path, ctx.cwd).target
         self._left_out: dict[str, list[str]] = {"hidden": [], "ignored": [], "special": []}
-        if os.path.lexists(args.path) and not args.overwrite:
-            raise Failed(f"{quoted(args.path)} already exists. Choose another name, or set `overwrite`.")
+        if os.path.lexists(self.path) and not args.overwrite:
+            raise Failed(f"{quoted(self.path)} already exists. Choose another name, or set `overwrite`.")
         for source in args.sources:
             self._add_source(existing(source, ctx, self.notes), args.ignored)
         for why, names in self._left_out.items():
@@ -162,8 +164,8 @@ class Selection:
         elif self.paths.setdefault(name, path) != path:
             raise Invalid(f"Two sources would both be named {quoted(name)}. Set `cwd` to a folder above both.")
 
-    def summary(self, path: str) -> str:
-        return f"Packed {len(self.paths):,} entries into {one_line(path)} ({size(os.path.getsize(path))}).\n"
+    def summary(self) -> str:
+        return f"Packed {len(self.paths):,} entries into {one_line(self.path)} ({size(os.path.getsize(self.path))}).\n"
 
 
 def preview_create(args: CreateArgs, ctx: Context) -> str:

@@ -43,17 +43,23 @@ def _entries(path: str, ctx: Context, notes: list[str]) -> Iterator[Iterator[Ent
 
     class Header(tarfile.TarInfo):
         @classmethod
-        def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Any:
-            """Tarfile loads an extended header whole, and takes a damaged or missing one for the end."""
+        def fromtarfile(cls, tar: tarfile.TarFile) -> Any:
+            """Tarfile takes a damaged or missing header for the end."""
             try:
-                header = super().frombuf(buf, encoding, errors)
+                return super().fromtarfile(tar)
             except tarfile.HeaderError as error:
-                if any(buf):
+                kind = type(error).__name__
+                if kind in ("InvalidHeaderError", "TruncatedHeaderError"):
                     raise tarfile.ReadError(str(error)) from None
+                if kind == "EmptyHeaderError" and tar.offset:
+                    notes.append(f"{quoted(path)} has no end marker, so it may be cut short.")
                 raise
-            if header.size < 0 or (header.type in b"LKxgX" and header.size > _MOST_HEADER_BYTES):
-                raise OverLimit(f"{quoted(path)} has a header of {size(header.size)}, which no sound archive has.")
-            return header
+
+        def _proc_member(self, tar: tarfile.TarFile) -> Any:
+            """Tarfile's hook for subclasses. It would load an extended header whole."""
+            if self.size < 0 or (self.type in b"LKxgX" and self.size > _MOST_HEADER_BYTES):
+                raise OverLimit(f"{quoted(path)} has a header of {size(self.size)}, which no sound archive has.")
+            return super()._proc_member(tar)  # type: ignore[misc]
 
     def read(tar: tarfile.TarFile) -> Iterator[Entry]:
         while (member := tar.next()) is not None:
@@ -68,8 +74,12 @@ def _entries(path: str, ctx: Context, notes: list[str]) -> Iterator[Iterator[Ent
                 member.linkname,
             )
         # A compressed stream's checksum comes last.
-        while tar.fileobj.read(MIB):
+        has_more = False
+        while block := tar.fileobj.read(MIB):
             ctx.check()
+            has_more = has_more or bool(block.strip(b"\0"))
+        if has_more:
+            notes.append(f"{quoted(path)} goes on after its end marker, and that part was not read. It may be damaged.")
 
     with open_bytes(path, ctx, notes) as file:
         try:
@@ -104,7 +114,7 @@ def tar_create(args: CreateArgs, ctx: Context) -> Outcome:
     options: Any = {"mode": mode, **_LEVELS.get(mode, {})}
     with (
         Change(ctx, f"TarCreate {args.path}", record=not args.no_undo) as change,
-        change.stream(args.path) as file,
+        change.stream(selection.path) as file,
         tarfile.open(os.path.basename(args.path), fileobj=file, encoding="utf-8", **options) as tar,
     ):
         change.notes += selection.notes
@@ -114,4 +124,4 @@ def tar_create(args: CreateArgs, ctx: Context) -> Outcome:
             member.uid, member.gid, member.uname, member.gname, member.mtime = 0, 0, "", "", int(member.mtime)
             with open_bytes(path, ctx) if member.isreg() else io.BytesIO() as content:
                 tar.addfile(member, content)
-    return change.outcome(selection.summary(args.path))
+    return change.outcome(selection.summary())

@@ -8,6 +8,7 @@ from typing import Annotated
 from catalog.confinement import locate
 from catalog.context import Context
 from catalog.fs.change import Change, NoUndo
+from catalog.fs.names import meant, some
 from catalog.fs.reading import CHUNK_BYTES
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
@@ -15,7 +16,7 @@ from catalog.tools.archive.entries import Entry, Reader, counted, selector
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted, size
-from protocol.workspace import has_hidden_name, is_within
+from protocol.workspace import is_within
 
 _UNTOUCHED = "Nothing was extracted."
 _LATEST = 2**33
@@ -34,9 +35,9 @@ class ExtractArgs(Args, frozen=True):
 def extract(tool: str, read: Reader, args: ExtractArgs, ctx: Context) -> Outcome:
     notes: list[str] = []
     wanted, unwanted = selector(args.include), selector(args.exclude)
+    destination = meant(args.destination, ctx, notes)
     with read(args.path, ctx, notes) as entries, Change(ctx, f"{tool} {args.path}", record=not args.no_undo) as change:
-        change.notes += notes
-        unpacker = _Unpacker(args, change)
+        unpacker = _Unpacker(args, destination, change)
         for entry in counted(entries, ctx):
             if (not args.include or wanted(entry.name)) and not unwanted(entry.name):
                 try:
@@ -46,7 +47,12 @@ def extract(tool: str, read: Reader, args: ExtractArgs, ctx: Context) -> Outcome
         unpacker.check_links()
         if not unpacker.count and (args.include or args.strip_components):
             raise Failed("No entry is left by `include` and `strip_components`. List the archive to see its names.")
-    where = one_line(args.destination)
+    if unpacker.too_shallow:
+        notes.append(
+            f"`strip_components` leaves no name for these, so they were left out: {some(unpacker.too_shallow)}."
+        )
+    change.notes += notes
+    where = one_line(destination)
     return change.outcome(f"Extracted {unpacker.count:,} entries ({size(unpacker.total)}) into {where}.\n")
 
 
@@ -55,19 +61,21 @@ def _refusal(name: str, reason: str) -> Denied:
 
 
 class _Unpacker:
-    def __init__(self, args: ExtractArgs, change: Change) -> None:
+    def __init__(self, args: ExtractArgs, destination: str, change: Change) -> None:
         self.count = 0
         self.total = 0
+        self.too_shallow: list[str] = []
         self._args = args
         self._change = change
         self._ctx = ctx = change.ctx
-        self._top = ctx.confinement.write(args.destination, ctx.cwd).target
+        self._top = ctx.confinement.write(destination, ctx.cwd).target
         self._made: set[str] = set()
         self._links: dict[str, str] = {}
         change.mkdir(self._top)
 
     def add(self, entry: Entry) -> None:
         if (path := self._place(entry.name)) is None:
+            self.too_shallow += [one_line(entry.name)] * (entry.kind != "folder")
             return
         if entry.kind == "special":
             raise Denied("It is a device or a named pipe.")
@@ -104,10 +112,10 @@ class _Unpacker:
 
     def _place(self, name: str) -> str | None:
         """Where an entry goes, with the links above it resolved. None if nothing of its name is left."""
-        parts = [part for part in name.split("/") if part not in ("", ".")]
+        parts = [part for part in name.split("/") if part]  # as in tar, a leading `.` counts as a component
         if name.startswith("/") or ".." in parts:
             raise Denied("Its name leads out of the destination.")
-        if not (parts := parts[self._args.strip_components :]):
+        if not (parts := [part for part in parts[self._args.strip_components :] if part != "."]):
             return None
         path = locate(posixpath.join(self._top, *parts), "/").entry
         self._require_inside(path)
@@ -142,8 +150,6 @@ class _Unpacker:
             while block := content.read(CHUNK_BYTES):
                 self._ctx.check()
                 file.write(block)
-        if has_hidden_name(os.path.basename(path)):
-            self._change.notes.append(f"{quoted(entry.name)} is now a hidden file, which tools cannot read.")
 
 
 def preview(read: Reader, args: ExtractArgs, ctx: Context) -> str:

@@ -99,13 +99,13 @@ def zip_create(args: CreateArgs, ctx: Context) -> Outcome:
     selection = Selection(args, ctx)
     with (
         Change(ctx, f"ZipCreate {args.path}", record=not args.no_undo) as change,
-        change.stream(args.path) as file,
+        change.stream(selection.path) as file,
         zipfile.ZipFile(file, "w") as opened,
     ):
         change.notes += selection.notes
         for name, path in selection.paths.items():
             _pack(opened, name, path, ctx)
-    return change.outcome(selection.summary(args.path))
+    return change.outcome(selection.summary())
 
 
 def _pack(opened: "ZipFile", name: str, path: str, ctx: Context) -> None:

@@ -1,8 +1,9 @@
 """Arguments that several file tools take."""
 
+import os
 from typing import Annotated, Protocol
 
-from catalog.rules import Doc, Name, PathRule, Scope
+from catalog.rules import Doc, Name, PathRule, Scope, WritePath
 from protocol.levels import Access
 
 EncodingName = Annotated[str | None, Name, Doc("Such as cp1250, if detection is wrong.")]
@@ -14,7 +15,10 @@ class DestinationRule(PathRule):
     """Keeps a closing `/`, which says that a folder is meant even if there is none yet."""
 
     def check(self, value: str, scope: Scope) -> str:
-        return super().check(value, scope) + "/" * value.endswith("/")
+        checked = super().check(value, scope)
+        if not self.follow and os.path.isdir(os.path.join(scope.cwd, checked)):
+            WritePath.check(value, scope)  # behind a link, it is that folder which changes and must be locked
+        return checked + "/" * value.endswith("/")
 
 
 class _MayBeDry(Protocol):

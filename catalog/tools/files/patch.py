@@ -1,12 +1,13 @@
 import os
 from typing import Annotated, NamedTuple
 
+from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import hunks
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.diffs import NOTHING
 from catalog.fs.document import Document, Span
-from catalog.fs.names import existing, meant, shown
+from catalog.fs.names import meant, shown
 from catalog.fs.patches import FilePatch, parse
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
@@ -41,21 +42,22 @@ class _Target(NamedTuple):
 def _preview(args: PatchArgs, ctx: Context) -> str:
     if args.patch is None and ctx.stdin is None:
         return "Apply the previous step's output as a patch."
-    return "".join(target.diff(ctx) for target in _plan(args, ctx))
+    return "".join(target.diff(ctx) for target in _plan(args, ctx, []))
 
 
 @files.native(access=Access.WRITE, access_for=read_if_dry, everyday=True, writes_anywhere=True, preview=_preview)
 def patch(args: PatchArgs, ctx: Context) -> Outcome:
     """Apply a diff that changes, creates, deletes or renames files: all of it or none."""
-    if args.dry_run:
-        targets = _plan(args, ctx)
-        return Outcome("".join(target.diff(ctx) for target in targets), notes=("Dry run: nothing was written.",))
-    targets = _plan(args, ctx)
+    notes: list[str] = []
+    targets = _plan(args, ctx, notes)
+    notes += [note for target in targets for note in target.document.notes]
     diff = "".join(target.diff(ctx) for target in targets)
+    if args.dry_run:
+        return Outcome(diff, notes=(*notes, "Dry run: nothing was written."))
     names = [shown(target.path or target.source or "", ctx) for target in targets]
     with Change(ctx, f"Patch {', '.join(names)}", record=not args.no_undo) as change:
+        change.notes += notes
         for target in targets:
-            change.notes += target.document.notes
             _apply(target, change)
     return change.outcome(diff)
 
@@ -75,13 +77,18 @@ def _apply(target: _Target, change: Change) -> None:
             change.rename(source, path)
 
 
-def _plan(args: PatchArgs, ctx: Context) -> list[_Target]:
+def _plan(args: PatchArgs, ctx: Context, notes: list[str]) -> list[_Target]:
     if args.patch is None and ctx.stdin is None:
         raise Invalid("The argument `patch` is missing. Give a unified diff.")
     text = (ctx.stdin or b"").decode(errors="surrogateescape") if args.patch is None else args.patch
     targets: list[_Target] = []
-    for file in parse(text, args.path):
-        old, new = _names(file, ctx)
+    if args.path and os.path.isdir(args.path):
+        raise Invalid(
+            f"path: {quoted(args.path)} is a folder. For the folder that the diff's names start at, use `cwd`."
+        )
+    sections = parse(text, args.path, notes)
+    for file in sections:
+        old, new = _names(file, args.path if len(sections) == 1 else None, ctx, notes)
         earlier = next((one for one in targets if old and one.path == ctx.confinement.write(old, ctx.cwd).entry), None)
         if earlier and old == new and not file.mode:
             hunks.apply(earlier.document, file.hunks)
@@ -101,13 +108,12 @@ def _target(file: FilePatch, old: str | None, new: str | None, vacated: set[str 
         raise Failed(f"Nothing was changed: the patch creates {quoted(new or '')}, which already exists.")
     if old is None:
         document = Document(path or "", b"", ctx)
-        content = "".join(f"{text}\n" for hunk in file.hunks for sign, text in hunk.lines if sign != "-")
+        content = "".join(f"{text}\n" for hunk in file.hunks for _, text in hunk.lines)
         is_open = bool(file.hunks) and file.hunks[-1].new_ends_open
         document.replace([Span(0, 0, content[:-1] if is_open else content)])
         return _Target(document, None, path, file.mode)
-    ctx.confinement.write(old, ctx.cwd)
     document = Document.load(old, ctx)
-    source = ctx.confinement.write(existing(old, ctx), ctx.cwd).entry
+    source = ctx.confinement.write(old, ctx.cwd).entry
     hunks.apply(document, file.hunks)
     if new is None:
         if file.hunks and document.text.strip():
@@ -125,7 +131,8 @@ def _target(file: FilePatch, old: str | None, new: str | None, vacated: set[str 
     return _Target(document, source, source if new == old else path, mode)
 
 
-def _names(file: FilePatch, ctx: Context) -> tuple[str | None, str | None]:
+def _names(file: FilePatch, given: str | None, ctx: Context, notes: list[str]) -> tuple[str | None, str | None]:
+    """The file before and after. `given` is the caller's own name for it."""
     old, new = (None if name == NOTHING else name for name in (file.old, file.new))
     if old is None and new is None:
         raise Invalid("A section of the patch names no file.")
@@ -138,11 +145,23 @@ def _names(file: FilePatch, ctx: Context) -> tuple[str | None, str | None]:
             old = new
         elif not has_prefixes:
             new = old
-    only_adds = file.hunks and not any(hunk.old for hunk in file.hunks)
-    if old and old == new and only_adds and not _exists(old, ctx) and meant(old, ctx) == old:
+    if given and len(names := {name for name in (old, new) if name}) == 1:
+        if _exists(name := names.pop(), ctx) and _resolved(name, ctx, []) != _resolved(given, ctx, []):
+            raise Invalid(f"The diff is for {quoted(name)}, but `path` is {quoted(given)}. Correct one of them.")
+        old, new = old and given, new and given
+    # A file that is moved to its look-alike is having its name repaired.
+    real = old and _resolved(old, ctx, notes)
+    other = real if new == old else new and _resolved(new, ctx, notes)
+    old, new = real, new if new != old and other == real else other
+    is_whole = file.hunks and not any(hunk.old or hunk.line or hunk.headings for hunk in file.hunks)
+    if old and old == new and is_whole and not _exists(old, ctx):
         old = None  # a new file, though the header lacks /dev/null
     return old, new
 
 
+def _resolved(name: str, ctx: Context, notes: list[str]) -> str:
+    return meant(relative(ctx.confinement.write(name, ctx.cwd).entry, ctx.cwd), ctx, notes)
+
+
 def _exists(name: str, ctx: Context) -> bool:
-    return os.path.lexists(ctx.confinement.write(name, ctx.cwd).entry)
+    return os.path.lexists(_resolved(name, ctx, []))

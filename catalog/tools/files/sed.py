@@ -8,8 +8,9 @@ from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.document import Document, Span
 from catalog.fs.globs import matcher
+from catalog.fs.mismatch import basic_syntax_hint
 from catalog.fs.names import existing, shown
-from catalog.fs.reading import NotText
+from catalog.fs.reading import NotText, open_text
 from catalog.fs.walk import walk
 from catalog.rules import Content, Doc, Glob, WritePath
 from catalog.spec import Args
@@ -48,18 +49,26 @@ class _Substitution:
         self._args = args
         self._ctx = ctx
         self._pattern = _compile(args)
-        self._replacement = _template(args.replacement, self._pattern)
+        self._replacement = _template(args.replacement, None if args.literal else self._pattern)
+        self._means_breaks = args.literal or bool(re.search(r"\n|\\n|\(\?\w*s|\\s\\S", args.pattern))
+        self._joined = 0
         self._diffs: list[str] = []
         self._room = _MOST_DIFF
         self._count = 0
         self.notes: list[str] = []
         if self._pattern.groups and re.search(r"\$\{?\d", args.replacement):
             self.notes.append(r"`$1` was written as sent. A group is `\1`.")
+        if not args.literal and (escape := re.search(r"\\[nt]", args.replacement)):
+            self.notes.append(
+                f"`{escape[0]}` was written as sent. For a line break or a tab, send the character itself."
+            )
 
     def documents(self) -> Iterator[Document]:
         """The files that change, one at a time."""
         for path, is_named in self._files():
             try:
+                if self._args.encoding and not is_named:  # that would make text of any file
+                    open_text(path, self._ctx).file.close()
                 document = Document.load(path, self._ctx, self._args.encoding)
             except (NotText, OverLimit, PermissionError) as error:
                 if is_named:
@@ -74,6 +83,13 @@ class _Substitution:
                 self._diffs.append(document.diff() if self._room > 0 else f"changed {shown(path, self._ctx)}\n")
                 self._room -= len(self._diffs[-1])
                 yield document
+        if self._joined and not self._means_breaks:
+            self.notes.append(
+                f"{self._joined:,} of the matches took in a line break, as `\\s` and `[^…]` can. "
+                r"`[ \t]` and `[^…\n]` stay within a line."
+            )
+        if not self._count and not self._args.literal:
+            self.notes += basic_syntax_hint(self._args.pattern)
 
     def report(self, verb: str) -> str:
         if not self._diffs:
@@ -83,15 +99,18 @@ class _Substitution:
         return head + "".join(self._diffs)
 
     def _spans(self, text: str) -> Iterator[Span]:
-        growth = 0
+        growth, end = 0, -1
         for match in self._pattern.finditer(text):
             # After the last line break there is no line for `^` or `$` to match.
             if match.start() == len(text) and text[-1:] in ("", "\n") and r"\Z" not in self._pattern.pattern:
                 break
-            if (new := self._replacement(match)) != match[0]:
+            # As in sed, `.*` matches a line once: Python would match again at its end.
+            is_echo, end = match.end() == end, match.end()
+            if not is_echo and (new := self._replacement(match)) != match[0]:
                 if (growth := growth + len(new) - len(match[0])) > self._ctx.limits.write_bytes:
                     raise OverLimit(f"That would add more than {size(self._ctx.limits.write_bytes)} to one file.")
                 self._count += 1
+                self._joined += match[0].count("\n") > new.count("\n")
                 yield Span(match.start(), match.end(), new)
 
     def _files(self) -> list[tuple[str, bool]]:
@@ -146,9 +165,9 @@ def _compile(args: SedArgs) -> re.Pattern[str]:
         raise Invalid(f"pattern: {error}. For plain text, pass literal=true.") from None
 
 
-def _template(replacement: str, pattern: re.Pattern[str]) -> Callable[[re.Match[str]], str]:
+def _template(replacement: str, pattern: re.Pattern[str] | None) -> Callable[[re.Match[str]], str]:
     r"""Unlike `re.sub`, this leaves `C:\new` alone. `\\1` is a literal `\1` where that would be a group."""
-    if not pattern.groups and r"\g<0>" not in replacement:
+    if pattern is None or not (pattern.groups or r"\g<0>" in replacement):
         return lambda _: replacement
 
     def expand(reference: re.Match[str], match: re.Match[str]) -> str:

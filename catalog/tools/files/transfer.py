@@ -50,13 +50,13 @@ class _Copy:
             open_bytes(relative(self.source, ctx.cwd), ctx).close()
         elif not args.recursive:
             raise Failed(f"{quoted(args.source)} is a folder. Pass recursive=true to copy it.")
-        if is_within(self.path, self.source):
-            raise Invalid(f"{quoted(args.source)} cannot be copied onto or into itself. Name another destination.")
         self.entries: list[tuple[str, str, os.stat_result]] = []
         left_out: list[str] = []
         replaced = []
         for inner, status in trees.tree_at(ctx, self.source):
             path = self.path + inner[len(self.source) :]
+            if is_within(path, self.source):
+                raise Invalid(f"{quoted(args.source)} cannot be copied onto or into itself. Name another destination.")
             if left_out and is_within(inner, left_out[-1]):
                 continue
             is_plain = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
@@ -122,7 +122,10 @@ def mv(args: MvArgs, ctx: Context) -> Outcome:
     """Move or rename a file or a folder."""
     with Change(ctx, f"Mv {args.source} to {args.destination}", record=not args.no_undo) as change:
         source, path, description = _move(args, ctx, change.notes)
+        was_reachable = os.path.exists(source)
         change.rename(source, path, overwrite=args.overwrite)
+        if was_reachable and not os.path.exists(path):
+            change.notes.append(f"The link to {quoted(os.readlink(path))} leads nowhere from there. Ln can remake it.")
     return change.outcome(f"Moved {description}")
 
 

@@ -1,13 +1,13 @@
 import io
 import os
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, BinaryIO, Literal, NamedTuple
 
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo, require_current
 from catalog.fs.diffs import NOTHING, unified
 from catalog.fs.document import EDITABLE_BYTES, encode
-from catalog.fs.encoding import UTF8, named
+from catalog.fs.encoding import UTF8, Encoding, declared_by, named
 from catalog.fs.names import case_twins, meant
 from catalog.fs.reading import CHUNK_BYTES, NotText, TextFile, open_bytes
 from catalog.rules import Content, Doc, Name
@@ -21,6 +21,7 @@ from protocol.outcome import Outcome
 from protocol.text import one_line, quoted, size
 
 _SHOWN_DIFF = 4 * KIB
+_ENDINGS = {"\n": "LF", "\r\n": "CRLF", "\r": "CR"}
 
 
 class WriteArgs(Args, frozen=True):
@@ -88,38 +89,88 @@ def _plan(args: WriteArgs, ctx: Context, notes: list[str]) -> _Plan:
         raise Invalid('The argument `content` is missing. For an empty file, pass "".')
     if len(ctx.stdin) > ctx.limits.write_bytes:
         raise OverLimit(f"The input is larger than {size(ctx.limits.write_bytes)} (limits.write_bytes).")
+    if old:
+        notes += _conversion(path, ctx.stdin, ctx)
     return _Plan(path, ctx.stdin, old)
+
+
+class _Form(NamedTuple):
+    """How a file holds its text."""
+
+    encoding: Encoding = UTF8
+    is_undecided: bool = True
+    newline: str = ""
+    """Empty if it has no line break."""
+    head: str = ""
+    ends_open: bool = False
+
+
+def _form(file: BinaryIO, ctx: Context, encoding: str | None = None, *, at_end: bool = False) -> _Form | None:
+    """None for a binary file. With `at_end`, the last lines say what the line ending is."""
+    try:
+        text = TextFile(file, "", ctx, encoding)
+    except NotText:
+        return None
+    sample = head = next(text.chunks())
+    ends_open = False
+    if at_end:
+        sample = next(text.chunks(text.seek_line(-2)))
+        last = "".join(text.chunks(max(text.start, text.size - text.encoding.unit)))
+        ends_open = bool(last) and last != text.newline
+    newline = "\r\n" if 2 * sample.count("\r\n") > sample.count("\n") else text.newline * (text.newline in sample)
+    return _Form(text.encoding, text.is_undecided, newline, head, ends_open)
+
+
+def _conversion(path: str, data: bytes, ctx: Context) -> list[str]:
+    """A pipe's bytes are written as they are, and filters such as Sort put out UTF-8 with LF."""
+    with open_bytes(path, ctx) as file:
+        old, new = _form(file, ctx), _form(io.BytesIO(data), ctx)
+    if not (old and new and data):
+        return []
+    changes = []
+    is_same_in_ascii = (old.is_undecided or new.is_undecided) and not any(
+        one.encoding.bom or one.encoding.unit > 1 for one in (old, new)
+    )
+    if old.encoding.label != new.encoding.label and not is_same_in_ascii:
+        changes.append(f"The file was in {old.encoding.label}, but the piped text is in {new.encoding.label}.")
+    if old.newline and new.newline and old.newline != new.newline:
+        changes.append(
+            f"The file had {_ENDINGS[old.newline]} line endings; the piped text has {_ENDINGS[new.newline]}."
+        )
+    return changes
 
 
 def _encoded(
     text: str, path: str, old: os.stat_result | None, args: WriteArgs, ctx: Context, notes: list[str]
 ) -> bytes:
     """A model sees neither a file's encoding nor its line endings, so it cannot mean to change them."""
-    encoding, newline, appends = UTF8, "\n", bool(old and old.st_size and args.mode == "append")
+    form, appends = _Form(), bool(old and old.st_size and args.mode == "append")
     if old:
         with open_bytes(path, ctx) as file:
-            try:
-                existing = TextFile(file, path, ctx, args.encoding if appends else None)
-                encoding, newline = existing.encoding, _newline(existing, appends)
-            except NotText:
-                pass
+            form = _form(file, ctx, args.encoding if appends else None, at_end=appends) or form
     if args.encoding and not appends:
         encoding = named(args.encoding)
+    elif (encoding := _declared(text, form, appends) or form.encoding) != form.encoding:
+        notes.append(f"The file declares {encoding.label}, so the text is in that.")
     elif encoding != UTF8:
         notes.append(f"The file's encoding, {encoding.label}, was kept.")
-    if newline != "\n" and "\n" in text and "\r" not in text and not args.keep_newlines:
-        text = text.replace("\n", newline)
-        notes.append(f"The file's {'CR' if len(newline) == 1 else 'CRLF'} line endings were kept.")
+    if form.newline not in ("", "\n") and "\n" in text and "\r" not in text and not args.keep_newlines:
+        text = text.replace("\n", form.newline)
+        notes.append(f"The file's {_ENDINGS[form.newline]} line endings were kept.")
+    if form.ends_open and text[:1] not in ("", "\r", "\n"):
+        notes.append("The file did not end in a line break, so the text continues its last line.")
     if appends:
         return encode(text, encoding, path)
     return encoding.bom + encode(text.removeprefix("\ufeff") if encoding.bom else text, encoding, path)
 
 
-def _newline(file: TextFile, appends: bool) -> str:
-    if file.newline == "\r":
-        return "\r"
-    sample = next(file.chunks(file.seek_line(-2) if appends else None))
-    return "\r\n" if 2 * sample.count("\r\n") > sample.count("\n") else "\n"
+def _declared(text: str, form: _Form, appends: bool) -> Encoding | None:
+    """A declaration decides if it is new, or if the file's bytes have not decided already."""
+    if text.isascii() or form.encoding.bom or form.encoding.unit > 1:
+        return None
+    before = declared_by(form.head)
+    after = before if appends else declared_by(text)
+    return after if form.is_undecided or after != before else None
 
 
 def _diff(plan: _Plan, args: WriteArgs, ctx: Context) -> str:

@@ -25,6 +25,7 @@ from protocol.text import decode, one_line, quoted
 
 _DEFAULT_LIMIT = 100
 _MOST_RECODED = 1000
+_ODD_SPACES = "[\u00a0\u2000-\u200a\u202f\u3000]"
 _SPLIT = "A giant line of {} was searched in parts: `^`, `$`, `invert` and very long matches are unreliable there."
 # Mapping a file would count all of it as the worker's memory.
 _ALWAYS = ("--no-config", "--no-mmap", "--null", "--with-filename", "--no-heading", "--color=never")
@@ -96,6 +97,8 @@ class _Search:
         with TextFile(io.BytesIO(ctx.stdin or b""), "stdin", ctx) if is_pipe else open_text(self._path, ctx) as text:
             self._notes += text.notes
             self._search_text(text, self._path)
+            if not self.hits.count and " " in self._args.pattern and re.search(_ODD_SPACES, next(text.chunks())):
+                self._notes.append(r"The text has no-break or other unusual spaces. `\s` matches those too.")
 
     def _search_text(self, text: TextFile, path: str) -> None:
         codec = text.encoding.codec
@@ -204,9 +207,12 @@ class _Search:
         if hits.binary:
             self._notes.append(f"{quoted(hits.binary[0])} turns binary, so the rest of it was not searched.")
         if not hits.count:
+            from catalog.fs.mismatch import basic_syntax_hint
+
             skipped = " Folders are searched without binary files (UTF-16 that lacks a byte order mark counts as one)"
             skipped += "." if self._everything else " and ignored ones; `ignored` adds the latter."
             self._notes.append("No match." + (skipped if self._is_folder else ""))
+            self._notes += [] if self._args.literal else basic_syntax_hint(self._args.pattern)
         return Outcome(notes=tuple(self._notes), truncated=hits.is_cut, facts={"matches": hits.count})
 
 

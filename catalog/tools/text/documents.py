@@ -3,10 +3,12 @@
 import json
 import re
 import tomllib
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from catalog.context import Context
+from catalog.fs.names import some
 from protocol.errors import Failed, OverLimit
 from protocol.text import quoted, size
 
@@ -28,11 +30,22 @@ def _loader() -> Any:
 
     def untagged(loader: Any, node: yaml.Node) -> Any:
         """A tag such as `!Ref` or `!!python/object` is dropped, never obeyed."""
+        loader.dropped_tags += [node.tag.replace(_TAG, "!!")]
         if isinstance(node, yaml.MappingNode):
             return loader.construct_mapping(node, deep=True)
         return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
 
-    loader: Any = type("Loader", (yaml.SafeLoader,), {"yaml_implicit_resolvers": {}})
+    def compose_mapping_node(loader: Any, anchor: Any) -> Any:
+        node, keys = yaml.SafeLoader.compose_mapping_node(loader, anchor), set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in keys:
+                    loader.repeated_keys += [f"{quoted(key.value, 40)} (line {key.start_mark.line + 1})"]
+                keys.add(key.value)
+        return node
+
+    members = {"yaml_implicit_resolvers": {}, "compose_mapping_node": compose_mapping_node}
+    loader: Any = type("Loader", (yaml.SafeLoader,), members)
     for name, pattern in _CORE.items():
         loader.add_implicit_resolver(_TAG + name, re.compile(rf"(?:{pattern})\Z"), None)
     loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value, 0))
@@ -41,14 +54,25 @@ def _loader() -> Any:
     return loader
 
 
-def as_json(source: str, path: str, most: int, ctx: Context) -> bytes:
+def _yaml_documents(source: str, notes: list[str]) -> Iterator[Any]:
+    loader = _loader()(source)
+    loader.dropped_tags, loader.repeated_keys = [], []
+    while loader.check_data():
+        yield loader.get_data()
+    if tags := [quoted(tag, 40) for tag in dict.fromkeys(loader.dropped_tags)]:
+        notes.append(f"Values are shown without their tags: {some(tags, 5)}.")
+    if loader.repeated_keys:
+        notes.append(f"Of a key that is repeated, only the last value counts: {some(loader.repeated_keys, 5)}.")
+
+
+def as_json(source: str, path: str, most: int, ctx: Context, notes: list[str]) -> bytes:
     """One line for each document."""
     import yaml
 
-    is_toml = path.endswith((".toml", "uv.lock", "Cargo.lock", "poetry.lock", "Pipfile"))
+    is_toml = path.lower().endswith((".toml", "uv.lock", "cargo.lock", "poetry.lock", "pipfile"))
     data = bytearray()
     try:
-        for document in [tomllib.loads(source)] if is_toml else yaml.load_all(source, _loader()):
+        for document in [tomllib.loads(source)] if is_toml else _yaml_documents(source, notes):
             # Aliases let a few lines stand for gigabytes.
             for piece in json.JSONEncoder(default=str).iterencode(document):
                 data += piece.encode()
@@ -59,6 +83,8 @@ def as_json(source: str, path: str, most: int, ctx: Context) -> bytes:
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         cause = str(error).replace('"<unicode string>", ', "")
         raise Failed(f"{quoted(path)} is not valid {'TOML' if is_toml else 'YAML'}: {cause}") from None
+    if not data:
+        notes.append(f"{quoted(path)} holds no document.")
     return bytes(data)
 
 

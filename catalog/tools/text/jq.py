@@ -94,7 +94,8 @@ def yq(args: YqArgs, ctx: Context) -> Outcome:
     with text_of(args.path, ctx) as source:
         if source.size > _MOST_YAML:
             raise OverLimit(f"{quoted(source.path)} is {size(source.size)}; Yq reads {size(_MOST_YAML)}. Use Grep.")
-        data = documents.as_json("".join(source.chunks()), source.path, _MOST_JSON, ctx)
+        content = "".join(source.chunks()).replace(source.newline, "\n")
+        data = documents.as_json(content, source.path, _MOST_JSON, ctx, source.notes)
         results = bytearray()
         printed = _Printed(ctx.emit if args.json else results.extend, None if args.json else _MOST_YAML)
         done = ctx.run(argv, stdin=data, consume=printed.take)
