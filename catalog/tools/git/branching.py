@@ -12,9 +12,9 @@ from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import OnlyPaths, RefName, flags, given, pathspecs, require
 from catalog.tools.git.previews import Prompt, commits, previewed
-from catalog.tools.git.session import Session
+from catalog.tools.git.session import Interrupted, Session
 from catalog.tools.git.steps.configuring import git_config_step
-from catalog.tools.git.steps.hooked import Work, git_work_step
+from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Invocation
 from protocol.errors import Invalid
 from protocol.levels import Access
@@ -90,18 +90,19 @@ async def git_switch(args: GitSwitchArgs, host: Host) -> Outcome:
     """Switch to a branch, a new branch or a commit. Never discards changes."""
     session = Session(host)
     if not args.branch:
-        await session.work(_switch("--detach", args.ref or "HEAD"))
+        await session.check_out("GitSwitch", _switch("--detach", args.ref or "HEAD"))
     elif args.create and not args.ref:
         await session.work(Work(("switch", "--no-track", "--create", args.branch), checks_out=True))
     elif start := args.ref or await _on_a_remote_only(session, args.branch):
         await session.configure("branch", args.branch, start)
-        switched = await session.attempt(git_work_step, _switch("--no-guess", args.branch), any_status=True)
-        if switched.status.is_error:
+        try:
+            await session.check_out("GitSwitch", _switch("--no-guess", args.branch))
+        except Interrupted:
             # Git refuses this if the switch did happen, and only its hook failed.
             await host.step(git_config_step, Invocation(("branch", "-D", args.branch)), quiet=True)
-            raise session.stop(switched)
+            raise
     else:
-        await session.work(_switch("--no-guess", args.branch))
+        await session.check_out("GitSwitch", _switch("--no-guess", args.branch))
     return session.done()
 
 

@@ -1,25 +1,33 @@
 """Commits and tags, signed where the user's config asks for it."""
 
+import contextlib
 import os
+from collections.abc import AsyncIterator
 from typing import Annotated
 
+from catalog.confinement import relative
 from catalog.context import Context
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, ReadEntry, Text
-from catalog.spec import Args
+from catalog.spec import Args, NoArgs
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
-from catalog.tools.git.arguments import RefName, flags, given, pathspecs
+from catalog.tools.git.arguments import RefName, flags, given, pathspecs, without_passwords
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, untouchable
+from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untouchable
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, previewed
-from catalog.tools.git.session import Session
+from catalog.tools.git.session import Interrupted, Session
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
+from catalog.tools.git.steps.losses import git_set_aside_step
 from catalog.tools.git.steps.reading import Invocation
 from catalog.tools.git.steps.trusted import git_signed_tag_step
-from protocol.errors import Invalid
-from protocol.outcome import Outcome
-from protocol.workspace import is_within
+from protocol.errors import Failed, Invalid, OverLimit
+from protocol.levels import Access
+from protocol.outcome import Outcome, Status
+from protocol.text import decode
+from protocol.workspace import has_hidden_name, is_within
+
+_MOST_PREVIEWED = 1 << 18
 
 
 class GitCommitArgs(Args, frozen=True):
@@ -36,15 +44,45 @@ class GitCommitArgs(Args, frozen=True):
             raise Invalid("Give either `paths` or `all`.")
 
 
+def _untracked(args: GitCommitArgs, repository: Repository) -> tuple[list[str], list[str], list[str]]:
+    """The paths of which git knows nothing, the files in them to commit, and the hidden ones."""
+    if not args.paths:
+        return [], [], []
+    tracked = repository.files("ls-files", f"--with-tree={repository.head_or_nothing}", *pathspecs(args.paths))
+    new = [path for path in args.paths if not any(is_within(file, os.path.abspath(path)) for file in tracked)]
+    if not new:
+        return [], [], []
+    hidden = untouchable(repository, new)
+    files = repository.files("ls-files", "--others", "--exclude-standard", *pathspecs(new))
+    return new, [path for path in files if path not in hidden], hidden
+
+
+def _refuse_to_track_again(repository: Repository, paths: tuple[str, ...]) -> None:
+    """Git would take such a file as it is on disk, and forget that it was to go."""
+    removed = repository.files("diff", "--staged", "--diff-filter=D", *pathspecs(paths))
+    if kept := [path for path in removed if os.path.lexists(path) and not os.path.isdir(path)]:
+        raise Failed(
+            f"{listed(kept, repository.ctx)} is staged to be untracked, and a commit of `paths` would keep it. "
+            "Stage the rest with GitAdd, and commit without `paths`."
+        )
+
+
+def _passed_over(repository: Repository, paths: tuple[str, ...]) -> tuple[str, ...]:
+    left = repository.files("ls-files", "--others", "--exclude-standard", *pathspecs(paths))
+    if left := [path for path in left if not has_hidden_name(os.path.basename(path))]:
+        return (
+            f"Not committed, being new in a tracked folder: {listed(left, repository.ctx)}. Name them to add them.",
+        )
+    return ()
+
+
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
     repository = Repository(ctx)
-    tracked = repository.files("ls-files", "--with-tree=HEAD", *pathspecs(args.paths)) if args.paths else []
-    new = [path for path in args.paths if not any(is_within(file, os.path.abspath(path)) for file in tracked)]
-    hidden = untouchable(repository, new) if new else []
+    if args.paths:
+        _refuse_to_track_again(repository, args.paths)
+    new, announced, hidden = _untracked(args, repository)
     refuse_named(hidden, new, ctx)
-    announced = repository.files("ls-files", "--others", "--exclude-standard", *pathspecs(new)) if new else []
-    announced = [path for path in announced if path not in hidden]
     if announced:  # git commits by name only what it already knows
         added = change(repository, ["add", "--intent-to-add", *pathspecs(new), *excluding(repository, hidden)])
         if added.status.is_error or added.notes:
@@ -56,26 +94,60 @@ def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
     if announced and outcome.status.is_error:
         names = b"\0".join(map(os.fsencode, announced))
         outcome.notes += change(repository, ["update-index", "--force-remove", "-z", "--stdin"], stdin=names).notes
+    elif any(map(os.path.isdir, args.paths)):
+        outcome.notes += _passed_over(repository, args.paths)
     return outcome
 
 
-@previewed
-def _preview_commit(args: GitCommitArgs) -> Prompt:
+@git.procedure(access=Access.READ, internal=True)
+def git_commit_preview_step(args: GitCommitArgs, ctx: Context) -> str:
+    repository = Repository(ctx)
+    source = repository.head_or_nothing if args.all or args.paths else "--staged"
+    diff = ["diff", "--no-ext-diff", "--no-relative", source]
+    new = "".join(f" {relative(path, repository.top)} | new\n" for path in _untracked(args, repository)[1])
+    summary = new + repository.find(*diff, "--stat=200", *pathspecs(args.paths))
+    try:
+        patch = repository.find(*diff, *pathspecs(args.paths))
+    except OverLimit:
+        patch = ""
+    return decode(os.fsencode(f"{summary or 'No file changes.'}\n\n{patch}"[:_MOST_PREVIEWED]))
+
+
+async def _preview_commit(args: GitCommitArgs, host: Host) -> str:
     what = ", ".join(args.paths) or ("every change to tracked files" if args.all else "what is staged")
     verb = "Amend the last commit with" if args.amend else "Commit"
-    changes = ["diff", "--stat", "HEAD" if args.all or args.paths else "--staged", *pathspecs(args.paths)]
-    return Prompt(f"{verb} {what}, running the repository's hooks. Message:\n{args.message}", changes)
+    shown = await host.step(git_commit_preview_step, args)
+    changes = "" if shown.status.is_error else without_passwords(shown.text or "")
+    return f"{verb} {what}, running the repository's hooks. Message:\n{args.message}\n\n{changes}"
 
 
 @git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_commit)
 async def git_commit(args: GitCommitArgs, host: Host) -> Outcome:
     """Commit what is staged, or just `paths`. Runs the repository's hooks."""
     session = Session(host)
-    made = await session.step(git_commit_step, args)
+    async with _keeping_unstaged(session):
+        made = await session.step(git_commit_step, args)
     signed = await session.sign(made)
     if signed.status.is_error:
         raise session.stop(signed, await _take_back(session, args))
     return session.done()
+
+
+@contextlib.asynccontextmanager
+async def _keeping_unstaged(session: Session) -> AsyncIterator[None]:
+    """A precaution, so a change too large to record does not stand in the way of the commit."""
+    unstaged = await session.paths(git_set_aside_step, NoArgs())
+    snapshot = await session.snapshot("GitCommit's hooks", unstaged) if unstaged else None
+    killed = True
+    try:
+        yield
+        killed = False
+    except Interrupted as error:
+        killed = error.outcome().status is not Status.FAILED
+        raise
+    finally:
+        if snapshot and not snapshot.status.is_error and (await session.seal(snapshot)).facts and killed:
+            session.notes.append("The hook was stopped while it had unstaged changes put aside. Undo brings them back.")
 
 
 async def _take_back(session: Session, args: GitCommitArgs) -> str:

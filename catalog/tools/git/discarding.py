@@ -4,8 +4,6 @@ import os
 import re
 from typing import Annotated, Literal
 
-import msgspec
-
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.change import NoUndo
@@ -20,11 +18,12 @@ from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, named, previewed
 from catalog.tools.git.session import Session
 from catalog.tools.git.steps.hooked import Work
-from catalog.tools.git.steps.reading import Word, with_paths
+from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
+from catalog.tools.git.steps.reading import with_paths
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import one_line, quoted
+from protocol.text import quoted
 from protocol.workspace import PROTECTED_NAMES
 
 
@@ -38,6 +37,10 @@ class GitRestoreArgs(Args, frozen=True):
     ref: Annotated[str | None, GitRef, Doc("Take the content from this revision.")] = None
     side: Annotated[Literal["ours", "theirs"] | None, Doc("Take one side of a conflict.")] = None
     no_undo: NoUndo = False
+
+    def __post_init__(self) -> None:
+        if self.side and (self.staged or self.ref):
+            raise Invalid("Give `side` without `staged` and `ref`.")
 
 
 @previewed
@@ -53,12 +56,17 @@ def _preview_restore(args: GitRestoreArgs) -> Prompt:
 async def git_restore(args: GitRestoreArgs, host: Host) -> Outcome:
     """Discard unstaged changes to files (Undo reverses that), or unstage them."""
     session = Session(host)
-    options = flags(staged=args.staged, source=args.ref, ours=args.side == "ours", theirs=args.side == "theirs")
-    touches = () if args.staged else ("diff", *given(args.ref), *pathspecs(args.paths))
-    at_risk = await session.files(*touches) if touches else []
-    async with session.recording("GitRestore", at_risk, skip=args.no_undo):
+    if args.staged:
+        has_source = args.ref or await session.find("rev-parse", "--verify", "--quiet", "HEAD")
+        command = ("restore", "--staged", *flags(source=args.ref)) if has_source else ("reset", "--quiet")
+        await session.work(Work((*command, *pathspecs(args.paths))))
+        return session.done(f"Unstaged {', '.join(map(quoted, args.paths))}.")
+    options = flags(source=args.ref, ours=args.side == "ours", theirs=args.side == "theirs")
+    touches = ("diff", *given(args.ref), *pathspecs(args.paths))
+    at_risk = await session.paths(git_uncommitted_step, Discard(args.ref or "", args.paths, not args.no_undo))
+    async with session.recording("GitRestore", at_risk, no_undo=args.no_undo):
         await session.work(Work(("restore", *options, *pathspecs(args.paths)), touches=touches))
-    return session.done(f"{'Unstaged' if args.staged else 'Restored'} {one_line(named(args.paths))}.")
+    return session.done(f"Restored {', '.join(map(quoted, args.paths))}.")
 
 
 class GitResetArgs(Args, frozen=True):
@@ -86,32 +94,6 @@ def _preview_reset(args: GitResetArgs) -> Prompt:
     return Prompt(headline, ["diff", "--stat", args.ref, "--"])
 
 
-class Target(Args, frozen=True):
-    ref: Word
-
-
-@git.procedure(access=Access.READ, internal=True)
-def git_uncommitted_step(args: Target, ctx: Context) -> Outcome:
-    """The files whose content no commit has, and that a forced checkout of `ref` would replace."""
-    repository = Repository(ctx)
-    arriving = repository.files("diff", "--diff-filter=A", "HEAD", args.ref, "--")
-    in_the_way = {_first_obstacle(path, repository.top) for path in arriving} - {""}
-    return with_paths([*repository.files("diff", "HEAD", "--"), *sorted(in_the_way)], ctx)
-
-
-def _first_obstacle(path: str, top: str) -> str:
-    """What is at the path, or a file that stands where one of its folders must be."""
-    if os.path.lexists(path):
-        return path
-    while path != top and not os.path.lexists(path):
-        path = os.path.dirname(path)
-    return "" if os.path.isdir(path) else path
-
-
-async def uncommitted(session: Session, ref: str = "HEAD") -> list[str]:
-    return msgspec.json.decode((await session.step(git_uncommitted_step, Target(ref))).data, type=list[str])
-
-
 @git.daemon(**IN_STEPS, preview=_preview_reset)
 async def git_reset(args: GitResetArgs, host: Host) -> Outcome:
     """Move the current branch, or unstage. Undo brings back files that `hard` discards; GitReflog finds commits."""
@@ -120,9 +102,14 @@ async def git_reset(args: GitResetArgs, host: Host) -> Outcome:
     # Before the first commit there is no HEAD to name, but git can still unstage.
     target = () if args.ref == "HEAD" else (args.ref,)
     argv = ("reset", *(() if args.paths else (f"--{args.mode}",)), *target, *pathspecs(args.paths))
-    at_risk = await uncommitted(session, args.ref) if args.mode == "hard" else []
-    async with session.recording("GitReset", at_risk, skip=args.no_undo):
-        await session.work(Work(argv, touches=touches))
+    if args.mode == "hard":
+        at_risk = await session.paths(git_uncommitted_step, Discard(args.ref, all_or_nothing=not args.no_undo))
+        async with session.recording("GitReset", at_risk, no_undo=args.no_undo):
+            await session.work(Work(argv, touches=touches))
+    elif args.mode == "keep":
+        await session.check_out("GitReset", Work(argv, touches=touches))
+    else:
+        await session.work(Work(argv))
     return session.done("" if args.mode == "hard" else f"Reset to {args.ref}.")
 
 
@@ -188,12 +175,12 @@ def _preview_clean(args: GitCleanArgs) -> Prompt:
 async def git_clean(args: GitCleanArgs, host: Host) -> Outcome:
     """Delete untracked files and folders; Undo brings them back. Spares hidden and protected files."""
     session = Session(host)
-    listing = await session.step(git_clean_list_step, args)
     if args.dry_run:
+        await session.step(git_clean_list_step, args)
         return session.done()
-    doomed = msgspec.json.decode(listing.data, type=list[str])
+    doomed = await session.paths(git_clean_list_step, args)
     if not doomed:
         return session.done("Nothing to delete.")
-    async with session.recording("GitClean", doomed, skip=args.no_undo):
+    async with session.recording("GitClean", doomed, no_undo=args.no_undo):
         await session.step(git_clean_step, args)
     return session.done()

@@ -3,11 +3,13 @@
 import re
 from typing import Annotated, Literal
 
+from catalog.context import Context
 from catalog.host import Host
 from catalog.rules import Between, Doc, WritePath
-from catalog.spec import Args
+from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, git
 from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, flags, given
+from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.merging import merge, rebase
 from catalog.tools.git.previews import Prompt, previewed
 from catalog.tools.git.remotes import Remote, Settings, clone
@@ -16,7 +18,7 @@ from catalog.tools.git.steps.cloning import Clone
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.submodules import update_submodules
 from protocol.errors import Failed, Invalid
-from protocol.levels import Permission
+from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
 from protocol.workspace import PROTECTED_NAMES
@@ -60,9 +62,8 @@ async def git_clone(args: GitCloneArgs, host: Host) -> Outcome:
     url = f"file://{args.url}" if args.depth and args.url.startswith("/") else args.url
     await clone(session, Clone(url, args.folder, tuple(flags(branch=args.branch, depth=args.depth))))
     if await session.find("rev-parse", "--verify", "--quiet", "HEAD", folder=args.folder):
-        origin = (await Settings.read(session, args.folder)).default_remote()
-        await (await Remote.find(session, origin, folder=args.folder)).fetch_large_files(session, "HEAD")
-        await session.work(Work(("checkout", "--force"), args.folder, checks_out=True))
+        remote = await Remote.default(session, args.folder)
+        await remote.check_out(session, "HEAD", Work(("checkout", "--force"), args.folder, checks_out=True))
         if args.submodules:
             await update_submodules(session, args.folder, recursive=True)
     return session.done(f"Cloned into {one_line(args.folder)}.")
@@ -87,7 +88,7 @@ def _preview_fetch(args: GitFetchArgs) -> Prompt:
 async def git_fetch(args: GitFetchArgs, host: Host) -> Outcome:
     """Download a remote's new commits, and the LFS files of `ref` or the upstream. Changes no branch or file."""
     session = Session(host)
-    remote = await Remote.find(session, args.remote or (await Settings.read(session)).default_remote())
+    remote = await (Remote.find(session, args.remote) if args.remote else Remote.default(session))
     options = flags(prune=args.prune, tags=args.tags, depth=args.depth, unshallow=args.unshallow)
     await remote.transfer(session, *_FETCH, *options, remote.name, *given(args.ref))
     await remote.fetch_large_files(session, "FETCH_HEAD")
@@ -111,6 +112,14 @@ def _preview_pull(args: GitPullArgs) -> Prompt:
     )
 
 
+@git.procedure(access=Access.READ, internal=True)
+def git_fetched_upstream_step(args: NoArgs, ctx: Context) -> Outcome:
+    """A fetch succeeds without the upstream, and FETCH_HEAD then stands for whichever branch is listed first."""
+    with open(f"{Repository(ctx).gitdir}/FETCH_HEAD", "rb") as file:
+        commit, mark, *_ = *file.readline().split(b"\t"), b"not-for-merge"
+    return Outcome("", data=b"" if mark else commit)
+
+
 @git.daemon(**OVER_NETWORK, also_needs=_also_writes, preview=_preview_pull)
 async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
     """Fetch, then bring the current branch up to date. After a conflict, go on with GitMerge or GitRebase."""
@@ -121,6 +130,12 @@ async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
     if not (args.branch or (tracks and settings.first(f"branch.{settings.branch}.merge"))):
         raise Failed(f"This branch has no upstream on {quoted(remote.name)}. Give `branch`, or set one with GitBranch.")
     await remote.transfer(session, *_FETCH, remote.name, *given(args.branch))
+    if not (await session.step(git_fetched_upstream_step, NoArgs())).data:
+        gone = settings.first(f"branch.{settings.branch}.merge").removeprefix("refs/heads/")
+        raise Failed(
+            f"{quoted(remote.name)} has no branch {quoted(gone)}: it may have been merged and deleted. "
+            "This branch is unchanged. Give `branch` to pull another, or call GitPush to publish this one."
+        )
     large_files = await remote.fetch_large_files(session, "FETCH_HEAD")
 
     rebases = settings.first(f"branch.{settings.branch}.rebase", "pull.rebase").lower()
@@ -132,12 +147,12 @@ async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
         upstream = f"{remote.name}/{args.branch}" if args.branch else "@{upstream}"
         fork = await session.find("merge-base", "--fork-point", upstream, "HEAD")
         options += flags(rebase_merges=rebases in ("merges", "m"))
-        await session.work(rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
+        await session.check_out("GitPull", rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
     else:
         options += flags(ff_only=mode == "ff_only", no_ff=mode == "merge" and forward in _NO)
         if mode == "ff_only" and await _diverged(session):
             raise Failed("The branch and its upstream have diverged. Pull again with mode `merge` or `rebase`.")
-        await session.work(merge("FETCH_HEAD", *options))
+        await session.check_out("GitPull", merge("FETCH_HEAD", *options))
     if large_files:  # any pointers that an earlier checkout had to leave
         await session.work(Work(("lfs", "checkout"), checks_out=True))
     return session.done()

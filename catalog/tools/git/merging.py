@@ -7,10 +7,11 @@ from catalog.rules import Between, Doc, GitRef, Text
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import flags, given, require
-from catalog.tools.git.discarding import uncommitted
 from catalog.tools.git.previews import Prompt, commits, previewed
 from catalog.tools.git.session import Session
 from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
+from protocol.errors import Failed
 from protocol.outcome import Outcome
 
 SeriesAction = Annotated[
@@ -27,7 +28,7 @@ def _resuming(what: str, action: str) -> Prompt:
 
 async def _resume(host: Host, command: str, action: str) -> Outcome:
     session = Session(host)
-    at_risk = [] if action == "continue" else await uncommitted(session)
+    at_risk = [] if action == "continue" else await session.paths(git_uncommitted_step, Discard())
     async with session.recording(f"git {command} --{action}", at_risk):
         await session.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
     return session.done(f"The {command} is aborted." if action == "abort" else "")
@@ -71,9 +72,14 @@ def _preview_merge(args: GitMergeArgs) -> Prompt:
 @git.daemon(**IN_STEPS, preview=_preview_merge)
 async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
     """Merge a branch into the current one, or continue or abort a merge."""
+    session = Session(host)
+    if args.action == "continue" and args.message:  # `merge --continue` takes none
+        if not await session.find("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
+            raise Failed("No merge is in progress.")
+        await session.work(Work(("commit", "--file=-"), commits=True, stdin=args.message))
+        return session.done()
     if args.action != "start" or not args.ref:
         return await _resume(host, "merge", args.action)
-    session = Session(host)
     options = flags(
         message=args.message,
         ff_only=args.fast_forward == "only",
@@ -82,7 +88,7 @@ async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
         no_commit=args.no_commit,
         strategy_option=args.favour,
     )
-    await session.work(merge(args.ref, *options))
+    await session.check_out("GitMerge", merge(args.ref, *options))
     return session.done()
 
 
@@ -114,7 +120,7 @@ async def git_rebase(args: GitRebaseArgs, host: Host) -> Outcome:
     options = flags(
         interactive=args.autosquash, autosquash=args.autosquash, autostash=args.autostash, strategy_option=args.favour
     )
-    await session.work(rebase(args.ref, *options, onto=args.onto))
+    await session.check_out("GitRebase", rebase(args.ref, *options, onto=args.onto))
     return session.done()
 
 
@@ -142,7 +148,8 @@ async def _series(host: Host, command: str, args: SeriesArgs, *options: str) -> 
         return await _resume(host, command, args.action)
     session = Session(host)
     argv = (command, "--no-edit", *options, *flags(no_commit=args.no_commit, mainline=args.mainline), *args.refs)
-    await session.work(Work(argv, touches=("log", "--no-walk", *args.refs, "--"), commits=True))
+    touches = ("log", "--no-walk", *given("-R" * (command == "revert")), *args.refs, "--")
+    await session.check_out(f"git {command}", Work(argv, touches=touches, commits=True))
     return session.done("The changes are staged." if args.no_commit else "")
 
 

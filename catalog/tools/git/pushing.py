@@ -10,13 +10,13 @@ from catalog.spec import Args
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
 from catalog.tools.git.arguments import RefName, flags, is_local
 from catalog.tools.git.fetching import WhichRemote
+from catalog.tools.git.inside.aftermath import unreachable_hooks
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, commits, previewed
 from catalog.tools.git.remotes import Remote, Settings
 from catalog.tools.git.session import Session
-from catalog.tools.git.steps.reading import Invocation, Word
-from catalog.tools.git.steps.trusted import git_transfer_step
+from catalog.tools.git.steps.reading import Word
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
@@ -68,7 +68,7 @@ async def git_push(args: GitPushArgs, host: Host) -> Outcome:
     """Push a branch or tag with the user's credentials. Runs the pre-push hook first."""
     session = Session(host)
     settings = await Settings.read(session)
-    if not (name := args.branch or settings.branch):
+    if not (name := settings.branch if args.branch in (None, "HEAD") else args.branch):
         raise Failed("HEAD is on no branch. Give `branch`, or create one with GitSwitch.")
     preferred = (f"branch.{name}.pushremote", "remote.pushdefault", f"branch.{name}.remote")
     remote = await Remote.find(session, args.remote or settings.default_remote(*preferred), push=True)
@@ -102,13 +102,11 @@ async def git_push(args: GitPushArgs, host: Host) -> Outcome:
 
 async def _updates(session: Session, args: GitPushArgs, settings: Settings, remote: Remote, name: str) -> list[Update]:
     """Spelled out in full, so that no refspec in the repository's config can add to a push or force it."""
+    if args.delete:
+        return [Update("", "", await _to_delete(session, remote, name))]
     listing = await session.ask("for-each-ref", "--format=%(refname) %(objectname)", _HEADS, _TAGS)
     ids = dict(line.split(" ") for line in listing.split("\n") if line)
-    if name == "HEAD" and settings.branch:
-        name = settings.branch
     source = next((ref for ref in (_HEADS + name, _TAGS + name, name) if ref in ids), "")
-    if args.delete:
-        return [Update("", "", source or (name if name.startswith("refs/") else _HEADS + name))]
     if not source:
         raise Failed(f"There is no branch or tag {quoted(name)} with commits to push.")
     destination = source
@@ -125,6 +123,16 @@ async def _updates(session: Session, args: GitPushArgs, settings: Settings, remo
     return [Update(source, ids[source], destination), *(Update(tag, ids[tag], tag) for tag in tags)]
 
 
+async def _to_delete(session: Session, remote: Remote, name: str) -> str:
+    """Git reports success for a full name that the remote does not have."""
+    found = await remote.refs(session, *([name] if name.startswith("refs/") else [_HEADS + name, _TAGS + name]))
+    if not found:
+        raise Failed(f"{quoted(remote.name)} has no branch or tag {quoted(name)}. Nothing was deleted.")
+    if len(found) > 1:
+        raise Invalid(f"{quoted(name)} is both a branch and a tag there. Give {' or '.join(map(quoted, found))}.")
+    return next(iter(found))
+
+
 class PrePush(Args, frozen=True):
     remote: Word = ""
     url: Word = ""
@@ -137,8 +145,9 @@ def _hook(repository: Repository) -> str:
 
 
 @git.procedure(access=Access.READ, internal=True)
-def git_find_hook_step(args: PrePush, ctx: Context) -> str:
-    return _hook(Repository(ctx))
+def git_find_hook_step(args: PrePush, ctx: Context) -> Outcome:
+    repository = Repository(ctx)
+    return Outcome(_hook(repository), notes=unreachable_hooks(repository))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)
@@ -152,11 +161,7 @@ def git_pre_push_step(args: PrePush, ctx: Context) -> Outcome:
 async def _run_hook(session: Session, remote: Remote, updates: list[Update]) -> None:
     if not (await session.step(git_find_hook_step, PrePush())).text:
         return
-    # By name where it can be, since the address seen here lacks any rewriting that holds a credential.
-    address = remote.name if remote.url == (await Remote.find(session, remote.name)).url else remote.url
-    asking = Invocation(("ls-remote", "--", address, *(update.destination for update in updates)))
-    listing = (await session.step(git_transfer_step, asking, quiet=True)).text or ""
-    theirs = {ref: id_ for id_, _, ref in (line.partition("\t") for line in listing.split("\n"))}
+    theirs = await remote.refs(session, *(update.destination for update in updates))
     nothing = "0" * max(40, *(len(update.id or theirs.get(update.destination, "")) for update in updates))
     lines = [
         f"{source or '(delete)'} {id_ or nothing} {destination} {theirs.get(destination, nothing)}\n"

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from catalog.tools.git.arguments import is_local
-from catalog.tools.git.session import Session
+from catalog.tools.git.session import Interrupted, Session
 from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step
-from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Invocation
 from catalog.tools.git.steps.trusted import git_transfer_step
 from protocol.errors import Failed
@@ -52,6 +52,19 @@ class Remote(NamedTuple):
             raise Failed(f"There is no remote named {quoted(name)}. GitRemoteList shows them; GitRemote adds one.")
         return cls(name, url, folder)
 
+    @classmethod
+    async def default(cls, session: Session, folder: str = ".") -> "Remote":
+        return await cls.find(session, (await Settings.read(session, folder)).default_remote(), folder=folder)
+
+    async def refs(self, session: Session, *names: str) -> dict[str, str]:
+        """Those of these full names that it has now, with their ids."""
+        # By name where it can be, since the address seen here lacks any rewriting that holds a credential.
+        fetched_from = await Remote.find(session, self.name, folder=self.folder)
+        argv = ("ls-remote", "--", self.name if self.url == fetched_from.url else self.url, *names)
+        step, asking = (git_work_step, Work) if is_local(self.url) else (git_transfer_step, Invocation)
+        listing = (await session.step(step, asking(argv, self.folder), quiet=True)).text or ""
+        return {ref: id_ for id_, _, ref in (line.partition("\t") for line in listing.split("\n")) if ref in names}
+
     async def transfer(self, session: Session, *argv: str) -> None:
         """For a folder, git runs the other repository's hooks itself, so that goes where no credential is."""
         if is_local(self.url):
@@ -71,6 +84,16 @@ class Remote(NamedTuple):
             return False
         await self.transfer(session, "lfs", "fetch", self.name, commit)
         return True
+
+    async def check_out(self, session: Session, ref: str, work: Work) -> None:
+        """Also if the LFS download fails: a clone without its checkout looks as if every file had been deleted."""
+        try:
+            await self.fetch_large_files(session, ref)
+        except Interrupted:
+            await session.work(work)
+            session.notes.append("The LFS download failed. All other files are checked out.")
+            raise
+        await session.work(work)
 
 
 async def clone(session: Session, wanted: Clone) -> None:

@@ -9,6 +9,7 @@ from catalog.rules import Doc, GitRef, WritePath
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, flags, given, require
+from catalog.tools.git.inside.aftermath import in_progress
 from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, previewed
@@ -94,15 +95,35 @@ class Folder(Args, frozen=True):
 
 @git.procedure(access=Access.READ, internal=True)
 def git_disposable_step(args: Folder, ctx: Context) -> str:
+    _require_disposable(args.path, ctx)
+    return ""
+
+
+def _require_disposable(path: str, ctx: Context) -> None:
     """Git's own check for uncommitted work runs filters, so it cannot be left to the step that deletes."""
-    top = os.path.realpath(args.path)
+    top = os.path.realpath(path)
     if top == ctx.workspace.root or not os.path.isfile(f"{top}/.git"):
-        raise Failed(f"{quoted(args.path)} is not a checked-out worktree or submodule beneath the workspace's root.")
-    if hidden := sorted(path for path in ctx.confinement.hidden if is_within(path, top)):
+        raise Failed(f"{quoted(path)} is not a checked-out worktree or submodule beneath the workspace's root.")
+    if hidden := sorted(file for file in ctx.confinement.hidden if is_within(file, top)):
         raise Denied(f"It holds hidden files: {listed(hidden, ctx)}. Ask the user to remove them first.")
     if status := Repository(ctx, top).ask("status", "--short", "--untracked-files=normal", "--ignore-submodules=none"):
         ctx.emit(os.fsencode(f"{status}\n"))
-        raise Failed(f"{quoted(args.path)} has uncommitted work, so it stays. Commit, stash or clean that first.")
+        raise Failed(f"{quoted(path)} has uncommitted work, so it stays. Commit, stash or clean that first.")
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_removable_step(args: Folder, ctx: Context) -> str:
+    """A worktree takes its submodules' repositories and its own reflog with it."""
+    if not os.path.lexists(args.path):
+        return ""  # only git's record of it is left, which keeps its branch from being checked out
+    _require_disposable(args.path, ctx)
+    tree = Repository(ctx, args.path)
+    if any(not line.startswith("-") for line in tree.ask("submodule", "status").splitlines()):
+        raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")
+    if tool := in_progress(tree):
+        raise Failed(f"{tool}'s work is still in progress there. Continue or abort it first.")
+    if tree.find("rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--tags", "--remotes", "--"):
+        raise Failed("It has commits that are on no branch. Keep them with GitBranch, or call GitSwitch there first.")
     return ""
 
 
@@ -111,10 +132,7 @@ async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
     """Add a linked worktree, to work on another branch at the same time, or remove one."""
     session = Session(host)
     if args.action == "remove":
-        await session.step(git_disposable_step, Folder(args.path))
-        modules = await session.ask("submodule", "status", folder=args.path)
-        if any(not line.startswith("-") for line in modules.splitlines()):
-            raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")
+        await session.step(git_removable_step, Folder(args.path))
         await session.configure("worktree", "remove", "--force", "--", args.path)
         return session.done(f"Removed the worktree {one_line(args.path)}.")
     new_branch = ["-b", args.new_branch] if args.new_branch else []

@@ -10,11 +10,12 @@ from catalog.spec import Args, Spec
 from catalog.tools.files.snapshot import SealArgs, SnapshotArgs, undo_seal, undo_snapshot
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
-from catalog.tools.git.steps.reading import Invocation, git_ask_step, git_files_step
+from catalog.tools.git.steps.losses import git_ignored_in_the_way_step
+from catalog.tools.git.steps.reading import Invocation, git_ask_step
 from catalog.tools.git.steps.trusted import Unsigned, git_sign_step
 from protocol.errors import CallError
 from protocol.outcome import Fact, Outcome, Status
-from protocol.text import decode
+from protocol.text import decode, quoted
 
 
 class Session:
@@ -41,10 +42,10 @@ class Session:
         self.notes += notes
         return Interrupted(self, outcome)
 
-    async def attempt(self, tool: Spec, args: Args, *, quiet: bool = False, any_status: bool = False) -> Outcome:
-        """A step whose failure the caller deals with. A timeout or a refusal ends the call, unless `any_status`."""
+    async def attempt(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
+        """A step whose failure the caller deals with. A timeout or a refusal ends the call."""
         outcome = self._take(await self.host.step(tool, args, quiet=quiet))
-        if not any_status and outcome.status not in (Status.OK, Status.FAILED):
+        if outcome.status not in (Status.OK, Status.FAILED):
             raise self.stop(outcome)
         return outcome
 
@@ -68,17 +69,26 @@ class Session:
         outcome = await self.attempt(git_ask_step, Invocation(argv, folder))
         return "" if outcome.status.is_error else decode(outcome.data).removesuffix("\n")
 
-    async def files(self, *argv: str) -> list[str]:
-        outcome = await self.step(git_files_step, Invocation(argv))
-        return msgspec.json.decode(outcome.data, type=list[str])
+    async def paths(self, tool: Spec, args: Args) -> list[str]:
+        return msgspec.json.decode((await self.step(tool, args)).data, type=list[str])
 
     async def configure(self, *argv: str, folder: str = ".") -> None:
         await self.step(git_config_step, Invocation(argv, folder))
 
     async def work(self, work: Work) -> None:
-        signed = await self.sign(await self.step(git_work_step, work))
-        if signed.status.is_error:
+        made = await self.attempt(git_work_step, work)
+        if made.data and (signed := await self.sign(made)).status.is_error:
             raise self.stop(signed, "The new commits were made, but are not signed.")
+        if made.status.is_error:
+            raise self.stop(made)
+
+    async def check_out(self, tool: str, work: Work) -> None:
+        """For work that git refuses where it would lose something, unless that is an ignored file."""
+        ignored = await self.paths(git_ignored_in_the_way_step, Invocation(work.touches, work.folder))
+        async with self.recording(tool, ignored):
+            await self.work(work)
+            if ignored:
+                self.notes.append(f"Tracked files took the place of ignored ones, such as {quoted(ignored[0])}.")
 
     async def sign(self, made: Outcome) -> Outcome:
         """Sign the commits that a step made, if it lists any."""
@@ -86,16 +96,29 @@ class Session:
         return await self.attempt(git_sign_step, Unsigned(commits)) if commits else made
 
     @contextlib.asynccontextmanager
-    async def recording(self, tool: str, paths: Sequence[str], *, skip: bool = False) -> AsyncIterator[None]:
-        """Let Undo bring back what the block discards from these files."""
-        if skip or not paths:
+    async def recording(self, tool: str, paths: Sequence[str], *, no_undo: bool | None = None) -> AsyncIterator[None]:
+        """Let Undo bring back what the block discards from these files. None is for a tool that has no `no_undo`."""
+        if no_undo or not paths:
             yield
             return
-        snapshot = await self.step(undo_snapshot, SnapshotArgs(tool, tuple(paths)), quiet=True)
+        snapshot = await self.snapshot(tool, paths)
+        if snapshot.status is Status.LIMIT and no_undo is None:
+            snapshot.notes = (
+                f"This would discard more than Undo can record (limits.undo_change_bytes), such as {quoted(paths[0])}. "
+                "Nothing was changed. First move the large files away, or delete them.",
+            )
+        if self._take(snapshot).status.is_error:
+            raise self.stop(snapshot)
         try:
             yield
         finally:
-            self._take(await self.host.step(undo_seal, SealArgs(snapshot.data.decode()), quiet=True))
+            self._take(await self.seal(snapshot))
+
+    async def snapshot(self, tool: str, paths: Sequence[str]) -> Outcome:
+        return await self.host.step(undo_snapshot, SnapshotArgs(tool, tuple(paths)), quiet=True)
+
+    async def seal(self, snapshot: Outcome) -> Outcome:
+        return await self.host.step(undo_seal, SealArgs(snapshot.data.decode()), quiet=True)
 
 
 class Interrupted(CallError):

@@ -37,7 +37,18 @@ def git_add(args: GitAddArgs, ctx: Context) -> Outcome:
     hidden = untouchable(repository, args.paths, ignored=args.force)
     refuse_named(hidden, args.paths, ctx)
     argv = ["add", "--verbose", *flags(force=args.force), *pathspecs(args.paths), *excluding(repository, hidden)]
-    return change(repository, argv, notes=left_out(hidden, ctx))
+    marked = list(filter(_has_conflict_markers, repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))))
+    outcome = change(repository, argv, notes=left_out(hidden, ctx))
+    if marked and not outcome.status.is_error:
+        outcome.notes += (f"Staged with conflict markers still in it: {listed(marked, ctx)}. Edit and add it again.",)
+    return outcome
+
+
+def _has_conflict_markers(path: str) -> bool:
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return any(line.startswith((b"<<<<<<< ", b">>>>>>> ")) for line in iter(lambda: file.readline(1 << 16), b""))
 
 
 class GitRmArgs(Args, frozen=True):

@@ -11,6 +11,7 @@ from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untouchable
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, named, previewed
+from protocol.errors import Invalid
 from protocol.outcome import Outcome
 
 
@@ -21,6 +22,10 @@ class GitStashArgs(Args, frozen=True):
     untracked: Annotated[bool, Doc("Also put untracked files aside.")] = False
     keep_index: Annotated[bool, Doc("Leave what is staged in place; with `pop` or `apply`, stage it again.")] = False
     index: Annotated[int, Between(0, 10_000), Doc("Which stash, as GitStashList numbers them.")] = 0
+
+    def __post_init__(self) -> None:
+        if self.paths and self.action != "push":
+            raise Invalid(f"`{self.action}` acts on a whole stash. For some files, give it to GitRestore as `ref`.")
 
     @property
     def stash(self) -> str:

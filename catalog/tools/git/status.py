@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from catalog.context import Context, Finished
 from catalog.rules import Between, Doc, GitRef
 from catalog.spec import Args, Argv
 from catalog.tools.git import git
@@ -27,7 +28,14 @@ class GitDiffArgs(Args, frozen=True):
     context: Annotated[int | None, Between(0, 1000), Doc("Lines around each change.")] = None
 
 
-@git.command(access=Access.READ, everyday=True)
+def _without_usage(args: Args, finished: Finished, ctx: Context) -> str | None:
+    """Outside a repository, git prints every option of `diff --no-index`."""
+    if finished.exit_code and finished.output.startswith(b"warning: Not a git repository"):
+        return "This folder is not in a git repository. Diff compares two files."
+    return None
+
+
+@git.command(access=Access.READ, everyday=True, summarise=_without_usage)
 def git_diff(args: GitDiffArgs) -> Argv:
     """Show changes to tracked files: unstaged ones by default."""
     shape = ["--stat=200"] if args.stat else flags(unified=args.context)

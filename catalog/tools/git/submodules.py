@@ -14,7 +14,7 @@ from catalog.tools.git import OVER_NETWORK, Preset, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, flags, is_local, pathspecs, require
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, previewed
-from catalog.tools.git.remotes import Remote, Settings, clone
+from catalog.tools.git.remotes import Remote, clone
 from catalog.tools.git.repositories import Folder, git_disposable_step
 from catalog.tools.git.session import Session
 from catalog.tools.git.steps.cloning import Clone, git_link_step
@@ -37,7 +37,9 @@ class Submodule(msgspec.Struct, frozen=True):
     url: str = ""
     commit: str = ""
     cloned: bool = False
-    checked_out: bool = False
+    linked: bool = False
+    """Its folder has a `.git`."""
+    has_files: bool = False
 
 
 class Selection(Args, frozen=True):
@@ -59,10 +61,11 @@ def _describe(repository: Repository, name: str, path: str, commit: str = "") ->
     repository.ctx.confinement.write(path, repository.top)
     url = repository.find("config", f"submodule.{name}.url")
     cloned = os.path.isfile(f"{gitdir}/HEAD")
-    checked_out = os.path.lexists(f"{path}/.git")
-    if url and is_local(url) and not (cloned or checked_out):
+    entries = set(os.listdir(path)) if os.path.isdir(path) else set()
+    linked = ".git" in entries
+    if url and is_local(url) and not (cloned or linked):
         repository.ctx.confinement.read(url.removeprefix("file://"), repository.top)
-    return Submodule(name, path, gitdir, url, commit, cloned, checked_out)
+    return Submodule(name, path, gitdir, url, commit, cloned, linked, bool(entries - {".git"}))
 
 
 @git.procedure(access=Access.READ, internal=True)
@@ -93,27 +96,26 @@ async def update_submodules(
 ) -> None:
     await session.configure("submodule", "init", *pathspecs(paths), folder=folder)
     for module in await _select(session, Selection(folder, tuple(paths))):
-        if not module.checked_out:
+        if not module.linked:
+            if module.has_files:
+                raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
             wanted = Clone(module.url, module.path, gitdir=module.gitdir)
             await (session.step(git_link_step, wanted) if module.cloned else clone(session, wanted))
-        if not module.checked_out or module.commit != await session.find("rev-parse", "HEAD", folder=module.path):
+        if not module.has_files or module.commit != await session.find("rev-parse", "HEAD", folder=module.path):
             await _check_out(session, module)
         if recursive and depth < _DEEPEST and await session.find("ls-files", ".gitmodules", folder=module.path):
             await update_submodules(session, module.path, recursive=True, depth=depth + 1)
 
 
-async def _origin(session: Session, folder: str) -> Remote:
-    return await Remote.find(session, (await Settings.read(session, folder)).default_remote(), folder=folder)
-
-
 async def _check_out(session: Session, module: Submodule) -> None:
-    remote = await _origin(session, module.path)
+    remote = await Remote.default(session, module.path)
     for wanted in ([], [module.commit]):  # a commit that no branch has must be asked for by its id
         if not await session.find("cat-file", "-t", module.commit, folder=module.path):
             await remote.transfer(session, "fetch", "--no-recurse-submodules", remote.name, *wanted)
-    await remote.fetch_large_files(session, module.commit)
-    argv = ("checkout", "--quiet", "--detach", *flags(force=not module.checked_out), module.commit)
-    await session.work(Work(argv, module.path, touches=("diff", "HEAD", module.commit, "--")))
+    argv = ("checkout", "--quiet", "--detach", *flags(force=not module.has_files), module.commit)
+    await remote.check_out(
+        session, module.commit, Work(argv, module.path, touches=("diff", "HEAD", module.commit, "--"))
+    )
     session.host.emit(f"Submodule {one_line(module.name)} is at {module.commit[:12]}.\n".encode())
 
 
@@ -176,7 +178,7 @@ async def _deinit(session: Session, args: GitSubmoduleArgs) -> None:
     if not (modules := await _select(session, Selection(".", args.paths))):
         raise Failed("There is no submodule in `paths`. Action `status` lists them.")
     for module in modules:
-        if module.checked_out:
+        if module.has_files:
             await session.step(git_disposable_step, Folder(module.path))
     await session.configure("submodule", "deinit", "--force", *pathspecs(module.path for module in modules))
 
@@ -184,16 +186,16 @@ async def _deinit(session: Session, args: GitSubmoduleArgs) -> None:
 async def _add(session: Session, args: GitSubmoduleArgs) -> None:
     assert args.url
     [module] = await _select(session, Selection(".", args.paths, adding=True))
-    if module.cloned or module.checked_out:
+    if module.cloned or module.linked:
         raise Failed(f"A submodule named {quoted(module.name)} exists or once did. Choose another folder.")
     await clone(session, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir))
-    await (await _origin(session, module.path)).fetch_large_files(session, "HEAD")
-    await session.work(Work(("checkout", "--quiet", "--force"), module.path, checks_out=True))
+    remote = await Remote.default(session, module.path)
     file = os.path.join(module.path.removesuffix(module.name), ".gitmodules")
     for key, value in (("path", module.name), ("url", args.url), ("branch", args.branch)):
         if value:
             await session.work(Work(("config", f"--file={file}", f"submodule.{module.name}.{key}", value)))
     await session.work(Work(("add", "--no-warn-embedded-repo", *pathspecs([file, module.path]))))
     await session.configure("submodule", "init", *pathspecs([module.path]))
+    await remote.check_out(session, "HEAD", Work(("checkout", "--quiet", "--force"), module.path, checks_out=True))
     if args.recursive:
         await update_submodules(session, module.path, recursive=True)

@@ -83,7 +83,8 @@ def isolated(ctx: Context, folder: str) -> Iterator[Isolated]:
     for name in {*os.listdir(real.common), *_MADE_ON_DEMAND}.difference(_NOT_LINKED):
         os.symlink(f"{real.common}/{name}", f"{stand_in}/{name}")
     env = {"GIT_DIR": real.gitdir, "GIT_COMMON_DIR": stand_in, "GIT_WORK_TREE": real.top}
-    repository = Isolated(ctx, real.top, env)
+    # Not in the working tree, where a helper's interpreter or version manager would find the project's files.
+    repository = Isolated(ctx, tempfile.mkdtemp(prefix="empty-", dir="/tmp"), env)
     repository.ignored = _copy_config(real, f"{stand_in}/config")
     try:
         yield repository
@@ -101,6 +102,7 @@ def _copy_config(real: Repository, destination: str) -> list[str]:
         if scope not in ("local", "worktree"):
             continue
         if _INERT.fullmatch(key) or (key in _INERT_VALUES and _INERT_VALUES[key].fullmatch(value)):
+            value = _from_anywhere(key, value, real.top)
             section, _, rest = key.partition(".")
             subsection, dot, name = rest.rpartition(".")
             lines.append(f"[{section} {_quote(subsection)}]" if dot else f"[{section}]")
@@ -110,6 +112,13 @@ def _copy_config(real: Repository, destination: str) -> list[str]:
     with open(destination, "xb") as file:
         file.write(os.fsencode("\n".join(lines) + "\n"))
     return list(dict.fromkeys(ignored))
+
+
+def _from_anywhere(key: str, value: str, top: str) -> str:
+    """A key file may be named from the repository's top."""
+    if key == "core.sshcommand":
+        return re.sub(r"(?<= -i )[^~/ ]\S*", lambda name: shlex.quote(f"{top}/{name[0]}"), value)
+    return f"{top}/{value}" if key == "user.signingkey" and os.path.isfile(f"{top}/{value}") else value
 
 
 def _quote(text: str) -> str:

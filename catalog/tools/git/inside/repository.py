@@ -65,11 +65,27 @@ class Repository:
         names = self.find(command, "-z", *shape, *argv).split("\0")
         return [f"{self.top}/{name.rstrip('/')}" for name in dict.fromkeys(names) if name]
 
+    def records(self, *argv: str) -> list[str]:
+        """What a command with `-z` lists, however much that is."""
+        output = bytearray()
+
+        def keep(piece: bytes) -> bool:
+            output.extend(piece)
+            return True
+
+        self.ctx.run(["-C", self.folder, *argv], program=self._program, env=self.env, consume=keep)
+        return os.fsdecode(bytes(output)).split("\0")[:-1]
+
     def is_on(self, key: str) -> bool:
         return self.find("config", "--type=bool", key) == "true"
 
     def commit_id(self, revision: str) -> str:
         return self.find("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+
+    @property
+    def head_or_nothing(self) -> str:
+        """What changes are measured from: before the first commit, the empty tree."""
+        return self.commit_id("HEAD") or self.ask("hash-object", "-t", "tree", "--stdin")
 
     @cached_property
     def _places(self) -> list[str]:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Sequence
 
 from catalog.context import Context
-from catalog.tools.git.inside.changing import in_progress
+from catalog.tools.git.inside.aftermath import in_progress
 from catalog.tools.git.inside.repository import Repository
 
 _SEQUENCE_STARTS = (

@@ -3,6 +3,7 @@
 from catalog.context import Context
 from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.inside.changing import change
+from catalog.tools.git.inside.hidden import refuse_unwritable
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.inside.signing import known_commits, new_commits
 from catalog.tools.git.steps.reading import Invocation, Word, Words
@@ -21,6 +22,8 @@ class Work(Invocation, frozen=True):
 
 
 def work(repository: Repository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
+    if _may_stash(repository, args.argv):  # git would stop with some files reset, and the stash in no list
+        refuse_unwritable(repository.files("diff", "HEAD", "--"), repository.ctx)
     signs = args.commits and repository.is_on("commit.gpgSign")
     known = known_commits(repository, args.merged) if signs else []
     outcome = change(
@@ -31,9 +34,14 @@ def work(repository: Repository, args: Work, notes: tuple[str, ...] = ()) -> Out
         stdin=args.stdin.encode(),
         notes=notes,
     )
-    if signs and not outcome.status.is_error:
+    if signs and outcome.exit_code == 0:
         outcome.data = " ".join(new_commits(repository, known)).encode()
     return outcome
+
+
+def _may_stash(repository: Repository, argv: Words) -> bool:
+    starts = argv[0] in ("merge", "rebase") and argv[-1] not in ("--continue", "--skip", "--abort")
+    return starts and ("--autostash" in argv or repository.is_on(f"{argv[0]}.autoStash"))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)

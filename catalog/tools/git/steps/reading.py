@@ -30,12 +30,6 @@ def git_ask_step(args: Invocation, ctx: Context) -> Outcome:
     return outcome
 
 
-@git.procedure(access=Access.READ, internal=True)
-def git_files_step(args: Invocation, ctx: Context) -> Outcome:
-    """The files in the workspace that a `diff` or `ls-files` command names."""
-    return with_paths(Repository(ctx, args.folder).files(*args.argv), ctx)
-
-
 def with_paths(paths: list[str], ctx: Context) -> Outcome:
     """A name that is not UTF-8 cannot be sent, so the folder above stands for it."""
     sendable = []
