@@ -11,11 +11,11 @@ from broker.store.audit import AuditLog
 from broker.store.masking import MASK, mask
 from catalog.confinement import relative
 from protocol.grants import GitMode
-from protocol.levels import Level
+from protocol.levels import Access, Level
 from protocol.limits import KIB
 from protocol.outcome import Outcome
 from protocol.text import decode, quoted
-from sandbox.explain import explain
+from sandbox.explain import explain, hidden_files_named
 
 _EXPLAINED_BYTES = 8 * KIB
 _WANTED_A_TERMINAL = re.compile(
@@ -75,6 +75,13 @@ def explain_failure(call: Call, outcome: Outcome, worker: Worker) -> None:
         )
 
 
+def explain_success(call: Call, outcome: Outcome, worker: Worker) -> None:
+    """Code that reads a hidden file, or writes to one in vain, gets no error."""
+    if call.access is Access.RUN:
+        named = repr(call.arguments)[:_EXPLAINED_BYTES]
+        outcome.notes += hidden_files_named(named, worker.pool.request, worker.plan, call.cwd)
+
+
 def explain_refusal(call: Call, outcome: Outcome, worker: Worker) -> None:
     """A native tool passed every check of ours, and the system still refused it."""
     if refused := [note for note in outcome.notes if os.strerror(errno.EACCES) in note]:
@@ -88,9 +95,7 @@ async def report_new_protected(call: Call, outcome: Outcome, worker: Worker, aud
         return
     await watch.catch_up()
     by_git = call.spec.grants.git >= GitMode.COMMIT
-    now, then = watch.guards, worker.guards
-    changed = (now.protected - then.protected) | {path for path, _ in then.links - now.links}
-    new = sorted(path for path in changed if not (by_git and path.endswith("/.git")))
+    new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))
     if new:
         shown = [relative(path, call.caller.workspace.root) for path in new[:20]]
         outcome.notes += (

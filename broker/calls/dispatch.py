@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from broker.agents import folder_name
-from broker.calls.aftermath import Masker, explain_failure, explain_refusal, report_new_protected
+from broker.calls.aftermath import Masker, explain_failure, explain_refusal, explain_success, report_new_protected
 from broker.calls.call import Call
 from broker.ecosystems import ecosystem_grants
 from broker.egress.gateway import Gateway, Passage
@@ -165,6 +165,8 @@ class Dispatcher:
         if outcome and worker.pool.request.runs_commands:
             if outcome.status is Status.FAILED:
                 explain_failure(call, outcome, worker)
+            elif outcome.status is Status.OK:
+                explain_success(call, outcome, worker)
             await report_new_protected(call, outcome, worker, self._audit)
         return outcome
 

@@ -115,7 +115,10 @@ def test_input_that_nothing_reads_is_remarked_on(agent):
 def test_a_long_chain_is_followed_as_a_job(own_daemon, root):
     own_daemon.configure("[limits]\npromote_after_s = 1\n")
     agent = own_daemon.connect(root)
-    code = "import time; print('db up\\nhttp up', flush=True); open('.mcp.json', 'w'); print('end', flush=True); time.sleep(600)"
+    code = (
+        "import time; print('db up\\nhttp up', flush=True); open('.mcp.json', 'w'); "
+        "print('end', flush=True); time.sleep(600)"
+    )
     job = agent.call("RunChain", steps=[step("PythonRun", code=code)]).facts["job"]
     for pattern in ("^end", "db up", "http up"):
         eventually(lambda pattern=pattern: agent.call("JobWait", job=job, pattern=pattern).facts["matched"])

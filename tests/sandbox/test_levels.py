@@ -164,3 +164,9 @@ def test_a_failure_caused_by_the_sandbox_says_so(agent, code, level, words):
 def test_other_failures_do_not_blame_the_sandbox(agent, code):
     result = agent.call("PythonRun", code=code)
     assert result.status == "failed" and not re.search("--(read|write)-root", result.remarks), result
+
+
+def test_code_that_names_a_hidden_file_is_told_even_if_it_succeeds(agent):
+    result = agent.call("PythonRun", code="print(repr(open('.env').read()))")
+    assert (result.status, result.text) == ("ok", "''\n") and ".env` is a hidden file" in result.remarks, result
+    assert not agent.call("PythonRun", code="print('os.env')").remarks
