@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.harness import write_tree
+
 TABLE = "pear\t10\tvert\ncafé\t9\tbrûlé\ncafé\t9\tbrûlé\napple\t-1.5\trouge\n"
 ROWS = TABLE.splitlines()
 CASES = [
@@ -143,10 +145,12 @@ def test_awk_variables_arrive_as_sent(desk):
         assert desk.ok("Awk", program="BEGIN { print v }", variables={"v": value}) == f"{value}\n"
 
 
-def test_bat_obeys_no_config(desk):
-    desk.write({"in": "a\tb\r\n", "config": "--line-range=9:9\n"})
+def test_bat_obeys_no_config(connect, root):
+    write_tree(root, {"in": "a\tb\r\n", "config": "--line-range=9:9\n"})
     envs = {"BAT_CONFIG_PATH": "config", "BAT_OPTS": "--paging=always --pager='echo ran'"}
-    shown = desk.ok("Bat", path="in", show_all=True, envs=envs)
+    agent = connect(root, env=envs)
+    assert agent.call("Bat", path="in", envs=envs).status == "denied"
+    shown = agent.ok("Bat", path="in", show_all=True)
     assert "␍␊" in shown and "ran" not in shown
 
 
