@@ -128,7 +128,18 @@ class Document:
                 f"In {self.encoding.label}, {quoted(self.name)} would not read back as the text given, so nothing "
                 "was written. Use other characters, or name the file's real `encoding`."
             )
+        if text[:_HEAD] != self.text[:_HEAD] and not text.isascii():
+            self._check_declaration(text)
         self.text, self._body = text, body
+
+    def _check_declaration(self, text: str) -> None:
+        """Changing what a file declares does not convert it."""
+        declared = declared_by(text)
+        if declared and declared.codec != self.encoding.codec and declared != declared_by(self.text):
+            self.notes.append(
+                f"{quoted(self.name)} now declares {declared.label}, but is still in {self.encoding.label}. "
+                f"To convert it, Write it whole with encoding={declared.codec}."
+            )
 
     def _decide(self, spans: list[Span]) -> None:
         """The first characters beyond ASCII go in the encoding that the file will declare."""

@@ -154,16 +154,17 @@ def _has_stray_nul(sample: bytes) -> bool:
 
 
 def _declared(sample: bytes) -> Encoding | None:
-    """Python, XML and HTML files may name their encoding."""
-    if match := re.search(_DECLARATION, sample[:512]):
-        try:
+    """The encoding that the file's language would read it in, or else one that its first lines mention."""
+    try:
+        encoding = declared_by(sample[:1024].decode("latin-1"))
+        if not encoding and (match := re.search(_DECLARATION, sample[:512])):
             encoding = named(match[1].decode())
-            _decode(sample, encoding.codec)
-        except (Invalid, UnicodeError):
+        if not encoding or encoding.codec.startswith("utf"):
             return None
-        if not encoding.codec.startswith("utf"):
-            return encoding
-    return None
+        _decode(sample, encoding.codec)
+    except (Invalid, UnicodeError):
+        return None
+    return encoding
 
 
 @lru_cache(maxsize=8)

@@ -60,4 +60,6 @@ class Place:
     def pipe(self, *steps):
         cwd = {"cwd": str(self.folder)}
         chain = [{"tool": tool, "args": args | cwd, "pipe": at > 0} for at, (tool, args) in enumerate(steps)]
-        return self.agent.ok("RunChain", steps=chain)
+        result = self.agent.call("RunChain", steps=chain)
+        assert result.status == "ok", result
+        return result.all

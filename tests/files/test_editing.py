@@ -265,3 +265,34 @@ def test_only_the_intended_bytes_change(new_place, data, tool, codec):
     arguments = replacing(tool, "f", "\n".join(lines[first:stop]), "\n".join(new))
     place.ok(tool, **arguments, **({"encoding": codec} if legacy else {}))
     assert place["f"] == joined(lines[:first] + new + lines[stop:], ends[:first] + new_ends + ends[stop:])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "expected", "remark"),
+    [
+        (".*", "x", "x\nx\nx\n", None),
+        (" *$", ";", "a;\n;\nb;\n", None),
+        (r"\s+$", "", "a\nb", "took in a line break"),
+        (r" \n\n", "", "ab\n", None),
+        ("b", r"b\n", "a \n\nb\\n\n", r"`\n` was written as sent"),
+        (r"a\|b", "x", "a \n\nb\n", "The operator is `|`"),
+        (r"\(a*\)", "x", "a \n\nb\n", "The operator is `(`"),
+        (r"a\{1\}", "x", "a \n\nb\n", "The operator is `{`"),
+        (r"f\(x\)", "x", "a \n\nb\n", None),
+    ],
+)
+def test_sed_remarks_on_what_may_surprise(here, pattern, replacement, expected, remark):
+    result = here.add({"f": "a \n\nb\n"}).ok("Sed", paths=["f"], pattern=pattern, replacement=replacement)
+    assert here["f"] == expected.encode()
+    assert remark in result.remarks if remark else not result.remarks
+
+
+def test_a_literal_sed_has_no_groups(here):
+    assert not here.add({"f": "a"}).ok("Sed", paths=["f"], pattern="a", replacement=r"\g<0>\n", literal=True).remarks
+    assert here["f"] == rb"\g<0>\n"
+
+
+def test_sed_with_an_encoding_still_skips_binary_files(here):
+    here.add({"text": b"word \xe9\n", "binary": b"word\0\1\2\3"})
+    here.ok("Sed", paths=["."], pattern="word", replacement="é", encoding="cp1252")
+    assert (here["text"], here["binary"]) == (b"\xe9 \xe9\n", b"word\0\1\2\3")

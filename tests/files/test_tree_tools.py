@@ -229,3 +229,34 @@ def test_every_writing_tool_shows_what_it_would_do_before_it_is_approved(daemon,
     shown = daemon.cli("approvals").stdout
     assert [tool for tool, (_, expected) in calls.items() if expected not in shown] == [], shown
     assert "+two" in here.ok("Edit", **calls["Edit"][0], dry_run=True).text
+
+
+def test_cp_refuses_to_merge_a_folder_into_itself(here):
+    here.add({"a/a/f": "outer", "a/a/a/f": "inner", "b/b/f": "1"})
+    assert "into itself" in here.refused("invalid", "Cp", source="a/a", destination=".", overwrite=True)
+    here.ok("Cp", source="b/b", destination=".")
+    assert here["b/f"] == b"1"
+
+
+def test_mv_says_when_a_link_stops_leading_anywhere(here):
+    here.add({"f": "1"})
+    (here / "link").symlink_to("f")
+    assert not here.ok("Mv", source="link", destination="renamed").remarks
+    assert "leads nowhere" in here.ok("Mv", source="renamed", destination="sub/").remarks
+    assert not here.ok("Mv", source="sub/renamed", destination="sub/again").remarks
+
+
+def test_mv_into_a_linked_folder(here, outside):
+    here.add({"f": "1", "real/other": ""})
+    (here / "in").symlink_to("real")
+    (here / "out").symlink_to(outside)
+    here.refused("denied", "Mv", source="f", destination="out")
+    here.ok("Mv", source="f", destination="in")
+    assert here["real/f"] == b"1" and (here / "in").is_symlink()
+
+
+@pytest.mark.parametrize("tool", ["Mv", "Cp"])
+def test_a_file_that_becomes_hidden_is_remarked_on(here, tool):
+    here.add({"a": "1", "b": "2"})
+    assert "hidden" not in here.ok(tool, source="a", destination="c").remarks
+    assert here.ok(tool, source="b", destination=".env").remarks.count("now a hidden file") == 1

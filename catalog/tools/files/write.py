@@ -90,7 +90,7 @@ def _plan(args: WriteArgs, ctx: Context, notes: list[str]) -> _Plan:
     if len(ctx.stdin) > ctx.limits.write_bytes:
         raise OverLimit(f"The input is larger than {size(ctx.limits.write_bytes)} (limits.write_bytes).")
     if old:
-        notes += _conversion(path, ctx.stdin, ctx)
+        notes += _conversion(path, ctx.stdin, ctx, appends=args.mode == "append")
     return _Plan(path, ctx.stdin, old)
 
 
@@ -121,10 +121,10 @@ def _form(file: BinaryIO, ctx: Context, encoding: str | None = None, *, at_end: 
     return _Form(text.encoding, text.is_undecided, newline, head, ends_open)
 
 
-def _conversion(path: str, data: bytes, ctx: Context) -> list[str]:
+def _conversion(path: str, data: bytes, ctx: Context, *, appends: bool) -> list[str]:
     """A pipe's bytes are written as they are, and filters such as Sort put out UTF-8 with LF."""
     with open_bytes(path, ctx) as file:
-        old, new = _form(file, ctx), _form(io.BytesIO(data), ctx)
+        old, new = _form(file, ctx, at_end=appends), _form(io.BytesIO(data), ctx)
     if not (old and new and data):
         return []
     changes = []
@@ -137,7 +137,13 @@ def _conversion(path: str, data: bytes, ctx: Context) -> list[str]:
         changes.append(
             f"The file had {_ENDINGS[old.newline]} line endings; the piped text has {_ENDINGS[new.newline]}."
         )
-    return changes
+    return changes + _continuation(old, new.head)
+
+
+def _continuation(form: _Form, text: str) -> list[str]:
+    if form.ends_open and text[:1] not in ("", "\r", "\n"):
+        return ["The file did not end in a line break, so the text continues its last line."]
+    return []
 
 
 def _encoded(
@@ -157,8 +163,7 @@ def _encoded(
     if form.newline not in ("", "\n") and "\n" in text and "\r" not in text and not args.keep_newlines:
         text = text.replace("\n", form.newline)
         notes.append(f"The file's {_ENDINGS[form.newline]} line endings were kept.")
-    if form.ends_open and text[:1] not in ("", "\r", "\n"):
-        notes.append("The file did not end in a line break, so the text continues its last line.")
+    notes += _continuation(form, text)
     if appends:
         return encode(text, encoding, path)
     return encoding.bom + encode(text.removeprefix("\ufeff") if encoding.bom else text, encoding, path)
