@@ -199,3 +199,47 @@ def test_the_approval_prompt_names_the_entries(connect, daemon, root):
     pending = daemon.cli("approvals").stdout
     assert "packed-entry" in pending and "loose-file" in pending
     assert sorted(os.listdir(root)) == ["loose-file", "x"]
+
+
+@pytest.mark.parametrize("tool", ["TarList", "TarExtract"])
+def test_a_tar_that_ends_oddly_is_remarked_on(desk, tool):
+    whole = pack("Tar", [("a", FILE, "1")])
+    cases = [(whole, None), (whole[:1024], "no end marker"), (whole + whole, "goes on after its end marker")]
+    for data, remark in cases:
+        desk.write({"x.tar": data})
+        result = desk.call(tool, path="x.tar", **({"overwrite": True} if tool == "TarExtract" else {}))
+        assert result.status == "ok", result
+        assert result.remarks.count(remark) == 1 if remark else "marker" not in result.remarks
+
+
+def test_a_tar_with_a_giant_header_is_refused(desk):
+    for name, length in (("sound", 1000), ("giant", 2_000_000)):
+        with tarfile.open(desk.folder / name, "w:gz", pax_headers={"comment": "x" * length}) as tar:
+            tar.addfile(tarfile.TarInfo("a"))
+    assert desk.call("TarList", path="giant").status == "limit"
+    assert desk.ok("TarList", path="sound").startswith("a\t")
+
+
+@pytest.mark.parametrize("kind", ["Tar", "Zip"])
+def test_strip_components_counts_as_tar_does_and_names_what_it_drops(desk, kind):
+    desk.write({"x": pack(kind, [("./top/a", FILE, "1"), ("./README", FILE, "2")])})
+    assert not desk.call(f"{kind}Extract", path="x", destination="one", strip_components=1).remarks
+    assert snapshot(desk.folder / "one").keys() == {"top", "top/a", "README"}
+    assert "README" in desk.call(f"{kind}Extract", path="x", destination="two", strip_components=2).remarks
+    assert snapshot(desk.folder / "two").keys() == {"a"}
+    assert desk.call(f"{kind}Extract", path="x", destination="three", strip_components=3).status == "failed"
+    assert not (desk.folder / "three").exists()
+
+
+@pytest.mark.parametrize("kind", ["Tar", "Zip"])
+def test_archives_make_no_twin_of_a_look_alike_name(desk, kind):
+    desk.write({"a": "1", "e\u0301.x": "old", "e\u0301/kept": ""})
+    assert "already exists" in desk.call(f"{kind}Create", path="é.x", sources="a").remarks
+    desk.ok(f"{kind}Create", path="é.x", sources="a", overwrite=True)
+    assert "look-alike" in desk.call(f"{kind}Extract", path="é.x", destination="é").remarks
+    assert snapshot(desk.folder).keys() == {"a", "e\u0301.x", "e\u0301", "e\u0301/kept", "e\u0301/a"}
+
+
+def test_an_extracted_hidden_file_is_remarked_on_once(desk):
+    desk.write({"x": pack("Tar", [("a", FILE, "1"), (".env", FILE, "2")])})
+    assert desk.call("TarExtract", path="x").remarks.count("now a hidden file") == 1
