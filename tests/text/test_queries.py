@@ -84,3 +84,29 @@ def test_what_is_not_quite_json_is_named(desk):
     desk.write({"nan.json": '{"loss": NaN}', "page.json": "<!DOCTYPE html>\n<p>Not found</p>\n"})
     assert "NaN" in desk.call("Jq", path="nan.json").remarks
     assert "DOCTYPE" in desk.call("Jq", path="page.json").remarks
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "value", "remark"),
+    [
+        ("a.yml", "a: !Ref x\nb: !Ref [y]\n", '{"a":"x","b":["y"]}\n', "without their tags: `!Ref`."),
+        ("a.yml", "a: 1\nb: 2\na: 3\n", '{"a":3,"b":2}\n', "`a` (line 3)"),
+        ("a.yml", "a: &x {k: 1}\nb: {<<: *x, k: !!str 2}\n", '{"a":{"k":1},"b":{"k":"2"}}\n', None),
+        ("a.yml", "1: a\n'1': b\n", '{"1":"b"}\n', "`1` (line 2)"),
+        ("a.yml", "# nothing\n", "", "holds no document"),
+        ("A.TOML", "a = 1\rb = 2\r", '{"a":1,"b":2}\n', None),
+    ],
+)
+def test_yq_says_what_it_leaves_out(desk, name, source, value, remark):
+    desk.write({name: source})
+    result = desk.call("Yq", path=name, json=True)
+    assert (result.status, result.text) == ("ok", value)
+    assert remark in result.remarks if remark else "tags" not in result.remarks and "repeated" not in result.remarks
+
+
+def test_yq_points_out_spaces_that_are_not_spaces(desk):
+    desk.write({"key": "a:\u00a01\nb: 2\n", "indent": "a:\n\u00a0\u00a0b: 2\n", "value": "a: 10\u00a0kg\n"})
+    for name, status, line in (("key", "failed", 1), ("indent", "ok", 2)):
+        result = desk.call("Yq", path=name)
+        assert result.status == status and f"Line {line} has U+00A0" in result.remarks
+    assert not desk.call("Yq", path="value").remarks

@@ -21,6 +21,7 @@ _CORE = {
     "merge": r"<<",
 }
 _TAG = "tag:yaml.org,2002:"
+_FALSE_SPACE = r"(?m)^ *(?:- +)?(?:-|[\w.-]+:)?[\u00a0\u202f\u3000]"
 
 
 @cache
@@ -65,12 +66,20 @@ def _yaml_documents(source: str, notes: list[str]) -> Iterator[Any]:
         notes.append(f"Of a key that is repeated, only the last value counts: {some(loader.repeated_keys, 5)}.")
 
 
+def _false_spaces(source: str) -> list[str]:
+    """Text pasted from a web page may have these as indentation, or after a key."""
+    if not (found := re.search(_FALSE_SPACE, source)):
+        return []
+    line = source.count("\n", 0, found.start()) + 1
+    return [f"Line {line} has U+{ord(found[0][-1]):04X}, which looks like a space but is read as text."]
+
+
 def as_json(source: str, path: str, most: int, ctx: Context, notes: list[str]) -> bytes:
     """One line for each document."""
     import yaml
 
     is_toml = path.lower().endswith((".toml", "uv.lock", "cargo.lock", "poetry.lock", "pipfile"))
-    data = bytearray()
+    data, hints = bytearray(), _false_spaces(source)
     try:
         for document in [tomllib.loads(source)] if is_toml else _yaml_documents(source, notes):
             # Aliases let a few lines stand for gigabytes.
@@ -81,8 +90,9 @@ def as_json(source: str, path: str, most: int, ctx: Context, notes: list[str]) -
             data += b"\n"
             ctx.check()
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        cause = str(error).replace('"<unicode string>", ', "")
+        cause = "\n".join([str(error).replace('"<unicode string>", ', ""), *hints])
         raise Failed(f"{quoted(path)} is not valid {'TOML' if is_toml else 'YAML'}: {cause}") from None
+    notes += hints
     if not data:
         notes.append(f"{quoted(path)} holds no document.")
     return bytes(data)
