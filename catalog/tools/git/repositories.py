@@ -112,19 +112,23 @@ def _require_disposable(path: str, ctx: Context) -> None:
 
 
 @git.procedure(access=Access.READ, internal=True)
-def git_removable_step(args: Folder, ctx: Context) -> str:
+def git_removable_step(args: Folder, ctx: Context) -> Outcome:
+    """The data is the absolute path. Git would take a relative one for any worktree whose path ends that way."""
+    if os.path.lexists(args.path):  # otherwise only git's record is left, which keeps its branch from being checked out
+        _require_removable(args.path, ctx)
+    return Outcome("", data=os.fsencode(os.path.realpath(args.path)))
+
+
+def _require_removable(path: str, ctx: Context) -> None:
     """A worktree takes its submodules' repositories and its own reflog with it."""
-    if not os.path.lexists(args.path):
-        return ""  # only git's record of it is left, which keeps its branch from being checked out
-    _require_disposable(args.path, ctx)
-    tree = Repository(ctx, args.path)
+    _require_disposable(path, ctx)
+    tree = Repository(ctx, path)
     if any(not line.startswith("-") for line in tree.ask("submodule", "status").splitlines()):
         raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")
     if tool := in_progress(tree):
         raise Failed(f"{tool}'s work is still in progress there. Continue or abort it first.")
     if tree.find("rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--tags", "--remotes", "--"):
         raise Failed("It has commits that are on no branch. Keep them with GitBranch, or call GitSwitch there first.")
-    return ""
 
 
 @git.daemon(**IN_STEPS, preview=_preview_worktree)
@@ -132,8 +136,8 @@ async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
     """Add a linked worktree, to work on another branch at the same time, or remove one."""
     session = Session(host)
     if args.action == "remove":
-        await session.step(git_removable_step, Folder(args.path))
-        await session.configure("worktree", "remove", "--force", "--", args.path)
+        checked = await session.step(git_removable_step, Folder(args.path))
+        await session.configure("worktree", "remove", "--force", "--", os.fsdecode(checked.data))
         return session.done(f"Removed the worktree {one_line(args.path)}.")
     new_branch = ["-b", args.new_branch] if args.new_branch else []
     await session.configure("worktree", "add", "--no-checkout", *new_branch, "--", args.path, *given(args.ref))
