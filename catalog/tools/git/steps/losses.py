@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 
 from catalog.context import Context
 from catalog.spec import Args, NoArgs
@@ -38,8 +39,9 @@ def git_uncommitted_step(args: Discard, ctx: Context) -> Outcome:
         replaced = repository.files("diff", *given(args.ref), *pathspecs(args.paths))
         unsaved = [path for path in unsaved if path not in staged]
     else:
-        replaced = _obstacles(repository.files("diff", "--diff-filter=A", base, args.ref, "--"), repository.top)
-        unsaved += replaced
+        obstacles = _obstacles(repository.files("diff", "--diff-filter=A", base, args.ref, "--"), repository.top)
+        replaced = list(obstacles)
+        unsaved += obstacles.values()
     guarded = [path for path in unsaved if ctx.confinement.is_protected(path) and os.path.lexists(path)]
     if guarded and args.all_or_nothing:
         raise Denied(
@@ -60,17 +62,21 @@ def _changed_unnoticed(repository: Repository, paths: Sequence[str]) -> Iterator
                 yield path
 
 
-def _obstacles(arriving: Iterable[str], top: str) -> list[str]:
-    return sorted({_first_obstacle(path, top) for path in arriving} - {""})
+def _obstacles(arriving: Iterable[str], top: str) -> dict[str, str]:
+    """For each file that has one. Undo needs both: it can only put the obstacle back by taking the file away."""
+    return {path: obstacle for path in arriving if (obstacle := _first_obstacle(path, top))}
 
 
 def _first_obstacle(path: str, top: str) -> str:
-    """What is at the path, or a file that stands where one of its folders must be."""
-    if os.path.lexists(path):
-        return path
-    while path != top and not os.path.lexists(path):
-        path = os.path.dirname(path)
-    return "" if os.path.isdir(path) else path
+    """What is at the path, or a file or link that stands where one of its folders must be."""
+    place = top
+    for name in path.removeprefix(f"{top}/").split("/"):
+        place = f"{place}/{name}"
+        if not os.path.lexists(place):
+            return ""
+        if os.path.islink(place) or not os.path.isdir(place):
+            break
+    return place
 
 
 @git.procedure(access=Access.READ, internal=True, slow=True)
@@ -78,12 +84,14 @@ def git_ignored_in_the_way_step(args: Invocation, ctx: Context) -> Outcome:
     """Git stops for an untracked file where the `diff` or `log` command adds one, but overwrites an ignored file."""
     repository = Repository(ctx, args.folder)
     command, *rest = args.argv
-    found = _obstacles(repository.files(command, "--diff-filter=A", *rest), repository.top)
+    obstacles = _obstacles(repository.files(command, "--diff-filter=A", *rest), repository.top)
+    found = sorted(set(obstacles.values()))
     ignored = []
     for start in range(0, len(found), _PATHS_AT_ONCE):
         some = pathspecs(found[start : start + _PATHS_AT_ONCE])
         ignored += repository.files("ls-files", "--others", "--ignored", "--exclude-standard", *some)
-    return with_paths(ignored, ctx)
+    lost = {*ignored, *(str(folder) for path in ignored for folder in PurePath(path).parents)}
+    return with_paths([*ignored, *(path for path, obstacle in obstacles.items() if obstacle in lost)], ctx)
 
 
 @git.procedure(access=Access.READ, internal=True, slow=True)
