@@ -1,5 +1,6 @@
 import pytest
 
+from tests.git.servers import http_remote
 from tests.git.support import User
 
 
@@ -17,3 +18,25 @@ def repo(user, root):
 @pytest.fixture
 def agent(connect, user, repo):
     return connect(repo, env=user.env)
+
+
+@pytest.fixture
+def served(user, tmp_path):
+    """A folder with `project.git`, and `seed`, from which a colleague pushes to it."""
+    folder = tmp_path / "served"
+    seed = user.repository(folder / "seed", {"a.txt": "one\n"})
+    user.git(folder, "clone", "--quiet", "--bare", seed, "project.git")
+    user.git(seed, "remote", "add", "origin", folder / "project.git")
+    return folder
+
+
+@pytest.fixture
+def http(served, user):
+    with http_remote(served, user) as server:
+        yield server
+
+
+@pytest.fixture
+def clone(http, user, root):
+    user.git(root, "clone", "--quiet", f"{http.base}/project.git", ".")
+    return root

@@ -70,7 +70,7 @@ class _Http(BaseHTTPRequestHandler):
             objects[path] = body
             self.reply(200)
         elif path.startswith("/objects/"):
-            self.reply(200, objects[path])
+            self.reply(200 if path in objects else 404, objects.get(path, b""))
         else:
             self.backend(path, query, body)
 

@@ -52,6 +52,37 @@ def test_a_commit_of_paths_leaves_what_another_staged(repo, user, agent, connect
     assert agent.call("GitCommit", message=" ").status == "invalid"
 
 
+def test_a_commit_of_paths_says_what_it_cannot_include(repo, user, agent):
+    user.commit(repo, {"src/old.py": "one\n"})
+    write_tree(repo, {"src/old.py": "two\n", "src/new.py": "new\n", "src/.env": "KEY=1\n"})
+    partial = agent.call("GitCommit", message="Folder", paths=["src"])
+    assert partial.status == "ok" and "new in a tracked folder: `src/new.py`." in partial.remarks, partial
+    agent.ok("GitCommit", message="Named", paths=["src", "src/new.py"])
+
+    user.git(repo, "rm", "--quiet", "--cached", "a.txt")
+    refused = agent.call("GitCommit", message="Untrack", paths=["a.txt"])
+    assert refused.status == "failed" and "staged to be untracked" in refused.remarks
+    (repo / "a.txt").unlink()
+    agent.ok("GitCommit", message="Delete", paths=["a.txt"])
+    assert user.status(repo) == ["?? src/.env"]
+
+
+def test_the_prompt_shows_new_files_and_the_patch_from_the_first_commit_on(root, user, connect, daemon):
+    def prompt(**arguments):
+        result = asking.call("GitCommit", message="Why", **arguments)
+        assert result.status == "approval_required"
+        return next(ask["message"] for ask in daemon.status()["approvals"] if ask["id"] == result.facts["approval"])
+
+    user.git(write_tree(root, {"a.txt": "one\n", "new/b.txt": "two\n", "new/.env": "KEY=1\n"}), "init", "--quiet")
+    user.git(root, "add", "a.txt")
+    asking = connect(root, env=user.env, approve="ask")
+    shown = prompt(paths=["a.txt", "new"])
+    assert "new/b.txt | new" in shown and "+one" in shown and ".env" not in shown, shown
+    connect(root, env=user.env).ok("GitCommit", message="First", paths=["a.txt", "new"])
+    write_tree(root, {"a.txt": "https://me:hunter2@example.invalid/\n"})
+    assert "No file changes" in prompt() and "+https://***@example.invalid/" in prompt(all=True)
+
+
 def test_the_identity_comes_from_the_global_config_and_its_includes(repo, user, agent):
     def author():
         agent.ok("GitCommit", message="Empty", allow_empty=True)

@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from tests.git.support import script, tree
 from tests.harness import PATIENCE, eventually, user_environment, write_tree
 
@@ -106,6 +108,27 @@ def test_pre_commit_hooks_run_and_unstaged_work_survives(repo, user, agent):
     agent.ok("GitAdd", paths=["a.txt"])
     assert "Passed" in agent.ok("GitCommit", message="Draft")
     assert user.git(repo, "show", "HEAD:a.txt") == "DRAFT" and (repo / "b.txt").read_text() == "unstaged\n"
+
+
+@pytest.mark.parametrize("ending", ["timeout", "cancel"])
+def test_undo_brings_back_what_a_stopped_pre_commit_had_put_aside(ending, repo, user, agent):
+    hook = "{id: slow, name: slow, language: system, entry: 'sh -c \"touch started; sleep 600\"', always_run: true}"
+    user.commit(repo, {".pre-commit-config.yaml": f"repos: [{{repo: local, hooks: [{hook}]}}]\n"})
+    subprocess.run(["pre-commit", "install"], cwd=repo, env=user_environment() | user.env, check=True)
+    write_tree(repo, {"b.txt": "unstaged\n"})
+    skipped = agent.call("GitCommit", message="Quick", allow_empty=True, envs={"SKIP": "slow"})
+    assert skipped.status == "ok" and not skipped.remarks, skipped
+    committing = agent.start("GitCommit", message="Slow", allow_empty=True, timeout_s=6 if ending == "timeout" else 200)
+    eventually((repo / "started").exists)
+    if ending == "timeout":
+        stopped = committing.result(PATIENCE)
+        assert stopped.status == "timeout" and "Undo brings them back" in stopped.remarks, stopped
+    else:
+        agent.cancel(committing)
+    agent.ok("GitAdd", paths=["a.txt"])  # waits for its turn
+    assert (repo / "b.txt").read_text() == "two\n"
+    agent.ok("Undo")
+    assert (repo / "b.txt").read_text() == "unstaged\n"
 
 
 def test_global_and_tracked_hook_folders(repo, user, agent):

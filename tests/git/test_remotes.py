@@ -17,28 +17,6 @@ LOOK_AROUND = (
 )
 
 
-@pytest.fixture
-def served(user, tmp_path):
-    """A folder with `project.git`, and `seed`, from which a colleague pushes to it."""
-    folder = tmp_path / "served"
-    seed = user.repository(folder / "seed", {"a.txt": "one\n"})
-    user.git(folder, "clone", "--quiet", "--bare", seed, "project.git")
-    user.git(seed, "remote", "add", "origin", folder / "project.git")
-    return folder
-
-
-@pytest.fixture
-def http(served, user):
-    with http_remote(served, user) as server:
-        yield server
-
-
-@pytest.fixture
-def clone(http, user, root):
-    user.git(root, "clone", "--quiet", f"{http.base}/project.git", ".")
-    return root
-
-
 @pytest.mark.parametrize("kind", SERVERS)
 def test_clone_branch_commit_push_and_pull(kind, served, user, root, connect):
     with SERVERS[kind](served, user) as server:

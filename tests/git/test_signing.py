@@ -62,6 +62,24 @@ def test_a_commit_that_cannot_be_signed_is_not_made(repo, user, agent, ssh_key):
     assert signatures(user, repo) == ["Start:N"] and user.status(repo) == ["M  a.txt"]
 
 
+def test_a_key_is_found_from_the_repositorys_top(repo, user, agent, ssh_key):
+    ssh_key.rename(repo / "signing")
+    assert agent.call("GitCommit", message="Keyless", allow_empty=True).status == "failed"
+    user.git(repo, "config", "user.signingKey", "signing")
+    agent.ok("GitCommit", message="Signed", allow_empty=True)
+    assert signatures(user, repo) == ["Signed:G", "Start:N"]
+
+
+def test_a_rebase_is_signed_even_if_its_autostash_conflicts(repo, user, agent, ssh_key):
+    user.git(repo, "switch", "--quiet", "--create", "theirs")
+    user.commit(repo, {"a.txt": "theirs\n"}, "Theirs")
+    user.git(repo, "switch", "--quiet", "main")
+    user.commit(repo, {"b.txt": "mine\n"}, "Mine")
+    write_tree(repo, {"a.txt": "uncommitted\n"})
+    assert agent.call("GitRebase", ref="theirs", autostash=True).status == "failed"
+    assert signatures(user, repo) == ["Mine:G", "Theirs:G", "Start:N"]
+
+
 def test_gpg_signs_with_the_users_agent_or_without(repo, user, connect, tmp_path_factory):
     def gpg(*argv):
         subprocess.run([argv[0], "--homedir", keys, *argv[1:]], check=True, capture_output=True)
