@@ -39,7 +39,7 @@ def stdio_entry(client: Client, name: str | None, flags: Mapping[str, Any]) -> E
     elif env := {key: os.environ[key] for key in _FOLDER_VARIABLES if os.environ.get(key)}:
         entry["env"] = env
     if client.is_toml and flags.get("pass_env"):
-        entry["env_vars"] = list(read_flags(flags).pass_env)
+        entry["env_vars"] = list(read_flags({"pass_env": flags["pass_env"]}).pass_env)
     return entry
 
 

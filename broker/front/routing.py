@@ -3,8 +3,11 @@
 import contextlib
 
 import msgspec
+from mcp_types import INVALID_REQUEST, PARSE_ERROR, jsonrpc_message_adapter
 
 from broker.front.fast import RequestId
+
+_NOT_A_REQUEST = 'Invalid request. Send one JSON-RPC object a line, with `"jsonrpc": "2.0"` and a string or integer id.'
 
 
 class Head(msgspec.Struct):
@@ -26,6 +29,20 @@ def head_of(line: bytes) -> Head | None:
         return _decode_head(line)
     except ValueError:
         return None
+
+
+def fault_of(head: Head | None, line: bytes) -> tuple[int, str] | None:
+    """The error for a line that the SDK would drop without a word. A client's broken reply gets none."""
+    if head and head.method is None and head.id is not None:
+        return None
+    with contextlib.suppress(ValueError):
+        if head and jsonrpc_message_adapter.validate_json(line, by_name=False):
+            return None
+    try:
+        msgspec.json.decode(line)
+    except ValueError:
+        return PARSE_ERROR, "Parse error"
+    return INVALID_REQUEST, _NOT_A_REQUEST
 
 
 def cancelled_id(head: Head | None) -> RequestId | None:

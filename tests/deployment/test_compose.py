@@ -56,7 +56,7 @@ def engine():
 class Deployment:
     def __init__(self, engine, root):
         self.engine, self.root = engine, root
-        settings = {"UID": UID, "GID": GID, "PORT": PORT, "WORKSPACE": root}
+        settings = {"UID": UID, "GID": GID, "PORT": PORT, "WORKSPACE": root, "BASE": BASE}
         self.env = {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
 
     def compose(self, *args, **options):
@@ -151,7 +151,8 @@ def test_token_and_audit_log_outlast_the_container(box):
 
 
 def test_the_load_profile_runs_the_load_test(box):
-    report = box.compose("--profile", "load", "run", "--rm", "-T", "load", "--agents=1", "--calls=40", "--warm-up=0")
+    run = ("run", "--rm", "-T", "--pull=never", "load", "--agents=1", "--calls=40", "--warm-up=0")
+    report = box.compose("--profile", "load", *run)
     assert "Cat" in report and "GitStatus" in report, report
     assert box.compose("config", "--services").split() == ["stockade"]
 

@@ -215,7 +215,7 @@ def test_no_way_of_ending_keeps_a_socket_while_the_call_goes_on(proxy, site):
         "nonsense\r\n\r\n",
     ):
         proxy.connect(request).close()
-        with proxy.connect(request) as client:
+        with proxy.connect(request) as client, contextlib.suppress(ConnectionResetError):
             client.shutdown(socket.SHUT_WR)
             client.recv(1)
     eventually(lambda: open_sockets() <= before)

@@ -152,4 +152,4 @@ def test_a_workspace_stays_watched_between_two_calls_while_others_leave(own_daem
     eventually(lambda: len(own_daemon.status()["agents"]) == 1)
     write_tree(root, {".env": "the-secret"})
     masked = own_daemon.cli(*read)
-    assert (masked.returncode, masked.stdout) == (0, "\n")
+    assert masked.returncode == 0 and masked.stdout.startswith("\n[stockade] "), masked

@@ -84,6 +84,9 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
     def python(code):
         return stockade("call", "PythonRun", json.dumps({"code": f"import os\n{code}"}), "--approve", "all")
 
+    def printed(code):
+        return python(code).stdout.partition("[stockade]")[0]
+
     modes = {"none": 0o000, "unlisted": 0o300, "unsearched": 0o600}
     made = "for name in %r: os.mkdir(name); [open(f'{name}/{f}', 'w').write('kept') for f in ('.env', '.envrc', 'a')]"
     assert python(made % [*modes]).returncode == 0
@@ -93,14 +96,15 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
         "    with contextlib.suppress(OSError): os.chmod(name, 0o700)\n"
         "    print(os.access(name + '/.envrc', os.W_OK), os.path.isfile(name + '/.env'), os.path.isfile(name + '/a'))"
     )
-    assert [line.split()[:2] for line in python(look).stdout.splitlines()] == [["False", "False"]] * 3
+    assert [line.split()[:2] for line in printed(look).splitlines()] == [["False", "False"]] * 3
+    python("os.chmod('unlisted', 0o300)")  # known guards were mounted in this one, so it could be opened
     stockade("stop")  # the next daemon has never seen what is in them
-    assert python(look).stdout.split() == ["False", "False", "False"] * 3
+    assert printed(look).split() == ["False", "False", "False"] * 3
     refused = python("open('unlisted/a')")
     assert "Chmod can open it" in refused.stdout + refused.stderr, refused
     opened = stockade("call", "Chmod", json.dumps({"paths": [*modes], "mode": "u+rwx"}), "--approve", "all")
     assert opened.returncode == 0, opened
-    assert python(look).stdout.split() == ["False", "False", "True"] * 3
+    assert printed(look).split() == ["False", "False", "True"] * 3
 
     assert python("os.chmod('.', 0o300)").returncode == 0
     refused = python("open('.envrc', 'w')")

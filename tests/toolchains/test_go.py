@@ -86,8 +86,9 @@ def test_modules_come_from_the_users_proxy(connect, root, registry):
     assert not registry.requests, "the cache should have had it"
     assert "example.com/greeter v1.0.0\n" in agent.ok("GoList", modules=True)
     # At `readonly` the module lands in the private home, in folders that Go makes read-only. Clean-up must cope.
+    reader = connect(root, env={"GOPROXY": registry.url, "GOSUMDB": "off", "GOFLAGS": ""})
     for _ in range(2):
-        assert "const Word" in agent.ok("GoDoc", name="example.com/greeter", envs={"GOFLAGS": ""})
+        assert "const Word" in reader.ok("GoDoc", name="example.com/greeter")
 
     write_tree(root, {"main.go": "package main\n"})
     agent.ok("GoModTidy")

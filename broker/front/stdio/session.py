@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 
 import msgspec
-from mcp_types import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR
+from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 
 from broker.exchange import NeedsAsking
 from broker.front import bounds, fast
 from broker.front.fast import Call, RequestId
 from broker.front.link import Link, encode
-from broker.front.routing import Head, cancelled_id, head_of
+from broker.front.routing import Head, cancelled_id, fault_of, head_of
 from broker.front.sdk import SdkServer
 from broker.front.stdio.bridge import Bridge
 from broker.front.stdio.pipes import Pipes
@@ -98,9 +98,8 @@ class Session:
         head = head_of(line)
         if (cancelled := cancelled_id(head)) is not None:
             self._cancel(cancelled)
-        elif head is None and not _is_json(line):
-            # The SDK would drop it without a word.
-            self._pipes.write(fast.error_line(bounds.request_id(line), PARSE_ERROR, "Parse error"))
+        elif fault := fault_of(head, line):
+            self._pipes.write(fast.error_line(head.id if head else bounds.request_id(line), *fault))
             return
         elif max(len(self._in_sdk), self._sdk.waiting) >= _MOST_IN_SDK:
             if head and head.method and head.id is not None:
@@ -151,11 +150,3 @@ class Session:
 def _tools_changed(params: dict[str, object]) -> bytes:
     """For a client that has come from another daemon, whose configuration or version may have differed."""
     return encode({"jsonrpc": "2.0", "method": "notifications/tools/list_changed", "params": params})
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        msgspec.json.decode(line, type=msgspec.Raw)
-    except ValueError:
-        return False
-    return True

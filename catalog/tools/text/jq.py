@@ -44,7 +44,7 @@ class JqArgs(Args, frozen=True):
     variables: Variables = None
 
 
-@text.procedure(access=Access.READ, programs=("jq",), install=_INSTALL, everyday=True)
+@text.procedure(access=Access.READ, programs=("jq",), install=_INSTALL)
 def jq(args: JqArgs, ctx: Context) -> Outcome:
     """Query JSON or JSON Lines in a file or the pipe."""
     switches = {
