@@ -11,6 +11,7 @@ from protocol import wire
 from protocol.errors import WireError
 
 _FRAMES_PER_TURN = 8
+_MESSAGES_PER_FRAME = 8  # a longer run would leave the worker idle while the daemon admits the rest
 _EVENTS, _POLLIN, _DONTWAIT = int(zmq.EVENTS), int(zmq.POLLIN), int(zmq.DONTWAIT)
 
 
@@ -48,20 +49,24 @@ class Channel:
             os.unlink(self._path)
 
     def send(self, message: wire.Message) -> None:
-        """Messages of one turn of the loop travel in one frame."""
+        """Messages of one turn of the loop share frames."""
         if not self._outbox:
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self._end_turn)
         self._outbox.append(message)
+        if len(self._outbox) >= _MESSAGES_PER_FRAME:
+            self._flush()
+
+    def _end_turn(self) -> None:
+        self._flush()
+        self.drain()  # the descriptor signals edges, and a send can swallow one
 
     def _flush(self) -> None:
         messages, self._outbox = self._outbox, []
-        if not self._open:
-            return
-        try:
-            self._socket.send(wire.encode(messages), _DONTWAIT)
-        except zmq.ZMQError:
-            self._on_fault("its link was lost")
-        self.drain()  # the descriptor signals edges, and a send can swallow one
+        if messages and self._open:
+            try:
+                self._socket.send(wire.encode(messages), _DONTWAIT)
+            except zmq.ZMQError:
+                self._on_fault("its link was lost")
 
     def drain(self) -> None:
         try:
