@@ -31,8 +31,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     commands_per_agent: Count = 16
     commands: Count = 64
     jobs_per_agent: Count = 8
-    workers: Count = 320
-    warm_workers: Count = 10
+    workers: Count = 640
+    warm_workers: Count = 8
     worker_idle_s: Seconds = 300
     agent_grace_s: Seconds = 10
     call_grace_s: Seconds = 3600

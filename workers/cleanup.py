@@ -7,11 +7,13 @@ descriptor and never leaves that device.
 
 import os
 import stat
+import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MOST_DEPTH = 100
+_SETTLED_NS = 100_000_000  # changes within one tick of the clock share a time
 
 
 class Doubt(Exception):
@@ -36,6 +38,8 @@ def _entries(folder: int) -> dict[str, int]:
 class PrivateFolders:
     def __init__(self, paths: Iterable[str]) -> None:
         self._folders: list[_Folder] = []
+        self._clean_at: dict[str, int] = {}
+        """The change time, which no command can set, at which a folder was last found as it began."""
         for path in paths:
             self._record(path, os.open(path, _FOLDER))
         self._inodes = {(folder.status.st_dev, folder.status.st_ino) for folder in self._folders}
@@ -60,10 +64,17 @@ class PrivateFolders:
 
     def _new_in(self, folder: _Folder) -> set[str]:
         now, then = os.lstat(folder.path), folder.status
-        entries = _entries(folder.descriptor)
-        if not os.path.samestat(now, then) or now.st_mode != then.st_mode or folder.entries.items() - entries.items():
+        if not os.path.samestat(now, then) or now.st_mode != then.st_mode:
             raise Doubt
-        return entries.keys() - folder.entries.keys()
+        if self._clean_at.get(folder.path) == now.st_ctime_ns:
+            return set()
+        entries = _entries(folder.descriptor)
+        if folder.entries.items() - entries.items():
+            raise Doubt
+        new = entries.keys() - folder.entries.keys()
+        if not new and time.time_ns() - now.st_ctime_ns > _SETTLED_NS:
+            self._clean_at[folder.path] = now.st_ctime_ns
+        return new
 
     def _remove(self, parent: int, name: str, device: int, depth: int) -> None:
         found = os.lstat(name, dir_fd=parent)

@@ -135,7 +135,8 @@ class Desk:
                 if background or (promotable and time.monotonic() >= promote_at and jobs.promote(call, limits)):
                     task.add_done_callback(lambda _: self._record_job_end(call))
                     return Outcome(status=Status.RUNNING)
-                await asyncio.wait((task,), timeout=_PROGRESS_S)
+                quiet_s = promote_at - time.monotonic() if promotable else _HEARTBEAT_S
+                await asyncio.wait((task,), timeout=_PROGRESS_S if progress or quiet_s <= 0 else quiet_s)
                 if progress and not task.done():
                     message, now = _doing(call), time.monotonic()
                     if message != said or now - said_at >= _HEARTBEAT_S:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from protocol import wire
+from protocol.limits import MIB
 from protocol.text import decode
 from sandbox import bubblewrap
 from sandbox.freshness import Freshness
@@ -19,6 +21,18 @@ from sandbox.plan import Exposure, Guards, Request, View
 from sandbox.planner import build_plan
 
 WORKER_COMMAND = (sys.executable, "-I", "-m", "workers")
+_WORKER_BYTES = 12 * MIB
+_WORKER_DESCRIPTORS = 8  # in the daemon
+_SHARE = 3
+
+
+def affordable_workers() -> int:
+    """How many fit in a third of the memory, and of the daemon's descriptors."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as file:  # a container's limit
+        memory = min(memory, int(file.read()))
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(min(memory // _WORKER_BYTES, descriptors // _WORKER_DESCRIPTORS) // _SHARE, 16)
 
 
 class Launched:

@@ -1,6 +1,7 @@
 """All pools, and the one loop that reconciles the workers that run with those that should."""
 
 import asyncio
+import math
 import os
 import shutil
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 import zmq
 
-from broker.pool.launch import WORKER_COMMAND
+from broker.pool.launch import WORKER_COMMAND, affordable_workers
 from broker.pool.pool import Lane, Pool
 from broker.pool.watch import SharedWatch, Turn
 from broker.pool.worker import Worker
@@ -44,6 +45,7 @@ class Supervisor:
         self._closing: set[Pool] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
+        self._affordable = affordable_workers()
 
     def pool(self, owner: Hashable, agent: str, lane: Lane, request: Request, watch: SharedWatch) -> Pool:
         if self._stopped:
@@ -69,7 +71,7 @@ class Supervisor:
             self._timer = asyncio.get_running_loop().call_later(_TICK_S, self._tick)
 
     def make_room(self, lane: Lane) -> bool:
-        most = self.limits().workers
+        most = min(self.limits().workers, self._affordable)
         if len(self._lives) < most * _SHARE_FOR_COMMANDS:
             return True
         alive = [worker for worker in self.workers() if not worker.retired]
@@ -96,11 +98,12 @@ class Supervisor:
         now, limits = time.monotonic(), self.limits()
         for worker in self.workers():
             worker.enforce_deadlines(now)
+        # An agent that waits for one worker to start must not lose its others meanwhile, or load would feed on itself.
+        at_work = {key[0] for key, pool in self._pools.items() if pool.used_since(now - _SURPLUS_IDLE_S)}
+        needed = {pool.workers[0] for key, pool in self._pools.items() if pool.workers and key[0] in at_work}
         for rank, worker in enumerate(self._idle()):
-            patience = (
-                limits.worker_idle_s if rank < limits.warm_workers else min(limits.worker_idle_s, _SURPLUS_IDLE_S)
-            )
-            if now - worker.last_used > patience:
+            is_kept = rank < limits.warm_workers or worker in needed
+            if now - worker.last_used > min(limits.worker_idle_s, math.inf if is_kept else _SURPLUS_IDLE_S):
                 worker.pool.retire(worker)
         for key in [key for key, pool in self._pools.items() if pool.is_unused]:
             self._pools.pop(key).closed = True
