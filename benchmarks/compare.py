@@ -106,19 +106,20 @@ async def sandboxed():
 
 
 async def flood():
-    """The other agent keeps 200 commands in flight: all its workers sleep, and its queue is long."""
-    sleeps = Mix((Entry("Exec", {"command": "sleep", "args": ["0.2"]}),))
-    async with throwaway(CAT) as ours:
-        reader, flooder = await agent_of(ours, CAT), await agent_of(ours, sleeps)
-        await measure(reader, 1, calls=3000)
-        idle, flooded = [], []
-        for _ in range(ROUNDS):
-            idle.append((await measure(reader, 1, seconds=2)).p99_ms)
-            flooding = asyncio.create_task(measure(flooder, 200, seconds=2))
-            flooded.append((await measure(reader, 1, seconds=2)).p99_ms)
-            await flooding
-        figures = {"flooded": statistics.median(flooded), "idle": statistics.median(idle)}
-        show("Cat while another agent floods (p99 ms)", figures, at_most=3)
+    """All the other agent's workers sleep, and its queue is long. Short sleeps add the cost of starting commands."""
+    for seconds, in_flight in ((2, 48), (0.2, 200)):
+        sleeps = Mix((Entry("Exec", {"command": "sleep", "args": [str(seconds)]}),))
+        async with throwaway(CAT) as ours:
+            reader, flooder = await agent_of(ours, CAT), await agent_of(ours, sleeps)
+            await measure(reader, 1, calls=3000)
+            idle, flooded = [], []
+            for _ in range(ROUNDS):
+                idle.append((await measure(reader, 1, seconds=2)).p99_ms)
+                flooding = asyncio.create_task(measure(flooder, in_flight, seconds=2))
+                flooded.append((await measure(reader, 1, seconds=2)).p99_ms)
+                await flooding
+            figures = {"flooded": statistics.median(flooded), "idle": statistics.median(idle)}
+            show(f"Cat while another agent keeps {in_flight} `sleep {seconds}` in flight (p99 ms)", figures, at_most=3)
 
 
 async def attach():
@@ -152,7 +153,7 @@ async def growth():
         for agents in (1, 10, 100):
             async with throwaway(mix) as ours:
                 driver = Driver(await ours.connect(agents), mix, str(ours.root))
-                await measure(driver, 1, calls=max(2000, 60 * agents))
+                await measure(driver, 1, seconds=2 + agents * len(mix.call) / 5)  # until every worker has started
                 workers = len(ours.status()["workers"])
                 it = await measure(driver, 1, seconds=8)
                 print(

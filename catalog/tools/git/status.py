@@ -4,7 +4,7 @@ from typing import Annotated
 
 from catalog.context import Context, Finished
 from catalog.rules import Between, Doc, GitRef
-from catalog.spec import Args, Argv
+from catalog.spec import Args, Argv, Command
 from catalog.tools.git import git
 from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs
 from protocol.levels import Access
@@ -15,9 +15,10 @@ class GitStatusArgs(Args, frozen=True):
 
 
 @git.command(access=Access.READ, everyday=True)
-def git_status(args: GitStatusArgs) -> Argv:
+def git_status(args: GitStatusArgs) -> Command:
     """Show the branch and changed files. Columns: staged, unstaged; `??` is untracked, `UU` a conflict."""
-    return ["status", "--short", "--branch", *pathspecs(args.paths)]
+    # The short form is the same in every locale, and loading one is a twentieth of git's time.
+    return Command(["status", "--short", "--branch", *pathspecs(args.paths)], env={"LC_ALL": "C"})
 
 
 class GitDiffArgs(Args, frozen=True):
