@@ -55,6 +55,7 @@ class Service:
         self._dispatcher = Dispatcher(home, self.settings, self._supervisor, self.audit)
         self._desk = Desk(home.state_dir, self.settings, self._dispatcher, self.approvals, self.audit)
         self._roster = Roster(home, self.settings, self._supervisor, self._forget)
+        self._supervisor.waiting_owners = lambda: [it for it in self._roster.agents.values() if it.pending.total()]
         self._trial = Trial(home, self._supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(self.settings.watch(self._apply_settings))
         asyncio.get_running_loop().run_in_executor(None, self._roster.sweep_scratch)

@@ -56,7 +56,7 @@ class Pool:
         return not self.workers and not self._waiters and not self.backoff.delay(time.monotonic())
 
     def used_since(self, moment: float) -> bool:
-        return bool(self._waiters) or any(worker.users or worker.last_used > moment for worker in self.workers)
+        return any(worker.last_used > moment for worker in self.workers)
 
     def take(self) -> Worker | None:
         """A warm worker whose sandbox still matches the workspace. `release` it afterwards."""

@@ -5,7 +5,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Callable, Coroutine, Hashable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -32,6 +32,8 @@ class Supervisor:
         self.limits = limits
         self.command = command
         self.crashes = 0
+        self.waiting_owners: Callable[[], Iterable[Hashable]] = tuple
+        """Those that have a call open, whether or not it has reached a pool."""
         self.turn = Turn()
         self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self.context.set(zmq.MAX_SOCKETS, 8192)
@@ -98,8 +100,9 @@ class Supervisor:
         now, limits = time.monotonic(), self.limits()
         for worker in self.workers():
             worker.enforce_deadlines(now)
-        # An agent that waits for one worker to start must not lose its others meanwhile, or load would feed on itself.
+        # An agent that waits for a worker or a lock must not lose its other workers, or load would feed on itself.
         at_work = {key[0] for key, pool in self._pools.items() if pool.used_since(now - _SURPLUS_IDLE_S)}
+        at_work.update(self.waiting_owners())
         needed = {pool.workers[0] for key, pool in self._pools.items() if pool.workers and key[0] in at_work}
         for rank, worker in enumerate(self._idle()):
             is_kept = rank < limits.warm_workers or worker in needed
