@@ -2,6 +2,7 @@
 
 import resource
 import shlex
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,6 +86,9 @@ def load(
         command[0] = str(Path(command[0]).absolute())  # the server starts in the workspace
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
+    for number in (signal.SIGTERM, signal.SIGHUP):  # the test's daemon has a session of its own, and would stay
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, refresh_per_second=4, disable=not console.is_terminal) as progress:

@@ -54,6 +54,8 @@ class Client:
     """One agent."""
 
     on_reply: Callable[["Client", Message], None]
+    gone = ""
+    """Why no reply can come any more, once that is so."""
 
     def send(self, number: int, tool: str, arguments: bytes) -> None:
         raise NotImplementedError
@@ -107,7 +109,8 @@ class StdioClient(Client, asyncio.SubprocessProtocol):
         return self._transport.get_pid()
 
     def _notify(self, message: dict[str, Any]) -> None:
-        self._stdin.write(msgspec.json.encode({"jsonrpc": "2.0", **message}) + b"\n")
+        self._unsent.append(msgspec.json.encode({"jsonrpc": "2.0", **message}) + b"\n")
+        self._flush()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.SubprocessTransport, transport)
@@ -133,6 +136,10 @@ class StdioClient(Client, asyncio.SubprocessProtocol):
             self.receive(line)
         self._receiving = False
         self._flush()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.gone = f"The server ended. {self._errors[-200:].decode(errors='replace')}".strip()
 
     def process_exited(self) -> None:
         self._exited.set_result(None)

@@ -19,6 +19,8 @@ _PATIENCE_S = 60
 _MOST_OPEN = 50_000
 _MOST_EXAMPLES = 5
 
+TURNED_AWAY = frozenset({"busy", "not_sent"})
+
 
 class Pace(Struct, frozen=True, kw_only=True):
     concurrency: int = 1
@@ -42,6 +44,13 @@ class Tally:
         if not self.errors[tool][kind] and len(self.examples) < _MOST_EXAMPLES:
             self.examples.append(f"{tool}, {kind}: {str(detail)[:300]}")
         self.errors[tool][kind] += 1
+
+    def add_faults_of(self, warm_up: "Tally") -> None:
+        """Its timings do not count, but a wrong or lost reply does."""
+        for tool, errors in warm_up.errors.items():
+            for kind in errors.keys() - TURNED_AWAY:
+                self.errors[tool][f"{kind} in warm-up"] = errors[kind]
+        self.examples = [*warm_up.examples, *self.examples][:_MOST_EXAMPLES]
 
 
 class Driver:
@@ -78,17 +87,21 @@ class Driver:
                 try:
                     await asyncio.wait_for(self._drained.wait(), 0.25)
                 except TimeoutError:
-                    if self._open and time.perf_counter() - self._last_reply > _PATIENCE_S:
+                    if self._open and self._is_hopeless():
                         break
         finally:
             stopped.set()
             self._unsent = 0
-        for _, entry, number, _ in self._open.values():
-            self.tally.fault(entry.tool, "lost", f"call {number} got no reply")
+        for client, entry, number, _ in self._open.values():
+            self.tally.fault(entry.tool, "lost", f"call {number} got no reply. {client.gone}".strip())
             self._note(entry, number, certain=False)
         self._open.clear()
         self.tally.seconds = self._last_reply - self._started
         return self.tally
+
+    def _is_hopeless(self) -> bool:
+        silence = time.perf_counter() - self._last_reply
+        return silence > _PATIENCE_S or all(client.gone for client, *_ in self._open.values())
 
     def _has_more(self, now: float) -> bool:
         return self._unsent > 0 and now < self._until

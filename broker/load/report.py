@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from broker.load.driver import Pace, Tally
+from broker.load.driver import TURNED_AWAY, Pace, Tally
 
 
 class Figures(Struct, frozen=True):
@@ -41,7 +41,7 @@ class Report(Struct, frozen=True, kw_only=True):
     @property
     def passed(self) -> bool:
         """Turning calls away under load is no fault, and nor is losing a worker that we killed."""
-        excused = {"busy", "not_sent", *(["worker_lost"] if self.chaos else [])}
+        excused = {*TURNED_AWAY, *(["worker_lost"] if self.chaos else [])}
         return not (self.total.errors.keys() - excused or self.damaged_files or self.processes_left)
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
-from broker.load.driver import Driver, Pace
+from broker.load.driver import Driver, Pace, Tally
 from broker.load.mix import Mix, furnish
 from broker.load.report import Chaos, Report, by_tool, total_of
 from broker.load.targets import OwnDaemon, Target
@@ -41,8 +41,7 @@ async def run_load(
 ) -> Report:
     async with throwaway(mix, http=http, server=server) as target:
         driver = Driver(await target.connect(agents), mix, str(target.root))
-        if warm_up:
-            await driver.run(Pace(concurrency=pace.concurrency, calls=warm_up))
+        warmed = await driver.run(Pace(concurrency=pace.concurrency, calls=warm_up)) if warm_up else Tally()
         victim = target if kills and isinstance(target, OwnDaemon) else None
         before = await asyncio.to_thread(victim.at_rest) if victim else {}
         memory: dict[str, int] = {}
@@ -63,6 +62,7 @@ async def run_load(
             if ended:
                 break
         tally = run.result()
+        tally.add_faults_of(warmed)
         chaos = Chaos(killed, before, await asyncio.to_thread(victim.at_rest)) if victim else None
         damaged = driver.damaged_ledgers()
     return Report(

@@ -111,6 +111,10 @@ class OwnDaemon(Target):
         return HttpClient(self.url, added.stdout.strip())
 
     def status(self) -> Any:
+        """Stdio agents replace a daemon that dies, which would otherwise pass for a few slow or lost calls."""
+        if (code := self._process.poll()) is not None:
+            log = Path(self.home.config_dir, "serve.log").read_text(errors="replace")[-2000:]
+            raise SetupError(f"The test's daemon ended during the run, with status {code}. Its log ends:\n{log}")
         return control(self.home, "status")
 
     def memory(self) -> dict[str, int]:

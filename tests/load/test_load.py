@@ -1,11 +1,13 @@
 import json
+import subprocess
 import sys
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.harness import eventually
+from tests.harness import PATIENCE, eventually
 
 # Answers `read` rightly but for one fault, which argv names.
 FAULTY_SERVER = """
@@ -14,6 +16,8 @@ for line in sys.stdin:
     message = json.loads(line)
     if "id" not in message:
         continue
+    if (sys.argv[1], message["id"]) == ("exit", 7):
+        sys.exit("out of luck")
     text = f"<{message['id']}>" if (sys.argv[1], message["id"]) != ("wrong", 7) else "<8>"
     for _ in range(2 if (sys.argv[1], message["id"]) == ("twice", 7) else 1):
         print(json.dumps({"id": message["id"], "result": {"content": [{"type": "text", "text": text}]}}), flush=True)
@@ -66,6 +70,34 @@ def test_another_servers_faults_are_found(load, tmp_path, fault, ledger, errors)
     assert report["total"]["errors"] == errors
     assert report["damaged_files"] == ([ledger] if ledger else [])  # it says that it wrote, and did not
     assert done.returncode == bool(errors or ledger)
+
+
+@pytest.mark.parametrize(
+    ("fault", "warm_up", "kind", "said"),
+    [("wrong", 10, "wrong in warm-up", "'<7>' is not in"), ("exit", 0, "lost", "The server ended.")],
+)
+def test_a_fault_in_the_warm_up_and_a_server_that_ends_fail_the_run(load, tmp_path, fault, warm_up, kind, said):
+    (tmp_path / "server.py").write_text(FAULTY_SERVER)
+    (tmp_path / "mix.toml").write_text('[[call]]\ntool = "read"\nexpect = ["<{n}>"]\n')
+    server = f"{sys.executable} {tmp_path}/server.py {fault}"
+    done, report = load(
+        "--server", server, "--mix", tmp_path / "mix.toml", "--agents", 1, "--calls", 50, "--warm-up", warm_up
+    )
+    assert done.returncode == 1 and list(report["total"]["errors"]) == [kind] and said in done.stdout
+
+
+@pytest.mark.parametrize(("ended", "code", "said"), [("load", 130, ""), ("daemon", 2, "ended during the run")])
+def test_a_run_that_is_cut_short_fails_and_leaves_nothing(own_daemon, tmp_path, ended, code, said):
+    (folder := tmp_path / "tmp").mkdir()
+    command = [own_daemon.command, "load", "--agents=1", "--mix=cat", "--warm-up=0", "--rate=20", "--duration=20"]
+    env = {**own_daemon.env, "TMPDIR": str(folder)}
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as run:
+        eventually(lambda: any("Cat" in log.read_text() for log in folder.glob("*/home/state/**/audit*.jsonl")))
+        (daemon,) = (child for child in psutil.Process(run.pid).children() if "serve" in child.cmdline())
+        (run if ended == "load" else daemon).terminate()
+        errors = run.communicate(timeout=PATIENCE)[1]
+    assert run.returncode == code and said in errors and "Traceback" not in errors, errors
+    assert not daemon.is_running() and list(folder.iterdir()) == []
 
 
 @pytest.mark.parametrize(
