@@ -77,7 +77,7 @@ def log(
         return None if (since and _time(record) < since) or (until and _time(record) > until) else record
 
     def tail(newest_first: Iterator[bytes]) -> list[bytes]:
-        return list(islice(filter(matches, newest_first), 10 if last is None else last))[::-1]
+        return list(islice(filter(matches, newest_first), 10 if last is None else min(last, sys.maxsize)))[::-1]
 
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     path = current_path(Home.current())

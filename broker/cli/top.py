@@ -20,7 +20,9 @@ _MOST_ROWS = 8
 
 
 @click.command()
-@click.option("--interval", type=click.FloatRange(0.1), default=1, show_default=True, help="Seconds between updates.")
+@click.option(
+    "--interval", type=click.FloatRange(0.1, 3600), default=1, show_default=True, help="Seconds between updates."
+)
 @click.option("--once", is_flag=True, help="Print one picture and exit, as it does in a pipe.")
 def top(interval: float, once: bool) -> None:
     """Watch agents, pools, queues, jobs, approvals and recent calls. Ctrl-C ends it."""

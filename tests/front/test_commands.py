@@ -55,6 +55,8 @@ def test_call_in_an_ascii_locale(daemon, root):
         (["stdio", "--approve", "sometimes"], 2, "sometimes"),
         (["stdio", "--aprove", "all"], 2, "--approve"),
         (["stauts"], 2, "status"),
+        (["top", "--interval", "inf"], 2, "3600"),
+        (["load", "--server", "false"], 2, "did not answer as an MCP server"),
     ],
 )
 def test_mistakes_are_explained(daemon, root, arguments, code, advice):
