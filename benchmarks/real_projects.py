@@ -67,7 +67,7 @@ PROJECTS = {
     "markupsafe": from_pypi("3.0.4"),  # has a C extension, whose tests are skipped if it was not built
     "click": from_pypi("8.5.1"),
     "werkzeug": from_pypi("3.1.9", "cryptography", "ephemeral-port-reserve", "pytest-timeout", "watchdog"),
-    "qs": from_npm("6.14.0", build="dist", test="tests-only"),
+    "fast-json-stringify": from_npm("8.0.0", build="test:typescript", test="test:unit"),
     "find-my-way": from_npm("9.10.2", build="test:typescript", test="test"),
 }
 

@@ -14,6 +14,7 @@ from broker.store.output import Outputs
 from catalog.confinement import Confinement
 from protocol.grants import Grants
 from protocol.levels import Level
+from protocol.text import is_unicode
 from protocol.workspace import Workspace
 from sandbox.environment import is_secret
 from sandbox.plan import Guards
@@ -97,7 +98,7 @@ class Caller:
 
     def set_environment(self, env: Mapping[str, str]) -> bool:
         """Returns whether that changed it."""
-        kept = {name: value for name, value in env.items() if name not in _VOLATILE and _is_unicode(name + value)}
+        kept = {name: value for name, value in env.items() if name not in _VOLATILE and is_unicode(name + value)}
         changed, self.env = kept != self.env, kept
         self.secrets = tuple(value for name, value in kept.items() if value and is_secret(name, value))
         return changed
@@ -117,7 +118,3 @@ class Caller:
                 self.workspace, protected=guards.protected, hidden=guards.hidden, tracked=guards.tracked
             )
         return self._confinement
-
-
-def _is_unicode(text: str) -> bool:
-    return text.isascii() or not any("\ud800" <= character <= "\udfff" for character in text)

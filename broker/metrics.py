@@ -1,4 +1,4 @@
-"""The daemon's state in Prometheus's format. It names no agent and no path, so it needs no token."""
+"""The daemon's state in Prometheus's format. It names no agent and no path."""
 
 import itertools
 from collections import Counter

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated
 
-from catalog.rules import Between, Keys, Rule, Scope, Text
+from catalog.rules import Between, Keys, Rule, Scope, Text, sendable
 from catalog.spec import Args, Body, Spec
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access, Level
@@ -38,7 +38,7 @@ class VariableRule(Rule):
 
 class FolderRule(Rule):
     def check(self, value: str, scope: Scope) -> str:
-        return scope.confinement.read(value, scope.cwd).target
+        return sendable(scope.confinement.read(value, scope.cwd).target, value)
 
 
 class Options(Args, frozen=True):

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from catalog.confinement import Confinement, relative
 from protocol.errors import Denied, Invalid, OverLimit
 from protocol.limits import KIB, Limits
-from protocol.text import quoted, size
+from protocol.text import is_unicode, quoted, size
 from protocol.workspace import is_within
 
 _ARGV_ITEM_BYTES = 128 * KIB - 256  # the kernel's limit, less room for a `--flag=` in front
@@ -76,7 +76,13 @@ class PathRule(Rule):
             scope.writes.append(location.target if self.follow else location.entry)
         else:
             location = scope.confinement.read(value, scope.cwd, follow=self.follow)
-        return as_argument(location.entry, scope.cwd)
+        return as_argument(sendable(location.entry, value), scope.cwd)
+
+
+def sendable(resolved: str, given: str) -> str:
+    if not is_unicode(resolved):
+        raise Invalid(f"{quoted(given)} leads through a link to a folder whose name is not UTF-8. Rename that folder.")
+    return resolved
 
 
 def as_argument(path: str, cwd: str) -> str:

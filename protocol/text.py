@@ -10,6 +10,7 @@ _ESCAPES = re.compile(
     r"|\x1b[ -/]*[0-~]"
 )
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
+_SURROGATES = re.compile(r"[\ud800-\udfff]")
 _CONTROL_BYTES = bytes([*range(0x09), 0x0B, *range(0x0D, 0x20), 0x7F])
 _LINE_BREAKS_AND_BIDI = re.compile("[\n\r\x0c\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _POSING = re.compile(r"^([^\S\n]*|[\u200b-\u200f\u2060\ufeff]+)(\[stockade\])", re.MULTILINE | re.IGNORECASE)
@@ -25,6 +26,11 @@ def _mark(match: re.Match[str]) -> str:
     if 0xDC80 <= code <= 0xDCFF:  # a byte of a file name that is not UTF-8
         code -= 0xDC00
     return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
+
+
+def is_unicode(text: str) -> bool:
+    """False for a name or a variable with bytes that are not UTF-8, which no message can carry."""
+    return text.isascii() or not _SURROGATES.search(text)
 
 
 def printable(text: str) -> str:

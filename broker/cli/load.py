@@ -1,5 +1,6 @@
 """`stockade load`."""
 
+import math
 import resource
 import shlex
 import signal
@@ -71,6 +72,8 @@ def load(
     from broker.load.mix import read_mix
     from broker.load.session import run_load
 
+    if not all(map(math.isfinite, (rate or 0, duration or 0))):
+        raise click.UsageError("--rate and --duration take finite numbers.")
     if duration and calls:
         raise click.UsageError("Give --duration or --calls, not both.")
     if server and (chaos or transport == "http"):

@@ -11,7 +11,7 @@ from broker.connect.clients import TOKEN_VARIABLE, Client
 from broker.home import Home
 from broker.policy.keys import read_flags
 from protocol.errors import SetupError
-from protocol.text import quoted
+from protocol.text import is_unicode, quoted
 
 Entry = dict[str, Any]
 
@@ -28,7 +28,7 @@ def stdio_entry(client: Client, name: str | None, flags: Mapping[str, Any]) -> E
         if key in ("levels", "permissions", "toolsets"):
             values = [",".join(values)]
         args += [word for each in values for word in (f"--{key.replace('_', '-')}", str(each))]
-    if re.search("[\ud800-\udfff]", word := " ".join([command, *args])):
+    if not is_unicode(word := " ".join([command, *args])):
         raise SetupError(
             f"A client's file cannot hold {quoted(word, 1000)}, which is not valid Unicode. Rename the folder."
         )

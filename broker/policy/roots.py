@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from broker.home import Home
 from broker.policy.config import config_path
 from protocol.errors import SetupError
-from protocol.text import quoted
+from protocol.text import is_unicode, quoted
 from protocol.workspace import is_within
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
@@ -45,6 +45,8 @@ class Roots:
     def _problem(self, real: str) -> str | None:
         if real == "/":
             return f"it is the whole file system. {_ADVICE}"
+        if not is_unicode(real):
+            return "its path is not valid UTF-8. Rename the folder."
         if real in self._homes:
             return f"it is the home folder, which holds your keys and settings. {_ADVICE}"
         for folder in self._private:

@@ -9,6 +9,7 @@ import zmq
 
 from protocol import wire
 from protocol.errors import WireError
+from protocol.text import quoted
 
 _FRAMES_PER_TURN = 8
 _MESSAGES_PER_FRAME = 8  # a longer run would leave the worker idle while the daemon admits the rest
@@ -67,6 +68,8 @@ class Channel:
                 self._socket.send(wire.encode(messages), _DONTWAIT)
             except zmq.ZMQError:
                 self._on_fault("its link was lost")
+            except UnicodeEncodeError as error:
+                self._on_fault(f"{quoted(error.object)} is not UTF-8, and could not be sent to it")
 
     def drain(self) -> None:
         try:

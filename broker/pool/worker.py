@@ -17,6 +17,7 @@ from broker.pool.launch import Launched, remove_endpoint
 from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
 from protocol.levels import Level
+from protocol.text import is_unicode
 from sandbox.plan import Exposure, Guards, Plan
 from sandbox.probe import diagnose
 
@@ -273,4 +274,4 @@ def _tcp_socket(descriptor: int) -> socket.socket | None:
 
 def _sendable(paths: frozenset[str]) -> frozenset[str]:
     """Names that are not Unicode cannot be sent. Their mounts, and the checks by name, still guard them."""
-    return frozenset(path for path in paths if not any("\ud800" <= character <= "\udfff" for character in path))
+    return frozenset(filter(is_unicode, paths))

@@ -27,6 +27,10 @@ CALLS = st.one_of(
     _call("Mv", source=NAMES, destination=NAMES, overwrite=FLAG),
     _call("Cp", source=NAMES, destination=NAMES, overwrite=FLAG),
     _call("Ln", target=NAMES, path=NAMES, hard=FLAG, overwrite=FLAG),
+    _call("TarCreate", path="d/x.tar", sources=PATHS, overwrite=FLAG),
+    _call("ZipCreate", path="x.zip", sources=PATHS, overwrite=FLAG),
+    _call("TarExtract", path="d/x.tar", destination=st.sampled_from([".", "d", "n"]), overwrite=FLAG),
+    _call("ZipExtract", path="x.zip", destination=st.sampled_from([".", "d", "n"]), overwrite=FLAG),
     _call("Mkdir", paths=PATHS),
     _call("Touch", paths=PATHS),
     _call("Chmod", paths=PATHS, mode=st.sampled_from(["700", "+x", "go=", "a-w"]), recursive=FLAG),
@@ -37,6 +41,8 @@ CALLS = st.one_of(
 @given(calls=st.lists(CALLS, min_size=3, max_size=10))
 def test_undo_after_any_sequence_restores_the_tree_and_can_be_redone(new_place, calls):
     here = new_place({"a": b"x\r\ncaf\xe9", "b": "x\n".encode("utf-16"), "d/a": "x", "d/e/c": b"\0\1x"})
+    here.ok("TarCreate", path="d/x.tar", sources=["a", "d/e"])
+    here.ok("ZipCreate", path="x.zip", sources=["b", "d/e"])
     os.link(here / "a", here / "twin")
     os.mkfifo(here / "d/pipe")
     (here / "link").symlink_to("d/a")

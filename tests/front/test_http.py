@@ -1,6 +1,7 @@
 import contextlib
 import http.client
 import re
+import shutil
 import signal
 import socket
 
@@ -64,6 +65,18 @@ def test_the_pages_beside_mcp(web, root):
     assert status == 200 and "stockade_" in metrics
     assert get(client, "/metrics", Host="evil.test")[0] == 421
     assert get(client, "/")[0] == 404 and client.post({}, path="/healthz")[0] == 405
+
+
+def test_readiness_follows_whether_a_worker_can_start(own_daemon, tmp_path):
+    (bwrap := tmp_path / "bwrap").symlink_to(shutil.which("bwrap"))
+    own_daemon.env["STOCKADE_BWRAP"] = str(bwrap)
+    client = Http(Serve(own_daemon).url, "none", MODERN)
+    assert get(client, "/readyz")[0] == 200
+    bwrap.rename(tmp_path / "away")
+    eventually(lambda: get(client, "/readyz")[0] == 503)
+    assert get(client, "/healthz")[0] == 200
+    (tmp_path / "away").rename(bwrap)
+    eventually(lambda: get(client, "/readyz")[0] == 200)
 
 
 def test_size_and_depth_are_bounded(web, root):

@@ -35,12 +35,12 @@ def load(own_daemon, tmp_path):
 
 
 def test_chaos_loses_no_call_and_damages_no_file(load, own_daemon):
-    done, report = load("--agents", 2, "--calls", 4000, "--warm-up", 200, "--chaos", "--kills", 15)
+    done, report = load("--agents", 2, "--calls", 6000, "--warm-up", 200, "--chaos", "--kills", 15)
     assert done.returncode == 0, done.stdout
-    assert report["total"]["calls"] == 4000 and set(report["total"]["errors"]) <= {"worker_lost"}
+    assert report["total"]["calls"] == 6000 and set(report["total"]["errors"]) <= {"worker_lost"}
     assert report["damaged_files"] == report["processes_left"] == []
     chaos = report["chaos"]
-    assert chaos["kills"] >= 5
+    assert chaos["kills"] >= 10
     assert chaos["daemon_after"]["descriptors"] <= chaos["daemon_before"]["descriptors"] + 2
     assert chaos["daemon_after"]["memory"] < chaos["daemon_before"]["memory"] + 20e6
     assert list(own_daemon.home.iterdir()) == []  # the user's own home is not used

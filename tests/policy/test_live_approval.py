@@ -61,7 +61,8 @@ def test_no_tool_can_settle_an_approval(daemon, connect, root):
     # The script knows the id and the home, but no sandbox holds the socket.
     write_tree(root, {"settle": f'#!/bin/sh\nSTOCKADE_HOME="{daemon.home}" exec "{STOCKADE}" approve {id}\n'})
     (root / "settle").chmod(0o755)
-    assert free.call("Exec", command="./settle").status == "failed"
+    tried = free.call("Exec", command="./settle")
+    assert tried.status == "failed" and "No daemon" in tried.text, tried
     assert id in [request["id"] for request in json.loads(daemon.cli("approvals", "--json").stdout)]
     assert subprocess.run([root / "settle"], capture_output=True).returncode == 0
 

@@ -153,3 +153,27 @@ def test_a_workspace_stays_watched_between_two_calls_while_others_leave(own_daem
     write_tree(root, {".env": "the-secret"})
     masked = own_daemon.cli(*read)
     assert masked.returncode == 0 and masked.stdout.startswith("\n[stockade] "), masked
+
+
+def test_a_folder_whose_name_is_not_utf8_is_refused_with_the_cause(daemon, connect, root):
+    write_tree(root, {"caf\udce9/a": "x", "plain/a": "x"})
+    (root / "odd").symlink_to("caf\udce9")
+    (root / "even").symlink_to("plain")
+    agent = connect(root)
+    for refused in (agent.call("Ls", cwd="odd"), agent.call("Cat", path="odd/a")):
+        assert refused.status == "invalid" and "not UTF-8" in refused.remarks, refused
+    assert agent.ok("Cat", path="a", cwd="even") == agent.ok("Cat", path="even/a") == "1\tx\n"
+    for flags in (("--root", root / "odd"), ("--root", root / "even", "--read-root", root / "odd")):
+        assert "not valid UTF-8" in daemon.cli("call", "Ls", *flags).stderr
+
+
+def test_an_agent_at_work_keeps_its_idle_workers(own_daemon, root, outside):
+    own_daemon.configure("[limits]\nwarm_workers = 1\n")
+    busy, resting = own_daemon.connect(root, "--agent", "busy"), own_daemon.connect(outside, "--agent", "resting")
+    busy.ok("Ls")
+    call = busy.start("PythonRun", code=WAIT)
+    resting.ok("Ls")
+    resting.ok("Exec", command="true")
+    eventually(lambda: len(own_daemon.workers("resting")) == 1)
+    assert {worker["lane"] for worker in own_daemon.workers("busy")} == {"read", "run"}
+    busy.cancel(call)

@@ -115,7 +115,7 @@ class App:
         if scope["method"] not in ("GET", "HEAD"):
             raise _Refused(405, f"Use GET for {path}.", (b"allow", b"GET, HEAD"))
         if path == "/metrics":
-            if not self._names.loopback:  # the figures name agents and tools
+            if not self._names.loopback:  # the figures show which tools are used, and when
                 self._authenticate(headers)
             await respond(send, 200, self._service.metrics(), CONTENT_TYPE_LATEST.encode())
         elif path == "/readyz" and (problem := await self._service.ready()):
