@@ -52,7 +52,8 @@ class Consent:
             root=caller.workspace.root,
             tools=tuple(dict.fromkeys(part.spec.name for part in asked)),
             digest="",
-            remote=any(part.access is Access.REMOTE or unlisted[part] for part in asked),
+            remote=any(part.access is Access.REMOTE for part in asked),
+            hosts=tuple(dict.fromkeys(host for part in asked for host in unlisted[part])),
         )
         # With no digest, only a standing approval can match.
         how = None if exchange.answer else self._approvals.consent(proposal, None)

@@ -9,7 +9,7 @@ from broker.service import Service
 from tests.network.servers import reply
 
 
-def test_a_yes_opens_that_host_for_that_call(root, tmp_path, site):
+def test_a_yes_opens_only_the_host_that_it_was_given_for(root, tmp_path, site):
     """`site` plays the upstream proxy, so the names never lead anywhere else."""
     site.routes["http://asked.test/away"] = reply(status=302, location="http://other.test/")
     home = Home(*(str(tmp_path / name) for name in ("config", "state", "cache")))
@@ -41,6 +41,11 @@ def test_a_yes_opens_that_host_for_that_call(root, tmp_path, site):
         assert isinstance(await get("/"), Question)
         assert "--allow-host other.test" in (await get("/away", choice=Choice.ONCE)).remarks
         assert [seen.target for seen in site.seen] == ["http://asked.test/", "http://asked.test/away"]
+
+        assert (await get("/", choice=Choice.TOOL)).status == "ok"
+        assert (await get("/later")).status == "ok"
+        for uncovered in ({"url": "http://other.test/"}, {"url": "http://asked.test/", "method": "POST"}):
+            assert isinstance(await service.call(caller, "HttpRequest", uncovered, Exchange(Asker.CLIENT)), Question)
 
     async def main():
         service = Service(home)
