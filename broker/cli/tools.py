@@ -17,7 +17,7 @@ from protocol.text import printable, quoted
 
 def complete_tool(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
     try:
-        names = [tool["name"] for tool in _whole_catalog()[0]]
+        names = [tool["name"] for tool in _whole_catalog(report=False)[0]]
     except SetupError:  # a broken configuration is for the command itself to report
         return []
     return [name for name in names if name.lower().startswith(typed.lower())]
@@ -44,7 +44,7 @@ def tools(wanted: tuple[str, ...], form: str, name: str | None, flags: dict[str,
         listing = list_tools(Home.current(), name=name, flags=flags)
         listed, instructions = [{**tool, "available": True} for tool in listing["tools"]], listing["instructions"]
     else:
-        listed, instructions = _whole_catalog()
+        listed, instructions = _whole_catalog(report=True)
     if wanted:
         among = "that this agent is shown" if name or flags else "in the catalog"
         listed = [_find(each, listed, among) for each in wanted]
@@ -71,12 +71,15 @@ def _details(tool: dict[str, Any]) -> str:
     return describe(tool) + ("" if tool["available"] else "\nIts program is not installed.")
 
 
-def _whole_catalog() -> tuple[list[dict[str, Any]], str]:
-    """Every tool, and the instructions that hold in any workspace."""
+def _whole_catalog(*, report: bool) -> tuple[list[dict[str, Any]], str]:
+    """Every tool, and the instructions that hold in any workspace. `report` names broken custom tools on stderr."""
     from broker.listing import catalog, instructions
     from broker.policy.settings import Settings
 
-    return catalog(os.environ, Settings(Home.current()).custom_tools.values()), instructions(None)
+    settings = Settings(Home.current())
+    if report and settings.problem:
+        click.echo(f"stockade: {printable(settings.problem)}", err=True)
+    return catalog(os.environ, settings.custom_tools.values()), instructions(None)
 
 
 def _print_table(listed: list[dict[str, Any]]) -> None:

@@ -186,6 +186,16 @@ def test_tools_lists_the_catalog_without_a_daemon(own_daemon):
     assert own_daemon.cli("status").returncode == 1 and own_daemon.cli("stop").returncode == 0
 
 
+def test_tools_says_why_a_custom_tool_is_left_out(own_daemon):
+    good = 'name = "Greet"\ndescription = "Say hello."\nprogram = "echo"\naccess = "read"\n'
+    write_tree(own_daemon.home / "tools", {"good.toml": good})
+    assert own_daemon.cli("tools").stderr == ""
+    write_tree(own_daemon.home / "tools", {"broken.toml": "name = Broken\n"})
+    listed = own_daemon.cli("tools", "--format", "json")
+    assert listed.returncode == 0 and "Greet" in {tool["name"] for tool in json.loads(listed.stdout)}
+    assert "broken.toml, line 1" in listed.stderr and "left out" in listed.stderr
+
+
 def test_tools_with_flags_lists_what_that_agent_sees(daemon, root):
     prompt = daemon.cli("tools", "--format", "prompt", "--root", root, "--levels", "readonly").stdout
     assert "## Cat\n" in prompt and "## Write\n" not in prompt
