@@ -12,6 +12,7 @@ from catalog.options import EXPLANATION
 from catalog.registry import Tool
 from catalog.spec import Spec
 from catalog.toolset import TOOLSETS
+from sandbox.system import DEFAULT_PATH
 
 _INTRODUCTION = (
     "Stockade takes the place of a shell: each tool runs in a sandbox around your workspace. ToolSearch finds the "
@@ -20,9 +21,9 @@ _INTRODUCTION = (
 )
 
 
-def catalog(env: Mapping[str, str], custom: Iterable[Tool] | Mapping[str, Tool] = ()) -> list[dict[str, Any]]:
+def catalog(env: Mapping[str, str], custom: Iterable[Tool]) -> list[dict[str, Any]]:
     """Every tool, with whether its program is on `env`'s PATH."""
-    tools = [*registry.load().values(), *(custom.values() if isinstance(custom, Mapping) else custom)]
+    tools = [*registry.load().values(), *custom]
     finder = _Finder(env, None)
     return [{**tool.describe(), "available": finder.has(tool.spec)} for tool in tools]
 
@@ -76,7 +77,7 @@ def instructions(caller: Caller | None) -> str:
 
 class _Finder:
     def __init__(self, env: Mapping[str, str], root: str | None) -> None:
-        self._path = list(dict.fromkeys(env.get("PATH", "/usr/local/bin:/usr/bin:/bin").split(":")))
+        self._path = list(dict.fromkeys(env.get("PATH", DEFAULT_PATH).split(":")))
         self._project = programs.project_path(root, root) if root else []
         self._found: dict[tuple[tuple[str, ...], bool], bool] = {}
 

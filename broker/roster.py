@@ -33,8 +33,7 @@ class Roster:
         self._watches: dict[Workspace, SharedWatch] = {}
         self._loop = asyncio.get_running_loop()
         self.watcher = Watcher()
-        if self.watcher.fileno() >= 0:
-            self._loop.add_reader(self.watcher.fileno(), self.watcher.drain)
+        self._loop.add_reader(self.watcher.fileno(), self.watcher.drain)
 
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
         caller.set_environment(env)
@@ -172,8 +171,7 @@ class Roster:
         self._supervisor.close_pools(agent, Busy("The policy changed while this call waited. Repeat it."))
 
     def close(self) -> None:
-        if self.watcher.fileno() >= 0:
-            self._loop.remove_reader(self.watcher.fileno())
+        self._loop.remove_reader(self.watcher.fileno())
         for agent in self.agents.values():
             if agent.departure:
                 agent.departure.cancel()

@@ -101,7 +101,7 @@ class Service:
         self._refresh()
         return [tool.describe() for tool in listing.listed(caller, self._desk.tools())]
 
-    def instructions(self, caller: Caller | None) -> str:
+    def instructions(self, caller: Caller) -> str:
         return listing.instructions(caller)
 
     def call(

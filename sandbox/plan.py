@@ -87,7 +87,6 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    level: Level
     views: tuple[View, ...]
     env: Variables
     """What every command gets: the fixed base, PATH, and the grants' variables."""

@@ -171,7 +171,6 @@ class _Draft:
         views = self.layout.finish()
         self.watched += [view.path for view in views if self._can_go_stale(view)]
         return Plan(
-            level=self.request.level,
             views=views,
             env=tuple(self.env.items()),
             inherited=tuple(self._inherited()) if self.request.runs_commands else (),

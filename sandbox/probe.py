@@ -3,14 +3,11 @@
 import subprocess
 
 from protocol.errors import SetupError
-from protocol.levels import Level
 from protocol.text import decode
 from sandbox import bubblewrap, system
 from sandbox.diagnosis import diagnose
 from sandbox.layout import Layout
 from sandbox.plan import Plan
-
-__all__ = ["diagnose", "require_sandbox"]
 
 _PATIENCE_S = 60
 
@@ -20,7 +17,7 @@ def require_sandbox() -> None:
     layout = Layout()
     for folder in (*system.PROGRAM_FOLDERS, "/nix/store"):
         layout.show(folder)
-    plan = Plan(level=Level.CONTAINER, views=layout.finish(), env=())
+    plan = Plan(views=layout.finish(), env=())
     try:
         done = bubblewrap.run(plan, ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
     except subprocess.TimeoutExpired:

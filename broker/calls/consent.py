@@ -14,7 +14,7 @@ from broker.egress import rules
 from broker.exchange import Asker, Exchange, NeedsAsking, Question
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
-from broker.store.audit import mask
+from broker.store.masking import mask
 from catalog import programs
 from catalog.options import NO_OPTIONS
 from catalog.spec import Body

@@ -9,7 +9,8 @@ from broker.agents import folder_name
 from broker.calls.aftermath import Masker, explain_failure, explain_refusal, explain_success, report_new_protected
 from broker.calls.call import Call
 from broker.ecosystems import ecosystem_grants
-from broker.egress.gateway import Gateway, Passage
+from broker.egress.gateway import Gateway
+from broker.egress.passage import Passage
 from broker.home import Home
 from broker.policy.settings import Settings
 from broker.pool.gate import Gate

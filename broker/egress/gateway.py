@@ -10,8 +10,6 @@ from broker.egress.passage import Passage
 from broker.egress.routing import Resolver, system_resolver
 from broker.egress.session import Session
 
-__all__ = ["Gateway", "Passage", "Session"]
-
 _MOST_CONNECTIONS = 2048
 
 

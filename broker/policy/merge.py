@@ -14,6 +14,7 @@ from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
 from broker.policy.roots import Roots, refuse_planted_link
 from protocol.levels import DEFAULT_PERMISSIONS, Level
+from sandbox.system import DEFAULT_PATH
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ def environment(config: Config, name: str, daemon: Mapping[str, str]) -> dict[st
     """An HTTP agent's: what finds the daemon's toolchains and mirrors, its `pass_env`, then the `env` tables."""
     layers = (config.defaults, config.section(name))
     passed = {variable for layer in layers for variable in layer.pass_env}
-    env = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": os.path.expanduser("~")}
+    env = {"PATH": DEFAULT_PATH, "HOME": os.path.expanduser("~")}
     env |= {key: value for key, value in daemon.items() if key in passed or _FROM_THE_DAEMON.fullmatch(key)}
     for layer in layers:
         for key, value in layer.env.items():

@@ -1,18 +1,15 @@
 """Locks on paths, each covering all beneath it, granted in order of arrival."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-
-def _above(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
+from sandbox.layout import parents
 
 
 class Claim:
     def __init__(self, paths: Iterable[str]) -> None:
         self.paths = frozenset(paths)
-        self._covering = {*self.paths, *(folder for path in self.paths for folder in _above(path))}
+        self._covering = {*self.paths, *(folder for path in self.paths for folder in parents(path))}
         self.granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.blockers = 0
         self.blocked: list[Claim] = []

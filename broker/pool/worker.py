@@ -18,8 +18,8 @@ from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
 from protocol.levels import Level
 from protocol.text import is_unicode
+from sandbox.diagnosis import diagnose
 from sandbox.plan import Exposure, Guards, Plan
-from sandbox.probe import diagnose
 
 if TYPE_CHECKING:
     from broker.pool.pool import Pool

@@ -12,11 +12,9 @@ import msgspec
 
 from broker.home import Home
 from broker.store.audit_files import VERSION, current_path, rotate
-from broker.store.masking import loggable, mask, scrub
+from broker.store.masking import loggable, scrub
 from protocol.errors import SetupError
 from protocol.limits import KIB, MIB, Limits
-
-__all__ = ["AuditLog", "mask"]
 
 _FLUSH_AFTER_S = 0.1
 _FLUSH_AT_BYTES = 256 * KIB

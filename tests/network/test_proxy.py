@@ -13,8 +13,9 @@ import psutil
 import pytest
 import uvloop
 
-from broker.egress.gateway import Gateway, Passage
+from broker.egress.gateway import Gateway
 from broker.egress.listeners import CONNECTIONS_PER_CALL
+from broker.egress.passage import Passage
 from tests.harness import eventually
 from tests.network.servers import Site, free_port, reply
 

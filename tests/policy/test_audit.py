@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker.store.audit import AuditLog, mask
+from broker.store.audit import AuditLog
 from broker.store.audit_files import current_path, read_lines
-from broker.store.masking import MASK, loggable
+from broker.store.masking import MASK, loggable, mask
 from protocol.limits import Limits
 from tests.harness import Daemon
 
