@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from broker.agents import Caller
+from broker.calls import jobs
 from broker.calls.admit import admit
 from broker.calls.call import Call
 from broker.calls.chain import admit_chain
@@ -17,7 +18,6 @@ from broker.calls.dispatch import Dispatcher
 from broker.calls.host import DaemonHost
 from broker.calls.render import render
 from broker.exchange import Exchange, NeedsAsking, Question, Reply, UnknownTool
-from broker.jobs import table as jobs
 from broker.policy.approval import Approvals
 from broker.policy.settings import Settings
 from broker.pool.pool import Lane

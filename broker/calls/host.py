@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from broker.calls import chain, inquiries
+from broker.calls import chain, inquiries, jobs
 from broker.calls.call import Call
-from broker.jobs import table as jobs
 from catalog.options import only_inert
 from catalog.spec import Args, Spec
 from protocol.errors import CallError, TimedOut

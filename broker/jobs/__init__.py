@@ -1,1 +1,0 @@
-"""Calls that outlive their reply."""
