@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from protocol.workspace import Workspace
-from sandbox.git.files import read_regular
-from sandbox.git.index import tracked_paths
+from sandbox.files import read_regular
+from sandbox.git.index import MOST_INDEX_BYTES, tracked_paths
 from sandbox.git.layout import repository_at
 from sandbox.layout import parents, resolve
 from sandbox.scan import Stamp, stamp
 
-_LARGEST_INDEX = 512 << 20
 _MOST_FOLLOWED = 256
 
 
@@ -84,5 +83,5 @@ def _is_staged(path: str, index: str) -> bool:
     """Whether the index has the hash of this content, which only someone who read the file could put there."""
     content = read_regular(path)
     blob = b"blob %d\0" % len(content) + content
-    entries = read_regular(index, _LARGEST_INDEX)
+    entries = read_regular(index, MOST_INDEX_BYTES)
     return hashlib.sha1(blob).digest() in entries or hashlib.sha256(blob).digest() in entries

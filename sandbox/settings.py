@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from protocol.limits import MIB
 from protocol.workspace import is_within
 from sandbox.environment import is_secret
+from sandbox.layout import writable_roots
 from sandbox.plan import Additions, Exposure, Request, View
 from sandbox.settings_formats import Unreadable, rewrite
 from sandbox.templates import expand
@@ -159,8 +160,7 @@ class _Findings:
 
     def _agent_can_change(self, path: str) -> bool:
         """Whether the path, or a link on the way to it, lies in a folder that the agent writes."""
-        workspace = self.request.workspace
-        roots = [root for root in (workspace.root, *workspace.write_roots, workspace.scratch) if root]
+        roots = writable_roots(self.request.workspace)
         path = os.path.normpath(path)
         while path.strip("/"):
             if any(is_within(os.path.realpath(path), root) for root in roots):

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from protocol.workspace import is_within
 from sandbox import managers
+from sandbox.files import entries, read_regular
 from sandbox.layout import parents, resolve, trace
 from sandbox.managers import Kind
 from sandbox.plan import View
 from sandbox.system import PROGRAM_FOLDERS
 from sandbox.templates import home_of
 
+_START_BYTES = 1024
 _VENV_NAMES = (".venv", "venv")
 _VENV_HOME = re.compile(rb"^home *= *(/[^\0\r\n]*)", re.MULTILINE)
 
@@ -54,7 +56,7 @@ class Toolchains:
         for folder in self._path:
             self._add_folder(folder)
             if _is_users(folder):
-                for entry in _entries(folder):
+                for entry in entries(folder):
                     if entry.is_symlink():
                         self._add_file(entry.path)
         for name, kind in managers.MANAGERS.items():
@@ -89,7 +91,7 @@ class Toolchains:
 
     def add_venvs(self, root: str) -> None:
         """The interpreters that the project's virtual environments link to."""
-        for folder in (root, *(entry.path for entry in _entries(root) if entry.is_dir(follow_symlinks=False))):
+        for folder in (root, *(entry.path for entry in entries(root) if entry.is_dir(follow_symlinks=False))):
             for name in _VENV_NAMES:
                 self._add_python(f"{folder}/{name}/bin/python")
 
@@ -106,7 +108,7 @@ class Toolchains:
         if not os.path.exists(link):
             return
         if not os.path.islink(link):  # made with --copies
-            named = _VENV_HOME.search(_start_of(link.removesuffix("bin/python") + "pyvenv.cfg"))
+            named = _VENV_HOME.search(read_regular(link.removesuffix("bin/python") + "pyvenv.cfg", _START_BYTES))
             link = f"{os.fsdecode(named[1]) if named else ''}/python3"
         # An agent can aim this link anywhere. Only a real installation of Python is shown for it.
         real = resolve(link)
@@ -125,7 +127,7 @@ class Toolchains:
         self.folders.add(folder)
         real = resolve(folder)
         if self._is_shared(real):
-            self.paths.update((entry.path, None) for entry in _entries(folder) if _is_program(entry.path))
+            self.paths.update((entry.path, None) for entry in entries(folder) if _is_program(entry.path))
             return
         self.paths[folder] = None
         top = os.path.dirname(real)
@@ -174,30 +176,13 @@ class Toolchains:
         )
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except OSError:
-        return []
-
-
 def _is_program(path: str) -> bool:
     return os.access(path, os.X_OK) and os.path.isfile(path)
 
 
-def _start_of(path: str) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            return file.read(1024) or b""
-    except OSError:
-        return b""
-
-
 def _interpreter(script: str) -> list[str]:
     """The program on a script's `#!` line, and the first word after it that is no option."""
-    start = _start_of(script)
+    start = read_regular(script, _START_BYTES)
     if not start.startswith(b"#!") or b"\0" in (line := start[2:].partition(b"\n")[0]):
         return []
     return [word for word in os.fsdecode(line).split() if not word.startswith("-")][:2]

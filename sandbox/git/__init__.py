@@ -7,9 +7,9 @@ from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.grants import GitMode
 from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
-from sandbox.git.layout import writable_roots
 from sandbox.git.mounts import Mounts
 from sandbox.git.user_config import UserConfig
+from sandbox.layout import writable_roots
 from sandbox.plan import Additions, Exposure, Guards, Request
 
 _NEVER_ASK = {

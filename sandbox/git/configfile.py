@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sandbox.git.files import read_text
+from sandbox.files import read_text
 
 _TOKEN = re.compile(
     r"""
@@ -89,3 +89,10 @@ def _quote(text: str) -> str:
 
 def values(settings: Iterable[Setting], key: str) -> list[str]:
     return [setting.value for setting in settings if setting.key == key and setting.value]
+
+
+def expand(path: str, home: str, base: str) -> str:
+    """A path as git's config means it: `~/` is the home folder, and a relative one starts at `base`."""
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    return os.path.normpath(os.path.join(base, path))

@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
-from sandbox.git.configfile import Setting, values
-from sandbox.git.files import entries, expand, read_text
+from sandbox.files import entries, read_text
+from sandbox.git.configfile import Setting, expand, values
 from sandbox.git.layout import within_any
 from sandbox.git.user_config import COPIES, config_home
 from sandbox.plan import Additions, Exposure, View

@@ -4,11 +4,11 @@ import functools
 import os
 from collections.abc import Iterator
 
+from sandbox.files import entries, read_regular
 from sandbox.git import configfile
-from sandbox.git.files import entries, read_regular
 from sandbox.git.layout import Repository
 
-_MOST_BYTES = 512 << 20
+MOST_INDEX_BYTES = 512 << 20
 _STAT_BYTES = 40
 _EXTENDED = 0x40
 
@@ -20,7 +20,7 @@ def tracked_paths(repository: Repository) -> Iterator[str]:
     for entry in entries(repository.gitdir):
         if entry.name == "index" or entry.name.startswith("sharedindex."):
             try:
-                for name in _names(read_regular(entry.path, _MOST_BYTES), hash_bytes):
+                for name in _names(read_regular(entry.path, MOST_INDEX_BYTES), hash_bytes):
                     if name:
                         yield f"{repository.top}/{os.fsdecode(name)}"
             except (ValueError, IndexError):

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from protocol.workspace import Workspace, is_within
+from sandbox.files import entries, read_text
 from sandbox.git import configfile
-from sandbox.git.files import entries, read_text
+from sandbox.layout import writable_roots
 
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/opt", "/run")
 _DEEPEST_MODULE = 16
@@ -22,10 +23,6 @@ class Repository(NamedTuple):
     gitdir: str
     common: str
     """Holds objects, refs, config and hooks. Differs from `gitdir` in a linked worktree."""
-
-
-def writable_roots(workspace: Workspace) -> tuple[str, ...]:
-    return tuple(filter(None, (workspace.root, *workspace.write_roots, workspace.scratch)))
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:

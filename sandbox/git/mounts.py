@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.workspace import has_hidden_name, is_within
+from sandbox.files import entries, read_text
 from sandbox.git import configfile
-from sandbox.git.files import entries, expand, read_text
 from sandbox.git.index import tracked_paths, tracked_starting_with
-from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any, writable_roots
+from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any
+from sandbox.layout import writable_roots
 from sandbox.plan import Exposure, Guards, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -129,8 +130,8 @@ class Mounts:
                 folders += configfile.values(settings, "core.hookspath")
                 for setting in settings:
                     if setting.is_include and setting.value and len(files) < _MOST_INCLUDES:
-                        files.append(expand(setting.value, self._home, os.path.dirname(file)))
-            hooks += [expand(folder, self._home, repository.top) for folder in folders]
+                        files.append(configfile.expand(setting.value, self._home, os.path.dirname(file)))
+            hooks += [configfile.expand(folder, self._home, repository.top) for folder in folders]
         hooks += [os.path.realpath(f"{found.common}/hooks") for found in self._repositories]
         if self._mode is GitMode.COMMIT:  # a checkout must be able to update hooks that are tracked
             data = [found.common for found in self._repositories]

@@ -4,9 +4,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from sandbox.files import entries
 from sandbox.git import configfile
-from sandbox.git.configfile import Setting
-from sandbox.git.files import entries, expand
+from sandbox.git.configfile import Setting, expand
 from sandbox.git.layout import within_any
 from sandbox.plan import Exposure, View
 

@@ -27,10 +27,3 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
             return sorted(found, key=lambda entry: entry.name)
     except OSError:
         return []
-
-
-def expand(path: str, home: str, base: str) -> str:
-    """A path as git's config means it: `~/` is the home folder, and a relative one starts at `base`."""
-    if path == "~" or path.startswith("~/"):
-        path = home + path[1:]
-    return os.path.normpath(os.path.join(base, path))
