@@ -19,6 +19,10 @@ _PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘�
 _URL = re.compile(r"\b\w{2,16}://\S+")
 _UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
+_LACKS_A_SETTING = re.compile(
+    r"\b[A-Z][A-Z0-9]+_[A-Z0-9_]+\b|KeyError"
+    r"|(?i:\benv|dotenv|settings?\b|configured|undefined|not set|missing|required)"
+)
 _MOST_NOTES = 3
 _MOST_LINES = 20
 _LONGEST_LINE = 2048
@@ -36,7 +40,7 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
 
 
 def hidden_files_named(text: str, request: Request, plan: Plan, cwd: str) -> tuple[str, ...]:
-    """Notes for a command that succeeded: it is not told when it reads a hidden file or writes one in vain."""
+    """Notes for a call whose own text names a hidden file."""
     masked = (view.path for view in plan.views if view.exposure is Exposure.MASKED)
     own = (path for path in masked if is_within(path, request.workspace.root))
     named = (path for path in own if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])", text))
@@ -158,7 +162,7 @@ def _about_hidden_files(tail: str, request: Request, views: Mapping[str, View], 
         if is_within(path, request.workspace.root):
             # Loaders find these by themselves, in the current folder or above, and then fail for want of a setting.
             nearby = is_within(cwd, os.path.dirname(path)) and not (request.grants.git or request.read_only)
-            if nearby or os.path.relpath(path, cwd) in tail:
+            if (nearby and _LACKS_A_SETTING.search(tail)) or os.path.relpath(path, cwd) in tail:
                 yield _hidden(path)
         elif path in tail:
             yield f"{quoted(path)} may hold secrets, so the sandbox shows it as empty."

@@ -75,8 +75,8 @@ def explain_failure(call: Call, outcome: Outcome, worker: Worker) -> None:
         )
 
 
-def explain_success(call: Call, outcome: Outcome, worker: Worker) -> None:
-    """Code that reads a hidden file, or writes to one in vain, gets no error."""
+def explain_hidden(call: Call, outcome: Outcome, worker: Worker) -> None:
+    """Code that reads a hidden file, or writes to one in vain, gets no error that says so."""
     if call.access is Access.RUN:
         named = repr(call.arguments)[:_EXPLAINED_BYTES]
         outcome.notes += hidden_files_named(named, worker.pool.request, worker.plan, call.cwd)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from broker.agents import folder_name
-from broker.calls.aftermath import Masker, explain_failure, explain_refusal, explain_success, report_new_protected
+from broker.calls.aftermath import Masker, explain_failure, explain_hidden, explain_refusal, report_new_protected
 from broker.calls.call import Call
 from broker.ecosystems import ecosystem_grants
 from broker.egress.gateway import Gateway
@@ -166,8 +166,7 @@ class Dispatcher:
         if outcome and worker.pool.request.runs_commands:
             if outcome.status is Status.FAILED:
                 explain_failure(call, outcome, worker)
-            elif outcome.status is Status.OK:
-                explain_success(call, outcome, worker)
+            explain_hidden(call, outcome, worker)
             await report_new_protected(call, outcome, worker, self._audit)
         return outcome
 
@@ -175,7 +174,7 @@ class Dispatcher:
         passage = self._passage(call, worker)
         if passage is None:
             return await self._on_worker(call, worker, call.options.envs)
-        top = call.top
+        top, session = call.top, None
         try:
             async with self.gateway.open(passage) as session:
                 top.network_notes = session.notes
@@ -184,7 +183,7 @@ class Dispatcher:
             top.parting_notes += top.network_notes() if top.network_notes else ()
             raise
         except Exception:
-            if worker.crashed and not call.dispatched:
+            if worker.crashed and session is None:
                 return None
             raise
         finally:

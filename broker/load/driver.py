@@ -18,6 +18,7 @@ from broker.load.mix import LEDGER_END, Entry, Mix, fill
 _PATIENCE_S = 60
 _MOST_OPEN = 50_000
 _MOST_EXAMPLES = 5
+_OFTEN_EXCUSED = ("busy", "not_sent", "worker_lost")  # these must not crowd out the fault that fails a run
 
 TURNED_AWAY = frozenset({"busy", "not_sent"})
 
@@ -41,8 +42,10 @@ class Tally:
         self.seconds = 0.0
 
     def fault(self, tool: str, kind: str, detail: object) -> None:
-        if not self.errors[tool][kind] and len(self.examples) < _MOST_EXAMPLES:
-            self.examples.append(f"{tool}, {kind}: {str(detail)[:300]}")
+        if not self.errors[tool][kind]:
+            place = len(self.examples) if kind in _OFTEN_EXCUSED else 0
+            self.examples.insert(place, f"{tool}, {kind}: {str(detail)[:300]}")
+            del self.examples[_MOST_EXAMPLES:]
         self.errors[tool][kind] += 1
 
     def add_faults_of(self, warm_up: "Tally") -> None:

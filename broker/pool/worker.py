@@ -173,7 +173,11 @@ class Worker:
         """A TCP socket in the worker's network namespace."""
         if self._ending.done() or not self.launched:
             raise ConnectionError("the worker is gone")
-        self.launched.side.send(bytes([family]))
+        try:
+            self.launched.side.send(bytes([family]))
+        except ConnectionError:  # it died before the loop could tell us
+            self._fault("its process ended")
+            raise
         request: asyncio.Future[socket.socket] = self._loop.create_future()
         self._socket_requests.append(request)
         async with asyncio.timeout(_START_S):

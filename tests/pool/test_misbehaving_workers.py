@@ -1,6 +1,7 @@
 """Real sandboxes, with purpose-built workers in them."""
 
 import asyncio
+import select
 import sys
 import tempfile
 
@@ -17,7 +18,7 @@ from protocol.outcome import Status
 from protocol.workspace import Workspace
 from sandbox.plan import Request
 from sandbox.watch import Watcher
-from tests.harness import is_gone
+from tests.harness import PATIENCE, is_gone
 
 WORKER = """
 import os, sys, time
@@ -118,3 +119,16 @@ def test_a_worker_that_cannot_start_fails_the_call_with_its_cause(root, source, 
             await pool.wait()
 
     with_pool(root, source, scenario)
+
+
+def test_a_death_that_is_first_seen_when_asking_for_a_socket_counts_as_a_crash(root):
+    async def scenario(pool):
+        worker = await pool.wait()
+        (await worker.new_socket()).close()
+        worker.launched.kill()
+        assert select.select([worker.launched.side], [], [], PATIENCE)[0]  # the loop has had no turn
+        with pytest.raises(ConnectionError):
+            await worker.new_socket()
+        assert worker.crashed  # so the call goes to another worker
+
+    with_pool(root, WORKER, scenario)

@@ -149,6 +149,7 @@ def test_a_protected_path_that_a_command_makes_or_swaps_is_reported_and_then_gua
         ("open('.vscode/tasks.json', 'w')", "dir", ["tasks.json` is protected"]),
         ("import os; os.rename('.git', 'x')", "dir", [".git` is protected"]),
         ("assert open('.env').read()", "dir", [".env` is a hidden file", "--expose"]),
+        ("import os; os.environ['DATABASE_URL']", "dir", [".env` is a hidden file"]),
         ("import os; os.environ['SERVICE_TOKEN']", "dir", ["--pass-env SERVICE_TOKEN"]),
     ],
 )
@@ -163,7 +164,7 @@ def test_a_failure_caused_by_the_sandbox_says_so(agent, code, level, words):
 )
 def test_other_failures_do_not_blame_the_sandbox(agent, code):
     result = agent.call("PythonRun", code=code)
-    assert result.status == "failed" and not re.search("--(read|write)-root", result.remarks), result
+    assert result.status == "failed" and not re.search("--(read|write)-root|--expose", result.remarks), result
 
 
 def test_code_that_names_a_hidden_file_is_told_even_if_it_succeeds(agent):
