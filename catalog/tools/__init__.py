@@ -1,1 +1,1 @@
-"""Every tool. Each module or package here is one toolset, and has that toolset's name."""
+"""Every tool. Each module or package here but `ecosystem` is one toolset, and has that toolset's name."""

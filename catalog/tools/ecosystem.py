@@ -1,4 +1,4 @@
-"""What the language toolsets share: how an install is declared, and how flags and packages are written."""
+"""What the language toolsets share: how an install is declared, and how packages are written."""
 
 import os
 import re
@@ -54,18 +54,6 @@ def explain_refusal(args: Args, finished: Finished, ctx: Context) -> Outcome:
 
 
 INSTALL_COMMAND = _InstallCommand(**INSTALLS, summarise=explain_refusal)
-
-
-def flags(**values: bool | int | str | Iterable[str] | None) -> list[str]:
-    """`flags(no_dev=True, extra=("a", "b"))` is `--no-dev --extra=a --extra=b`. No value can pose as an option."""
-    argv = []
-    for name, value in values.items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            argv.append(flag)
-        elif value is not None and value is not False and value != "":
-            argv += [f"{flag}={item}" for item in ([value] if isinstance(value, int | str) else value)]
-    return argv
 
 
 def explicit(path: str) -> str:

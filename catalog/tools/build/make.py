@@ -3,12 +3,13 @@
 import os
 from typing import Annotated
 
+from catalog.flags import flags
 from catalog.reports import builds, compilers
 from catalog.reports.report import summary
 from catalog.rules import Between, Doc, Grammar, Keys, Name, PassThrough, ReadPath, Text, WritePath
 from catalog.spec import Args, Argv
 from catalog.tools.build import build
-from catalog.tools.ecosystem import MoreOptions, Program, explicit, flags
+from catalog.tools.ecosystem import MoreOptions, Program, explicit
 from protocol.levels import Access
 
 Target = Grammar("a target's name", r"[\w.][\w./:@+%-]*")

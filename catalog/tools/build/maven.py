@@ -2,12 +2,13 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.reports import builds
 from catalog.reports.report import answer
 from catalog.rules import Doc, Grammar, Keys, Name, PassThrough
 from catalog.spec import Args, Command
 from catalog.tools.build import build
-from catalog.tools.ecosystem import MoreOptions, flags
+from catalog.tools.ecosystem import MoreOptions
 from protocol.grants import Grants, Network
 from protocol.levels import Access
 from protocol.outcome import Outcome

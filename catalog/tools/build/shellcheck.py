@@ -1,11 +1,11 @@
 from typing import Annotated, Literal
 
+from catalog.flags import flags
 from catalog.reports import compilers
 from catalog.reports.report import summary
 from catalog.rules import Doc, Grammar, ReadPath
 from catalog.spec import Args, Argv
 from catalog.tools.build import build
-from catalog.tools.ecosystem import flags
 from protocol.levels import Access
 
 

@@ -52,15 +52,6 @@ def pathspecs(paths: Iterable[str]) -> list[str]:
     return ["--", *(f":(literal){path}" for path in paths)]
 
 
-def flags(**wanted: bool | str | int | None) -> list[str]:
-    """`flags(dry_run=True, depth=1, all=False)` is `--dry-run --depth=1`."""
-    return [
-        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
-        for name, value in wanted.items()
-        if value is not None and value is not False and value != ""
-    ]
-
-
 def given(*values: str | None) -> list[str]:
     return [value for value in values if value]
 

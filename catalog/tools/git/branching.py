@@ -6,11 +6,12 @@ writes config is a step of its own.
 
 from typing import Annotated, Literal
 
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
-from catalog.tools.git.arguments import OnlyPaths, RefName, flags, given, pathspecs, require
+from catalog.tools.git.arguments import OnlyPaths, RefName, given, pathspecs, require
 from catalog.tools.git.previews import Prompt, commits, previewed
 from catalog.tools.git.session import Interrupted, Session
 from catalog.tools.git.steps.configuring import git_config_step

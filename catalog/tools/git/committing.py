@@ -7,11 +7,12 @@ from typing import Annotated
 
 from catalog.confinement import relative
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, ReadEntry, Text
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
-from catalog.tools.git.arguments import RefName, flags, given, pathspecs, without_passwords
+from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untouchable
 from catalog.tools.git.inside.repository import Repository

@@ -6,12 +6,13 @@ from typing import Annotated, Literal
 
 from catalog.confinement import relative
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.fs.change import NoUndo
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, ReadEntry, WriteEntry
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
-from catalog.tools.git.arguments import flags, given, pathspecs
+from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import left_out, untouchable
 from catalog.tools.git.inside.repository import Repository

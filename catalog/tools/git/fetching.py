@@ -4,11 +4,12 @@ import re
 from typing import Annotated, Literal
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Between, Doc, WritePath
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, git
-from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, flags, given
+from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.merging import merge, rebase
 from catalog.tools.git.previews import Prompt, previewed

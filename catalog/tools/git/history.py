@@ -4,10 +4,11 @@ import os
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.rules import Between, Doc, GitRef, ReadEntry, Text
 from catalog.spec import Args, Argv
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs
+from catalog.tools.git.arguments import OnlyPaths, given, pathspecs
 from protocol.levels import Access
 
 _PLAIN = ("--no-show-signature", "--no-ext-diff")

@@ -3,10 +3,11 @@
 from typing import Annotated, Literal
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.rules import Between, Doc, GitRef, Glob, Text
 from catalog.spec import Args, Argv, Command, NoArgs
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs, without_passwords
+from catalog.tools.git.arguments import OnlyPaths, given, pathspecs, without_passwords
 from catalog.tools.git.inside.repository import Repository
 from protocol.levels import Access
 

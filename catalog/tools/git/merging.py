@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal
 
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Between, Doc, GitRef, Text
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
-from catalog.tools.git.arguments import flags, given, require
+from catalog.tools.git.arguments import given, require
 from catalog.tools.git.previews import Prompt, commits, previewed
 from catalog.tools.git.session import Session
 from catalog.tools.git.steps.hooked import Work

@@ -4,11 +4,12 @@ import os
 from typing import Annotated, NamedTuple
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc
 from catalog.spec import Args
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
-from catalog.tools.git.arguments import RefName, flags, is_local
+from catalog.tools.git.arguments import RefName, is_local
 from catalog.tools.git.fetching import WhichRemote
 from catalog.tools.git.inside.aftermath import unreachable_hooks
 from catalog.tools.git.inside.changing import change

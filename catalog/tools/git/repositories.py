@@ -4,11 +4,12 @@ import os
 from typing import Annotated, Literal
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, WritePath
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
-from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, flags, given, require
+from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given, require
 from catalog.tools.git.inside.aftermath import in_progress
 from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.repository import Repository

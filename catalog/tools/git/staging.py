@@ -5,10 +5,11 @@ import re
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.rules import Content, Doc, ReadEntry, ReadPath, WriteEntry
 from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
-from catalog.tools.git.arguments import flags, pathspecs
+from catalog.tools.git.arguments import pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, refuse_unwritable, untouchable
 from catalog.tools.git.inside.repository import Repository

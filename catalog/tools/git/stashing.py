@@ -3,10 +3,11 @@
 from typing import Annotated, Literal
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.rules import Between, Doc, Text
 from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
-from catalog.tools.git.arguments import OnlyPaths, flags, pathspecs
+from catalog.tools.git.arguments import OnlyPaths, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untouchable
 from catalog.tools.git.inside.repository import Repository

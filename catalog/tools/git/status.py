@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.rules import Between, Doc, GitRef
 from catalog.spec import Args, Argv, Command
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, flags, given, pathspecs
+from catalog.tools.git.arguments import OnlyPaths, given, pathspecs
 from protocol.levels import Access
 
 

@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 import msgspec
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, WriteEntry
 from catalog.spec import Args
 from catalog.tools.git import OVER_NETWORK, Preset, git
-from catalog.tools.git.arguments import RefName, RemoteUrl, flags, is_local, pathspecs, require
+from catalog.tools.git.arguments import RefName, RemoteUrl, is_local, pathspecs, require
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.previews import Prompt, previewed
 from catalog.tools.git.remotes import Remote, clone

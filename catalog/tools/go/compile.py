@@ -4,11 +4,12 @@ import re
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.reports import compilers, gotest
 from catalog.reports.report import answer, summary
 from catalog.rules import Content, Doc, Name, PassThrough, ReadPath, Text, WritePath
 from catalog.spec import Args, Argv, Command
-from catalog.tools.ecosystem import MoreOptions, PackageOrPath, flags, folders_up
+from catalog.tools.ecosystem import MoreOptions, PackageOrPath, folders_up
 from catalog.tools.go import go
 from protocol.errors import Failed
 from protocol.grants import NO_GRANTS

@@ -1,8 +1,9 @@
 from typing import Annotated
 
+from catalog.flags import flags
 from catalog.rules import Doc, Grammar, Text
 from catalog.spec import Args, Argv, NoArgs
-from catalog.tools.ecosystem import INSTALL_COMMAND, flags, may_start_project_code
+from catalog.tools.ecosystem import INSTALL_COMMAND, may_start_project_code
 from catalog.tools.go import go
 from catalog.tools.go.compile import Package
 from protocol.grants import NO_GRANTS

@@ -6,11 +6,12 @@ import re
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.reports import compilers, javascript
 from catalog.reports.report import summary
 from catalog.rules import Doc, ReadPath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import MoreOptions, Program, explicit, flags, folders_up
+from catalog.tools.ecosystem import MoreOptions, Program, explicit, folders_up
 from catalog.tools.node import node
 from protocol.levels import Access
 from protocol.limits import MIB

@@ -3,11 +3,12 @@
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.reports import builds
 from catalog.reports.report import summary
 from catalog.rules import Doc
 from catalog.spec import Args, Command
-from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, flags
+from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program
 from catalog.tools.node import node
 from catalog.tools.node.arguments import Dev, Member, Packages, Script, ScriptArguments
 from catalog.tools.node.projects import pins_modern_yarn, require_manager

@@ -1,11 +1,12 @@
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.reports import builds
 from catalog.reports.report import answer, summary
 from catalog.rules import Between, Doc, Grammar, PassThrough
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import ProjectCommand, flags
+from catalog.tools.ecosystem import ProjectCommand
 from catalog.tools.node import node
 from catalog.tools.node.arguments import Member, PackageName, Script, ScriptArguments, Versioned
 from protocol.grants import NO_GRANTS

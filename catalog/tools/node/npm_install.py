@@ -5,10 +5,11 @@ import re
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc
 from catalog.spec import Args
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, explain_refusal, flags
+from catalog.tools.ecosystem import INSTALLS, MoreOptions, explain_refusal
 from catalog.tools.node import NPM_SETTINGS, REGISTRY, node
 from catalog.tools.node.arguments import Dev, Member, PackageName, Packages
 from catalog.tools.node.projects import require_manager

@@ -1,11 +1,12 @@
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.reports import compilers
 from catalog.reports.report import answer, summary
 from catalog.rules import Doc, Grammar, ReadPath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import MoreOptions, Program, flags, may_start_project_code
+from catalog.tools.ecosystem import MoreOptions, Program, may_start_project_code
 from catalog.tools.python import python
 from catalog.tools.python.environments import find_venv, interpreter
 from protocol.grants import NO_GRANTS

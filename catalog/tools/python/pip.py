@@ -2,10 +2,11 @@ import os
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, ReadPath, WritePath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, flags, folders_up
+from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, folders_up
 from catalog.tools.python import python
 from catalog.tools.python.environments import OUTSIDE_A_VENV, create_venv, find_venv, interpreter, own_python
 from catalog.tools.python.private_index import FetchArgs, pip_fetch_private

@@ -9,9 +9,9 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.rules import ReadPath
 from catalog.spec import Args
-from catalog.tools.ecosystem import flags
 from catalog.tools.python import PIP_INDEXES, PIP_SETTINGS, PYPI, python
 from catalog.tools.python.environments import OUTSIDE_A_VENV, find_venv, own_python, venv_version
 from catalog.tools.python.requirements import Requirement, named_requirements

@@ -1,11 +1,12 @@
 from typing import Annotated, Literal
 
 from catalog.context import Context
+from catalog.flags import flags
 from catalog.reports import builds
 from catalog.reports.report import summary
 from catalog.rules import Doc, PassThrough, ReadPath, WritePath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, ProjectCommand, flags
+from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, ProjectCommand
 from catalog.tools.python import python
 from catalog.tools.python.requirements import Distribution, PythonVersion, Requirement
 from protocol.errors import Invalid

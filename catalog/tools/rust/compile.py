@@ -1,11 +1,12 @@
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.flags import flags
 from catalog.reports import cargo
 from catalog.reports.report import answer, summary
 from catalog.rules import Content, Doc, Name, PassThrough
 from catalog.spec import Args, Argv, Command
-from catalog.tools.ecosystem import MoreOptions, flags, may_start_project_code
+from catalog.tools.ecosystem import MoreOptions, may_start_project_code
 from catalog.tools.rust import rust
 from protocol.levels import Access, Level
 from protocol.outcome import Outcome

@@ -1,8 +1,9 @@
 from typing import Annotated, Literal
 
+from catalog.flags import flags
 from catalog.rules import Between, Doc, Grammar, Name, ReadPath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALL_COMMAND, flags, may_start_project_code
+from catalog.tools.ecosystem import INSTALL_COMMAND, may_start_project_code
 from catalog.tools.rust import rust
 from catalog.tools.rust.compile import Member
 from protocol.errors import Invalid
