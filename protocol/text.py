@@ -58,6 +58,10 @@ def quoted(value: str, most: int = 200) -> str:
     return f"`{one_line(value[:most])}{'…' if len(value) > most else ''}`"
 
 
+def some(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def size(count: float) -> str:
     """A number of bytes as people write it."""
     for unit in ("B", "KiB", "MiB"):

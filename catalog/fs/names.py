@@ -24,10 +24,6 @@ def shown(path: str, ctx: Context) -> str:
     return one_line(relative(path, ctx.cwd))
 
 
-def some(names: list[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
 def appearance(text: str) -> str:
     """Equal for texts that a reader cannot tell apart."""
     return unicodedata.normalize("NFC", text).translate(_PLAIN)

@@ -2,7 +2,7 @@
 
 import re
 
-from catalog.reports.report import Problem, Report, of_diagnostics
+from catalog.reports.report import Problem, Report, counted, of_diagnostics
 
 _LEVEL = r"(?P<message>(?:fatal |internal compiler )?(?:error|warning|note)\b.*)"
 _LABELLED = [
@@ -80,5 +80,5 @@ def parse_shellcheck(log: str) -> Report:
     """Whatever its level, a finding fails the check."""
     problems, unread = scan(log, bare=True)
     findings = [Problem(problem.place, problem.message) for problem in problems]
-    headline = f"{len(findings)} finding{'' if len(findings) == 1 else 's'}"
+    headline = counted(len(findings), "finding")
     return Report(headline, findings, rest="\n".join(unread).strip(), counts={"errors": len(findings)})

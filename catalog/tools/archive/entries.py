@@ -18,7 +18,7 @@ from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
 from protocol.errors import Failed, Invalid, OverLimit
 from protocol.outcome import Outcome
-from protocol.text import one_line, quoted, size
+from protocol.text import one_line, quoted, size, some
 from protocol.workspace import has_hidden_name, is_within
 
 MOST_ENTRIES = 200_000
@@ -132,8 +132,8 @@ class Selection:
             self._add_source(existing(source, ctx, self.notes), args.ignored)
         for why, names in self._left_out.items():
             if names:
-                some = ", ".join(map(quoted, names[:5])) + (f" and {len(names) - 5:,} more" if names[5:] else "")
-                self.notes.append(f"Left out as {why}: {some}." + " `ignored` packs these." * (why == "ignored"))
+                listed = some([quoted(name) for name in names], 5)
+                self.notes.append(f"Left out as {why}: {listed}." + " `ignored` packs these." * (why == "ignored"))
         if not self.paths:
             raise Invalid(" ".join(["There is nothing to pack. Check `sources` and `exclude`.", *self.notes]))
 

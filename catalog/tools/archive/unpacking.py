@@ -8,14 +8,14 @@ from typing import Annotated
 from catalog.confinement import locate
 from catalog.context import Context
 from catalog.fs.change import Change, NoUndo
-from catalog.fs.names import meant, some
+from catalog.fs.names import meant
 from catalog.fs.reading import CHUNK_BYTES
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
 from catalog.tools.archive.entries import Entry, Reader, counted, selector
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.outcome import Outcome
-from protocol.text import one_line, quoted, size
+from protocol.text import one_line, quoted, size, some
 from protocol.workspace import is_within
 
 _UNTOUCHED = "Nothing was extracted."

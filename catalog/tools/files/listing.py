@@ -8,7 +8,7 @@ from typing import Annotated
 
 from catalog.confinement import locate
 from catalog.context import Context
-from catalog.fs.names import existing, shown, some
+from catalog.fs.names import existing, shown
 from catalog.fs.reading import kind_of
 from catalog.fs.walk import Found, walk
 from catalog.rules import Between, Doc, ReadPath
@@ -16,7 +16,7 @@ from catalog.spec import Args
 from catalog.tools.files import files
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import one_line
+from protocol.text import one_line, some
 
 Folder = Annotated[str, ReadPath, Doc("The folder.")]
 Depth = Annotated[int, Between(1, 100), Doc("Levels to show.")]

@@ -8,7 +8,7 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
-from catalog.fs.names import existing, meant, shown, some
+from catalog.fs.names import existing, meant, shown
 from catalog.fs.reading import CHUNK_BYTES, open_bytes
 from catalog.rules import Doc, ReadPath, WriteEntry
 from catalog.spec import Args
@@ -17,7 +17,7 @@ from catalog.tools.files.arguments import DestinationRule, Overwrite
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import quoted
+from protocol.text import quoted, some
 from protocol.workspace import is_within
 
 _DESTINATION = Doc("The new path, or a folder to put it in.")

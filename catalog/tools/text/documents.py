@@ -8,9 +8,8 @@ from functools import cache
 from typing import Any
 
 from catalog.context import Context
-from catalog.fs.names import some
 from protocol.errors import Failed, OverLimit
-from protocol.text import quoted, size
+from protocol.text import quoted, size, some
 
 # YAML 1.2's core schema. PyYAML's 1.1 reads the key `on` as true, the country `NO` as false, and `22:22` as 1342.
 _CORE = {

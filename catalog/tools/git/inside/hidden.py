@@ -9,16 +9,12 @@ from catalog.context import Context
 from catalog.tools.git.arguments import pathspecs
 from catalog.tools.git.inside.repository import Repository
 from protocol.errors import Denied
-from protocol.text import quoted
+from protocol.text import quoted, some
 from protocol.workspace import has_hidden_name
-
-_MOST_NAMED = 10
 
 
 def listed(paths: Iterable[str], ctx: Context) -> str:
-    names = [quoted(relative(path, ctx.cwd)) for path in paths]
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return some([quoted(relative(path, ctx.cwd)) for path in paths])
 
 
 def _is_hidden(path: str, ctx: Context) -> bool:
