@@ -32,7 +32,7 @@ class Confinement:
         self.hidden = hidden
         self.protected = protected
         self._tracked = tracked
-        self._writable = tuple(filter(None, (workspace.root, *workspace.write_roots, workspace.scratch)))
+        self._writable = workspace.writable_roots
         self._readable = (*self._writable, *workspace.read_roots)
 
     def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:

@@ -22,6 +22,10 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
     scratch: str = ""
     """The agent's own folder, which lasts between calls."""
 
+    @property
+    def writable_roots(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.root, *self.write_roots, self.scratch)))
+
 
 def has_hidden_name(name: str) -> bool:
     """Whether a file of this name is hidden, unless git tracks it."""

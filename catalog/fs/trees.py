@@ -44,10 +44,6 @@ def describe(ctx: Context, tree: Tree) -> str:
     return f"{name}/ ({len(sizes):,} file{'s' * (len(sizes) != 1)}, {size(sum(sizes))})"
 
 
-def writable_roots(ctx: Context) -> list[str]:
-    return [root for root in (ctx.workspace.root, *ctx.workspace.write_roots, ctx.workspace.scratch) if root]
-
-
 def tree_at(ctx: Context, path: str) -> Tree:
     """The resolved `path` and all beneath it."""
     tree = [(path, os.lstat(path))]
@@ -76,7 +72,7 @@ def is_packaged(ctx: Context, path: str) -> bool:
 def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
     """The tree at the resolved `path`, unless removing or moving it would take along what tools leave alone."""
     name = quoted(relative(path, ctx.cwd))
-    if any(is_within(root, path) for root in (*writable_roots(ctx), *ctx.workspace.read_roots)):
+    if any(is_within(root, path) for root in (*ctx.workspace.writable_roots, *ctx.workspace.read_roots)):
         raise Invalid(f"{name} is or holds a root of the workspace, which must stay. Name what is inside it.")
     tree = tree_at(ctx, path)
     for inner, status in tree:
@@ -121,8 +117,8 @@ def hard_links(ctx: Context, tree: Tree) -> dict[int, list[str]]:
         return {}
     names: dict[int, dict[str, None]] = {inode: {} for inode in wanted}
     missing = sum(status.st_nlink for status in wanted.values())
-    for top in (os.path.dirname(tree[0][0]), *writable_roots(ctx)):
-        depth = None if top in writable_roots(ctx) else 1
+    for top in (os.path.dirname(tree[0][0]), *ctx.workspace.writable_roots):
+        depth = None if top in ctx.workspace.writable_roots else 1
         for found in walk(ctx, top, everything=True, depth=depth) if missing and os.path.isdir(top) else ():
             status = wanted.get(found.entry.inode())
             if status and found.path not in names[status.st_ino] and os.path.samestat(status, os.lstat(found.path)):

@@ -158,7 +158,7 @@ class Reversal:
 
     def _twin(self, before: State) -> str | None:
         for twin in map(os.fsdecode, before.twins):
-            may_link = any(is_within(twin, root) for root in trees.writable_roots(self._ctx))
+            may_link = any(is_within(twin, root) for root in self._ctx.workspace.writable_roots)
             may_link = may_link and os.path.realpath(twin) == twin and not trees.is_guarded(self._ctx, twin)
             if may_link and before.matches(state_of(twin)):
                 return twin

@@ -34,7 +34,7 @@ def undo_snapshot(args: SnapshotArgs, ctx: Context) -> Outcome:
     statuses: dict[str, os.stat_result | None] = {}
     for given in args.paths:
         path = os.path.normpath(os.path.join(ctx.cwd, given))
-        if not any(is_within(path, root) for root in trees.writable_roots(ctx)):
+        if not any(is_within(path, root) for root in ctx.workspace.writable_roots):
             continue
         while _status(os.path.dirname(path)) is None:
             statuses[path], path = None, os.path.dirname(path)
