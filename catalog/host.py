@@ -1,29 +1,16 @@
 """What the daemon hands to a daemon-side tool. Such a tool never blocks and never opens a workspace's files."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from catalog.spec import Args, Spec
-from protocol.levels import Level
 from protocol.outcome import Outcome
-from protocol.workspace import Workspace
 
 
 class Host(Protocol):
-    @property
-    def workspace(self) -> Workspace: ...
-
-    @property
-    def cwd(self) -> str: ...
-
-    @property
-    def level(self) -> Level: ...
-
-    async def step(self, tool: Spec, args: Args, *, hosts: Sequence[str] = (), quiet: bool = False) -> Outcome:
+    async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
         """Run another tool in the sandbox that it declares, under this call's approval, deadline and lock.
 
-        `args` is not checked again. `hosts` adds to the hosts that the step may reach. Its output joins this
-        call's log; if `quiet`, it becomes the outcome's text instead.
+        `args` is not checked again. Its output joins this call's log; if `quiet`, it is the outcome's text instead.
         """
 
     def emit(self, data: bytes) -> None: ...

@@ -17,6 +17,7 @@ from protocol.workspace import UNDO_STORE
 _BLOCK_BYTES = 4096
 _LEDGER_BYTES = 160
 _HELD = ".held"
+_PENDING = f"{UNDO_STORE}/pending"
 
 
 class _Version(Struct):
@@ -39,15 +40,13 @@ class Entry(NamedTuple):
 
 
 class History:
-    def __init__(self, limits: Limits, folder: str = UNDO_STORE) -> None:
+    def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._folder = folder
-        self._pending = f"{folder}/pending"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[int]:
         """Exclude the workspace's other workers. The kernel lets go if this one dies."""
-        ledger = os.open(f"{self._folder}/ledger", os.O_RDWR | os.O_CREAT, 0o600)
+        ledger = os.open(f"{UNDO_STORE}/ledger", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(ledger, fcntl.LOCK_EX)
             yield ledger
@@ -60,14 +59,14 @@ class History:
         with self.locked() as ledger:
             self._read(ledger)
             self._recover(ledger, notes)
-            journal = Journal(open(f"{self._pending}/{token}", "x+b"))  # noqa: SIM115 - until `keep` or `drop`
+            journal = Journal(open(f"{_PENDING}/{token}", "x+b"))  # noqa: SIM115 - until `keep` or `drop`
             fcntl.flock(journal.file, fcntl.LOCK_EX)
         journal.begin(header)
         return token, journal
 
-    def recover(self, notes: list[str]) -> None:
+    def recover(self) -> None:
         with self.locked() as ledger:
-            self._recover(ledger, notes)
+            self._recover(ledger, [])
 
     def keep(self, token: str, journal: Journal) -> int:
         """Give a finished journal its number."""
@@ -77,18 +76,18 @@ class History:
 
     def drop(self, token: str, journal: Journal) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(f"{self._pending}/{token}")
+            os.unlink(f"{_PENDING}/{token}")
         with contextlib.suppress(OSError):  # closing flushes, and the disk may be full
             journal.file.close()
 
     def hold(self, token: str, journal: Journal) -> None:
         """Keep an unfinished journal from recovery while a program makes its change."""
         journal.file.flush()
-        os.rename(f"{self._pending}/{token}", f"{self._pending}/{token}{_HELD}")
+        os.rename(f"{_PENDING}/{token}", f"{_PENDING}/{token}{_HELD}")
         journal.file.close()
 
     def resume(self, token: str) -> tuple[str, Journal]:
-        journal = Journal(open(f"{self._pending}/{token}{_HELD}", "r+b"))  # noqa: SIM115 - until `keep` or `drop`
+        journal = Journal(open(f"{_PENDING}/{token}{_HELD}", "r+b"))  # noqa: SIM115 - until `keep` or `drop`
         fcntl.flock(journal.file, fcntl.LOCK_EX)
         return token + _HELD, journal
 
@@ -114,10 +113,10 @@ class History:
             yield Journal(file)
 
     def _path(self, number: int) -> str:
-        return f"{self._folder}/{number}.change"
+        return f"{UNDO_STORE}/{number}.change"
 
     def _numbers(self) -> list[int]:
-        names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
+        names = os.listdir(UNDO_STORE) if os.path.isdir(UNDO_STORE) else []
         return sorted(int(name[:-7]) for name in names if name.endswith(".change") and name[:-7].isdecimal())
 
     def _read(self, ledger: int) -> _Ledger:
@@ -141,7 +140,7 @@ class History:
         totals.last += 1
         totals.bytes += _on_disk(os.fstat(journal.file.fileno()))
         self._write(ledger, totals)  # first: a crash may skip a number, but never reuses one
-        os.rename(f"{self._pending}/{name}", self._path(totals.last))
+        os.rename(f"{_PENDING}/{name}", self._path(totals.last))
         journal.file.close()
         # The slack here and in `_sweep` keeps a full history from being listed after every change.
         if totals.bytes > self._limits.undo_bytes or time.time() > totals.oldest_time + self._limits.undo_age_s * 1.02:
@@ -166,14 +165,14 @@ class History:
     def _recover(self, ledger: int, notes: list[str]) -> None:
         """An interrupted change is filed, not reversed: by now somebody may have built on it."""
         try:
-            names = os.listdir(self._pending)
+            names = os.listdir(_PENDING)
         except FileNotFoundError:
-            os.mkdir(self._pending, 0o700)
+            os.mkdir(_PENDING, 0o700)
             return
         for name in names:
             with (
                 contextlib.suppress(BlockingIOError, FileNotFoundError),
-                open(f"{self._pending}/{name}", "r+b") as file,
+                open(f"{_PENDING}/{name}", "r+b") as file,
             ):
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 waited = time.time() - os.fstat(file.fileno()).st_mtime
@@ -189,7 +188,7 @@ class History:
                     if leftover.startswith(temporary_prefix(name)):
                         erase(f"{folder}/{leftover}")
         if start is None or all(isinstance(step, Workplace) for step in steps):
-            os.unlink(f"{self._pending}/{name}")
+            os.unlink(f"{_PENDING}/{name}")
             return
         journal.mark_interrupted()
         number = self._keep(ledger, name, journal)

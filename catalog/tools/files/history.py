@@ -68,8 +68,8 @@ def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
     """Reverse a file tool's change, deletions included. Repeat to go further back."""
     if args.dry_run:
         return _preview(args, ctx)
-    history, notes = History(ctx.limits), list[str]()
-    history.recover(notes)
+    history = History(ctx.limits)
+    history.recover()
     entry = _chosen(args, ctx)
     with history.open(entry.number) as journal:
         reversal = Reversal(ctx, entry, journal, force=args.force)

@@ -7,7 +7,7 @@ from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc
-from catalog.spec import Args
+from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
 from catalog.tools.git.arguments import RefName, is_local
 from catalog.tools.git.fetching import WhichRemote
@@ -135,9 +135,9 @@ async def _to_delete(session: Session, remote: Remote, name: str) -> str:
 
 
 class PrePush(Args, frozen=True):
-    remote: Word = ""
-    url: Word = ""
-    updates: Word = ""
+    remote: Word
+    url: Word
+    updates: Word
 
 
 def _hook(repository: Repository) -> str:
@@ -146,7 +146,7 @@ def _hook(repository: Repository) -> str:
 
 
 @git.procedure(access=Access.READ, internal=True)
-def git_find_hook_step(args: PrePush, ctx: Context) -> Outcome:
+def git_find_hook_step(args: NoArgs, ctx: Context) -> Outcome:
     repository = Repository(ctx)
     return Outcome(_hook(repository), notes=unreachable_hooks(repository))
 
@@ -160,7 +160,7 @@ def git_pre_push_step(args: PrePush, ctx: Context) -> Outcome:
 
 
 async def _run_hook(session: Session, remote: Remote, updates: list[Update]) -> None:
-    if not (await session.step(git_find_hook_step, PrePush())).text:
+    if not (await session.step(git_find_hook_step, NoArgs())).text:
         return
     theirs = await remote.refs(session, *(update.destination for update in updates))
     nothing = "0" * max(40, *(len(update.id or theirs.get(update.destination, "")) for update in updates))

@@ -77,7 +77,7 @@ class NpmListArgs(Args, frozen=True):
     workspace: Member = None
 
 
-def _no_match_is_fine(args: NpmListArgs, finished: Finished, ctx: Context) -> Outcome:
+def _no_match_is_fine(args: Args, finished: Finished, ctx: Context) -> Outcome:
     return finished.outcome(ok=(0,) if b"npm error" in finished.output or b"npm ERR!" in finished.output else (0, 1))
 
 
@@ -96,7 +96,7 @@ class NpmOutdatedArgs(Args, frozen=True):
 def _outdated_is_fine(args: NpmOutdatedArgs, finished: Finished, ctx: Context) -> Outcome:
     if not finished.exit_code and not finished.output.strip():
         return finished.outcome("Everything is up to date.\n")
-    return _no_match_is_fine(NpmListArgs(), finished, ctx)
+    return _no_match_is_fine(args, finished, ctx)
 
 
 @node.command(access=Access.READ, permission=Permission.PACKAGES, slow=True, summarise=_outdated_is_fine)
