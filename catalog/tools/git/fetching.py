@@ -9,7 +9,7 @@ from catalog.host import Host
 from catalog.rules import Between, Doc, WritePath
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, git
-from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given
+from catalog.tools.git.arguments import RefName, RemoteUrl, WhichRemote, given
 from catalog.tools.git.inside.repository import Repository
 from catalog.tools.git.merging import merge, rebase
 from catalog.tools.git.previews import Prompt, previewed
@@ -24,7 +24,6 @@ from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
 from protocol.workspace import PROTECTED_NAMES
 
-WhichRemote = Annotated[str | None, RemoteName, Doc("By default the branch's own, or `origin`.")]
 Depth = Annotated[int | None, Between(1, 1_000_000), Doc("Only this many commits of history.")]
 
 _FETCH = ("fetch", "--no-recurse-submodules")

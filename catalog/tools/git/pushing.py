@@ -9,8 +9,7 @@ from catalog.host import Host
 from catalog.rules import Doc
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
-from catalog.tools.git.arguments import RefName, is_local
-from catalog.tools.git.fetching import WhichRemote
+from catalog.tools.git.arguments import RefName, WhichRemote, is_local
 from catalog.tools.git.inside.aftermath import unreachable_hooks
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.repository import Repository

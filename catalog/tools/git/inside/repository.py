@@ -8,6 +8,9 @@ from catalog.context import Context, Finished
 from protocol.errors import CallError, OverLimit
 from protocol.outcome import Outcome
 
+# In a partial clone, any command may fetch what it lacks, with the programs that the repository's config names.
+NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
+
 
 class Stopped(CallError):
     """Ends a call with the outcome of the command or step that failed."""

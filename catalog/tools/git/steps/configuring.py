@@ -2,16 +2,13 @@
 
 from catalog.context import Context
 from catalog.tools.git import Preset, git
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import NO_TRANSPORT, Repository
 from catalog.tools.git.steps.reading import Invocation
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome
 
 CONFIGURES: Preset = {"access": Access.WRITE, "grants": Grants(git=GitMode.CONFIG), "exclusive": True}
-
-# In a partial clone, any command may fetch what it lacks, with the programs that the repository's config names.
-NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
 
 
 def configure(ctx: Context, *argv: str, folder: str = ".") -> Outcome:

@@ -12,6 +12,7 @@ from catalog.tools.git import git
 from catalog.tools.git.inside.repository import Repository
 from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.text import is_unicode
 
 Words = Annotated[tuple[str, ...], Text]
 Word = Annotated[str, Text]
@@ -34,7 +35,7 @@ def with_paths(paths: list[str], ctx: Context) -> Outcome:
     """A name that is not UTF-8 cannot be sent, so the folder above stands for it."""
     sendable = []
     for path in filter(ctx.confinement.contains, paths):
-        while any("\udc80" <= character <= "\udcff" for character in path):
+        while not is_unicode(path):
             path = os.path.dirname(path)
         sendable.append(path)
     return Outcome("", data=msgspec.json.encode(list(dict.fromkeys(sendable))))

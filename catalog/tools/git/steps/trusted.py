@@ -4,7 +4,7 @@ from catalog.context import Context, Finished
 from catalog.spec import Args
 from catalog.tools.git import TRANSFER, Preset, git
 from catalog.tools.git.inside.isolation import isolated, network_environment
-from catalog.tools.git.inside.repository import Stopped
+from catalog.tools.git.inside.repository import NO_TRANSPORT, Stopped
 from catalog.tools.git.inside.signing import gnupg_environment, sign
 from catalog.tools.git.steps.reading import Invocation, Words
 from protocol.grants import GitMode, Grants
@@ -13,7 +13,6 @@ from protocol.outcome import Outcome
 
 TRANSFERS: Preset = {"access": Access.WRITE, "grants": TRANSFER, "slow": True, "internal": True}
 _SIGNS: Preset = {**TRANSFERS, "grants": Grants(git=GitMode.TRANSFER)}
-_OFFLINE = {"GIT_ALLOW_PROTOCOL": "none"}
 
 _NO_CREDENTIAL = (
     "Stockade cannot ask for a password. The user can store one with a credential helper (`gh auth setup-git`)."
@@ -49,7 +48,7 @@ class Unsigned(Args, frozen=True):
 @git.procedure(**_SIGNS)
 def git_sign_step(args: Unsigned, ctx: Context) -> Outcome:
     with isolated(ctx, ".") as repository:
-        repository.env |= gnupg_environment(ctx) | _OFFLINE
+        repository.env |= gnupg_environment(ctx) | NO_TRANSPORT
         try:
             head = sign(repository, args.commits)
         except Stopped as error:
@@ -62,7 +61,7 @@ def git_sign_step(args: Unsigned, ctx: Context) -> Outcome:
 @git.procedure(**_SIGNS)
 def git_signed_tag_step(args: Invocation, ctx: Context) -> Outcome:
     with isolated(ctx, ".") as repository:
-        outcome = repository.run(*args.argv, env=gnupg_environment(ctx) | _OFFLINE).outcome()
+        outcome = repository.run(*args.argv, env=gnupg_environment(ctx) | NO_TRANSPORT).outcome()
     if outcome.status.is_error:
         outcome.notes = repository.explanation()
     return outcome
