@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from protocol.workspace import Workspace
 from sandbox.plan import Exposure, View
 
 _MOST_LINKS = 40
@@ -106,7 +105,3 @@ def _matters(view: View, outer: View | None) -> bool:
             return not (outer and outer.exposure is Exposure.READ and shows_host(outer) and shows_host(view))
         case _:
             return True
-
-
-def writable_roots(workspace: Workspace) -> tuple[str, ...]:
-    return tuple(filter(None, (workspace.root, *workspace.write_roots, workspace.scratch)))

@@ -10,7 +10,7 @@ from protocol.levels import Level
 from protocol.text import quoted
 from protocol.workspace import is_within
 from sandbox import caches, environment, git, managers, settings, system
-from sandbox.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace, writable_roots
+from sandbox.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
 from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
 from sandbox.scan import is_closed
 from sandbox.templates import expand, home_of
@@ -43,7 +43,7 @@ class _Draft:
         self.caller = dict(request.env)
         self.writable = (workspace.root, *workspace.write_roots)
         self.roots = (*self.writable, *workspace.read_roots)
-        self.plantable = writable_roots(workspace)
+        self.plantable = workspace.writable_roots
         self.wide = request.runs_commands and request.level is not Level.CONTAINER
         self.layout = Layout()
         home = home_of(self.caller)

@@ -12,7 +12,6 @@ from urllib.parse import unquote, urlsplit
 from protocol.limits import MIB
 from protocol.workspace import is_within
 from sandbox.environment import is_secret
-from sandbox.layout import writable_roots
 from sandbox.plan import Additions, Exposure, Request, View
 from sandbox.settings_formats import Unreadable, rewrite
 from sandbox.templates import expand
@@ -160,7 +159,7 @@ class _Findings:
 
     def _agent_can_change(self, path: str) -> bool:
         """Whether the path, or a link on the way to it, lies in a folder that the agent writes."""
-        roots = writable_roots(self.request.workspace)
+        roots = self.request.workspace.writable_roots
         path = os.path.normpath(path)
         while path.strip("/"):
             if any(is_within(os.path.realpath(path), root) for root in roots):

@@ -35,7 +35,7 @@ class Call:
 
     approval = "not_needed"
     granted: tuple[str, ...] = ()
-    """Hosts that an approval or a daemon tool opened for it."""
+    """Hosts that an approval opened for it."""
     stdin: Log | None = None
     piped = False
     preview = False

@@ -59,7 +59,7 @@ class Dispatcher:
         locks = []
         if spec.body is Body.NATIVE:
             everywhere = spec.writes_anywhere or (call.parent is not None and call.tool is None)
-            locks = [workspace.root, *workspace.write_roots, workspace.scratch] if everywhere else [*call.writes]
+            locks = [*(workspace.writable_roots if everywhere else call.writes)]
         if spec.exclusive and not (call.parent and call.parent.spec.exclusive):
             locks.append(f"{spec.toolset}:{workspace.root}")
         return locks

@@ -1,7 +1,6 @@
 """`catalog.host.Host`, for real: what a daemon-side tool can do for one call."""
 
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -15,7 +14,6 @@ from protocol.levels import Access, Level
 from protocol.limits import MIB
 from protocol.outcome import Outcome
 from protocol.text import decode
-from protocol.workspace import Workspace
 
 if TYPE_CHECKING:
     from broker.calls.desk import Desk
@@ -29,20 +27,7 @@ class DaemonHost:
         self._call = call
         self._deadline = time.monotonic() + call.timeout_s if call.timeout_s else None
 
-    @property
-    def workspace(self) -> Workspace:
-        return self._call.caller.workspace
-
-    @property
-    def cwd(self) -> str:
-        return self._call.cwd
-
-    @property
-    def level(self) -> Level:
-        assert self._call.level
-        return self._call.level
-
-    async def step(self, tool: Spec, args: Args, *, hosts: Sequence[str] = (), quiet: bool = False) -> Outcome:
+    async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
         call = self._call
         step = Call(call.id, call.caller, None, tool, {}, call.new_log)
         step.parent, step.shares_log = call, not quiet
@@ -50,8 +35,8 @@ class DaemonHost:
         step.access = tool.access_for(args) if tool.access_for else tool.access
         if call.preview and step.access is not Access.READ:
             raise RuntimeError(f"a preview may only read, and {tool.name} does more")
-        step.level = Level.READONLY if step.access is Access.READ and self.level is Level.DIR else self.level
-        step.granted = (*call.granted, *hosts)
+        step.level = Level.READONLY if step.access is Access.READ and call.level is Level.DIR else call.level
+        step.granted = call.granted
         step.options = call.options
         if call.options.envs and tool.grants.has_credentials:
             step.options = replace(call.options, envs=only_inert(call.options.envs))

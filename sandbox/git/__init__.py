@@ -9,7 +9,6 @@ from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
 from sandbox.git.mounts import Mounts
 from sandbox.git.user_config import UserConfig
-from sandbox.layout import writable_roots
 from sandbox.plan import Additions, Exposure, Guards, Request
 
 _NEVER_ASK = {
@@ -57,7 +56,7 @@ def _home(request: Request) -> str:
 def additions(request: Request, guards: Guards) -> Additions:
     """Its views override the planner's views of the same paths."""
     mode, env, home = request.grants.git, dict(request.env), _home(request)
-    roots = writable_roots(request.workspace)
+    roots = request.workspace.writable_roots
     user = UserConfig(env, home, roots, credentials=mode is GitMode.TRANSFER)
     mounts = Mounts(request, guards, home)
     views = mounts.views(values(user.settings, "core.hookspath"))

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from protocol.workspace import Workspace, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
-from sandbox.layout import writable_roots
 
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/opt", "/run")
 _DEEPEST_MODULE = 16
@@ -61,7 +60,7 @@ def repository_at(top: str, workspace: Workspace) -> Repository | None:
     parent = os.path.dirname(gitdir)
     linked = os.path.basename(parent) == "worktrees" and os.path.isfile(f"{gitdir}/commondir")
     common = os.path.dirname(parent) if linked else gitdir
-    roots = writable_roots(workspace)
+    roots = workspace.writable_roots
     if not _holds_repository(common) or any(is_within(root, gitdir) for root in roots) or is_within(top, gitdir):
         return None
     if within_any(common, roots):

@@ -11,7 +11,6 @@ from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths, tracked_starting_with
 from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any
-from sandbox.layout import writable_roots
 from sandbox.plan import Exposure, Guards, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -25,7 +24,7 @@ class Mounts:
         self._request = request
         self._guards = guards
         self._home = home
-        self._roots = writable_roots(request.workspace)
+        self._roots = request.workspace.writable_roots
         self._repositories = repositories(request.workspace, guards.protected, home)
         self._mode = request.grants.git
         if request.level is Level.READONLY or request.read_only:
