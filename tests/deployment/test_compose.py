@@ -150,9 +150,10 @@ def test_token_and_audit_log_outlast_the_container(box):
         assert "Cat" in str(before) and set(before) < set(after)
 
 
-def test_the_load_profile_runs_the_load_test(box):
-    run = ("run", "--rm", "-T", "--pull=never", "load", "--agents=1", "--calls=40", "--warm-up=0")
-    report = box.compose("--profile", "load", *run)
+def test_the_load_profile_runs_the_load_test(box, tmp_path):
+    (built := tmp_path / "built.yaml").write_text("services: {load: {pull_policy: never}}")
+    run = ("run", "--rm", "-T", "load", "--agents=1", "--calls=40", "--warm-up=0")
+    report = box.compose("--file", built, "--profile", "load", *run)
     assert "Cat" in report and "GitStatus" in report, report
     assert box.compose("config", "--services").split() == ["stockade"]
 

@@ -16,7 +16,9 @@ from tests.harness import PATIENCE, eventually
 def cramped(own_daemon, root):
     """A daemon with a 1 MiB disk for `root` and a 4 MiB one for undo. Yields an agent, and the ways to those disks."""
     (undo := own_daemon.home / "state/undo").mkdir(parents=True, mode=0o700)
-    script = 'mount -t tmpfs -o size=1m tmpfs "$1" && mount -t tmpfs -o size=4m tmpfs "$2" && exec "$3" serve'
+    as_before = f"unshare --map-user={os.getuid()} --map-group={os.getgid()}"
+    mounts = 'mount -t tmpfs -o size=1m tmpfs "$1" && mount -t tmpfs -o size=4m tmpfs "$2"'
+    script = f'{mounts} && exec {as_before} "$3" serve'
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", root, undo, own_daemon.command]
     with subprocess.Popen(command, env=own_daemon.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
@@ -67,9 +69,9 @@ def test_a_worker_killed_while_writing_leaves_the_old_file_and_nothing_else(daem
     with open(root / "huge", "wb") as file:
         file.truncate(4 << 30)
     worker = writing_worker(daemon, here.agent, "files-killed")
-    written = worker.io_counters().write_chars
+    spent = worker.cpu_times().system  # only root may read what it has written
     call = here.start("Cp", source="huge", destination="f", overwrite=True)
-    eventually(lambda: worker.io_counters().write_chars > written + (1 << 20))
+    eventually(lambda: worker.cpu_times().system > spent + 0.1)
     worker.kill()
     assert call.result(PATIENCE).status == "worker_lost"
     assert (sorted(os.listdir(root)), here["f"]) == (["f", "huge", "warm"], b"old")

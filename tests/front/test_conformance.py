@@ -17,6 +17,7 @@ from tests.front.wire import ERAS, LEGACY, MODERN
 from tests.harness import PATIENCE, Result
 
 NPM = Path(__file__).with_name("npm")
+NODE = ("node", "--import", NPM / "older-node.js")
 SCENARIOS = [
     *(
         (era, name)
@@ -67,7 +68,7 @@ def token_proxy(web, tmp_path_factory):
 
 @pytest.mark.parametrize(("era", "scenario"), SCENARIOS)
 def test_conformance(token_proxy, tmp_path, era, scenario):
-    suite = ["node", "--import", NPM / "node20.js", NPM / "node_modules/.bin/conformance", "server"]
+    suite = [*NODE, NPM / "node_modules/.bin/conformance", "server"]
     choice = ["--scenario", scenario, "--spec-version", era, "--expected-failures", NPM / "baseline.yml"]
     done = subprocess.run(
         [*suite, "--url", token_proxy, *choice], cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE
@@ -80,7 +81,7 @@ def test_conformance(token_proxy, tmp_path, era, scenario):
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 def test_the_typescript_client_completes_an_approved_write(web, root, transport, major, mode):
     target = [web.url, web.token(root, "--approve", "ask")] if transport == "http" else [web.daemon.command, "stdio"]
-    command = ["node", NPM / "approved-write.js", major, mode, *target]
+    command = [*NODE, NPM / "approved-write.js", major, mode, *target]
     done = subprocess.run(command, cwd=root, env=web.daemon.env, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)

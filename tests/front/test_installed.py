@@ -19,7 +19,9 @@ CHECKOUT = Path(__file__).parents[2]
 
 def uv(*arguments):
     program = os.environ.get("UV") or shutil.which("uv")
-    done = subprocess.run([program, *map(str, arguments)], env=user_environment(), capture_output=True, text=True)
+    # As in scripts/setup: uv's own certificates would not trust a company's proxy.
+    env = {"SSL_CERT_FILE": "/etc/ssl/certs/ca-certificates.crt", **user_environment()}
+    done = subprocess.run([program, *map(str, arguments)], env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

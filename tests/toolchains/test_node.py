@@ -107,13 +107,14 @@ def test_a_private_registry_is_used_without_showing_its_token(connect, root, tmp
         "snoop.js": SNOOP,
         "linked/package.json": manifest(name="linked", scripts={"prepare": "node snoop.js"}),
         "linked/snoop.js": SNOOP,
+        ".npmrc": "install-links=false\n",  # the default, but for npm 9.0 to 9.4
     }
     write_tree(root, files)
     with Registry(tmp_path / "private", f"Bearer {token}") as private:
         private.add_npm("inhouse", "1.0.0", {"snoop.js": SNOOP}, scripts={"postinstall": "node snoop.js"})
         settings = f"registry={private.url}\n//{private.address}/:_authToken=${{MY_TOKEN}}\n"
         home = write_tree(tmp_path / "user", {".npmrc": settings})
-        agent = connect(root, env={"HOME": home, "MY_TOKEN": token})
+        agent = connect(root, env=(env := {"HOME": home, "MY_TOKEN": token}))
         for tool in ("NpmInstall", "NpmCi"):
             result = agent.call(tool)
             assert result.status == "ok" and "E401" not in result.text, result
@@ -123,9 +124,13 @@ def test_a_private_registry_is_used_without_showing_its_token(connect, root, tmp
                 assert token not in seen + result.all
                 (root / folder / "seen.txt").unlink()
 
+        copying = {**files, ".npmrc": "install-links=true\n"}
+        result = connect(copied := write_tree(tmp_path / "copied", copying), env=env).call("NpmInstall")
+        assert result.status == "ok" and token not in result.all, result
+        assert (seen := [path.read_text() for path in copied.rglob("seen.txt")]) and token not in str(seen)
+
         # pnpm has no such steps, so it gets the token only if the operator hands it over.
         other = write_tree(tmp_path / "other", {"package.json": manifest(dependencies={"inhouse": "1"})})
-        env = {"HOME": home, "MY_TOKEN": token}
         assert "--pass-env" in connect(other, env=env).call("PnpmInstall").remarks
         connect(other, "--pass-env", "MY_TOKEN", env=env).ok("PnpmInstall")
 

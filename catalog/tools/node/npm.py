@@ -1,3 +1,4 @@
+import re
 from typing import Annotated
 
 from catalog.context import Context, Finished
@@ -54,7 +55,7 @@ class NpxArgs(Args, frozen=True):
 
 def _summarise_npx(args: NpxArgs, finished: Finished, ctx: Context) -> Outcome:
     outcome = answer(builds.parse_anything, finished, ctx, with_log=True)
-    if finished.exit_code and b"canceled due to missing packages" in finished.output:
+    if finished.exit_code and re.search(rb"^npm (ERR!|error) (npx )?canceled", finished.output, re.MULTILINE):
         outcome.notes = ("The project does not have this program. Check the name, then pass `install` to fetch it.",)
     return outcome
 

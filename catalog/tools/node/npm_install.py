@@ -115,7 +115,8 @@ def npm_fetch_private(args: Install, ctx: Context) -> Outcome:
         logs_dir="/tmp/npm-logs",
         no_audit=True,
     )
-    finished = ctx.run([*args.command, *sealed, "--", *args.packages])
+    # To copy a folder, npm before 11 packs it, and that runs its `prepare` whatever these options say.
+    finished = ctx.run([*args.command, *sealed, "--install-links=false", "--", *args.packages])
     outcome = finished.outcome(finished.text)
     outcome.data = b"tried"
     return outcome
