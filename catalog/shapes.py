@@ -12,7 +12,7 @@ import msgspec
 
 from catalog.rules import Doc, Keys, OneOf, Rule, Scope
 from protocol.errors import CallError, Invalid, SpecError
-from protocol.text import quoted
+from protocol.text import is_unicode, quoted
 
 _MOST_ITEMS = 10_000
 _BOOLS = {"true": True, "false": False, "1": True, "0": False}
@@ -86,11 +86,8 @@ class String(Shape):
             value = str(value)
         elif type(value) is not str:
             raise _wrong("a string", value)
-        elif not value.isascii():
-            try:
-                value.encode()
-            except UnicodeEncodeError:
-                raise Invalid("It holds half of a surrogate pair, which is not text.") from None
+        elif not is_unicode(value):
+            raise Invalid("It holds half of a surrogate pair, which is not text.")
         return self.kind(self.rule.check(value, scope))
 
     def schema(self) -> dict[str, Any]:

@@ -10,7 +10,6 @@ _ESCAPES = re.compile(
     r"|\x1b[ -/]*[0-~]"
 )
 _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
-_SURROGATES = re.compile(r"[\ud800-\udfff]")
 _CONTROL_BYTES = bytes([*range(0x09), 0x0B, *range(0x0D, 0x20), 0x7F])
 _LINE_BREAKS_AND_BIDI = re.compile("[\n\r\x0c\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _POSING = re.compile(r"^([^\S\n]*|[\u200b-\u200f\u2060\ufeff]+)(\[stockade\])", re.MULTILINE | re.IGNORECASE)
@@ -30,7 +29,12 @@ def _mark(match: re.Match[str]) -> str:
 
 def is_unicode(text: str) -> bool:
     """False for a name or a variable with bytes that are not UTF-8, which no message can carry."""
-    return text.isascii() or not _SURROGATES.search(text)
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
 def printable(text: str) -> str:

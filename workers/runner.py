@@ -11,7 +11,7 @@ from protocol.errors import CallError
 from protocol.levels import Level
 from protocol.limits import MIB
 from protocol.outcome import Outcome
-from protocol.text import printable, quoted
+from protocol.text import is_unicode, printable, quoted
 from protocol.workspace import is_within
 from workers.bodies import outcome_of, perform
 from workers.cleanup import Doubt, PrivateFolders
@@ -123,8 +123,5 @@ def _make_sendable(outcome: Outcome, ctx: CallContext) -> None:
     if len(text) > _MOST_CHARACTERS:
         ctx.emit(text.encode(errors="surrogateescape"))
         outcome.text = None
-    elif not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            outcome.text = printable(text)
+    elif not is_unicode(text):
+        outcome.text = printable(text)

@@ -18,9 +18,9 @@ from broker.load.mix import LEDGER_END, Entry, Mix, fill
 _PATIENCE_S = 60
 _MOST_OPEN = 50_000
 _MOST_EXAMPLES = 5
-_OFTEN_EXCUSED = ("busy", "not_sent", "worker_lost")  # these must not crowd out the fault that fails a run
 
 TURNED_AWAY = frozenset({"busy", "not_sent"})
+_OFTEN_EXCUSED = TURNED_AWAY | {"worker_lost"}  # these must not crowd out the fault that fails a run
 
 
 class Pace(Struct, frozen=True, kw_only=True):
