@@ -11,7 +11,7 @@ from catalog.spec import Argv, ReadyCommand, Spec
 from protocol import wire
 from protocol.errors import Cancelled, Failed, TimedOut
 from protocol.limits import KIB, MIB
-from protocol.text import one_line, quoted
+from protocol.text import is_unicode, one_line, quoted
 from workers.link import Link
 
 _FLUSH_BYTES = 256 * KIB
@@ -57,7 +57,7 @@ class CallContext:
         return self._env
 
     def saw(self, path: str, stamp: str) -> None:
-        if not (path.isascii() or path.isprintable()):
+        if not is_unicode(path):
             return  # a name that is not Unicode cannot be sent, nor named in a later call
         if self.seen is None:
             self.seen = {}

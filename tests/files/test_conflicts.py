@@ -67,3 +67,12 @@ def test_an_edit_or_a_move_does_not_hide_another_agents_change(here, other):
     here.ok("Mv", source="e", destination="f")
     here.refused("conflict", "Write", **OVERWRITES["Write"])
     assert here["f"] == b"theirs\nmine\nmore\n"
+
+
+@pytest.mark.parametrize("name", ["a\u00a0b", "10.00\u202fAM.txt", "mi\u200cxed"])
+def test_a_stale_overwrite_is_refused_whatever_characters_the_name_has(here, name):
+    here.add({name: "one\n"}).ok("Cat", path=name)
+    here.add({name: "two\n"}).refused("conflict", "Write", path=name, content="x", mode="overwrite")
+    here.ok("Cat", path=name)
+    here.ok("Write", path=name, content="x", mode="overwrite")
+    assert here[name] == b"x"
