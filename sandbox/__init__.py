@@ -1,1 +1,1 @@
-"""Sandbox plans as data, and the Linux back end that enforces them. Knows no tool."""
+"""Sandboxes: what one shows, how that is found out, and the back end that enforces it."""

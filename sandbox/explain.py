@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from protocol.levels import Level
 from protocol.text import quoted
 from protocol.workspace import is_within
-from sandbox.environment import is_secret
-from sandbox.layout import covering, parents, shows_host
-from sandbox.plan import Exposure, Plan, Request, View
-from sandbox.templates import home_of
+from sandbox.plan.environment import is_secret
+from sandbox.plan.layout import covering, parents, shows_host
+from sandbox.plan.model import Exposure, Plan, Request, View
+from sandbox.plan.templates import home_of
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)

@@ -9,15 +9,17 @@ from protocol.errors import SetupError
 from protocol.levels import Level
 from protocol.text import quoted
 from protocol.workspace import is_within
-from sandbox import caches, environment, git, managers, settings, system
-from sandbox.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
-from sandbox.plan import Additions, Exposure, Guards, Plan, Request, View
-from sandbox.scan import is_closed
-from sandbox.templates import expand, home_of
-from sandbox.toolchains import Toolchains, is_system, search_path
+from sandbox import git
+from sandbox.discovery import managers, settings, system
+from sandbox.discovery.toolchains import Toolchains, is_system, search_path
+from sandbox.plan import caches, environment
+from sandbox.plan.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
+from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
+from sandbox.plan.templates import expand, home_of
+from sandbox.protection.scan import is_closed
 
 
-def build_plan(request: Request, guards: Guards) -> Plan:
+def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     """Raises SetupError. Later steps override earlier ones, so what hides comes last."""
     draft = _Draft(request)
     draft.add_system()
@@ -141,7 +143,7 @@ class _Draft:
                 self.layout.add(View(folder, Exposure.WRITE) for folder in between)
             self.layout.add([View(real, Exposure.READ)])
 
-    def cover_closed(self, guards: Guards) -> None:
+    def cover_closed(self, guards: ProtectedPaths) -> None:
         """What lies in a closed folder cannot be found or mounted on, and a command could open it again."""
         closed = set(guards.closed)
         for path in (*guards.protected, *guards.hidden):

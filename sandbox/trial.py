@@ -13,9 +13,9 @@ from protocol.errors import SetupError
 from protocol.levels import Level
 from protocol.text import decode
 from protocol.workspace import Workspace
-from sandbox import bubblewrap
-from sandbox.diagnosis import diagnose
-from sandbox.plan import Guards, Request
+from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap.diagnosis import diagnose
+from sandbox.plan.model import ProtectedPaths, Request
 from sandbox.planner import build_plan
 
 _PATIENCE_S = 120
@@ -65,10 +65,12 @@ def try_level(level: Level, env: Mapping[str, str]) -> dict[Attempt, bool]:
             (root / name).write_text("# trial\n")
         variables = {**env, "TRIAL_COLOUR": "blue", "TRIAL_TOKEN": "not-a-real-one"}
         request = Request(level=level, workspace=Workspace(root=str(root)), env=tuple(variables.items()))
-        plan = build_plan(request, Guards(protected=frozenset({f"{root}/.git"}), hidden=frozenset({f"{root}/.env"})))
+        plan = build_plan(
+            request, ProtectedPaths(protected=frozenset({f"{root}/.git"}), hidden=frozenset({f"{root}/.env"}))
+        )
         argv = [sys.executable, "-I", "-c", _SCRIPT, str(host.getsockname()[1]), *(each.code for each in ATTEMPTS)]
         try:
-            done = bubblewrap.run(plan, argv, cwd=str(root), timeout=_PATIENCE_S, inherit=True)
+            done = launcher.run(plan, argv, cwd=str(root), timeout=_PATIENCE_S, inherit=True)
         except subprocess.TimeoutExpired:
             raise SetupError(f"A command at `{level}` did not finish within {_PATIENCE_S} s.") from None
     if done.returncode:

@@ -16,7 +16,7 @@ _MOST_DEPTH = 100
 _SETTLED_NS = 100_000_000  # changes within one tick of the clock share a time
 
 
-class Doubt(Exception):
+class UnsafeToClean(Exception):
     """The folders are not as the sandbox began. Only a new sandbox is sure to be clean."""
 
 
@@ -53,24 +53,24 @@ class PrivateFolders:
                 self._record(f"{path}/{name}", os.open(name, _FOLDER, dir_fd=descriptor))
 
     def empty(self) -> list[str]:
-        """Remove what commands left, and return its paths. Raises Doubt before removing anything, if it can."""
+        """Remove what commands left, and return its paths. Raises UnsafeToClean before removing anything, if it can."""
         try:
             leftovers = [(folder, name) for folder in self._folders for name in self._new_in(folder)]
             for folder, name in leftovers:
                 self._remove(folder.descriptor, name, folder.status.st_dev, 0)
         except OSError as error:
-            raise Doubt from error
+            raise UnsafeToClean from error
         return [f"{folder.path}/{name}" for folder, name in leftovers]
 
     def _new_in(self, folder: _Folder) -> set[str]:
         now, then = os.lstat(folder.path), folder.status
         if not os.path.samestat(now, then) or now.st_mode != then.st_mode:
-            raise Doubt
+            raise UnsafeToClean
         if self._clean_at.get(folder.path) == now.st_ctime_ns:
             return set()
         entries = _entries(folder.descriptor)
         if folder.entries.items() - entries.items():
-            raise Doubt
+            raise UnsafeToClean
         new = entries.keys() - folder.entries.keys()
         if not new and time.time_ns() - now.st_ctime_ns > _SETTLED_NS:
             self._clean_at[folder.path] = now.st_ctime_ns
@@ -79,7 +79,7 @@ class PrivateFolders:
     def _remove(self, parent: int, name: str, device: int, depth: int) -> None:
         found = os.lstat(name, dir_fd=parent)
         if found.st_dev != device or (device, found.st_ino) in self._inodes or depth > _MOST_DEPTH:
-            raise Doubt
+            raise UnsafeToClean
         if not stat.S_ISDIR(found.st_mode):
             os.unlink(name, dir_fd=parent)
             return

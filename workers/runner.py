@@ -14,7 +14,7 @@ from protocol.outcome import Outcome
 from protocol.text import is_unicode, printable, quoted
 from protocol.workspace import is_within
 from workers.bodies import outcome_of, perform
-from workers.cleanup import Doubt, PrivateFolders
+from workers.cleanup import PrivateFolders, UnsafeToClean
 from workers.context import CallContext
 from workers.link import Link
 
@@ -100,7 +100,7 @@ class Runner:
         assert self._private
         try:
             removed = self._private.empty()
-        except Doubt:
+        except UnsafeToClean:
             return False
         for path in removed:
             folder = os.path.dirname(path)

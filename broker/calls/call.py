@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from broker.agents import Caller
+from broker.agents.agent import Caller
 from broker.pool.pool import Lane
 from broker.pool.worker import Ticket, Worker
 from broker.store.output import Log

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from broker.calls import jobs
 from broker.calls.admit import admit, needs_a_yes
 from broker.calls.call import Call
+from broker.calls.exchange import Reply, UnknownTool
 from broker.calls.render import NO_OUTPUT, render
-from broker.exchange import Reply, UnknownTool
 from broker.store.output import Log
 from catalog.tools.system.chain import RunChainArgs, run_chain
 from protocol.errors import CallError, Cancelled, Denied, Invalid, OverLimit

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from broker.calls.admit import needs_a_yes
 from broker.calls.call import Call
+from broker.calls.exchange import Asker, Exchange, NeedsAsking
 from broker.calls.host import DaemonHost
 from broker.calls.prompt import Prompt
 from broker.egress import rules
-from broker.exchange import Asker, Exchange, NeedsAsking, Question
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
+from broker.policy.questions import Question
 from broker.store.masking import mask
 from catalog import programs
 from catalog.options import NO_OPTIONS
@@ -58,7 +59,7 @@ class Consent:
         # With no digest, only a standing approval can match.
         how = None if exchange.answer else self._approvals.consent(proposal, None)
         if not how:
-            if exchange.asker is Asker.ANOTHER_LANE:
+            if exchange.asker is Asker.SDK_PATH:
                 raise NeedsAsking
             previews = {part: await self._preview(part) for part in asked}
             if (preview := previews.get(call)) and preview.status.is_error and call.spec.body is Body.NATIVE:

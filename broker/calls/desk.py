@@ -8,20 +8,21 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from broker.agents import Caller
+from broker.agents.agent import Caller
 from broker.calls import jobs
 from broker.calls.admit import admit
 from broker.calls.call import Call
 from broker.calls.chain import admit_chain
 from broker.calls.consent import Consent
 from broker.calls.dispatch import Dispatcher
+from broker.calls.exchange import Exchange, NeedsAsking, Reply, UnknownTool
 from broker.calls.host import DaemonHost
 from broker.calls.render import render
-from broker.exchange import Exchange, NeedsAsking, Question, Reply, UnknownTool
+from broker.monitoring.stats import Stats
 from broker.policy.approval import Approvals
+from broker.policy.questions import Question
 from broker.policy.settings import Settings
 from broker.pool.pool import Lane
-from broker.stats import Stats
 from broker.store.audit import AuditLog
 from broker.store.output import Log
 from catalog import registry

@@ -5,13 +5,12 @@ import os
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from broker.agents import folder_name
+from broker.agents.agent import folder_name
+from broker.agents.ecosystems import ecosystem_grants
 from broker.calls.aftermath import Masker, explain_failure, explain_hidden, explain_refusal, report_new_protected
 from broker.calls.call import Call
-from broker.ecosystems import ecosystem_grants
 from broker.egress.gateway import Gateway
-from broker.egress.passage import Passage
-from broker.home import Home
+from broker.egress.policy import NetworkPolicy
 from broker.policy.settings import Settings
 from broker.pool.gate import Gate
 from broker.pool.locks import PathLocks
@@ -19,6 +18,7 @@ from broker.pool.pool import Lane, Pool
 from broker.pool.supervisor import Supervisor
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
+from broker.store.home import Home
 from catalog.spec import Body
 from protocol import wire
 from protocol.errors import Busy, WorkerLost
@@ -26,7 +26,7 @@ from protocol.grants import NO_GRANTS, Network
 from protocol.levels import Access, Level, Permission
 from protocol.outcome import Outcome, Status
 from protocol.workspace import UNDO_STORE
-from sandbox.plan import Exposure, Request, View
+from sandbox.plan.model import Exposure, Request, View
 
 T = TypeVar("T")
 
@@ -192,7 +192,7 @@ class Dispatcher:
             outcome.notes += session.notes()
         return outcome
 
-    def _passage(self, call: Call, worker: Worker) -> Passage | None:
+    def _passage(self, call: Call, worker: Worker) -> NetworkPolicy | None:
         caller, request = call.caller, worker.pool.request
         policy = caller.policy
         proxy = request.grants.network is not Network.NONE or call.access is Access.RUN
@@ -201,7 +201,7 @@ class Dispatcher:
         if not proxy and not (call.access is Access.RUN and (policy.forwards or self.gateway.published(caller.agent))):
             return None
         public = request.grants.hosts
-        return Passage(
+        return NetworkPolicy(
             agent=caller.name,
             agent_key=caller.agent,
             call=call.top.id,

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from broker import listing
-from broker.agents import Agent, Caller
+from broker.agents import listing
+from broker.agents.agent import Agent, Caller
+from broker.agents.ecosystems import ecosystem_grants
 from broker.calls.render import page
-from broker.ecosystems import ecosystem_grants
 from broker.store.search import compile_pattern, matching_lines
 from catalog import programs
 from catalog.confinement import relative

@@ -5,10 +5,10 @@ import time
 
 import msgspec
 
-from broker.agents import Agent, Caller
+from broker.agents.agent import Agent, Caller
 from broker.calls.call import Call
+from broker.calls.exchange import Reply
 from broker.calls.render import clip, paging_note, render, whole_characters
-from broker.exchange import Reply
 from broker.store.search import compile_pattern, matching_lines
 from protocol.errors import Busy, Cancelled, Denied, Failed, Invalid, OverLimit
 from protocol.levels import Level

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
+from broker.agents.ecosystems import ecosystem_grants
 from broker.calls.call import Call
-from broker.ecosystems import ecosystem_grants
 from catalog.confinement import relative
 from protocol.grants import Network
 from protocol.levels import Access

@@ -3,7 +3,7 @@
 import time
 
 from broker.calls.call import Call
-from broker.exchange import Reply
+from broker.calls.exchange import Reply
 from broker.store.output import Log
 from protocol.limits import Limits
 from protocol.outcome import Fact, Outcome, Status

@@ -13,9 +13,9 @@ def main() -> None:
 
     try:
         if sys.argv[1:2] == ["stdio"] and (agent := parse_plain(sys.argv[2:])):
-            from broker.front.stdio import keeper
+            from broker.client import stdio_shim
 
-            keeper.run(*agent)
+            stdio_shim.run(*agent)
         else:
             from broker.cli.app import app
 

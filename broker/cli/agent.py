@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from broker.cli.flags import agent_flags
-from broker.home import Home
 from broker.policy import config, identity
 from broker.policy.model import Approve
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.levels import Level
 from protocol.text import one_line

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from broker.exchange import Choice
-from broker.front.client import NotRunning, control
-from broker.home import Home
+from broker.client.requests import NotRunning, control
+from broker.policy.questions import Choice
 from broker.policy.standing import StandingApprovals
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import one_line
 

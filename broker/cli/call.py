@@ -10,10 +10,10 @@ import click
 
 from broker.cli.flags import agent_flags
 from broker.cli.tools import complete_tool
-from broker.front import prompting
-from broker.front.client import Rejected, call_tool
-from broker.front.link import Message
-from broker.home import Home
+from broker.client import text_calls
+from broker.client.requests import Rejected, call_tool
+from broker.link.connection import Message
+from broker.store.home import Home
 from protocol.errors import Invalid, SetupError
 from protocol.text import as_output, one_line, printable
 
@@ -62,7 +62,7 @@ def call(
     if as_json:
         text = json.dumps(result)
     elif from_reply:
-        text = prompting.fenced(f"The result of {one_line(tool[:64])} ({status}) follows.", text)
+        text = text_calls.fenced(f"The result of {one_line(tool[:64])} ({status}) follows.", text)
     _print(text)
     sys.exit(1 if result["isError"] else 0)
 
@@ -71,10 +71,10 @@ def _read_stdin() -> str:
     return sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
 
 
-def _find_in_reply() -> prompting.ToolCall:
+def _find_in_reply() -> text_calls.ToolCall:
     reply = _read_stdin()
     try:
-        return prompting.find_call(reply)
+        return text_calls.find_call(reply)
     except Invalid as error:
         click.echo(f"stockade: {error} The reply was:", err=True)
         _print(as_output(reply))

@@ -10,11 +10,11 @@ from broker.cli.flags import agent_flags
 from broker.connect import files
 from broker.connect.clients import CLIENTS, TOKEN_VARIABLE, Client, canonical_name, user_path
 from broker.connect.entry import TOKEN_PLACEHOLDER, Entry, http_entry, stdio_entry
-from broker.home import Home
 from broker.policy import config
 from broker.policy.keys import check_name, read_flags
 from broker.policy.merge import merge
 from broker.policy.roots import Roots
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import one_line
 

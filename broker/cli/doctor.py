@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import click
 
 from broker.cli.tables import print_table
-from broker.front.client import NotRunning, control
-from broker.home import Home
+from broker.client.requests import NotRunning, control
+from broker.store.home import Home
 from broker.version import VERSION
 from protocol.errors import SetupError
 from protocol.levels import Level
@@ -40,10 +40,11 @@ def doctor() -> None:
 
 
 def _sandbox() -> None:
-    from sandbox import bubblewrap, explain, probe, trial
+    from sandbox import explain, trial
+    from sandbox.bubblewrap import launcher, probe
 
     probe.require_sandbox()
-    program = bubblewrap.executable()
+    program = launcher.executable()
     version = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
     click.echo(one_line(f"{version.strip()} at {program}"))
     seen = {level: trial.try_level(level, os.environ) for level in Level}
@@ -63,8 +64,8 @@ def _sandbox() -> None:
 
 
 def _toolchains() -> None:
-    from sandbox.system import DEFAULT_PATH
-    from sandbox.toolchains import Toolchains, search_path
+    from sandbox.discovery.system import DEFAULT_PATH
+    from sandbox.discovery.toolchains import Toolchains, search_path
 
     found = Toolchains(os.environ, search_path(os.environ, DEFAULT_PATH, ()), ())
     found.add_all()
@@ -75,7 +76,7 @@ def _toolchains() -> None:
 
 
 def _tools() -> None:
-    from broker.listing import catalog
+    from broker.agents.listing import catalog
     from broker.policy.settings import Settings
     from catalog import registry
 

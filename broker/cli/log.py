@@ -12,8 +12,8 @@ from typing import Any
 import click
 import msgspec
 
-from broker.home import Home
 from broker.store.audit_files import VERSION, current_path, read_lines
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.outcome import Status
 from protocol.text import one_line

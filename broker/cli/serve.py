@@ -8,9 +8,9 @@ import socket
 
 import click
 
-from broker.front.client import NotRunning, request
+from broker.client.requests import NotRunning, request
 from broker.front.http import address
-from broker.home import Home
+from broker.store.home import Home
 from broker.version import VERSION
 from protocol.text import one_line
 
@@ -34,7 +34,7 @@ def serve(http: str | None, http_name: tuple[str, ...], root: str | None) -> Non
     MCP is at /mcp, beside /healthz, /readyz and /metrics. If agents have already started a daemon, that one serves
     HTTP for as long as this command runs, so that their jobs go on.
     """
-    from broker import daemon
+    from broker.daemon import process
 
     home = Home.current()
     with contextlib.suppress(NotRunning):  # before the port is tried, which the same command may be holding
@@ -47,8 +47,8 @@ def serve(http: str | None, http_name: tuple[str, ...], root: str | None) -> Non
             click.echo(greetings.pop() if greetings else "The daemon died, and this process has taken its place.")
 
         while True:
-            with contextlib.suppress(daemon.AlreadyRunning):
-                return daemon.run(home, daemon.Web(listener, http_name), on_ready=greet)
+            with contextlib.suppress(process.AlreadyRunning):
+                return process.run(home, process.Web(listener, http_name), on_ready=greet)
             with contextlib.suppress(NotRunning):
                 link, _ = request(home, "http", {"names": http_name}, start=False, descriptors=[listener.fileno()])
                 with contextlib.closing(link):

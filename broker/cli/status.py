@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from broker.cli.tables import print_table
-from broker.front.client import NotRunning, control
-from broker.front.link import log_path
-from broker.home import Home
+from broker.client.requests import NotRunning, control
+from broker.link.connection import log_path
+from broker.store.home import Home
 from protocol.text import one_line, printable
 
 

@@ -3,7 +3,7 @@
 import click
 
 from broker.cli.flags import agent_flags
-from broker.front.stdio import keeper
+from broker.client import stdio_shim
 
 
 @click.command()
@@ -13,4 +13,4 @@ def stdio(name: str | None, flags: dict[str, object]) -> None:
 
     It attaches to the shared daemon, starts one if none runs, and carries on when the daemon restarts.
     """
-    keeper.run(name, flags)
+    stdio_shim.run(name, flags)

@@ -2,8 +2,8 @@
 
 import click
 
-from broker.front.client import NotRunning, stop_daemon
-from broker.home import Home
+from broker.client.requests import NotRunning, stop_daemon
+from broker.store.home import Home
 
 
 @click.command()

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from broker.cli.flags import agent_flags
-from broker.front.client import list_tools
-from broker.front.prompting import describe, prompt
-from broker.home import Home
+from broker.client.requests import list_tools
+from broker.client.text_calls import describe, prompt
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import printable, quoted
 
@@ -73,7 +73,7 @@ def _details(tool: dict[str, Any]) -> str:
 
 def _whole_catalog(*, report: bool) -> tuple[list[dict[str, Any]], str]:
     """Every tool, and the instructions that hold in any workspace. `report` names broken custom tools on stderr."""
-    from broker.listing import catalog, instructions
+    from broker.agents.listing import catalog, instructions
     from broker.policy.settings import Settings
 
     settings = Settings(Home.current())

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from broker.front.client import NotRunning, control
-from broker.home import Home
+from broker.client.requests import NotRunning, control
+from broker.store.home import Home
 from protocol.text import one_line
 
 if TYPE_CHECKING:

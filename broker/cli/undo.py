@@ -5,8 +5,8 @@ import sys
 import click
 
 from broker.cli.flags import agent_flags
-from broker.front.client import call_tool
-from broker.home import Home
+from broker.client.requests import call_tool
+from broker.store.home import Home
 
 
 @click.command()

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from broker.connect.clients import TOKEN_VARIABLE, Client
-from broker.home import Home
 from broker.policy.keys import read_flags
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import is_unicode, quoted
 

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from broker.egress.listeners import Capacity, Listeners
-from broker.egress.passage import Passage
+from broker.egress.policy import NetworkPolicy
 from broker.egress.routing import Resolver, system_resolver
 from broker.egress.session import Session
 
@@ -25,15 +25,15 @@ class Gateway:
         return tuple([port for port, owner in self._published.items() if owner == agent_key])
 
     @asynccontextmanager
-    async def open(self, passage: Passage) -> AsyncIterator[Session]:
+    async def open(self, policy: NetworkPolicy) -> AsyncIterator[Session]:
         """Lasts for one call. Raises CallError."""
         listeners = Listeners(self._capacity)
-        published = partial(self.published, passage.agent_key)
-        session = Session(passage, listeners, self._audit_event, self._resolver, published)
+        published = partial(self.published, policy.agent_key)
+        session = Session(policy, listeners, self._audit_event, self._resolver, published)
         mine: dict[int, Hashable] = {}
         try:
             await session.start()
-            mine = dict.fromkeys(passage.publish, passage.agent_key)
+            mine = dict.fromkeys(policy.publish, policy.agent_key)
             self._published.update(mine)
             yield session
         finally:

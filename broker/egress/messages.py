@@ -9,7 +9,7 @@ import httptools
 from msgspec import Struct
 
 from broker.egress.addresses import Host, authority, parse_host
-from broker.egress.passage import BadRequest, Blocked, NoPassage
+from broker.egress.policy import BadRequest, Blocked, NotConnected
 
 HEAD_BYTES = 64 * 1024
 END_OF_HEAD = b"\r\n\r\n"
@@ -171,7 +171,7 @@ def closing_response(head: bytes) -> bytes:
     return b"\r\n".join([status, *kept, b"Connection: close"]) + END_OF_HEAD
 
 
-def refusal(error: NoPassage) -> bytes:
+def refusal(error: NotConnected) -> bytes:
     status = {Blocked: b"403 Blocked by Stockade", BadRequest: b"400 Bad Request"}.get(type(error), b"502 Bad Gateway")
     text = f"{error}\n".encode()
     return (

@@ -17,7 +17,7 @@ from broker.egress.messages import (
     refusal,
     status_of,
 )
-from broker.egress.passage import BadRequest, NoPassage
+from broker.egress.policy import BadRequest, NotConnected
 from broker.egress.streams import DIAL_S, PIECE_BYTES, Stream, cause, copy, splice, together
 from broker.egress.upstream import Upstream
 from catalog.tools.http.trust import trust
@@ -29,7 +29,7 @@ _BLANK_LINE = re.compile(rb"\r?\n")
 Opener = Callable[[Request], Awaitable[tuple[Stream, Upstream | None]]]
 
 
-async def serve(client: Stream, open_onward: Opener, report: Callable[[NoPassage, Request | None], None]) -> None:
+async def serve(client: Stream, open_onward: Opener, report: Callable[[NotConnected, Request | None], None]) -> None:
     request = None
     try:
         request = await _read_request(client)
@@ -47,7 +47,7 @@ async def serve(client: Stream, open_onward: Opener, report: Callable[[NoPassage
                 await together(answer, _pass_body(request, client, server), both=False)
         finally:
             server.abort()
-    except NoPassage as error:
+    except NotConnected as error:
         report(error, request)
         await client.send(refusal(error))
     await _linger(client)
@@ -90,7 +90,7 @@ async def _pass_response(request: Request, server: Stream, client: Stream, upstr
         await client.send(head)
     if not status:
         fault = "did not answer in HTTP. It" if head else "hung up without an answer. It may not be ready yet, or it"
-        raise NoPassage(f"{authority(request.host, request.port)} {fault} may expect https://.")
+        raise NotConnected(f"{authority(request.host, request.port)} {fault} may expect https://.")
     if upstream and status == 407:
         raise _upstream_refused(upstream, request, status)
     await client.send(closing_response(head))
@@ -124,14 +124,14 @@ async def through_upstream(upstream: Upstream, request: Request, env: Mapping[st
                 raise
             return stream
     except OSError as error:
-        raise NoPassage(
+        raise NotConnected(
             f"Could not reach the upstream proxy that ${upstream.variable} names: {cause(error)}."
         ) from None
 
 
-def _upstream_refused(upstream: Upstream, request: Request, status: int) -> NoPassage:
+def _upstream_refused(upstream: Upstream, request: Request, status: int) -> NotConnected:
     advice = " Check the user name and password in that variable." if status == 407 else ""
-    return NoPassage(
+    return NotConnected(
         f"The upstream proxy that ${upstream.variable} names refused {authority(request.host, request.port)} "
         f"({f'status {status}' if status else 'no answer in HTTP'}).{advice}"
     )

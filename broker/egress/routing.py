@@ -10,7 +10,7 @@ import psutil
 from msgspec import Struct
 
 from broker.egress.addresses import Address, Host, Reach, authority, is_localhost, parse_host, reach_of
-from broker.egress.passage import Blocked, NoPassage, Passage
+from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
 from broker.egress.rules import parse_rules
 from broker.egress.upstream import Upstream, upstream_for
 
@@ -43,10 +43,10 @@ def own_addresses() -> set[Host]:
 
 
 async def find_route(
-    passage: Passage, host: Host, port: int, *, tunnel: bool, resolver: Resolver, own_ports: Collection[int] = ()
+    policy: NetworkPolicy, host: Host, port: int, *, tunnel: bool, resolver: Resolver, own_ports: Collection[int] = ()
 ) -> Route:
     """`own_ports` are the host's loopback ports that this agent was given, or has published."""
-    named = parse_rules(passage.named)
+    named = parse_rules(policy.named)
     target = authority(host, port)
     if is_localhost(host) or (port in own_ports and str(host) in _AS_SERVERS_ANNOUNCE):
         if port in own_ports or any(rule.opens(host, address, port) for rule in named for address in LOOPBACK):
@@ -56,14 +56,14 @@ async def find_route(
             f"The operator can allow another with --allow-host {target}."
         )
     # Before any lookup: a query for a name of the agent's choosing would itself carry data out.
-    if not any(rule.matches(host, port) for rule in named + parse_rules(passage.granted)):
+    if not any(rule.matches(host, port) for rule in named + parse_rules(policy.granted)):
         flag = host if isinstance(host, str) and port in (80, 443) else target
         raise Blocked(f"Blocked {target}: not an allowed host. The operator can allow it with --allow-host {flag}.")
 
-    upstream = upstream_for(passage.env, host, port, tunnel=tunnel)
+    upstream = upstream_for(policy.env, host, port, tunnel=tunnel)
     found = await _look_up(host, resolver, _LOOKUP_BEHIND_PROXY_S if upstream else _LOOKUP_S)
     if not found and not upstream:
-        raise NoPassage(f"Could not reach {target}: the name does not resolve. Check its spelling.")
+        raise NotConnected(f"Could not reach {target}: the name does not resolve. Check its spelling.")
     own = own_addresses()
     usable = [
         address

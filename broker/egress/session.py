@@ -11,7 +11,7 @@ from broker.egress import proxy
 from broker.egress.addresses import authority, is_localhost
 from broker.egress.listeners import Listeners
 from broker.egress.messages import Request
-from broker.egress.passage import NoPassage, Passage
+from broker.egress.policy import NetworkPolicy, NotConnected
 from broker.egress.routing import LOOPBACK, Resolver, find_route
 from broker.egress.rules import parse_rules
 from broker.egress.streams import Stream, cause, connect, dial, splice
@@ -26,14 +26,14 @@ _MOST_NOTES = 8
 class Session:
     def __init__(
         self,
-        passage: Passage,
+        policy: NetworkPolicy,
         listeners: Listeners,
         audit_event: Callable[..., None],
         resolver: Resolver,
         published: Callable[[], Collection[int]],
     ) -> None:
         self.env: dict[str, str] = {}
-        self._passage = passage
+        self._policy = policy
         self._listeners = listeners
         self._audit_event = audit_event
         self._resolver = resolver
@@ -49,25 +49,25 @@ class Session:
         return (*self._notes, *more)
 
     async def start(self) -> None:
-        passage = self._passage
-        for port in dict.fromkeys(passage.publish):
+        policy = self._policy
+        for port in dict.fromkeys(policy.publish):
             self._publish(port)
         # Most programs never send loopback traffic to a proxy, so the host's allowed ports are brought in.
-        named = {rule.port for rule in parse_rules(passage.named) if rule.localhost} if passage.proxy else set()
+        named = {rule.port for rule in parse_rules(policy.named) if rule.localhost} if policy.proxy else set()
         try:
-            if passage.commands:
-                given = {*passage.forwards, *filter(None, named)}
-                for port in {*given, *self._published()}.difference(passage.publish):
+            if policy.commands:
+                given = {*policy.forwards, *filter(None, named)}
+                for port in {*given, *self._published()}.difference(policy.publish):
                     await self._forward(port, lasting=port in given)
                 self._proxies_loopback = None in named
-            if passage.proxy:
+            if policy.proxy:
                 await self._open_proxy()
         except OSError as error:
             raise Failed(f"The sandbox's network could not be set up: {cause(error)}. Try again.") from None
 
     async def _new_socket(self, *family: socket.AddressFamily) -> socket.socket:
         async with self._asking:
-            return await self._passage.new_socket(*family)
+            return await self._policy.new_socket(*family)
 
     async def _open_proxy(self) -> None:
         handler = partial(proxy.serve, open_onward=self._open_onward, report=self._report)
@@ -82,22 +82,22 @@ class Session:
         if self._proxies_loopback and is_localhost(host) and port != self._proxy_port:
             with contextlib.suppress(OSError):  # the command's own server comes first
                 return await self._dial_inside(port), None
-        own_ports = (*self._passage.forwards, *self._published())
+        own_ports = (*self._policy.forwards, *self._published())
         route = await find_route(
-            self._passage, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
+            self._policy, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
         )
         if route.upstream:
-            stream = await proxy.through_upstream(route.upstream, request, self._passage.env)
+            stream = await proxy.through_upstream(route.upstream, request, self._policy.env)
             self._audit("proxy", str(host), port, "allowed", upstream=route.upstream.host)
             return stream, route.upstream
         try:
             stream, address = await dial(route.addresses, port)
         except OSError as error:
-            raise NoPassage(f"Could not reach {authority(host, port)}: {cause(error)}.") from None
+            raise NotConnected(f"Could not reach {authority(host, port)}: {cause(error)}.") from None
         self._audit("proxy", str(host), port, "allowed", address=str(address))
         return stream, None
 
-    def _report(self, error: NoPassage, request: Request | None) -> None:
+    def _report(self, error: NotConnected, request: Request | None) -> None:
         self._note(str(error))
         host, port = (str(request.host), request.port) if request else ("", 0)
         self._audit("proxy", host, port, error.verdict, reason=str(error))
@@ -168,5 +168,5 @@ class Session:
             self._more_notes = True
 
     def _audit(self, way: str, host: str, port: int, verdict: str, **more: str) -> None:
-        who = {"agent": self._passage.agent, "call": self._passage.call}
+        who = {"agent": self._policy.agent, "call": self._policy.call}
         self._audit_event("connection", **who, way=way, host=host, port=port, verdict=verdict, **more)

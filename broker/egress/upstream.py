@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from msgspec import Struct
 
 from broker.egress.addresses import Host, parse_host
-from broker.egress.passage import NoPassage
+from broker.egress.policy import NotConnected
 from broker.egress.rules import parse_rules
 
 
@@ -33,7 +33,7 @@ def upstream_for(env: Mapping[str, str], host: Host, port: int, *, tunnel: bool)
         if url.count("@") > parts.netloc.count("@"):
             raise ValueError("a `/`, `?` or `#` in the password has made a host of the user name")
     except (ValueError, KeyError):  # going direct would bypass what the user asked for; the value may hold a password
-        raise NoPassage(
+        raise NotConnected(
             f"${variable} is not the URL of an http:// or https:// proxy, the only kinds that Stockade can use. "
             "Punctuation in a password must be percent-encoded."
         ) from None

@@ -4,7 +4,7 @@ from typing import Any
 
 import mcp_types as types
 
-from broker.exchange import Answer, Choice, Question
+from broker.policy.questions import Answer, Choice, Question
 
 _KEY = "approval"
 _MEANINGS = {

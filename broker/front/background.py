@@ -1,35 +1,6 @@
-"""The process that `launch` starts: it leaves its parent, becomes the daemon, and reports on stdout how that went."""
+"""A `stockade stdio` of the first release runs this to start a daemon, also when it has outlived an upgrade."""
 
-import contextlib
-import os
-import sys
-
-from broker.front.launch import READY
-from broker.home import Home
-from protocol.setup_error import SetupError
-
-
-def main() -> None:
-    if os.fork():  # a client that ends its server's process tree must not take the shared daemon with it
-        os._exit(0)
-    channel = os.fdopen(os.dup(1), "w", errors="backslashreplace")
-    os.dup2(2, 1)
-
-    def report(outcome: str) -> None:
-        if not channel.closed:
-            with contextlib.suppress(BrokenPipeError), channel:
-                channel.write(outcome)
-
-    from broker import daemon
-
-    try:
-        daemon.run(Home.current(), None, on_ready=lambda: report(READY))
-    except daemon.AlreadyRunning:
-        report(READY)
-    except SetupError as error:
-        report(str(error))
-        sys.exit(f"The daemon could not start. {error}")
-
+from broker.daemon.background import main
 
 if __name__ == "__main__":
     main()

@@ -1,4 +1,4 @@
-"""The limits on a request's size and depth, which are checked before either lane parses it."""
+"""The limits on a request's size and depth, which are checked before either path parses it."""
 
 import itertools
 import re

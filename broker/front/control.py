@@ -11,15 +11,16 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from broker.exchange import Answer, Asker, Choice, Exchange, Question, Reply, UnknownTool
+from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
 from broker.front import bounds
 from broker.front.fast import tool_result
 from broker.front.http.address import url_of
 from broker.front.http.server import serve_http
-from broker.front.link import FORMAT, Link, Message, encode
 from broker.front.sdk import SdkServer
 from broker.front.stdio.session import Session
-from broker.service import Caller, Service
+from broker.link.connection import FORMAT, Link, Message, encode
+from broker.policy.questions import Answer, Choice, Question
+from broker.service.service import Caller, Service
 from broker.version import VERSION
 from protocol.errors import CallError, SetupError
 from protocol.text import printable

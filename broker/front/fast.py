@@ -1,4 +1,4 @@
-"""The fast lane: a plain `tools/call`, read and answered with msgspec alone.
+"""The fast path: a plain `tools/call`, read and answered with msgspec alone.
 
 It takes only what it is sure that the SDK would accept. All else, errors in the envelope included, is the SDK's.
 """
@@ -23,8 +23,8 @@ from mcp_types import (
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 from msgspec import Struct
 
-from broker.exchange import Asker, Exchange, NeedsAsking, Reply, UnknownTool
-from broker.service import Caller, Service
+from broker.calls.exchange import Asker, Exchange, NeedsAsking, Reply, UnknownTool
+from broker.service.service import Caller, Service
 from broker.version import VERSION
 
 logger = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ async def answer(
     call: Call,
     modern: bool,
     notify: Callable[[bytes], None],
-    asker: Asker = Asker.ANOTHER_LANE,
+    asker: Asker = Asker.SDK_PATH,
 ) -> bytes:
     """The reply, as a line. Raises NeedsAsking for a call that only the SDK can carry on with."""
     params = call.params
@@ -131,7 +131,7 @@ def _reporter(token: RequestId, notify: Callable[[bytes], None]) -> Callable[[st
 
 
 def tool_result(reply: Reply) -> dict[str, Any]:
-    """As both lanes send it."""
+    """As both paths send it."""
     content = [{"type": "text", "text": reply.text}] if reply.text or not (reply.remarks or reply.image) else []
     if image := reply.image:
         content.append({"type": "image", "data": base64.b64encode(image.data).decode(), "mimeType": image.media_type})

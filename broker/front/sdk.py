@@ -1,4 +1,4 @@
-"""The SDK's lane: handshakes, discovery, listing, notifications, and every call that the fast lane leaves."""
+"""The SDK's path: handshakes, discovery, listing, notifications, and every call that the fast path leaves."""
 
 import asyncio
 import contextlib
@@ -18,10 +18,11 @@ from mcp.server.models import InitializationOptions
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from broker.exchange import Answer, Asker, Exchange, Question, Reply, UnknownTool
+from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
 from broker.front import asking
 from broker.front.fast import INTERNAL_ERROR_MESSAGE, SERVER_NAME, tool_result
-from broker.service import Caller, Service
+from broker.policy.questions import Answer, Question
+from broker.service.service import Caller, Service
 from broker.version import VERSION
 
 logger = logging.getLogger(__name__)
@@ -142,7 +143,7 @@ class SdkServer(Server[Any]):
             await anyio.sleep_forever()  # until the connection ends, which is reported
         with _progress(ctx) as progress:
             exchange = Exchange(Asker.CLIENT if can_ask else Asker.NOBODY, answer, progress)
-            # A task of its own is cancelled once, as on the fast lane. anyio would also cancel its clean-up.
+            # A task of its own is cancelled once, as on the fast path. anyio would also cancel its clean-up.
             call = asyncio.create_task(self._service.call(_caller(ctx), params.name, params.arguments or {}, exchange))
             try:
                 return await asyncio.shield(call)

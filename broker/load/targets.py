@@ -14,10 +14,10 @@ from typing import Any
 
 import psutil
 
-from broker.front.client import control
-from broker.home import Home
+from broker.client.requests import control
 from broker.load.clients import Client, HttpClient, StdioClient
 from broker.load.mix import fill
+from broker.store.home import Home
 from protocol.errors import SetupError
 
 _STOCKADE = (sys.executable, "-I", "-c", "from broker.cli import main; main()")

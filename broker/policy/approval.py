@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker.exchange import Answer, Choice, Question
-from broker.home import Home
 from broker.policy.config import config_path
+from broker.policy.questions import Answer, Choice, Question
 from broker.policy.standing import Standing, StandingApprovals
+from broker.store.home import Home
 from protocol.errors import Denied, SetupError
 from protocol.limits import Limits
 from protocol.text import quoted

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from broker.home import Home
 from broker.policy.document import Document, Mistake, decode, read_bytes, read_table, table, under
 from broker.policy.keys import AGENT_KEYS, DEFAULTS_KEYS, Section, check_name
+from broker.store.home import Home
 from protocol.limits import Limits
 
 VERSION = 1

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from broker.home import Home
 from broker.policy import config as config_file
 from broker.policy.config import Config
 from broker.policy.document import decode, read_bytes, unknown
@@ -18,6 +17,7 @@ from broker.policy.merge import merge
 from broker.policy.rewrite import encoded_like, exclusively, replace
 from broker.policy.roots import Roots
 from broker.policy.tokens import digest, new_token, was_used
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import quoted
 

@@ -14,7 +14,7 @@ from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
 from broker.policy.roots import Roots, refuse_planted_link
 from protocol.levels import DEFAULT_PERMISSIONS, Level
-from sandbox.system import DEFAULT_PATH
+from sandbox.discovery.system import DEFAULT_PATH
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ import os
 import pwd
 from collections.abc import Collection, Iterator
 
-from broker.home import Home
 from broker.policy.config import config_path
+from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import is_unicode, quoted
 from protocol.workspace import is_within

@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Mapping
 
-from broker.home import Home
 from broker.policy import config as config_file
 from broker.policy import tokens
 from broker.policy.custom import CustomTools
@@ -15,6 +14,7 @@ from broker.policy.keys import check_name, read_flags
 from broker.policy.merge import environment, merge
 from broker.policy.model import Policy
 from broker.policy.roots import Roots
+from broker.store.home import Home
 from catalog import registry
 from protocol.errors import SetupError
 from protocol.limits import Limits

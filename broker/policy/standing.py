@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
-from broker.home import Home
 from broker.policy.document import read_bytes
 from broker.policy.rewrite import replace
+from broker.store.home import Home
 from protocol.errors import SetupError
 
 _VERSION = 1

@@ -5,7 +5,7 @@ import hashlib
 import os
 import secrets
 
-from broker.home import Home
+from broker.store.home import Home
 
 
 def new_token() -> str:

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from protocol import wire
 from protocol.limits import MIB
 from protocol.text import decode
-from sandbox import bubblewrap
-from sandbox.freshness import Freshness
-from sandbox.plan import Exposure, Guards, Request, View
+from sandbox.bubblewrap import launcher
+from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 from sandbox.planner import build_plan
+from sandbox.protection.freshness import Freshness
 
 WORKER_COMMAND = (sys.executable, "-I", "-m", "workers")
 _WORKER_BYTES = 12 * MIB
@@ -38,7 +38,7 @@ def affordable_workers() -> int:
 class Launched:
     """A sandbox with a worker starting in it, and the descriptors that tie it to the daemon."""
 
-    def __init__(self, request: Request, guards: Guards, folder: str, command: Sequence[str]) -> None:
+    def __init__(self, request: Request, guards: ProtectedPaths, folder: str, command: Sequence[str]) -> None:
         endpoint = View(wire.ENDPOINT_FOLDER, Exposure.READ, source=folder)
         self.plan = build_plan(replace(request, views=(*request.views, endpoint)), guards)
         with contextlib.ExitStack() as undo:
@@ -51,7 +51,7 @@ class Launched:
             with far:
                 os.ftruncate(self._claim, wire.CLAIM.size)
                 passed = (far.fileno(), self._claim)
-                self._sandboxed = bubblewrap.launch(self.plan, [*command, *map(str, passed)], pass_fds=passed)
+                self._sandboxed = launcher.launch(self.plan, [*command, *map(str, passed)], pass_fds=passed)
             self._resources = undo.pop_all()
         self.side.setblocking(False)
         self.pid: int = self._sandboxed.pid

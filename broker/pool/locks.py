@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 
-from sandbox.layout import parents
+from sandbox.plan.layout import parents
 
 
 class Claim:

@@ -13,7 +13,7 @@ from broker.pool.worker import Worker
 from protocol.errors import Busy, CallError, WorkerLost
 from protocol.grants import Network
 from protocol.levels import Level
-from sandbox.plan import Request
+from sandbox.plan.model import Request
 
 if TYPE_CHECKING:
     from broker.pool.supervisor import Supervisor

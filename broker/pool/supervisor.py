@@ -17,7 +17,7 @@ from broker.pool.watch import SharedWatch, Turn
 from broker.pool.worker import Worker
 from protocol.errors import CallError, WorkerLost
 from protocol.limits import Limits
-from sandbox.plan import Request
+from sandbox.plan.model import Request
 
 _TICK_S = 0.5
 _SURPLUS_IDLE_S = 5

@@ -4,15 +4,15 @@ import asyncio
 import os
 import time
 
-from broker.home import Home
 from broker.pool.pool import Lane
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
+from broker.store.home import Home
 from protocol.errors import CallError
 from protocol.levels import Level
 from protocol.workspace import Workspace
-from sandbox.plan import Request
-from sandbox.watch import Watcher
+from sandbox.plan.model import Request
+from sandbox.protection.watch import Watcher
 
 _FRESH_S = 2  # anybody on loopback may ask, so asking often must not start workers often
 _PATIENCE_S = 20

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from sandbox.plan import Guards
-from sandbox.watch import WorkspaceWatch
+from sandbox.plan.model import ProtectedPaths
+from sandbox.protection.watch import WorkspaceWatch
 
 
 class Turn:
@@ -31,7 +31,7 @@ class SharedWatch:
     """One for all the agents that have the same roots."""
 
     def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
-        self.guards = Guards()
+        self.guards = ProtectedPaths()
         self._watch = watch
         self._turn = turn
         self._checked_in_turn = -1

@@ -18,8 +18,8 @@ from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
 from protocol.levels import Level
 from protocol.text import is_unicode
-from sandbox.diagnosis import diagnose
-from sandbox.plan import Exposure, Guards, Plan
+from sandbox.bubblewrap.diagnosis import diagnose
+from sandbox.plan.model import Exposure, Plan, ProtectedPaths
 
 if TYPE_CHECKING:
     from broker.pool.pool import Pool
@@ -48,7 +48,7 @@ class Ticket:
 
 
 class Worker:
-    def __init__(self, pool: "Pool", guards: Guards) -> None:
+    def __init__(self, pool: "Pool", guards: ProtectedPaths) -> None:
         self.pool = pool
         self.guards = guards
         self.users = 0

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from broker.home import Home
 from broker.store.audit_files import VERSION, current_path, rotate
+from broker.store.home import Home
 from broker.store.masking import loggable, scrub
 from protocol.errors import SetupError
 from protocol.limits import KIB, MIB, Limits

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
-from broker.home import Home
+from broker.store.home import Home
 
 VERSION = 1
 _POLL_S = 0.1

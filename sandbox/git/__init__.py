@@ -9,7 +9,7 @@ from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
 from sandbox.git.mounts import Mounts
 from sandbox.git.user_config import UserConfig
-from sandbox.plan import Additions, Exposure, Guards, Request
+from sandbox.plan.model import Additions, Exposure, ProtectedPaths, Request
 
 _NEVER_ASK = {
     "GIT_PAGER": "cat",
@@ -53,7 +53,7 @@ def _home(request: Request) -> str:
     return os.path.normpath(dict(request.env).get("HOME") or os.path.expanduser("~"))
 
 
-def additions(request: Request, guards: Guards) -> Additions:
+def additions(request: Request, guards: ProtectedPaths) -> Additions:
     """Its views override the planner's views of the same paths."""
     mode, env, home = request.grants.git, dict(request.env), _home(request)
     roots = request.workspace.writable_roots
@@ -79,7 +79,7 @@ def additions(request: Request, guards: Guards) -> Additions:
     )
 
 
-def may_update(request: Request, guards: Guards) -> frozenset[str]:
+def may_update(request: Request, guards: ProtectedPaths) -> frozenset[str]:
     """The protected paths that this sandbox leaves unmounted, so that git can replace or remove them."""
     if request.grants.git < GitMode.COMMIT:
         return frozenset()

@@ -12,7 +12,7 @@ from sandbox.files import entries, read_text
 from sandbox.git.configfile import Setting, expand, values
 from sandbox.git.layout import within_any
 from sandbox.git.user_config import COPIES, config_home
-from sandbox.plan import Additions, Exposure, View
+from sandbox.plan.model import Additions, Exposure, View
 
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN", "GLAB_TOKEN")
 _COMMAND_VARIABLES = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSH_COMMAND")

@@ -11,7 +11,7 @@ from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths, tracked_starting_with
 from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any
-from sandbox.plan import Exposure, Guards, Request, View
+from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 _MOST_INCLUDES = 64
@@ -20,7 +20,7 @@ _NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__"})
 
 
 class Mounts:
-    def __init__(self, request: Request, guards: Guards, home: str) -> None:
+    def __init__(self, request: Request, guards: ProtectedPaths, home: str) -> None:
         self._request = request
         self._guards = guards
         self._home = home

@@ -8,7 +8,7 @@ from sandbox.files import entries
 from sandbox.git import configfile
 from sandbox.git.configfile import Setting, expand
 from sandbox.git.layout import within_any
-from sandbox.plan import Exposure, View
+from sandbox.plan.model import Exposure, View
 
 COPIES = "/run/stockade/git"
 

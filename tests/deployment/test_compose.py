@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.seccomp import DENIED
+from sandbox.bubblewrap.seccomp import DENIED
 from tests.deployment import debian
 from tests.engine import Engine, as_root
 from tests.harness import eventually, make_repository, write_tree

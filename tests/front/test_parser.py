@@ -10,7 +10,7 @@ from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 
 from broker.front import bounds, fast
 from broker.front.routing import cancelled_id, head_of
-from broker.front.stdio import recovery
+from broker.link import recovery
 from tests.front.wire import LEGACY, MODERN, PREFIX, envelope
 
 TEXT = st.text(st.sampled_from('[]{}"\\,:id') | st.characters(), max_size=8)

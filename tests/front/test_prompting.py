@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from broker.front.prompting import fenced, find_call, prompt
+from broker.client.text_calls import fenced, find_call, prompt
 from protocol.errors import Invalid
 
 CAT = '{"tool": "Cat", "arguments": {"path": "a"}}'

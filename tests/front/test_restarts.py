@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from broker.front.link import socket_path
-from broker.home import Home
+from broker.link.connection import socket_path
+from broker.store.home import Home
 from tests.front.wire import ERAS, FORMS, LEGACY, MODERN, Stdio, encoded, notification
 from tests.harness import Result, eventually, is_gone
 

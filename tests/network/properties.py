@@ -4,7 +4,7 @@ import h11
 
 from broker.egress.addresses import authority
 from broker.egress.messages import END_OF_HEAD, Body, closing_response, parse_request, refusal, status_of
-from broker.egress.passage import BadRequest
+from broker.egress.policy import BadRequest
 
 SAMPLES = (
     b"CONNECT a.test:443 HTTP/1.1\r\nHost: a.test:443\r\n\r\n",

@@ -3,9 +3,10 @@
 import asyncio
 import shutil
 
-from broker.exchange import Answer, Asker, Choice, Exchange, Question
-from broker.home import Home
-from broker.service import Service
+from broker.calls.exchange import Asker, Exchange
+from broker.policy.questions import Answer, Choice, Question
+from broker.service.service import Service
+from broker.store.home import Home
 from tests.network.servers import reply
 
 

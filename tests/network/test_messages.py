@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker.egress.messages import Body, parse_request
-from broker.egress.passage import BadRequest
+from broker.egress.policy import BadRequest
 from tests.network.properties import SAMPLES, check_any_input
 
 PIECES = st.sampled_from(

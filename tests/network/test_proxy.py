@@ -15,7 +15,7 @@ import uvloop
 
 from broker.egress.gateway import Gateway
 from broker.egress.listeners import CONNECTIONS_PER_CALL
-from broker.egress.passage import Passage
+from broker.egress.policy import NetworkPolicy
 from tests.harness import eventually
 from tests.network.servers import Site, free_port, reply
 
@@ -41,7 +41,7 @@ class Proxy:
         async def new_socket():
             return socket.socket()
 
-        passage = Passage("agent", 1, "call", new_socket, True, named, (), (), (), env or {}, commands=False)
+        passage = NetworkPolicy("agent", 1, "call", new_socket, True, named, (), (), (), env or {}, commands=False)
         self.session = self._wait(self.passages.enter_async_context(self.gateway.open(passage)))
 
     def end_calls(self):

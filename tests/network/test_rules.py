@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from broker.egress import routing
 from broker.egress.addresses import parse_host
-from broker.egress.passage import Blocked, NoPassage, Passage
+from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
 from broker.egress.routing import find_route
 from broker.egress.rules import allows, can_be_granted, check_rule, rule_for
 from protocol.errors import SetupError
@@ -31,7 +31,7 @@ def route(host, port=443, *, named=(), granted=(), answers=(PUBLIC,), env=None, 
             raise socket.gaierror
         return answers
 
-    passage = Passage("agent", 1, "call", None, True, tuple(named), tuple(granted), (), (), env or {})
+    passage = NetworkPolicy("agent", 1, "call", None, True, tuple(named), tuple(granted), (), (), env or {})
     found = find_route(passage, parse_host(host), port, tunnel=port != 80, resolver=resolver, own_ports=own_ports)
     return asyncio.run(found)
 
@@ -158,7 +158,7 @@ def test_a_name_is_looked_up_once_and_only_if_listed():
     answers = [PUBLIC_6, "10.0.0.1", "2001:db8::8", PUBLIC]
     assert addresses("a.test", granted=["a.test"], answers=answers, asked=asked) == [PUBLIC_6, PUBLIC, "2001:db8::8"]
     assert asked == ["a.test"]
-    with pytest.raises(NoPassage, match="does not resolve"):
+    with pytest.raises(NotConnected, match="does not resolve"):
         route("a.test", named=["a.test"], answers=[])
 
 
@@ -205,6 +205,6 @@ def test_an_upstream_proxy_does_not_lift_the_rules():
     ],
 )
 def test_an_unusable_upstream_is_neither_bypassed_nor_quoted(value):
-    with pytest.raises(NoPassage, match="HTTPS_PROXY") as caught:
+    with pytest.raises(NotConnected, match="HTTPS_PROXY") as caught:
         route("a.test", named=["*"], env={"HTTPS_PROXY": value})
     assert "hunter2" not in str(caught.value)

@@ -1,6 +1,6 @@
 import pytest
 
-from broker.home import Home
+from broker.store.home import Home
 
 
 @pytest.fixture

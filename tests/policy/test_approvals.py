@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from broker.exchange import Answer, Choice
 from broker.policy.approval import MOST, MOST_PER_AGENT, STANDING_S, Approvals, Proposal
+from broker.policy.questions import Answer, Choice
 from protocol.errors import Denied, SetupError
 from protocol.limits import Limits
 

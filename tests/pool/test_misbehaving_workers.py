@@ -16,8 +16,8 @@ from protocol.levels import Level
 from protocol.limits import Limits
 from protocol.outcome import Status
 from protocol.workspace import Workspace
-from sandbox.plan import Request
-from sandbox.watch import Watcher
+from sandbox.plan.model import Request
+from sandbox.protection.watch import Watcher
 from tests.harness import PATIENCE, is_gone
 
 WORKER = """

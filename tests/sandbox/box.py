@@ -5,10 +5,10 @@ import subprocess
 
 from protocol.levels import Level
 from protocol.workspace import Workspace
-from sandbox import bubblewrap
-from sandbox.plan import Request
+from sandbox.bubblewrap import launcher
+from sandbox.plan.model import Request
 from sandbox.planner import build_plan
-from sandbox.watch import Watcher
+from sandbox.protection.watch import Watcher
 from tests.harness import PATIENCE, write_tree
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -28,7 +28,7 @@ class Box:
 
     def run(self, script):
         argv = ["/bin/sh", "-c", script]
-        done = bubblewrap.run(self.plan, argv, cwd=str(self.root), timeout=PATIENCE, inherit=True)
+        done = launcher.run(self.plan, argv, cwd=str(self.root), timeout=PATIENCE, inherit=True)
         return subprocess.CompletedProcess(script, done.returncode, done.stdout.decode(), done.stderr.decode())
 
     def says(self, script):

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from protocol.errors import SetupError
 from protocol.grants import GitMode, Grants
 from protocol.workspace import PROTECTED_NAMES
-from sandbox import system
-from sandbox.environment import is_secret
+from sandbox.discovery import system
 from sandbox.explain import hidden_files_named
-from sandbox.plan import Exposure, Guards, View
-from sandbox.templates import expand
+from sandbox.plan.environment import is_secret
+from sandbox.plan.model import Exposure, ProtectedPaths, View
+from sandbox.plan.templates import expand
 from tests.harness import make_repository, write_tree
 from tests.sandbox.box import Box, link
 
@@ -203,7 +203,7 @@ def test_odd_names_are_mounted_as_they_are(tmp_path):
 
 
 def test_too_many_mounts_is_a_clear_refusal(root):
-    box = Box(root, guards=Guards())
+    box = Box(root, guards=ProtectedPaths())
     box.plan = replace(box.plan, views=(*box.plan.views, *(View(f"/x/{n}", Exposure.PRIVATE) for n in range(5000))))
     with pytest.raises(SetupError, match="smaller folder"):
         box.run("true")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.layout import parents
+from sandbox.plan.layout import parents
 from tests.engine import as_root
 from tests.harness import PATIENCE, STOCKADE, write_tree
 

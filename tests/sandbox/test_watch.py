@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from protocol.workspace import Workspace
-from sandbox.freshness import Freshness
-from sandbox.watch import Watcher
+from sandbox.protection.freshness import Freshness
+from sandbox.protection.watch import Watcher
 from tests.harness import eventually, git, make_repository, write_tree
 from tests.sandbox.box import Box, link, scanned
 

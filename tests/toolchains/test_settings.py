@@ -7,8 +7,8 @@ import pytest
 from protocol.grants import Grants
 from protocol.levels import Level
 from protocol.workspace import Workspace
-from sandbox.plan import Exposure, Request
-from sandbox.settings import additions
+from sandbox.discovery.settings import additions
+from sandbox.plan.model import Exposure, Request
 from tests.harness import write_tree
 
 SECRET = "s3cr3t-throwaway"

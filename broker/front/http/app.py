@@ -1,4 +1,4 @@
-"""The ASGI application: the checks that come before both lanes, and the pages beside /mcp."""
+"""The ASGI application: the checks that come before the fast path and the SDK, and the pages beside /mcp."""
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -9,10 +9,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from broker.front import bounds
 from broker.front.fast import RequestId, error_line
 from broker.front.http.address import Names
-from broker.front.http.lane import FastLane, Headers
+from broker.front.http.fast_path import FastPath, Headers
 from broker.front.http.responses import TEXT, respond
 from broker.front.sdk import CALLER, SdkServer
-from broker.service import Caller, Service
+from broker.service.service import Caller, Service
 
 _SINGLE = (b"host", b"origin", b"authorization")
 
@@ -27,11 +27,11 @@ class _Refused(Exception):
 
 
 class App:
-    def __init__(self, service: Service, server: SdkServer, sdk_lane: ASGIApp, names: Names) -> None:
+    def __init__(self, service: Service, server: SdkServer, sdk_path: ASGIApp, names: Names) -> None:
         self._service = service
         self._server = server
-        self._fast_lane = FastLane(service, server)
-        self._sdk_lane = sdk_lane
+        self._fast_path = FastPath(service, server)
+        self._sdk_path = sdk_path
         self._names = names
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -73,12 +73,12 @@ class App:
         if body is None:
             return
         self._check_running()
-        # With a repeated header, the lanes might each read another copy.
+        # With a repeated header, the two paths might each read another copy.
         plain = scope["method"] == "POST" and len(headers) == len(scope["headers"])
-        if plain and await self._fast_lane.serve(caller, headers, body, receive, send):
+        if plain and await self._fast_path.serve(caller, headers, body, receive, send):
             return
         if scope["method"] == "DELETE":
-            self._fast_lane.end_session(caller, headers)
+            self._fast_path.end_session(caller, headers)
         scope[CALLER] = caller
         # The SDK lets only the user who opened a session use it.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.name, scopes=[]))
@@ -87,7 +87,7 @@ class App:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._sdk_lane(scope, receive_again, send)
+        await self._sdk_path(scope, receive_again, send)
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes | None:
         """None if the client left."""

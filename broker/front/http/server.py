@@ -13,7 +13,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from broker.front.http.address import Names, is_loopback
 from broker.front.http.app import App
 from broker.front.sdk import SdkServer
-from broker.service import Service
+from broker.service.service import Service
 
 _MOST_HEAD_BYTES = 128 * 1024
 _MOST_DISCARDED_BYTES = 64 * 1024 * 1024

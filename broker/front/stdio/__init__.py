@@ -1,1 +1,1 @@
-"""MCP on stdin and stdout: the keeper in `stockade stdio`, and the session in the daemon."""
+"""The daemon's side of MCP on a client's stdin and stdout."""

@@ -11,7 +11,7 @@ from mcp.server.stdio import stdio_server
 
 from broker.front.routing import Head, head_of
 from broker.front.sdk import SdkServer
-from broker.service import Caller
+from broker.service.service import Caller
 
 
 class Bridge:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from broker.front.bounds import EDGE
-from broker.front.link import Link
-from broker.front.stdio.journal import Journal, is_pipe
+from broker.link.connection import Link
+from broker.link.journal import Journal, is_pipe
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
 """With this much unsent, no more requests are read."""

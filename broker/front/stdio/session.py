@@ -1,4 +1,4 @@
-"""One stdio client inside the daemon: which lane each line takes, and which requests are open."""
+"""One stdio client inside the daemon: which path each line takes, and which requests are open."""
 
 import asyncio
 import contextlib
@@ -6,16 +6,16 @@ import contextlib
 import msgspec
 from mcp_types import INTERNAL_ERROR, INVALID_REQUEST
 
-from broker.exchange import NeedsAsking
+from broker.calls.exchange import NeedsAsking
 from broker.front import bounds, fast
 from broker.front.fast import Call, RequestId
-from broker.front.link import Link, encode
 from broker.front.routing import Head, cancelled_id, fault_of, head_of
 from broker.front.sdk import SdkServer
 from broker.front.stdio.bridge import Bridge
 from broker.front.stdio.pipes import Pipes
-from broker.front.stdio.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
-from broker.service import Caller, Service
+from broker.link.connection import Link, encode
+from broker.link.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
+from broker.service.service import Caller, Service
 
 _LAST_REPLIES_S = 5
 """How long calls may go on after the end of input, so that `echo REQUEST | stockade stdio` gets its reply."""

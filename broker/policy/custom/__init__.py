@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable
 
-from broker.home import Home
 from broker.policy.custom.declaration import compile_tool
 from broker.policy.document import decode, read_bytes
+from broker.store.home import Home
 from catalog.registry import Tool
 from protocol.errors import SetupError
 from protocol.text import one_line

@@ -1,0 +1,1 @@
+"""Who is attached, and what each agent may use."""

@@ -1,0 +1,47 @@
+"""What passes between a front and the service for one `tools/call`."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from broker.policy.questions import Answer
+from protocol.outcome import Fact, Image, Status
+
+
+class Asker(Enum):
+    """Whether the user can be asked through the client."""
+
+    NOBODY = auto()
+    CLIENT = auto()  # the service may return a Question
+    SDK_PATH = auto()  # the service raises NeedsAsking, before any effect or record
+
+
+class Exchange(Struct, frozen=True):
+    asker: Asker = Asker.NOBODY
+    answer: Answer | None = None
+    progress: Callable[[str], None] | None = None
+    """Told what a long call is doing, a few times a second at most. Must not block."""
+    patient: bool = False
+    """The caller has no timeout of its own, so a long call does not become a job."""
+
+
+class Reply(Struct):
+    """Every string is valid Unicode and safe to print."""
+
+    status: Status
+    text: str
+    """The first content block."""
+    remarks: str
+    """The last content block, which starts with `[stockade]`; empty if there is none."""
+    facts: dict[str, Fact]
+    """`_meta["stockade/run"]`."""
+    image: Image | None = None
+
+
+class NeedsAsking(Exception):
+    """The call needs approval, and this path cannot ask for it."""
+
+
+class UnknownTool(Exception):
+    """JSON-RPC error -32602, with this message."""

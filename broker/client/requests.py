@@ -1,0 +1,128 @@
+"""What commands ask of the daemon."""
+
+import contextlib
+import os
+import select
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from broker.link.connection import FORMAT, Link, Message, log_path
+from broker.store.home import Home
+from broker.version import VERSION
+from protocol.setup_error import SetupError
+
+_ATTEMPTS = 4
+_STOP_PATIENCE_S = 30
+
+
+class NotRunning(SetupError):
+    def __init__(self) -> None:
+        super().__init__("No daemon is running. `stockade serve` starts one, and so does the first agent to connect.")
+
+
+class Rejected(SetupError):
+    """The daemon would not take a call: it names no tool, or is too large."""
+
+
+def request(home: Home, op: str, params: Message, *, start: bool, descriptors: Sequence[int] = ()) -> tuple[Link, Any]:
+    """Open a conversation. Only for requests that may be repeated, should they meet a daemon that is ending."""
+    for _ in range(_ATTEMPTS):
+        link = Link.dial(home)
+        if link is None:
+            if not start:
+                raise NotRunning
+            from broker.client.launch import start_daemon  # slow to import, and seldom needed
+
+            link = start_daemon(home)
+        reply: Message = {}
+        with contextlib.suppress(ConnectionError):
+            link.send({"op": op, "format": FORMAT, "version": VERSION, "may_start": start, **params}, descriptors)
+            reply = link.receive() or {}
+        for notice in reply.get("notices", ()):
+            print(f"stockade: {notice}", file=sys.stderr)
+        if "result" in reply:
+            return link, reply["result"]
+        link.close()
+        if "error" in reply:
+            raise SetupError(reply["error"])
+    raise SetupError(f"The daemon keeps closing the connection. See {log_path(home)}.")
+
+
+def control(home: Home, op: str, **params: object) -> Any:
+    """Ask the running daemon: `status`, `stop`, `approvals`, or `settle` with `id` and `choice`."""
+    link, result = request(home, op, params, start=False)
+    link.close()
+    return result
+
+
+def stop_daemon(home: Home) -> int:
+    """Returns the daemon's pid once it has ended."""
+    link, _ = request(home, "stop", {}, start=False)
+    with contextlib.closing(link):
+        pid, _ = link.peer()
+        with contextlib.suppress(ProcessLookupError):
+            try:
+                ended = os.pidfd_open(pid)
+            except (AttributeError, OSError):  # an old kernel, or another pid namespace: the link closes last
+                ended = os.dup(link.socket.fileno())
+            in_time = select.select([ended], [], [], _STOP_PATIENCE_S)[0]
+            os.close(ended)
+            if not in_time:
+                raise SetupError(f"The daemon is still running after {_STOP_PATIENCE_S} s. `kill -9 {pid}` ends it.")
+    return pid
+
+
+def introduce(name: str | None, flags: Mapping[str, object], identity: str | None) -> Message:
+    """Who is attaching. Without a name or an identity, the daemon derives one from the root."""
+    try:
+        cwd = os.getcwd()
+    except FileNotFoundError:
+        raise SetupError("The current folder no longer exists. Change to the workspace and try again.") from None
+    agent = {"name": name, "identity": identity, "flags": dict(flags), "cwd": cwd, "env": dict(os.environ)}
+    return agent if sys.getfilesystemencoding() == "utf-8" else dict(_as_utf8(agent))
+
+
+def _as_utf8(value: Any) -> Any:
+    """Paths and variables are bytes, which the daemon reads as UTF-8 whatever this command's locale is."""
+    if isinstance(value, dict):
+        return {key: _as_utf8(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_utf8, value))
+    return os.fsencode(value).decode(errors="surrogateescape") if isinstance(value, str) else value
+
+
+def list_tools(home: Home, *, name: str | None, flags: Mapping[str, object]) -> Message:
+    """The `tools` and `instructions` that such an agent is given. Starts the daemon if need be."""
+    link, listing = request(home, "tools", {"agent": introduce(name, flags, None)}, start=True)
+    link.close()
+    return dict(listing)
+
+
+def call_tool(
+    home: Home,
+    tool: str,
+    arguments: Mapping[str, object],
+    *,
+    name: str | None,
+    flags: Mapping[str, object],
+    ask: Callable[[str, list[str]], str] | None = None,
+    wait: bool = False,
+) -> Message:
+    """One call's MCP result. Starts the daemon if need be.
+
+    `ask` is given a question and its choices. With `wait`, a long call does not become a job.
+    """
+    link, _ = request(home, "call", {"agent": introduce(name, flags, None)}, start=True)
+    with contextlib.closing(link), contextlib.suppress(ConnectionError):
+        link.send({"tool": tool, "arguments": arguments, "can_ask": ask is not None, "wait": wait})
+        while reply := link.receive():
+            if "error" in reply:
+                raise Rejected(reply["error"])
+            if "result" in reply:
+                return dict(reply["result"])
+            assert ask
+            link.send({"choice": ask(reply["question"], reply["choices"])})
+    from broker.link.recovery import interrupted
+
+    return interrupted()

@@ -1,0 +1,1 @@
+"""The daemon as a process: its lock, its socket, its start and its end."""

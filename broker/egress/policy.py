@@ -1,0 +1,39 @@
+"""What one call may reach, and the ways in which a connection ends before it begins."""
+
+import socket
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+
+from msgspec import Struct
+
+
+class NetworkPolicy(Struct, frozen=True):
+    agent: str
+    agent_key: Hashable
+    call: str
+    new_socket: Callable[..., Awaitable[socket.socket]]
+    """A fresh, non-blocking TCP socket in the worker's network namespace: IPv4, unless given `AF_INET6`."""
+    proxy: bool
+    named: tuple[str, ...]
+    """Host rules from the operator and from the user's own settings."""
+    granted: tuple[str, ...]
+    """Host rules from tools and approvals. By themselves they reach public addresses only."""
+    forwards: tuple[int, ...]
+    publish: tuple[int, ...]
+    env: Mapping[str, str]
+    """The caller's whole environment, which may name an upstream proxy."""
+    commands: bool = True
+    """False for a native tool, which sends everything to the proxy and so needs no forwarded port."""
+
+
+class NotConnected(Exception):
+    """A connection that was not made. The message is for the call's result."""
+
+    verdict = "failed"
+
+
+class Blocked(NotConnected):
+    verdict = "blocked"
+
+
+class BadRequest(NotConnected):
+    verdict = "malformed"

@@ -1,0 +1,1 @@
+"""What the daemon and its commands share: the Unix socket's messages, and the journal of a stdio client."""

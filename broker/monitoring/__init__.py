@@ -1,0 +1,1 @@
+"""Counts of finished calls, and the metrics page."""

@@ -1,0 +1,1 @@
+"""The daemon's parts put together, as the fronts see them."""

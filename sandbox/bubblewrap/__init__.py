@@ -1,0 +1,1 @@
+"""The back end that builds a planned sandbox with bubblewrap and seccomp."""

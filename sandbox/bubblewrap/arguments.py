@@ -1,0 +1,39 @@
+"""A plan in bubblewrap's terms. Only options that version 0.6 has are used."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from sandbox.plan.model import Exposure, View
+
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-net", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
+)
+
+
+def options(
+    views: Sequence[View], *, kernel_paths: Iterable[str], null_device: str, descriptor_for: Callable[[bytes], int]
+) -> list[str]:
+    """`views` come outermost first. `kernel_paths` are the parts of /proc to make read-only."""
+    words = [*_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
+    for path in kernel_paths:
+        words += ["--ro-bind-try", path, path]
+    for view in views:
+        source = view.source or view.path
+        match view.exposure:
+            case Exposure.READ:
+                words += ["--ro-bind", source, view.path]
+            case Exposure.WRITE:
+                words += ["--bind", source, view.path]
+            case Exposure.PRIVATE | Exposure.EMPTY:
+                words += ["--tmpfs", view.path]
+            case Exposure.MASKED:
+                # Never an empty file: git would stage it, and a later reset would empty the real one.
+                words += ["--dev-bind", null_device, view.path]
+            case Exposure.LINK:
+                words += ["--symlink", source, view.path]
+            case Exposure.TEXT:
+                words += ["--ro-bind-data", str(descriptor_for(view.content)), view.path]
+    # Last, because the mount points of deeper views had to be made in them.
+    for path in (*(view.path for view in views if view.exposure is Exposure.EMPTY), "/dev", "/"):
+        words += ["--remount-ro", path]
+    return words

@@ -1,0 +1,174 @@
+"""Starting a program under a plan."""
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import socket
+import stat
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from protocol.errors import SetupError
+from protocol.text import decode, quoted
+from sandbox.bubblewrap import arguments, mounts, seccomp
+from sandbox.bubblewrap.diagnosis import diagnose, missing
+from sandbox.discovery.system import DEFAULT_PATH
+from sandbox.plan.model import Plan, View
+
+_MOST_WORDS = 8900  # bubblewrap takes 9,000
+_SET_UP_S = 60
+_ATTEMPTS = 3
+
+
+class Sandboxed(NamedTuple):
+    process: subprocess.Popen[bytes]
+    """bubblewrap itself. The sandbox ends with it, and it ends with the thread that started it."""
+    pid: int
+    """The host's number for the program, which is pid 1 inside."""
+
+
+class _Disturbed(SetupError):
+    """The folders changed while they were being mounted."""
+
+
+def launch(plan: Plan, argv: Sequence[str], *, pass_fds: Sequence[int] = ()) -> Sandboxed:
+    """Start `argv` with an empty environment. Returns once the sandbox stands, or raises SetupError."""
+    return _start(plan, argv, pass_fds, {}, "/", subprocess.DEVNULL)
+
+
+def run(
+    plan: Plan, argv: Sequence[str], *, cwd: str, timeout: float, inherit: bool = False
+) -> subprocess.CompletedProcess[bytes]:
+    """Run one command with `plan.env`, and `plan.inherited` if asked. Raises SetupError or TimeoutExpired."""
+    env = dict((*(plan.inherited if inherit else ()), *plan.env))
+    # The command waits for its input to close, so that it runs only in a sandbox that has passed its check.
+    waiting = ["/bin/sh", "-c", 'read -r _; exec "$@"', "sh", *argv]
+    with _start(plan, waiting, (), env, cwd, subprocess.PIPE).process as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        except BaseException:
+            process.kill()
+            raise
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+
+def executable() -> str:
+    """The system's bubblewrap comes first: PATH may lead into a workspace, and AppArmor goes by path."""
+    folders = [folder for folder in os.environ.get("PATH", "").split(":") if folder.startswith("/")]
+    if found := shutil.which(os.environ.get("STOCKADE_BWRAP") or "bwrap", path=":".join([DEFAULT_PATH, *folders])):
+        return found
+    raise SetupError(missing())
+
+
+def _start(
+    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
+) -> Sandboxed:
+    for _ in range(_ATTEMPTS - 1):
+        with contextlib.suppress(_Disturbed):
+            return _attempt(plan, argv, pass_fds, env, cwd, streams)
+    return _attempt(plan, argv, pass_fds, env, cwd, streams)
+
+
+def _attempt(
+    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
+) -> Sandboxed:
+    views = mounts.mountable(plan.views)
+    info, their_info = socket.socketpair()
+    gate, their_gate = socket.socketpair()
+    with info, gate, mounts.null_device(views) as null_device:
+        with their_info, their_gate:
+            extra = ["--chdir", cwd, "--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
+            extra += [word for pair in env.items() for word in ("--setenv", *pair)]
+            handed = (*pass_fds, their_info.fileno(), their_gate.fileno())
+            process = _spawn(views, null_device, extra, argv, handed, streams)
+        try:
+            return Sandboxed(process, _supervise(process, views, info, gate))
+        except BaseException:
+            process.kill()
+            with process:
+                raise
+
+
+def _spawn(
+    views: Sequence[View],
+    null_device: str,
+    extra: list[str],
+    argv: Sequence[str],
+    pass_fds: Sequence[int],
+    streams: int,
+) -> subprocess.Popen[bytes]:
+    opened: list[int] = []
+
+    def descriptor_for(content: bytes) -> int:
+        opened.append(os.memfd_create("stockade"))
+        with open(opened[-1], "wb", closefd=False) as file:
+            file.write(content)
+            file.seek(0)
+        return opened[-1]
+
+    try:
+        words = arguments.options(
+            views, kernel_paths=_kernel_paths(), null_device=null_device, descriptor_for=descriptor_for
+        )
+        words += ["--seccomp", str(descriptor_for(seccomp.program())), *extra]
+        if len(words) + len(argv) > _MOST_WORDS:
+            raise SetupError(
+                f"This workspace has too many protected and hidden paths to confine ({len(views):,} mounts). "
+                "Choose a smaller folder as --root."
+            )
+        if any("\0" in word for word in words):
+            raise SetupError("A path or a variable for the sandbox holds a NUL character. Remove it.")
+        # Options go through a descriptor, because every user can read a command line.
+        listed = descriptor_for(b"".join(os.fsencode(word) + b"\0" for word in words))
+        return subprocess.Popen(
+            [executable(), "--args", str(listed), "--", *argv],
+            stdin=streams,
+            stdout=streams,
+            stderr=subprocess.PIPE,
+            env={},
+            cwd="/",
+            pass_fds=(*pass_fds, *opened),
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise SetupError(f"Cannot start bubblewrap: {error}. Run `stockade doctor`.") from None
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+
+
+def _supervise(process: subprocess.Popen[bytes], views: list[View], info: socket.socket, gate: socket.socket) -> int:
+    """Wait for the sandbox to stand, check it, and return the program's pid."""
+    info.settimeout(_SET_UP_S)
+    gate.settimeout(_SET_UP_S)
+    try:
+        with info.makefile("rb") as reply:
+            pid = int(json.load(reply)["child-pid"])
+        # bubblewrap takes this byte after its last mount and hangs up. If it fails sooner, the unread byte makes
+        # the hang-up an error.
+        gate.send(b"\0")
+        gate.recv(1)
+    except TimeoutError:
+        raise SetupError("bubblewrap did not finish setting up. Look for a hung mount under the workspace.") from None
+    except (OSError, ValueError):
+        stderr = decode(process.communicate(timeout=_SET_UP_S)[1])
+        raise (SetupError if mounts.mountable(views) == views else _Disturbed)(diagnose(stderr)) from None
+    with contextlib.suppress(OSError):  # the program has ended already, which its caller will see
+        if path := mounts.misplaced(views, pid):
+            raise _Disturbed(f"{quoted(path)} kept changing while the sandbox was being built. Try again.")
+    return pid
+
+
+@functools.cache
+def _kernel_paths() -> tuple[str, ...]:
+    """Root owns the kernel's switches, and needs no capability to flip most of them."""
+    if os.getuid() != 0:
+        return ("/proc/sys",)
+    return tuple(
+        entry.path
+        for entry in os.scandir("/proc")
+        if not (entry.name.isdigit() or entry.is_symlink()) and (entry.is_dir() or entry.stat().st_mode & stat.S_IWUSR)
+    )

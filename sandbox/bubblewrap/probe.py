@@ -1,0 +1,27 @@
+"""Finding out whether this machine can build a sandbox."""
+
+import subprocess
+
+from protocol.errors import SetupError
+from protocol.text import decode
+from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap.diagnosis import diagnose
+from sandbox.discovery import system
+from sandbox.plan.layout import Layout
+from sandbox.plan.model import Plan
+
+_PATIENCE_S = 60
+
+
+def require_sandbox() -> None:
+    """Start a real one, or raise SetupError with the cause and its remedy."""
+    layout = Layout()
+    for folder in (*system.PROGRAM_FOLDERS, "/nix/store"):
+        layout.show(folder)
+    plan = Plan(views=layout.finish(), env=())
+    try:
+        done = launcher.run(plan, ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
+    except subprocess.TimeoutExpired:
+        raise SetupError(diagnose("")) from None
+    if done.returncode:
+        raise SetupError(diagnose(decode(done.stderr)))

@@ -1,0 +1,168 @@
+"""The user's package-manager settings inside a sandbox: their mirrors and local folders, without their secrets.
+
+Only the user's own files and environment are believed. A file that an agent can write names nothing.
+"""
+
+import contextlib
+import os
+import re
+from fnmatch import fnmatchcase
+from urllib.parse import unquote, urlsplit
+
+from protocol.limits import MIB
+from protocol.workspace import is_within
+from sandbox.discovery.settings_formats import Unreadable, rewrite
+from sandbox.plan.environment import is_secret
+from sandbox.plan.model import Additions, Exposure, Request, View
+from sandbox.plan.templates import expand
+
+_SECRET_KEY = re.compile(
+    r"token|passw|passphrase|secret|credential(?!.provider)|(^|[:_.-])(_?auth|key|keyfile|otp|pass)$|api.?key|access.?key"
+    r"|private.?key|authident|client.?cert|httpskey",
+    re.IGNORECASE,
+)
+_USELESS_KEY = re.compile(
+    r"(https?.?|no.?|all.?)?proxy|cache(.?dir|.?folder)?|store.?dir|log(s.dir|.file)?|keyring.provider"
+    r"|localRepository|GO(MOD)?CACHE",
+    re.IGNORECASE,
+)
+"""These point at what no sandbox has. Without them, programs use Stockade's proxy and caches."""
+_PATH_KEY = re.compile(
+    r"(find.links|index(.url)?|url|constraints?|overrides?|cert|ca.?file(path)?|cainfo|ca.(certs|bundle)|cert.file"
+    r"|nodedir|directory|local.registry|GOPROXY)$",
+    re.IGNORECASE,
+)
+_URL = re.compile(r"\b(?:https?|file)://[^\s\"',|]+", re.IGNORECASE)
+_USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_SECRET_QUERY = re.compile(r"\?[^\s\"']*(?:token|key|sig|auth|secret|passw)[^\s\"']*", re.IGNORECASE)
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_KERNEL_AND_SOCKETS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/tmp", "/etc")
+
+
+def additions(request: Request) -> Additions:
+    found = _Findings(request)
+    for name, value in request.env:
+        if any(fnmatchcase(name.upper(), pattern.upper()) for pattern in request.grants.mirror_variables):
+            found.add_variable(name, value)
+    for template in request.grants.settings:
+        if path := expand(template, found.caller_env):
+            found.add_file(path)
+    return Additions(
+        views=tuple(found.views.values()),
+        env=tuple(found.env.items()),
+        hosts=tuple(dict.fromkeys(found.hosts)),
+        watched=tuple(dict.fromkeys(found.watched)),
+        secrets=tuple(dict.fromkeys(found.secrets)),
+    )
+
+
+class _Findings:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.caller_env = dict(request.env)
+        self.home = os.path.realpath(self.caller_env.get("HOME") or os.path.expanduser("~"))
+        self.views: dict[str, View] = {}
+        self.env: dict[str, str] = {}
+        self.hosts: list[str] = []
+        self.watched: list[str] = []
+        self.secrets: list[str] = []
+        self._held_files = {expand(template, self.caller_env) for template in request.grants.secret_paths}
+
+    def add_variable(self, name: str, value: str) -> None:
+        held = any(fnmatchcase(name, pattern) for pattern in self.request.grants.secret_variables)
+        public = self._visit(name, value, held=held)
+        if name.endswith("_HOST") and public and "://" not in public:
+            self._note_places(name, " ".join(f"https://{host}" for host in public.split()))
+        if held:
+            self.env[name] = value
+        elif public is not None and name not in self.request.pass_env:
+            self.env[name] = public
+
+    def add_file(self, path: str) -> None:
+        if self._agent_can_change(path):
+            return
+        self.watched += [path, os.path.realpath(path)]
+        held = path in self._held_files
+        try:
+            if not os.path.isfile(path) or os.path.getsize(path) > MIB:
+                return
+            with open(path, "rb") as file:
+                content = file.read()
+            content = rewrite(path, content, lambda key, value: self._visit(key, value, held=held))
+        except OSError:
+            return
+        except Unreadable:
+            content = b""
+        # Always a copy: `npm login` writes in place, and a mounted original would show the new token at once.
+        shown = path if is_within(path, self.caller_env.get("HOME") or self.home) else os.path.realpath(path)
+        self.views[shown] = View(shown, Exposure.TEXT, content=content)
+
+    def _visit(self, key: str, value: str, *, held: bool) -> str | None:
+        """The value as a sandbox may see it. If `held`, this sandbox is the one that keeps the credentials."""
+        if _USELESS_KEY.fullmatch(key):
+            return None
+        # Filled in here, so that a token's variable need not be in the sandbox, where a project's file could name it.
+        resolved = _REFERENCE.sub(lambda match: self.caller_env.get(match[1], ""), value)
+        named = _REFERENCE.fullmatch(value.strip("\"'"))
+        if _SECRET_KEY.search(key) and named and named[1] in self.request.pass_env:
+            return value
+        if _SECRET_KEY.search(key) and value.lower() not in ("true", "false"):
+            if held:
+                self._hold(resolved)
+            return resolved if held else None
+        self._note_places(key, _USER_INFO.sub("", resolved))
+        if held:
+            for user_info in _USER_INFO.findall(resolved):
+                user, _, password = user_info[:-1].partition(":")
+                self._hold(password or user)
+            return resolved
+        public = _SECRET_QUERY.sub("", _USER_INFO.sub("", value))
+        return None if is_secret("VALUE", public) else public
+
+    def _hold(self, value: str) -> None:
+        secret = value.strip("\"'")
+        if len(secret) >= 6:  # masking a shorter one would garble ordinary output
+            self.secrets += [secret, unquote(secret)]
+
+    def _note_places(self, key: str, value: str) -> None:
+        paths = []
+        for url in _URL.findall(value):
+            with contextlib.suppress(ValueError):
+                parts = urlsplit(url)
+                if parts.scheme == "file":
+                    paths.append(unquote(parts.path))
+                elif parts.hostname and re.fullmatch(r"[\w.:-]+", parts.hostname):
+                    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+                    self.hosts.append(f"{host}:{parts.port or (443 if parts.scheme == 'https' else 80)}")
+        if _PATH_KEY.search(key):
+            for word in dict.fromkeys([*paths, value.strip("\"'"), *re.split(r"[\s,]+", value)]):
+                self._show(self.home + word[1:] if word.startswith("~/") else word)
+
+    def _show(self, path: str) -> None:
+        if not path.startswith("/") or "\0" in path or not os.path.exists(path):
+            return
+        path, real = os.path.normpath(path), os.path.realpath(path)
+        wide = (self.home, *_KERNEL_AND_SOCKETS, *self.request.private)
+        if (
+            self._agent_can_change(path)
+            or any(is_within(folder, real) for folder in wide)
+            or any(is_within(real, folder) for folder in ("/proc", "/sys", "/dev", *self.request.private))
+            or not (os.path.isdir(real) or os.path.isfile(real))
+        ):
+            return
+        self.views.setdefault(path, View(path, Exposure.READ, source=None if real == path else real))
+        self.watched.append(path)
+        # A static index's pages link to files in a folder beside it.
+        if os.path.basename(path) == "simple":
+            for sibling in ("packages", "files", "wheels"):
+                self._show(f"{os.path.dirname(path)}/{sibling}")
+
+    def _agent_can_change(self, path: str) -> bool:
+        """Whether the path, or a link on the way to it, lies in a folder that the agent writes."""
+        roots = self.request.workspace.writable_roots
+        path = os.path.normpath(path)
+        while path.strip("/"):
+            if any(is_within(os.path.realpath(path), root) for root in roots):
+                return True
+            path = os.path.dirname(path)
+        return False

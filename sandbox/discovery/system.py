@@ -1,0 +1,104 @@
+"""The operating system's folders, and Stockade's own runtime."""
+
+import functools
+import os
+import stat
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator
+
+from protocol.workspace import is_within
+from sandbox.plan.layout import resolve
+from sandbox.plan.model import Exposure, View
+
+PROGRAM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+WIDER_FOLDERS = ("/etc", "/opt", "/nix/store", "/nix/var/nix/profiles")  # not the Nix daemon's socket
+DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+# What it takes to load a program, name a user and tell the time.
+BASIC_ETC = tuple(f"/etc/{name}" for name in ("ld.so.cache", "passwd", "group", "localtime", "os-release"))
+# What compilers, TLS and loopback servers look for besides.
+COMMAND_ETC = tuple(
+    f"/etc/{name}"
+    for name in (
+        *("alternatives", "hosts", "nsswitch.conf", "protocols", "services", "mime.types"),
+        *(
+            "ssl/certs",
+            "ssl/cert.pem",
+            "ssl/openssl.cnf",
+            "pki/tls/certs",
+            "pki/tls/cert.pem",
+            "pki/tls/openssl.cnf",
+            "pki/ca-trust",
+        ),
+        *("ca-certificates", "crypto-policies"),
+    )
+)
+
+_PACKAGES = ("protocol", "sandbox", "catalog", "workers", "broker")
+_SCAN_LIFE_S = 5
+
+
+def is_provided(path: str) -> bool:
+    """Whether a sandbox has its own `path`, which the host's must not replace. Settings often name /dev/null."""
+    if path.startswith("/dev/shm/"):
+        return False
+    return path == "/tmp" or any(is_within(path, folder) for folder in ("/dev", "/proc", "/sys"))
+
+
+def etc_secrets() -> tuple[View, ...]:
+    """Covers for what this user can read in /etc and others cannot. A burst of plans shares one scan."""
+    return _etc_secrets(int(time.monotonic() / _SCAN_LIFE_S))
+
+
+@functools.lru_cache(maxsize=1)
+def _etc_secrets(_period: int) -> tuple[View, ...]:
+    return tuple(secrets_in("/etc"))
+
+
+def secrets_in(folder: str) -> Iterator[View]:
+    """What the kernel refuses anyway needs no cover, and for an ordinary user that is nearly all."""
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return
+    for entry in entries:
+        try:
+            if entry.is_symlink():
+                continue
+            mode = entry.stat().st_mode
+        except OSError:
+            continue
+        if not stat.S_ISDIR(mode):
+            if stat.S_ISSOCK(mode) or (not mode & stat.S_IROTH and os.access(entry.path, os.R_OK)):
+                yield View(entry.path, Exposure.MASKED)
+        elif mode & stat.S_IROTH and mode & stat.S_IXOTH:
+            yield from secrets_in(entry.path)
+        elif os.access(entry.path, os.R_OK) or os.access(entry.path, os.X_OK):
+            yield View(entry.path, Exposure.EMPTY)
+
+
+@functools.lru_cache(maxsize=16)
+def account(name: str, home: str) -> tuple[View, ...]:
+    """A line for this user where /etc/passwd has none, as in a container or under LDAP. ssh does not run without."""
+    try:
+        with open("/etc/passwd", "rb") as file:
+            lines = file.read().splitlines()
+    except OSError:
+        return ()
+    if any(line.split(b":")[2:3] == [b"%d" % os.getuid()] for line in lines) or {":", "\n"} & set(name + home):
+        return ()
+    lines.append(os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n"))
+    return (View(resolve("/etc/passwd"), Exposure.TEXT, content=b"\n".join(lines)),)
+
+
+@functools.cache
+def runtime() -> tuple[str, ...]:
+    """What a worker needs to start. Of an editable checkout, that is the packages alone."""
+    beside = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    paths = [sys.prefix] if sys.prefix != sys.base_prefix else []
+    paths += [f"{sys.base_prefix}/lib", f"{sys.base_prefix}/{sys.platlibdir}", sys.executable]
+    paths += [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    paths += [f"{beside}/{package}" for package in _PACKAGES]
+    return tuple(path for path in dict.fromkeys(paths) if os.path.exists(path))

@@ -1,0 +1,1 @@
+"""A sandbox as data, and the pure functions that shape it."""

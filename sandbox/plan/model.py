@@ -1,0 +1,102 @@
+"""A sandbox as data. Nothing here is in a back end's terms."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from protocol.grants import NO_GRANTS, Grants
+from protocol.levels import Level
+from protocol.workspace import Workspace
+
+Variables = tuple[tuple[str, str], ...]
+
+
+class Exposure(StrEnum):
+    READ = "read"
+    WRITE = "write"
+    PRIVATE = "private"  # an empty, writable folder of the sandbox's own
+    MASKED = "masked"  # a regular file that cannot be read
+    EMPTY = "empty"  # a folder that shows nothing and takes nothing
+    LINK = "link"  # a symbolic link to `source`
+    TEXT = "text"  # a read-only file that holds `content`
+
+
+class View(Struct, frozen=True):
+    """How one path looks from inside. A deeper path overrides the folders above it."""
+
+    path: str
+    exposure: Exposure
+    source: str | None = None
+    """The host path behind it, where that is not `path`."""
+    content: bytes = b""
+
+
+class Additions(Struct, frozen=True, kw_only=True):
+    """What one concern, such as git or the package managers' settings, adds to a plan."""
+
+    views: tuple[View, ...] = ()
+    env: Variables = ()
+    hosts: tuple[str, ...] = ()
+    watched: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+class ProtectedPaths(Struct, frozen=True, kw_only=True):
+    """What a scan found in an agent's roots, as absolute paths."""
+
+    protected: frozenset[str] = frozenset()
+    """Every `.git` is among them."""
+    links: frozenset[tuple[str, str]] = frozenset()
+    """The protected paths that are links, each with what it says. No mount can hold a link in place."""
+    hidden: frozenset[str] = frozenset()
+    """Regular files; for a link, its target."""
+    tracked: frozenset[str] = frozenset()
+    """Files with a hidden name that git tracks, and that are therefore readable."""
+    closed: frozenset[str] = frozenset()
+    """Folders that could not be listed, and that a command might still get into."""
+    holders: frozenset[tuple[str, tuple[int, int] | None]] = frozenset()
+    """Each protected path with its folder's device and inode, which a command can move aside, mount and all."""
+
+    def new_since(self, then: "ProtectedPaths") -> set[str]:
+        """The protected paths that have appeared, or been replaced in a way that no mount prevents."""
+        return {path for path, _ in (*(self.holders - then.holders), *(then.links - self.links))}
+
+
+class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """What a sandbox is wanted for. An agent's equal requests share workers."""
+
+    level: Level
+    workspace: Workspace
+    env: Variables
+    """The caller's whole environment, secrets included."""
+    grants: Grants = NO_GRANTS
+    read_only: bool = False
+    """The roots are read-only whatever the level: a `read` call needs no approval, so it must not be able to write."""
+    runs_commands: bool = True
+    """False for the workers of native tools, which need no toolchain."""
+    programs: tuple[str, ...] = ()
+    """At `container`, the programs whose toolchains are shown."""
+    pass_env: tuple[str, ...] = ()
+    expose: tuple[str, ...] = ()
+    """Hidden files that stay readable, as absolute paths."""
+    cache_store: str = ""
+    """The folder that backs the grants' caches; empty to use the host's own."""
+    private: tuple[str, ...] = ()
+    """Stockade's own folders. Only what `workspace`, `cache_store` and `views` name in them is shown."""
+    views: tuple[View, ...] = ()
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    views: tuple[View, ...]
+    env: Variables
+    """What every command gets: the fixed base, PATH, and the grants' variables."""
+    inherited: Variables = ()
+    """The caller's environment less secrets, beneath `env`. A call's `isolated_env` leaves it out."""
+    hosts: tuple[str, ...] = ()
+    """Host rules that the grants and the user's own settings allow."""
+    watched: tuple[str, ...] = ()
+    """The sandbox is stale once one of these host paths appears, goes or is replaced."""
+    installs: tuple[str, ...] = ()
+    """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
+    secrets: tuple[str, ...] = ()
+    """Credential values that this sandbox holds, to be masked in all that it sends."""

@@ -1,0 +1,1 @@
+"""Finding the protected and hidden paths of a workspace, and noticing when they change."""

@@ -1,0 +1,87 @@
+"""Deciding which files with a hidden name stay hidden: all but those that git tracks."""
+
+import contextlib
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from protocol.workspace import Workspace
+from sandbox.files import read_regular
+from sandbox.git.index import MOST_INDEX_BYTES, tracked_paths
+from sandbox.git.layout import repository_at
+from sandbox.plan.layout import parents, resolve
+from sandbox.protection.scan import Stamp, stamp
+
+_MOST_FOLLOWED = 256
+
+
+class HiddenFiles:
+    """Remembers what it has hidden, so that a command cannot uncover a file by changing what is round it.
+
+    A command could move the file's folder to where no scan looks, remove the link that names it, or make a
+    repository whose index claims it.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._followed: dict[int, str] = {}  # an O_PATH descriptor, and the file's name
+        self.indexes: dict[str, Stamp] = {}
+        """The git indexes that the last answer depends on."""
+
+    def sort(self, named: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
+        """The hidden files and the tracked ones."""
+        known = self._current_paths()
+        files = {
+            real for path in named if os.path.isfile(real := resolve(path)) and "/.git/" not in real
+        } | known.keys()
+        tracked = {path for path, index in self._claims(files).items() if path not in known or _is_staged(path, index)}
+        for path in tracked & known.keys():
+            self._forget(known[path])
+        for path in files - tracked - known.keys():
+            if len(self._followed) < _MOST_FOLLOWED:
+                with contextlib.suppress(OSError):
+                    self._followed[os.open(path, os.O_PATH | os.O_NOFOLLOW)] = os.path.basename(path)
+        return frozenset(files - tracked), frozenset(tracked)
+
+    def close(self) -> None:
+        for descriptor in list(self._followed):
+            self._forget(descriptor)
+
+    def _forget(self, descriptor: int) -> None:
+        del self._followed[descriptor]
+        os.close(descriptor)
+
+    def _current_paths(self) -> dict[str, int]:
+        paths = {}
+        for descriptor, name in list(self._followed.items()):
+            path = os.readlink(f"/proc/self/fd/{descriptor}")
+            # No command can rename or delete a masked file, so a new name is the user's decision.
+            # The kernel adds " (deleted)" to the name of a file that is gone.
+            if os.path.basename(path) == name:
+                paths[path] = descriptor
+            else:
+                self._forget(descriptor)
+        return paths
+
+    def _claims(self, files: Iterable[str]) -> dict[str, str]:
+        """The files that a repository says it tracks, each with that repository's index."""
+        by_top = defaultdict(set)
+        for path in files:
+            if top := next((folder for folder in parents(path) if os.path.exists(f"{folder}/.git")), None):
+                by_top[top].add(path)
+        repositories = [found for top in by_top if (found := repository_at(top, self._workspace))]
+        self.indexes = {(index := f"{found.gitdir}/index"): stamp(index) for found in repositories}
+        return {
+            path: f"{found.gitdir}/index"
+            for found in repositories
+            for path in by_top[found.top].intersection(tracked_paths(found))
+        }
+
+
+def _is_staged(path: str, index: str) -> bool:
+    """Whether the index has the hash of this content, which only someone who read the file could put there."""
+    content = read_regular(path)
+    blob = b"blob %d\0" % len(content) + content
+    entries = read_regular(index, MOST_INDEX_BYTES)
+    return hashlib.sha1(blob).digest() in entries or hashlib.sha256(blob).digest() in entries
