@@ -73,7 +73,8 @@ def _details(tool: dict[str, Any]) -> str:
 
 def _whole_catalog(*, report: bool) -> tuple[list[dict[str, Any]], str]:
     """Every tool, and the instructions that hold in any workspace. `report` names broken custom tools on stderr."""
-    from broker.agents.listing import catalog, instructions
+    from broker.agents.instructions import instructions
+    from broker.agents.listing import catalog
     from broker.policy.settings import Settings
 
     settings = Settings(Home.current())

@@ -12,6 +12,7 @@ from typing import Any
 from broker.agents import listing
 from broker.agents.agent import Agent
 from broker.agents.agent import Caller as Caller
+from broker.agents.instructions import instructions
 from broker.agents.roster import Roster
 from broker.calls.desk import Desk
 from broker.calls.dispatch import Dispatcher
@@ -103,7 +104,7 @@ class Service:
         return [tool.describe() for tool in listing.listed(caller, self._desk.tools())]
 
     def instructions(self, caller: Caller) -> str:
-        return listing.instructions(caller)
+        return instructions(None if caller.refusal else caller.policy.root)
 
     def call(
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
