@@ -30,7 +30,7 @@ class _Folder(NamedTuple):
 
 
 def _entries(folder: int) -> dict[str, int]:
-    """With inode numbers, so that a link that was replaced does not pass for the first."""
+    """A folder's names with their inode numbers, so that a replaced link does not pass for the original."""
     with os.scandir(folder) as scan:
         return {entry.name: entry.inode() for entry in scan}
 

@@ -14,6 +14,8 @@ _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 
 
 class Link:
+    """Messages from the daemon wait in `calls`, `cancelled` and `inputs`, and those for it in `outbox`."""
+
     def __init__(self, *, side: int, claim: int) -> None:
         self.calls: deque[wire.Call] = deque()
         self.cancelled: set[int] = set()
@@ -38,14 +40,15 @@ class Link:
         self._socket.send(wire.encode([wire.Hello(wire.VERSION)]))
         setup, *rest = wire.decode_to_worker(self._socket.recv())
         assert isinstance(setup, wire.Setup)
-        self._sort(rest)
+        self._enqueue(rest)
         return setup
 
     def claim(self, call: int) -> None:
+        """Record that a call is about to begin, so that the daemon never sends it again after a crash."""
         wire.CLAIM.pack_into(self._claim, 0, call)
 
     def wait(self) -> None:
-        self._sort(wire.decode_to_worker(self._socket.recv()))
+        self._enqueue(wire.decode_to_worker(self._socket.recv()))
 
     def poll(self) -> None:
         self.in_use = True
@@ -70,7 +73,7 @@ class Link:
         finally:
             self.in_use = False
 
-    def _sort(self, messages: list[wire.ToWorker]) -> None:
+    def _enqueue(self, messages: list[wire.ToWorker]) -> None:
         for message in messages:
             if isinstance(message, wire.Call):
                 self.calls.append(message)

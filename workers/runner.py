@@ -13,10 +13,11 @@ from protocol.limits import MIB
 from protocol.outcome import Outcome
 from protocol.text import is_unicode, printable, quoted
 from protocol.workspace import is_within
-from workers.bodies import outcome_of, perform
+from workers import ipc
 from workers.cleanup import PrivateFolders, UnsafeToClean
 from workers.context import CallContext
 from workers.link import Link
+from workers.tools import outcome_of, run_tool
 
 _TICK_S = 0.05
 _UNWIND_S = 2.0
@@ -24,6 +25,8 @@ _MOST_CHARACTERS = 4 * MIB  # at four bytes each, still inside a frame
 
 
 class Runner:
+    """Answers the daemon's calls, one at a time, until the worker is ended."""
+
     def __init__(self, link: Link, setup: wire.Setup) -> None:
         self._link = link
         self._setup = setup
@@ -32,7 +35,7 @@ class Runner:
         )
         self._private = PrivateFolders(setup.private_folders) if setup.runs_commands else None
         self._current: CallContext | None = None
-        self._quiet_until = 0.0
+        self._unwinding_until = 0.0
         if not setup.runs_commands:
             signal.signal(signal.SIGALRM, self._tick)
             hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
@@ -64,10 +67,10 @@ class Runner:
         try:
             try:
                 self._current = ctx
-                self._quiet_until = 0.0
+                self._unwinding_until = 0.0
                 if self._link.cancelled:
                     ctx.check()
-                outcome = perform(ctx)
+                outcome = run_tool(ctx)
             finally:
                 self._current = None
         except Exception as error:
@@ -77,7 +80,7 @@ class Runner:
             ctx.notes += ("This call reads no input, so the previous step's output went unused. Leave out `pipe`.",)
         spent = not self._clean_up(ctx) if self._private else False
         _make_sendable(outcome, ctx)
-        ctx.post_log()
+        ctx.queue_log()
         self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent))
 
     def _tick(self, *_: object) -> None:
@@ -89,14 +92,15 @@ class Runner:
         while link.calls:
             link.outbox.append(wire.Returned(link.calls.popleft().id))
         link.flush()
-        if not ctx.shielded and time.monotonic() > self._quiet_until:
+        if not ctx.shielded and time.monotonic() > self._unwinding_until:
             try:
                 ctx.check()
             except CallError:
-                self._quiet_until = time.monotonic() + _UNWIND_S
+                self._unwinding_until = time.monotonic() + _UNWIND_S
                 raise
 
     def _clean_up(self, ctx: CallContext) -> bool:
+        """Remove what the command left. False if only a new sandbox is sure to be clean."""
         assert self._private
         try:
             removed = self._private.empty()
@@ -110,11 +114,11 @@ class Runner:
                     "The operator can add a folder with --write-root.",
                 )
                 break
-        return True
+        return not ipc.has_objects()  # they go with the namespace
 
 
 def _make_sendable(outcome: Outcome, ctx: CallContext) -> None:
-    """File names need not be Unicode, and a frame has a size limit."""
+    """Make an outcome fit the wire: file names need not be Unicode, and a frame has a size limit."""
     if outcome.notes or ctx.notes:
         outcome.notes = tuple(printable(note[:8000]) for note in (*outcome.notes, *ctx.notes)[:50])
     text = outcome.text

@@ -1,40 +1,80 @@
 """The caps on one command's memory and processes. This namespace's /proc shows that command alone."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from protocol.errors import OverLimit
 from protocol.limits import KIB, Limits
 from protocol.text import size
+from workers import ipc
 
 _PAGE = os.sysconf("SC_PAGESIZE")
+_BLOCK_BYTES = 512
 
 
-def check_usage(limits: Limits, private_folders: Iterable[str]) -> None:
+def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
+    """Raise OverLimit if the command is past a cap."""
     pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
     if len(pids) > limits.processes:
         raise OverLimit(
             f"The command was ended: it ran more than {limits.processes} processes. "
             "Run fewer at once, or ask the operator to raise limits.processes."
         )
-    room = limits.memory_bytes - sum(map(_held_in, private_folders))
-    # The resident size counts a shared page once for each process, so the slower, fair measure has the last word.
-    if sum(map(_resident, pids)) > room and sum(map(_proportional, pids)) > room:
+    shared = _SharedMemory(pids, private_folders)
+    room = limits.memory_bytes - shared.bytes
+    # Each measure is slower than the one before, and counts fewer pages twice.
+    if (
+        sum(map(_resident_bytes, pids)) > room
+        and (proportional := sum(map(_proportional_bytes, pids))) > room
+        and proportional - sum(map(shared.mapped_by, pids)) > room
+    ):
         raise OverLimit(
-            f"The command was ended: it used more than {size(limits.memory_bytes)} of memory, counting its files in "
-            "/tmp and HOME. Use less, or ask the operator to raise limits.memory_bytes."
+            f"The command was ended: it used more than {size(limits.memory_bytes)} of memory, counting shared memory "
+            "and its files in /tmp and HOME. Use less, or ask the operator to raise limits.memory_bytes."
         )
 
 
-def _held_in(folder: str) -> int:
-    try:
-        usage = os.statvfs(folder)
-    except OSError:
-        return 0
-    return (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+class _SharedMemory:
+    """Memory that is held even if no process maps it: files in private folders, memfds and System V segments."""
+
+    def __init__(self, pids: Iterable[str], private_folders: Iterable[str]) -> None:
+        self._memfds = {(file.st_dev, file.st_ino): file.st_blocks for pid in pids for file in _open_memfds(pid)}
+        self._devices: set[int] = set()
+        self.bytes = sum(self._memfds.values()) * _BLOCK_BYTES + ipc.shared_memory_bytes()
+        for folder in private_folders:
+            with contextlib.suppress(OSError):
+                usage = os.statvfs(folder)
+                self.bytes += (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+                self._devices.add(os.stat(folder).st_dev)
+
+    def mapped_by(self, pid: str) -> int:
+        """The part of a process's proportional size that `bytes` has counted already."""
+        total, is_counted = 0, False
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps", "rb") as file:
+            for fields in map(bytes.split, file) if self.bytes else ():
+                if not fields[0].endswith(b":"):
+                    is_counted = self._includes(*fields[1:6])
+                elif is_counted and fields[0] == b"Pss:":
+                    total += int(fields[1]) * KIB
+        return total
+
+    def _includes(self, permissions: bytes, _offset: bytes, device: bytes, inode: bytes, name: bytes = b"") -> bool:
+        """Whether a mapping is of this memory. A private mapping may hold copies, which do count."""
+        number = os.makedev(*(int(part, 16) for part in device.split(b":")))
+        is_ours = number in self._devices or (number, int(inode)) in self._memfds or name.startswith(b"/SYSV")
+        return is_ours and permissions.endswith(b"s")
 
 
-def _resident(pid: str) -> int:
+def _open_memfds(pid: str) -> Iterator[os.stat_result]:
+    with contextlib.suppress(OSError):
+        for descriptor in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(link := f"/proc/{pid}/fd/{descriptor}").startswith("/memfd:"):
+                    yield os.stat(link)
+
+
+def _resident_bytes(pid: str) -> int:
     try:
         with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
             return int(file.read(256).split()[1]) * _PAGE
@@ -42,11 +82,11 @@ def _resident(pid: str) -> int:
         return 0
 
 
-def _proportional(pid: str) -> int:
-    """Without the pages of mapped files, which the kernel can drop."""
+def _proportional_bytes(pid: str) -> int:
+    """A process's share of the pages that it maps, without those of files on disk, which the kernel can drop."""
     try:
         with open(f"/proc/{pid}/smaps_rollup", "rb") as file:
             sizes = [int(line.split()[1]) for line in file if line.startswith((b"Pss_Anon:", b"Pss_Shmem:"))]
     except OSError:
         sizes = []
-    return sum(sizes) * KIB if sizes else _resident(pid)
+    return sum(sizes) * KIB if sizes else _resident_bytes(pid)

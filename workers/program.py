@@ -1,4 +1,4 @@
-"""One program, from its start until nothing that it started is left."""
+"""Running one program: its input, its output, its limits, and the end of every process that it started."""
 
 import contextlib
 import errno
@@ -8,16 +8,13 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import TYPE_CHECKING
 
 from catalog.context import Finished
 from protocol.errors import CallError, Failed
 from protocol.limits import KIB, MIB
 from protocol.text import decode, quoted
+from workers.call import RunningCall
 from workers.usage import check_usage
-
-if TYPE_CHECKING:
-    from workers.context import CallContext
 
 _TICK_S = 0.05
 _GRACE_S = 1.0
@@ -31,7 +28,7 @@ _START_ADVICE = {
 }
 
 
-class Ends:
+class HeadAndTail:
     """The start and the end of a stream, in bounded memory."""
 
     def __init__(self, head: int, tail: int) -> None:
@@ -66,13 +63,15 @@ def _signal_all(number: int) -> None:
         os.kill(-1, number)
 
 
-class Process:
-    def __init__(self, ctx: "CallContext", *, capture: bool, consume: Callable[[bytes], bool] | None) -> None:
+class Program:
+    """One run of one program."""
+
+    def __init__(self, ctx: RunningCall, *, capture: bool, consume: Callable[[bytes], bool] | None) -> None:
         self._ctx = ctx
         self._capture = capture
         self._consume = consume
-        self._output = Ends(_CAPTURE_BYTES, 0) if capture else Ends(_KEPT_BYTES, _KEPT_BYTES)
-        self._errors = Ends(64 * KIB, 64 * KIB)
+        self._output = HeadAndTail(_CAPTURE_BYTES, 0) if capture else HeadAndTail(_KEPT_BYTES, _KEPT_BYTES)
+        self._errors = HeadAndTail(64 * KIB, 64 * KIB)
         self._poller = select.poll()
         self._readers: dict[int, Callable[[bytes], None]] = {}
         self._input: int | None = None
@@ -80,7 +79,7 @@ class Process:
         self._more_input = False
         self._pid = 0
         self._exit_code: int | None = None
-        self._had_enough = False
+        self._consumer_done = False
 
     def run(self, argv: list[str], env: Mapping[str, str], stdin: bytes | None) -> Finished:
         self._ctx.check()
@@ -88,14 +87,16 @@ class Process:
         self._poller.register(self._ctx.link.descriptor, select.POLLIN)
         try:
             self._start(argv, env, stdin)
-            self._watch()
+            self._wait()
         finally:
-            self._end()
+            self._kill_and_drain()
         errors = self._errors.value()
         if errors and not self._capture:
             self._ctx.notes += (f"stderr: {quoted(decode(errors[-1000:]).strip(), 1000)}",)
         assert self._exit_code is not None
-        return Finished(self._exit_code, self._output.value(), errors, self._output.complete and not self._had_enough)
+        return Finished(
+            self._exit_code, self._output.value(), errors, self._output.complete and not self._consumer_done
+        )
 
     def _start(self, argv: list[str], env: Mapping[str, str], stdin: bytes | None) -> None:
         if stdin is None and not self._capture:
@@ -135,32 +136,32 @@ class Process:
 
     def _take_output(self, data: bytes) -> None:
         if self._consume:
-            self._had_enough = self._had_enough or not self._consume(data)
+            self._consumer_done = self._consumer_done or not self._consume(data)
             return
         self._output.add(data)
         if not self._capture:
             self._ctx.emit(data)
 
-    def _watch(self) -> None:
+    def _wait(self) -> None:
         ctx = self._ctx
         next_tick = time.monotonic() + _TICK_S
-        while self._exit_code is None and not self._had_enough:
+        while self._exit_code is None and not self._consumer_done:
             ctx.link.poll()
             try:
                 ctx.check()
             except CallError:
-                self._ask_to_end()
+                self._terminate()
                 raise
-            self._feed()
-            self._turn()
+            self._feed_input()
+            self._handle_events()
             if time.monotonic() >= next_tick:
                 ctx.flush()
                 started = time.monotonic()
-                check_usage(ctx.limits, ctx.private_folders)
+                check_usage(ctx.limits, ctx.setup.private_folders)
                 # Measuring takes longer with more processes; keep it to a few per cent of a core.
                 next_tick = started + min(max(_TICK_S, 30 * (time.monotonic() - started)), 5 * _TICK_S)
 
-    def _turn(self) -> None:
+    def _handle_events(self) -> None:
         for fd, _ in self._poller.poll(_TICK_S * 1000):
             if fd in self._readers:
                 self._read(fd)
@@ -176,7 +177,7 @@ class Process:
             self._poller.unregister(fd)
             os.close(fd)
 
-    def _feed(self) -> None:
+    def _feed_input(self) -> None:
         if self._input is None:
             return
         inputs = self._ctx.link.inputs
@@ -201,21 +202,21 @@ class Process:
             self._input = None
 
     def _reap(self, options: int) -> None:
-        """Pid 1 inherits every orphan."""
+        """Collect every child that has ended, since pid 1 inherits all orphans."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, options))[0]:
                 if ended[0] == self._pid:
                     self._exit_code = os.waitstatus_to_exitcode(ended[1])
 
-    def _ask_to_end(self) -> None:
-        """A moment to remove lock files and print a last word."""
+    def _terminate(self) -> None:
+        """Send SIGTERM, and give the program a moment to remove its lock files and finish its output."""
         _signal_all(signal.SIGTERM)
         give_up = time.monotonic() + _GRACE_S
         while self._exit_code is None and time.monotonic() < give_up:
             self._ctx.link.poll()
-            self._turn()
+            self._handle_events()
 
-    def _end(self) -> None:
+    def _kill_and_drain(self) -> None:
         _signal_all(signal.SIGKILL)
         self._reap(0)
         if self._input is not None:

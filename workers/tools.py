@@ -27,7 +27,8 @@ def _load(module: str, name: str) -> tuple[Spec, msgspec.msgpack.Decoder[Any]]:
     return spec, msgspec.msgpack.Decoder(spec.args)
 
 
-def perform(ctx: CallContext) -> Outcome:
+def run_tool(ctx: CallContext) -> Outcome:
+    """Run the call's tool, or its preview."""
     call = ctx.call
     try:
         os.chdir(call.cwd)
@@ -35,7 +36,7 @@ def perform(ctx: CallContext) -> Outcome:
         raise Invalid(f"cwd: {quoted(call.cwd)}: {error.strerror}. Name a folder that exists.") from None
     if not call.module:
         ctx.tool = ready = msgspec.msgpack.decode(call.args, type=ReadyCommand)
-        return _run(ready.command, None, ctx)
+        return _run_command(ready.command, None, ctx)
     spec, decoder = _load(call.module, call.tool)
     ctx.tool = spec
     args = decoder.decode(call.args)
@@ -44,11 +45,11 @@ def perform(ctx: CallContext) -> Outcome:
             return Outcome(spec.preview(args, ctx))
         return Outcome(programs.shown(spec.command(args, ctx), spec, ctx.cwd, ctx.workspace.root))
     if spec.body is Body.COMMAND:
-        return _run(spec.command(args, ctx), args, ctx)
+        return _run_command(spec.command(args, ctx), args, ctx)
     return Outcome.of(spec.function(args, ctx))
 
 
-def _run(command: Command, args: object, ctx: CallContext) -> Outcome:
+def _run_command(command: Command, args: object, ctx: CallContext) -> Outcome:
     finished = ctx.run(command.argv, program=command.program, env=command.env, stdin=command.stdin)
     summarise = ctx.tool.summarise if isinstance(ctx.tool, Spec) and not ctx.piped else None
     summary = summarise(args, finished, ctx) if summarise else None
@@ -56,6 +57,7 @@ def _run(command: Command, args: object, ctx: CallContext) -> Outcome:
 
 
 def outcome_of(error: Exception, ctx: CallContext) -> Outcome:
+    """What the agent is told of an exception that a tool raised."""
     if isinstance(error, CallError):
         return error.outcome()
     if isinstance(error, MemoryError):

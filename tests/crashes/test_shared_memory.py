@@ -1,0 +1,55 @@
+"""Memory that belongs to no process counts against the cap, and does not outlast its call."""
+
+import pytest
+
+from tests.harness import Daemon
+
+PRELUDE = """
+import ctypes, mmap, os, time
+libc = ctypes.CDLL(None)
+libc.shmat.restype = ctypes.c_void_p
+MIB = 1 << 20
+
+def memfd(size, keep_mapped):
+    return fill(os.memfd_create("held"), size, keep_mapped)
+
+def dev_shm(size, keep_mapped):
+    return fill(os.open("/dev/shm/held", os.O_RDWR | os.O_CREAT), size, keep_mapped)
+
+def fill(descriptor, size, keep_mapped):
+    os.posix_fallocate(descriptor, 0, size)
+    if keep_mapped:
+        mapped = mmap.mmap(descriptor, size)
+        mapped[::4096] = b"x" * (size // 4096)
+        return mapped
+
+def system_v(size, keep_mapped):
+    for _ in range(size // (10 * MIB)):
+        address = libc.shmat(libc.shmget(0, 10 * MIB, 0o600), None, 0)
+        ctypes.memset(address, 1, 10 * MIB)
+        if not keep_mapped:
+            libc.shmdt(ctypes.c_void_p(address))
+"""
+
+
+@pytest.fixture(scope="module")
+def capped(tmp_path_factory):
+    daemon = Daemon(tmp_path_factory.mktemp("home"), f"[limits]\nmemory_bytes = {128 << 20}\n")
+    yield daemon.connect(tmp_path_factory.mktemp("capped"))
+    daemon.close()
+
+
+@pytest.mark.parametrize("kind", ["memfd", "system_v", "dev_shm"])
+def test_shared_memory_counts_once(capped, kind):
+    over = capped.call("PythonRun", code=f"{PRELUDE}\n{kind}(200 * MIB, False); time.sleep(10)")
+    assert over.status == "limit" and "limits.memory_bytes" in over.remarks, over
+    capped.ok("PythonRun", code=f"{PRELUDE}\nheld = {kind}(80 * MIB, True); time.sleep(0.6)")
+
+
+@pytest.mark.parametrize(
+    ("table", "create"),
+    [("shm", "shmget(0, 4096, 0o600)"), ("msg", "msgget(0, 0o600)"), ("sem", "semget(0, 1, 0o600)")],
+)
+def test_system_v_objects_go_with_their_call(capped, table, create):
+    code = f"{PRELUDE}\nlibc.{create}; print(len(open('/proc/sysvipc/{table}').readlines()) - 1)"
+    assert [capped.ok("PythonRun", code=code) for _ in range(2)] == ["1\n", "1\n"]
