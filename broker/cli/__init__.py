@@ -47,7 +47,10 @@ def _fill_closed_streams() -> None:
 
 
 def _ignore_python_path() -> None:
-    """It is meant for the project's code, whose own `protocol/` or `json.py` must not run here, unconfined."""
+    """Keep a project's own `protocol/` or `json.py` from running here, unconfined.
+
+    This is for `python -m broker`. The `stockade` script is isolated sooner, by `isolate.pth`.
+    """
     if python_path := os.environ.get("PYTHONPATH"):
         ours = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
         foreign = {os.path.abspath(folder) for folder in python_path.split(os.pathsep)} - {ours}
