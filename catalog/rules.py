@@ -163,11 +163,15 @@ class GlobRule(TextRule):
     takes_empty = False
 
     def check(self, value: str, scope: Scope) -> str:
-        if not value:
+        sign, pattern = ("!", value[1:]) if value.startswith("!") else ("", value)
+        if not pattern:
             raise Invalid("The pattern is empty. Use `*` to match everything.")
-        if ".." in re.split(r"[/{},]", value) or (value.startswith("/") and not is_within(value, scope.cwd)):
+        if is_within(pattern, scope.cwd):
+            pattern = relative(pattern, scope.cwd)
+            pattern = pattern if "/" in pattern.rstrip("/") and pattern[0] != "!" else f"./{pattern}"
+        if ".." in re.split(r"[/{},]", pattern) or (pattern.startswith("/") and not sign):
             raise Denied(f"{quoted(value)} climbs out of the folder searched. Name the folder in `path` instead.")
-        return super().check(relative(value, scope.cwd), scope)
+        return super().check(sign + pattern, scope)
 
 
 Glob = GlobRule()

@@ -7,6 +7,17 @@ PROTECTED_NAMES = frozenset(
 )
 """Programs outside the sandbox obey these, so nothing inside may write them."""
 
+DEPENDENCY_FOLDERS = frozenset(
+    {
+        *(".git", ".hg", ".svn", "node_modules", ".venv", "site-packages", "__pycache__", ".tox", ".nox"),
+        *(".mypy_cache", ".ruff_cache", ".pytest_cache", ".hypothesis", ".gradle", ".pnpm-store", ".next", ".turbo"),
+    }
+)
+"""Programs fill these by the thousand, and people keep no source, secrets or editor settings in them.
+
+Searches skip them, and so does the scan for protected and hidden paths: a name added here goes unguarded inside.
+"""
+
 UNDO_STORE = "/run/stockade/undo"
 """Where the workers of native tools, and no others, see their workspace's undo history."""
 

@@ -10,11 +10,13 @@ from functools import cache, lru_cache, reduce
 
 from catalog.toolset import TOOLSETS
 from protocol.grants import NO_GRANTS, Grants
+from protocol.workspace import DEPENDENCY_FOLDERS
 
 _FRESH_S = 2
 _MOST_FOLDERS = 100
 _MOST_NAMES = 1000
-_NOT_THE_PROJECT = frozenset({"node_modules", "venv", "target", "vendor", "build", "dist"})
+# The further names often hold source, so searches enter them, but a manifest in one is seldom the project's own.
+_NOT_THE_PROJECT = DEPENDENCY_FOLDERS | {"venv", "target", "vendor", "build", "dist"}
 
 
 def toolsets_in(root: str) -> frozenset[str]:

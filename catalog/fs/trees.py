@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.staging import TEMPORARY
-from catalog.fs.walk import DEPENDENCIES, walk
+from catalog.fs.walk import walk
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.text import one_line, quoted, size
-from protocol.workspace import is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, is_within
 
 Tree = list[tuple[str, os.stat_result]]
 """Absolute paths, each folder before what it holds."""
@@ -63,7 +63,7 @@ def is_guarded(ctx: Context, path: str) -> bool:
 def is_packaged(ctx: Context, path: str) -> bool:
     """Packages ship editor settings by accident. Those must not make `node_modules` impossible to remove."""
     parts = relative(path, ctx.workspace.root).split("/")
-    first = next((index for index, part in enumerate(parts) if part in DEPENDENCIES), None)
+    first = next((index for index, part in enumerate(parts) if part in DEPENDENCY_FOLDERS), None)
     if first is None or not parts[0] or ".git" in parts or ctx.confinement.is_hidden(path):
         return False
     return not ctx.confinement.is_protected("/".join([ctx.workspace.root, *parts[: first + 2]]))

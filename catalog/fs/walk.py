@@ -1,20 +1,16 @@
 """Walking a folder as a developer sees it: without what git ignores, and without leaving the roots."""
 
 import os
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
+from catalog.confinement import relative
 from catalog.context import Context
-from catalog.fs.globs import translate
-from catalog.fs.reading import open_bytes
-from protocol.errors import CallError
-
-DEPENDENCIES = frozenset({"node_modules", ".venv"})
-SKIPPED = DEPENDENCIES | {".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox"}
-"""Folders that count as ignored with or without a `.gitignore`."""
-
-_MOST_RULE_BYTES = 1024 * 1024
+from catalog.fs.globs import Patterns
+from catalog.fs.ignores import IgnoreRules
+from protocol.workspace import DEPENDENCY_FOLDERS
 
 
 class Found(NamedTuple):
@@ -36,27 +32,6 @@ class Found(NamedTuple):
         return not self.hidden and self.entry.is_file(follow_symlinks=False)
 
 
-class _Rules:
-    """One ignore file. The last line that matches decides, so its lines are tried backwards."""
-
-    def __init__(self, folder: str, text: str) -> None:
-        self._skip = len(folder.rstrip("/")) + 1
-        self._ignores: list[bool] = []
-        expressions = []
-        for line in reversed(text.split("\n")):
-            line = re.sub(r"(?<!\\) +$", "", line.removesuffix("\r"))
-            pattern = line.removeprefix("!")
-            if pattern.strip("/") and not line.startswith("#"):
-                self._ignores.append(pattern == line)
-                kind = "d" if pattern.endswith("/") else "."
-                expressions.append(f"{kind}{translate(pattern.removesuffix('/'))}()")
-        self._match = re.compile("|".join(expressions) or "(?!)", re.DOTALL).fullmatch
-
-    def verdict(self, path: str, is_folder: bool) -> bool | None:
-        match = self._match(("d" if is_folder else "f") + path[self._skip :])
-        return self._ignores[match.lastindex - 1] if match and match.lastindex else None
-
-
 def walk(
     ctx: Context,
     folder: str,
@@ -65,72 +40,126 @@ def walk(
     everything: bool = False,
     show_ignored: bool = False,
     unreadable: list[str] | None = None,
+    towards: Patterns | None = None,
 ) -> Iterator[Found]:
     """All beneath `folder`, sorted by name, each folder before what it holds. Links are never followed.
 
-    What `.gitignore` files, `.git/info/exclude` or SKIPPED name is left out. `show_ignored` yields it, marked,
-    without entering it; `everything` ignores nothing, `.git` included. A `folder` that is itself ignored has been
-    asked for, so rules from above it do not apply. Folders that cannot be listed are added to `unreadable`.
+    What git ignores is left out, as are dependency folders. `show_ignored` yields it, marked, without entering it;
+    `everything` ignores nothing. A `folder` that is itself ignored has been asked for, so rules from above it do not
+    apply. Folders that cannot be listed are added to `unreadable`.
+
+    `towards` makes it a search. That enters only folders where the patterns may select something, and enters `.git`
+    or an ignored folder if they name it.
     """
-    top = ctx.confinement.read(folder, ctx.cwd).target
-    skip = len(top.rstrip("/")) + 1
-    stack = [_open(ctx, top, None if everything else _inherited(ctx, top))]
+    walker = _Walker(ctx, folder, everything, towards)
+    entries, rules = walker.open(walker.top, walker.rules_above)
+    stack = [(iter(sorted(entries, key=attrgetter("name"))), rules)]
     while stack:
-        entries, rules = stack[-1]
-        entry = next(entries, None)
+        rest, rules = stack[-1]
+        entry = next(rest, None)
         if entry is None:
             stack.pop()
             continue
         path, is_folder = entry.path, entry.is_dir(follow_symlinks=False)
-        ignored = rules is not None and _is_ignored(path, entry.name, is_folder, rules)
+        ignored, inner = walker.judge(entry, is_folder, rules)
         if ignored and not show_ignored:
             continue
         hidden = not is_folder and ctx.confinement.is_hidden(path)
-        yield Found(path, path[skip:], len(stack), entry, is_folder, ignored, hidden)
-        if is_folder and not ignored and (depth is None or len(stack) < depth):
+        yield Found(path, path[walker.skip :], len(stack), entry, is_folder, ignored, hidden)
+        if is_folder and not ignored and (depth is None or len(stack) < depth) and walker.is_worth_entering(path):
             try:
-                stack.append(_open(ctx, path, rules))
+                entries, inner = walker.open(path, inner)
+                stack.append((iter(sorted(entries, key=attrgetter("name"))), inner))
             except OSError:
                 if unreadable is not None:
                     unreadable.append(path)
 
 
-def _open(
-    ctx: Context, folder: str, rules: list[_Rules] | None
-) -> tuple[Iterator[os.DirEntry[str]], list[_Rules] | None]:
-    ctx.check()
-    with os.scandir(folder) as listing:
-        entries = {entry.name: entry for entry in listing}
-    if rules is not None and (".gitignore" in entries or ".git" in entries):
-        rules = _with_own(ctx, folder, rules)
-    return (entries[name] for name in sorted(entries)), rules
+def passed_over(ctx: Context, folder: str, everything: bool, towards: Patterns) -> Iterator[str]:
+    """The relative paths that such a search ignores or does not enter, for a program that does its own walking."""
+    walker = _Walker(ctx, folder, everything, towards)
+    ahead = [(walker.top, walker.rules_above)]
+    while ahead:
+        try:
+            entries, rules = walker.open(*ahead.pop())
+        except OSError:
+            continue
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            ignored, inner = walker.judge(entry, is_folder, rules)
+            if ignored or (is_folder and not walker.is_worth_entering(entry.path)):
+                yield entry.path[walker.skip :]
+            elif is_folder:
+                ahead.append((entry.path, inner))
 
 
-def _with_own(ctx: Context, folder: str, above: list[_Rules]) -> list[_Rules]:
-    """Nearest first. A repository inside another starts afresh."""
-    own = []
-    for name in (".gitignore", ".git/info/exclude"):
-        if os.path.isfile(path := f"{folder}/{name}"):
-            try:
-                with open_bytes(ctx.confinement.read(path, ctx.cwd).target, ctx) as file:
-                    own.append(_Rules(folder, file.read(_MOST_RULE_BYTES).decode("utf-8-sig", "surrogateescape")))
-            except (OSError, CallError):
-                ctx.check()  # git too goes on without an ignore file that it cannot read
-    return own if os.path.lexists(f"{folder}/.git") else own + above
+def patterns_in(
+    ctx: Context, folder: str, given: Sequence[str], everything: bool = False, others: Sequence[str] = ()
+) -> Patterns:
+    """A call's patterns, for paths beneath `folder`. `others` are the further folders that the call goes through."""
+
+    def base(of: str) -> str:
+        path = relative(ctx.confinement.read(of, ctx.cwd).entry, ctx.cwd)
+        return "" if path == "." or path.startswith("/") else path
+
+    def paths(beneath: str) -> Iterator[str]:
+        towards = Patterns([pattern for pattern in given if not pattern.startswith("!")], base=base(beneath))
+        for found in walk(ctx, beneath, everything=everything, show_ignored=True, towards=towards):
+            yield found.relative
+
+    return Patterns(given, chain.from_iterable(map(paths, dict.fromkeys([folder, *others]))), base=base(folder))
 
 
-def _inherited(ctx: Context, folder: str) -> list[_Rules]:
-    parent, name = os.path.split(folder)
-    if not name or not ctx.confinement.contains(parent):
-        return []
-    rules = _with_own(ctx, parent, _inherited(ctx, parent))
-    return [] if _is_ignored(folder, name, True, rules) else rules
+class _Walker:
+    """Decides what a walk leaves out. Where its rules are None, nothing is ignored."""
+
+    def __init__(self, ctx: Context, folder: str, everything: bool, towards: Patterns | None) -> None:
+        self._ctx = ctx
+        self._towards = towards
+        self.top = ctx.confinement.read(folder, ctx.cwd).target
+        self.skip = len(self.top.rstrip("/")) + 1
+        self.rules_above = None if everything else self._inherited(self.top)
+
+    def open(self, folder: str, rules: IgnoreRules | None) -> tuple[list[os.DirEntry[str]], IgnoreRules | None]:
+        self._ctx.check()
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+        if rules and not {".gitignore", ".git"}.isdisjoint(map(attrgetter("name"), entries)):
+            rules = rules.within(folder, self._ctx)
+        return entries, rules
+
+    def judge(
+        self, entry: os.DirEntry[str], is_folder: bool, rules: IgnoreRules | None
+    ) -> tuple[bool, IgnoreRules | None]:
+        """Whether an entry is ignored, and the rules that it passes on."""
+        if entry.name == ".git":
+            ignored = bool(rules or self._towards)
+        else:
+            ignored = rules is not None and (
+                rules.ignores(entry.path, is_folder) or (is_folder and _holds_dependencies(entry.path))
+            )
+        if ignored and is_folder and self._towards and self._towards.names(entry.path[self.skip :]):
+            return False, rules and _rules_when_asked_for(entry.path)
+        return ignored, rules
+
+    def is_worth_entering(self, folder: str) -> bool:
+        return self._towards is None or self._towards.may_select_in(folder[self.skip :])
+
+    def _inherited(self, folder: str) -> IgnoreRules | None:
+        parent, name = os.path.split(folder)
+        if not name or not self._ctx.confinement.contains(parent):
+            return IgnoreRules()
+        above = self._inherited(parent)
+        rules = above and above.within(parent, self._ctx)
+        if rules and (_holds_dependencies(folder) or rules.ignores(folder, True)):
+            return _rules_when_asked_for(folder)
+        return rules
 
 
-def _is_ignored(path: str, name: str, is_folder: bool, rules: list[_Rules]) -> bool:
-    if name == ".git" or (is_folder and (name in SKIPPED or os.path.lexists(f"{path}/pyvenv.cfg"))):
-        return True
-    for one in rules:
-        if (verdict := one.verdict(path, is_folder)) is not None:
-            return verdict
-    return False
+def _holds_dependencies(folder: str) -> bool:
+    return folder.rpartition("/")[2] in DEPENDENCY_FOLDERS or os.access(f"{folder}/pyvenv.cfg", os.F_OK)
+
+
+def _rules_when_asked_for(folder: str) -> IgnoreRules | None:
+    """Ignore files inside a dependency folder do not count either: `.venv` has one for `*`."""
+    return None if _holds_dependencies(folder) else IgnoreRules()

@@ -9,7 +9,7 @@ import time
 
 from inotify_simple import INotify, flags
 
-from protocol.workspace import Workspace
+from protocol.workspace import DEPENDENCY_FOLDERS, Workspace
 from sandbox.plan.layout import link_target, resolve
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection import scan
@@ -54,7 +54,7 @@ class Watcher:
                 elif (
                     mask & _OF_THE_FOLDER
                     or scan.is_special(name)
-                    or (mask & _IS_FOLDER and name not in scan.SKIPPED_NAMES)
+                    or (mask & _IS_FOLDER and name not in DEPENDENCY_FOLDERS)
                 ):
                     listeners = self._listeners.get(number, set())
                 else:

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import IO, Annotated, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import formats
 from catalog.fs.change import NoUndo
-from catalog.fs.globs import matcher
+from catalog.fs.globs import Patterns
 from catalog.fs.names import existing, meant
 from catalog.fs.walk import walk
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
@@ -54,15 +54,24 @@ class CreateArgs(Args, frozen=True):
     no_undo: NoUndo = False
 
 
-def selector(globs: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a name, or a folder above it, matches one of `globs`."""
-    matchers = [matcher(glob.rstrip("/")) for glob in globs]
+def selector(
+    include: Sequence[str], exclude: Sequence[str], names: Callable[[], Iterable[str]]
+) -> Callable[[str, bool], bool]:
+    """Whether to take a name, which may be a folder's. A folder that matches stands for all in it."""
 
-    def selects(name: str) -> bool:
-        parts = name.removeprefix("./").rstrip("/").split("/")
-        return any(matches("/".join(parts[:end])) for matches in matchers for end in range(1, len(parts) + 1))
+    def plain(name: str) -> str:
+        return name.removeprefix("./").rstrip("/")
 
-    return selects
+    wanted, unwanted = (Patterns(given, map(plain, names()), whole_folders=True) for given in (include, exclude))
+    return lambda name, is_folder: (
+        wanted.selects(plain(name), is_folder) and not (exclude and unwanted.selects(plain(name), is_folder))
+    )
+
+
+def names_in(read: Reader, path: str, ctx: Context) -> Iterator[str]:
+    """This is a pass of its own over the archive, made only when a pattern has brackets."""
+    with read(path, ctx, []) as entries:
+        yield from (entry.name for entry in counted(entries, ctx))
 
 
 def unreadable(path: str, file: IO[bytes], kind: str, error: Exception) -> Failed:
@@ -84,16 +93,15 @@ def counted(entries: Iterable[Entry], ctx: Context) -> Iterator[Entry]:
 
 def listing(read: Reader, args: ListArgs, ctx: Context) -> Outcome:
     notes: list[str] = []
+    takes = selector(args.include, (), lambda: names_in(read, args.path, ctx))
     with read(args.path, ctx, notes) as entries:
-        return _list(entries, args, ctx, notes)
+        chosen = (entry for entry in counted(entries, ctx) if takes(entry.name, entry.kind == "folder"))
+        return _list(chosen, args, ctx, notes)
 
 
 def _list(entries: Iterable[Entry], args: ListArgs, ctx: Context, notes: list[str]) -> Outcome:
-    selects = selector(args.include)
     count = total = 0
-    for entry in counted(entries, ctx):
-        if args.include and not selects(entry.name):
-            continue
+    for entry in entries:
         count, total = count + 1, total + entry.size
         name = one_line(entry.name.rstrip("/") + "/" * (entry.kind == "folder"))
         if ctx.piped:
@@ -121,7 +129,8 @@ class Selection:
         self.paths: dict[str, str] = {}
         self.notes: list[str] = []
         self._ctx = ctx
-        self._excludes = selector(args.exclude)
+        self._found: list[tuple[str, str, bool]] = []
+        self._unreadable: list[str] = []
         self.path = meant(args.path, ctx, self.notes)
         """The archive's."""
         self._archive = ctx.confinement.write(self.path, ctx.cwd).target
@@ -130,6 +139,10 @@ class Selection:
             raise Failed(f"{quoted(self.path)} already exists. Choose another name, or set `overwrite`.")
         for source in args.sources:
             self._add_source(existing(source, ctx, self.notes), args.ignored)
+        takes = selector((), args.exclude, lambda: (name for name, _, _ in self._found))
+        for name, path, is_folder in self._found:
+            if path != self._archive and takes(name, is_folder):
+                self._add(name, path)
         for why, names in self._left_out.items():
             if names:
                 listed = some([quoted(name) for name in names], 5)
@@ -142,9 +155,8 @@ class Selection:
         entry, target = ctx.confinement.read(source, ctx.cwd)
         top = relative(entry, ctx.cwd) if is_within(entry, ctx.cwd) else os.path.basename(entry)
         if top != ".":
-            self._add(top, target)
-        unreadable: list[str] = []
-        inside = walk(ctx, target, everything=everything, show_ignored=True, unreadable=unreadable)
+            self._found.append((top, target, os.path.isdir(target)))
+        inside = walk(ctx, target, everything=everything, show_ignored=True, unreadable=self._unreadable)
         for found in inside if os.path.isdir(target) else ():
             name = f"{top}/{found.relative}".removeprefix("./")
             if found.hidden or (found.ignored and has_hidden_name(found.entry.name)):
@@ -152,13 +164,11 @@ class Selection:
             elif found.ignored:
                 self._left_out["ignored"].append(name)
             else:
-                self._add(name, found.path)
-        if unreadable := [path for path in unreadable if not self._excludes(relative(path, ctx.cwd))]:
-            raise Failed(f"{quoted(relative(unreadable[0], ctx.cwd))} cannot be read. Leave it out with `exclude`.")
+                self._found.append((name, found.path, found.is_folder))
 
     def _add(self, name: str, path: str) -> None:
-        if path == self._archive or self._excludes(name):
-            return
+        if path in self._unreadable:
+            raise Failed(f"{quoted(relative(path, self._ctx.cwd))} cannot be read. Leave it out with `exclude`.")
         if stat.S_IFMT(os.lstat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
             self._left_out["special"].append(name)
         elif self.paths.setdefault(name, path) != path:

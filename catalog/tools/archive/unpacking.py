@@ -12,7 +12,7 @@ from catalog.fs.names import meant
 from catalog.fs.reading import CHUNK_BYTES
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
-from catalog.tools.archive.entries import Entry, Reader, counted, selector
+from catalog.tools.archive.entries import Entry, Reader, counted, names_in, selector
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted, size, some
@@ -34,12 +34,12 @@ class ExtractArgs(Args, frozen=True):
 
 def extract(tool: str, read: Reader, args: ExtractArgs, ctx: Context) -> Outcome:
     notes: list[str] = []
-    wanted, unwanted = selector(args.include), selector(args.exclude)
+    takes = selector(args.include, args.exclude, lambda: names_in(read, args.path, ctx))
     destination = meant(args.destination, ctx, notes)
     with read(args.path, ctx, notes) as entries, Change(ctx, f"{tool} {args.path}", record=not args.no_undo) as change:
         unpacker = _Unpacker(args, destination, change)
         for entry in counted(entries, ctx):
-            if (not args.include or wanted(entry.name)) and not unwanted(entry.name):
+            if takes(entry.name, entry.kind == "folder"):
                 try:
                     unpacker.add(entry)
                 except (Denied, Invalid) as error:

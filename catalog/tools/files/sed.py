@@ -7,11 +7,10 @@ from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.document import Document, Span
-from catalog.fs.globs import matcher
 from catalog.fs.mismatch import basic_syntax_hint
 from catalog.fs.names import existing, shown
 from catalog.fs.reading import NotText, open_text
-from catalog.fs.walk import walk
+from catalog.fs.walk import patterns_in, walk
 from catalog.rules import Content, Doc, Glob, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -32,7 +31,7 @@ class SedArgs(Args, frozen=True):
         str, Content, Doc(r"Written as sent, but for `\1` or `\g<name>` where the pattern has that group.")
     ]
     paths: Annotated[tuple[str, ...], WritePath, Doc("Files, or folders to go through, less what git ignores.")]
-    include: Annotated[str | None, Glob, Doc("In folders, only files that match, such as `*.py`.")] = None
+    include: Annotated[tuple[str, ...], Glob, Doc("In folders, file patterns, such as `*.py`; `!` excludes.")] = ()
     literal: Annotated[bool, Doc("The pattern is plain text.")] = False
     ignore_case: Annotated[bool, Doc("Match either case.")] = False
     dry_run: DryRun = False
@@ -115,19 +114,19 @@ class _Substitution:
 
     def _files(self) -> list[tuple[str, bool]]:
         """Each file once, however many names it has."""
-        ctx, wanted = self._ctx, matcher(self._args.include or "*")
+        ctx = self._ctx
+        given = [existing(path, ctx, self.notes) for path in self._args.paths]
+        folders = list(filter(os.path.isdir, given))
         found: dict[tuple[int, int], tuple[str, bool]] = {}
-        for given in self._args.paths:
-            path = existing(given, ctx, self.notes)
-            if is_named := not os.path.isdir(path):
+        for path in given:
+            if is_named := path not in folders:
                 paths = [path]
             else:
+                patterns = patterns_in(ctx, path, self._args.include, others=folders)
                 paths = [
                     one.path
-                    for one in walk(ctx, path)
-                    if one.is_readable_file
-                    and (wanted(one.relative) or wanted(shown(one.path, ctx)))
-                    and not trees.is_guarded(ctx, one.path)
+                    for one in walk(ctx, path, towards=patterns)
+                    if one.is_readable_file and patterns.selects(one.relative) and not trees.is_guarded(ctx, one.path)
                 ]
             for path in paths:
                 status = os.stat(path)

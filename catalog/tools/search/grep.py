@@ -5,17 +5,15 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 from catalog.context import Context, Finished
-from catalog.fs.globs import matcher
 from catalog.fs.names import existing
 from catalog.fs.reading import NotText, TextFile, open_text
-from catalog.fs.walk import SKIPPED
 from catalog.rules import Between, Doc, Glob, ReadPath, Text, as_argument
 from catalog.spec import Args
-from catalog.tools.search import Ignored, search, wants_ignored
+from catalog.tools.search import Ignored, search
+from catalog.tools.search.folder import Folder
 from catalog.tools.search.hits import PIPE, WIDTH, Hits, Input
 from catalog.tools.search.pieces import has_giant_line, pieces
 from protocol.errors import Failed, Invalid
@@ -81,16 +79,16 @@ class _Search:
             "-" if args.path is None and ctx.stdin is not None else existing(args.path or ".", ctx, self._notes)
         )
         self._is_folder = self._path != "-" and os.path.isdir(self._path)
-        self._everything = wants_ignored(args.ignored, self._path)
         self._limit = args.limit or (None if ctx.piped else _DEFAULT_LIMIT)
         self._engine: list[str] = []
         context = args.context if args.mode == "lines" else 0
-        accepts = _selection(args.include if self._is_folder else (), self._path)
+        self._folder = Folder(self._path, args.include, args.ignored, ctx) if self._is_folder else None
+        accepts = self._folder.accepts if self._folder else lambda _: True
         self.hits = Hits(ctx, args.mode, self._limit, context, accepts, bare=not self._is_folder)
 
     def run(self) -> None:
-        if self._is_folder:
-            self._search_folder()
+        if self._folder:
+            self._search_folder(self._folder)
             return
         ctx = self._ctx
         is_pipe = self._path == "-"
@@ -118,11 +116,11 @@ class _Search:
             if self.hits.is_cut:
                 return
 
-    def _search_folder(self) -> None:
+    def _search_folder(self, folder: Folder) -> None:
         # An ASCII pattern matches in the legacy encodings as it is. Any other needs those files recoded.
-        recoded = [] if self._args.pattern.isascii() else self._legacy_files()
+        recoded = [] if self._args.pattern.isascii() else self._legacy_files(folder)
         self.hits.excluded = set(recoded)
-        self._search(self._path, self._walk_flags(), Input())
+        self._search(self._path, folder.flags, Input(), folder.ignore_file)
         self.hits.excluded = set()
         for path in recoded:
             if not self.hits.is_cut:
@@ -130,24 +128,16 @@ class _Search:
                 with contextlib.suppress(Failed, OSError), open_text(path, self._ctx) as text:
                     self._search_text(text, as_argument(path, self._ctx.cwd))
 
-    def _legacy_files(self) -> list[str]:
+    def _legacy_files(self, folder: Folder) -> list[str]:
         """`.` matches only valid UTF-8, so this lists the files that hold anything else."""
-        argv = [*_ALWAYS, *self._walk_flags(), "--files-with-matches", "--invert-match", "--regexp=^.*$"]
-        names = self._ctx.run([*argv, "--", self._path], capture=True).output.split(b"\0")[:-1]
+        argv = [*_ALWAYS, *folder.flags, "--files-with-matches", "--invert-match", "--regexp=^.*$"]
+        done = self._ctx.run([*argv, "--", self._path], stdin=folder.ignore_file, capture=True)
+        names = done.output.split(b"\0")[:-1]
         if len(names) > _MOST_RECODED:
             self._notes.append(f"Only {_MOST_RECODED:,} of the files that are not UTF-8 were recoded. Narrow `path`.")
         return list(filter(None, map(self.hits.allowed, names[:_MOST_RECODED])))
 
-    def _walk_flags(self) -> list[str]:
-        flags = ["--hidden", "--no-require-git", "--no-ignore-dot", "--no-ignore-global", "--no-ignore-messages"]
-        flags += ["--no-ignore"] if self._everything else [f"--glob=!{name}/" for name in sorted(SKIPPED)]
-        # These only spare ripgrep work: `_selection` decides. `--glob` would bring ignored files back; a type does not.
-        names = [glob.rpartition("/")[2] for glob in self._args.include if not glob.startswith("!")]
-        if names and all(re.fullmatch(r"(?!.*\*\*)[\w.*?-]+(\{[\w.,-]+\})?", name, re.ASCII) for name in names):
-            flags += [*(f"--type-add=wanted:{name}" for name in names), "--type=wanted"]
-        return [*flags, "--glob=!.git"]
-
-    def _search(self, path: str, flags: list[str], source: Input) -> bool:
+    def _search(self, path: str, flags: list[str], source: Input, ignore_file: bytes | None = None) -> bool:
         """Whether anything matched."""
         args = self._args
         argv = [*_ALWAYS, *_MODES[args.mode], *flags, *self._pattern_flags()]
@@ -156,8 +146,9 @@ class _Search:
             argv += [f"--max-count={self._limit + 1}"] if self._limit else []
             argv += [] if self._ctx.piped else [f"--max-columns={WIDTH}", "--max-columns-preview"]
         self.hits.begin(source)
+        stdin = source.data if ignore_file is None else ignore_file
         while True:
-            done = self._ctx.run([*argv, *self._engine, "--", path], stdin=source.data, consume=self.hits.consume)
+            done = self._ctx.run([*argv, *self._engine, "--", path], stdin=stdin, consume=self.hits.consume)
             if done.exit_code in (0, 1) or self.hits.is_cut or not self._adapt(done):
                 return done.exit_code == 0
 
@@ -210,7 +201,7 @@ class _Search:
             from catalog.fs.mismatch import basic_syntax_hint
 
             skipped = " Folders are searched without binary files (UTF-16 that lacks a byte order mark counts as one)"
-            skipped += "." if self._everything else " and ignored ones; `ignored` adds the latter."
+            skipped += "." if self._args.ignored else " and ignored ones; `ignored` adds the latter."
             self._notes.append("No match." + (skipped if self._is_folder else ""))
             self._notes += [] if self._args.literal else basic_syntax_hint(self._args.pattern)
         return Outcome(notes=tuple(self._notes), truncated=hits.is_cut, facts={"matches": hits.count})
@@ -218,18 +209,3 @@ class _Search:
 
 def _either_ending(match: re.Match[str]) -> str:
     return r"\r?\n" if match[0] in ("\n", "\r\n", r"\n") else match[0]
-
-
-def _selection(globs: tuple[str, ...], folder: str) -> Callable[[str], bool]:
-    """A pattern may be written from the folder searched or from `cwd`. Excluding a folder excludes all in it."""
-    wanted = [matcher(glob + "**" * glob.endswith("/")) for glob in globs if not glob.startswith("!")]
-    unwanted = [matcher(glob[1:].rstrip("/")) for glob in globs if glob.startswith("!")]
-
-    def accepts(path: str) -> bool:
-        inner = path.removeprefix(f"{folder}/")
-        if wanted and not any(matches(path) or matches(inner) for matches in wanted):
-            return False
-        above = [inner[:at] for at, character in enumerate(inner) if character == "/"] if unwanted else []
-        return not any(matches(name) for matches in unwanted for name in (path, inner, *above))
-
-    return accepts

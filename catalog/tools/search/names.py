@@ -9,13 +9,12 @@ from typing import Annotated, Literal
 
 from catalog.confinement import relative
 from catalog.context import Context
-from catalog.fs.globs import matcher
 from catalog.fs.names import existing, shown
 from catalog.fs.reading import kind_of
-from catalog.fs.walk import Found, walk
+from catalog.fs.walk import Found, patterns_in, walk
 from catalog.rules import Between, Doc, Glob, Grammar, ReadPath
 from catalog.spec import Args
-from catalog.tools.search import Ignored, search, wants_ignored
+from catalog.tools.search import Ignored, search
 from protocol.errors import Failed
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -41,8 +40,9 @@ class GlobArgs(Args, frozen=True):
 def glob(args: GlobArgs, ctx: Context) -> Outcome:
     """List files whose path matches a pattern. A pattern that ends in `/` lists folders."""
     listing = _Listing(args.path, args.limit, ctx)
-    for found in listing.matching(args.pattern.rstrip("/"), args.ignored, None):
-        if found.is_folder == args.pattern.endswith("/") and not listing.add(found):
+    wants_folders = args.pattern.endswith("/") and not args.pattern.startswith("!")
+    for found in listing.matching(args.pattern, args.ignored, None):
+        if found.is_folder == wants_folders and not listing.add(found):
             break
     return listing.outcome(args.ignored)
 
@@ -108,23 +108,10 @@ class _Listing:
             raise Failed(f"{quoted(path)} is not a folder. Give the folder to search as `path`.")
 
     def matching(self, pattern: str, ignored: bool, depth: int | None) -> Iterator[Found]:
-        matches = matcher(pattern)
-        # Start at the folder that the pattern spells out: that is quicker, and naming an ignored folder asks for it.
-        start = self._ctx.confinement.read(self._path, self._ctx.cwd).target
-        skip = len(start) + 1
-        for part in pattern.split("/")[:-1] if depth is None else ():
-            inner = f"{start}/{part}"
-            if part != "." and (not part or os.path.islink(inner) or not os.path.isdir(inner)):
-                break
-            if part != ".":
-                start = inner
-        spelt = f"{start}/"[skip:]
-        # `app/[id]/*.tsx` means the folder of that name, if there is one.
-        if re.search(r"[][*?{\\]", spelt):
-            matches = matcher(re.sub(r"([][*?{\\])", r"\\\1", spelt) + pattern.removeprefix("./")[len(spelt) :])
-        everything = wants_ignored(ignored, relative(start, self._ctx.cwd))
-        for found in walk(self._ctx, start, depth=depth, everything=everything, unreadable=self._unreadable):
-            if matches(spelt + found.relative) and "/.git/" not in f"/{found.relative}/":
+        ctx, folder = self._ctx, self._path
+        patterns = patterns_in(ctx, folder, [pattern], ignored)
+        for found in walk(ctx, folder, depth=depth, everything=ignored, unreadable=self._unreadable, towards=patterns):
+            if patterns.matches(found.relative, found.is_folder):
                 yield found
 
     def add(self, found: Found, details: str = "") -> bool:
