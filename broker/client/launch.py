@@ -1,10 +1,12 @@
 """Starting the shared daemon in the background."""
 
+import contextlib
 import fcntl
 import os
 import select
 import subprocess
 import sys
+import time
 
 from broker.link.connection import Link, log_path
 from broker.store.home import Home
@@ -14,6 +16,7 @@ READY = "ready"
 """What a starting daemon reports once it listens. Anything else is the reason why it does not."""
 
 _PATIENCE_S = 120
+_TURN_PATIENCE_S = 20
 
 
 def start_daemon(home: Home) -> Link:
@@ -21,7 +24,7 @@ def start_daemon(home: Home) -> Link:
     home.create()
     # The daemon's own lock keeps it single. This one saves nine of ten starters from loading Python in vain.
     with open(f"{home.state_dir}/start.lock", "w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+        _wait_for_turn(turn.fileno())
         if link := Link.dial(home):
             return link
         report = _spawn(home)
@@ -29,6 +32,16 @@ def start_daemon(home: Home) -> Link:
             return link
     reason = report if report and report != READY else f"It ended without a reason. See {log_path(home)}."
     raise SetupError(f"The daemon could not start. {reason}")
+
+
+def _wait_for_turn(lock: int) -> None:
+    """Gives up after a while, since the command that holds the lock may have been suspended."""
+    deadline = time.monotonic() + _TURN_PATIENCE_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.02)
+    return None
 
 
 def _spawn(home: Home) -> str:

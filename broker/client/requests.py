@@ -2,18 +2,19 @@
 
 import contextlib
 import os
-import select
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from broker.link.connection import FORMAT, Link, Message, log_path
+from broker.client.waiting import prompt_reply, see_to_end, slow_reply
+from broker.link.connection import FORMAT, Link, Message, NotAnswering, log_path
 from broker.store.home import Home
 from broker.version import VERSION
 from protocol.setup_error import SetupError
 
 _ATTEMPTS = 4
 _STOP_PATIENCE_S = 30
+_SILENT_STOP_PATIENCE_S = 10
 
 
 class NotRunning(SetupError):
@@ -36,9 +37,13 @@ def request(home: Home, op: str, params: Message, *, start: bool, descriptors: S
 
             link = start_daemon(home)
         reply: Message = {}
-        with contextlib.suppress(ConnectionError):
-            link.send({"op": op, "format": FORMAT, "version": VERSION, "may_start": start, **params}, descriptors)
-            reply = link.receive() or {}
+        try:
+            with contextlib.suppress(ConnectionError):
+                _send(link, {**_opening(op, start), **params}, descriptors)
+                reply = prompt_reply(link) or {}
+        except NotAnswering:
+            link.close()
+            raise
         for notice in reply.get("notices", ()):
             print(f"stockade: {notice}", file=sys.stderr)
         if "result" in reply:
@@ -49,6 +54,17 @@ def request(home: Home, op: str, params: Message, *, start: bool, descriptors: S
     raise SetupError(f"The daemon keeps closing the connection. See {log_path(home)}.")
 
 
+def _opening(op: str, may_start: bool) -> Message:
+    return {"op": op, "format": FORMAT, "version": VERSION, "may_start": may_start}
+
+
+def _send(link: Link, message: Message, descriptors: Sequence[int] = ()) -> None:
+    try:
+        link.send(message, descriptors)
+    except BlockingIOError:
+        raise NotAnswering(f"The daemon (pid {link.peer()[0]}) does not answer. `stockade stop` ends it.") from None
+
+
 def control(home: Home, op: str, **params: object) -> Any:
     """Ask the running daemon: `status`, `stop`, `approvals`, or `settle` with `id` and `choice`."""
     link, result = request(home, op, params, start=False)
@@ -57,20 +73,21 @@ def control(home: Home, op: str, **params: object) -> Any:
 
 
 def stop_daemon(home: Home) -> int:
-    """Returns the daemon's pid once it has ended."""
-    link, _ = request(home, "stop", {}, start=False)
+    """Returns the daemon's pid once it has ended. One that does not answer is ended too."""
+    link = Link.dial(home)
+    if link is None:
+        raise NotRunning
     with contextlib.closing(link):
-        pid, _ = link.peer()
-        with contextlib.suppress(ProcessLookupError):
-            try:
-                ended = os.pidfd_open(pid)
-            except (AttributeError, OSError):  # an old kernel, or another pid namespace: the link closes last
-                ended = os.dup(link.socket.fileno())
-            in_time = select.select([ended], [], [], _STOP_PATIENCE_S)[0]
-            os.close(ended)
-            if not in_time:
-                raise SetupError(f"The daemon is still running after {_STOP_PATIENCE_S} s. `kill -9 {pid}` ends it.")
-    return pid
+        patience_s = _STOP_PATIENCE_S
+        try:
+            link.send(_opening("stop", False))
+            prompt_reply(link)
+        except ConnectionError:
+            pass  # it is ending already
+        except NotAnswering:
+            patience_s = _SILENT_STOP_PATIENCE_S
+        see_to_end(link, patience_s)
+        return link.peer()[0]
 
 
 def introduce(name: str | None, flags: Mapping[str, object], identity: str | None) -> Message:
@@ -115,8 +132,8 @@ def call_tool(
     """
     link, _ = request(home, "call", {"agent": introduce(name, flags, None)}, start=True)
     with contextlib.closing(link), contextlib.suppress(ConnectionError):
-        link.send({"tool": tool, "arguments": arguments, "can_ask": ask is not None, "wait": wait})
-        while reply := link.receive():
+        _send(link, {"tool": tool, "arguments": arguments, "can_ask": ask is not None, "wait": wait})
+        while reply := _reply_to_call(home, link):
             if "error" in reply:
                 raise Rejected(reply["error"])
             if "result" in reply:
@@ -126,3 +143,10 @@ def call_tool(
     from broker.link.recovery import interrupted
 
     return interrupted()
+
+
+def _reply_to_call(home: Home, link: Link) -> Message | None:
+    try:
+        return slow_reply(home, link)
+    except NotAnswering as error:
+        raise NotAnswering(f"{error} The call was given up, and may have had part of its effect.") from None

@@ -3,6 +3,7 @@
 `stockade stdio` imports this, so it stays with the standard library's quick modules.
 """
 
+import errno
 import json
 import os
 import socket
@@ -12,13 +13,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from broker.store.home import Home
+from protocol.setup_error import SetupError
 
 FORMAT = 1
 """Of these messages and of the journal. The `stop` request and the `error` reply never change."""
 
 Message = dict[str, Any]
 
+ANSWER_PATIENCE_S = 20
+
 _MOST_DESCRIPTORS = 4
+
+
+class NotAnswering(SetupError):
+    """A daemon listens, but does not take up what is sent to it."""
 
 
 def socket_path(home: Home) -> str:
@@ -48,9 +56,14 @@ class Link:
     def dial(cls, home: Home) -> "Link | None":
         """None if no daemon of this user listens."""
         link = cls(socket.socket(socket.AF_UNIX))
-        if link.socket.connect_ex(socket_path(home)) == 0 and link.peer()[1] == os.getuid():
+        # This bounds connecting and sending, which block once the daemon's queues are full.
+        link.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", ANSWER_PATIENCE_S, 0))
+        failure = link.socket.connect_ex(socket_path(home))
+        if not failure and link.peer()[1] == os.getuid():
             return link
         link.close()
+        if failure == errno.EAGAIN:
+            raise NotAnswering(f"The daemon takes no connections. End it with `kill -9`; {log_path(home)} has its pid.")
         return None
 
     def peer(self) -> tuple[int, int]:
