@@ -10,6 +10,7 @@ import click
 
 from broker.cli.tables import print_table
 from broker.client.requests import NotRunning, control
+from broker.store.audit_files import unwritten_warning
 from broker.store.home import Home
 from broker.version import VERSION
 from protocol.errors import SetupError
@@ -110,3 +111,6 @@ def _daemon() -> None:
         click.echo(f"Running as pid {control(home, 'status')['pid']}.")
     except NotRunning:
         click.echo("Not running. It starts when an agent connects.")
+    if warning := unwritten_warning(home):
+        raise SetupError(one_line(warning))
+    home.require_room()

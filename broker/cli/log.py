@@ -12,7 +12,7 @@ from typing import Any
 import click
 import msgspec
 
-from broker.store.audit_files import VERSION, current_path, read_lines
+from broker.store.audit_files import VERSION, current_path, read_lines, unwritten_warning
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.outcome import Status
@@ -80,7 +80,9 @@ def log(
         return list(islice(filter(matches, newest_first), 10 if last is None else min(last, sys.maxsize)))[::-1]
 
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    path = current_path(Home.current())
+    path = current_path(home := Home.current())
+    if warning := unwritten_warning(home):
+        click.echo(f"stockade: {one_line(warning)}", err=True)
     try:
         for line in read_lines(path, follow=follow, tail=tail if follow or last is not None else None):
             if line is None:

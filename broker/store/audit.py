@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from broker.store.audit_files import VERSION, current_path, rotate
+from broker.store.audit_files import VERSION, count_unwritten, current_path, rotate, unwritten_path
 from broker.store.home import Home
 from broker.store.masking import loggable, scrub
 from protocol.errors import SetupError
@@ -51,11 +51,17 @@ class AuditLog:
         self._descriptor: int | None = None
         self._size = 0
         self._mid_line = False
-        self._lost = 0
+        self._unwritten_path = unwritten_path(home)
+        self._lost = count_unwritten(home)
+        """Lines that are gone, here or with an earlier daemon, and that no `lines_lost` line counts yet."""
+        self._lost_in_buffer = 0
+        """What a `lines_lost` line at the start of the buffer counts."""
         try:
             self._open()
         except OSError as error:
             raise SetupError(f"Cannot open the audit log, {self._path}: {error.strerror}.") from None
+        self._record_unwritten(self._lost)  # the file is made now, while there may still be room for its name
+        self._report_lost()
 
     def call(
         self,
@@ -106,11 +112,24 @@ class AuditLog:
             if not self.problem:
                 _log.error("Cannot write the audit log: %s", error)
             self.problem = f"Cannot write the audit log, {self._path}: {error.strerror}."
+            waiting = self._buffer.count(b"}\n") - bool(self._lost_in_buffer)
+            self._record_unwritten(waiting + self._lost_in_buffer + self._lost)
             return
-        self.problem = None
+        if self.problem or self._lost_in_buffer:
+            self.problem, self._lost_in_buffer = None, 0
+            self._record_unwritten(self._lost)
+            self._report_lost()
+
+    def _report_lost(self) -> None:
         if self._lost:
-            lost, self._lost = self._lost, 0
-            self.event("lines_lost", count=lost)
+            self._lost_in_buffer, self._lost = self._lost, 0
+            self.event("lines_lost", count=self._lost_in_buffer)
+            self.flush()
+
+    def _record_unwritten(self, count: int) -> None:
+        """Leave word for the next daemon, in case this one ends before the disk has room again."""
+        with contextlib.suppress(OSError), open(self._unwritten_path, "ab") as file:
+            file.truncate(count)
 
     def close(self) -> None:
         self.flush()

@@ -22,6 +22,25 @@ def current_path(home: Home) -> str:
     return f"{home.state_dir}/audit/audit.jsonl"
 
 
+def unwritten_path(home: Home) -> str:
+    """A file whose size is the number of lines that the log lacks. A size can be set on a full disk."""
+    return f"{home.state_dir}/audit.unwritten"
+
+
+def count_unwritten(home: Home) -> int:
+    try:
+        return os.path.getsize(unwritten_path(home))
+    except OSError:
+        return 0
+
+
+def unwritten_warning(home: Home) -> str | None:
+    """What to tell the user, if the log lacks lines and does not yet say so itself."""
+    if count := count_unwritten(home):
+        return f"{count:,} of the audit log's lines could not be written. Free space on the disk of {home.state_dir}."
+    return None
+
+
 def rotate(path: str, keep: int) -> None:
     """Numbers only grow, so a file is renamed once and a reader never loses its place. `keep` counts the next."""
     older = _rotated(path)

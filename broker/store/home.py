@@ -48,3 +48,16 @@ class Home(NamedTuple):
         found = os.lstat(self.runtime_dir)
         if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o077:
             raise SetupError(f"{self.runtime_dir} is not a private folder of yours. Remove it and try again.")
+
+    def require_room(self) -> None:
+        """Raise SetupError if the state folder exists and takes no more data."""
+        import tempfile
+
+        if os.path.isdir(self.state_dir):
+            try:
+                with tempfile.TemporaryFile(dir=self.state_dir, buffering=0) as file:
+                    file.write(b"x")
+            except OSError as error:
+                raise SetupError(
+                    f"Cannot write in {self.state_dir}: {error.strerror}. The audit log and Undo need that folder."
+                ) from None

@@ -22,7 +22,18 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.history import History
-from catalog.fs.journal import ABSENT, Attributes, Header, Move, Put, State, Step, Workplace, state_of
+from catalog.fs.journal import (
+    ABSENT,
+    Attributes,
+    Header,
+    HistoryUnwritable,
+    Move,
+    Put,
+    State,
+    Step,
+    Workplace,
+    state_of,
+)
 from catalog.fs.reading import kind_of, open_bytes
 from catalog.fs.staging import Stage, copy_attributes
 from catalog.fs.views import checksum, stamp_of
@@ -74,8 +85,8 @@ class Change:
     def __enter__(self) -> Self:
         try:
             self._token, self._journal = self._history.begin(self._header, self.notes)
-        except OSError as error:
-            raise Failed(f"The undo history cannot be written ({error.strerror}), so nothing was changed.") from None
+        except HistoryUnwritable as error:
+            raise Failed(f"{error.strerror}. Nothing was changed.") from None
         self._stage = Stage(self._token, lambda folder: self._log(Workplace(os.fsencode(folder))))
         return self
 
@@ -95,6 +106,8 @@ class Change:
             )
         self._stage.tidy()
         self._history.drop(self._token, self._journal)
+        if isinstance(error, HistoryUnwritable):
+            raise Failed(f"{error.strerror}. Nothing was changed. Rm with no_undo=true needs no history.") from None
         if isinstance(error, OSError):
             about = (
                 error.filename if isinstance(error.filename, str) and self._stage.prefix not in error.filename else ""
@@ -375,7 +388,7 @@ class Change:
             self.number = self._history.keep(self._token, self._journal)
         except OSError as error:
             self._history.drop(self._token, self._journal)
-            self.notes.append(f"The change was made, but the undo history could not file it: {error.strerror}.")
+            self.notes.append(f"The change was made, but Undo cannot reverse it. {error.strerror}.")
         if not self._header.recorded:
             self.notes.append("This change was not recorded, so Undo cannot reverse it.")
         return None

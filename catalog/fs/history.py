@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, json
 
-from catalog.fs.journal import FORMAT, Header, Journal, Workplace, newer_format
+from catalog.fs.journal import FORMAT, Header, HistoryUnwritable, Journal, Workplace, newer_format
 from catalog.fs.staging import erase, temporary_prefix
 from protocol.limits import Limits
 from protocol.workspace import UNDO_STORE
@@ -37,6 +37,8 @@ class Entry(NamedTuple):
     header: Header
     interrupted: bool
     undone: bool
+    damaged: bool = False
+    """Its header cannot be read, so nobody knows whose change it was. Only the time is true."""
 
 
 class History:
@@ -56,11 +58,14 @@ class History:
     def begin(self, header: Header, notes: list[str]) -> tuple[str, Journal]:
         """A new journal and its token. First tidies up after workers that died, and tells `notes`."""
         token = os.urandom(6).hex()
-        with self.locked() as ledger:
-            self._read(ledger)
-            self._recover(ledger, notes)
-            journal = Journal(open(f"{_PENDING}/{token}", "x+b"))  # noqa: SIM115 - until `keep` or `drop`
-            fcntl.flock(journal.file, fcntl.LOCK_EX)
+        try:
+            with self.locked() as ledger:
+                self._read(ledger)
+                self._recover(ledger, notes)
+                journal = Journal.for_writing(f"{_PENDING}/{token}", "x+")
+                fcntl.flock(journal.file, fcntl.LOCK_EX)
+        except OSError as error:
+            raise HistoryUnwritable(error) from None
         journal.begin(header)
         return token, journal
 
@@ -70,7 +75,7 @@ class History:
 
     def keep(self, token: str, journal: Journal) -> int:
         """Give a finished journal its number."""
-        journal.file.flush()
+        journal.end()
         with self.locked() as ledger:
             return self._keep(ledger, token, journal)
 
@@ -87,9 +92,11 @@ class History:
         journal.file.close()
 
     def resume(self, token: str) -> tuple[str, Journal]:
-        journal = Journal(open(f"{_PENDING}/{token}{_HELD}", "r+b"))  # noqa: SIM115 - until `keep` or `drop`
+        journal = Journal.for_writing(f"{_PENDING}/{token}{_HELD}", "r+")
         fcntl.flock(journal.file, fcntl.LOCK_EX)
-        return token + _HELD, journal
+        with self.locked():  # recovery must not miss it under both names
+            os.rename(f"{_PENDING}/{token}{_HELD}", f"{_PENDING}/{token}")
+        return token, journal
 
     def entries(self) -> Iterator[Entry]:
         """Newest first. Needs no write access."""
@@ -98,12 +105,12 @@ class History:
             try:
                 with self.open(number) as journal:
                     start = journal.header()
+                    header, interrupted = start or (Header("", "", os.fstat(journal.file.fileno()).st_mtime), False)
             except FileNotFoundError:
                 continue
-            if start is None or start[0].time < time.time() - self._limits.undo_age_s:
+            if header.time < time.time() - self._limits.undo_age_s:
                 continue
-            header, interrupted = start
-            yield Entry(number, header, interrupted, number in undone)
+            yield Entry(number, header, interrupted, number in undone, damaged=start is None)
             if number not in undone and not interrupted:
                 undone.add(header.undoes)
 

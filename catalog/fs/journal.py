@@ -1,13 +1,16 @@
 """The file that records one change. Each step is written before it is made, so a crash loses none."""
 
+import errno
+import io
 import os
 import stat
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from zlib import crc32
 
 from msgspec import DecodeError, Struct, msgpack
+from msgspec.structs import replace
 
 from catalog.fs.reading import CHUNK_BYTES
 from catalog.fs.views import OPEN_FLAGS, checksum, stamp
@@ -20,6 +23,7 @@ _START = struct.Struct("<13sH?")  # magic, format, whether the change was interr
 _MAGIC = b"stockade undo"
 _FRAME = struct.Struct("<cQ")  # kind, length
 _HEADER, _CONTENT, _STEP = b"H", b"C", b"S"
+_END = _FRAME.pack(_HEADER, 0)
 
 
 class State(Struct, frozen=True, omit_defaults=True):
@@ -56,6 +60,8 @@ class Header(Struct, frozen=True):
     time: float
     recorded: bool = True
     undoes: int = 0
+    has_end: bool = False
+    """The finished journal ends with a mark, so that one cut short between two frames is known to be damaged."""
 
 
 class Put(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -119,13 +125,42 @@ def newer_format(found: int) -> Failed:
     )
 
 
+class HistoryUnwritable(OSError):
+    """A failure on the history's disk, which need not be the disk of the file that is being changed."""
+
+    def __init__(self, cause: OSError) -> None:
+        is_full = cause.errno in (errno.ENOSPC, errno.EDQUOT)
+        super().__init__(
+            cause.errno,
+            f"The undo history cannot be written: {cause.strerror}. It is on the disk of Stockade's state folder, "
+            f"which `stockade doctor` names. Ask the user to {'free space there' if is_full else 'check that disk'}",
+        )
+
+
+class _JournalFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            raise HistoryUnwritable(error) from None
+
+
 class Journal:
     def __init__(self, file: BinaryIO) -> None:
         self.file = file
 
+    @classmethod
+    def for_writing(cls, path: str, mode: str) -> "Journal":
+        return cls(io.BufferedRandom(_JournalFile(path, mode)))
+
     def begin(self, header: Header) -> None:
         self.file.write(_START.pack(_MAGIC, FORMAT, False))
-        self._add(_HEADER, _encode(header))
+        self._add(_HEADER, _encode(replace(header, has_end=True)))
+
+    def end(self) -> None:
+        self.file.seek(0, os.SEEK_END)
+        self.file.write(_END)
+        self.file.flush()
 
     def add(self, step: Step | Workplace) -> None:
         self._add(_STEP, _encode(step))
@@ -168,18 +203,20 @@ class Journal:
         """The steps that can be read, and whether that is all of them."""
         steps: list[Step | Workplace] = []
         end = self.file.seek(0, os.SEEK_END)
-        at = _START.size
+        at, is_ended = _START.size, False
         while at + _FRAME.size <= end:
             self.file.seek(at)
             kind, length = _FRAME.unpack(self.file.read(_FRAME.size))
             if (at := at + _FRAME.size + length) > end or kind not in (_HEADER, _CONTENT, _STEP):
                 return steps, False
+            is_ended = (kind, length) == (_HEADER, 0)
             if kind == _STEP:
                 try:
                     steps.append(_decode_step(self.file.read(length)))
                 except DecodeError:
                     return steps, False
-        return steps, at == end
+        start = self.header()
+        return steps, at == end and start is not None and (is_ended or not start[0].has_end)
 
     def content(self, state: State) -> Iterator[bytes]:
         crc = 0

@@ -90,7 +90,8 @@ def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
 
 
 def _entries(ctx: Context, all_agents: bool) -> Iterator[Entry]:
-    return (entry for entry in History(ctx.limits).entries() if all_agents or entry.header.agent == ctx.agent)
+    entries = History(ctx.limits).entries()
+    return (entry for entry in entries if all_agents or entry.damaged or entry.header.agent == ctx.agent)
 
 
 def _chosen(args: UndoArgs, ctx: Context) -> Entry:
@@ -104,6 +105,11 @@ def _chosen(args: UndoArgs, ctx: Context) -> Entry:
         raise Failed(f"{missing} What programs write is not recorded.")
     if entry.undone:
         raise Failed(f"Change {entry.number} is already undone. To redo it, undo the Undo that Changes lists.")
+    if entry.damaged:
+        raise Failed(
+            f"The record of change {entry.number} is damaged, so it cannot be undone, and nothing was changed. "
+            "To reverse an earlier one, name it with `change`; Changes lists them."
+        )
     if not entry.header.recorded:
         raise Failed(
             f"Change {entry.number} ({entry.header.summary}) was not recorded, so it cannot be undone. "
@@ -114,6 +120,8 @@ def _chosen(args: UndoArgs, ctx: Context) -> Entry:
 
 def _row(entry: Entry) -> str:
     header = entry.header
+    if entry.damaged:
+        return f"{entry.number}\t{_age(time.time() - header.time)}\t?\t[damaged]\n"
     flags = {"undone": entry.undone, "interrupted": entry.interrupted, "not recorded": not header.recorded}
     marks = "".join(f" [{flag}]" for flag, holds in flags.items() if holds)
     return f"{entry.number}\t{_age(time.time() - header.time)}\t{one_line(header.agent)}\t{header.summary}{marks}\n"
