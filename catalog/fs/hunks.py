@@ -11,6 +11,25 @@ from protocol.errors import Failed
 from protocol.text import quoted
 
 
+class _Index:
+    """Where each line of a file occurs, under each way of comparing lines. Built when first needed."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self._built: dict[Callable[[str], str], tuple[list[str], dict[str, list[int]]]] = {}
+
+    def places(self, wanted: list[str], simplify: Callable[[str], str]) -> list[int]:
+        if simplify not in self._built:
+            self._built[simplify] = list(map(simplify, self.lines)), {}
+            lines, numbers = self._built[simplify]
+            for at, line in enumerate(lines):
+                numbers.setdefault(line, []).append(at)
+        (lines, numbers), wanted = self._built[simplify], list(map(simplify, wanted))
+        rarest = min(range(len(wanted)), key=lambda at: len(numbers.get(wanted[at], ())))
+        starts = (at - rarest for at in numbers.get(wanted[rarest], ()) if at >= rarest)
+        return [start for start in starts if lines[start : start + len(wanted)] == wanted]
+
+
 def apply(document: Document, hunks: list[Hunk]) -> None:
     plain = document.plain
     was_open = bool(plain) and not plain.endswith("\n")
@@ -18,12 +37,13 @@ def apply(document: Document, hunks: list[Hunk]) -> None:
         document.replace([Span(len(plain), len(plain), "\n")])
         plain = document.plain
     lines = plain.split("\n")[:-1]
+    index = _Index(lines)
     offsets = [0, *accumulate(len(line) + 1 for line in lines)]
     placed: list[tuple[int, int, Hunk]] = []
     after = drift = 0
     for number, hunk in enumerate(hunks, 1):
         try:
-            start = _locate(hunk, lines, after, drift)
+            start = _locate(hunk, index, after, drift)
         except Failed as problem:
             raise Failed(f"Nothing was changed: hunk {number} of {quoted(document.name)} {problem}") from None
         after, drift = start + len(hunk.old), 0 if hunk.line is None else start - hunk.line
@@ -57,30 +77,32 @@ def _spans(hunk: Hunk, at: int, offsets: list[int]) -> Iterator[Span]:
         at += 1
 
 
-def _locate(hunk: Hunk, lines: list[str], after: int, drift: int) -> int:
-    old = hunk.old
-    headings = _headings(hunk, lines)
+def _locate(hunk: Hunk, index: _Index, after: int, drift: int) -> int:
+    old, lines = hunk.old, index.lines
+    named = () if hunk.line is None else (hunk.line + drift, hunk.line) if old else (hunk.line,)
+    for expected in named:
+        if 0 <= expected <= len(lines) and lines[expected : expected + len(old)] == old:
+            return expected
     if not old:
-        if hunk.line is not None and hunk.line <= len(lines):
-            return hunk.line
+        headings = _headings(hunk, lines)
         if hunk.line is None and not hunk.headings:
             return len(lines)
         if len(headings) == 1 and hunk.line is None:
             return headings[0] + 1
         raise Failed("has no context lines, and its header names no one place in the file. Add context.")
-    places = _places(lines, old, str) or _places(lines, old, str.rstrip) or _places(lines, old, _as_shown)
+    places = index.places(old, str) or index.places(old, str.rstrip) or index.places(old, _as_shown)
     if not places:
         from catalog.fs.mismatch import explain
 
         new = [text for sign, text in hunk.lines if sign != "-"]
-        applied = " It seems to have been applied already." if new and _places(lines, new, str) else ""
+        applied = " It seems to have been applied already." if new and index.places(new, str) else ""
         raise Failed(f"does not match the file.{applied} " + explain("\n".join(lines), "\n".join(old)))
-    if hunk.line is not None:
-        for expected in (hunk.line + drift, hunk.line):
-            if expected in places:
-                return expected
+    for expected in named:
+        if expected in places:
+            return expected
     if (hunk.at_end or hunk.old_ends_open) and len(lines) - len(old) in places:
         return len(lines) - len(old)
+    headings = _headings(hunk, lines) if hunk.line is None or len(places) > 1 else []
     if len(headings) == 1 and hunk.line is None and places[-1] + len(old) <= headings[0]:
         raise Failed(
             f"fits only above {quoted(hunk.headings[-1])} (line {headings[0] + 1}), which its `@@` puts it under. "
@@ -113,9 +135,3 @@ def _headings(hunk: Hunk, lines: list[str]) -> list[int]:
 def _as_shown(line: str) -> str:
     """Cat marks bad bytes, and `git diff` keeps the byte order mark."""
     return visible(line).removeprefix("\ufeff").rstrip()
-
-
-def _places(lines: list[str], wanted: list[str], simplify: Callable[[str], str]) -> list[int]:
-    if simplify is not str:
-        lines, wanted = list(map(simplify, lines)), list(map(simplify, wanted))
-    return [at for at, line in enumerate(lines) if line == wanted[0] and lines[at : at + len(wanted)] == wanted]

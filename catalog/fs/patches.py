@@ -17,7 +17,11 @@ from protocol.text import quoted
 _NUMBERS = re.compile(r"@@+ *-(\d{1,12})(?:,(\d{1,12}))? +\+\d+(?:,(\d{1,12}))? *@*(.*)")
 _DIRECTIVE = re.compile(r"\*\*\* (Add|Update|Delete) File: (.+)")
 _GIT_FIELD = re.compile(r"(rename|copy) (from|to) (.+)|(new|new file|deleted file) mode ([0-7]{6})")
-_FURNITURE = re.compile(r"diff |Index: |index \w+\.\.|={10}|Only in |\*\*\* Begin Patch|```|~~~|</\w+>$|EOF$")
+_FURNITURE = re.compile(
+    r"diff |Index: |index \w+\.\.|={10}|Only in |Common subdirectories: |\*\*\* Begin Patch|```|~~~|</\w+>$|EOF$"
+)
+# The first second of 1970 in some time zone, as `diff -N` dates the side on which a file is absent.
+_EPOCH = re.compile(r"\s(?:1970-01-01|1969-12-31) \d\d:\d\d:\d\d(?:\.0+)?(?: [-+]\d{4})?\s*$")
 _FORM = "A patch has `--- a/PATH` and `+++ b/PATH` lines, then hunks that start with `@@`."
 
 
@@ -56,6 +60,9 @@ class FilePatch(Struct):
     copies: bool = False
     mode: int | None = None
     hunks: list[Hunk] = []
+    trees: tuple[str, str] | None = None
+    """The two folders that were compared, such as `v1/` and `v2/`, if the header names one path in both."""
+    dated_absent: tuple[bool, bool] = (False, False)
 
 
 def parse(text: str, path: str | None, notes: list[str]) -> list[FilePatch]:
@@ -99,6 +106,7 @@ class _Parser:
                 self.prose += hunk.rest
                 _require_signs(file, hunk)
             file.hunks = [hunk for hunk in file.hunks if hunk.lines]
+            _mark_absent_side(file)
             if file.old != NOTHING:  # the ending comes from the file
                 for hunk in file.hunks:
                     hunk.lines = [(sign, text.removesuffix("\r")) for sign, text in hunk.lines]
@@ -123,6 +131,8 @@ class _Parser:
         file, self._awaits_names = self._files[-1], False
         if not (file.moves or file.copies):
             file.old, file.new = _name(old), _name(new)
+            file.trees = _trees(file.old, file.new) or file.trees
+            file.dated_absent = bool(_EPOCH.search(old)), bool(_EPOCH.search(new))
         self._open(Hunk())
 
     def _structure(self, line: str) -> bool:
@@ -134,7 +144,8 @@ class _Parser:
             self._open(_hunk(line))
         elif line.startswith("diff --git "):
             names = line[11:]
-            self._begin(FilePatch(_name(names[: len(names) // 2]), _name(names[len(names) // 2 + 1 :]), prefixed=True))
+            old, new = _name(names[: len(names) // 2]), _name(names[len(names) // 2 + 1 :])
+            self._begin(FilePatch(old, new, prefixed=True, trees=_trees(old, new)))
             self._awaits_names = True
         elif self._awaits_names and (field := _GIT_FIELD.fullmatch(line)):
             _set(self._files[-1], field)
@@ -186,6 +197,26 @@ class _Parser:
         self._hunk, self._awaits_names, self._is_past_fence = hunk, False, False
 
 
+def _trees(old: str, new: str) -> tuple[str, str] | None:
+    olds, news = old.split("/"), new.split("/")
+    shared = 0
+    while shared < min(len(olds), len(news)) - 1 and olds[-1 - shared] == news[-1 - shared]:
+        shared += 1
+    if not shared or NOTHING in (old, new) or os.path.normpath(old) == os.path.normpath(new):
+        return None
+    return "/".join(olds[:-shared]) + "/", "/".join(news[:-shared]) + "/"
+
+
+def _mark_absent_side(file: FilePatch) -> None:
+    """Some real files have that date too, so the hunk must also give that side no lines."""
+    signs = {sign for hunk in file.hunks for sign, _ in hunk.lines}
+    if len(file.hunks) == 1 and not file.hunks[0].line:
+        if file.dated_absent[0] and signs == {"+"}:
+            file.old = NOTHING
+        elif file.dated_absent[1] and signs == {"-"} and (file.hunks[0].counts or (0, 0))[1] == 0:
+            file.new = NOTHING
+
+
 def _require_signs(file: FilePatch, hunk: Hunk) -> None:
     """Refuse added lines that have plainly lost their `+`: they would be dropped, or lose their first character."""
     rest = list(takewhile(lambda line: not _FURNITURE.match(line), hunk.rest))
@@ -214,7 +245,7 @@ def _hunk(header: str) -> Hunk:
 def _set(file: FilePatch, field: re.Match[str]) -> None:
     verb, side, name, kind, mode = field.groups()
     if verb:
-        file.prefixed, file.moves, file.copies = False, verb == "rename", verb == "copy"
+        file.prefixed, file.trees, file.moves, file.copies = False, None, verb == "rename", verb == "copy"
         file.old, file.new = (_name(name), file.new) if side == "from" else (file.old, _name(name))
     elif not mode.startswith("100"):
         raise Invalid("The patch changes a link or a submodule, which Patch cannot do. Use Ln or GitApply.")

@@ -1,9 +1,12 @@
+import os
 import random
+import shutil
+import subprocess
 
 import pytest
 
 from tests.files.places import picture
-from tests.harness import git, make_repository
+from tests.harness import git, make_repository, write_tree
 
 CODE = "import os\n\ndef one():\n    return 1\n\ndef two():\n    return 1\n"
 FIXED = "import os\n\ndef one():\n    return 1\n\ndef two():\n    return 2\n"
@@ -156,3 +159,77 @@ def test_a_patch_makes_no_twin_of_a_look_alike_name(here):
     assert here.picture().keys() == {"e\u0301", "e\u0301/e\u0301", "e\u0301/n"} and here["e\u0301/e\u0301"] == b"c\n"
     here.ok("Patch", patch="*** Update File: e\u0301/e\u0301\n*** Move to: e\u0301/é\n")
     assert here["e\u0301/é"] == b"c\n"
+
+
+OLD_TREE = {"kept": "1\n2\n", "proj/with space": "a\n", "gone/deep/file": "bye\n", "dated": "x\n", "emptied": "x\n"}
+NEW_TREE = {"kept": "1\n3\n", "proj/with space": "b\n", "added.txt": "new\n", "new/é": "dos\r\n", "dated": "w\nx\n"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "zone", "only_added"),
+    [
+        ("old-1/", "old-2/", "UTC", False),
+        ("old-1/", "old-2/", "EST5", True),
+        ("proj.orig", "proj", "IST-5:30", False),
+        ("a", "b", "EST5", False),
+    ],
+)
+def test_a_diff_of_two_folders_applies_as_by_patch_p1(here, tmp_path, old, new, zone, only_added):
+    write_tree(tmp_path / old, OLD_TREE)
+    write_tree(tmp_path / new, OLD_TREE | {"added.txt": "new\n"} if only_added else NEW_TREE | {"emptied": ""})
+    os.utime(tmp_path / old / "dated", (0, 0))
+    diff = subprocess.run(["diff", "-ruN", old, new], cwd=tmp_path, env=os.environ | {"TZ": zone}, capture_output=True)
+    expected = shutil.copytree(tmp_path / old, tmp_path / "expected")
+    subprocess.run(["patch", "-p1", "--binary", "--silent"], cwd=expected, input=diff.stdout, check=True)
+    before = here.add(OLD_TREE).picture()
+    assert not here.ok("Patch", patch=diff.stdout.decode()).remarks
+    assert here.picture() == picture(expected) == picture(tmp_path / new)
+    here.ok("Undo")
+    assert here.picture() == before
+
+
+def test_a_diff_of_two_folders_applies_beside_one_of_them(here, tmp_path):
+    write_tree(tmp_path / "v1", OLD_TREE)
+    write_tree(tmp_path / "v2", NEW_TREE)
+    diff = subprocess.run(["diff", "-ruN", "v1", "v2"], cwd=tmp_path, capture_output=True).stdout.decode()
+    write_tree(here / "v1", OLD_TREE)
+    here.ok("Patch", patch=diff)
+    assert os.listdir(here.folder) == ["v1"] and picture(here / "v1") == picture(tmp_path / "v2")
+
+
+def test_folders_that_a_patch_empties_go_and_come_back(here):
+    before = here.add({"a/b/m.py": CODE, "a/c/gone": "", "d/gone": "", "d/stays": ""}).picture()
+    deletions = "*** Delete File: a/c/gone\n*** Delete File: d/gone\n"
+    here.ok("Patch", patch=f"{deletions}*** Update File: a/b/m.py\n*** Move to: m.py\n@@\n{BODY}")
+    assert here.picture().keys() == {"m.py", "d", "d/stays"}
+    here.ok("Undo")
+    assert here.picture() == before
+
+
+def test_git_diff_with_other_prefixes(here, tmp_path):
+    repository = make_repository(tmp_path / "repository", {"m.py": CODE, "gone": "x\n"})
+    write_tree(repository, {"m.py": FIXED, "new": "y\n"})
+    (repository / "gone").unlink()
+    git(repository, "add", "--all")
+    git(repository, "-c", "diff.mnemonicPrefix=true", "diff", "--staged", "--output=../patch")
+    here.add({"m.py": CODE, "gone": "x\n"}).ok("Patch", patch=(tmp_path / "patch").read_text())
+    assert {name: here[name] for name in here.picture()} == {"m.py": FIXED.encode(), "new": b"y\n"}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "*** Update File: m.py\n*** Move to: ./m.py\n",
+        "*** Update File: ./m.py\n*** Move to: {folder}/m.py\n",
+        "*** Update File: m.py\n*** Move to: link/m.py\n",
+        "diff --git a/m.py b/./m.py\nrename from m.py\nrename to ./m.py\n",
+        "--- a/m.py\n+++ b/./m.py\n",
+    ],
+)
+def test_a_move_to_another_spelling_of_the_same_name_is_an_edit(here, header):
+    (here / "link").symlink_to(".")
+    here.add({"m.py": CODE, "other": ""})
+    for taken in ("*** Update File: m.py\n*** Move to: ./other\n", "diff --git a b\ncopy from m.py\ncopy to ./m.py\n"):
+        assert "already exists" in here.refused("failed", "Patch", patch=f"{taken}@@\n{BODY}")
+    here.ok("Patch", patch=f"{header.format(folder=here.folder)}@@\n{BODY}")
+    assert here["m.py"] == FIXED.encode()

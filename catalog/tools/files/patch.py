@@ -1,7 +1,8 @@
 import os
+from collections import Counter
 from typing import Annotated, NamedTuple
 
-from catalog.confinement import relative
+from catalog.confinement import locate, relative
 from catalog.context import Context
 from catalog.fs import hunks
 from catalog.fs.change import Change, NoUndo
@@ -9,14 +10,16 @@ from catalog.fs.diffs import NOTHING
 from catalog.fs.document import Document, Span
 from catalog.fs.names import meant, shown
 from catalog.fs.patches import FilePatch, parse
+from catalog.fs.staging import TEMPORARY
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DryRun, read_if_dry
-from protocol.errors import Failed, Invalid
+from protocol.errors import Denied, Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import quoted
+from protocol.workspace import is_within
 
 
 class PatchArgs(Args, frozen=True):
@@ -59,6 +62,8 @@ def patch(args: PatchArgs, ctx: Context) -> Outcome:
         change.notes += notes
         for target in targets:
             _apply(target, change)
+        for folder in {os.path.dirname(one.source) for one in targets if one.source and one.source != one.path}:
+            _remove_if_emptied(folder, change)
     return change.outcome(diff)
 
 
@@ -77,6 +82,18 @@ def _apply(target: _Target, change: Change) -> None:
             change.rename(source, path)
 
 
+def _remove_if_emptied(folder: str, change: Change) -> None:
+    """As `patch` and `git apply` do, since a diff cannot name a folder."""
+    ctx = change.ctx
+    while folder != ctx.cwd and is_within(folder, ctx.cwd) and folder not in ctx.workspace.writable_roots:
+        if not (os.access(folder, os.R_OK) and os.access(os.path.dirname(folder), os.W_OK)):
+            return
+        if not all(name.startswith(TEMPORARY) for name in os.listdir(folder)):  # removed files wait under such names
+            return
+        change.remove(folder)
+        folder = os.path.dirname(folder)
+
+
 def _plan(args: PatchArgs, ctx: Context, notes: list[str]) -> list[_Target]:
     if args.patch is None and ctx.stdin is None:
         raise Invalid("The argument `patch` is missing. Give a unified diff.")
@@ -87,16 +104,22 @@ def _plan(args: PatchArgs, ctx: Context, notes: list[str]) -> list[_Target]:
             f"path: {quoted(args.path)} is a folder. For the folder that the diff's names start at, use `cwd`."
         )
     sections = parse(text, args.path, notes)
+    _strip_trees(sections, ctx)
+    by_path: dict[str | None, _Target] = {}
+    vacated: set[str | None] = set()
     for file in sections:
         old, new = _names(file, args.path if len(sections) == 1 else None, ctx, notes)
-        earlier = next((one for one in targets if old and one.path == ctx.confinement.write(old, ctx.cwd).entry), None)
-        if earlier and old == new and not file.mode:
+        earlier = by_path.get(ctx.confinement.write(old, ctx.cwd).entry) if old else None
+        if earlier and old == new and not (file.mode or file.copies):
             hunks.apply(earlier.document, file.hunks)
             continue
-        target = _target(file, old, new, {one.source for one in targets if one.path != one.source}, ctx)
-        if earlier or (target.path and any(one.path == target.path for one in targets)):
+        target = _target(file, old, new, vacated, ctx)
+        if earlier or (target.path and target.path in by_path):
             raise Invalid(f"The patch creates, moves or deletes {quoted(new or old or '')} twice. Keep one section.")
         targets.append(target)
+        by_path[target.path] = target
+        if target.path != target.source:
+            vacated.add(target.source)
     if not any(one.document.is_changed or one.source != one.path or one.mode for one in targets):
         raise Invalid("The patch changes nothing: it adds and removes no line. Start those lines with `+` and `-`.")
     return targets
@@ -104,7 +127,7 @@ def _plan(args: PatchArgs, ctx: Context, notes: list[str]) -> list[_Target]:
 
 def _target(file: FilePatch, old: str | None, new: str | None, vacated: set[str | None], ctx: Context) -> _Target:
     path = ctx.confinement.write(new, ctx.cwd).entry if new else None
-    if path and new != old and os.path.lexists(path) and path not in vacated:
+    if path and (new != old or file.copies) and os.path.lexists(path) and path not in vacated:
         raise Failed(f"Nothing was changed: the patch creates {quoted(new or '')}, which already exists.")
     if old is None:
         document = Document(path or "", b"", ctx)
@@ -131,6 +154,33 @@ def _target(file: FilePatch, old: str | None, new: str | None, vacated: set[str 
     return _Target(document, source, source if new == old else path, mode)
 
 
+def _strip_trees(sections: list[FilePatch], ctx: Context) -> None:
+    """Take the compared folders off the names, as `patch -p1` does, unless more of the files exist as named."""
+    compared = [(file, file.trees) for file in sections if file.trees and file.trees != ("a/", "b/")]
+    lead = Counter[tuple[str, str]]()
+    for file, trees in compared:
+        if file.old != NOTHING:
+            inner = file.old.removeprefix(trees[0])
+            lead[trees] += _is_here(inner, ctx) - any(_is_here(tree + inner, ctx) for tree in trees)
+    for file, trees in compared:
+        inner = file.new.removeprefix(trees[1]) if file.old == NOTHING else file.old.removeprefix(trees[0])
+        if lead[trees] >= 0:
+            name = inner
+        elif NOTHING in (file.old, file.new):  # it goes with the other files: in the new folder, if that is here
+            name = trees[_is_here(trees[1], ctx)] + inner
+        else:
+            continue
+        file.old, file.new = (NOTHING if side == NOTHING else name for side in (file.old, file.new))
+        file.prefixed = False
+
+
+def _is_here(name: str, ctx: Context) -> bool:
+    try:
+        return _exists(name, ctx)
+    except Denied:
+        return False
+
+
 def _names(file: FilePatch, given: str | None, ctx: Context, notes: list[str]) -> tuple[str | None, str | None]:
     """The file before and after. `given` is the caller's own name for it."""
     old, new = (None if name == NOTHING else name for name in (file.old, file.new))
@@ -139,6 +189,8 @@ def _names(file: FilePatch, given: str | None, ctx: Context, notes: list[str]) -
     has_prefixes = (old or "a/").startswith("a/") and (new or "b/").startswith("b/")
     if file.prefixed and (has_prefixes or (old and old == new and old[:2] in ("a/", "b/") and not _exists(old, ctx))):
         old, new = old and old[2:], new and new[2:]
+    if old and new and locate(old, ctx.cwd).entry == locate(new, ctx.cwd).entry:
+        new = old
     if old and new and old != new and not (file.moves or file.copies):
         # `diff x.orig x` means x. Only git's prefixes and a missing new file make it a rename.
         if _exists(new, ctx) and not (has_prefixes and _exists(old, ctx)):
