@@ -38,8 +38,8 @@ class Wildcards:
 class Patterns:
     """The paths that a tool's pattern arguments select: git's wildcards, `{a,b}`, and `!` to exclude.
 
-    `among` has the paths to choose from. Brackets that one of them really has are text, so `app/[id]/page.tsx` means
-    that file and not `app/i/page.tsx`. It is read only if a pattern has brackets.
+    `among` has the paths to choose from, in each spelling. Brackets that one of them really has are text, so
+    `app/[id]/page.tsx` means that file and not `app/i/page.tsx`. It is read only if a pattern has brackets.
 
     With `whole_folders`, a folder that matches selects all in it, as one that ends in `/` or is excluded always does.
 
@@ -54,7 +54,7 @@ class Patterns:
         wanted = [one for pattern in given if not pattern.startswith("!") for one in _alternatives(pattern)]
         unwanted = [one for pattern in given if pattern.startswith("!") for one in _alternatives(pattern[1:])]
         if any("[" in pattern for pattern in given):
-            real = self._bracketed(among)
+            real = {one for path in among if "[" in path for one in lineage(path) if "[" in one.rpartition("/")[2]}
             wanted, unwanted = ([_keep_real_brackets(one, real) for one in side] for side in (wanted, unwanted))
         self._wants_all = all(pattern.startswith("!") for pattern in given)
         self._wanted = self._test(wanted)
@@ -109,10 +109,6 @@ class Patterns:
             yield ""
         elif self._base and start.startswith(self._base):
             yield start.removeprefix(self._base)
-
-    def _bracketed(self, paths: Iterable[str]) -> set[str]:
-        spellings = (spelt for path in paths for spelt in (path, self._base + path) if "[" in spelt)
-        return {one for spelt in spellings for one in lineage(spelt) if "[" in one.rpartition("/")[2]}
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -181,5 +177,5 @@ def _any_of(patterns: tuple[str, ...], *, names: bool) -> Callable[[str], object
         expressions = fnmatch.translate(wild, flags=fnmatch.DOTMATCH, limit=0)[0]
     else:
         expressions = glob.translate(wild, flags=glob.DOTGLOB | glob.GLOBSTARLONG, limit=0)[0]
-    match = re.compile("|".join(expressions)).match
+    match = re.compile("|".join(expressions)).fullmatch
     return (lambda text: text in plain or match(text)) if plain else match

@@ -103,9 +103,10 @@ def patterns_in(
         return "" if path == "." or path.startswith("/") else path
 
     def paths(beneath: str) -> Iterator[str]:
-        towards = Patterns([pattern for pattern in given if not pattern.startswith("!")], base=base(beneath))
+        above = base(beneath)
+        towards = Patterns([pattern for pattern in given if not pattern.startswith("!")], [above], base=above)
         for found in walk(ctx, beneath, everything=everything, show_ignored=True, towards=towards):
-            yield found.relative
+            yield from (found.relative, f"{above}/{found.relative}".removeprefix("/"))
 
     return Patterns(given, chain.from_iterable(map(paths, dict.fromkeys([folder, *others]))), base=base(folder))
 

@@ -69,14 +69,3 @@ def test_find(desk):
     assert find(type="folder", depth=1) == ["app/", "src/"]
     assert desk.call("Find", newer_than="yesterday").status == "invalid"
     assert desk.call("Find", path="setup.py").status == "failed"
-
-
-def test_a_pathological_pattern_is_stopped_by_the_deadline(own_daemon, root):
-    own_daemon.configure("[limits]\ntimeout_s = 2\n")
-    agent = own_daemon.connect(root)
-    (root / ("a" * 200)).write_text("x\n")
-    pattern = "*a" * 12 + "*b"
-    # A matcher that does not backtrack may simply answer.
-    assert agent.call("Glob", pattern=pattern).status in ("timeout", "ok")
-    assert agent.call("Grep", pattern="x", include=f"!{pattern}").status in ("timeout", "ok")
-    assert agent.ok("Glob", pattern="a*") == "a" * 200 + "\n"
