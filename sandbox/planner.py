@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from protocol.errors import SetupError
 from protocol.levels import Level
 from protocol.text import quoted
-from protocol.workspace import is_within
+from protocol.workspace import UNDO_STORE, is_within
 from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
@@ -24,6 +24,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     draft = _Draft(request)
     draft.add_system()
     draft.add_workspace()
+    draft.make_own_folders()
     if request.runs_commands:
         draft.add_toolchains()
     draft.add_grants()
@@ -74,6 +75,16 @@ class _Draft:
         if workspace.scratch:
             self.layout.add([View(workspace.scratch, Exposure.WRITE)])
 
+    def make_own_folders(self) -> None:
+        """A cleaner may remove Stockade's folders at any time, and a mount of a removed folder takes no files."""
+        histories = (view.source for view in self.request.views if view.path == UNDO_STORE)
+        for folder in filter(None, (self.request.workspace.scratch, *histories)):
+            try:
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+            except OSError as error:
+                raise SetupError(f"Cannot create {folder}: {error.strerror}.") from None
+            self.watched.append(folder)
+
     def add_toolchains(self) -> None:
         root = self.request.workspace.root
         path = search_path(self.caller, system.DEFAULT_PATH, self.plantable)
@@ -107,6 +118,7 @@ class _Draft:
                 # Where downloaded toolchains are cached, the user's own show through, read-only.
                 shown = self.layout.views.get(resolve(view.path))
                 self.layout.place(view)
+                self.watched.append(view.source or view.path)
                 if shown and shows_host(shown) and view.source and os.path.isdir(shown.path):
                     self._show(entry.path for entry in os.scandir(shown.path) if entry.is_dir())
         held = {name: self.caller[name] for name in grants.secret_variables if self.caller.get(name)}
