@@ -7,7 +7,7 @@ from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.grants import GitMode
 from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
-from sandbox.git.mounts import Mounts
+from sandbox.git.mounts import RepositoryMounts
 from sandbox.git.user_config import UserConfig
 from sandbox.plan.model import Additions, Exposure, ProtectedPaths, Request
 
@@ -58,7 +58,7 @@ def additions(request: Request, guards: ProtectedPaths) -> Additions:
     mode, env, home = request.grants.git, dict(request.env), _home(request)
     roots = request.workspace.writable_roots
     user = UserConfig(env, home, roots, credentials=mode is GitMode.TRANSFER)
-    mounts = Mounts(request, guards, home)
+    mounts = RepositoryMounts(request, guards, home)
     views = mounts.views(values(user.settings, "core.hookspath"))
     if mode is GitMode.PLAIN:
         return Additions(views=tuple(views), watched=tuple(dict.fromkeys(mounts.watched)))
@@ -83,4 +83,4 @@ def may_update(request: Request, guards: ProtectedPaths) -> frozenset[str]:
     """The protected paths that this sandbox leaves unmounted, so that git can replace or remove them."""
     if request.grants.git < GitMode.COMMIT:
         return frozenset()
-    return Mounts(request, guards, _home(request)).may_update()
+    return RepositoryMounts(request, guards, _home(request)).may_update()

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from sandbox.files import entries, read_regular
 from sandbox.git import configfile
-from sandbox.git.layout import Repository
+from sandbox.git.layout import RepositoryPaths
 
 MOST_INDEX_BYTES = 512 << 20
 _STAT_BYTES = 40
 _EXTENDED = 0x40
 
 
-def tracked_paths(repository: Repository) -> Iterator[str]:
+def tracked_paths(repository: RepositoryPaths) -> Iterator[str]:
     """Absolute paths. A damaged index yields those before the damage."""
     formats = configfile.values(configfile.load(f"{repository.common}/config"), "extensions.objectformat")
     hash_bytes = 32 if "sha256" in formats else 20
@@ -27,7 +27,7 @@ def tracked_paths(repository: Repository) -> Iterator[str]:
                 continue
 
 
-def tracked_starting_with(repository: Repository, prefixes: tuple[str, ...]) -> tuple[str, ...]:
+def tracked_starting_with(repository: RepositoryPaths, prefixes: tuple[str, ...]) -> tuple[str, ...]:
     """One plan asks several times, and a large index takes a tenth of a second to read."""
     try:
         index = os.stat(f"{repository.gitdir}/index")
@@ -37,7 +37,7 @@ def tracked_starting_with(repository: Repository, prefixes: tuple[str, ...]) -> 
 
 
 @functools.lru_cache(maxsize=32)
-def _starting_with(repository: Repository, prefixes: tuple[str, ...], stamp: tuple[int, ...]) -> tuple[str, ...]:
+def _starting_with(repository: RepositoryPaths, prefixes: tuple[str, ...], stamp: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(path for path in tracked_paths(repository) if path.startswith(prefixes))
 
 

@@ -16,7 +16,7 @@ _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/opt", "/run
 _DEEPEST_MODULE = 16
 
 
-class Repository(NamedTuple):
+class RepositoryPaths(NamedTuple):
     top: str
     """The working tree."""
     gitdir: str
@@ -28,7 +28,7 @@ def within_any(path: str, folders: Iterable[str]) -> bool:
     return any(is_within(path, folder) for folder in folders)
 
 
-def repositories(workspace: Workspace, protected: Iterable[str], home: str) -> list[Repository]:
+def repositories(workspace: Workspace, protected: Iterable[str], home: str) -> list[RepositoryPaths]:
     """Outermost first, so the one around the root, if any, leads."""
     tops = {os.path.dirname(path) for path in protected if os.path.basename(path) == ".git"}
     if above := top_above(workspace.root, home):
@@ -47,7 +47,7 @@ def top_above(root: str, home: str) -> str | None:
     return folder if folder != root and os.lstat(f"{folder}/.git").st_uid == os.getuid() else None
 
 
-def repository_at(top: str, workspace: Workspace) -> Repository | None:
+def repository_at(top: str, workspace: Workspace) -> RepositoryPaths | None:
     entry = f"{top}/.git"
     if os.path.isdir(entry):
         gitdir = os.path.realpath(entry)
@@ -56,7 +56,7 @@ def repository_at(top: str, workspace: Workspace) -> Repository | None:
     else:
         return None
     if gitdir == entry:
-        return Repository(top, gitdir, gitdir)
+        return RepositoryPaths(top, gitdir, gitdir)
     parent = os.path.dirname(gitdir)
     linked = os.path.basename(parent) == "worktrees" and os.path.isfile(f"{gitdir}/commondir")
     common = os.path.dirname(parent) if linked else gitdir
@@ -64,13 +64,13 @@ def repository_at(top: str, workspace: Workspace) -> Repository | None:
     if not _holds_repository(common) or any(is_within(root, gitdir) for root in roots) or is_within(top, gitdir):
         return None
     if within_any(common, roots):
-        return Repository(top, gitdir, common)
+        return RepositoryPaths(top, gitdir, common)
     if linked:
         points_back = _resolve(gitdir, read_text(f"{gitdir}/gitdir")) == entry
     else:
         trees = configfile.values(configfile.load(f"{gitdir}/config"), "core.worktree")
         points_back = any(_resolve(gitdir, tree) == top for tree in trees)
-    return Repository(top, gitdir, common) if points_back and not within_any(gitdir, roots) else None
+    return RepositoryPaths(top, gitdir, common) if points_back and not within_any(gitdir, roots) else None
 
 
 def _resolve(base: str, written: str) -> str:

@@ -10,7 +10,7 @@ from protocol.workspace import has_hidden_name, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths, tracked_starting_with
-from sandbox.git.layout import Repository, gitdirs_in, repositories, within_any
+from sandbox.git.layout import RepositoryPaths, gitdirs_in, repositories, within_any
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -19,7 +19,7 @@ _MOST_FOLDERS_ABOVE = 20_000
 _NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__"})
 
 
-class Mounts:
+class RepositoryMounts:
     def __init__(self, request: Request, guards: ProtectedPaths, home: str) -> None:
         self._request = request
         self._guards = guards
@@ -103,10 +103,10 @@ class Mounts:
                         self.watched.append(entry.path)
                         yield entry.path
 
-    def _surrounds_root(self, repository: Repository) -> bool:
+    def _surrounds_root(self, repository: RepositoryPaths) -> bool:
         return is_within(self._request.workspace.root, repository.top) and not within_any(repository.top, self._roots)
 
-    def _is_ours(self, repository: Repository) -> bool:
+    def _is_ours(self, repository: RepositoryPaths) -> bool:
         return within_any(repository.top, self._roots) or self._surrounds_root(repository)
 
     def _can_be_guarded(self, path: str) -> bool:
@@ -146,7 +146,7 @@ def _is_git_folder(path: str) -> bool:
     return path.endswith("/.git") and os.path.isdir(path)
 
 
-def _hidden_above(repository: Repository, roots: Sequence[str]) -> set[str]:
+def _hidden_above(repository: RepositoryPaths, roots: Sequence[str]) -> set[str]:
     """Hidden files in the rest of a monorepo, which the scan of the workspace does not reach. Nearest the top first."""
     named = set()
     pending = deque([repository.top])

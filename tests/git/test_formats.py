@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths
-from sandbox.git.layout import Repository
+from sandbox.git.layout import RepositoryPaths
 from tests.harness import git, write_tree
 
 VALUE_PIECES = ["a", "é", " ", '"', "#", ";", "=", "[x]", "\\n", "\\t", '\\"', "\\\\", "\\\n"]
@@ -38,7 +38,7 @@ def test_the_index_is_read_in_every_version(root, version, hashes):
     git(root, "add", *names[1:])
     git(root, "add", *(["--intent-to-add"] if version > 2 else []), names[0])
     git(root, "update-index", f"--index-version={version}")
-    repository = Repository(str(root), f"{root}/.git", f"{root}/.git")
+    repository = RepositoryPaths(str(root), f"{root}/.git", f"{root}/.git")
     assert list(tracked_paths(repository)) == [f"{root}/{name}" for name in names]
 
     index = root / ".git" / "index"

@@ -13,7 +13,7 @@ from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import OnlyPaths, RefName, given, pathspecs, require
 from catalog.tools.git.previews import Prompt, commits, previewed
-from catalog.tools.git.session import Interrupted, Session
+from catalog.tools.git.step_runner import StepFailed, StepRunner
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Invocation
@@ -55,7 +55,7 @@ def _preview_branch(args: GitBranchArgs) -> Prompt:
 @git.daemon(**IN_STEPS, preview=_preview_branch)
 async def git_branch(args: GitBranchArgs, host: Host) -> Outcome:
     """Create, delete or rename a local branch, or set its upstream. GitSwitch checks one out."""
-    session = Session(host)
+    runner = StepRunner(host)
     argv, said = {
         "create": ([args.name, *given(args.ref)], f"Created {args.name}."),
         "delete": (["--delete", args.name], ""),
@@ -63,8 +63,8 @@ async def git_branch(args: GitBranchArgs, host: Host) -> Outcome:
         "set_upstream": ([f"--set-upstream-to={args.ref}", args.name], ""),
         "unset_upstream": (["--unset-upstream", args.name], f"{args.name} has no upstream now."),
     }[args.action]
-    await session.configure("branch", *flags(force=args.force), *argv)
-    return session.done(said)
+    await runner.configure("branch", *flags(force=args.force), *argv)
+    return runner.done(said)
 
 
 class GitSwitchArgs(Args, frozen=True):
@@ -89,36 +89,36 @@ def _preview_switch(args: GitSwitchArgs) -> Prompt:
 @git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_switch)
 async def git_switch(args: GitSwitchArgs, host: Host) -> Outcome:
     """Switch to a branch, a new branch or a commit. Never discards changes."""
-    session = Session(host)
+    runner = StepRunner(host)
     if not args.branch:
-        await session.check_out("GitSwitch", _switch("--detach", args.ref or "HEAD"))
+        await runner.check_out("GitSwitch", _switch("--detach", args.ref or "HEAD"))
     elif args.create and not args.ref:
-        await session.work(Work(("switch", "--no-track", "--create", args.branch), checks_out=True))
-    elif start := args.ref or await _on_a_remote_only(session, args.branch):
-        await session.configure("branch", args.branch, start)
+        await runner.work(Work(("switch", "--no-track", "--create", args.branch), checks_out=True))
+    elif start := args.ref or await _on_a_remote_only(runner, args.branch):
+        await runner.configure("branch", args.branch, start)
         try:
-            await session.check_out("GitSwitch", _switch("--no-guess", args.branch))
-        except Interrupted:
+            await runner.check_out("GitSwitch", _switch("--no-guess", args.branch))
+        except StepFailed:
             # Git refuses this if the switch did happen, and only its hook failed.
             await host.step(git_config_step, Invocation(("branch", "-D", args.branch)), quiet=True)
             raise
     else:
-        await session.check_out("GitSwitch", _switch("--no-guess", args.branch))
-    return session.done()
+        await runner.check_out("GitSwitch", _switch("--no-guess", args.branch))
+    return runner.done()
 
 
 def _switch(how: str, target: str) -> Work:
     return Work(("switch", how, target), touches=("diff", "HEAD", target, "--"))
 
 
-async def _on_a_remote_only(session: Session, branch: str) -> str | None:
+async def _on_a_remote_only(runner: StepRunner, branch: str) -> str | None:
     local = f"refs/heads/{branch}"
-    found = (await session.ask("for-each-ref", "--format=%(refname)", local, f"refs/remotes/*/{branch}")).split()
+    found = (await runner.ask("for-each-ref", "--format=%(refname)", local, f"refs/remotes/*/{branch}")).split()
     found = [ref for ref in found if ref.endswith(f"/{branch}")]
     if local in found or not found:
         return None
     if len(found) > 1:
-        found = [f"refs/remotes/{await session.find('config', 'checkout.defaultRemote')}/{branch}"]
+        found = [f"refs/remotes/{await runner.find('config', 'checkout.defaultRemote')}/{branch}"]
         if "//" in found[0]:
             raise Invalid(f"Several remotes have {branch}. Give `create`, and one of them as `ref`.")
     return found[0]
@@ -150,14 +150,14 @@ def _preview_bisect(args: GitBisectArgs) -> Prompt:
 )
 async def git_bisect(args: GitBisectArgs, host: Host) -> Outcome:
     """Find the commit that broke something: start, then test and judge each commit that git checks out."""
-    session = Session(host)
+    runner = StepRunner(host)
     if args.action == "log":
-        return session.done(await session.ask("bisect", "log"))
+        return runner.done(await runner.ask("bisect", "log"))
     if args.action == "start":
         bad = args.ref or "HEAD"
         argv = ("bisect", "start", *([bad, *args.good] if args.ref or args.good else []), *pathspecs(args.paths))
         touches = ("log", bad, "--not", *args.good, "--") if args.good else ()
-        await session.work(Work(argv, touches=touches, checks_out=True))
+        await runner.work(Work(argv, touches=touches, checks_out=True))
     else:
-        await session.work(Work(("bisect", args.action, *given(args.ref)), checks_out=True))
-    return session.done()
+        await runner.work(Work(("bisect", args.action, *given(args.ref)), checks_out=True))
+    return runner.done()

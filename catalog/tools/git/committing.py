@@ -14,14 +14,14 @@ from catalog.spec import Args, NoArgs
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untouchable
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untracked_to_spare
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, previewed
-from catalog.tools.git.session import Interrupted, Session
+from catalog.tools.git.step_runner import StepFailed, StepRunner
+from catalog.tools.git.steps.credentialed import git_signed_tag_step
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
 from catalog.tools.git.steps.losses import git_set_aside_step
 from catalog.tools.git.steps.reading import Invocation
-from catalog.tools.git.steps.trusted import git_signed_tag_step
 from protocol.errors import Failed, Invalid, OverLimit
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
@@ -45,7 +45,7 @@ class GitCommitArgs(Args, frozen=True):
             raise Invalid("Give either `paths` or `all`.")
 
 
-def _untracked(args: GitCommitArgs, repository: Repository) -> tuple[list[str], list[str], list[str]]:
+def _untracked(args: GitCommitArgs, repository: WorkingRepository) -> tuple[list[str], list[str], list[str]]:
     """The paths of which git knows nothing, the files in them to commit, and the hidden ones."""
     if not args.paths:
         return [], [], []
@@ -53,12 +53,12 @@ def _untracked(args: GitCommitArgs, repository: Repository) -> tuple[list[str], 
     new = [path for path in args.paths if not any(is_within(file, os.path.abspath(path)) for file in tracked)]
     if not new:
         return [], [], []
-    hidden = untouchable(repository, new)
+    hidden = untracked_to_spare(repository, new)
     files = repository.files("ls-files", "--others", "--exclude-standard", *pathspecs(new))
     return new, [path for path in files if path not in hidden], hidden
 
 
-def _refuse_to_track_again(repository: Repository, paths: tuple[str, ...]) -> None:
+def _refuse_to_track_again(repository: WorkingRepository, paths: tuple[str, ...]) -> None:
     """Git would take such a file as it is on disk, and forget that it was to go."""
     removed = repository.files("diff", "--staged", "--diff-filter=D", *pathspecs(paths))
     if kept := [path for path in removed if os.path.lexists(path) and not os.path.isdir(path)]:
@@ -68,7 +68,7 @@ def _refuse_to_track_again(repository: Repository, paths: tuple[str, ...]) -> No
         )
 
 
-def _passed_over(repository: Repository, paths: tuple[str, ...]) -> tuple[str, ...]:
+def _passed_over(repository: WorkingRepository, paths: tuple[str, ...]) -> tuple[str, ...]:
     left = repository.files("ls-files", "--others", "--exclude-standard", *pathspecs(paths))
     if left := [path for path in left if not has_hidden_name(os.path.basename(path))]:
         return (
@@ -79,7 +79,7 @@ def _passed_over(repository: Repository, paths: tuple[str, ...]) -> tuple[str, .
 
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     if args.paths:
         _refuse_to_track_again(repository, args.paths)
     new, announced, hidden = _untracked(args, repository)
@@ -102,7 +102,7 @@ def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
 
 @git.procedure(access=Access.READ, internal=True)
 def git_commit_preview_step(args: GitCommitArgs, ctx: Context) -> str:
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     source = repository.head_or_nothing if args.all or args.paths else "--staged"
     diff = ["diff", "--no-ext-diff", "--no-relative", source]
     new = "".join(f" {relative(path, repository.top)} | new\n" for path in _untracked(args, repository)[1])
@@ -125,40 +125,40 @@ async def _preview_commit(args: GitCommitArgs, host: Host) -> str:
 @git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_commit)
 async def git_commit(args: GitCommitArgs, host: Host) -> Outcome:
     """Commit what is staged, or just `paths`. Runs the repository's hooks."""
-    session = Session(host)
-    async with _keeping_unstaged(session):
-        made = await session.step(git_commit_step, args)
-    signed = await session.sign(made)
+    runner = StepRunner(host)
+    async with _keeping_unstaged(runner):
+        made = await runner.step(git_commit_step, args)
+    signed = await runner.sign(made)
     if signed.status.is_error:
-        raise session.stop(signed, await _take_back(session, args))
-    return session.done()
+        raise runner.stop(signed, await _take_back(runner, args))
+    return runner.done()
 
 
 @contextlib.asynccontextmanager
-async def _keeping_unstaged(session: Session) -> AsyncIterator[None]:
+async def _keeping_unstaged(runner: StepRunner) -> AsyncIterator[None]:
     """A precaution, so a change too large to record does not stand in the way of the commit."""
-    unstaged = await session.paths(git_set_aside_step, NoArgs())
-    snapshot = await session.snapshot("GitCommit's hooks", unstaged) if unstaged else None
+    unstaged = await runner.paths(git_set_aside_step, NoArgs())
+    snapshot = await runner.snapshot("GitCommit's hooks", unstaged) if unstaged else None
     killed = True
     try:
         yield
         killed = False
-    except Interrupted as error:
+    except StepFailed as error:
         killed = error.outcome().status is not Status.FAILED
         raise
     finally:
-        if snapshot and not snapshot.status.is_error and (await session.seal(snapshot)).facts and killed:
-            session.notes.append("The hook was stopped while it had unstaged changes put aside. Undo brings them back.")
+        if snapshot and not snapshot.status.is_error and (await runner.seal(snapshot)).facts and killed:
+            runner.notes.append("The hook was stopped while it had unstaged changes put aside. Undo brings them back.")
 
 
-async def _take_back(session: Session, args: GitCommitArgs) -> str:
+async def _take_back(runner: StepRunner, args: GitCommitArgs) -> str:
     """As with plain git, a commit that cannot be signed is not made."""
-    parents = (await session.ask("rev-parse", "HEAD^@")).split()
-    before = await session.find("rev-parse", "--verify", "HEAD@{1}") if args.amend else "".join(parents[:1])
+    parents = (await runner.ask("rev-parse", "HEAD^@")).split()
+    before = await runner.find("rev-parse", "--verify", "HEAD@{1}") if args.amend else "".join(parents[:1])
     if len(parents) > 1 or (args.amend and not before):
         return "The commit was made, but is not signed. GitCommit with `amend` signs it."
     argv = ("update-ref", "-m", "unsigned", "HEAD", before) if before else ("update-ref", "-d", "HEAD")
-    await session.step(git_work_step, Work(argv))
+    await runner.step(git_work_step, Work(argv))
     return "The commit was taken back. Its changes are staged."
 
 
@@ -182,13 +182,13 @@ def _preview_tag(args: GitTagArgs) -> Prompt:
 @git.daemon(**IN_STEPS, preview=_preview_tag)
 async def git_tag(args: GitTagArgs, host: Host) -> Outcome:
     """Create or delete a local tag. GitPush publishes it."""
-    session = Session(host)
+    runner = StepRunner(host)
     if args.delete:
-        await session.work(Work(("tag", "--delete", args.name)))
-        return session.done()
+        await runner.work(Work(("tag", "--delete", args.name)))
+        return runner.done()
     wishes = ["tag.gpgSign", "tag.forceSignAnnotated"] if args.message else ["tag.gpgSign"]
-    signs = args.sign or "true" in [await session.find("config", "--type=bool", key) for key in wishes]
+    signs = args.sign or "true" in [await runner.find("config", "--type=bool", key) for key in wishes]
     options = flags(sign=signs, force=args.force, message=args.message or (signs and args.name))
     argv = ("tag", *options, args.name, *given(args.ref))
-    await (session.step(git_signed_tag_step, Invocation(argv)) if signs else session.work(Work(argv)))
-    return session.done(f"Tagged {args.ref or 'HEAD'} as {args.name}.")
+    await (runner.step(git_signed_tag_step, Invocation(argv)) if signs else runner.work(Work(argv)))
+    return runner.done(f"Tagged {args.ref or 'HEAD'} as {args.name}.")

@@ -14,10 +14,10 @@ from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import left_out, untouchable
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.hidden import left_out, untracked_to_spare
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, named, previewed
-from catalog.tools.git.session import Session
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
 from catalog.tools.git.steps.reading import with_paths
@@ -56,18 +56,18 @@ def _preview_restore(args: GitRestoreArgs) -> Prompt:
 @git.daemon(**IN_STEPS, everyday=True, preview=_preview_restore)
 async def git_restore(args: GitRestoreArgs, host: Host) -> Outcome:
     """Discard unstaged changes to files (Undo reverses that), or unstage them."""
-    session = Session(host)
+    runner = StepRunner(host)
     if args.staged:
-        has_source = args.ref or await session.find("rev-parse", "--verify", "--quiet", "HEAD")
+        has_source = args.ref or await runner.find("rev-parse", "--verify", "--quiet", "HEAD")
         command = ("restore", "--staged", *flags(source=args.ref)) if has_source else ("reset", "--quiet")
-        await session.work(Work((*command, *pathspecs(args.paths))))
-        return session.done(f"Unstaged {', '.join(map(quoted, args.paths))}.")
+        await runner.work(Work((*command, *pathspecs(args.paths))))
+        return runner.done(f"Unstaged {', '.join(map(quoted, args.paths))}.")
     options = flags(source=args.ref, ours=args.side == "ours", theirs=args.side == "theirs")
     touches = ("diff", *given(args.ref), *pathspecs(args.paths))
-    at_risk = await session.paths(git_uncommitted_step, Discard(args.ref or "", args.paths, not args.no_undo))
-    async with session.recording("GitRestore", at_risk, no_undo=args.no_undo):
-        await session.work(Work(("restore", *options, *pathspecs(args.paths)), touches=touches))
-    return session.done(f"Restored {', '.join(map(quoted, args.paths))}.")
+    at_risk = await runner.paths(git_uncommitted_step, Discard(args.ref or "", args.paths, not args.no_undo))
+    async with runner.recording("GitRestore", at_risk, no_undo=args.no_undo):
+        await runner.work(Work(("restore", *options, *pathspecs(args.paths)), touches=touches))
+    return runner.done(f"Restored {', '.join(map(quoted, args.paths))}.")
 
 
 class GitResetArgs(Args, frozen=True):
@@ -98,20 +98,20 @@ def _preview_reset(args: GitResetArgs) -> Prompt:
 @git.daemon(**IN_STEPS, preview=_preview_reset)
 async def git_reset(args: GitResetArgs, host: Host) -> Outcome:
     """Move the current branch, or unstage. Undo brings back files that `hard` discards; GitReflog finds commits."""
-    session = Session(host)
+    runner = StepRunner(host)
     touches = {"hard": ("diff", args.ref, "--"), "keep": ("diff", "HEAD", args.ref, "--")}.get(args.mode, ())
     # Before the first commit there is no HEAD to name, but git can still unstage.
     target = () if args.ref == "HEAD" else (args.ref,)
     argv = ("reset", *(() if args.paths else (f"--{args.mode}",)), *target, *pathspecs(args.paths))
     if args.mode == "hard":
-        at_risk = await session.paths(git_uncommitted_step, Discard(args.ref, all_or_nothing=not args.no_undo))
-        async with session.recording("GitReset", at_risk, no_undo=args.no_undo):
-            await session.work(Work(argv, touches=touches))
+        at_risk = await runner.paths(git_uncommitted_step, Discard(args.ref, all_or_nothing=not args.no_undo))
+        async with runner.recording("GitReset", at_risk, no_undo=args.no_undo):
+            await runner.work(Work(argv, touches=touches))
     elif args.mode == "keep":
-        await session.check_out("GitReset", Work(argv, touches=touches))
+        await runner.check_out("GitReset", Work(argv, touches=touches))
     else:
-        await session.work(Work(argv))
-    return session.done("" if args.mode == "hard" else f"Reset to {args.ref}.")
+        await runner.work(Work(argv))
+    return runner.done("" if args.mode == "hard" else f"Reset to {args.ref}.")
 
 
 class GitCleanArgs(Args, frozen=True):
@@ -127,7 +127,7 @@ def _clean_command(args: GitCleanArgs, mode: str, spared: tuple[str, ...] = ()) 
     return ["clean", mode, "-d", *(["-x"] if args.ignored else []), *patterns, *pathspecs(args.paths)]
 
 
-def _prepare_clean(args: GitCleanArgs, repository: Repository) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _prepare_clean(args: GitCleanArgs, repository: WorkingRepository) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The patterns for what must stay, and a note about it."""
     ignore_file = repository.find("config", "--type=path", "core.excludesFile")
     if ignore_file and not os.path.exists(os.path.join(repository.top, ignore_file)):
@@ -135,14 +135,14 @@ def _prepare_clean(args: GitCleanArgs, repository: Repository) -> tuple[tuple[st
             f"core.excludesFile names {quoted(ignore_file)}, which the sandbox does not show, so ignored files "
             "could be deleted. The user can name it in the global config, or add its folder with --read-root."
         )
-    kept = untouchable(repository, args.paths, ignored=args.ignored, protected=True)
+    kept = untracked_to_spare(repository, args.paths, ignored=args.ignored, protected=True)
     patterns = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", relative(path, repository.top)) for path in kept)
     return tuple(patterns), left_out(kept, repository.ctx)
 
 
 @git.procedure(access=Access.READ, internal=True, slow=True)
 def git_clean_list_step(args: GitCleanArgs, ctx: Context) -> Outcome:
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     spared, notes = _prepare_clean(args, repository)
     argv = _clean_command(args, "--dry-run", spared)
     if args.dry_run:
@@ -160,7 +160,7 @@ def _unquoted(name: bytes) -> bytes:
 
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_clean_step(args: GitCleanArgs, ctx: Context) -> Outcome:
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     spared, notes = _prepare_clean(args, repository)
     return change(repository, _clean_command(args, "--force", spared), notes=notes)
 
@@ -175,13 +175,13 @@ def _preview_clean(args: GitCleanArgs) -> Prompt:
 @git.daemon(**IN_STEPS, access_for=lambda args: Access.READ if args.dry_run else Access.WRITE, preview=_preview_clean)
 async def git_clean(args: GitCleanArgs, host: Host) -> Outcome:
     """Delete untracked files and folders; Undo brings them back. Spares hidden and protected files."""
-    session = Session(host)
+    runner = StepRunner(host)
     if args.dry_run:
-        await session.step(git_clean_list_step, args)
-        return session.done()
-    doomed = await session.paths(git_clean_list_step, args)
+        await runner.step(git_clean_list_step, args)
+        return runner.done()
+    doomed = await runner.paths(git_clean_list_step, args)
     if not doomed:
-        return session.done("Nothing to delete.")
-    async with session.recording("GitClean", doomed, no_undo=args.no_undo):
-        await session.step(git_clean_step, args)
-    return session.done()
+        return runner.done("Nothing to delete.")
+    async with runner.recording("GitClean", doomed, no_undo=args.no_undo):
+        await runner.step(git_clean_step, args)
+    return runner.done()

@@ -10,11 +10,11 @@ from catalog.rules import Between, Doc, WritePath
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, WhichRemote, given
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.merging import merge, rebase
 from catalog.tools.git.previews import Prompt, previewed
-from catalog.tools.git.remotes import Remote, Settings, clone
-from catalog.tools.git.session import Session
+from catalog.tools.git.remotes import Remote, RepositoryConfig, clone
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.cloning import Clone
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.submodules import update_submodules
@@ -58,15 +58,15 @@ def _preview_clone(args: GitCloneArgs) -> Prompt:
 @git.daemon(**OVER_NETWORK, also_needs=_also_writes, destructive=False, preview=_preview_clone)
 async def git_clone(args: GitCloneArgs, host: Host) -> Outcome:
     """Clone a repository into the workspace, with the user's credentials."""
-    session = Session(host)
+    runner = StepRunner(host)
     url = f"file://{args.url}" if args.depth and args.url.startswith("/") else args.url
-    await clone(session, Clone(url, args.folder, tuple(flags(branch=args.branch, depth=args.depth))))
-    if await session.find("rev-parse", "--verify", "--quiet", "HEAD", folder=args.folder):
-        remote = await Remote.default(session, args.folder)
-        await remote.check_out(session, "HEAD", Work(("checkout", "--force"), args.folder, checks_out=True))
+    await clone(runner, Clone(url, args.folder, tuple(flags(branch=args.branch, depth=args.depth))))
+    if await runner.find("rev-parse", "--verify", "--quiet", "HEAD", folder=args.folder):
+        remote = await Remote.default(runner, args.folder)
+        await remote.check_out(runner, "HEAD", Work(("checkout", "--force"), args.folder, checks_out=True))
         if args.submodules:
-            await update_submodules(session, args.folder, recursive=True)
-    return session.done(f"Cloned into {one_line(args.folder)}.")
+            await update_submodules(runner, args.folder, recursive=True)
+    return runner.done(f"Cloned into {one_line(args.folder)}.")
 
 
 class GitFetchArgs(Args, frozen=True):
@@ -87,12 +87,12 @@ def _preview_fetch(args: GitFetchArgs) -> Prompt:
 @git.daemon(**OVER_NETWORK, destructive=False, preview=_preview_fetch)
 async def git_fetch(args: GitFetchArgs, host: Host) -> Outcome:
     """Download a remote's new commits, and the LFS files of `ref` or the upstream. Changes no branch or file."""
-    session = Session(host)
-    remote = await (Remote.find(session, args.remote) if args.remote else Remote.default(session))
+    runner = StepRunner(host)
+    remote = await (Remote.find(runner, args.remote) if args.remote else Remote.default(runner))
     options = flags(prune=args.prune, tags=args.tags, depth=args.depth, unshallow=args.unshallow)
-    await remote.transfer(session, *_FETCH, *options, remote.name, *given(args.ref))
-    await remote.fetch_large_files(session, "FETCH_HEAD")
-    return session.done(f"Fetched {one_line(remote.name)}.")
+    await remote.transfer(runner, *_FETCH, *options, remote.name, *given(args.ref))
+    await remote.fetch_large_files(runner, "FETCH_HEAD")
+    return runner.done(f"Fetched {one_line(remote.name)}.")
 
 
 class GitPullArgs(Args, frozen=True):
@@ -115,7 +115,7 @@ def _preview_pull(args: GitPullArgs) -> Prompt:
 @git.procedure(access=Access.READ, internal=True)
 def git_fetched_upstream_step(args: NoArgs, ctx: Context) -> Outcome:
     """A fetch succeeds without the upstream, and FETCH_HEAD then stands for whichever branch is listed first."""
-    with open(f"{Repository(ctx).gitdir}/FETCH_HEAD", "rb") as file:
+    with open(f"{WorkingRepository(ctx).gitdir}/FETCH_HEAD", "rb") as file:
         commit, mark, *_ = *file.readline().split(b"\t"), b"not-for-merge"
     return Outcome("", data=b"" if mark else commit)
 
@@ -123,39 +123,39 @@ def git_fetched_upstream_step(args: NoArgs, ctx: Context) -> Outcome:
 @git.daemon(**OVER_NETWORK, also_needs=_also_writes, preview=_preview_pull)
 async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
     """Fetch, then bring the current branch up to date. After a conflict, go on with GitMerge or GitRebase."""
-    session = Session(host)
-    settings = await Settings.read(session)
-    remote = await Remote.find(session, args.remote or settings.default_remote())
+    runner = StepRunner(host)
+    settings = await RepositoryConfig.read(runner)
+    remote = await Remote.find(runner, args.remote or settings.default_remote())
     tracks = settings.first(f"branch.{settings.branch}.remote") == remote.name
     if not (args.branch or (tracks and settings.first(f"branch.{settings.branch}.merge"))):
         raise Failed(f"This branch has no upstream on {quoted(remote.name)}. Give `branch`, or set one with GitBranch.")
-    await remote.transfer(session, *_FETCH, remote.name, *given(args.branch))
-    if not (await session.step(git_fetched_upstream_step, NoArgs())).data:
+    await remote.transfer(runner, *_FETCH, remote.name, *given(args.branch))
+    if not (await runner.step(git_fetched_upstream_step, NoArgs())).data:
         gone = settings.first(f"branch.{settings.branch}.merge").removeprefix("refs/heads/")
         raise Failed(
             f"{quoted(remote.name)} has no branch {quoted(gone)}: it may have been merged and deleted. "
             "This branch is unchanged. Give `branch` to pull another, or call GitPush to publish this one."
         )
-    large_files = await remote.fetch_large_files(session, "FETCH_HEAD")
+    large_files = await remote.fetch_large_files(runner, "FETCH_HEAD")
 
     rebases = settings.first(f"branch.{settings.branch}.rebase", "pull.rebase").lower()
     forward = settings.first("pull.ff").lower()
     mode = args.mode or _configured_mode(rebases, forward)
     options = flags(autostash=args.autostash)
-    if mode == "rebase" and await session.find("rev-parse", "--verify", "--quiet", "HEAD"):
+    if mode == "rebase" and await runner.find("rev-parse", "--verify", "--quiet", "HEAD"):
         # The fork point leaves out commits that the upstream once had and has since dropped.
         upstream = f"{remote.name}/{args.branch}" if args.branch else "@{upstream}"
-        fork = await session.find("merge-base", "--fork-point", upstream, "HEAD")
+        fork = await runner.find("merge-base", "--fork-point", upstream, "HEAD")
         options += flags(rebase_merges=rebases in ("merges", "m"))
-        await session.check_out("GitPull", rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
+        await runner.check_out("GitPull", rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
     else:
         options += flags(ff_only=mode == "ff_only", no_ff=mode == "merge" and forward in _NO)
-        if mode == "ff_only" and await _diverged(session):
+        if mode == "ff_only" and await _diverged(runner):
             raise Failed("The branch and its upstream have diverged. Pull again with mode `merge` or `rebase`.")
-        await session.check_out("GitPull", merge("FETCH_HEAD", *options))
+        await runner.check_out("GitPull", merge("FETCH_HEAD", *options))
     if large_files:  # any pointers that an earlier checkout had to leave
-        await session.work(Work(("lfs", "checkout"), checks_out=True))
-    return session.done()
+        await runner.work(Work(("lfs", "checkout"), checks_out=True))
+    return runner.done()
 
 
 def _configured_mode(rebases: str, forward: str) -> str:
@@ -164,6 +164,6 @@ def _configured_mode(rebases: str, forward: str) -> str:
     return "rebase" if rebases and rebases not in _NO else "merge"
 
 
-async def _diverged(session: Session) -> bool:
-    counts = (await session.find("rev-list", "--left-right", "--count", "HEAD...FETCH_HEAD", "--")).split()
+async def _diverged(runner: StepRunner) -> bool:
+    counts = (await runner.find("rev-list", "--left-right", "--count", "HEAD...FETCH_HEAD", "--")).split()
     return bool(counts) and "0" not in counts

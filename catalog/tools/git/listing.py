@@ -8,7 +8,7 @@ from catalog.rules import Between, Doc, GitRef, Glob, Text
 from catalog.spec import Args, Argv, Command, NoArgs
 from catalog.tools.git import git
 from catalog.tools.git.arguments import OnlyPaths, given, pathspecs, without_passwords
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.levels import Access
 
 Pattern = Annotated[str | None, Glob, Doc("Only names that match this glob.")]
@@ -110,14 +110,14 @@ def git_stash_list(args: NoArgs) -> Argv:
 @git.procedure(access=Access.READ)
 def git_remote_list(args: NoArgs, ctx: Context) -> str:
     """List remotes and their addresses, without any password."""
-    return without_passwords(Repository(ctx).ask("remote", "--verbose"))
+    return without_passwords(WorkingRepository(ctx).ask("remote", "--verbose"))
 
 
 @git.procedure(access=Access.READ)
 def git_worktree_list(args: NoArgs, ctx: Context) -> str:
     """List the repository's worktrees: folder, commit and branch."""
     # Git calls a worktree prunable when it cannot see it, as it cannot see any outside the workspace.
-    lines = Repository(ctx).ask("worktree", "list").splitlines()
+    lines = WorkingRepository(ctx).ask("worktree", "list").splitlines()
     return "\n".join(
         line if ctx.confinement.contains(line.split("  ")[0]) else line.removesuffix(" prunable") for line in lines
     )

@@ -9,7 +9,7 @@ from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import given, require
 from catalog.tools.git.previews import Prompt, commits, previewed
-from catalog.tools.git.session import Session
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
 from protocol.errors import Failed
@@ -28,11 +28,11 @@ def _resuming(what: str, action: str) -> Prompt:
 
 
 async def _resume(host: Host, command: str, action: str) -> Outcome:
-    session = Session(host)
-    at_risk = [] if action == "continue" else await session.paths(git_uncommitted_step, Discard())
-    async with session.recording(f"git {command} --{action}", at_risk):
-        await session.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
-    return session.done(f"The {command} is aborted." if action == "abort" else "")
+    runner = StepRunner(host)
+    at_risk = [] if action == "continue" else await runner.paths(git_uncommitted_step, Discard())
+    async with runner.recording(f"git {command} --{action}", at_risk):
+        await runner.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
+    return runner.done(f"The {command} is aborted." if action == "abort" else "")
 
 
 def merge(ref: str, *options: str) -> Work:
@@ -73,12 +73,12 @@ def _preview_merge(args: GitMergeArgs) -> Prompt:
 @git.daemon(**IN_STEPS, preview=_preview_merge)
 async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
     """Merge a branch into the current one, or continue or abort a merge."""
-    session = Session(host)
+    runner = StepRunner(host)
     if args.action == "continue" and args.message:  # `merge --continue` takes none
-        if not await session.find("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
+        if not await runner.find("rev-parse", "--verify", "--quiet", "MERGE_HEAD"):
             raise Failed("No merge is in progress.")
-        await session.work(Work(("commit", "--file=-"), commits=True, stdin=args.message))
-        return session.done()
+        await runner.work(Work(("commit", "--file=-"), commits=True, stdin=args.message))
+        return runner.done()
     if args.action != "start" or not args.ref:
         return await _resume(host, "merge", args.action)
     options = flags(
@@ -89,8 +89,8 @@ async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
         no_commit=args.no_commit,
         strategy_option=args.favour,
     )
-    await session.check_out("GitMerge", merge(args.ref, *options))
-    return session.done()
+    await runner.check_out("GitMerge", merge(args.ref, *options))
+    return runner.done()
 
 
 class GitRebaseArgs(Args, frozen=True):
@@ -116,13 +116,13 @@ async def git_rebase(args: GitRebaseArgs, host: Host) -> Outcome:
     """Rebase the current branch, or continue, skip or abort a rebase. Never interactive."""
     if args.action != "start":
         return await _resume(host, "rebase", args.action)
-    session = Session(host)
+    runner = StepRunner(host)
     # Before git 2.44 only an interactive rebase squashes. Its list is accepted as it is.
     options = flags(
         interactive=args.autosquash, autosquash=args.autosquash, autostash=args.autostash, strategy_option=args.favour
     )
-    await session.check_out("GitRebase", rebase(args.ref, *options, onto=args.onto))
-    return session.done()
+    await runner.check_out("GitRebase", rebase(args.ref, *options, onto=args.onto))
+    return runner.done()
 
 
 class SeriesArgs(Args, frozen=True):
@@ -147,11 +147,11 @@ class SeriesArgs(Args, frozen=True):
 async def _series(host: Host, command: str, args: SeriesArgs, *options: str) -> Outcome:
     if args.action != "start":
         return await _resume(host, command, args.action)
-    session = Session(host)
+    runner = StepRunner(host)
     argv = (command, "--no-edit", *options, *flags(no_commit=args.no_commit, mainline=args.mainline), *args.refs)
     touches = ("log", "--no-walk", *given("-R" * (command == "revert")), *args.refs, "--")
-    await session.check_out(f"git {command}", Work(argv, touches=touches, commits=True))
-    return session.done("The changes are staged." if args.no_commit else "")
+    await runner.check_out(f"git {command}", Work(argv, touches=touches, commits=True))
+    return runner.done("The changes are staged." if args.no_commit else "")
 
 
 class GitCherryPickArgs(SeriesArgs, frozen=True):

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from catalog.host import Host
 from catalog.spec import Args
 from catalog.tools.git.arguments import without_passwords
-from catalog.tools.git.session import Session
+from catalog.tools.git.step_runner import StepRunner
 
 A = TypeVar("A", bound=Args)
 
@@ -20,7 +20,7 @@ class Prompt(NamedTuple):
 def previewed(describe: Callable[[A], Prompt]) -> Callable[[A, Host], Awaitable[str]]:
     async def preview(args: A, host: Host) -> str:
         headline, listing = describe(args)
-        listed = without_passwords(await Session(host).find(*listing)) if listing else ""
+        listed = without_passwords(await StepRunner(host).find(*listing)) if listing else ""
         return f"{headline}\n\n{listed}".rstrip()
 
     return preview

@@ -10,12 +10,12 @@ from catalog.rules import Doc
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
 from catalog.tools.git.arguments import RefName, WhichRemote, is_local
-from catalog.tools.git.inside.aftermath import unreachable_hooks
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.diagnosis import unreachable_hooks
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, commits, previewed
-from catalog.tools.git.remotes import Remote, Settings
-from catalog.tools.git.session import Session
+from catalog.tools.git.remotes import Remote, RepositoryConfig
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.reading import Word
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access, Permission
@@ -66,13 +66,13 @@ def _preview(args: GitPushArgs) -> Prompt:
 @git.daemon(**_PUSHES, also_needs=_also_needs, everyday=True, preview=_preview)
 async def git_push(args: GitPushArgs, host: Host) -> Outcome:
     """Push a branch or tag with the user's credentials. Runs the pre-push hook first."""
-    session = Session(host)
-    settings = await Settings.read(session)
+    runner = StepRunner(host)
+    settings = await RepositoryConfig.read(runner)
     if not (name := settings.branch if args.branch in (None, "HEAD") else args.branch):
         raise Failed("HEAD is on no branch. Give `branch`, or create one with GitSwitch.")
     preferred = (f"branch.{name}.pushremote", "remote.pushdefault", f"branch.{name}.remote")
-    remote = await Remote.find(session, args.remote or settings.default_remote(*preferred), push=True)
-    updates = await _updates(session, args, settings, remote, name)
+    remote = await Remote.find(runner, args.remote or settings.default_remote(*preferred), push=True)
+    updates = await _updates(runner, args, settings, remote, name)
 
     options = ["--no-recurse-submodules", *flags(dry_run=args.dry_run)]
     if args.force or args.delete:
@@ -83,28 +83,30 @@ async def git_push(args: GitPushArgs, host: Host) -> Outcome:
     if settings.first("push.followtags") == "true":
         options.append("--follow-tags")
     if not is_local(remote.url):  # for a folder there is no credential, and git runs the hook by itself
-        await _run_hook(session, remote, updates)
+        await _run_hook(runner, remote, updates)
         sources = [update.source for update in updates if update.source]
-        if sources and not args.dry_run and await remote.uses_lfs(session, sources[0]):
-            await remote.transfer(session, "lfs", "push", remote.name, *sources)
+        if sources and not args.dry_run and await remote.uses_lfs(runner, sources[0]):
+            await remote.transfer(runner, "lfs", "push", remote.name, *sources)
     refspecs = [f"{update.source}:{update.destination}" for update in updates]
-    await remote.transfer(session, "-c", f"remote.{remote.name}.mirror=false", "push", *options, remote.name, *refspecs)
+    await remote.transfer(runner, "-c", f"remote.{remote.name}.mirror=false", "push", *options, remote.name, *refspecs)
 
     automatic = settings.first("push.autosetupremote") == "true" and not settings.first(f"branch.{name}.merge")
     source, _, destination = updates[0]
     if (args.set_upstream or automatic) and source.startswith(_HEADS) and not args.dry_run:
         branch = source.removeprefix(_HEADS)
-        await session.configure("config", "--replace-all", f"branch.{branch}.remote", remote.name)
-        await session.configure("config", "--replace-all", f"branch.{branch}.merge", destination)
-        return session.done(one_line(f"{branch} now tracks {remote.name}/{destination.removeprefix(_HEADS)}."))
-    return session.done()
+        await runner.configure("config", "--replace-all", f"branch.{branch}.remote", remote.name)
+        await runner.configure("config", "--replace-all", f"branch.{branch}.merge", destination)
+        return runner.done(one_line(f"{branch} now tracks {remote.name}/{destination.removeprefix(_HEADS)}."))
+    return runner.done()
 
 
-async def _updates(session: Session, args: GitPushArgs, settings: Settings, remote: Remote, name: str) -> list[Update]:
+async def _updates(
+    runner: StepRunner, args: GitPushArgs, settings: RepositoryConfig, remote: Remote, name: str
+) -> list[Update]:
     """Spelled out in full, so that no refspec in the repository's config can add to a push or force it."""
     if args.delete:
-        return [Update("", "", await _to_delete(session, remote, name))]
-    listing = await session.ask("for-each-ref", "--format=%(refname) %(objectname)", _HEADS, _TAGS)
+        return [Update("", "", await _to_delete(runner, remote, name))]
+    listing = await runner.ask("for-each-ref", "--format=%(refname) %(objectname)", _HEADS, _TAGS)
     ids = dict(line.split(" ") for line in listing.split("\n") if line)
     source = next((ref for ref in (_HEADS + name, _TAGS + name, name) if ref in ids), "")
     if not source:
@@ -123,9 +125,9 @@ async def _updates(session: Session, args: GitPushArgs, settings: Settings, remo
     return [Update(source, ids[source], destination), *(Update(tag, ids[tag], tag) for tag in tags)]
 
 
-async def _to_delete(session: Session, remote: Remote, name: str) -> str:
+async def _to_delete(runner: StepRunner, remote: Remote, name: str) -> str:
     """Git reports success for a full name that the remote does not have."""
-    found = await remote.refs(session, *([name] if name.startswith("refs/") else [_HEADS + name, _TAGS + name]))
+    found = await remote.refs(runner, *([name] if name.startswith("refs/") else [_HEADS + name, _TAGS + name]))
     if not found:
         raise Failed(f"{quoted(remote.name)} has no branch or tag {quoted(name)}. Nothing was deleted.")
     if len(found) > 1:
@@ -139,35 +141,35 @@ class PrePush(Args, frozen=True):
     updates: Word
 
 
-def _hook(repository: Repository) -> str:
+def _hook(repository: WorkingRepository) -> str:
     path = os.path.abspath(repository.ask("rev-parse", "--git-path", "hooks/pre-push"))
     return path if os.access(path, os.X_OK) else ""
 
 
 @git.procedure(access=Access.READ, internal=True)
 def git_find_hook_step(args: NoArgs, ctx: Context) -> Outcome:
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     return Outcome(_hook(repository), notes=unreachable_hooks(repository))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_pre_push_step(args: PrePush, ctx: Context) -> Outcome:
-    repository = Repository(ctx, env={"GIT_LFS_SKIP_PUSH": "1"})  # its hook would upload; the transfer does that
+    repository = WorkingRepository(ctx, env={"GIT_LFS_SKIP_PUSH": "1"})  # its hook would upload; the transfer does that
     # `git hook run` could not feed a hook's stdin before 2.40. An alias starts it in the same folder and way.
     argv = ["-c", "alias.run-hook=!cd . && exec", "run-hook", _hook(repository), args.remote, args.url]
     return change(repository, argv, stdin=args.updates.encode())
 
 
-async def _run_hook(session: Session, remote: Remote, updates: list[Update]) -> None:
-    if not (await session.step(git_find_hook_step, NoArgs())).text:
+async def _run_hook(runner: StepRunner, remote: Remote, updates: list[Update]) -> None:
+    if not (await runner.step(git_find_hook_step, NoArgs())).text:
         return
-    theirs = await remote.refs(session, *(update.destination for update in updates))
+    theirs = await remote.refs(runner, *(update.destination for update in updates))
     nothing = "0" * max(40, *(len(update.id or theirs.get(update.destination, "")) for update in updates))
     lines = [
         f"{source or '(delete)'} {id_ or nothing} {destination} {theirs.get(destination, nothing)}\n"
         for source, id_, destination in updates
         if id_ != theirs.get(destination)
     ]
-    outcome = await session.attempt(git_pre_push_step, PrePush(remote.name, remote.url, "".join(lines)))
+    outcome = await runner.attempt(git_pre_push_step, PrePush(remote.name, remote.url, "".join(lines)))
     if outcome.status.is_error:
-        raise session.stop(outcome, "The pre-push hook failed, so nothing was pushed.")
+        raise runner.stop(outcome, "The pre-push hook failed, so nothing was pushed.")

@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from catalog.tools.git.arguments import is_local
-from catalog.tools.git.session import Interrupted, Session
+from catalog.tools.git.step_runner import StepFailed, StepRunner
 from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step
+from catalog.tools.git.steps.credentialed import git_transfer_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Invocation
-from catalog.tools.git.steps.trusted import git_transfer_step
 from protocol.errors import Failed
 from protocol.text import quoted
 
 
-class Settings:
+class RepositoryConfig:
     """A repository's config and current branch, read once."""
 
     def __init__(self, listing: str, branch: str) -> None:
@@ -21,9 +21,9 @@ class Settings:
         self.branch = branch
 
     @classmethod
-    async def read(cls, session: Session, folder: str = ".") -> "Settings":
-        branch = await session.ask("branch", "--show-current", folder=folder)
-        return cls(await session.ask("config", "--list", "--null", folder=folder), branch)
+    async def read(cls, runner: StepRunner, folder: str = ".") -> "RepositoryConfig":
+        branch = await runner.ask("branch", "--show-current", folder=folder)
+        return cls(await runner.ask("config", "--list", "--null", folder=folder), branch)
 
     def first(self, *keys: str) -> str:
         """The value of the first of these that is set. Sections and names are in lower case."""
@@ -44,58 +44,58 @@ class Remote(NamedTuple):
     folder: str = "."
 
     @classmethod
-    async def find(cls, session: Session, name: str, *, push: bool = False, folder: str = ".") -> "Remote":
+    async def find(cls, runner: StepRunner, name: str, *, push: bool = False, folder: str = ".") -> "Remote":
         if name == ".":  # a branch that tracks another branch here
             return cls(name, name, folder)
-        url = await session.find("remote", "get-url", *(["--push"] if push else []), "--", name, folder=folder)
+        url = await runner.find("remote", "get-url", *(["--push"] if push else []), "--", name, folder=folder)
         if not url or name.startswith("-"):
             raise Failed(f"There is no remote named {quoted(name)}. GitRemoteList shows them; GitRemote adds one.")
         return cls(name, url, folder)
 
     @classmethod
-    async def default(cls, session: Session, folder: str = ".") -> "Remote":
-        return await cls.find(session, (await Settings.read(session, folder)).default_remote(), folder=folder)
+    async def default(cls, runner: StepRunner, folder: str = ".") -> "Remote":
+        return await cls.find(runner, (await RepositoryConfig.read(runner, folder)).default_remote(), folder=folder)
 
-    async def refs(self, session: Session, *names: str) -> dict[str, str]:
+    async def refs(self, runner: StepRunner, *names: str) -> dict[str, str]:
         """Those of these full names that it has now, with their ids."""
         # By name where it can be, since the address seen here lacks any rewriting that holds a credential.
-        fetched_from = await Remote.find(session, self.name, folder=self.folder)
+        fetched_from = await Remote.find(runner, self.name, folder=self.folder)
         argv = ("ls-remote", "--", self.name if self.url == fetched_from.url else self.url, *names)
         step, asking = (git_work_step, Work) if is_local(self.url) else (git_transfer_step, Invocation)
-        listing = (await session.step(step, asking(argv, self.folder), quiet=True)).text or ""
+        listing = (await runner.step(step, asking(argv, self.folder), quiet=True)).text or ""
         return {ref: id_ for id_, _, ref in (line.partition("\t") for line in listing.split("\n")) if ref in names}
 
-    async def transfer(self, session: Session, *argv: str) -> None:
+    async def transfer(self, runner: StepRunner, *argv: str) -> None:
         """For a folder, git runs the other repository's hooks itself, so that goes where no credential is."""
         if is_local(self.url):
-            await session.work(Work(argv, self.folder))
+            await runner.work(Work(argv, self.folder))
         else:
-            await session.step(git_transfer_step, Invocation(argv, self.folder))
+            await runner.step(git_transfer_step, Invocation(argv, self.folder))
 
-    async def uses_lfs(self, session: Session, ref: str) -> bool:
+    async def uses_lfs(self, runner: StepRunner, ref: str) -> bool:
         attributes = ":(top,glob)**/.gitattributes"
-        found = await session.find("grep", "-l", "-F", "filter=lfs", ref, "--", attributes, folder=self.folder)
-        return bool(found and await session.find("config", "filter.lfs.smudge", folder=self.folder))
+        found = await runner.find("grep", "-l", "-F", "filter=lfs", ref, "--", attributes, folder=self.folder)
+        return bool(found and await runner.find("config", "filter.lfs.smudge", folder=self.folder))
 
-    async def fetch_large_files(self, session: Session, ref: str) -> bool:
+    async def fetch_large_files(self, runner: StepRunner, ref: str) -> bool:
         """A checkout has no credential to download LFS objects with, so they must be here before it."""
-        commit = await session.find("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", folder=self.folder)
-        if not commit or self.name == "." or not await self.uses_lfs(session, commit):
+        commit = await runner.find("rev-parse", "--verify", "--quiet", f"{ref}^{{commit}}", folder=self.folder)
+        if not commit or self.name == "." or not await self.uses_lfs(runner, commit):
             return False
-        await self.transfer(session, "lfs", "fetch", self.name, commit)
+        await self.transfer(runner, "lfs", "fetch", self.name, commit)
         return True
 
-    async def check_out(self, session: Session, ref: str, work: Work) -> None:
+    async def check_out(self, runner: StepRunner, ref: str, work: Work) -> None:
         """Also if the LFS download fails: a clone without its checkout looks as if every file had been deleted."""
         try:
-            await self.fetch_large_files(session, ref)
-        except Interrupted:
-            await session.work(work)
-            session.notes.append("The LFS download failed. All other files are checked out.")
+            await self.fetch_large_files(runner, ref)
+        except StepFailed:
+            await runner.work(work)
+            runner.notes.append("The LFS download failed. All other files are checked out.")
             raise
-        await session.work(work)
+        await runner.work(work)
 
 
-async def clone(session: Session, wanted: Clone) -> None:
-    url = await session.find("ls-remote", "--get-url", "--", wanted.url, folder="/") or wanted.url  # `insteadOf`
-    await session.step(git_clone_folder_step if is_local(url) else git_clone_step, wanted)
+async def clone(runner: StepRunner, wanted: Clone) -> None:
+    url = await runner.find("ls-remote", "--get-url", "--", wanted.url, folder="/") or wanted.url  # `insteadOf`
+    await runner.step(git_clone_folder_step if is_local(url) else git_clone_step, wanted)

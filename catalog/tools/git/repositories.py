@@ -10,11 +10,11 @@ from catalog.rules import Doc, GitRef, WritePath
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given, require
-from catalog.tools.git.inside.aftermath import in_progress
+from catalog.tools.git.inside.diagnosis import in_progress
 from catalog.tools.git.inside.hidden import listed
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, previewed
-from catalog.tools.git.session import Session
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word
@@ -72,7 +72,7 @@ def git_remote(args: GitRemoteArgs, ctx: Context) -> Outcome:
     """Add, remove or rename a remote, or change its address. GitRemoteList shows them."""
     outcome = configure(ctx, *args.argv)
     if not outcome.status.is_error:
-        ctx.emit(f"Remotes: {', '.join(Repository(ctx).ask('remote').split()) or 'none'}.\n".encode())
+        ctx.emit(f"Remotes: {', '.join(WorkingRepository(ctx).ask('remote').split()) or 'none'}.\n".encode())
     return outcome
 
 
@@ -107,7 +107,9 @@ def _require_disposable(path: str, ctx: Context) -> None:
         raise Failed(f"{quoted(path)} is not a checked-out worktree or submodule beneath the workspace's root.")
     if hidden := sorted(file for file in ctx.confinement.hidden if is_within(file, top)):
         raise Denied(f"It holds hidden files: {listed(hidden, ctx)}. Ask the user to remove them first.")
-    if status := Repository(ctx, top).ask("status", "--short", "--untracked-files=normal", "--ignore-submodules=none"):
+    if status := WorkingRepository(ctx, top).ask(
+        "status", "--short", "--untracked-files=normal", "--ignore-submodules=none"
+    ):
         ctx.emit(os.fsencode(f"{status}\n"))
         raise Failed(f"{quoted(path)} has uncommitted work, so it stays. Commit, stash or clean that first.")
 
@@ -123,7 +125,7 @@ def git_removable_step(args: Folder, ctx: Context) -> Outcome:
 def _require_removable(path: str, ctx: Context) -> None:
     """A worktree takes its submodules' repositories and its own reflog with it."""
     _require_disposable(path, ctx)
-    tree = Repository(ctx, path)
+    tree = WorkingRepository(ctx, path)
     if any(not line.startswith("-") for line in tree.ask("submodule", "status").splitlines()):
         raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")
     if tool := in_progress(tree):
@@ -135,12 +137,12 @@ def _require_removable(path: str, ctx: Context) -> None:
 @git.daemon(**IN_STEPS, preview=_preview_worktree)
 async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
     """Add a linked worktree, to work on another branch at the same time, or remove one."""
-    session = Session(host)
+    runner = StepRunner(host)
     if args.action == "remove":
-        checked = await session.step(git_removable_step, Folder(args.path))
-        await session.configure("worktree", "remove", "--force", "--", os.fsdecode(checked.data))
-        return session.done(f"Removed the worktree {one_line(args.path)}.")
+        checked = await runner.step(git_removable_step, Folder(args.path))
+        await runner.configure("worktree", "remove", "--force", "--", os.fsdecode(checked.data))
+        return runner.done(f"Removed the worktree {one_line(args.path)}.")
     new_branch = ["-b", args.new_branch] if args.new_branch else []
-    await session.configure("worktree", "add", "--no-checkout", *new_branch, "--", args.path, *given(args.ref))
-    await session.work(Work(("checkout", "--force"), args.path, checks_out=True))
-    return session.done(f"Checked out in {one_line(args.path)}. Give that as `cwd` to work there.")
+    await runner.configure("worktree", "add", "--no-checkout", *new_branch, "--", args.path, *given(args.ref))
+    await runner.work(Work(("checkout", "--force"), args.path, checks_out=True))
+    return runner.done(f"Checked out in {one_line(args.path)}. Give that as `cwd` to work there.")

@@ -11,8 +11,15 @@ from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.arguments import pathspecs
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, refuse_unwritable, untouchable
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.hidden import (
+    excluding,
+    left_out,
+    listed,
+    refuse_named,
+    refuse_unwritable,
+    untracked_to_spare,
+)
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, named, previewed
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access
@@ -34,8 +41,8 @@ def _preview_add(args: GitAddArgs) -> Prompt:
 @git.procedure(**WITH_HOOKS, everyday=True, destructive=False, preview=_preview_add)
 def git_add(args: GitAddArgs, ctx: Context) -> Outcome:
     """Stage new, changed and deleted files, or mark conflicts as resolved. Never stages `.env` files."""
-    repository = Repository(ctx)
-    hidden = untouchable(repository, args.paths, ignored=args.force)
+    repository = WorkingRepository(ctx)
+    hidden = untracked_to_spare(repository, args.paths, ignored=args.force)
     refuse_named(hidden, args.paths, ctx)
     argv = ["add", "--verbose", *flags(force=args.force), *pathspecs(args.paths), *excluding(repository, hidden)]
     marked = list(filter(_has_conflict_markers, repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))))
@@ -67,14 +74,14 @@ def _preview_rm(args: GitRmArgs) -> Prompt:
 @git.procedure(**WITH_HOOKS, preview=_preview_rm)
 def git_rm(args: GitRmArgs, ctx: Context) -> Outcome:
     """Delete tracked files and stage that. Refuses files with uncommitted changes."""
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     if not args.cached:
         _refuse_protected_among(repository, args.paths)
     argv = ["rm", *(["-r"] if args.recursive else []), *flags(cached=args.cached), *pathspecs(args.paths)]
     return change(repository, argv)
 
 
-def _refuse_protected_among(repository: Repository, paths: tuple[str, ...]) -> None:
+def _refuse_protected_among(repository: WorkingRepository, paths: tuple[str, ...]) -> None:
     ctx = repository.ctx
     tracked = repository.files("ls-files", *pathspecs(paths))
     if held := [path for path in tracked if ctx.confinement.is_protected(path)]:
@@ -97,7 +104,7 @@ def _preview_mv(args: GitMvArgs) -> Prompt:
 @git.procedure(**WITH_HOOKS, destructive=False, preview=_preview_mv)
 def git_mv(args: GitMvArgs, ctx: Context) -> Outcome:
     """Move or rename a tracked file or folder, and stage that. Creates missing parent folders."""
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     _refuse_protected_among(repository, (args.source,))
     source = os.path.abspath(args.source)
     if hidden := [path for path in ctx.confinement.hidden if is_within(path, source)]:
@@ -137,7 +144,7 @@ def git_apply(args: GitApplyArgs, ctx: Context) -> Outcome:
     patch = args.patch.encode().removesuffix(b"\n") + b"\n" if args.patch else ctx.stdin or b""
     source = ["--", os.path.abspath(args.path) if args.path else "-"]
     # Below the top, git would skip the files that lie elsewhere, and still succeed.
-    repository = Repository(ctx, Repository(ctx).top)
+    repository = WorkingRepository(ctx, WorkingRepository(ctx).top)
     for direction in ([], ["--reverse"]):  # a rename is listed by its new name only
         for name in re.findall(
             rb"\t[^\t]*\t([^\0]+)\0", repository.read("apply", "--numstat", "-z", *direction, *source, stdin=patch)

@@ -9,8 +9,8 @@ from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.arguments import OnlyPaths, pathspecs
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untouchable
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untracked_to_spare
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, named, previewed
 from protocol.errors import Invalid
 from protocol.outcome import Outcome
@@ -45,7 +45,7 @@ def _preview(args: GitStashArgs) -> Prompt:
 @git.procedure(**WITH_HOOKS, preview=_preview)
 def git_stash(args: GitStashArgs, ctx: Context) -> Outcome:
     """Put uncommitted changes aside, or bring them back. Hidden files stay where they are."""
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     if args.action == "push":
         return _push(args, repository)
     if args.action == "drop":
@@ -55,9 +55,9 @@ def git_stash(args: GitStashArgs, ctx: Context) -> Outcome:
     return change(repository, argv, touches=["diff", f"{args.stash}^", args.stash, "--"], checks_out=True)
 
 
-def _push(args: GitStashArgs, repository: Repository) -> Outcome:
+def _push(args: GitStashArgs, repository: WorkingRepository) -> Outcome:
     paths = [*args.paths] or repository.scope
-    spared = untouchable(repository, paths or [repository.top], protected=True) if args.untracked else []
+    spared = untracked_to_spare(repository, paths or [repository.top], protected=True) if args.untracked else []
     refuse_named(spared, args.paths, repository.ctx)
     chosen = [*pathspecs(paths or ([repository.top] if spared else [])), *excluding(repository, spared)]
     options = flags(message=args.message, include_untracked=args.untracked, keep_index=args.keep_index)

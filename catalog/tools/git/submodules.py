@@ -13,11 +13,11 @@ from catalog.rules import Doc, WriteEntry
 from catalog.spec import Args
 from catalog.tools.git import OVER_NETWORK, Preset, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, is_local, pathspecs, require
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, previewed
 from catalog.tools.git.remotes import Remote, clone
 from catalog.tools.git.repositories import Folder, git_disposable_step
-from catalog.tools.git.session import Session
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.cloning import Clone, git_link_step
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word, Words
@@ -49,7 +49,7 @@ class Selection(Args, frozen=True):
     adding: bool = False
 
 
-def _describe(repository: Repository, name: str, path: str, commit: str = "") -> Submodule:
+def _describe(repository: WorkingRepository, name: str, path: str, commit: str = "") -> Submodule:
     """Names and paths come from `.gitmodules`, which anybody may have written."""
     gitdir = f"{repository.gitdir}/modules/{name}"
     if os.path.realpath(gitdir) != gitdir or os.path.realpath(path) != path or not is_within(path, repository.top):
@@ -71,7 +71,7 @@ def _describe(repository: Repository, name: str, path: str, commit: str = "") ->
 
 @git.procedure(access=Access.READ, internal=True)
 def git_submodules_step(args: Selection, ctx: Context) -> Outcome:
-    repository = Repository(ctx, args.folder)
+    repository = WorkingRepository(ctx, args.folder)
     if args.adding:
         path = os.path.abspath(args.paths[0])
         found = [_describe(repository, os.path.relpath(path, repository.top), path)]
@@ -88,36 +88,36 @@ def git_submodules_step(args: Selection, ctx: Context) -> Outcome:
     return Outcome("", data=msgspec.json.encode(found))
 
 
-async def _select(session: Session, selection: Selection) -> list[Submodule]:
-    return msgspec.json.decode((await session.step(git_submodules_step, selection)).data, type=list[Submodule])
+async def _select(runner: StepRunner, selection: Selection) -> list[Submodule]:
+    return msgspec.json.decode((await runner.step(git_submodules_step, selection)).data, type=list[Submodule])
 
 
 async def update_submodules(
-    session: Session, folder: str, paths: Sequence[str] = (), *, recursive: bool, depth: int = 0
+    runner: StepRunner, folder: str, paths: Sequence[str] = (), *, recursive: bool, depth: int = 0
 ) -> None:
-    await session.configure("submodule", "init", *pathspecs(paths), folder=folder)
-    for module in await _select(session, Selection(folder, tuple(paths))):
+    await runner.configure("submodule", "init", *pathspecs(paths), folder=folder)
+    for module in await _select(runner, Selection(folder, tuple(paths))):
         if not module.linked:
             if module.has_files:
                 raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
             wanted = Clone(module.url, module.path, gitdir=module.gitdir)
-            await (session.step(git_link_step, wanted) if module.cloned else clone(session, wanted))
-        if not module.has_files or module.commit != await session.find("rev-parse", "HEAD", folder=module.path):
-            await _check_out(session, module)
-        if recursive and depth < _DEEPEST and await session.find("ls-files", ".gitmodules", folder=module.path):
-            await update_submodules(session, module.path, recursive=True, depth=depth + 1)
+            await (runner.step(git_link_step, wanted) if module.cloned else clone(runner, wanted))
+        if not module.has_files or module.commit != await runner.find("rev-parse", "HEAD", folder=module.path):
+            await _check_out(runner, module)
+        if recursive and depth < _DEEPEST and await runner.find("ls-files", ".gitmodules", folder=module.path):
+            await update_submodules(runner, module.path, recursive=True, depth=depth + 1)
 
 
-async def _check_out(session: Session, module: Submodule) -> None:
-    remote = await Remote.default(session, module.path)
+async def _check_out(runner: StepRunner, module: Submodule) -> None:
+    remote = await Remote.default(runner, module.path)
     for wanted in ([], [module.commit]):  # a commit that no branch has must be asked for by its id
-        if not await session.find("cat-file", "-t", module.commit, folder=module.path):
-            await remote.transfer(session, "fetch", "--no-recurse-submodules", remote.name, *wanted)
+        if not await runner.find("cat-file", "-t", module.commit, folder=module.path):
+            await remote.transfer(runner, "fetch", "--no-recurse-submodules", remote.name, *wanted)
     argv = ("checkout", "--quiet", "--detach", *flags(force=not module.has_files), module.commit)
     await remote.check_out(
-        session, module.commit, Work(argv, module.path, touches=("diff", "HEAD", module.commit, "--"))
+        runner, module.commit, Work(argv, module.path, touches=("diff", "HEAD", module.commit, "--"))
     )
-    session.host.emit(f"Submodule {one_line(module.name)} is at {module.commit[:12]}.\n".encode())
+    runner.host.emit(f"Submodule {one_line(module.name)} is at {module.commit[:12]}.\n".encode())
 
 
 class GitSubmoduleArgs(Args, frozen=True):
@@ -160,43 +160,43 @@ _MAY_FETCH: Preset = {**OVER_NETWORK, "permission": Permission.GIT_WRITE}
 )
 async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
     """Show, update, add or empty submodules. To work inside one, give its folder as `cwd` to any git tool."""
-    session = Session(host)
+    runner = StepRunner(host)
     chosen = [*flags(recursive=args.recursive), *pathspecs(args.paths)]
     if args.action == "status":
-        return session.done(await session.ask("submodule", "status", *chosen))
+        return runner.done(await runner.ask("submodule", "status", *chosen))
     if args.action == "sync":
-        await session.configure("submodule", "sync", *chosen)
+        await runner.configure("submodule", "sync", *chosen)
     elif args.action == "update":
-        await update_submodules(session, ".", args.paths, recursive=args.recursive)
+        await update_submodules(runner, ".", args.paths, recursive=args.recursive)
     elif args.action == "add":
-        await _add(session, args)
+        await _add(runner, args)
     else:
-        await _deinit(session, args)
-    return session.done()
+        await _deinit(runner, args)
+    return runner.done()
 
 
-async def _deinit(session: Session, args: GitSubmoduleArgs) -> None:
-    if not (modules := await _select(session, Selection(".", args.paths))):
+async def _deinit(runner: StepRunner, args: GitSubmoduleArgs) -> None:
+    if not (modules := await _select(runner, Selection(".", args.paths))):
         raise Failed("There is no submodule in `paths`. Action `status` lists them.")
     for module in modules:
         if module.has_files:
-            await session.step(git_disposable_step, Folder(module.path))
-    await session.configure("submodule", "deinit", "--force", *pathspecs(module.path for module in modules))
+            await runner.step(git_disposable_step, Folder(module.path))
+    await runner.configure("submodule", "deinit", "--force", *pathspecs(module.path for module in modules))
 
 
-async def _add(session: Session, args: GitSubmoduleArgs) -> None:
+async def _add(runner: StepRunner, args: GitSubmoduleArgs) -> None:
     assert args.url
-    [module] = await _select(session, Selection(".", args.paths, adding=True))
+    [module] = await _select(runner, Selection(".", args.paths, adding=True))
     if module.cloned or module.linked:
         raise Failed(f"A submodule named {quoted(module.name)} exists or once did. Choose another folder.")
-    await clone(session, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir))
-    remote = await Remote.default(session, module.path)
+    await clone(runner, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir))
+    remote = await Remote.default(runner, module.path)
     file = os.path.join(module.path.removesuffix(module.name), ".gitmodules")
     for key, value in (("path", module.name), ("url", args.url), ("branch", args.branch)):
         if value:
-            await session.work(Work(("config", f"--file={file}", f"submodule.{module.name}.{key}", value)))
-    await session.work(Work(("add", "--no-warn-embedded-repo", *pathspecs([file, module.path]))))
-    await session.configure("submodule", "init", *pathspecs([module.path]))
-    await remote.check_out(session, "HEAD", Work(("checkout", "--quiet", "--force"), module.path, checks_out=True))
+            await runner.work(Work(("config", f"--file={file}", f"submodule.{module.name}.{key}", value)))
+    await runner.work(Work(("add", "--no-warn-embedded-repo", *pathspecs([file, module.path]))))
+    await runner.configure("submodule", "init", *pathspecs([module.path]))
+    await remote.check_out(runner, "HEAD", Work(("checkout", "--quiet", "--force"), module.path, checks_out=True))
     if args.recursive:
-        await update_submodules(session, module.path, recursive=True)
+        await update_submodules(runner, module.path, recursive=True)

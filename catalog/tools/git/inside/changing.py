@@ -6,16 +6,16 @@ import os
 from collections.abc import Sequence
 
 from catalog.programs import project_path
-from catalog.tools.git.inside.aftermath import assess, submodules_left_behind, unreachable_hooks
+from catalog.tools.git.inside.diagnosis import diagnose, submodules_left_behind, unreachable_hooks
 from catalog.tools.git.inside.hidden import refuse_unwritable
-from catalog.tools.git.inside.repository import Repository, Stopped
-from catalog.tools.git.inside.tampering import Tampering
+from catalog.tools.git.inside.repository import CommandFailed, WorkingRepository
+from catalog.tools.git.inside.tampering import TamperCheck
 from protocol.errors import CallError
 from protocol.outcome import Outcome
 
 
 def change(
-    repository: Repository,
+    repository: WorkingRepository,
     argv: Sequence[str],
     *,
     touches: Sequence[str] = (),
@@ -29,7 +29,7 @@ def change(
         refuse_unwritable(repository.files(*touches), ctx)
     # Hooks expect the project's own programs, as in a shell with its environment active.
     path = ":".join([*project_path(ctx.cwd, ctx.workspace.root), ctx.env["PATH"]])
-    tampering, locks = Tampering(repository), _locks(repository)
+    tampering, locks = TamperCheck(repository), _locks(repository)
     try:
         finished = repository.run(*argv, stdin=stdin, env={"PATH": path})
     except CallError as error:  # killed, so git could not tidy up
@@ -39,10 +39,10 @@ def change(
         tampering.undo(checked_out=checks_out, may_run_git=False)
         ended = error.outcome()
         ended.notes += tuple(tampering.notes)
-        raise Stopped(ended) from None
+        raise CommandFailed(ended) from None
     tampering.undo(checked_out=checks_out)
 
-    outcome = assess(repository, finished, checked_out=checks_out)
+    outcome = diagnose(repository, finished, checked_out=checks_out)
     outcome.notes = (*notes, *tampering.notes, *outcome.notes)
     outcome.facts = {**tampering.facts, **(outcome.facts or {})} or None
     if "commit" in argv:
@@ -52,6 +52,6 @@ def change(
     return outcome
 
 
-def _locks(repository: Repository) -> set[str]:
+def _locks(repository: WorkingRepository) -> set[str]:
     patterns = (f"{glob.escape(repository.gitdir)}/*.lock", f"{glob.escape(repository.common)}/refs/heads/**/*.lock")
     return {path for pattern in patterns for path in glob.glob(pattern, recursive=True)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.tools.git.arguments import pathspecs
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.errors import Denied
 from protocol.text import quoted, some
 from protocol.workspace import has_hidden_name
@@ -22,8 +22,8 @@ def _is_hidden(path: str, ctx: Context) -> bool:
     return path in ctx.confinement.hidden or (has_hidden_name(os.path.basename(path)) and not os.path.isdir(path))
 
 
-def untouchable(
-    repository: Repository, paths: Sequence[str], *, ignored: bool = False, protected: bool = False
+def untracked_to_spare(
+    repository: WorkingRepository, paths: Sequence[str], *, ignored: bool = False, protected: bool = False
 ) -> list[str]:
     """The untracked hidden files among `paths`; with `protected`, also what is untracked in protected paths."""
     ctx = repository.ctx
@@ -42,7 +42,7 @@ def untouchable(
     ]
 
 
-def excluding(repository: Repository, paths: Iterable[str]) -> list[str]:
+def excluding(repository: WorkingRepository, paths: Iterable[str]) -> list[str]:
     return [f":(top,literal,exclude){relative(path, repository.top)}" for path in paths]
 
 

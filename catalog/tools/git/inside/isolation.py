@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from catalog.context import Context
 from catalog.tools.git.inside import tunnel
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.errors import Denied
 from protocol.text import quoted
 from protocol.workspace import is_within
@@ -40,7 +40,7 @@ _MADE_ON_DEMAND = ("packed-refs", "shallow")
 _NOT_LINKED = ("config", "hooks", "modules")
 
 
-def network_environment(ctx: Context, repository: Repository) -> dict[str, str]:
+def network_environment(ctx: Context, repository: WorkingRepository) -> dict[str, str]:
     """No local protocol, since git would run the other repository's hooks, and SSH by way of the proxy."""
     own = ctx.env.get("GIT_SSH_COMMAND") or repository.find("config", "core.sshCommand")
     config = os.path.join(ctx.env["HOME"], ".ssh", "config")
@@ -60,7 +60,7 @@ def network_environment(ctx: Context, repository: Repository) -> dict[str, str]:
     return env | {"GIT_CONFIG_COUNT": str(first + len(proxies))}
 
 
-class Isolated(Repository):
+class IsolatedRepository(WorkingRepository):
     ignored: list[str]
     """The repository's settings that would have mattered to a transfer."""
 
@@ -74,8 +74,8 @@ class Isolated(Repository):
 
 
 @contextlib.contextmanager
-def isolated(ctx: Context, folder: str) -> Iterator[Isolated]:
-    real = Repository(ctx, folder)
+def isolated(ctx: Context, folder: str) -> Iterator[IsolatedRepository]:
+    real = WorkingRepository(ctx, folder)
     _refuse_links_out(real)
     stand_in = tempfile.mkdtemp(prefix="git-", dir="/tmp")
     for name in ("logs", "lfs") if os.path.exists(f"{real.top}/.gitattributes") else ("logs",):
@@ -84,7 +84,7 @@ def isolated(ctx: Context, folder: str) -> Iterator[Isolated]:
         os.symlink(f"{real.common}/{name}", f"{stand_in}/{name}")
     env = {"GIT_DIR": real.gitdir, "GIT_COMMON_DIR": stand_in, "GIT_WORK_TREE": real.top}
     # Not in the working tree, where a helper's interpreter or version manager would find the project's files.
-    repository = Isolated(ctx, tempfile.mkdtemp(prefix="empty-", dir="/tmp"), env)
+    repository = IsolatedRepository(ctx, tempfile.mkdtemp(prefix="empty-", dir="/tmp"), env)
     repository.ignored = _copy_config(real, f"{stand_in}/config")
     try:
         yield repository
@@ -94,7 +94,7 @@ def isolated(ctx: Context, folder: str) -> Iterator[Isolated]:
                 os.unlink(f"{real.common}/shallow")
 
 
-def _copy_config(real: Repository, destination: str) -> list[str]:
+def _copy_config(real: WorkingRepository, destination: str) -> list[str]:
     fields = real.ask("config", "--list", "--show-scope", "--null").split("\0")
     lines, ignored = [], []
     for scope, entry in zip(fields[::2], fields[1::2], strict=False):
@@ -125,7 +125,7 @@ def _quote(text: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
 
-def _refuse_links_out(real: Repository) -> None:
+def _refuse_links_out(real: WorkingRepository) -> None:
     """Git would read a link to a key as its own data, and quote it in an error or upload it."""
     pending = list({real.common, real.gitdir})
     while pending:

@@ -12,7 +12,7 @@ from protocol.outcome import Outcome
 NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
 
 
-class Stopped(CallError):
+class CommandFailed(CallError):
     """Ends a call with the outcome of the command or step that failed."""
 
     def __init__(self, outcome: Outcome) -> None:
@@ -29,7 +29,7 @@ def _whole(finished: Finished) -> Finished:
     return finished
 
 
-class Repository:
+class WorkingRepository:
     def __init__(self, ctx: Context, folder: str = ".", env: Mapping[str, str] | None = None) -> None:
         self.ctx = ctx
         self.folder = folder
@@ -47,7 +47,7 @@ class Repository:
         finished = _whole(self.run(*argv, stdin=stdin, env=env, capture=True))
         if finished.exit_code:
             self.ctx.emit(finished.errors)
-            raise Stopped(finished.outcome())
+            raise CommandFailed(finished.outcome())
         return finished.output
 
     def ask(self, *argv: str) -> str:

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Sequence
 
 from catalog.context import Context
-from catalog.tools.git.inside.aftermath import in_progress
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.diagnosis import in_progress
+from catalog.tools.git.inside.repository import WorkingRepository
 
 _SEQUENCE_STARTS = (
     "rebase-merge/onto",
@@ -22,13 +22,13 @@ _SEQUENCE_STARTS = (
 _IDENTITY = re.compile(r"(.*?) ?<(.*)> (-?\d+ [+-]\d+)")
 
 
-def known_commits(repository: Repository, merged: Sequence[str]) -> list[str]:
+def known_commits(repository: WorkingRepository, merged: Sequence[str]) -> list[str]:
     """Before the command: commits that, with their ancestors, are not this command's to sign."""
     starts = _ids_in(repository, _SEQUENCE_STARTS) or ["HEAD"]
     return list(filter(None, map(repository.commit_id, [*starts, *merged, *_ids_in(repository, ["MERGE_HEAD"])])))
 
 
-def _ids_in(repository: Repository, names: Sequence[str]) -> list[str]:
+def _ids_in(repository: WorkingRepository, names: Sequence[str]) -> list[str]:
     ids = []
     for name in names:
         with contextlib.suppress(OSError), open(f"{repository.gitdir}/{name}", errors="replace") as file:
@@ -36,7 +36,7 @@ def _ids_in(repository: Repository, names: Sequence[str]) -> list[str]:
     return ids
 
 
-def new_commits(repository: Repository, known: Sequence[str]) -> list[str]:
+def new_commits(repository: WorkingRepository, known: Sequence[str]) -> list[str]:
     """After it, oldest first. None until a rebase or a series is complete, since git keeps track of their ids."""
     if in_progress(repository) or os.path.exists(f"{repository.gitdir}/sequencer"):
         return []
@@ -45,7 +45,7 @@ def new_commits(repository: Repository, known: Sequence[str]) -> list[str]:
     return repository.find("rev-list", "--reverse", "--topo-order", "HEAD", "--not", *known, *others, "--").split()
 
 
-def sign(repository: Repository, commits: Sequence[str]) -> str:
+def sign(repository: WorkingRepository, commits: Sequence[str]) -> str:
     """Make each commit again with a signature, move HEAD to the last, and return its id."""
     signed: dict[str, str] = {}
     for commit in commits:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from catalog.tools.git.inside.hidden import is_read_only, listed
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.workspace import is_within
 
@@ -21,19 +21,19 @@ _BULK = frozenset({"objects", "refs", "logs", "lfs", "rr-cache", "reftable"})
 _LARGEST_KEPT = 8 << 20
 
 
-class Kept(NamedTuple):
+class SavedFile(NamedTuple):
     mode: int
     content: bytes | None
     """A link's target. None for what is too large or special to put back."""
 
 
-Snapshot = dict[str, Kept]
+Snapshot = dict[str, SavedFile]
 
 
-class Tampering:
+class TamperCheck:
     """Made before git runs; `undo` follows it, however git ends."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: WorkingRepository) -> None:
         self._repository = repository
         env = repository.ctx.env
         self._folders = {repository.common, *json.loads(env.get(FOLDERS_VARIABLE, "[]"))}
@@ -94,7 +94,7 @@ class Tampering:
             self.facts.setdefault("tampered", []).extend(_printable(paths))
 
 
-def _is_plain_worktree(path: str, kept: Kept) -> bool:
+def _is_plain_worktree(path: str, kept: SavedFile) -> bool:
     """The pointer that `git worktree add` writes. It leads back to the same config, and others add them at any time."""
     parts = path.split("/")
     return (
@@ -151,12 +151,12 @@ def _snapshot(paths: Iterable[str]) -> Snapshot:
     for path in paths:
         with contextlib.suppress(OSError):
             info = os.lstat(path)
-            found[path] = Kept(info.st_mode, None)
+            found[path] = SavedFile(info.st_mode, None)
             if stat.S_ISLNK(info.st_mode):
-                found[path] = Kept(info.st_mode, os.fsencode(os.readlink(path)))
+                found[path] = SavedFile(info.st_mode, os.fsencode(os.readlink(path)))
             elif stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_KEPT:
                 with open(path, "rb") as file:
-                    found[path] = Kept(info.st_mode, file.read())
+                    found[path] = SavedFile(info.st_mode, file.read())
     return found
 
 
@@ -164,7 +164,7 @@ def _changed(before: Snapshot, after: Snapshot) -> list[str]:
     return sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
 
 
-def _restore(path: str, kept: Kept | None) -> bool:
+def _restore(path: str, kept: SavedFile | None) -> bool:
     if kept and kept.content is None:
         return False
     try:

@@ -6,10 +6,10 @@ from catalog.context import Context
 from catalog.spec import Args
 from catalog.tools.git import git
 from catalog.tools.git.inside.isolation import network_environment
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.steps.configuring import CONFIGURES
+from catalog.tools.git.steps.credentialed import TRANSFERS, advice
 from catalog.tools.git.steps.reading import Word, Words
-from catalog.tools.git.steps.trusted import TRANSFERS, advice
 from protocol.outcome import Outcome
 
 
@@ -21,7 +21,7 @@ class Clone(Args, frozen=True):
     """For a submodule: its folder inside the parent's `.git`."""
 
 
-def _clone(args: Clone, repository: Repository) -> Outcome:
+def _clone(args: Clone, repository: WorkingRepository) -> Outcome:
     path = repository.ctx.confinement.write(args.path, repository.ctx.cwd).target
     apart = [f"--separate-git-dir={args.gitdir}"] if args.gitdir else []
     if args.gitdir:
@@ -34,7 +34,7 @@ def _clone(args: Clone, repository: Repository) -> Outcome:
     return outcome
 
 
-def _link(repository: Repository, path: str, gitdir: str) -> None:
+def _link(repository: WorkingRepository, path: str, gitdir: str) -> None:
     """Both ways and by relative paths, as `git submodule` does."""
     os.makedirs(path, exist_ok=True)
     descriptor = os.open(f"{path}/.git", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
@@ -45,18 +45,18 @@ def _link(repository: Repository, path: str, gitdir: str) -> None:
 
 @git.procedure(**TRANSFERS)
 def git_clone_step(args: Clone, ctx: Context) -> Outcome:
-    repository = Repository(ctx, "/")  # where no repository's config is found
+    repository = WorkingRepository(ctx, "/")  # where no repository's config is found
     repository.env = network_environment(ctx, repository)
     return _clone(args, repository)
 
 
 @git.procedure(**CONFIGURES, slow=True, internal=True)
 def git_clone_folder_step(args: Clone, ctx: Context) -> Outcome:
-    return _clone(args, Repository(ctx, "/", {"GIT_ALLOW_PROTOCOL": "file", "GIT_NO_LAZY_FETCH": "1"}))
+    return _clone(args, WorkingRepository(ctx, "/", {"GIT_ALLOW_PROTOCOL": "file", "GIT_NO_LAZY_FETCH": "1"}))
 
 
 @git.procedure(**CONFIGURES, internal=True)
 def git_link_step(args: Clone, ctx: Context) -> str:
     """Join a submodule's empty folder to the clone that it had before."""
-    _link(Repository(ctx, "/"), os.path.abspath(args.path), args.gitdir)
+    _link(WorkingRepository(ctx, "/"), os.path.abspath(args.path), args.gitdir)
     return ""

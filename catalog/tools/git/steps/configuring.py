@@ -2,7 +2,7 @@
 
 from catalog.context import Context
 from catalog.tools.git import Preset, git
-from catalog.tools.git.inside.repository import NO_TRANSPORT, Repository
+from catalog.tools.git.inside.repository import NO_TRANSPORT, WorkingRepository
 from catalog.tools.git.steps.reading import Invocation
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
@@ -12,7 +12,7 @@ CONFIGURES: Preset = {"access": Access.WRITE, "grants": Grants(git=GitMode.CONFI
 
 
 def configure(ctx: Context, *argv: str, folder: str = ".") -> Outcome:
-    return Repository(ctx, folder, NO_TRANSPORT).run(*argv).outcome()
+    return WorkingRepository(ctx, folder, NO_TRANSPORT).run(*argv).outcome()
 
 
 @git.procedure(**CONFIGURES, internal=True)

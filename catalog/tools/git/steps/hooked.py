@@ -4,7 +4,7 @@ from catalog.context import Context
 from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import refuse_unwritable
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.inside.signing import known_commits, new_commits
 from catalog.tools.git.steps.reading import Invocation, Word, Words
 from protocol.outcome import Outcome
@@ -21,7 +21,7 @@ class Work(Invocation, frozen=True):
     stdin: Word = ""
 
 
-def work(repository: Repository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
+def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
     if _may_stash(repository, args.argv):  # git would stop with some files reset, and the stash in no list
         refuse_unwritable(repository.files("diff", "HEAD", "--"), repository.ctx)
     signs = args.commits and repository.is_on("commit.gpgSign")
@@ -39,11 +39,11 @@ def work(repository: Repository, args: Work, notes: tuple[str, ...] = ()) -> Out
     return outcome
 
 
-def _may_stash(repository: Repository, argv: Words) -> bool:
+def _may_stash(repository: WorkingRepository, argv: Words) -> bool:
     starts = argv[0] in ("merge", "rebase") and argv[-1] not in ("--continue", "--skip", "--abort")
     return starts and ("--autostash" in argv or repository.is_on(f"{argv[0]}.autoStash"))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_work_step(args: Work, ctx: Context) -> Outcome:
-    return work(Repository(ctx, args.folder), args)
+    return work(WorkingRepository(ctx, args.folder), args)

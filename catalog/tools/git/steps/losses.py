@@ -9,7 +9,7 @@ from catalog.spec import Args, NoArgs
 from catalog.tools.git import git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.hidden import listed
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.steps.reading import Invocation, Word, Words, with_paths
 from protocol.errors import Denied
 from protocol.levels import Access
@@ -29,7 +29,7 @@ class Discard(Args, frozen=True):
 
 @git.procedure(access=Access.READ, internal=True, slow=True)
 def git_uncommitted_step(args: Discard, ctx: Context) -> Outcome:
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     base = repository.head_or_nothing
     unsaved = [*repository.files("diff", base, *pathspecs(args.paths)), *_changed_unnoticed(repository, args.paths)]
     if args.paths:
@@ -52,7 +52,7 @@ def git_uncommitted_step(args: Discard, ctx: Context) -> Outcome:
     return with_paths([*unsaved, *replaced], ctx)
 
 
-def _changed_unnoticed(repository: Repository, paths: Sequence[str]) -> Iterator[str]:
+def _changed_unnoticed(repository: WorkingRepository, paths: Sequence[str]) -> Iterator[str]:
     """Git shows no change to a file that is marked assume-unchanged, and still overwrites it."""
     for entry in repository.records("ls-files", "-z", "-v", "--stage", "--full-name", *pathspecs(paths)):
         if entry.startswith("h "):
@@ -82,7 +82,7 @@ def _first_obstacle(path: str, top: str) -> str:
 @git.procedure(access=Access.READ, internal=True, slow=True)
 def git_ignored_in_the_way_step(args: Invocation, ctx: Context) -> Outcome:
     """Git stops for an untracked file where the `diff` or `log` command adds one, but overwrites an ignored file."""
-    repository = Repository(ctx, args.folder)
+    repository = WorkingRepository(ctx, args.folder)
     command, *rest = args.argv
     obstacles = _obstacles(repository.files(command, "--diff-filter=A", *rest), repository.top)
     found = sorted(set(obstacles.values()))
@@ -97,6 +97,6 @@ def git_ignored_in_the_way_step(args: Invocation, ctx: Context) -> Outcome:
 @git.procedure(access=Access.READ, internal=True, slow=True)
 def git_set_aside_step(args: NoArgs, ctx: Context) -> Outcome:
     """pre-commit takes unstaged changes out of the tree while it runs, and does not put them back if it is killed."""
-    repository = Repository(ctx)
+    repository = WorkingRepository(ctx)
     uses_it = os.path.exists(f"{repository.top}/.pre-commit-config.yaml")
     return with_paths(repository.files("diff") if uses_it else [], ctx)

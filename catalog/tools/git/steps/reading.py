@@ -9,7 +9,7 @@ from catalog.context import Context
 from catalog.rules import Text
 from catalog.spec import Args
 from catalog.tools.git import git
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import is_unicode
@@ -25,7 +25,7 @@ class Invocation(Args, frozen=True):
 
 @git.procedure(access=Access.READ, internal=True)
 def git_ask_step(args: Invocation, ctx: Context) -> Outcome:
-    finished = Repository(ctx, args.folder).run(*args.argv, capture=True)
+    finished = WorkingRepository(ctx, args.folder).run(*args.argv, capture=True)
     outcome = finished.outcome("")
     outcome.data = finished.errors if finished.exit_code else finished.output
     return outcome

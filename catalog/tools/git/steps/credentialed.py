@@ -4,7 +4,7 @@ from catalog.context import Context, Finished
 from catalog.spec import Args
 from catalog.tools.git import TRANSFER, Preset, git
 from catalog.tools.git.inside.isolation import isolated, network_environment
-from catalog.tools.git.inside.repository import NO_TRANSPORT, Stopped
+from catalog.tools.git.inside.repository import NO_TRANSPORT, CommandFailed
 from catalog.tools.git.inside.signing import gnupg_environment, sign
 from catalog.tools.git.steps.reading import Invocation, Words
 from protocol.grants import GitMode, Grants
@@ -51,7 +51,7 @@ def git_sign_step(args: Unsigned, ctx: Context) -> Outcome:
         repository.env |= gnupg_environment(ctx) | NO_TRANSPORT
         try:
             head = sign(repository, args.commits)
-        except Stopped as error:
+        except CommandFailed as error:
             failed = error.outcome()
             failed.notes = (_CANNOT_SIGN, *repository.explanation())
             return failed

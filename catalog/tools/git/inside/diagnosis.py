@@ -6,7 +6,7 @@ import os
 from catalog.confinement import relative
 from catalog.context import Finished
 from catalog.tools.git.inside.hidden import listed
-from catalog.tools.git.inside.repository import Repository
+from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line
 
@@ -30,7 +30,7 @@ _ADVICE = {
 }
 
 
-def assess(repository: Repository, finished: Finished, *, checked_out: bool) -> Outcome:
+def diagnose(repository: WorkingRepository, finished: Finished, *, checked_out: bool) -> Outcome:
     """Git exits 0 after several kinds of half-done work."""
     outcome, said = finished.outcome(), finished.output
     notes = [advice for sign, advice in _ADVICE.items() if finished.exit_code and sign in said]
@@ -51,7 +51,7 @@ def assess(repository: Repository, finished: Finished, *, checked_out: bool) -> 
     return outcome
 
 
-def _about_conflicts(repository: Repository, conflicts: list[str], *, autostashed: bool) -> list[str]:
+def _about_conflicts(repository: WorkingRepository, conflicts: list[str], *, autostashed: bool) -> list[str]:
     ctx = repository.ctx
     if autostashed:
         return [
@@ -66,12 +66,12 @@ def _about_conflicts(repository: Repository, conflicts: list[str], *, autostashe
     return notes
 
 
-def in_progress(repository: Repository) -> str | None:
+def in_progress(repository: WorkingRepository) -> str | None:
     """The tool whose work was interrupted."""
     return next((tool for name, tool in _IN_PROGRESS if os.path.exists(f"{repository.gitdir}/{name}")), None)
 
 
-def unreachable_hooks(repository: Repository) -> tuple[str, ...]:
+def unreachable_hooks(repository: WorkingRepository) -> tuple[str, ...]:
     """Git passes over a hook that it cannot find without a word."""
     ctx = repository.ctx
     folder = os.path.join(repository.folder, repository.ask("rev-parse", "--git-path", "hooks"))
@@ -84,7 +84,7 @@ def unreachable_hooks(repository: Repository) -> tuple[str, ...]:
     return (f"Hooks at {where} did not run: the sandbox does not show them. The operator can add --read-root.",)
 
 
-def submodules_left_behind(repository: Repository) -> tuple[str, ...]:
+def submodules_left_behind(repository: WorkingRepository) -> tuple[str, ...]:
     if not os.path.exists(f"{repository.top}/.gitmodules"):
         return ()
     *theirs, _ours = repository.find("config", "--type=bool", "--get-all", "submodule.recurse").split("\n")

@@ -9,16 +9,16 @@ from catalog.host import Host
 from catalog.spec import Args, Spec
 from catalog.tools.files.snapshot import SealArgs, SnapshotArgs, undo_seal, undo_snapshot
 from catalog.tools.git.steps.configuring import git_config_step
+from catalog.tools.git.steps.credentialed import Unsigned, git_sign_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.losses import git_ignored_in_the_way_step
 from catalog.tools.git.steps.reading import Invocation, git_ask_step
-from catalog.tools.git.steps.trusted import Unsigned, git_sign_step
 from protocol.errors import CallError
 from protocol.outcome import Fact, Outcome, Status
 from protocol.text import decode, quoted
 
 
-class Session:
+class StepRunner:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.notes: list[str] = []
@@ -33,18 +33,18 @@ class Session:
         notes = tuple(dict.fromkeys(self.notes))
         return Outcome(None, last.status, notes, last.exit_code, facts=self._facts or None)
 
-    def _take(self, outcome: Outcome) -> Outcome:
+    def _collect(self, outcome: Outcome) -> Outcome:
         self.notes += outcome.notes
         self._facts |= outcome.facts or {}
         return outcome
 
-    def stop(self, outcome: Outcome, *notes: str) -> "Interrupted":
+    def stop(self, outcome: Outcome, *notes: str) -> "StepFailed":
         self.notes += notes
-        return Interrupted(self, outcome)
+        return StepFailed(self, outcome)
 
     async def attempt(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
         """A step whose failure the caller deals with. A timeout or a refusal ends the call."""
-        outcome = self._take(await self.host.step(tool, args, quiet=quiet))
+        outcome = self._collect(await self.host.step(tool, args, quiet=quiet))
         if outcome.status not in (Status.OK, Status.FAILED):
             raise self.stop(outcome)
         return outcome
@@ -107,12 +107,12 @@ class Session:
                 f"This would discard more than Undo can record (limits.undo_change_bytes), such as {quoted(paths[0])}. "
                 "Nothing was changed. First move the large files away, or delete them.",
             )
-        if self._take(snapshot).status.is_error:
+        if self._collect(snapshot).status.is_error:
             raise self.stop(snapshot)
         try:
             yield
         finally:
-            self._take(await self.seal(snapshot))
+            self._collect(await self.seal(snapshot))
 
     async def snapshot(self, tool: str, paths: Sequence[str]) -> Outcome:
         return await self.host.step(undo_snapshot, SnapshotArgs(tool, tuple(paths)), quiet=True)
@@ -121,13 +121,13 @@ class Session:
         return await self.host.step(undo_seal, SealArgs(snapshot.data.decode()), quiet=True)
 
 
-class Interrupted(CallError):
+class StepFailed(CallError):
     """Its outcome is put together when it is asked for, so that it has the notes of any step that tidied up."""
 
-    def __init__(self, session: Session, last: Outcome) -> None:
+    def __init__(self, runner: StepRunner, last: Outcome) -> None:
         super().__init__(*last.notes)
-        self._session = session
+        self._runner = runner
         self._last = last
 
     def outcome(self) -> Outcome:
-        return self._session._closing(self._last)
+        return self._runner._closing(self._last)
