@@ -44,7 +44,7 @@ async def agent_of(target, mix):
 
 async def measure(driver, concurrency, **length):
     tally = await driver.run(Pace(concurrency=concurrency, **length))
-    assert not tally.examples, tally.examples
+    assert not tally.examples, tally.examples  # any refusal is among them too
     return total_of(tally)
 
 

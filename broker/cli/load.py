@@ -51,8 +51,9 @@ def load(
 ) -> None:
     """Load-test a throwaway daemon, or another MCP server.
 
-    It works in a throwaway workspace and checks every reply. Your own daemon and files are not touched. Exits with 1
-    if a call failed, was lost or was answered wrongly, or if a file was damaged.
+    It works in a throwaway workspace and checks every reply. Your own daemon and files are not touched. Rates and
+    percentiles are of the calls that were served; those refused as `busy` are counted apart. Exits with 1 if a call
+    failed, was lost or was answered wrongly, if a tool's calls were all refused, or if a file was damaged.
 
     \b
     A mix in TOML:
@@ -115,22 +116,26 @@ def load(
         panels = {
             f"{tool}: latency in ms, at {it.rate:,.0f} calls/s": {"p50": it.p50_ms, "p95": it.p95_ms, "p99": it.p99_ms}
             for tool, it in report.tools.items()
+            if it.p50_ms is not None and it.p95_ms is not None and it.p99_ms is not None
         }
         chart.write_text(bar_chart(panels))
     raise SystemExit(0 if report.passed else 1)
 
 
 def _print(report: "Report") -> None:
+    from broker.load.driver import REFUSALS
+
     print_table(
-        ("Tool", "Calls", "Calls/s", "p50 ms", "p95 ms", "p99 ms", "Memory", "Errors"),
+        ("Tool", "Served", "Served/s", "p50 ms", "p95 ms", "p99 ms", "Memory", "Refused", "Errors"),
         [
             (
                 tool,
-                f"{it.calls:,}",
+                f"{it.served:,}",
                 f"{it.rate:,.0f}",
-                *(f"{latency:.2f}" for latency in (it.p50_ms, it.p95_ms, it.p99_ms)),
+                *("-" if latency is None else f"{latency:.2f}" for latency in (it.p50_ms, it.p95_ms, it.p99_ms)),
                 size(it.memory_bytes) if it.memory_bytes else "-",
-                ", ".join(f"{count:,} {kind}" for kind, count in it.errors.items()) or "none",
+                f"{it.refused:,}",
+                ", ".join(f"{count:,} {kind}" for kind, count in it.errors.items() if kind not in REFUSALS) or "none",
             )
             for tool, it in (*report.tools.items(), ("All", report.total))
         ],
@@ -141,11 +146,19 @@ def _print(report: "Report") -> None:
             f"\nKilled {chaos.kills} workers. The daemon at rest, before and after: {size(before['memory'])} and "
             f"{size(after['memory'])}; {before['descriptors']} and {after['descriptors']} descriptors."
         )
+    if refused := report.total.refused:
+        click.echo(
+            f"\n{refused:,} calls were refused, and are in no rate or percentile. Refusing them took time from the "
+            "rest, so lower --concurrency or --rate to find the most that the server can do."
+        )
     if report.passed:
         click.echo("\nEvery call was answered once, and no reply was wrong.")
         return
     click.secho("\nThe test failed.", fg="red")
-    for line in (*report.examples, *(f"{name} is damaged" for name in report.damaged_files)):
+    unmeasured = [f"No call of {tool} was served." for tool in report.unmeasured]
+    if not (unmeasured or report.total.served):
+        unmeasured = ["No call was served."]
+    for line in (*unmeasured, *report.examples, *(f"{name} is damaged" for name in report.damaged_files)):
         click.echo(f"  {one_line(line)}")
     if report.processes_left:
         click.echo(f"  Processes were left: {report.processes_left}")

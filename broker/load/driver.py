@@ -19,11 +19,14 @@ _PATIENCE_S = 60
 _MOST_OPEN = 50_000
 _MOST_EXAMPLES = 5
 
-TURNED_AWAY = frozenset({"busy", "not_sent"})
-_OFTEN_EXCUSED = TURNED_AWAY | {"worker_lost"}  # these must not crowd out the fault that fails a run
+REFUSALS = frozenset({"busy", "not_sent"})
+"""The kinds of error that only say that the server was overloaded."""
+_OFTEN_EXCUSED = REFUSALS | {"worker_lost"}  # these must not crowd out the fault that fails a run
 
 
 class Pace(Struct, frozen=True, kw_only=True):
+    """How fast calls are sent, and for how long."""
+
     concurrency: int = 1
     """Calls in flight for each agent."""
     rate: float | None = None
@@ -33,12 +36,15 @@ class Pace(Struct, frozen=True, kw_only=True):
 
 
 class Tally:
+    """The raw counts and times of one run."""
+
     def __init__(self) -> None:
+        self.replies: Counter[str] = Counter()
         self.latencies: defaultdict[str, list[float]] = defaultdict(list)
+        """By tool, of the calls that were served: those that succeeded and got the expected reply."""
         self.errors: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """By tool: a status, or `wrong`, `lost`, `twice` or `rpc_error`."""
         self.examples: list[str] = []
-        self.finished = 0
         self.seconds = 0.0
 
     def fault(self, tool: str, kind: str, detail: object) -> None:
@@ -49,15 +55,15 @@ class Tally:
         self.errors[tool][kind] += 1
 
     def add_faults_of(self, warm_up: "Tally") -> None:
-        """Its timings do not count, but a wrong or lost reply does."""
+        """A warm-up's timings and refusals do not count, but its wrong or lost replies do."""
         for tool, errors in warm_up.errors.items():
-            for kind in errors.keys() - TURNED_AWAY:
+            for kind in errors.keys() - REFUSALS:
                 self.errors[tool][f"{kind} in warm-up"] = errors[kind]
         self.examples = [*warm_up.examples, *self.examples][:_MOST_EXAMPLES]
 
 
 class Driver:
-    """Several runs, such as a warm-up and the real one, share its numbering and its ledgers."""
+    """Sends a mix to some clients. Its runs, such as a warm-up and the real one, share call numbers and ledgers."""
 
     def __init__(self, clients: Sequence[Client], mix: Mix, root: str) -> None:
         self.tally = Tally()
@@ -80,7 +86,9 @@ class Driver:
         self._drained = asyncio.Event()
         stopped = threading.Event()
         if pace.rate:
-            threading.Thread(target=self._keep_time, args=(asyncio.get_running_loop(), stopped), daemon=True).start()
+            threading.Thread(
+                target=self._send_on_schedule, args=(asyncio.get_running_loop(), stopped), daemon=True
+            ).start()
         else:
             for client in [*self._clients] * pace.concurrency:
                 self._send(client, time.perf_counter())
@@ -90,27 +98,27 @@ class Driver:
                 try:
                     await asyncio.wait_for(self._drained.wait(), 0.25)
                 except TimeoutError:
-                    if self._open and self._is_hopeless():
+                    if self._open and self._no_reply_can_come():
                         break
         finally:
             stopped.set()
             self._unsent = 0
         for client, entry, number, _ in self._open.values():
             self.tally.fault(entry.tool, "lost", f"call {number} got no reply. {client.gone}".strip())
-            self._note(entry, number, certain=False)
+            self._expect_in_ledger(entry, number, certain=False)
         self._open.clear()
         self.tally.seconds = self._last_reply - self._started
         return self.tally
 
-    def _is_hopeless(self) -> bool:
+    def _no_reply_can_come(self) -> bool:
         silence = time.perf_counter() - self._last_reply
         return silence > _PATIENCE_S or all(client.gone for client, *_ in self._open.values())
 
     def _has_more(self, now: float) -> bool:
         return self._unsent > 0 and now < self._until
 
-    def _keep_time(self, loop: asyncio.AbstractEventLoop, stopped: threading.Event) -> None:
-        """In a thread, because the loop's timers are coarser than a call is long."""
+    def _send_on_schedule(self, loop: asyncio.AbstractEventLoop, stopped: threading.Event) -> None:
+        """Runs in a thread, because the loop's timers are coarser than a call is long."""
         assert self._pace.rate
         for count, client in enumerate(itertools.cycle(self._clients)):
             intended = self._started + count / self._pace.rate
@@ -137,8 +145,7 @@ class Driver:
             return
         _, entry, number, intended = self._open.pop(message.id)
         self._last_reply = now
-        tally.finished += 1
-        tally.latencies[entry.tool].append(now - intended)
+        tally.replies[entry.tool] += 1
         result = message.result
         if result is None:
             tally.fault(entry.tool, "rpc_error", message.error)
@@ -150,14 +157,16 @@ class Driver:
                 if (expected := fill(expected, number, self._root)) not in text:
                     tally.fault(entry.tool, "wrong", f"{expected!r} is not in {text!r}")
                     break
+            else:
+                tally.latencies[entry.tool].append(now - intended)
         if entry.ledger and (result is None or result.status in ("ok", "worker_lost", "timeout")):
-            self._note(entry, number, certain=result is not None and not result.is_error)
+            self._expect_in_ledger(entry, number, certain=result is not None and not result.is_error)
         if not self._pace.rate:
             self._send(client, now)
         if not self._open:
             self._drained.set()
 
-    def _note(self, entry: Entry, number: int, *, certain: bool) -> None:
+    def _expect_in_ledger(self, entry: Entry, number: int, *, certain: bool) -> None:
         if entry.ledger:
             self._ledgers[fill(entry.ledger, number, self._root)][str(number)] = certain
 

@@ -2,20 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 
-from broker.load.driver import TURNED_AWAY, Pace, Tally
+from broker.load.driver import REFUSALS, Pace, Tally
 
 
 class Figures(Struct, frozen=True):
+    """The figures of one tool, or of all. The rate and the percentiles are of served calls alone."""
+
     calls: int
+    """All that got a reply."""
+    served: int
+    refused: int
     rate: float
-    p50_ms: float
-    p95_ms: float
-    p99_ms: float
+    p50_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
     errors: dict[str, int]
+    """By kind, refusals included."""
     memory_bytes: int | None
     """Peak PSS: for a tool, of the largest worker that ran it; in total, of the server and all that it started."""
 
@@ -39,25 +45,41 @@ class Report(Struct, frozen=True, kw_only=True):
     chaos: Chaos | None
 
     @property
+    def unmeasured(self) -> list[str]:
+        """The tools of which calls were refused and none was served."""
+        return [tool for tool, figures in self.tools.items() if figures.refused and not figures.served]
+
+    @property
     def passed(self) -> bool:
-        """Turning calls away under load is no fault, and nor is losing a worker that we killed."""
-        excused = {*TURNED_AWAY, *(["worker_lost"] if self.chaos else [])}
-        return not (self.total.errors.keys() - excused or self.damaged_files or self.processes_left)
+        """Refusing some calls under load is no fault, and nor is losing a worker that the test killed."""
+        excused = {*REFUSALS, *(["worker_lost"] if self.chaos else [])}
+        faults = self.total.errors.keys() - excused
+        return self.total.served > 0 and not (faults or self.unmeasured or self.damaged_files or self.processes_left)
 
 
-def _figures(latencies: Sequence[float], errors: Mapping[str, int], seconds: float, memory: int | None) -> Figures:
-    ordered = sorted(latencies) or [0.0]
-    p50, p95, p99 = (round(ordered[math.ceil(len(ordered) * share) - 1] * 1000, 3) for share in (0.5, 0.95, 0.99))
-    return Figures(len(latencies), round(len(latencies) / (seconds or 1), 1), p50, p95, p99, dict(errors), memory)
+def _figures(tally: Tally, tools: Collection[str], memory: int | None) -> Figures:
+    latencies = sorted(latency for tool in tools for latency in tally.latencies[tool])
+    errors = sum((tally.errors[tool] for tool in tools), Counter[str]())
+
+    def percentile(share: float) -> float | None:
+        return round(latencies[math.ceil(len(latencies) * share) - 1] * 1000, 3) if latencies else None
+
+    return Figures(
+        calls=sum(tally.replies[tool] for tool in tools),
+        served=len(latencies),
+        refused=sum(errors[kind] for kind in REFUSALS),
+        rate=round(len(latencies) / (tally.seconds or 1), 1),
+        p50_ms=percentile(0.5),
+        p95_ms=percentile(0.95),
+        p99_ms=percentile(0.99),
+        errors=dict(errors),
+        memory_bytes=memory,
+    )
 
 
 def total_of(tally: Tally, memory: int | None = None) -> Figures:
-    latencies = [latency for of_tool in tally.latencies.values() for latency in of_tool]
-    return _figures(latencies, sum(tally.errors.values(), Counter()), tally.seconds, memory)
+    return _figures(tally, {*tally.replies, *tally.errors}, memory)
 
 
 def by_tool(tally: Tally, memory: Mapping[str, int]) -> dict[str, Figures]:
-    return {
-        tool: _figures(tally.latencies[tool], tally.errors[tool], tally.seconds, memory.get(tool))
-        for tool in sorted({*tally.latencies, *tally.errors})
-    }
+    return {tool: _figures(tally, [tool], memory.get(tool)) for tool in sorted({*tally.replies, *tally.errors})}

@@ -50,7 +50,7 @@ async def run_load(
         run = asyncio.create_task(driver.run(pace))
         while True:
             ended = bool((await asyncio.wait((run,), timeout=_TICK_S))[0])
-            now, finished = time.monotonic(), driver.tally.finished
+            now, finished = time.monotonic(), driver.tally.replies.total()
             share = finished / pace.calls if pace.calls else (now - started) / (pace.seconds or 1)
             on_progress(min(share, 1), finished)
             if victim and not ended and killed < min(kills, share * kills * 1.1):

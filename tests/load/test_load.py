@@ -23,6 +23,18 @@ for line in sys.stdin:
         print(json.dumps({"id": message["id"], "result": {"content": [{"type": "text", "text": text}]}}), flush=True)
 """
 
+# Serves `read` in 50 ms, on every Nth call, and refuses all else at once.
+BUSY_SERVER = """
+import json, sys, time
+for message in map(json.loads, sys.stdin):
+    if "id" in message:
+        result = {"content": [], "isError": True, "_meta": {"stockade/run": {"status": "busy"}}}
+        if message["params"].get("name") == "read" and message["id"] % int(sys.argv[1]) == 0:
+            time.sleep(0.05)
+            result = {"content": []}
+        print(json.dumps({"id": message["id"], "result": result}), flush=True)
+"""
+
 
 @pytest.fixture
 def load(own_daemon, tmp_path):
@@ -84,6 +96,45 @@ def test_a_fault_in_the_warm_up_and_a_server_that_ends_fail_the_run(load, tmp_pa
         "--server", server, "--mix", tmp_path / "mix.toml", "--agents", 1, "--calls", 50, "--warm-up", warm_up
     )
     assert done.returncode == 1 and list(report["total"]["errors"]) == [kind] and said in done.stdout
+
+
+@pytest.fixture
+def load_busy_server(load, tmp_path):
+    def run(every, *tools):
+        (tmp_path / "server.py").write_text(BUSY_SERVER)
+        (tmp_path / "mix.toml").write_text("".join(f'[[call]]\ntool = "{tool}"\n' for tool in tools))
+        options = ("--mix", tmp_path / "mix.toml", "--chart", tmp_path / "chart.svg", "--warm-up", 0, "--calls", 100)
+        return load(
+            "--server", f"{sys.executable} {tmp_path}/server.py {every}", "--agents", 1, "--concurrency", 1, *options
+        )
+
+    return run
+
+
+def test_refused_calls_are_in_no_rate_or_percentile(load_busy_server):
+    done, report = load_busy_server(10, "read")
+    for figures in report["total"], report["tools"]["read"]:
+        assert figures["rate"] * report["seconds"] == pytest.approx(10, rel=0.1)
+        assert figures["p50_ms"] >= 50  # the server's own sleep, which no refusal takes
+        assert (figures["calls"], figures["served"], figures["refused"]) == (100, 10, 90)
+    assert done.returncode == 0 and "90 calls were refused" in done.stdout
+
+
+@pytest.mark.parametrize("tools", [["other"], ["read", "other"]], ids=["every call", "every call of one tool"])
+def test_a_run_fails_if_it_measured_nothing_but_refusals(load_busy_server, tools):
+    done, report = load_busy_server(10, *tools)
+    assert done.returncode == 1 and "No call of other was served." in done.stdout
+    assert (report["tools"]["other"]["rate"], report["tools"]["other"]["p99_ms"]) == (0, None)
+
+
+def test_a_daemons_own_refusals_are_counted_apart(load):
+    done, report = load("--mix", "git-status", "--agents", 1, "--concurrency", 600, "--calls", 600, "--warm-up", 0)
+    total = report["total"]
+    assert total["rate"] * report["seconds"] == pytest.approx(600 - total["errors"]["busy"], rel=0.05)
+    assert done.returncode == 0 and (total["served"], total["refused"]) == (
+        600 - total["refused"],
+        total["errors"]["busy"],
+    )
 
 
 @pytest.mark.parametrize(("ended", "code", "said"), [("load", 130, ""), ("daemon", 2, "ended during the run")])
