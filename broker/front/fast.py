@@ -20,7 +20,7 @@ from mcp_types import (
     CallToolRequestParams,
     methods,
 )
-from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS, is_version_at_least
 from msgspec import Struct
 
 from broker.calls.exchange import Asker, Exchange, NeedsAsking, Reply, UnknownTool
@@ -142,3 +142,16 @@ def tool_result(reply: Reply) -> dict[str, Any]:
 
 def error_line(request_id: RequestId | None, code: int, message: str) -> bytes:
     return _encode({"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": message}}) + b"\n"
+
+
+def omits_unknown_id(version: str | None) -> bool:
+    """Whether an error that answers no known request has no `id`, as the schemas say from 2025-11-25 on.
+
+    The earlier schemas have no form for such an error, so there JSON-RPC's own `"id": null` holds.
+    """
+    return version is not None and is_version_at_least(version, "2025-11-25")
+
+
+def without_null_id(error: bytes) -> bytes:
+    message = msgspec.json.decode(error)
+    return _encode({key: value for key, value in message.items() if (key, value) != ("id", None)}) + b"\n"

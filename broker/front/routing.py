@@ -4,6 +4,7 @@ import contextlib
 
 import msgspec
 from mcp_types import INVALID_REQUEST, PARSE_ERROR, jsonrpc_message_adapter
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
 
 from broker.front.fast import RequestId
 
@@ -19,6 +20,10 @@ class Head(msgspec.Struct):
 
 class _Cancellation(msgspec.Struct, rename="camel"):
     request_id: RequestId
+
+
+class _Handshake(msgspec.Struct, rename="camel"):
+    protocol_version: str
 
 
 _decode_head = msgspec.json.Decoder(Head).decode
@@ -43,6 +48,15 @@ def fault_of(head: Head | None, line: bytes) -> tuple[int, str] | None:
     except ValueError:
         return PARSE_ERROR, "Parse error"
     return INVALID_REQUEST, _NOT_A_REQUEST
+
+
+def handshake_version(initialize: Head) -> str:
+    """The version that the SDK will agree to. A client may send more before that answer, so it is worked out here."""
+    with contextlib.suppress(ValueError):
+        asked = msgspec.json.decode(initialize.params, type=_Handshake).protocol_version
+        if asked in HANDSHAKE_PROTOCOL_VERSIONS:
+            return asked
+    return LATEST_HANDSHAKE_VERSION
 
 
 def cancelled_id(head: Head | None) -> RequestId | None:

@@ -38,6 +38,7 @@ _MOST_QUESTIONS = 3  # an answer is stale if what the call would do changed whil
 @dataclass
 class HttpSession:
     agent: str
+    version: str
     seen_by_sdk: float
 
 
@@ -85,7 +86,7 @@ class SdkServer(Server[Any]):
         changed = asyncio.Event()
         unsubscribe = self._bus.subscribe(lambda _event: changed.set())
         if session_id:
-            self.http_sessions[session_id] = HttpSession(_caller(ctx).name, time.monotonic())
+            self.http_sessions[session_id] = HttpSession(_caller(ctx).name, ctx.protocol_version, time.monotonic())
         try:
             while await changed.wait():
                 changed.clear()

@@ -1,9 +1,11 @@
 """Working out what a daemon that is gone left undone. No I/O."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator
 
+from broker.link.batches import BATCH_VERSION, MOST_IN_BATCH, batch_line
 from broker.link.connection import Message, encode
 
 RESUME_ID = "stockade/resume"
@@ -11,6 +13,8 @@ RESUME_ID = "stockade/resume"
 
 LISTEN = "subscriptions/listen"
 MODERN_KEY = "io.modelcontextprotocol/protocolVersion"
+
+_INTERNAL_ERROR = -32603
 
 
 def interrupted() -> Message:
@@ -34,50 +38,69 @@ def placeholder(request_id: int | str, modern: bool) -> bytes:
 def recover(received: bytes, answered: bytes) -> tuple[bytes, bytes]:
     """From all that was read and written: the replies that the client is owed, and the input for the next daemon.
 
-    A call is never repeated, since it may have had an effect. The other requests have none.
+    A call is never repeated, since it may have had an effect. The other requests have none, but those in a
+    batch are not repeated either, so that the batch gets one answer.
     """
     lines, _, partial = received.rpartition(b"\n")
-    ended = Counter(reply["id"] for reply in _messages(answered) if "method" not in reply and _has_id(reply))
+    sent = [message for _, message in _messages(answered, batches=True)]
+    ended = Counter(reply["id"] for reply in sent if "method" not in reply and _has_id(reply))
     handshake = b""
-    open_requests: list[Message] = []
-    for message in _messages(lines):
+    open_requests: list[tuple[int | None, Message]] = []
+    for batch, message in _messages(lines):
         if message.get("method") == "notifications/cancelled":
             cancelled = str(_member(message, "params").get("requestId"))
-            open_requests = [request for request in open_requests if str(request["id"]) != cancelled]
+            open_requests = [each for each in open_requests if str(each[1]["id"]) != cancelled]
         elif "method" in message and _has_id(message):
             if not ended[message["id"]]:
-                open_requests.append(message)
+                open_requests.append((batch, message))
                 continue
             ended[message["id"]] -= 1
-            if message["method"] == "initialize":
+            if message["method"] == "initialize" and batch is None:
                 handshake = encode({**message, "id": RESUME_ID})
-    owed = [_lost(request) for request in open_requests if request["method"] == "tools/call"]
-    again = [encode(request) for request in open_requests if request["method"] != "tools/call"]
-    owed += _withdrawals(lines, answered)
-    return b"".join(owed), b"".join([handshake, *again, partial])
+    owed, again = [], []
+    for batch, request in open_requests:
+        if request["method"] == "tools/call":
+            owed.append((batch, _lost(request)))
+        elif batch is None:
+            again.append(encode(request))
+        else:
+            owed.append(
+                (batch, _error(request, "The daemon stopped before it had answered the batch. Send this again."))
+            )
+    return _as_lines(owed) + b"".join(_withdrawals(lines, sent)), b"".join([handshake, *again, partial])
 
 
 def awaits_answer(received: bytes) -> bool:
     """Whether this input is a reason to start a daemon."""
-    return any(_is_waiting(message) for message in _messages(received.rpartition(b"\n")[0]))
+    return any(_is_waiting(message) for _, message in _messages(received.rpartition(b"\n")[0]))
 
 
 def refuse(received: bytes, reason: str) -> tuple[bytes, bytes]:
     """With no daemon to be had: an error for each request that waits, and the input to keep for a later one."""
     lines, _, partial = received.rpartition(b"\n")
     errors, kept = [], []
-    for message in _messages(lines):
+    for batch, message in _messages(lines):
         if _is_waiting(message):
-            errors.append(encode({"jsonrpc": "2.0", "id": message["id"], "error": {"code": -32603, "message": reason}}))
+            errors.append((batch, _error(message, reason)))
         else:
             kept.append(encode(message))
-    return b"".join(errors), b"".join([*kept, partial])
+    return _as_lines(errors), b"".join([*kept, partial])
 
 
-def _withdrawals(received: bytes, sent: bytes) -> list[bytes]:
+def _as_lines(replies: list[tuple[int | None, bytes]]) -> bytes:
+    """The replies to the members of one batch share a line."""
+    groups = itertools.groupby(replies, key=lambda reply: reply[0])
+    return b"".join((b"".join if batch is None else batch_line)(line for _, line in group) for batch, group in groups)
+
+
+def _error(request: Message, reason: str) -> bytes:
+    return encode({"jsonrpc": "2.0", "id": request["id"], "error": {"code": _INTERNAL_ERROR, "message": reason}})
+
+
+def _withdrawals(received: bytes, sent: list[Message]) -> list[bytes]:
     """Questions that the client still shows, though nobody waits for their answers."""
-    answers = {message["id"] for message in _messages(received) if "method" not in message and _has_id(message)}
-    asked = [message["id"] for message in _messages(sent) if "method" in message and _has_id(message)]
+    answers = {message["id"] for _, message in _messages(received) if "method" not in message and _has_id(message)}
+    asked = [message["id"] for message in sent if "method" in message and _has_id(message)]
     return [
         encode({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": question}})
         for question in asked
@@ -104,11 +127,16 @@ def _member(message: Message, key: str) -> Message:
     return value if isinstance(value := message.get(key), dict) else {}
 
 
-def _messages(lines: bytes) -> Iterator[Message]:
-    for line in lines.split(b"\n"):
+def _messages(lines: bytes, *, batches: bool = False) -> Iterator[tuple[int | None, Message]]:
+    """Each message, after the number of its batch if it is in one. A batch that a daemon would refuse is skipped."""
+    for number, line in enumerate(lines.split(b"\n")):
         try:
             message = json.loads(line.decode(errors="replace"))
         except (ValueError, RecursionError):
             continue
         if isinstance(message, dict):
-            yield message
+            if message.get("method") == "initialize":
+                batches = _member(message, "params").get("protocolVersion") == BATCH_VERSION
+            yield None, message
+        elif batches and isinstance(message, list) and len(message) <= MOST_IN_BATCH:
+            yield from ((number, member) for member in message if isinstance(member, dict))

@@ -61,6 +61,10 @@ def notification(name, **params):
     return {"jsonrpc": "2.0", "method": f"notifications/{name}", "params": params}
 
 
+def is_reply(message, request):
+    return isinstance(message, dict) and "method" not in message and message.get("id") == request["id"]
+
+
 def encoded(message):
     return message if isinstance(message, bytes) else json.dumps(message).encode()
 
@@ -105,10 +109,10 @@ class Stdio(Speaker):
         return found
 
     def next(self, method):
-        return self.take(lambda message: message.get("method") == method)
+        return self.take(lambda message: "method" in message and message["method"] == method)
 
     def reply_to(self, request):
-        return self.take(lambda message: "method" not in message and message["id"] == request["id"])
+        return self.take(lambda message: is_reply(message, request))
 
     def exchange(self, request):
         self.send(request)
@@ -117,7 +121,7 @@ class Stdio(Speaker):
     def replies(self, request):
         """All that have come so far. One round trip first lets a stray one arrive."""
         self.exchange(self.message("tools/list"))
-        return [message for message in self.seen if "method" not in message and message["id"] == request["id"]]
+        return [message for message in self.seen if is_reply(message, request)]
 
     def close(self):
         self.reading.set()

@@ -6,15 +6,18 @@ from mcp_types import INVALID_REQUEST
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from broker.front import bounds
-from broker.front.fast import RequestId, error_line
+from broker.front import batches, bounds
+from broker.front.fast import RequestId, error_line, omits_unknown_id
 from broker.front.http.address import Names
+from broker.front.http.batch_stream import answer_batch
 from broker.front.http.fast_path import FastPath, Headers
-from broker.front.http.responses import TEXT, respond
+from broker.front.http.responses import TEXT, omitting_null_ids, respond
 from broker.front.sdk import CALLER, SdkServer
+from broker.link.batches import BATCH_VERSION
 from broker.service.service import Caller, Service
 
 _SINGLE = (b"host", b"origin", b"authorization")
+_VERSION = b"mcp-protocol-version"
 
 
 class _Refused(Exception):
@@ -44,7 +47,7 @@ class App:
             else:
                 await self._page(scope, headers, send)
         except _Refused as refusal:
-            await respond(send, refusal.status, refusal.body, headers=refusal.headers)
+            await respond(_for_version(send, headers), refusal.status, refusal.body, headers=refusal.headers)
 
     def _check_source(self, scope: Scope, headers: Headers) -> None:
         if len(headers) != len(scope["headers"]):
@@ -73,6 +76,29 @@ class App:
         if body is None:
             return
         self._check_running()
+        try:
+            batch = batches.split(body) if scope["method"] == "POST" and self._takes_batches(headers) else None
+        except batches.BadBatch as error:
+            raise _Refused(400, str(error)) from None
+        if batch is None:
+            await self._serve_message(caller, scope, headers, body, receive, send)
+            return
+
+        async def serve_member(message: bytes, reply: Send) -> None:
+            await self._serve_message(caller, dict(scope), headers, message, receive, reply)
+
+        await answer_batch(batch, serve_member, send)
+
+    def _takes_batches(self, headers: Headers) -> bool:
+        """The version that has batches is older than the header that names a version."""
+        if (version := headers.get(_VERSION)) is not None:
+            return version == BATCH_VERSION.encode()
+        session = self._server.http_sessions.get(headers.get(b"mcp-session-id", b"").decode("latin-1"))
+        return session is None or session.version == BATCH_VERSION
+
+    async def _serve_message(
+        self, caller: Caller, scope: Scope, headers: Headers, body: bytes, receive: Receive, send: Send
+    ) -> None:
         # With a repeated header, the two paths might each read another copy.
         plain = scope["method"] == "POST" and len(headers) == len(scope["headers"])
         if plain and await self._fast_path.serve(caller, headers, body, receive, send):
@@ -87,7 +113,7 @@ class App:
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
-        await self._sdk_path(scope, receive_again, send)
+        await self._sdk_path(scope, receive_again, _for_version(send, headers))
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes | None:
         """None if the client left."""
@@ -122,3 +148,8 @@ class App:
             await respond(send, 503, f"{problem}\n".encode(errors="backslashreplace"), TEXT)
         else:
             await respond(send, 200, b"ok\n", TEXT)
+
+
+def _for_version(send: Send, headers: Headers) -> Send:
+    """Gives refusals the form that the request's version of MCP asks for."""
+    return omitting_null_ids(send) if omits_unknown_id(headers.get(_VERSION, b"").decode("latin-1")) else send

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 
-from starlette.types import Send
+from starlette.types import Message, Send
+
+from broker.front.fast import without_null_id
 
 JSON = b"application/json"
 TEXT = b"text/plain; charset=utf-8"
@@ -23,6 +25,23 @@ async def start_events(send: Send) -> None:
         (b"x-accel-buffering", b"no"),
     ]
     await send({"type": "http.response.start", "status": 200, "headers": head})
+
+
+def omitting_null_ids(send: Send) -> Send:
+    """Takes `"id": null` out of a refusal, which the SDK writes whatever the version. Its body comes in one piece."""
+    refusal: Message | None = None
+
+    async def forward(message: Message) -> None:
+        nonlocal refusal
+        if message.get("status", 200) >= 400 and (b"content-type", JSON) in message["headers"]:
+            refusal = message
+        elif refusal:
+            headers = [header for header in refusal["headers"] if header[0] not in (b"content-type", b"content-length")]
+            await respond(send, refusal["status"], message["body"] and without_null_id(message["body"]), JSON, headers)
+        else:
+            await send(message)
+
+    return forward
 
 
 def event(line: bytes) -> bytes:
