@@ -62,6 +62,7 @@ class Body(Enum):
     COMMAND = auto()  # `(args[, ctx]) -> Argv | Command`
     PROCEDURE = auto()  # `(args, ctx) -> str | Outcome`, which calls `ctx.run`
     DAEMON = auto()  # `async (args, host) -> str | Outcome`, on the daemon's event loop
+    BUILTIN = auto()  # it works on the daemon's own state, so its body is in `broker.builtins`
 
 
 class Spec(Struct, frozen=True, kw_only=True, eq=False):
@@ -113,6 +114,10 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     internal: bool = False
     """Only a step of a daemon tool: never listed, and unknown to callers."""
     destructive: bool = True
+
+    @property
+    def is_custom(self) -> bool:
+        return not self.module
 
     @property
     def is_worker_command(self) -> bool:

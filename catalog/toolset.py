@@ -87,6 +87,9 @@ class Toolset:
     def daemon(self, **declaration: Unpack[Declaration]) -> Declare:
         return lambda function: self._declare(Body.DAEMON, function, declaration)
 
+    def builtin(self, **declaration: Unpack[Declaration]) -> Declare:
+        return lambda function: self._declare(Body.BUILTIN, function, declaration)
+
     def _declare(self, body: Body, function: Callable[..., Any], declaration: Declaration) -> Spec:
         name = declaration.get("name") or function.__name__.title().replace("_", "")
         access = declaration.get("access")

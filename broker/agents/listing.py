@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from broker.agents.agent import Caller
+from broker.agents.caller import Caller
 from broker.agents.ecosystems import toolsets_in
-from broker.calls.admit import is_permitted
+from broker.agents.permissions import is_permitted
 from catalog import programs, registry
 from catalog.registry import Tool
 from catalog.spec import Spec
@@ -36,7 +36,7 @@ def listed(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
         tool
         for tool in tools
         if tool.spec.toolset in wanted
-        or (found is not None and (not tool.spec.module or (tool.spec.everyday and tool.spec.toolset in found)))
+        or (found is not None and (tool.spec.is_custom or (tool.spec.everyday and tool.spec.toolset in found)))
     ]
 
 

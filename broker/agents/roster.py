@@ -2,43 +2,81 @@
 
 import asyncio
 import os
-import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from typing import Protocol
 
-from broker.agents.agent import Agent, Caller, folder_name
-from broker.calls.admit import still_allowed
+from broker.agents.agent import Agent
+from broker.agents.caller import Caller, Transport
+from broker.agents.scratch import ScratchFolders
 from broker.policy.model import Policy
 from broker.policy.settings import Settings
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.home import Home
-from protocol.errors import Busy, Cancelled, Denied, SetupError
+from protocol.errors import Busy, CallError, Cancelled, Denied, SetupError
 from protocol.workspace import Workspace
 from sandbox.protection.watch import Watcher
 
-_SCRATCH_AGE_S = 7 * 24 * 3600
+_DEPARTURE_RETRY_S = 0.2
+
+
+class RunningCall(Protocol):
+    @property
+    def caller(self) -> Caller: ...
+
+    def is_still_allowed(self, before: Policy) -> bool:
+        """Whether it may go on, now that its caller has another policy than `before`."""
+
+    def stop(self, reason: CallError) -> None: ...
+
+
+class RunningCalls(Protocol):
+    """What the roster needs to know of the calls that can outlast a moment, jobs included."""
+
+    def of(self, agent: Agent) -> Collection[RunningCall]: ...
+
+    def forget(self, agent: Agent) -> None: ...
+
+
+class Presence:
+    """An agent's attachments. It stays for a while after the last of them."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.callers: set[Caller] = set()
+        self.watches: set[SharedWatch] = set()
+        """Its pools rely on these for as long as it stays, attached or not."""
+        self.stays_until = 0.0
+        self.departure: asyncio.TimerHandle | None = None
 
 
 class Roster:
     def __init__(
-        self, home: Home, settings: Settings, supervisor: Supervisor, forget_approvals: Callable[[Agent], None]
+        self,
+        home: Home,
+        settings: Settings,
+        supervisor: Supervisor,
+        running: RunningCalls,
+        forget_approvals: Callable[[str, str], None],
     ) -> None:
-        self.agents: dict[tuple[str, str], Agent] = {}
+        self.present: dict[tuple[str, str], Presence] = {}
+        """By name and root."""
+        self.watcher = Watcher()
         self._settings = settings
         self._supervisor = supervisor
+        self._running = running
         self._forget_approvals = forget_approvals
-        self._scratch = f"{home.state_dir}/scratch"
+        self._scratch = ScratchFolders(f"{home.state_dir}/scratch")
         self._by_token: dict[str, Caller] = {}
         self._watches: dict[Workspace, SharedWatch] = {}
         self._loop = asyncio.get_running_loop()
-        self.watcher = Watcher()
         self._loop.add_reader(self.watcher.fileno(), self.watcher.drain)
+        self._sweep_scratch()
 
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
         caller.set_environment(env)
-        self._assign(caller, self._policy_for(caller))
-        caller.agent.callers.add(caller)
+        self._assign(caller, self._policy_for(caller)).callers.add(caller)
         return caller
 
     def authenticate(self, token: str) -> Caller | None:
@@ -46,7 +84,7 @@ class Roster:
         if name is None:
             return None
         if token not in self._by_token:
-            caller = Caller(name, section=name, flags={}, cwd="/", grace_s=None)
+            caller = Caller(name, Transport.HTTP, section=name, flags={}, cwd="/")
             try:
                 self.attach(caller, self._settings.environment_for(name))
             except SetupError as error:
@@ -56,66 +94,16 @@ class Roster:
         return self._by_token[token]
 
     def detach(self, caller: Caller) -> None:
-        agent = caller.agent
-        if caller not in agent.callers:
+        presence = self.present.get((caller.name, caller.root))
+        if presence is None or caller not in presence.callers:
             return
-        agent.callers.remove(caller)
-        agent.stays_until = max(agent.stays_until, time.monotonic() + (caller.grace_s or 0))
-        if agent.departure:
-            agent.departure.cancel()
-        agent.departure = self._loop.call_later(agent.stays_until - time.monotonic(), self._depart, agent)
-
-    def _policy_for(self, caller: Caller) -> Policy:
-        return self._settings.policy_for(caller.section, caller.flags, caller.cwd, caller.env.get("HOME"))
-
-    def _assign(self, caller: Caller, policy: Policy) -> None:
-        key = (caller.name, policy.root)
-        agent = self.agents.get(key) or Agent(*key, scratch=f"{self._scratch}/{folder_name(*key)}")
-        try:
-            os.makedirs(agent.scratch, mode=0o700, exist_ok=True)
-            os.utime(agent.scratch)
-        except OSError as error:
-            raise SetupError(f"Cannot create {agent.scratch}: {error.strerror}.") from None
-        self.agents[key] = agent
-        roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
-        if roots not in self._watches:
-            self._watches[roots] = SharedWatch(self.watcher.watch(roots), self._supervisor.turn)
-        workspace = Workspace(
-            root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, scratch=agent.scratch
-        )
-        agent.watches.add(self._watches[roots])
-        caller.assign(agent, policy, workspace, self._watches[roots])
-
-    def _depart(self, agent: Agent) -> None:
-        if agent.callers or self.agents.get((agent.name, agent.root)) is not agent:
-            return
-        for call in list(agent.running):
-            call.stop(Cancelled("Its agent is gone."))
-        self._supervisor.close_pools(agent, Cancelled("Its agent is gone."))
-        if agent.running:
-            self._loop.call_later(0.2, self._depart, agent)
-            return
-        del self.agents[agent.name, agent.root]
-        self._forget_approvals(agent)
-        in_use = {watch for present in self.agents.values() for watch in present.watches}
-        for roots in [roots for roots, watch in self._watches.items() if watch not in in_use]:
-            self._watches.pop(roots).close()
-        try:
-            os.rmdir(agent.scratch)
-        except OSError:
-            self._loop.run_in_executor(None, self.sweep_scratch)
-
-    def sweep_scratch(self) -> None:
-        """Blocking. A scratch folder that holds something waits a week for its agent to return."""
-        present = {agent.scratch for agent in list(self.agents.values())}
-        for name in os.listdir(self._scratch) if os.path.isdir(self._scratch) else ():
-            folder = f"{self._scratch}/{name}"
-            try:
-                abandoned = folder not in present and time.time() - os.lstat(folder).st_mtime > _SCRATCH_AGE_S
-            except OSError:
-                continue
-            if abandoned:
-                shutil.rmtree(folder, ignore_errors=True)
+        presence.callers.remove(caller)
+        limits, now = self._settings.limits, time.monotonic()
+        grace_s = {Transport.STDIO: limits.agent_grace_s, Transport.COMMAND_LINE: limits.call_grace_s}
+        presence.stays_until = max(presence.stays_until, now + grace_s.get(caller.transport, 0))
+        if presence.departure:
+            presence.departure.cancel()
+        presence.departure = self._loop.call_later(presence.stays_until - now, self._depart, presence)
 
     def apply_settings(self, *, limits_changed: bool) -> None:
         for token, caller in list(self._by_token.items()):
@@ -123,61 +111,95 @@ class Roster:
                 del self._by_token[token]
                 self._refuse(caller, "This agent's token was removed.")
                 self.detach(caller)
-        for agent in list(self.agents.values()):
-            for caller in _callers_of(agent):
-                if caller.grace_s is not None or caller in agent.callers:
-                    self._update(caller)
-            for call in list(agent.running):
-                if any(
-                    not p.spec.module and p.spec.name not in self._settings.custom_tools for p in (call, *call.chain)
-                ):
-                    call.stop(Denied("The operator removed this tool."))
+        for presence in list(self.present.values()):
+            # A job keeps the policy of the attachment that started it, even one that has gone.
+            for caller in presence.callers | {call.caller for call in self._running.of(presence.agent)}:
+                if caller.transport is not Transport.HTTP or caller in presence.callers:
+                    self._update(caller, attached=caller in presence.callers)
             if limits_changed:
-                self._renew_workers(agent)
+                self._renew_workers(presence.agent)
 
-    def _update(self, caller: Caller) -> None:
+    def close(self) -> None:
+        self._loop.remove_reader(self.watcher.fileno())
+        for presence in self.present.values():
+            if presence.departure:
+                presence.departure.cancel()
+        self.watcher.close()
+
+    def _policy_for(self, caller: Caller) -> Policy:
+        return self._settings.policy_for(caller.section, caller.flags, caller.cwd, caller.env.get("HOME"))
+
+    def _assign(self, caller: Caller, policy: Policy) -> Presence:
+        key = (caller.name, policy.root)
+        scratch = self._scratch.open(*key)
+        if key not in self.present:
+            self.present[key] = Presence(Agent(*key, scratch))
+        presence = self.present[key]
+        roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
+        if roots not in self._watches:
+            self._watches[roots] = SharedWatch(self.watcher.watch(roots), self._supervisor.turn)
+        workspace = Workspace(
+            root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, scratch=scratch
+        )
+        presence.watches.add(self._watches[roots])
+        caller.assign(presence.agent, policy, workspace, self._watches[roots])
+        return presence
+
+    def _depart(self, presence: Presence) -> None:
+        agent = presence.agent
+        if presence.callers or self.present.get((agent.name, agent.root)) is not presence:
+            return
+        for call in self._running.of(agent):
+            call.stop(Cancelled("Its agent is gone."))
+        self._supervisor.close_pools(agent, Cancelled("Its agent is gone."))
+        if self._running.of(agent):
+            self._loop.call_later(_DEPARTURE_RETRY_S, self._depart, presence)
+            return
+        del self.present[agent.name, agent.root]
+        self._running.forget(agent)
+        self._forget_approvals(agent.name, agent.root)
+        in_use = {watch for other in self.present.values() for watch in other.watches}
+        for roots in [roots for roots, watch in self._watches.items() if watch not in in_use]:
+            self._watches.pop(roots).close()
+        try:
+            os.rmdir(agent.scratch)
+        except OSError:
+            self._sweep_scratch()
+
+    def _sweep_scratch(self) -> None:
+        in_use = {presence.agent.scratch for presence in self.present.values()}
+        self._loop.run_in_executor(None, self._scratch.sweep, in_use)
+
+    def _update(self, caller: Caller, *, attached: bool) -> None:
         try:
             policy = self._policy_for(caller)
-            over_http = caller.grace_s is None
+            over_http = caller.transport is Transport.HTTP
             new_env = over_http and caller.set_environment(self._settings.environment_for(caller.name))
             caller.refusal = None
             if policy == caller.policy and not new_env:
                 return
             agent, before = caller.agent, caller.policy
-            attached = caller in agent.callers
             if policy.root != before.root:
                 self.detach(caller)
-            self._assign(caller, policy)
+            presence = self._assign(caller, policy)
         except SetupError as error:
             self._refuse(caller, f"This agent's policy no longer holds: {error}")
             return
-        self._forget_approvals(agent)
+        self._forget_approvals(agent.name, agent.root)
         if attached:
-            caller.agent.callers.add(caller)
-        for call in list(agent.running):
-            if call.caller is caller and not still_allowed(call, before):
+            presence.callers.add(caller)
+        for call in self._running.of(agent):
+            if call.caller is caller and not call.is_still_allowed(before):
                 call.stop(Denied("The operator changed this agent's policy, and it no longer allows this call."))
         self._renew_workers(agent)
 
     def _refuse(self, caller: Caller, reason: str) -> None:
         caller.refusal = reason
-        self._forget_approvals(caller.agent)
-        for call in list(caller.agent.running):
+        self._forget_approvals(caller.agent.name, caller.agent.root)
+        for call in self._running.of(caller.agent):
             if call.caller is caller:
                 call.stop(Denied(reason))
         self._renew_workers(caller.agent)
 
     def _renew_workers(self, agent: Agent) -> None:
         self._supervisor.close_pools(agent, Busy("The policy changed while this call waited. Repeat it."))
-
-    def close(self) -> None:
-        self._loop.remove_reader(self.watcher.fileno())
-        for agent in self.agents.values():
-            if agent.departure:
-                agent.departure.cancel()
-        self.watcher.close()
-
-
-def _callers_of(agent: Agent) -> set[Caller]:
-    """A job keeps the policy of the attachment that started it, even one that has gone."""
-    return agent.callers | {call.caller for call in agent.running}

@@ -1,1 +1,1 @@
-"""The path of one call: admit, approve, run, reply."""
+"""The path of a call: admission, approval, execution, reply and record. Start reading at `pipeline`."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from broker.agents.ecosystems import ecosystem_grants
-from broker.calls.call import Call
+from broker.calls.call import AdmittedCall
 from catalog.confinement import relative
 from protocol.grants import Network
 from protocol.levels import Access
@@ -18,7 +18,10 @@ _MOST_SHOWN = 12_000
 
 class Prompt:
     def __init__(
-        self, call: Call, previews: Mapping[Call, Outcome | None], unlisted: Mapping[Call, tuple[str, ...]]
+        self,
+        call: AdmittedCall,
+        previews: Mapping[AdmittedCall, Outcome | None],
+        unlisted: Mapping[AdmittedCall, tuple[str, ...]],
     ) -> None:
         self._call = call
         self._unlisted = unlisted
@@ -58,14 +61,14 @@ class Prompt:
         return _MOST_SHOWN
 
 
-def _body(call: Call, preview: Outcome | None) -> str:
+def _body(call: AdmittedCall, preview: Outcome | None) -> str:
     if preview and preview.text and not preview.status.is_error:
         return preview.text
     return msgspec.json.encode(call.args).decode()
 
 
-def _facts(call: Call, unlisted: tuple[str, ...]) -> Iterator[str]:
-    spec, options, policy = call.spec, call.options, call.caller.policy
+def _facts(call: AdmittedCall, unlisted: tuple[str, ...]) -> Iterator[str]:
+    spec, options, policy = call.spec, call.options, call.request.caller.policy
     grants = spec.grants | ecosystem_grants(policy.root) if spec.ecosystems else spec.grants
     reach = [*(f"{host} (not listed)" for host in unlisted), *policy.allow_hosts, *grants.hosts]
     reach += ["your own package mirrors"] * bool(grants.settings)
@@ -87,5 +90,5 @@ def _facts(call: Call, unlisted: tuple[str, ...]) -> Iterator[str]:
         yield "It runs in the background until stopped."
     if options.publish:
         yield f"It opens these ports on this machine's loopback: {', '.join(map(str, options.publish))}"
-    if call.pipe:
+    if call.request.reads_pipe:
         yield "Its input is the previous step's output."

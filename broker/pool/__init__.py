@@ -1,1 +1,1 @@
-"""Scheduling calls on supervised workers."""
+"""Workers as the daemon sees them: their kinds and states, their pools, and the supervisor that starts them."""

@@ -30,6 +30,7 @@ class Channel:
         self._outbox: list[wire.Message] = []
         self._path = f"{folder}/{wire.ENDPOINT_NAME}"
         self._open = True
+        self._linked = False
         self._socket = context.socket(zmq.PAIR)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.MAXMSGSIZE, wire.MAX_FRAME_BYTES)
@@ -44,8 +45,9 @@ class Channel:
         self._loop.add_reader(self._descriptor, self.drain)
         self.drain()
 
-    def hide(self) -> None:
-        """Take the endpoint out of the sandbox's reach. `unbind` would drop the link too."""
+    def _hide_endpoint(self) -> None:
+        """Once the worker is linked, no command may reach its endpoint. `unbind` would drop the link too."""
+        self._linked = True
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._path)
 
@@ -76,6 +78,8 @@ class Channel:
             for _ in range(_FRAMES_PER_TURN):
                 if not (self._open and self._socket.get(_EVENTS) & _POLLIN):  # type: ignore[operator]
                     return
+                if not self._linked:
+                    self._hide_endpoint()
                 for message in wire.decode_to_daemon(self._socket.recv(_DONTWAIT)):
                     self._on_message(message)
         except WireError as error:

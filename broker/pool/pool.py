@@ -1,175 +1,111 @@
-"""The workers that one agent has for one kind of work in one kind of sandbox."""
+"""The workers that one agent has for one lane and one sandbox, and the calls that wait for them.
+
+A pool starts nothing. It says how many workers it lacks, and the supervisor starts them.
+"""
 
 import asyncio
 import random
 import time
 from collections import deque
-from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from broker.pool.backoff import Backoff
+from broker.pool.kinds import WorkerKind, WorkerSpec
+from broker.pool.states import WorkerState
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
-from protocol.errors import Busy, CallError, WorkerLost
-from protocol.grants import Network
-from protocol.levels import Level
-from sandbox.plan.model import Request
+from protocol.errors import CallError
 
-if TYPE_CHECKING:
-    from broker.pool.supervisor import Supervisor
-
-_PIPELINE_DEPTH = 64
 _MOST_PIPELINED_WORKERS = 4
 _STARTS_AT_ONCE = 2
 _START_ATTEMPTS = 3
-_UNNEEDED = WorkerLost("The worker was no longer needed.")
 
 
-class Lane(StrEnum):
-    """Kinds of work that never share a worker or a queue, so that slow ones cannot delay quick ones."""
+class PoolOwner(Protocol):
+    name: str
 
-    READ = "read"  # native tools that read
-    WRITE = "write"  # native tools that change files
-    QUERY = "query"  # commands that read
-    RUN = "run"  # other commands, and whatever waits on a network
+    @property
+    def has_open_calls(self) -> bool:
+        """Whether a call of its is under way, whether or not that has reached a pool."""
 
 
 class Pool:
-    def __init__(self, supervisor: "Supervisor", agent: str, lane: Lane, request: Request, watch: SharedWatch) -> None:
-        self.supervisor = supervisor
-        self.agent = agent
-        self.lane = lane
-        self.request = request
+    def __init__(self, owner: PoolOwner, spec: WorkerSpec, watch: SharedWatch) -> None:
+        self.owner = owner
+        self.spec = spec
         self.watch = watch
         self.workers: list[Worker] = []
-        self.closed = False
-        """It has left the supervisor: ask that for a new one."""
+        self.waiters: deque[asyncio.Future[Worker]] = deque()
         self.backoff = Backoff()
-        pipelined = not request.runs_commands and request.grants.network is Network.NONE
-        self.depth = _PIPELINE_DEPTH if pipelined and request.level is not Level.CONTAINER else 1
-        self._waiters: deque[asyncio.Future[Worker]] = deque()
-        self._retry: asyncio.TimerHandle | None = None
+        self.closed = False
+        """It takes no more calls: ask the supervisor for a new one."""
+        self._wants_spare = False
         self._failed_starts = 0
 
     @property
     def is_unused(self) -> bool:
-        return not self.workers and not self._waiters and not self.backoff.delay(time.monotonic())
+        return not self.workers and not self.waiters and not self.backoff.delay(time.monotonic())
 
     def used_since(self, moment: float) -> bool:
         return any(worker.last_used > moment for worker in self.workers)
 
     def take(self) -> Worker | None:
-        """A warm worker whose sandbox still matches the workspace. `release` it afterwards."""
-        turn = self.supervisor.turn.now()
+        """Hold a warm worker that has room. Those whose sandbox no longer matches the workspace are retired."""
         for worker in self.workers:
-            if worker.users >= self.depth or worker.retired or worker.stuck or not worker.ready:
-                continue
-            if worker.checked_in_turn != turn or worker.guards is not self.watch.guards:
-                assert worker.launched
-                if worker.guards is not self.watch.guards or not worker.launched.freshness.holds():
-                    self.retire(worker)
-                    continue
-                worker.checked_in_turn = turn
-            worker.users += 1
-            return worker
+            if worker.state is WorkerState.READY and worker.users < self.spec.calls_at_once:
+                if worker.is_fresh(self.watch.guards, self.watch.turn.now()):
+                    worker.hold()
+                    return worker
+                worker.retire()
         return None
 
-    async def wait(self) -> Worker:
-        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._waiters.append(waiter)
-        self._reconcile()
-        try:
-            return await waiter
-        except asyncio.CancelledError:
-            if waiter in self._waiters:
-                self._waiters.remove(waiter)
-            elif not waiter.cancelled() and not waiter.exception():
-                self.release(waiter.result())
-            raise
+    def give_back(self, worker: Worker) -> bool:
+        """Returns whether the pool now needs the supervisor."""
+        worker.release()
+        if worker.answered and not worker.crashed:
+            self.backoff.succeeded()
+            self._wants_spare = self.spec.kind is WorkerKind.SINGLE_USE
+        return self._wants_spare or bool(self.waiters)
 
-    def release(self, worker: Worker) -> None:
-        worker.users -= 1
-        if not worker.users:
-            worker.last_used = time.monotonic()
-            worker.stuck = False
-        if worker.retired:
-            self.retire(worker)
-            if self.request.level is Level.CONTAINER and not worker.crashed:
-                self._keep_spare()
-        if self._waiters:
-            self._reconcile()
+    def serve_waiters(self) -> None:
+        while self.waiters:
+            if self.waiters[0].done():
+                self.waiters.popleft()
+            elif worker := self.take():
+                self.waiters.popleft().set_result(worker)
+            else:
+                break
 
-    def retire(self, worker: Worker) -> None:
-        """End it as soon as its calls have."""
-        worker.retired = True
-        if not worker.users:
-            worker.end(_UNNEEDED)
+    def fail_waiters(self, reason: CallError) -> None:
+        while self.waiters:
+            if not (waiter := self.waiters.popleft()).done():
+                waiter.set_exception(type(reason)(str(reason)))
+
+    def workers_to_start(self) -> int:
+        """How many more it should have now. A spare is asked for once, after a single-use worker has served."""
+        wants_spare, self._wants_spare = self._wants_spare, False
+        if self.closed:
+            return 0
+        serving = [worker for worker in self.workers if worker.in_service]
+        needed = min(-(-len(self.waiters) // self.spec.calls_at_once), _STARTS_AT_ONCE)
+        needed -= sum(worker.state is WorkerState.STARTING for worker in serving)
+        if self.spec.kind is WorkerKind.PIPELINED:
+            needed = min(needed, _MOST_PIPELINED_WORKERS - len(serving))
+        return max(needed, int(wants_spare and not serving))
+
+    def note_start(self) -> None:
+        self._failed_starts = 0
+
+    def note_crash(self, reason: CallError, *, had_started: bool) -> None:
+        self.backoff.failed(time.monotonic(), random.random())
+        if not had_started:
+            # A path in the plan may have gone meanwhile, so one failed start proves little.
+            self._failed_starts += 1
+            if self._failed_starts >= _START_ATTEMPTS:
+                self.fail_waiters(reason)
 
     def close(self, reason: CallError) -> None:
         self.closed = True
-        self._fail_waiters(reason)
+        self.fail_waiters(reason)
         for worker in self.workers:
-            self.retire(worker)
-
-    def _keep_spare(self) -> None:
-        if not self.closed and all(worker.retired for worker in self.workers):
-            self._start()
-
-    def _reconcile(self) -> None:
-        """Hand out what is ready, and start what is lacking."""
-        while self._waiters:
-            if self._waiters[0].done():
-                self._waiters.popleft()
-            elif worker := self.take():
-                self._waiters.popleft().set_result(worker)
-            else:
-                break
-        alive = [worker for worker in self.workers if not worker.retired]
-        wanted = min(-(-len(self._waiters) // self.depth), _STARTS_AT_ONCE) - sum(not w.ready for w in alive)
-        if self.depth > 1:
-            wanted = min(wanted, _MOST_PIPELINED_WORKERS - len(alive))
-        if wanted <= 0 or self._retry:
-            return
-        if delay := self.backoff.delay(time.monotonic()):
-            self._retry = asyncio.get_running_loop().call_later(delay, self._try_again)
-            return
-        for _ in range(wanted):
-            if not self._start() and not alive:
-                self._fail_waiters(Busy("Every worker is in use (limits.workers). Try again shortly."))
-
-    def _try_again(self) -> None:
-        self._retry = None
-        self._reconcile()
-
-    def _start(self) -> bool:
-        if not self.supervisor.make_room(self.lane):
-            return False
-        self.workers.append(worker := Worker(self, self.watch.guards))
-        self.supervisor.adopt(self._live(worker))
-        return True
-
-    async def _live(self, worker: Worker) -> None:
-        try:
-            reason = await worker.live(self._started)
-        finally:
-            self.workers.remove(worker)
-        if worker.crashed:
-            self.supervisor.crashes += 1
-            self.backoff.failed(time.monotonic(), random.random())
-            if not worker.ready:
-                # A path in the plan may have gone meanwhile, so one failed start proves little.
-                self._failed_starts += 1
-                if self._failed_starts >= _START_ATTEMPTS:
-                    self._fail_waiters(reason)
-                await self.watch.catch_up()
-        if not self.closed:
-            self._reconcile()
-
-    def _started(self) -> None:
-        self._failed_starts = 0
-        self._reconcile()
-
-    def _fail_waiters(self, reason: CallError) -> None:
-        while self._waiters:
-            if not (waiter := self._waiters.popleft()).done():
-                waiter.set_exception(type(reason)(str(reason)))
+            worker.retire()

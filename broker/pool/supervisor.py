@@ -3,21 +3,19 @@
 import asyncio
 import math
 import os
-import shutil
 import time
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Iterator
 
-import zmq
-
-from broker.pool.launch import WORKER_COMMAND, affordable_workers
-from broker.pool.pool import Lane, Pool
+from broker.pool.kinds import Lane, WorkerSpec
+from broker.pool.launcher import Launcher
+from broker.pool.pool import Pool, PoolOwner
 from broker.pool.watch import SharedWatch, Turn
 from broker.pool.worker import Worker
-from protocol.errors import CallError, WorkerLost
+from protocol.errors import Busy, CallError, WorkerLost
 from protocol.limits import Limits
 from sandbox.plan.model import Request
+
+DAEMON_STOPPED = WorkerLost("The daemon stopped. The call was not run again, and may have had part of its effect.")
 
 _TICK_S = 0.5
 _SURPLUS_IDLE_S = 5
@@ -25,106 +23,149 @@ _SHARE_FOR_COMMANDS = 0.75
 
 
 class Supervisor:
-    def __init__(self, folder: str, limits: Callable[[], Limits], command: Sequence[str] = WORKER_COMMAND) -> None:
-        shutil.rmtree(folder, ignore_errors=True)  # endpoints that a crashed daemon left
-        os.makedirs(folder, mode=0o700)
-        self.folder = folder
-        self.limits = limits
-        self.command = command
+    """Only `_reconcile` starts workers. It runs for a pool whenever something happens to it, and at each tick."""
+
+    def __init__(self, launcher: Launcher, limits: Callable[[], Limits]) -> None:
         self.crashes = 0
-        self.waiting_owners: Callable[[], Iterable[Hashable]] = tuple
-        """Those that have a call open, whether or not it has reached a pool."""
         self.turn = Turn()
-        self.context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self.context.set(zmq.MAX_SOCKETS, 8192)
-        at_once = min(max(os.cpu_count() or 1, 2), 4)
-        # A sandbox dies with the thread that started it. An executor's threads last until its shutdown.
-        self.launchers = ThreadPoolExecutor(2 * at_once, "launch")
-        self.reapers = ThreadPoolExecutor(4, "reap")
-        self._starts = (asyncio.Semaphore(at_once), asyncio.Semaphore(at_once))
-        self._pools: dict[tuple[Hashable, Lane, Request], Pool] = {}
-        self._lives: set[asyncio.Task[None]] = set()
+        self._launcher = launcher
+        self._limits = limits
+        self._pools: dict[tuple[PoolOwner, Lane, Request], Pool] = {}
         self._closing: set[Pool] = set()
+        self._lives: set[asyncio.Task[None]] = set()
+        self._retries: dict[Pool, asyncio.TimerHandle] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
-        self._affordable = affordable_workers()
+        at_once = min(max(os.cpu_count() or 1, 2), 4)
+        # Apart, so that a flood of commands cannot stand between a read and its first worker.
+        self._run_starts, self._other_starts = asyncio.Semaphore(at_once), asyncio.Semaphore(at_once)
 
-    def pool(self, owner: Hashable, agent: str, lane: Lane, request: Request, watch: SharedWatch) -> Pool:
+    def pool(self, owner: PoolOwner, lane: Lane, request: Request, watch: SharedWatch) -> Pool:
         if self._stopped:
             raise WorkerLost("The daemon is stopping, so the call did not run. Repeat it.")
         key = (owner, lane, request)
         if key not in self._pools:
-            self._pools[key] = Pool(self, agent, lane, request, watch)
+            self._pools[key] = Pool(owner, WorkerSpec(owner.name, lane, request), watch)
         return self._pools[key]
 
     def workers(self) -> Iterator[Worker]:
         for pool in (*self._pools.values(), *self._closing):
             yield from pool.workers
 
-    def starts(self, lane: Lane) -> asyncio.Semaphore:
-        """A flood of commands must not stand between a read and its first worker."""
-        return self._starts[lane is Lane.RUN]
+    async def wait(self, pool: Pool) -> Worker:
+        """Hold a worker as soon as there is one. `release` it afterwards, like one from `pool.take`."""
+        waiter: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
+        pool.waiters.append(waiter)
+        self._reconcile(pool)
+        try:
+            return await waiter
+        except asyncio.CancelledError:
+            if waiter in pool.waiters:
+                pool.waiters.remove(waiter)
+            elif not waiter.cancelled() and not waiter.exception():
+                self.release(pool, waiter.result())
+            raise
 
-    def adopt(self, life: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(life)
-        self._lives.add(task)
-        task.add_done_callback(self._lives.discard)
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_TICK_S, self._tick)
+    def release(self, pool: Pool, worker: Worker) -> None:
+        if pool.give_back(worker):
+            self._reconcile(pool)
 
-    def make_room(self, lane: Lane) -> bool:
-        most = min(self.limits().workers, self._affordable)
-        if len(self._lives) < most * _SHARE_FOR_COMMANDS:
-            return True
-        alive = [worker for worker in self.workers() if not worker.retired]
-        if lane is Lane.RUN and sum(w.pool.lane is lane and w.users > 0 for w in alive) >= most * _SHARE_FOR_COMMANDS:
-            return False
-        if len(alive) < most:
-            return True
-        if idle := self._idle():
-            idle[-1].pool.retire(idle[-1])
-        return bool(idle)
-
-    def close_pools(self, owner: Hashable, reason: CallError) -> None:
-        """Idle workers end now, the others after their calls."""
-        for key in [key for key in self._pools if key[0] == owner]:
+    def close_pools(self, owner: PoolOwner, reason: CallError) -> None:
+        """Idle workers end now, the others after their calls. Calls that wait for one get `reason`."""
+        for key in [key for key in self._pools if key[0] is owner]:
             self._closing.add(pool := self._pools.pop(key))
             pool.close(reason)
 
+    async def close(self) -> None:
+        self._stopped = True
+        for worker in self.workers():
+            worker.stop(DAEMON_STOPPED)
+        for pool in self._pools.values():
+            pool.close(DAEMON_STOPPED)
+        if self._lives:
+            await asyncio.wait(self._lives)
+        for timer in filter(None, (self._timer, *self._retries.values())):
+            timer.cancel()
+        self._launcher.close()
+
+    def _reconcile(self, pool: Pool) -> None:
+        """Hand out the pool's ready workers, and start those that it lacks."""
+        pool.serve_waiters()
+        lacking = pool.workers_to_start()
+        if not lacking or pool in self._retries:
+            return
+        loop = asyncio.get_running_loop()
+        if delay := pool.backoff.delay(time.monotonic()):
+            self._retries[pool] = loop.call_later(delay, self._retry, pool)
+            return
+        for _ in range(lacking):
+            if self._make_room(pool.spec.lane):
+                pool.workers.append(worker := Worker(pool.spec, pool.watch.guards))
+                self._lives.add(life := loop.create_task(self._live(pool, worker)))
+                life.add_done_callback(self._lives.discard)
+            elif not any(worker.in_service for worker in pool.workers):
+                pool.fail_waiters(Busy("Every worker is in use (limits.workers). Try again shortly."))
+        self._timer = self._timer or loop.call_later(_TICK_S, self._tick)
+
+    def _retry(self, pool: Pool) -> None:
+        del self._retries[pool]
+        self._reconcile(pool)
+
+    async def _live(self, pool: Pool, worker: Worker) -> None:
+        """One worker's whole life."""
+        try:
+            async with self._run_starts if pool.spec.lane is Lane.RUN else self._other_starts:
+                had_started = await worker.start(self._launcher, self._limits())
+            if had_started:
+                pool.note_start()
+                self._reconcile(pool)
+            reason = await worker.until_gone()
+        finally:
+            pool.workers.remove(worker)
+        if worker.crashed:
+            self.crashes += 1
+            pool.note_crash(reason, had_started=had_started)
+            if not had_started:
+                await pool.watch.catch_up()
+        self._reconcile(pool)
+
+    def _make_room(self, lane: Lane) -> bool:
+        """Whether another worker may start. At the limit, the one that has been idle longest makes way."""
+        most = min(self._limits().workers, self._launcher.capacity)
+        if len(self._lives) < most * _SHARE_FOR_COMMANDS:
+            return True
+        serving = [worker for worker in self.workers() if worker.in_service]
+        if lane is Lane.RUN and sum(w.spec.lane is lane and w.users > 0 for w in serving) >= most * _SHARE_FOR_COMMANDS:
+            return False
+        if len(serving) < most:
+            return True
+        if idle := self._idle():
+            idle[-1].retire()
+        return bool(idle)
+
     def _idle(self) -> list[Worker]:
         """The most recently used first."""
-        idle = [worker for worker in self.workers() if worker.ready and not worker.users and not worker.retired]
-        return sorted(idle, key=lambda worker: -worker.last_used)
+        return sorted((worker for worker in self.workers() if worker.is_idle), key=lambda worker: -worker.last_used)
 
     def _tick(self) -> None:
-        now, limits = time.monotonic(), self.limits()
+        now = time.monotonic()
         for worker in self.workers():
             worker.enforce_deadlines(now)
-        # An agent that waits for a worker or a lock must not lose its other workers, or load would feed on itself.
-        at_work = {key[0] for key, pool in self._pools.items() if pool.used_since(now - _SURPLUS_IDLE_S)}
-        at_work.update(self.waiting_owners())
-        needed = {pool.workers[0] for key, pool in self._pools.items() if pool.workers and key[0] in at_work}
-        for rank, worker in enumerate(self._idle()):
-            is_kept = rank < limits.warm_workers or worker in needed
-            if now - worker.last_used > min(limits.worker_idle_s, math.inf if is_kept else _SURPLUS_IDLE_S):
-                worker.pool.retire(worker)
-        for key in [key for key, pool in self._pools.items() if pool.is_unused]:
-            self._pools.pop(key).closed = True
+        self._retire_surplus(now)
+        for key, pool in list(self._pools.items()):
+            if pool.waiters:
+                self._reconcile(pool)
+            elif pool.is_unused:
+                self._pools.pop(key).close(Busy("The pool was no longer needed."))
         self._closing = {pool for pool in self._closing if pool.workers}
         self._timer = asyncio.get_running_loop().call_later(_TICK_S, self._tick) if self._pools or self._lives else None
 
-    async def close(self) -> None:
-        self._stopped = True
-        reason = WorkerLost("The daemon stopped. The call was not run again, and may have had part of its effect.")
-        for worker in self.workers():
-            worker.end(reason)
-        for pool in self._pools.values():
-            pool.close(reason)
-        if self._lives:
-            await asyncio.wait(self._lives)
-        if self._timer:
-            self._timer.cancel()
-        self.launchers.shutdown()
-        self.reapers.shutdown()
-        self.context.term()
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def _retire_surplus(self, now: float) -> None:
+        limits, pools = self._limits(), self._pools.values()
+        # An agent that waits for a worker or a lock must not lose its other workers, or load would feed on itself.
+        at_work = {pool.owner for pool in pools if pool.used_since(now - _SURPLUS_IDLE_S) or pool.owner.has_open_calls}
+        needed = {pool.workers[0] for pool in pools if pool.workers and pool.owner in at_work}
+        for rank, worker in enumerate(self._idle()):
+            is_kept = rank < limits.warm_workers or worker in needed
+            if now - worker.last_used > min(limits.worker_idle_s, math.inf if is_kept else _SURPLUS_IDLE_S):
+                worker.retire()

@@ -33,12 +33,12 @@ class SharedWatch:
     def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
         self.guards = ProtectedPaths()
         self._watch = watch
-        self._turn = turn
+        self.turn = turn
         self._checked_in_turn = -1
         self._refreshing: asyncio.Task[None] | None = None
 
     def is_current(self) -> bool:
-        turn = self._turn.now()
+        turn = self.turn.now()
         if self._checked_in_turn != turn:
             if self._refreshing or self._watch.stale():
                 return False

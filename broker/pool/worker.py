@@ -2,34 +2,30 @@
 
 import asyncio
 import logging
-import os
+import math
 import socket
-import tempfile
 import time
-from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-import zmq
-
-from broker.pool.channel import Channel
-from broker.pool.launch import Launched, remove_endpoint
+from broker.pool.kinds import WorkerKind, WorkerSpec
+from broker.pool.launcher import Launcher, Remains, WorkerProcess
+from broker.pool.states import IN_SERVICE, WorkerEvent, WorkerState, after
 from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
-from protocol.levels import Level
+from protocol.limits import Limits
 from protocol.text import is_unicode
 from sandbox.bubblewrap.diagnosis import diagnose
 from sandbox.plan.model import Exposure, Plan, ProtectedPaths
 
-if TYPE_CHECKING:
-    from broker.pool.pool import Pool
-
 _START_S = 60
 _GRACE_S = 5
+_UNNEEDED = WorkerLost("The worker was no longer needed.")
 _log = logging.getLogger(__name__)
 
 
-class Listener(Protocol):
+class OutputSink(Protocol):
+    """Takes what a worker sends about a call before its end."""
+
     def write(self, data: bytes) -> None: ...
 
     def report(self, message: str) -> None: ...
@@ -38,104 +34,169 @@ class Listener(Protocol):
 class Ticket:
     """A call in a worker's hands. `done` gets its end, or None if it was never begun and may be sent again."""
 
-    __slots__ = ("deadline", "done", "id", "listener")
+    __slots__ = ("deadline", "done", "id", "sink")
 
-    def __init__(self, number: int, done: "asyncio.Future[wire.Done | None]", listener: Listener, deadline: float):
+    def __init__(self, number: int, done: "asyncio.Future[wire.Done | None]", sink: OutputSink, deadline: float):
         self.id = number
         self.done = done
-        self.listener = listener
+        self.sink = sink
         self.deadline = deadline
 
 
 class Worker:
-    def __init__(self, pool: "Pool", guards: ProtectedPaths) -> None:
-        self.pool = pool
+    def __init__(self, spec: WorkerSpec, guards: ProtectedPaths) -> None:
+        self.spec = spec
         self.guards = guards
+        """The protected paths that its sandbox was built from."""
+        self.state = WorkerState.STARTING
         self.users = 0
         """Calls that hold it, sent or about to be."""
-        self.ready = False
-        self.retired = False
-        """It takes no more calls."""
-        self.stuck = False
+        self.crashed = False
+        """It is stopping for a cause that the daemon did not choose."""
+        self.answered = 0
         self.tools: set[str] = set()
         self.last_used = time.monotonic()
-        self.checked_in_turn = -1
-        self.launched: Launched | None = None
+        self.launched: WorkerProcess | None = None
         self._loop = asyncio.get_running_loop()
         self._tickets: dict[int, Ticket] = {}
         self._next_id = 1
+        self._fresh_in_turn = -1
+        self._greeting: asyncio.Future[None] = self._loop.create_future()
         self._ending: asyncio.Future[CallError] = self._loop.create_future()
-        self._greeted: asyncio.Future[None] = self._loop.create_future()
-        self._socket_requests: deque[asyncio.Future[socket.socket]] = deque()
-        self.crashed = False
 
     @property
-    def state(self) -> str:
-        if self._ending.done():
-            return "stopping"
-        return "starting" if not self.ready else "busy" if self.users else "idle"
+    def in_service(self) -> bool:
+        return self.state in IN_SERVICE
+
+    @property
+    def is_idle(self) -> bool:
+        return self.state is WorkerState.READY and not self.users
+
+    @property
+    def activity(self) -> str:
+        """Its state as `stockade status` and the metrics name it."""
+        if self.state in (WorkerState.STARTING, WorkerState.STOPPING):
+            return self.state.name.lower()
+        return "busy" if self.users else "idle"
 
     @property
     def plan(self) -> Plan:
         assert self.launched
         return self.launched.plan
 
-    async def live(self, on_ready: Callable[[], None]) -> CallError:
-        """Its whole life, until nothing of it is left. Returns why it ended."""
-        supervisor = self.pool.supervisor
-        folder, begun, errors = "", 0, ""
-        channel = None
+    async def start(self, launcher: Launcher, limits: Limits) -> bool:
+        """Launch its process and wait for the greeting. False if it is stopping instead."""
+        if self.state is WorkerState.STARTING:
+            try:
+                self.launched = await launcher.launch(self.spec.request, self.guards, self._receive, self._fault)
+            except (SetupError, OSError) as error:
+                self.crashed = True
+                self.stop(Failed(f"No sandbox could be started, so nothing ran. {error}"))
+            await asyncio.wait((self._greeting, self._ending), timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
+            if not self._greeting.done():
+                self._fault(f"it did not start within {_START_S} s")
+        self._move(WorkerEvent.GREETED)
+        if self.state is not WorkerState.READY:
+            return False
+        self._send(self._setup(limits))
+        return True
+
+    async def until_gone(self) -> CallError:
+        """Wait until it is told to stop, or fails; then end its process and its calls. Returns why it ended."""
         try:
-            folder = tempfile.mkdtemp(prefix="w", dir=supervisor.folder)
-            self._channel = channel = Channel(supervisor.context, folder, self._receive, self._fault)
-            async with supervisor.starts(self.pool.lane):
-                await self._start(folder)
-            if not self._ending.done():
-                channel.hide()
-                channel.send(self._setup())
-                self.ready = True
-                on_ready()
-            await self._ending
-        except (SetupError, OSError, zmq.ZMQError) as error:
-            self.crashed = True
-            self.end(Failed(f"No sandbox could be started, so nothing ran. {error}"))
+            reason = await asyncio.shield(self._ending)
         finally:
-            self.end(WorkerLost("The daemon is stopping."))
-            if self.launched:
-                self._loop.remove_reader(self.launched.side)
-                self.launched.kill()
-                begun, errors = await self._loop.run_in_executor(supervisor.reapers, self.launched.reap)
-            if channel:
-                channel.drain()
-                channel.close()
-            remove_endpoint(folder)
-        reason = self._ending.result()
-        if errors:
-            _log.warning("A worker of %s wrote: %s", self.pool.agent, errors)
-            if not self.ready:
-                reason = Failed(f"No sandbox could be started, so nothing ran. {diagnose(errors)}")
-        self._settle(reason, begun)
+            remains = await self.launched.stop() if self.launched else Remains()
+        if remains.errors:
+            _log.warning("A worker of %s wrote: %s", self.spec.agent, remains.errors)
+            if not self._greeting.done():
+                reason = Failed(f"No sandbox could be started, so nothing ran. {diagnose(remains.errors)}")
+        for ticket in list(self._tickets.values()):
+            self._finish(ticket, wire.Done(ticket.id, reason.outcome()) if ticket.id <= remains.last_begun else None)
         return reason
 
-    async def _start(self, folder: str) -> None:
-        if self._ending.done():
-            return
-        supervisor = self.pool.supervisor
-        self.launched = await self._loop.run_in_executor(
-            supervisor.launchers, Launched, self.pool.request, self.guards, folder, supervisor.command
-        )
-        self._loop.add_reader(self.launched.side, self._read_side)
-        await asyncio.wait((self._greeted, self._ending), timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
-        if not self._greeted.done():
-            self._fault(f"it did not start within {_START_S} s")
+    def is_fresh(self, guards: ProtectedPaths, turn: int) -> bool:
+        """Whether its sandbox still matches the workspace. The host is looked at once in each turn of the loop."""
+        if guards is not self.guards:
+            return False
+        if self._fresh_in_turn != turn:
+            if not (self.launched and self.launched.is_fresh()):
+                return False
+            self._fresh_in_turn = turn
+        return True
 
-    def _setup(self) -> wire.Setup:
-        request, plan = self.pool.request, self.plan
+    def hold(self) -> None:
+        self.users += 1
+
+    def release(self) -> None:
+        self.users -= 1
+        if not self.users:
+            self.last_used = time.monotonic()
+            if self.state is WorkerState.RETIRED:
+                self.stop(_UNNEEDED)
+            elif self.state is WorkerState.STALLED:
+                self._move(WorkerEvent.CAUGHT_UP)
+
+    def retire(self) -> None:
+        """Take no more calls, and stop as soon as none holds it."""
+        self._move(WorkerEvent.RETIRE)
+        if not self.users:
+            self.stop(_UNNEEDED)
+
+    def stop(self, reason: CallError) -> None:
+        """Stop now. The calls that it has begun end with `reason`."""
+        if self.state is not WorkerState.STOPPING:
+            self._move(WorkerEvent.STOP)
+            self._ending.set_result(reason)
+
+    def submit(self, call: wire.Call, sink: OutputSink) -> Ticket:
+        call.id = self._next_id
+        self._next_id += 1
+        self.last_used = now = time.monotonic()
+        deadline = now + call.timeout_s + _GRACE_S if call.timeout_s else math.inf
+        ticket = Ticket(call.id, self._loop.create_future(), sink, deadline)
+        if self._ending.done():
+            ticket.done.set_result(None)
+            return ticket
+        self._tickets[call.id] = ticket
+        self.tools.add(call.tool)
+        self._send(call)
+        if self.spec.kind is WorkerKind.SINGLE_USE:
+            self.retire()
+        return ticket
+
+    def cancel(self, ticket: Ticket) -> None:
+        if ticket.id in self._tickets:
+            ticket.deadline = min(ticket.deadline, time.monotonic() + _GRACE_S)
+            self._send(wire.Cancel(ticket.id))
+
+    def feed(self, ticket: Ticket, data: bytes, close: bool) -> None:
+        self._send(wire.Input(ticket.id, data, close))
+
+    async def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
+        """A TCP socket in the worker's network namespace."""
+        if self.state is WorkerState.STOPPING or not self.launched:
+            raise ConnectionError("the worker is gone")
+        return await self.launched.new_socket(family)
+
+    def enforce_deadlines(self, now: float) -> None:
+        if any(now > ticket.deadline for ticket in self._tickets.values()):
+            self.stop(TimedOut("The call did not stop when told to, so its worker was ended."))
+
+    def _move(self, event: WorkerEvent) -> None:
+        self.state = after(self.state, event)
+
+    def _send(self, message: wire.ToWorker) -> None:
+        assert self.launched
+        self.launched.send(message)
+
+    def _setup(self, limits: Limits) -> wire.Setup:
+        request, plan = self.spec.request, self.plan
         return wire.Setup(
             level=request.level,
-            agent=self.pool.agent,
+            agent=self.spec.agent,
             workspace=request.workspace,
-            limits=self.pool.supervisor.limits(),
+            limits=limits,
             runs_commands=request.runs_commands,
             env=dict(plan.env),
             inherited=dict(plan.inherited),
@@ -145,86 +206,39 @@ class Worker:
             tracked=_sendable(self.guards.tracked),
         )
 
-    def submit(self, call: wire.Call, listener: Listener) -> Ticket:
-        call.id = self._next_id
-        self._next_id += 1
-        self.last_used = now = time.monotonic()
-        deadline = now + call.timeout_s + _GRACE_S if call.timeout_s else float("inf")
-        ticket = Ticket(call.id, self._loop.create_future(), listener, deadline)
-        if self._ending.done():
-            ticket.done.set_result(None)
-            return ticket
-        self._tickets[call.id] = ticket
-        self.tools.add(call.tool)
-        self._channel.send(call)
-        if self.pool.request.level is Level.CONTAINER:
-            self.retired = True
-        return ticket
-
-    def cancel(self, ticket: Ticket) -> None:
-        if ticket.id in self._tickets:
-            ticket.deadline = min(ticket.deadline, time.monotonic() + _GRACE_S)
-            self._channel.send(wire.Cancel(ticket.id))
-
-    def feed(self, ticket: Ticket, data: bytes, close: bool) -> None:
-        self._channel.send(wire.Input(ticket.id, data, close))
-
-    async def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
-        """A TCP socket in the worker's network namespace."""
-        if self._ending.done() or not self.launched:
-            raise ConnectionError("the worker is gone")
-        try:
-            self.launched.side.send(bytes([family]))
-        except ConnectionError:  # it died before the loop could tell us
-            self._fault("its process ended")
-            raise
-        request: asyncio.Future[socket.socket] = self._loop.create_future()
-        self._socket_requests.append(request)
-        async with asyncio.timeout(_START_S):
-            return await request
-
-    def enforce_deadlines(self, now: float) -> None:
-        if any(now > ticket.deadline for ticket in self._tickets.values()):
-            self.end(TimedOut("The call did not stop when told to, so its worker was ended."))
-
-    def end(self, reason: CallError) -> None:
-        """Calls that it has begun get `reason`."""
-        self.retired = True
-        if not self._ending.done():
-            self._ending.set_result(reason)
-
     def _fault(self, cause: str) -> None:
-        if not self._ending.done():
-            self.crashed = True
-            if not self.ready:
-                self.end(Failed(f"No worker could be started, so nothing ran: {cause}."))
-            self.end(
-                WorkerLost(
-                    f"The worker was lost: {cause}. The call was not run again, and may have had part of its effect. "
-                    "Check, then repeat it."
-                )
-            )
+        if self.state is WorkerState.STOPPING:
+            return
+        self.crashed = True
+        if self.state is WorkerState.STARTING:
+            self.stop(Failed(f"No worker could be started, so nothing ran: {cause}."))
+        else:
+            advice = "The call was not run again, and may have had part of its effect. Check, then repeat it."
+            self.stop(WorkerLost(f"The worker was lost: {cause}. {advice}"))
 
     def _receive(self, message: wire.ToDaemon) -> None:
         if isinstance(message, wire.Hello):
-            if self._greeted.done() or message.version != wire.VERSION:
+            if self._greeting.done() or message.version != wire.VERSION:
                 raise WireError(f"a greeting in protocol version {message.version}; after an upgrade, `stockade stop`")
-            self._greeted.set_result(None)
+            self._greeting.set_result(None)
             return
         ticket = self._tickets.get(message.id)
         if ticket is None:
             raise WireError("an answer to a call that it does not have")
         if isinstance(message, wire.Done):
-            self.stuck = False
-            self.retired = self.retired or message.spent
+            self.answered += 1
+            if message.spent:
+                self.retire()
+            elif self.state is WorkerState.STALLED:
+                self._move(WorkerEvent.CAUGHT_UP)
             self._finish(ticket, message)
         elif isinstance(message, wire.Chunk):
-            ticket.listener.write(message.data)
+            ticket.sink.write(message.data)
         elif isinstance(message, wire.Progress):
-            ticket.listener.report(message.message)
-        elif self.pool.depth > 1:
-            self.stuck = len(self._tickets) > 1
+            ticket.sink.report(message.message)
+        elif self.spec.kind is WorkerKind.PIPELINED:
             self._finish(ticket, None)
+            self._move(WorkerEvent.HANDED_BACK if self._tickets else WorkerEvent.CAUGHT_UP)
         else:
             raise WireError("a call back that it may have begun")
 
@@ -232,48 +246,6 @@ class Worker:
         del self._tickets[ticket.id]
         if not ticket.done.done():
             ticket.done.set_result(done)
-
-    def _read_side(self) -> None:
-        assert self.launched
-        try:
-            data, descriptors, _, _ = socket.recv_fds(self.launched.side, 1, 1)
-        except BlockingIOError:
-            return
-        except OSError:
-            data, descriptors = b"", []
-        if not data:
-            self._loop.remove_reader(self.launched.side)
-            self._fault("its process ended")
-        elif not self._socket_requests:
-            self._fault("it sent a socket that was not asked for")
-        elif not (request := self._socket_requests.popleft()).done():
-            if descriptors and (lent := _tcp_socket(descriptors.pop())):
-                request.set_result(lent)
-            else:
-                request.set_exception(OSError("the sandbox has no such socket to give"))
-        for descriptor in descriptors:
-            os.close(descriptor)
-
-    def _settle(self, reason: CallError, begun: int) -> None:
-        for ticket in list(self._tickets.values()):
-            self._finish(ticket, wire.Done(ticket.id, reason.outcome()) if ticket.id <= begun else None)
-        for request in self._socket_requests:
-            if not request.done():
-                request.set_exception(ConnectionError("the worker is gone"))
-
-
-def _tcp_socket(descriptor: int) -> socket.socket | None:
-    os.set_inheritable(descriptor, False)
-    try:
-        lent = socket.socket(fileno=descriptor)
-    except OSError:
-        os.close(descriptor)
-        return None
-    if lent.family not in (socket.AF_INET, socket.AF_INET6) or lent.type != socket.SOCK_STREAM:
-        lent.close()
-        return None
-    lent.setblocking(False)
-    return lent
 
 
 def _sendable(paths: frozenset[str]) -> frozenset[str]:

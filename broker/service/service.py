@@ -1,33 +1,30 @@
 """The daemon behind its fronts. It puts the parts together, and is all that a front knows of them."""
 
 import asyncio
-import compileall
-import contextlib
-import importlib.util
 import os
 import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from broker.agents import listing
-from broker.agents.agent import Agent
-from broker.agents.agent import Caller as Caller
+from broker.agents.caller import Caller as Caller
+from broker.agents.caller import Transport
 from broker.agents.instructions import instructions
 from broker.agents.roster import Roster
-from broker.calls.desk import Desk
-from broker.calls.dispatch import Dispatcher
+from broker.builtins import builtins_for
 from broker.calls.exchange import Exchange, Reply
+from broker.calls.pipeline import CallPipeline
 from broker.policy.approval import Approvals
 from broker.policy.questions import Question
 from broker.policy.settings import Settings
-from broker.pool.pool import Lane
-from broker.pool.supervisor import Supervisor
-from broker.pool.trial import Trial
+from broker.pool.launcher import Launcher
+from broker.pool.readiness import ReadinessCheck
+from broker.pool.sandboxed import SandboxLauncher
+from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
+from broker.service.status import describe_work
 from broker.store.audit import AuditLog
 from broker.store.home import Home
-from protocol.errors import WorkerLost
 from protocol.limits import Limits
-from sandbox.bubblewrap.probe import require_sandbox
 
 _STOP_S = 3
 
@@ -49,31 +46,28 @@ class Service:
     def limits(self) -> Limits:
         return self.settings.limits
 
-    async def start(self) -> None:
-        await asyncio.to_thread(require_sandbox)
-        await asyncio.to_thread(_compile_workers)
-        home = self._home
-        self._supervisor = Supervisor(f"{home.runtime_dir}/w", lambda: self.limits)
-        self._dispatcher = Dispatcher(home, self.settings, self._supervisor, self.audit)
-        self._desk = Desk(home.state_dir, self.settings, self._dispatcher, self.approvals, self.audit)
-        self._roster = Roster(home, self.settings, self._supervisor, self._forget)
-        self._supervisor.waiting_owners = lambda: [it for it in self._roster.agents.values() if it.pending.total()]
-        self._trial = Trial(home, self._supervisor, self._roster.watcher)
-        self._watching = asyncio.create_task(self.settings.watch(self._apply_settings))
-        asyncio.get_running_loop().run_in_executor(None, self._roster.sweep_scratch)
+    async def start(self, launcher: Launcher | None = None) -> None:
+        home, settings = self._home, self.settings
+        launcher = launcher or SandboxLauncher(f"{home.runtime_dir}/w")
+        await launcher.prepare()
+        self._supervisor = supervisor = Supervisor(launcher, lambda: self.limits)
+        self._pipeline = pipeline = CallPipeline(home, settings, supervisor, self.approvals, self.audit)
+        pipeline.executor.add_builtins(builtins_for(pipeline))
+        self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals.forget)
+        self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
+        self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
     async def close(self) -> None:
         if watching := self._watching:
             self._watching = None
             watching.cancel()
-            reason = WorkerLost("The daemon stopped. The call was not run again, and may have had part of its effect.")
-            running = [call for agent in self._roster.agents.values() for call in agent.running]
-            for call in running:
-                call.stop(reason)
-            if tasks := [call.task for call in running if call.task]:
-                await asyncio.wait(tasks, timeout=_STOP_S)
+            running = self._pipeline.tasks.all()
+            for task in running:
+                task.stop(DAEMON_STOPPED)
+            if ends := [task.future for task in running]:
+                await asyncio.wait(ends, timeout=_STOP_S)
             await self._supervisor.close()
-            await asyncio.wait([watching, *tasks], timeout=_STOP_S)
+            await asyncio.wait([watching, *ends], timeout=_STOP_S)
             self._roster.close()
         self.audit.close()
 
@@ -89,8 +83,8 @@ class Service:
     ) -> Caller:
         """`lingers` is for `stockade call`, whose agent is gone between any two calls."""
         self._refresh()
-        grace_s = self.limits.call_grace_s if lingers else self.limits.agent_grace_s
-        return self._roster.attach(Caller(name or identity, section=name, flags=flags, cwd=cwd, grace_s=grace_s), env)
+        transport = Transport.COMMAND_LINE if lingers else Transport.STDIO
+        return self._roster.attach(Caller(name or identity, transport, section=name, flags=flags, cwd=cwd), env)
 
     def detach(self, caller: Caller) -> None:
         self._roster.detach(caller)
@@ -101,7 +95,7 @@ class Service:
 
     async def tools(self, caller: Caller) -> list[dict[str, Any]]:
         self._refresh()
-        return [tool.describe() for tool in listing.listed(caller, self._desk.tools())]
+        return [tool.describe() for tool in listing.listed(caller, self._pipeline.admission.tools())]
 
     def instructions(self, caller: Caller) -> str:
         return instructions(None if caller.refusal else caller.policy.root)
@@ -110,64 +104,28 @@ class Service:
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
     ) -> Coroutine[Any, Any, Reply | Question]:
         self._refresh()
-        return self._desk.take(caller, name, arguments, exchange)
+        return self._pipeline.handle(caller, name, arguments, exchange)
 
     def settle(self) -> None:
         """A call is in the audit log before its reply leaves."""
         self.audit.flush()
 
     async def ready(self) -> str | None:
-        return await self._trial.problem()
+        return await self._readiness.problem()
 
     def metrics(self) -> bytes:
         from broker.monitoring.metrics import exposition
 
-        return exposition(self._desk.stats, self.status())
+        return exposition(self._pipeline.recorder.stats, self.status())
 
     def status(self) -> dict[str, Any]:
-        agents, stats, now = self._roster.agents.values(), self._desk.stats, time.monotonic()
         return {
             "pid": os.getpid(),
             "started": self._started,
             "config_problem": self.settings.problem,
             "audit_problem": self.audit.problem,
-            "calls": stats.calls.total(),
-            "worker_crashes": self._supervisor.crashes,
-            "workers": [
-                {
-                    "pid": worker.launched.pid,
-                    "level": worker.pool.request.level.value,
-                    "agent": worker.pool.agent,
-                    "lane": worker.pool.lane.value,
-                    "state": worker.state,
-                    "tools": sorted(worker.tools),
-                }
-                for worker in self._supervisor.workers()
-                if worker.launched
-            ],
-            "agents": [
-                {"name": a.name, "root": a.root, "attached": len(a.callers), "in_flight": a.pending.total()}
-                for a in agents
-            ],
-            "queues": [
-                {
-                    "lane": lane.value,
-                    "in_flight": sum(agent.pending[lane] for agent in agents),
-                    "waiting": self._dispatcher.gates[lane].waiting,
-                }
-                for lane in Lane
-            ],
-            "jobs": [
-                {"id": job.id, "agent": agent.name, "tool": job.spec.name, "seconds": round(now - job.started, 1)}
-                for agent in agents
-                for job in agent.jobs.values()
-                if not job.ended
-            ],
             "approvals": self.approvals.pending(),
-            "recent": [
-                {"time": at, "agent": agent, "tool": tool, "status": status.value, "duration_ms": round(took * 1000, 2)}
-                for at, agent, tool, status, took in stats.recent
-            ],
+            **describe_work(self._roster, self._supervisor, self._pipeline),
         }
 
     def _refresh(self) -> None:
@@ -184,20 +142,8 @@ class Service:
             return
         self._applied = (self.settings.generation, self.limits)
         self.audit.event("config", problem=self.settings.problem)
-        self._dispatcher.apply_limits()
+        self._pipeline.executor.queues.apply_limits()
         self._roster.apply_settings(limits_changed=limits != self.limits)
+        self._pipeline.tasks.stop_removed_tools()
         for notify in list(self.on_tools_changed):
             notify()
-
-    def _forget(self, agent: Agent) -> None:
-        self.approvals.forget(agent.name, agent.root)
-
-
-def _compile_workers() -> None:
-    """A worker sees our code read-only, so without this it would compile it at every start."""
-    for package in ("protocol", "catalog", "workers"):
-        found = importlib.util.find_spec(package)
-        for folder in (found and found.submodule_search_locations) or ():
-            if os.access(folder, os.W_OK):
-                with contextlib.suppress(OSError):
-                    compileall.compile_dir(folder, quiet=2)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.calls.aftermath import Masker
-from broker.calls.render import clip, page
+from broker.calls.masker import Masker
+from broker.calls.paging import clip, page
 from broker.store.output import Log
 from protocol.outcome import Outcome
 from protocol.text import as_output, one_line

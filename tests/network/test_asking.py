@@ -51,7 +51,7 @@ def test_a_yes_opens_only_the_host_that_it_was_given_for(root, tmp_path, site):
     async def main():
         service = Service(home)
         await service.start()
-        service._dispatcher.gateway._resolver = resolver
+        service._pipeline.executor.gateway._resolver = resolver
         try:
             await scenario(service)
         finally:

@@ -4,10 +4,14 @@ import asyncio
 import select
 import sys
 import tempfile
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from broker.pool.pool import Lane
+from broker.agents.agent import Agent
+from broker.pool.kinds import Lane
+from broker.pool.sandboxed import SandboxLauncher
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from protocol import wire
@@ -47,12 +51,16 @@ class Deaf:
 
 def with_pool(root, source, scenario):
     async def main():
-        supervisor = Supervisor(tempfile.mkdtemp(dir="/tmp"), Limits, (sys.executable, "-I", "-c", source))
+        supervisor = Supervisor(
+            SandboxLauncher(tempfile.mkdtemp(dir="/tmp"), (sys.executable, "-I", "-c", source)), Limits
+        )
         watcher, workspace = Watcher(), Workspace(root=str(root))
         request = Request(level=Level.READONLY, workspace=workspace, env=(), runs_commands=False)
         try:
             watch = SharedWatch(watcher.watch(workspace), supervisor.turn)
-            await scenario(supervisor.pool("a", "a", Lane.READ, request, watch))
+            pool = supervisor.pool(Agent("a", str(root), ""), Lane.READ, request, watch)
+            wait, release = partial(supervisor.wait, pool), partial(supervisor.release, pool)
+            await scenario(SimpleNamespace(supervisor=supervisor, wait=wait, release=release))
         finally:
             await supervisor.close()
             watcher.close()

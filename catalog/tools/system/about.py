@@ -1,20 +1,17 @@
-"""What an agent can ask the daemon about itself."""
+"""What an agent can ask the daemon about itself. The bodies are in `broker.builtins`."""
 
 from typing import Annotated
 
-from catalog.host import Host
 from catalog.rules import Between, Doc, Name, Text
 from catalog.spec import Args, NoArgs
 from catalog.tools.system import system
 from protocol.levels import Access
 from protocol.limits import MIB
-from protocol.outcome import Outcome
 
 
-@system.daemon(access=Access.READ, needs_no_permission=True, everyday=True)
-async def info(args: NoArgs, host: Host) -> Outcome:
+@system.builtin(access=Access.READ, needs_no_permission=True, everyday=True)
+def info(args: NoArgs) -> None:
     """Show your roots, scratch folder, permissions, toolchains and limits."""
-    return host.info()
 
 
 class ToolSearchArgs(Args, frozen=True):
@@ -22,10 +19,9 @@ class ToolSearchArgs(Args, frozen=True):
     limit: Annotated[int, Between(1, 20), Doc("Most schemas, up to 20.")] = 5
 
 
-@system.daemon(access=Access.READ, needs_no_permission=True, everyday=True)
-async def tool_search(args: ToolSearchArgs, host: Host) -> Outcome:
+@system.builtin(access=Access.READ, needs_no_permission=True, everyday=True)
+def tool_search(args: ToolSearchArgs) -> None:
     """Find tools that are not listed, with their schemas. RunChain calls them."""
-    return host.search_tools(args.query[:200], args.limit)
 
 
 class OutputArgs(Args, frozen=True):
@@ -35,7 +31,6 @@ class OutputArgs(Args, frozen=True):
     pattern: Annotated[str | None, Text, Doc("Show only lines that match this regex.")] = None
 
 
-@system.daemon(access=Access.READ, needs_no_permission=True, everyday=True)
-async def output(args: OutputArgs, host: Host) -> Outcome:
+@system.builtin(access=Access.READ, needs_no_permission=True, everyday=True)
+def output(args: OutputArgs) -> None:
     """Page or search the full output of a call that was clipped or summarised."""
-    return await host.output(args.call, args.offset, args.limit or MIB, args.pattern)

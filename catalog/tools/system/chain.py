@@ -1,13 +1,13 @@
+"""RunChain, whose body is in `broker.builtins`."""
+
 from typing import Annotated, Any, Literal
 
-from catalog.host import Host
 from catalog.rules import Doc, Name
 from catalog.shapes import Deferred
 from catalog.spec import Args
 from catalog.tools.system import system
 from protocol.errors import Invalid
 from protocol.levels import Access, Permission
-from protocol.outcome import Outcome
 
 _MOST_STEPS = 50
 
@@ -30,7 +30,7 @@ class RunChainArgs(Args, frozen=True):
 
 
 # The chain itself does nothing: its access is that of its widest step.
-@system.daemon(
+@system.builtin(
     access=Access.REMOTE,
     access_for=lambda args: Access.READ,
     permission=Permission.FILE_READ,
@@ -38,6 +38,5 @@ class RunChainArgs(Args, frozen=True):
     slow=True,
     everyday=True,
 )
-async def run_chain(args: RunChainArgs, host: Host) -> Outcome:
+def run_chain(args: RunChainArgs) -> None:
     """Call several tools, listed or not, in one round trip: in sequence, piped or in parallel."""
-    return await host.run_chain(args.mode)

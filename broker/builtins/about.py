@@ -1,29 +1,26 @@
-"""The answers of Info, ToolSearch and Output."""
+"""Info and ToolSearch."""
 
 from collections import defaultdict
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from broker.agents import listing
-from broker.agents.agent import Agent, Caller
 from broker.agents.ecosystems import ecosystem_grants
-from broker.calls.render import page
-from broker.store.search import compile_pattern, matching_lines
+from broker.calls.execution import Execution
+from broker.calls.pipeline import CallPipeline
 from catalog import programs
 from catalog.confinement import relative
-from protocol.errors import Invalid
+from catalog.spec import NoArgs
+from catalog.tools.system.about import ToolSearchArgs
 from protocol.outcome import Outcome
 from protocol.text import quoted, size
 from protocol.workspace import PROTECTED_NAMES
 
-if TYPE_CHECKING:
-    from broker.calls.desk import Desk
 
-
-def info(caller: Caller, desk: "Desk") -> Outcome:
-    policy, workspace, limits = caller.policy, caller.workspace, desk.settings.limits
-    tools = listing.usable(caller, desk.tools())
+async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Outcome:
+    caller = execution.caller
+    policy, workspace, limits = caller.policy, caller.workspace, pipeline.settings.limits
+    tools = listing.usable(caller, pipeline.admission.tools())
     folders = [*programs.project_path(policy.root, policy.root), *caller.env.get("PATH", "").split(":")]
     found = {programs.find(tool.spec.programs, folders) for tool in tools}
     rows = {
@@ -55,8 +52,9 @@ def info(caller: Caller, desk: "Desk") -> Outcome:
     return Outcome("\n".join(f"{name}: {', '.join(values)}" for name, values in rows.items() if values))
 
 
-def search_tools(caller: Caller, desk: "Desk", query: str, limit: int) -> Outcome:
-    tools = listing.usable(caller, desk.tools())
+async def tool_search(pipeline: CallPipeline, args: ToolSearchArgs, execution: Execution) -> Outcome:
+    query, limit = args.query[:200], args.limit
+    tools = listing.usable(execution.caller, pipeline.admission.tools())
     found = listing.search(tools, query)
     if not found:
         names = defaultdict(list)
@@ -74,34 +72,3 @@ def search_tools(caller: Caller, desk: "Desk", query: str, limit: int) -> Outcom
     if others := [tool.spec.name for tool in found[limit : limit + 20]]:
         notes.append(f"Also: {', '.join(others)}.")
     return Outcome("\n".join(lines), notes=tuple(notes))
-
-
-async def output(agent: Agent, name: str, offset: int, budget: int, pattern: str | None) -> Outcome:
-    log = agent.jobs[name].log if name in agent.jobs else agent.outputs.get(name)
-    if log is None:
-        if name in agent.jobs:
-            return Outcome("")
-        raise Invalid(f"No output is stored for {quoted(name)}; only your latest calls' is kept. Repeat the call.")
-    start = max(0, log.size + offset) if offset < 0 else min(offset, log.size)
-    notes = []
-    if log.gap and (pattern or start in log.gap):
-        notes.append(f"Bytes {log.gap.start:,} to {log.gap.stop:,} were not stored (limits.stored_output_bytes).")
-    start = log.skip_gap(start)
-    if pattern:
-        lines: list[str] = []
-        resume = log.size
-        async for position, line in matching_lines(log, compile_pattern(pattern), start):
-            budget -= len(line.encode()) + 12
-            if budget < 0 and lines:
-                resume = position
-                break
-            lines.append(f"{position}:{line}")
-        text = "\n".join(lines)
-        notes.append("Each line starts with its offset." if lines else "No line matches.")
-    else:
-        if offset < 0 and start:  # it may fall inside a character
-            start += len(first := log.read(start, 3)) - len(first.lstrip(bytes(range(0x80, 0xC0))))
-        text, resume = page(log, start, budget)
-    if resume < log.size:
-        notes.append(f'More follows, of {log.size:,} bytes in all: Output(call="{name}", offset={resume}).')
-    return Outcome(text, notes=tuple(notes), truncated=resume < log.size, facts={"next_offset": resume})

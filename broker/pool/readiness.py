@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 
-from broker.pool.pool import Lane
+from broker.pool.kinds import Lane
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.home import Home
@@ -18,7 +18,10 @@ _FRESH_S = 2  # anybody on loopback may ask, so asking often must not start work
 _PATIENCE_S = 20
 
 
-class Trial:
+class ReadinessCheck:
+    name = "(readiness check)"
+    has_open_calls = False
+
     def __init__(self, home: Home, supervisor: Supervisor, watcher: Watcher) -> None:
         self._supervisor = supervisor
         self._watcher = watcher
@@ -37,9 +40,9 @@ class Trial:
         try:
             os.makedirs(self._request.workspace.root, exist_ok=True)
             watch = SharedWatch(self._watcher.watch(self._request.workspace), self._supervisor.turn)
-            pool = self._supervisor.pool(self, "(readiness check)", Lane.READ, self._request, watch)
+            pool = self._supervisor.pool(self, Lane.READ, self._request, watch)
             async with asyncio.timeout(_PATIENCE_S):
-                pool.release(await pool.wait())
+                self._supervisor.release(pool, await self._supervisor.wait(pool))
         except TimeoutError:
             return f"No worker started within {_PATIENCE_S} s."
         except (CallError, OSError) as error:

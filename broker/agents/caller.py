@@ -1,0 +1,72 @@
+"""A caller: one attachment of an agent, with its policy and its environment."""
+
+from collections.abc import Hashable, Mapping
+from enum import Enum, auto
+
+from broker.agents.agent import Agent
+from broker.policy.model import Policy
+from broker.pool.pool import Pool
+from broker.pool.watch import SharedWatch
+from catalog.confinement import Confinement
+from protocol.text import is_unicode
+from protocol.workspace import Workspace
+from sandbox.plan.environment import is_secret
+from sandbox.plan.model import ProtectedPaths
+
+# These differ from one shell prompt to the next, and would give each `stockade call` workers of its own.
+_VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
+
+
+class Transport(Enum):
+    STDIO = auto()
+    COMMAND_LINE = auto()  # `stockade call`, which is gone between any two calls
+    HTTP = auto()  # attached for as long as its token lasts
+
+
+class Caller:
+    # The roster assigns these, and again whenever the policy changes.
+    agent: Agent
+    policy: Policy
+    workspace: Workspace
+    watch: SharedWatch
+
+    def __init__(
+        self, name: str, transport: Transport, *, section: str | None, flags: Mapping[str, object], cwd: str
+    ) -> None:
+        self.name = name
+        self.transport = transport
+        self.section = section
+        """The name of its `[agents.NAME]` section, if it has a name of the operator's choosing."""
+        self.root = ""
+        self.flags = flags
+        self.cwd = cwd
+        self.env: dict[str, str] = {}
+        self.secrets: tuple[str, ...] = ()
+        self.refusal: str | None = None
+        """Why it may make no call at all."""
+        self.pools: dict[Hashable, Pool] = {}
+        """The pools that it has used under its present policy, which saves planning a sandbox for each call."""
+        self._guards: ProtectedPaths | None = None
+
+    def set_environment(self, env: Mapping[str, str]) -> bool:
+        """Returns whether that changed it."""
+        kept = {name: value for name, value in env.items() if name not in _VOLATILE and is_unicode(name + value)}
+        changed, self.env = kept != self.env, kept
+        self.secrets = tuple(value for name, value in kept.items() if value and is_secret(name, value))
+        return changed
+
+    def assign(self, agent: Agent, policy: Policy, workspace: Workspace, watch: SharedWatch) -> None:
+        self.agent, self.policy, self.workspace, self.watch = agent, policy, workspace, watch
+        self.root = policy.root
+        self.pools.clear()
+        self._guards = None
+
+    @property
+    def confinement(self) -> Confinement:
+        guards = self.watch.guards
+        if guards is not self._guards:
+            self._guards = guards
+            self._confinement = Confinement(
+                self.workspace, protected=guards.protected, hidden=guards.hidden, tracked=guards.tracked
+            )
+        return self._confinement

@@ -1,0 +1,142 @@
+"""RunChain: several calls in one round trip, each admitted and recorded as a call of its own."""
+
+import asyncio
+import time
+
+from broker.agents.permissions import needs_approval
+from broker.calls.call import BY_POLICY, NOT_NEEDED, AdmittedCall, Approval, CallRequest, CallResult, RefusedStep
+from broker.calls.exchange import Reply
+from broker.calls.execution import Execution, Purpose
+from broker.calls.pipeline import CallPipeline
+from broker.calls.render import NO_OUTPUT
+from broker.store.output import Log
+from catalog.tools.system.chain import RunChainArgs
+from protocol.errors import CallError, Cancelled, Denied, OverLimit
+from protocol.limits import KIB
+from protocol.outcome import Outcome, Status
+from protocol.text import REMARK_PREFIX
+
+Step = AdmittedCall | RefusedStep
+
+_LEAST_BUDGET = 2 * KIB
+_HEADING_BYTES = 80
+_STOPPED = Cancelled("The chain was stopped.")
+
+
+async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution) -> Outcome:
+    pipes: list[list[Step]] = []
+    for step in chain.call.chain:
+        if step.request.reads_pipe:
+            pipes[-1].append(step)
+        else:
+            pipes.append([step])
+    budget = max(_LEAST_BUDGET, pipeline.settings.limits.result_bytes // len(pipes) - _HEADING_BYTES)
+    replies: dict[CallRequest, Reply] = {}
+
+    async def run_pipe(steps: list[Step]) -> bool:
+        stdin = None
+        for step in steps:
+            result = await _run_step(pipeline, chain, step, stdin)
+            failed = result.outcome.status.is_error
+            if step.request.feeds_pipe and not failed:
+                stdin = result.log
+                replies[step.request] = pipeline.renderer.reply_without_output(result)
+            else:
+                replies[step.request] = pipeline.renderer.reply(result, None if _is_job(result) else budget)
+            if failed:
+                return False
+        return True
+
+    if args.mode == "parallel":
+        async with asyncio.TaskGroup() as group:
+            for steps in pipes:
+                group.create_task(run_pipe(steps))
+    else:
+        for steps in pipes:
+            if not await run_pipe(steps) and args.mode == "stop_on_error":
+                break
+    return _summary([step.request for step in chain.call.chain], replies)
+
+
+def _is_job(result: CallResult) -> bool:
+    """A job's output is already clipped, and has a place of its own to be read from."""
+    return (result.outcome.facts or {}).get("job") == result.request.id
+
+
+async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin: Log | None) -> CallResult:
+    """Run and record one step. The chain's own log shows it as it goes, for whoever follows the chain as a job."""
+    request, steps, record = step.request, chain.call.chain, pipeline.recorder.record
+    started, number, name = time.monotonic(), steps.index(step) + 1, request.tool.spec.name
+    chain.report(f"Step {number} of {len(steps)}: {name}")
+    chain.write(f"--- {number}. {name} ---\n".encode())
+    approval = (chain.approval.steps or {}).get(request.id, NOT_NEEDED)
+
+    def not_run(reason: CallError) -> CallResult:
+        level = step.level if isinstance(step, AdmittedCall) else None
+        return record(CallResult(request, reason.outcome(), started, level, approval, chain=chain.call.request.id))
+
+    try:
+        call = await _admit_again(pipeline, step, approval)
+    except CallError as error:
+        return not_run(error)
+    except asyncio.CancelledError:
+        not_run(_STOPPED)
+        raise
+    if call.options.background:
+        return await pipeline.tasks.run(Execution(call, approval, chain.output.branch(echo=False), started))
+    output = chain.output.branch(echo=not request.feeds_pipe)
+    execution = Execution(call, approval, output, started, Purpose.CHAIN_STEP, chain, stdin)
+    try:
+        outcome = await pipeline.executor.run(execution)
+    except CallError as error:
+        return record(execution.result(error.outcome()))
+    except asyncio.CancelledError:
+        record(execution.result(execution.late_outcome or _STOPPED.outcome()))
+        raise
+    if request.feeds_pipe and not outcome.status.is_error:
+        if output.log is None:
+            output.append((outcome.text or "").encode())
+        if output.log and output.log.gap:
+            return not_run(
+                OverLimit("Its output is too large for a pipe (limits.stored_output_bytes). Work through a file.")
+            )
+    elif outcome.text and not output.log:
+        chain.write(f"{outcome.text.rstrip()}\n".encode())
+    return record(execution.result(outcome))
+
+
+async def _admit_again(pipeline: CallPipeline, step: Step, approval: Approval) -> AdmittedCall:
+    """Earlier steps may have changed what its paths lead to, and the operator may have changed the policy."""
+    if isinstance(step, RefusedStep):
+        raise step.refusal
+    caller = step.request.caller
+    await caller.watch.catch_up()
+    call = pipeline.admission.admit(step.request)
+    if approval is BY_POLICY:
+        if needs_approval(call.access, caller.policy.approve):
+            raise Denied("The policy changed, and this step now needs approval. Send it again.")
+    elif approval is not NOT_NEEDED and call.writes != step.writes:
+        raise Denied("Its path now leads elsewhere than when it was approved. Send it as a call of its own.")
+    return call
+
+
+def _summary(steps: list[CallRequest], replies: dict[CallRequest, Reply]) -> Outcome:
+    notes, sections = [], []
+    for number, step in enumerate(steps, 1):
+        reply, name = replies.get(step), step.tool.spec.name
+        if reply and (not step.feeds_pipe or reply.status.is_error):
+            ending = "\n" if reply.text and not reply.text.endswith("\n") else ""
+            sections.append(f"--- {number}. {name}: {reply.status} ---\n{reply.text}{ending}")
+        if reply is None:
+            notes.append(f"Step {number} ({name}) was not run.")
+        elif reply.remarks not in ("", NO_OUTPUT):
+            notes.append(f"Step {number} ({name}){reply.remarks.removeprefix(REMARK_PREFIX)}")
+    failed = next((replies[step] for step in steps if step in replies and replies[step].status.is_error), None)
+    return Outcome(
+        "".join(sections),
+        status=failed.status if failed else Status.OK,
+        notes=tuple(notes),
+        truncated=any(reply.facts["truncated"] for reply in replies.values()),
+        facts={"steps": [replies[step].status.value if step in replies else "skipped" for step in steps]},
+        image=next((reply.image for reply in replies.values() if reply.image), None),
+    )

@@ -1,0 +1,72 @@
+"""JobList, JobWait, JobOutput, JobInput and JobStop."""
+
+import asyncio
+
+import msgspec
+
+from broker.calls.execution import Execution
+from broker.calls.job import Job
+from broker.calls.pipeline import CallPipeline
+from catalog.spec import NoArgs
+from catalog.tools.jobs import JobArgs, JobInputArgs, JobWaitArgs
+from protocol.errors import Cancelled, Denied, Invalid
+from protocol.levels import Level
+from protocol.outcome import Outcome, Status
+from protocol.text import one_line, quoted
+
+
+async def job_list(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Outcome:
+    lines = []
+    for job in pipeline.tasks.jobs_of(execution.caller.agent).values():
+        call = job.execution.call
+        what = f"{call.spec.name} {one_line(msgspec.json.encode(call.args).decode()[:120])}"
+        lines.append(f"{job.id}  {job.status}  {job.seconds:.0f} s  {job.unread_bytes:,} bytes unread  {what}")
+    return Outcome("\n".join(lines) or "No jobs.")
+
+
+async def job_wait(pipeline: CallPipeline, args: JobWaitArgs, execution: Execution) -> Outcome:
+    job, limits = _find(pipeline, args, execution), pipeline.settings.limits
+    seconds = min(args.timeout_s, limits.promote_after_s)
+    if not args.pattern:
+        if seconds:
+            await asyncio.wait((job.task.future,), timeout=seconds)
+        return job.read(limits.result_bytes)
+    matched = await job.wait_for_line(args.pattern, seconds)
+    outcome = job.read(limits.result_bytes)
+    outcome.facts = {**(outcome.facts or {}), "matched": matched is not None}
+    said = f"Matched: {quoted(matched)}" if matched is not None else f"Nothing matched {quoted(args.pattern)}."
+    outcome.notes = (said, *outcome.notes)
+    return outcome
+
+
+async def job_output(pipeline: CallPipeline, args: JobArgs, execution: Execution) -> Outcome:
+    return _find(pipeline, args, execution).read(pipeline.settings.limits.result_bytes)
+
+
+async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execution) -> Outcome:
+    job, data = _find(pipeline, args, execution), args.text.encode()
+    if job.execution.call.level is not Level.READONLY and job.execution.caller.policy != execution.caller.policy:
+        raise Denied(f"Job {job.id} was started under another policy, so this attachment cannot direct it.")
+    job.feed(data, args.close)
+    return Outcome(f"Sent {len(data):,} bytes{' and closed the input' if args.close else ''}.", facts={"job": job.id})
+
+
+async def job_stop(pipeline: CallPipeline, args: JobArgs, execution: Execution) -> Outcome:
+    job = _find(pipeline, args, execution)
+    had_ended = job.task.future.done()
+    job.task.stop(Cancelled(f"Job {job.id} was stopped."))
+    await asyncio.wait((job.task.future,))
+    outcome = job.read(pipeline.settings.limits.result_bytes)
+    if had_ended:
+        outcome.notes = (f"Job {job.id} had already ended: {outcome.status}.", *outcome.notes)
+    outcome.status = Status.OK
+    return outcome
+
+
+def _find(pipeline: CallPipeline, args: JobArgs, execution: Execution) -> Job:
+    job = pipeline.tasks.jobs_of(execution.caller.agent).get(args.job)
+    if job is None:
+        raise Invalid(
+            f"You have no job {quoted(args.job)}; jobs end with the daemon that ran them. JobList shows yours."
+        )
+    return job

@@ -1,0 +1,163 @@
+"""Whether a call may run, and at which level. Every transport and every step of a chain comes through here."""
+
+import itertools
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from broker.agents.caller import Caller
+from broker.agents.permissions import check_permissions, choose_level, lacks
+from broker.calls.call import AdmittedCall, CallRequest, RefusedStep
+from broker.calls.exchange import UnknownTool
+from broker.policy.model import Policy
+from broker.policy.settings import Settings
+from broker.pool.kinds import Lane
+from catalog import registry
+from catalog.options import Options, only_inert, require_inert
+from catalog.registry import Tool
+from catalog.rules import CommandNameRule, Scope
+from catalog.shapes import rules_in
+from catalog.spec import Args, Body, Spec
+from catalog.tools.system.chain import RunChainArgs, run_chain
+from protocol.errors import CallError, Denied, Invalid
+from protocol.grants import Network
+from protocol.levels import Access, Level, Permission
+from protocol.text import quoted
+
+
+class ChainRefused(CallError):
+    """One step was refused, so no step of the chain runs."""
+
+    def __init__(self, number: int, step: RefusedStep) -> None:
+        super().__init__(f"Step {number} ({step.request.tool.spec.name}): {step.refusal} No step ran.")
+        self.status = step.refusal.status
+        self.step = step
+
+
+class Admission:
+    def __init__(self, settings: Settings) -> None:
+        # An id from before a restart must not name a call after it.
+        self.ids = map(f"c{secrets.token_hex(2)}-{{}}".format, itertools.count(1))
+        self._settings = settings
+        self._built_in = registry.load()
+
+    def tools(self) -> Iterable[Tool]:
+        return (*self._built_in.values(), *self._settings.custom_tools.values())
+
+    def find(self, name: str) -> Tool:
+        tool = self._built_in.get(name) or self._settings.custom_tools.get(name)
+        if tool is None:
+            plain = name[:80].replace("_", "").lower()
+            hint = "".join(f" Did you mean `{it.spec.name}`?" for it in self.tools() if it.spec.name.lower() == plain)
+            raise UnknownTool(f"Unknown tool {quoted(name, 80)}.{hint} ToolSearch finds tools by keyword.")
+        return tool
+
+    def admit(self, request: CallRequest) -> AdmittedCall:
+        """Raises CallError. The caller's watch must be current, since paths are checked against it."""
+        caller, spec, limits = request.caller, request.tool.spec, self._settings.limits
+        if caller.refusal:
+            raise Denied(caller.refusal)
+        policy = caller.policy
+        if spec.permission not in policy.permissions and not (spec.access_for or spec.needs_no_permission):
+            raise lacks(spec, spec.permission)
+        scope = Scope(caller.confinement, policy.root, policy.allow_commands, limits)
+        args, options = request.tool.read(request.arguments, scope)
+        access = spec.access_for(args) if spec.access_for else spec.access
+        check_permissions(spec, args, access, policy)
+        level = choose_level(spec, access, options.sandbox, policy)
+        if options.envs or options.publish or options.background:
+            _check_options(request, options, access)
+        timeout_s = options.timeout_s
+        if not timeout_s and not options.background:
+            timeout_s = limits.long_timeout_s if spec.slow else limits.timeout_s
+        lane = _lane_of(spec, access)
+        chain: tuple[AdmittedCall | RefusedStep, ...] = ()
+        if spec is run_chain:
+            assert isinstance(args, RunChainArgs)
+            chain = self._admit_chain(caller, args, request.arguments)
+            accesses = [step.access for step in chain if isinstance(step, AdmittedCall)]
+            access = max(accesses, key=list(Access).index, default=access)
+        writes, hosts = tuple(scope.writes), tuple(scope.hosts)
+        return AdmittedCall(
+            request, spec, args, options, access, level, lane, scope.cwd, timeout_s, writes, hosts, chain
+        )
+
+    def _admit_chain(
+        self, caller: Caller, args: RunChainArgs, arguments: dict[str, Any]
+    ) -> tuple[AdmittedCall | RefusedStep, ...]:
+        inherited = {name: arguments[name] for name in ("cwd", "sandbox") if arguments.get(name)}
+        steps: list[AdmittedCall | RefusedStep] = []
+        for number, (given, following) in enumerate(zip(args.steps, (*args.steps[1:], None), strict=True), 1):
+            try:
+                tool = self.find(given.tool)
+            except UnknownTool as error:
+                raise Invalid(f"Step {number}: {error} No step ran.") from None
+            if tool.spec is run_chain:
+                raise Invalid(f"Step {number}: a chain cannot hold a chain. List its steps here. No step ran.")
+            own = given.args or {}
+            own = own | {name: value for name, value in inherited.items() if not own.get(name)}
+            request = CallRequest(next(self.ids), caller, tool, own, given.pipe, bool(following and following.pipe))
+            try:
+                steps.append(self.admit(request))
+            except CallError as error:
+                if args.mode == "stop_on_error":
+                    raise ChainRefused(number, RefusedStep(request, error)) from None
+                steps.append(RefusedStep(request, error))
+        return tuple(steps)
+
+
+def admit_step(parent: AdmittedCall, options: Options, spec: Spec, args: Args, timeout_s: float | None) -> AdmittedCall:
+    """A step of a daemon tool. Its arguments are the tool's own work, so they are not checked again."""
+    access = spec.access_for(args) if spec.access_for else spec.access
+    level = Level.READONLY if access is Access.READ and parent.level is Level.DIR else parent.level
+    if options.envs and spec.grants.has_credentials:
+        options = replace(options, envs=only_inert(options.envs))
+    lane = _lane_of(spec, access)
+    return AdmittedCall(parent.request, spec, args, options, access, level, lane, parent.cwd, timeout_s)
+
+
+def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
+    """Whether a running call may go on under its caller's new policy."""
+    policy = call.request.caller.policy
+    if policy.root != before.root or (before.host_caches and not policy.host_caches):
+        return False
+    # A sandbox that is already built cannot be narrowed.
+    for name in ("read_roots", "write_roots", "expose", "pass_env", "allow_hosts", "forwards"):
+        if not set(getattr(before, name)) <= set(getattr(policy, name)):
+            return False
+    if Permission.NETWORK_HTTP in before.permissions - policy.permissions and call.lane is Lane.RUN:
+        return False
+    removed = set(before.allow_commands) - set(policy.allow_commands)
+    for part in call.parts:
+        request = part.request
+        names_commands = any(isinstance(rule, CommandNameRule) for rule in rules_in(request.tool.record))
+        if names_commands and any(isinstance(value, str) and value in removed for value in request.arguments.values()):
+            return False
+        try:
+            check_permissions(part.spec, part.args, part.access, policy)
+            choose_level(part.spec, part.access, part.level, policy)
+        except CallError:
+            return False
+    return True
+
+
+def _check_options(request: CallRequest, options: Options, access: Access) -> None:
+    spec = request.tool.spec
+    if options.envs and spec.grants.has_credentials:
+        require_inert(options.envs, "holds credentials")
+    if options.envs and access is Access.READ:
+        require_inert(options.envs, "only reads, and a variable could make it run code")
+    if options.publish and Permission.NETWORK_HTTP not in request.caller.policy.permissions:
+        raise lacks(spec, Permission.NETWORK_HTTP)
+    if options.background and (request.reads_pipe or request.feeds_pipe):
+        raise Invalid("A step in a pipe cannot run in the background. Leave out one of the two.")
+
+
+def _lane_of(spec: Spec, access: Access) -> Lane:
+    if spec.grants.network is not Network.NONE:
+        return Lane.RUN
+    if spec.body is Body.NATIVE:
+        return Lane.READ if access is Access.READ else Lane.WRITE
+    return Lane.QUERY if access is Access.READ and not spec.slow else Lane.RUN

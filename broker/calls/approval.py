@@ -1,0 +1,120 @@
+"""Whether a call needs the user's yes, and getting it."""
+
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from broker.agents.permissions import needs_approval
+from broker.calls.call import BY_POLICY, NOT_NEEDED, PENDING, REFUSED, AdmittedCall, Approval
+from broker.calls.exchange import Asker, Exchange, NeedsAsking
+from broker.calls.execution import CallOutput, Execution, Purpose
+from broker.calls.executor import Executor
+from broker.calls.prompt import Prompt
+from broker.egress import rules
+from broker.policy.approval import Approvals, Proposal
+from broker.policy.model import Approve
+from broker.policy.questions import Question
+from broker.store.masking import mask
+from broker.store.output import Log
+from catalog.spec import Body
+from protocol.errors import CallError, Denied
+from protocol.levels import Access
+from protocol.outcome import Outcome, Status
+
+
+class Unapproved(Struct, frozen=True):
+    """The call ends here, without having run."""
+
+    outcome: Outcome
+    approval: Approval
+
+
+class Approver:
+    def __init__(self, approvals: Approvals, executor: Executor, new_log: Callable[[], Log]) -> None:
+        self._approvals = approvals
+        self._executor = executor
+        self._new_log = new_log
+
+    async def approve(self, call: AdmittedCall, exchange: Exchange) -> Approval | Question | Unapproved:
+        """Raises NeedsAsking if only the SDK's path could ask."""
+        caller = call.request.caller
+        asked = _parts_to_ask_about(call, can_ask=exchange.asker is not Asker.NOBODY)
+        if not asked:
+            return _approval_of(call, "", asked)
+        proposal = Proposal(
+            agent=caller.name,
+            root=caller.workspace.root,
+            tools=tuple(dict.fromkeys(part.spec.name for part in asked)),
+            digest="",
+            remote=any(part.access is Access.REMOTE for part in asked),
+            hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
+        )
+        # With no digest, only a standing approval can match.
+        if not exchange.answer and (how := self._approvals.consent(proposal, None)):
+            return _approval_of(call, how, asked)
+        if exchange.asker is Asker.SDK_PATH:
+            raise NeedsAsking
+        previews = {part: await self._preview(part) for part in asked}
+        if (preview := previews.get(call)) and preview.status.is_error and call.spec.body is Body.NATIVE:
+            return Unapproved(preview, NOT_NEEDED)  # it would fail, so there is nothing to ask
+        # A yes is for what was shown: if the diff has changed since, the user is asked again.
+        prompt = Prompt(call, previews, {part: asked.get(part, ()) for part in call.parts})
+        proposal = replace(proposal, digest=prompt.digest())
+        try:
+            if how := self._approvals.consent(proposal, exchange.answer):
+                return _approval_of(call, how, asked)
+        except Denied as error:
+            return Unapproved(error.outcome(), REFUSED)
+        question = self._approvals.open(proposal, mask(prompt.text(), caller.secrets))
+        if exchange.asker is Asker.CLIENT:
+            return question
+        note = (
+            f"Nothing has happened yet. Ask the user to run `stockade approve {question.id}` in a terminal "
+            "(`stockade approvals` shows what it allows), then repeat this call exactly."
+        )
+        return Unapproved(
+            Outcome(status=Status.APPROVAL_REQUIRED, notes=(note,), facts={"approval": question.id}), PENDING
+        )
+
+    async def _preview(self, call: AdmittedCall) -> Outcome | None:
+        if call.request.reads_pipe and call.spec.body is Body.NATIVE:
+            return None  # what it writes depends on a step that has not run
+        preview = Execution(call, NOT_NEEDED, CallOutput(self._new_log), time.monotonic(), Purpose.PREVIEW)
+        try:
+            return await self._executor.run(preview)
+        except CallError:
+            return None  # the arguments are shown instead
+
+
+def _parts_to_ask_about(call: AdmittedCall, *, can_ask: bool) -> dict[AdmittedCall, tuple[str, ...]]:
+    """Each with the unlisted hosts that it names. Those alone are no reason to send the user to a terminal."""
+    mode = call.request.caller.policy.approve
+    asked = {}
+    for part in call.parts if mode is not Approve.ALL else ():
+        hosts = _unlisted_hosts(part)
+        if needs_approval(part.access, mode) or (hosts and can_ask):
+            asked[part] = hosts
+    return asked
+
+
+def _unlisted_hosts(call: AdmittedCall) -> tuple[str, ...]:
+    allowed = (*call.request.caller.policy.allow_hosts, *call.spec.grants.hosts)
+    return tuple(
+        rules.rule_for(host, opened)
+        for host, port in call.hosts
+        if rules.can_be_granted(host) and not rules.allows(allowed, host, port)
+        for opened in ((80, 443) if port == 80 else (port,))  # most sites send http on to https
+    )
+
+
+def _approval_of(call: AdmittedCall, how: str, asked: dict[AdmittedCall, tuple[str, ...]]) -> Approval:
+    """`how` is the user's answer, which covers the parts in `asked`."""
+    if call in asked:
+        return Approval(how, asked[call])
+    unasked = NOT_NEEDED if call.access is Access.READ else BY_POLICY
+    if not call.chain:
+        return unasked
+    steps = {part.request.id: _approval_of(part, how, asked) for part in call.parts if part is not call}
+    return Approval(how or unasked.how, steps=steps)

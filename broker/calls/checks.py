@@ -1,0 +1,66 @@
+"""What the daemon adds to an outcome before anybody sees it: why the sandbox was in the way, and what appeared."""
+
+import errno
+import os
+import re
+
+from broker.calls.execution import Execution, Purpose
+from broker.pool.watch import SharedWatch
+from broker.pool.worker import Worker
+from broker.store.audit import AuditLog
+from catalog.confinement import relative
+from protocol.grants import GitMode
+from protocol.levels import Access, Level
+from protocol.limits import KIB
+from protocol.outcome import Outcome, Status
+from protocol.text import decode, quoted
+from sandbox.explain import explain, hidden_files_named
+
+_EXPLAINED_BYTES = 8 * KIB
+_WANTED_A_TERMINAL = re.compile(
+    r"^EOFError\b|/dev/tty\b|(?:not|n't) (?:to |from )?an? (?:terminal|tty)|terminal is required",
+    re.MULTILINE | re.IGNORECASE,
+)
+
+
+def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
+    call, request, log = execution.call, worker.spec.request, execution.output.log
+    notes: tuple[str, ...] = ()
+    if outcome.status is Status.FAILED:
+        tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
+        notes += explain(tail, request, worker.plan, call.cwd)
+        if _WANTED_A_TERMINAL.search(tail):
+            notes += (
+                "It seems to have asked for input, and a command has no terminal. Pass the answer as an argument or in "
+                "`stdin`, or start it with `background` and answer with JobInput.",
+            )
+    # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
+    if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:
+        notes += hidden_files_named(repr(call.request.arguments)[:_EXPLAINED_BYTES], request, worker.plan, call.cwd)
+    return notes
+
+
+def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
+    """For a file tool that passed every check of ours, and that the system still refused."""
+    refused = [note for note in outcome.notes if os.strerror(errno.EACCES) in note]
+    return explain("\n".join(refused), worker.spec.request, worker.plan, execution.call.cwd) if refused else ()
+
+
+async def report_new_protected(
+    execution: Execution, worker: Worker, watch: SharedWatch, audit: AuditLog
+) -> tuple[str, ...]:
+    """A protected path that is missing has no mount to guard it, and a placeholder would litter the workspace."""
+    request, caller = worker.spec.request, execution.caller
+    if request.read_only or request.level is Level.READONLY or (watch.is_current() and watch.guards is worker.guards):
+        return ()
+    await watch.catch_up()
+    by_git = request.grants.git >= GitMode.COMMIT
+    new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))
+    if not new:
+        return ()
+    shown, top = [relative(path, caller.workspace.root) for path in new[:20]], execution.top.call
+    audit.event("protected_path", call=top.request.id, agent=caller.name, tool=top.spec.name, paths=shown)
+    return (
+        f"Protected paths appeared or were replaced while this call ran: {', '.join(map(quoted, shown))}. "
+        "Programs outside the sandbox obey these, so tell the user to review them.",
+    )

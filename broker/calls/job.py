@@ -1,0 +1,106 @@
+"""A job: a call that goes on after its reply. Each read of it returns only what is new."""
+
+import asyncio
+import time
+
+from broker.calls.paging import clip, paging_note, whole_characters
+from broker.calls.tasks import CallTask
+from broker.store.search import compile_pattern, matching_lines
+from protocol.errors import Busy, Failed, OverLimit
+from protocol.limits import KIB, MIB
+from protocol.outcome import Outcome, Status
+
+_LONGEST_LINE = 4 * KIB
+_MOST_INPUT = 256 * MIB
+_PAUSE_S = 0.02
+
+
+class Job:
+    def __init__(self, task: CallTask) -> None:
+        self.task = task
+        self.execution = task.execution
+        self.id = task.execution.call.request.id
+        self._read_to = 0
+        self._matched_to: dict[str, int] = {}
+        """For each pattern that was waited for, where its next search begins."""
+        self._input_bytes = 0
+        self._input_closed = False
+
+    @property
+    def status(self) -> Status:
+        return self.task.future.result().status if self.task.future.done() else Status.RUNNING
+
+    @property
+    def seconds(self) -> float:
+        return (self.task.ended or time.monotonic()) - self.execution.started
+
+    @property
+    def unread_bytes(self) -> int:
+        return self._size - self._read_to
+
+    @property
+    def _size(self) -> int:
+        return log.size if (log := self.execution.output.log) else 0
+
+    def read(self, budget: int) -> Outcome:
+        """Its status, and its output since the last read."""
+        future, log = self.task.future, self.execution.output.log
+        if future.done():
+            end = future.result()
+            outcome = Outcome(end.text, end.status, end.notes, end.exit_code, end.truncated, {"job": self.id})
+            if end.status is Status.OK:
+                outcome.notes += (f"Job {self.id} has finished.",)
+        else:
+            advice = f'JobWait(job="{self.id}") waits for its end or for a `pattern`; JobStop ends it.'
+            notes = (f"It goes on as job {self.id}. {advice}", *self.execution.progress.network_notes())
+            outcome = Outcome(None, Status.RUNNING, notes, facts={"job": self.id})
+        if log and outcome.text is not None:
+            outcome.notes += (f'The full log: Output(call="{self.id}").',)
+            self._read_to = log.size
+        elif log:
+            ending = log.last(3)
+            cut_short = 0 if future.done() else len(ending) - len(whole_characters(ending))
+            read_to = max(self._read_to, log.size - cut_short)
+            outcome.text, omitted = clip(log, self._read_to, budget, read_to)
+            self._read_to = read_to
+            if omitted:
+                outcome.truncated = True
+                outcome.notes += (paging_note(self.id, omitted),)
+        return outcome
+
+    async def wait_for_line(self, pattern: str, seconds: float) -> str | None:
+        """The first matching line since this pattern last matched, or None once the job or the time has ended."""
+        regex, future = compile_pattern(pattern), self.task.future
+        give_up = time.monotonic() + seconds
+        # Not only unread output is searched: a ready line may have come with an earlier reply.
+        searched = self._matched_to.get(pattern, 0)
+        while True:
+            ended, size = future.done(), self._size
+            if log := self.execution.output.log:
+                async for position, line in matching_lines(log, regex, searched):
+                    self._matched_to[pattern] = max(position + 1, size)
+                    return line
+                recent = log.read(start := max(searched, size - _LONGEST_LINE), size - start)
+                searched = start + recent.rfind(b"\n") + 1
+            left = give_up - time.monotonic()
+            if ended or left <= 0:
+                return None
+            if not future.done() and size == self._size:
+                await self.execution.progress.until_changed(left)
+                await asyncio.sleep(_PAUSE_S)
+
+    def feed(self, data: bytes, close: bool) -> None:
+        call, running_on = self.execution.call, self.execution.running_on
+        if self.task.ended or self._input_closed:
+            raise Failed(f"Job {self.id} takes no more input: it has ended, or its input was closed.")
+        has_stdin = getattr(call.args, "stdin", None) is not None
+        if not call.options.background or not call.spec.is_worker_command or has_stdin:
+            raise Failed(f"Job {self.id} has no open input. Start a command with `background`, and without `stdin`.")
+        if not running_on:
+            raise Busy(f"Job {self.id} has not started yet. Try again shortly.")
+        if self._input_bytes + len(data) > _MOST_INPUT:
+            raise OverLimit("A job takes at most 256 MiB of input. Give it a file instead.")
+        worker, ticket = running_on
+        worker.feed(ticket, data, close)
+        self._input_bytes += len(data)
+        self._input_closed = close

@@ -1,0 +1,132 @@
+"""The calls that can outlast a moment: starting their tasks, following them, and making jobs of them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+
+from broker.agents.agent import Agent
+from broker.calls.call import CallResult
+from broker.calls.execution import Execution
+from broker.calls.executor import Executor
+from broker.calls.job import Job
+from broker.calls.recorder import Recorder
+from broker.calls.tasks import CANCELLED, CallTask
+from broker.policy.settings import Settings
+from protocol.errors import Denied, OverLimit
+from protocol.outcome import Outcome, Status
+from protocol.text import decode, one_line, printable
+
+_PROGRESS_S = 0.5
+_HEARTBEAT_S = 5
+_FINISHED_JOBS_KEPT = 16
+
+
+class CallTasks:
+    def __init__(self, settings: Settings, executor: Executor, recorder: Recorder) -> None:
+        self._settings = settings
+        self._executor = executor
+        self._recorder = recorder
+        self._tasks: dict[Agent, set[CallTask]] = {}
+        self._jobs: dict[Agent, dict[str, Job]] = {}
+
+    def of(self, agent: Agent) -> list[CallTask]:
+        return list(self._tasks.get(agent, ()))
+
+    def all(self) -> list[CallTask]:
+        return [task for tasks in self._tasks.values() for task in tasks]
+
+    def jobs_of(self, agent: Agent) -> Mapping[str, Job]:
+        """Its running and its latest finished jobs, oldest first."""
+        return self._jobs.get(agent, {})
+
+    def forget(self, agent: Agent) -> None:
+        self._tasks.pop(agent, None)
+        self._jobs.pop(agent, None)
+
+    def stop_removed_tools(self) -> None:
+        for task in self.all():
+            specs = [part.spec for part in task.execution.call.parts]
+            if any(spec.is_custom and spec.name not in self._settings.custom_tools for spec in specs):
+                task.stop(Denied("The operator removed this tool."))
+
+    async def run(
+        self, execution: Execution, progress: Callable[[str], None] | None = None, patient: bool = False
+    ) -> CallResult:
+        """Run it until it ends or becomes a job, and record that. A `patient` caller's long call does not become one.
+
+        If this is cancelled, the call is stopped, and recorded once it has ended.
+        """
+        agent, background = execution.caller.agent, execution.options.background
+        if background and not self._has_room(agent):
+            most = self._settings.limits.jobs_per_agent
+            refusal = f"This agent already has {most} running jobs (limits.jobs_per_agent)."
+            refusal += " JobList shows them, and JobStop ends one."
+            return self._recorder.record(execution.result(OverLimit(refusal).outcome()))
+        task = CallTask(execution, self._executor.run)
+        running = self._tasks.setdefault(agent, set())
+        running.add(task)
+        task.future.add_done_callback(lambda _: running.discard(task))
+        job = self._add_job(agent, task) if background else None
+        try:
+            if job:
+                await self._until_started(task)
+            elif await self._follow(task, agent, progress, patient):
+                job = self._add_job(agent, task)
+        except asyncio.CancelledError:
+            task.stop(CANCELLED)
+            task.future.add_done_callback(lambda done: self._recorder.record(execution.result(done.result())))
+            raise
+        if task.future.done():
+            result = self._recorder.record(execution.result(task.future.result()))
+        else:
+            result = self._recorder.record(execution.result(Outcome(status=Status.RUNNING)))
+            task.future.add_done_callback(lambda done: self._recorder.record_job_end(execution.result(done.result())))
+        if job is None:
+            return result
+        news = job.read(self._settings.limits.result_bytes)
+        return CallResult(result.request, news, result.started, result.level, result.approval)
+
+    async def _until_started(self, task: CallTask) -> None:
+        """So that a job that cannot start fails in its first reply."""
+        progress = task.execution.progress
+        give_up = task.execution.started + self._settings.limits.promote_after_s
+        while not (task.future.done() or progress.reached_worker) and time.monotonic() < give_up:
+            await progress.until_changed(_PROGRESS_S)
+
+    async def _follow(
+        self, task: CallTask, agent: Agent, progress: Callable[[str], None] | None, patient: bool
+    ) -> bool:
+        """Wait for its end, reporting its progress. True if it is to become a job instead."""
+        execution = task.execution
+        spec = execution.call.spec
+        promotable = (spec.starts_commands or spec.slow) and not patient
+        promote_at = execution.started + self._settings.limits.promote_after_s
+        said, said_at = "", execution.started
+        while not task.future.done():
+            quiet_s = promote_at - time.monotonic() if promotable else _HEARTBEAT_S
+            if quiet_s <= 0 and self._has_room(agent):
+                return True
+            await asyncio.wait((task.future,), timeout=_PROGRESS_S if progress or quiet_s <= 0 else quiet_s)
+            if progress and not task.future.done():
+                message, now = _doing(execution), time.monotonic()
+                if message != said or now - said_at >= _HEARTBEAT_S:
+                    said, said_at = message, now
+                    progress(message)
+        return False
+
+    def _has_room(self, agent: Agent) -> bool:
+        return sum(not job.task.ended for job in self.jobs_of(agent).values()) < self._settings.limits.jobs_per_agent
+
+    def _add_job(self, agent: Agent, task: CallTask) -> Job:
+        jobs = self._jobs.setdefault(agent, {})
+        for name in [name for name, job in jobs.items() if job.task.ended][:-_FINISHED_JOBS_KEPT]:
+            del jobs[name]
+        job = Job(task)
+        jobs[job.id] = job
+        return job
+
+
+def _doing(execution: Execution) -> str:
+    log, name = execution.output.log, execution.call.spec.name
+    lines = printable(decode(log.last(400))).strip().splitlines() if log else []
+    return one_line(execution.progress.message or (lines[-1] if lines else f"{name} is running"))[:200]

@@ -1,0 +1,89 @@
+"""Which sandbox an execution gets, and which network."""
+
+import os
+
+from broker.agents.agent import folder_name
+from broker.agents.ecosystems import ecosystem_grants
+from broker.calls.call import AdmittedCall
+from broker.calls.execution import Execution
+from broker.egress.policy import NetworkPolicy
+from broker.pool.pool import Pool
+from broker.pool.supervisor import Supervisor
+from broker.pool.worker import Worker
+from broker.store.home import Home
+from catalog.spec import Body
+from protocol.grants import NO_GRANTS, Network
+from protocol.levels import Access, Level, Permission
+from protocol.workspace import UNDO_STORE
+from sandbox.plan.model import Exposure, Request, View
+
+
+def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
+    call, caller = execution.call, execution.caller
+    if execution.is_preview:
+        native, read_only, level, grants = True, True, Level.READONLY, NO_GRANTS
+    else:
+        native, read_only = call.spec.body is Body.NATIVE, call.access is Access.READ
+        level, grants = call.level, call.spec.grants
+    programs: tuple[str, ...] = ()
+    if not native:
+        if call.spec.ecosystems:
+            grants |= ecosystem_grants(caller.workspace.root)
+        if level is Level.CONTAINER:
+            programs = _programs_of(call)
+    key = (execution.lane, level, grants, programs, native, read_only)
+    pool = caller.pools.get(key)
+    if pool is None or pool.closed:
+        policy, place = caller.policy, folder_name(caller.workspace.root)
+        views: tuple[View, ...] = ()
+        if native:
+            os.makedirs(undo := f"{home.state_dir}/undo/{place}", mode=0o700, exist_ok=True)
+            views = (View(UNDO_STORE, Exposure.READ if read_only or level is Level.READONLY else Exposure.WRITE, undo),)
+        request = Request(
+            level=level,
+            workspace=caller.workspace,
+            env=tuple(sorted(caller.env.items())),
+            grants=grants,
+            read_only=read_only,
+            runs_commands=not native,
+            programs=programs,
+            pass_env=() if native else policy.pass_env,
+            expose=() if native or read_only else policy.expose,
+            cache_store="" if policy.host_caches else f"{home.cache_dir}/{place}",
+            private=home.private,
+            views=views,
+        )
+        pool = caller.pools[key] = supervisor.pool(caller.agent, execution.lane, request, caller.watch)
+    return pool
+
+
+def network_for(execution: Execution, worker: Worker, *, has_published: bool) -> NetworkPolicy | None:
+    """None if it needs no network at all. `has_published` says whether any job of its agent answers on a port."""
+    caller, request = execution.caller, worker.spec.request
+    policy = caller.policy
+    if execution.call.access is Access.RUN:
+        proxy = not policy.permissions.isdisjoint((Permission.NETWORK_HTTP, Permission.PACKAGES))
+        if not (proxy or policy.forwards or has_published):
+            return None
+    elif not (proxy := request.grants.network is not Network.NONE):
+        return None
+    public = request.grants.hosts
+    return NetworkPolicy(
+        agent=caller.name,
+        agent_key=caller.agent,
+        call=execution.top.call.request.id,
+        new_socket=worker.new_socket,
+        proxy=proxy,
+        named=(*policy.allow_hosts, *(host for host in worker.plan.hosts if host not in public)),
+        granted=(*public, *execution.approval.hosts),
+        forwards=policy.forwards,
+        publish=execution.options.publish,
+        env=caller.env,
+        commands=request.runs_commands,
+    )
+
+
+def _programs_of(call: AdmittedCall) -> tuple[str, ...]:
+    """At `container` only the called tool's toolchain is shown. Exec's is that of the command that it names."""
+    named = getattr(call.args, "command", None)
+    return call.spec.programs or ((named,) if isinstance(named, str) else ())

@@ -1,0 +1,74 @@
+"""Sending one execution to the worker that it holds, and taking the answer."""
+
+import asyncio
+
+from broker.calls.execution import Execution
+from broker.calls.masker import Masker
+from broker.calls.waiting import locks_of
+from broker.pool.kinds import WorkerKind
+from broker.pool.worker import Worker
+from catalog.spec import Body
+from protocol import wire
+from protocol.levels import Access
+from protocol.outcome import Outcome, Status
+
+_ONLY_THE_DAEMON_SAYS = (Status.RUNNING, Status.APPROVAL_REQUIRED)
+
+
+async def submit(execution: Execution, worker: Worker, budget: int, envs: dict[str, str] | None) -> Outcome | None:
+    """None if the worker never began it, so that it can go to another."""
+    secrets = worker.plan.secrets
+    masker = Masker(execution, secrets) if secrets else None
+    ticket = worker.submit(_message(execution, budget, envs), masker or execution)
+    if execution.call.access is Access.READ and worker.spec.kind is WorkerKind.PIPELINED:
+        try:
+            done = await ticket.done
+        except asyncio.CancelledError:
+            worker.cancel(ticket)
+            raise
+    else:
+        # It may have an effect, so a cancelled call keeps its worker and its locks until it has really ended.
+        with execution.on_worker(worker, ticket):
+            try:
+                done = await asyncio.shield(ticket.done)
+            except asyncio.CancelledError:
+                worker.cancel(ticket)
+                if done := await asyncio.shield(ticket.done):
+                    execution.answered_late(_outcome_of(done, execution, masker))
+                raise
+    return _outcome_of(done, execution, masker) if done else None
+
+
+def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> wire.Call:
+    call, options, stdin = execution.call, execution.options, execution.stdin
+    spec = call.spec
+    known = None
+    if (call.writes or call.access is not Access.READ) and spec.body is Body.NATIVE:
+        known = execution.caller.agent.read_files.known_beneath(locks_of(execution) or list(call.writes))
+    return wire.Call(
+        0,
+        spec.module,
+        spec.name,
+        wire.pack(spec.ready(call.args) if spec.is_custom else call.args),
+        call.cwd,
+        execution.timeout_s,
+        spec.budget or budget,
+        known,
+        envs,
+        options.isolated_env,
+        stdin.read(0, stdin.size) if stdin else None,
+        call.request.feeds_pipe and spec is call.request.tool.spec,
+        options.background and execution.parent is None,
+        execution.is_preview,
+    )
+
+
+def _outcome_of(done: wire.Done, execution: Execution, masker: Masker | None) -> Outcome:
+    outcome = done.outcome
+    if done.seen and not execution.is_preview:
+        execution.caller.agent.read_files.remember(done.seen)
+    if masker:
+        masker.finish(outcome)
+    if outcome.status in _ONLY_THE_DAEMON_SAYS:
+        outcome.status = Status.FAILED
+    return outcome

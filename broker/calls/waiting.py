@@ -1,0 +1,91 @@
+"""What an execution may have to wait for before it runs: its locks, and its turn among commands."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
+from typing import TypeVar
+
+from broker.calls.execution import Execution, Purpose
+from broker.policy.settings import Settings
+from broker.pool.gate import Gate
+from broker.pool.kinds import Lane
+from broker.pool.locks import PathLocks
+from catalog.spec import Body
+from protocol.errors import Busy
+from protocol.levels import Access
+
+T = TypeVar("T")
+
+_QUERIES_PER_AGENT = 4
+
+
+def locks_of(execution: Execution) -> list[str]:
+    """The paths that a file tool may change, and for an exclusive tool a name that its toolset shares."""
+    call, parent = execution.call, execution.parent
+    if call.access is Access.READ or execution.is_preview:
+        return []
+    spec, workspace = call.spec, execution.caller.workspace
+    locks = []
+    if spec.body is Body.NATIVE:
+        everywhere = spec.writes_anywhere or execution.purpose is Purpose.TOOL_STEP
+        locks = [*(workspace.writable_roots if everywhere else call.writes)]
+    if spec.exclusive and not (parent and parent.call.spec.exclusive):
+        locks.append(f"{spec.toolset}:{workspace.root}")
+    return locks
+
+
+class Queues:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._locks = PathLocks()
+        self._gates: dict[Lane, Gate[asyncio.Future[None]]] = {lane: Gate(total=1, each=1) for lane in Lane}
+        self.apply_limits()
+
+    def apply_limits(self) -> None:
+        limits = self._settings.limits
+        for lane, gate in self._gates.items():
+            gate.total = limits.commands
+            gate.each = limits.commands_per_agent if lane is Lane.RUN else _QUERIES_PER_AGENT
+
+    def waiting_in(self, lane: Lane) -> int:
+        return self._gates[lane].waiting
+
+    async def wait_for(self, execution: Execution, waited: Awaitable[T], what: str) -> T:
+        """Raises Busy after as long as such a call may run."""
+        limits = self._settings.limits
+        is_long = execution.lane is Lane.RUN or execution.top.call.spec.slow
+        patience = limits.long_timeout_s if is_long else limits.timeout_s
+        execution.report(f"Waiting for {what}")
+        try:
+            async with asyncio.timeout(patience):
+                return await waited
+        except TimeoutError:
+            raise Busy(f"It waited {patience:g} s for {what}, and did not run. Try again.") from None
+        finally:
+            execution.report("")
+
+    @contextlib.asynccontextmanager
+    async def locked(self, execution: Execution, names: list[str]) -> AsyncIterator[None]:
+        claim = self._locks.claim(names)
+        try:
+            if not claim.granted.done():
+                await self.wait_for(execution, claim.granted, "another call that changes the same things")
+            yield
+        finally:
+            self._locks.release(claim)
+
+    @contextlib.asynccontextmanager
+    async def turn(self, execution: Execution) -> AsyncIterator[None]:
+        """A place among the commands that run at once."""
+        gate, agent = self._gates[execution.lane], execution.caller.agent
+        place = None
+        try:
+            if not gate.enter(agent):
+                gate.wait(agent, place := asyncio.get_running_loop().create_future())
+                await self.wait_for(execution, place, "this agent's other commands")
+            yield
+        finally:
+            if not (place and gate.give_up(agent, place)):
+                for admitted in gate.leave(agent):
+                    if not admitted.done():
+                        admitted.set_result(None)

@@ -1,0 +1,56 @@
+"""The interface behind which a worker's process is started."""
+
+import socket
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from protocol import wire
+from sandbox.plan.model import Plan, ProtectedPaths, Request
+
+
+class Remains(NamedTuple):
+    """What is known of a worker once its process is gone."""
+
+    last_begun: int = 0
+    """The id of the last call that it began. Later ones had no effect."""
+    errors: str = ""
+    """The end of its stderr."""
+
+
+class WorkerProcess(Protocol):
+    pid: int
+    plan: Plan
+
+    def is_fresh(self) -> bool:
+        """Whether its sandbox still matches the host."""
+
+    def send(self, message: wire.ToWorker) -> None: ...
+
+    async def new_socket(self, family: int) -> socket.socket:
+        """A TCP socket in its network namespace."""
+
+    async def stop(self) -> Remains:
+        """Kill it, deliver what it had already sent, and wait until nothing of it is left."""
+
+
+class Launcher(Protocol):
+    capacity: int
+    """How many workers the machine can afford."""
+
+    async def prepare(self) -> None:
+        """Raises SetupError if no worker could ever start."""
+
+    async def launch(
+        self,
+        request: Request,
+        guards: ProtectedPaths,
+        on_message: Callable[[wire.ToDaemon], None],
+        on_fault: Callable[[str], None],
+    ) -> WorkerProcess:
+        """Start a worker, whose first message is its greeting. Raises SetupError or OSError.
+
+        `on_fault` is told why, when the process dies or breaks the protocol. `on_message` may raise WireError.
+        """
+
+    def close(self) -> None:
+        """Called once every process has been stopped."""
