@@ -1,0 +1,218 @@
+"""A call that is cancelled at each stage, outlived by its policy, or left by its worker, ends and is recorded once."""
+
+import asyncio
+
+import pytest
+
+from broker.calls.exchange import Asker, Exchange
+from broker.policy.questions import Answer, Choice
+from protocol import wire
+from protocol.outcome import Outcome
+from tests.pipeline.scripted import in_event_loop, in_process, settle, until
+
+FREE = '[defaults]\napprove = "all"\n'
+READ = {"path": "a"}
+WRITE = {"path": "a", "content": "x"}
+RUN = {"command": "true"}
+
+
+async def cancel(call):
+    call.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await call
+
+
+async def succeeds(stockade, caller, tool, arguments):
+    call = stockade.start(caller, tool, **arguments)
+    (await stockade.launcher.working_on(tool)).answer()
+    return (await call).status == "ok"
+
+
+async def waiting_for(stockade, caller, what):
+    tasks = stockade.service._pipeline.tasks
+    await until(lambda: any(what in task.execution.progress.message for task in tasks.of(caller.agent)))
+
+
+@in_event_loop
+async def test_cancelled_while_the_workspace_is_scanned(root):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        call = stockade.start(caller, "Cat", **READ)
+        await asyncio.sleep(0)
+        await cancel(call)
+        assert stockade.recorded("status", "level") == [("cancelled", None)]
+        assert await succeeds(stockade, caller, "Cat", READ)
+
+
+@in_event_loop
+async def test_cancelled_while_its_preview_runs(root):
+    async with in_process(root) as stockade:
+        call = stockade.start(stockade.attach(), "Write", Exchange(Asker.CLIENT), **WRITE)
+        worker = await stockade.launcher.working_on("Write")
+        assert worker.calls[0].preview and worker.request.read_only
+        call.cancel()
+        await worker.obey_cancel()
+        await cancel(call)
+        assert stockade.recorded() == [("Write", "cancelled")]
+        assert not stockade.service.approvals.pending()
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "what"), [("Write", WRITE, "changes the same things"), ("Exec", RUN, "other commands")]
+)
+@in_event_loop
+async def test_cancelled_while_it_waits_for_a_lock_or_its_turn(root, tool, arguments, what):
+    async with in_process(root, FREE + "[limits]\ncommands_per_agent = 1\n") as stockade:
+        caller = stockade.attach()
+        first = stockade.start(caller, tool, **arguments)
+        worker = await stockade.launcher.working_on(tool)
+        second = stockade.start(caller, tool, **arguments)
+        await waiting_for(stockade, caller, what)
+        await cancel(second)
+        await until(stockade.recorded)
+        worker.answer()
+        await first
+        assert stockade.launcher.open_calls == []
+        assert await succeeds(stockade, caller, tool, arguments)
+        assert stockade.recorded("status") == [("cancelled",), ("ok",), ("ok",)]
+
+
+@pytest.mark.parametrize(("tool", "arguments"), [("Cat", READ), ("Write", WRITE), ("Exec", RUN)])
+@in_event_loop
+async def test_cancelled_while_its_worker_starts(root, tool, arguments):
+    async with in_process(root, FREE) as stockade:
+        caller, launcher = stockade.attach(), stockade.launcher
+        launcher.greets = False
+        call = stockade.start(caller, tool, **arguments)
+        await until(lambda: launcher.processes)
+        await cancel(call)
+        assert await until(stockade.recorded) == [(tool, "cancelled")]
+        launcher.greets = True
+        for process in launcher.processes:
+            process.greet()
+        await settle()
+        assert launcher.open_calls == []
+        assert await succeeds(stockade, caller, tool, arguments)
+
+
+@pytest.mark.parametrize(("finishes_first", "status"), [(False, "cancelled"), (True, "ok")])
+@in_event_loop
+async def test_cancelled_on_its_worker_it_keeps_its_lock_until_it_has_ended(root, finishes_first, status):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        call = stockade.start(caller, "Write", **WRITE)
+        worker = await stockade.launcher.working_on("Write")
+        await cancel(call)
+        following = stockade.start(caller, "Write", **WRITE)
+        await waiting_for(stockade, caller, "changes the same things")
+        assert worker.cancelled and stockade.recorded() == []
+        worker.answer() if finishes_first else await worker.obey_cancel()
+        (await stockade.launcher.working_on("Write")).answer()
+        await following
+        assert stockade.recorded("status") == [(status,), ("ok",)]
+
+
+@in_event_loop
+async def test_a_cancelled_chain_stops_its_step_and_starts_no_other(root):
+    async with in_process(root, FREE) as stockade:
+        steps = [{"tool": "Exec", "args": RUN}, {"tool": "Write", "args": WRITE}]
+        call = stockade.start(stockade.attach(), "RunChain", steps=steps)
+        worker = await stockade.launcher.working_on("Exec")
+        await cancel(call)
+        await worker.obey_cancel()
+        await until(lambda: len(stockade.recorded()) == 2)
+        assert stockade.recorded() == [("Exec", "cancelled"), ("RunChain", "cancelled")]
+        assert stockade.launcher.open_calls == []
+
+
+@pytest.mark.parametrize(("change", "status"), [('levels = ["readonly"]', "denied"), ('toolsets = ["all"]', "ok")])
+@in_event_loop
+async def test_a_policy_change_stops_a_waiting_call_only_if_it_forbids_it(root, change, status):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        first = stockade.start(caller, "Write", **WRITE)
+        worker = await stockade.launcher.working_on("Write")
+        second = stockade.start(caller, "Write", **WRITE)
+        await waiting_for(stockade, caller, "changes the same things")
+        stockade.configure(FREE + change)
+        if status == "ok":
+            worker.answer()
+            renewed = await stockade.launcher.working_on("Write")
+            assert renewed is not worker
+            renewed.answer()
+        else:
+            await worker.obey_cancel()
+        assert [(await call).status for call in (first, second)] == [status, status]
+        assert stockade.launcher.open_calls == []
+
+
+@in_event_loop
+async def test_a_read_that_waits_for_a_worker_of_the_old_policy_is_told_to_repeat(root):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        stockade.launcher.greets = False
+        call = stockade.start(caller, "Cat", **READ)
+        await until(lambda: stockade.launcher.processes)
+        stockade.configure(FREE + 'toolsets = ["all"]')
+        assert "policy changed" in (await call).remarks
+        stockade.launcher.greets = True
+        assert await succeeds(stockade, caller, "Cat", READ)
+
+
+@pytest.mark.parametrize(("changes", "status"), [(False, "ok"), (True, "busy")])
+@in_event_loop
+async def test_a_yes_does_not_outlive_the_policy_that_it_was_given_under(root, changes, status):
+    async with in_process(root) as stockade:
+        caller = stockade.attach()
+        asking = stockade.start(caller, "Write", Exchange(Asker.CLIENT), **WRITE)
+        (await stockade.launcher.working_on("Write")).answer(Outcome("the diff"))
+        question = await asking
+        assert "the diff" in question.message and stockade.recorded() == []
+        call = stockade.start(caller, "Write", Exchange(Asker.CLIENT, Answer(question.id, Choice.ONCE)), **WRITE)
+        previewer = await stockade.launcher.working_on("Write")
+        if changes:
+            stockade.configure('[defaults]\ntoolsets = ["all"]')
+        previewer.answer(Outcome("the diff"))
+        if not changes:
+            (await stockade.launcher.working_on("Write")).answer()
+        assert (await call).status == status
+        assert stockade.launcher.open_calls == []
+
+
+@in_event_loop
+async def test_a_chains_step_is_checked_again_when_its_time_comes(root):
+    async with in_process(root, FREE) as stockade:
+        steps = [{"tool": "Cat", "args": READ}, {"tool": "Write", "args": WRITE}]
+        call = stockade.start(stockade.attach(), "RunChain", steps=steps)
+        worker = await stockade.launcher.working_on("Cat")
+        stockade.configure('[defaults]\napprove = "ask"\n')
+        worker.answer()
+        assert (await call).facts["steps"] == ["ok", "denied"]
+
+
+@pytest.mark.parametrize(("begun", "status"), [(0, "ok"), (1, "worker_lost")])
+@pytest.mark.parametrize(("tool", "arguments"), [("Write", WRITE), ("Exec", RUN)])
+@in_event_loop
+async def test_a_call_goes_to_another_worker_only_if_it_was_never_begun(root, tool, arguments, begun, status):
+    async with in_process(root, FREE) as stockade:
+        call = stockade.start(stockade.attach(), tool, **arguments)
+        (await stockade.launcher.working_on(tool)).die(begun=begun)
+        if not begun:
+            (await stockade.launcher.working_on(tool)).answer()
+        assert (await call).status == status
+        assert stockade.launcher.open_calls == [] and stockade.recorded() == [(tool, status)]
+
+
+@in_event_loop
+async def test_a_long_call_becomes_a_job_whose_reads_give_only_what_is_new(root):
+    async with in_process(root, FREE + "[limits]\npromote_after_s = 0.05\n") as stockade:
+        caller = stockade.attach()
+        job = (await stockade.start(caller, "Exec", **RUN)).facts["job"]
+        worker = await stockade.launcher.working_on("Exec")
+        for line in ("one\n", "two\n"):
+            worker.say(wire.Chunk(worker.calls[0].id, line.encode()))
+            assert (await stockade.start(caller, "JobOutput", job=job)).text == line
+        stopping = stockade.start(caller, "JobStop", job=job)
+        await worker.obey_cancel()
+        assert "was stopped" in (await stopping).remarks
+        assert stockade.recorded()[0] == ("Exec", "running")
