@@ -14,12 +14,12 @@ import uvloop
 
 from benchmarks import peers
 from broker.load.chart import bar_chart
-from broker.load.clients import HttpClient
+from broker.load.clients import HttpLoadClient
 from broker.load.driver import Driver, Pace
-from broker.load.mix import Entry, Mix, read_mix
+from broker.load.mix import Mix, MixEntry, read_mix
 from broker.load.report import total_of
-from broker.load.session import throwaway
-from broker.load.targets import family, memory_of
+from broker.load.run import throwaway_target
+from broker.load.targets import memory_of, process_tree
 from protocol.limits import MIB
 
 ROUNDS = 7
@@ -58,7 +58,7 @@ async def alternate(drivers, concurrency, figure):
 
 
 async def on_stdio(work, mix, peer, server, peer_mix, *, warm_up, rate, latency):
-    async with throwaway(mix) as ours, throwaway(peer_mix, server=server) as theirs:
+    async with throwaway_target(mix) as ours, throwaway_target(peer_mix, server=server) as theirs:
         drivers = {"Stockade": await agent_of(ours, mix), peer: await agent_of(theirs, peer_mix)}
         for driver in drivers.values():
             await measure(driver, 16, calls=warm_up)
@@ -78,9 +78,9 @@ async def git():
 
 
 async def http():
-    async with throwaway(CAT, http=True) as ours:
+    async with throwaway_target(CAT, http=True) as ours:
         with peers.plain_http_server(ours.root) as url:
-            plain = HttpClient(url, "none")
+            plain = HttpLoadClient(url, "none")
             drivers = {"Stockade": await agent_of(ours, CAT), "plain SDK server": Driver([plain], CAT, str(ours.root))}
             for driver in drivers.values():
                 await measure(driver, 32, calls=3000)
@@ -89,7 +89,7 @@ async def http():
 
 
 async def sandboxed():
-    async with throwaway(GIT_STATUS) as ours:
+    async with throwaway_target(GIT_STATUS) as ours:
         driver = await agent_of(ours, GIT_STATUS)
         await measure(driver, 1, calls=100)
         mine, theirs = [], []
@@ -108,8 +108,8 @@ async def sandboxed():
 async def flood():
     """All the other agent's workers sleep, and its queue is long. Short sleeps add the cost of starting commands."""
     for seconds, in_flight in ((2, 48), (0.2, 200)):
-        sleeps = Mix((Entry("Exec", {"command": "sleep", "args": [str(seconds)]}),))
-        async with throwaway(CAT) as ours:
+        sleeps = Mix((MixEntry("Exec", {"command": "sleep", "args": [str(seconds)]}),))
+        async with throwaway_target(CAT) as ours:
             reader, flooder = await agent_of(ours, CAT), await agent_of(ours, sleeps)
             await measure(reader, 1, calls=3000)
             idle, flooded = [], []
@@ -124,7 +124,7 @@ async def flood():
 
 async def attach():
     """Each attachment is a new agent, so its first call starts a sandbox."""
-    async with throwaway(CAT) as ours, throwaway(peers.READ_FILE, server=peers.FILESYSTEM) as theirs:
+    async with throwaway_target(CAT) as ours, throwaway_target(peers.READ_FILE, server=peers.FILESYSTEM) as theirs:
         times = {"Stockade": [], "server-filesystem": []}
         for _ in range(2 * ROUNDS + 1):
             for seconds, target, mix in zip(times.values(), (ours, theirs), (CAT, peers.READ_FILE), strict=True):
@@ -138,10 +138,10 @@ async def attach():
 
 async def idle():
     """Each agent has read a file, and all have then been idle for ten seconds."""
-    async with throwaway(CAT) as ours:
+    async with throwaway_target(CAT) as ours:
         await measure(Driver(await ours.connect(100), CAT, str(ours.root)), 1, calls=100)
         await asyncio.sleep(10)
-        total = memory_of(family(ours.process.pid)) / 1e6
+        total = memory_of(process_tree(ours.process.pid)) / 1e6
         show("100 idle agents: daemon and workers (MB of PSS)", {"Stockade": total, "target": 200}, at_most=1)
         print(f"  and each `stockade stdio`: {memory_of(ours.stdio_processes()) / 100 / 1e6:.1f} MB")
 
@@ -151,7 +151,7 @@ async def growth():
     for name in ("cat", "mixed"):
         mix = read_mix(name)
         for agents in (1, 10, 100):
-            async with throwaway(mix) as ours:
+            async with throwaway_target(mix) as ours:
                 driver = Driver(await ours.connect(agents), mix, str(ours.root))
                 await measure(driver, 1, seconds=2 + agents * len(mix.call) / 5)  # until every worker has started
                 workers = len(ours.status()["workers"])

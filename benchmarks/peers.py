@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from broker.load.mix import Entry, Mix
+from broker.load.mix import Mix, MixEntry
 
 FOLDER = Path(__file__).parent.parent / ".tools/peers"
 FROM_NPM = ("@modelcontextprotocol/server-filesystem@2026.8.31", "@anthropic-ai/sandbox-runtime@0.0.78")
@@ -17,8 +17,10 @@ FILESYSTEM = (str(FOLDER / "node_modules/.bin/mcp-server-filesystem"), "{root}")
 GIT = (str(FOLDER / "git/bin/mcp-server-git"), "--repository", "{root}")
 SANDBOX_RUNTIME = str(FOLDER / "node_modules/.bin/srt")
 
-READ_FILE = Mix((Entry("read_text_file", {"path": "{root}/src/file{k}.txt"}, 1, ("file {k} begins", "file {k} ends")),))
-GIT_STATUS = Mix((Entry("git_status", {"repo_path": "{root}"}, 1, ("changed.txt",)),))
+READ_FILE = Mix(
+    (MixEntry("read_text_file", {"path": "{root}/src/file{k}.txt"}, 1, ("file {k} begins", "file {k} ends")),)
+)
+GIT_STATUS = Mix((MixEntry("git_status", {"repo_path": "{root}"}, 1, ("changed.txt",)),))
 
 
 def install():

@@ -14,7 +14,7 @@ from protocol.errors import SetupError
 from protocol.text import one_line, size
 
 if TYPE_CHECKING:
-    from broker.load.report import Report
+    from broker.load.report import LoadReport
 
 _POSITIVE = click.FloatRange(0, min_open=True)
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -71,7 +71,7 @@ def load(
     from broker.load.chart import bar_chart
     from broker.load.driver import Pace
     from broker.load.mix import read_mix
-    from broker.load.session import run_load
+    from broker.load.run import run_load
 
     if not all(map(math.isfinite, (rate or 0, duration or 0))):
         raise click.UsageError("--rate and --duration take finite numbers.")
@@ -122,7 +122,7 @@ def load(
     raise SystemExit(0 if report.passed else 1)
 
 
-def _print(report: "Report") -> None:
+def _print(report: "LoadReport") -> None:
     from broker.load.driver import REFUSALS
 
     print_table(

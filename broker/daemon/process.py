@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import uvloop
 
-from broker.front.control import Control, readable
+from broker.front.control import ControlServer, readable
 from broker.front.http.address import url_of
 from broker.front.http.server import serve_http
 from broker.front.sdk import SdkServer
@@ -103,7 +103,7 @@ async def _serve(home: Home, lock: int, web: Web | None, on_ready: Callable[[], 
         stack.push_async_callback(service.close)
         await service.start()
         server = SdkServer(service)
-        control = Control(service, server, stopping.set, url_of(web.listener) if web else None)
+        control = ControlServer(service, server, stopping.set, url_of(web.listener) if web else None)
         stack.push_async_callback(control.close)
         if web:
             http = asyncio.create_task(serve_http(service, server, *web))

@@ -1,4 +1,4 @@
-"""One spelling for each host, and how near to this machine an address is."""
+"""Parsing host names and addresses into one spelling, and classing addresses as public, private or local."""
 
 import re
 import socket
@@ -11,11 +11,11 @@ Host = str | Address
 _NAME = re.compile(r"(?:[a-z0-9_][a-z0-9_-]{0,62}\.)*[a-z0-9_][a-z0-9_-]{0,62}")
 _ENDS_IN_NUMBER = re.compile(r"(?:.*\.)?(?:[0-9]+|0x[0-9a-f]*)")
 # Python's IDNA folds these away and newer clients keep them, so such a name is two different hosts.
-_TWO_READINGS = re.compile("[\u00df\u1e9e\u03c2\u200c\u200d]")
+_AMBIGUOUS_LETTERS = re.compile("[\u00df\u1e9e\u03c2\u200c\u200d]")
 _NAT64 = ip_network("64:ff9b::/96")
 
 
-class Reach(StrEnum):
+class AddressKind(StrEnum):
     PUBLIC = "public"
     PRIVATE = "private"
     LOOPBACK = "loopback"
@@ -25,13 +25,16 @@ class Reach(StrEnum):
 
 # The first match counts. `is_global` would not do: its answers differ between Python's patch releases.
 _RANGES = tuple(
-    (ip_network(network), reach)
-    for reach, networks in (
-        (Reach.LOOPBACK, "127.0.0.0/8 ::1/128"),
-        (Reach.LINK_LOCAL, "169.254.0.0/16 fe80::/10 100.100.100.200/32 168.63.129.16/32 fd00:ec2::/32 fd20:ce::/32"),
-        (Reach.PRIVATE, "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 fc00::/7 fec0::/10"),
-        (Reach.RESERVED, "0.0.0.0/8 192.0.0.0/24 224.0.0.0/3 2001::/32"),
-        (Reach.PUBLIC, "0.0.0.0/0 2000::/3"),
+    (ip_network(network), kind)
+    for kind, networks in (
+        (AddressKind.LOOPBACK, "127.0.0.0/8 ::1/128"),
+        (
+            AddressKind.LINK_LOCAL,
+            "169.254.0.0/16 fe80::/10 100.100.100.200/32 168.63.129.16/32 fd00:ec2::/32 fd20:ce::/32",
+        ),
+        (AddressKind.PRIVATE, "10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 198.18.0.0/15 fc00::/7 fec0::/10"),
+        (AddressKind.RESERVED, "0.0.0.0/8 192.0.0.0/24 224.0.0.0/3 2001::/32"),
+        (AddressKind.PUBLIC, "0.0.0.0/0 2000::/3"),
     )
     for network in networks.split()
 )
@@ -48,7 +51,7 @@ def parse_host(text: str) -> Host:
         address = IPv6Address(text[1:-1] if text.startswith("[") and text.endswith("]") else text)
         return address.ipv4_mapped or address
     name = (text if text.isascii() else text.encode("idna").decode()).lower().removesuffix(".")
-    if len(name) > 253 or not _NAME.fullmatch(name) or _TWO_READINGS.search(text):
+    if len(name) > 253 or not _NAME.fullmatch(name) or _AMBIGUOUS_LETTERS.search(text):
         raise ValueError("not a host name")
     if not _ENDS_IN_NUMBER.fullmatch(name):
         return name
@@ -58,11 +61,11 @@ def parse_host(text: str) -> Host:
         raise ValueError("not an IPv4 address") from None
 
 
-def reach_of(address: Address) -> Reach:
+def kind_of(address: Address) -> AddressKind:
     if isinstance(address, IPv6Address):
         carried = IPv4Address(int(address) & 0xFFFFFFFF) if address in _NAT64 else address.sixtofour
         address = address.ipv4_mapped or carried or address
-    return next((reach for network, reach in _RANGES if address in network), Reach.RESERVED)
+    return next((kind for network, kind in _RANGES if address in network), AddressKind.RESERVED)
 
 
 def is_localhost(host: Host) -> bool:

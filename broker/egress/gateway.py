@@ -5,19 +5,21 @@ from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from broker.egress.listeners import Capacity, Listeners
+from broker.egress.call_network import CallNetwork
+from broker.egress.listeners import ConnectionBudget, ListeningSockets
 from broker.egress.policy import NetworkPolicy
 from broker.egress.routing import Resolver, system_resolver
-from broker.egress.session import Session
 
 _MOST_CONNECTIONS = 2048
 
 
 class Gateway:
+    """Opens each call's network, and holds what they share: the connection budget and the published ports."""
+
     def __init__(self, audit_event: Callable[..., None], resolver: Resolver = system_resolver) -> None:
         self._audit_event = audit_event
         self._resolver = resolver
-        self._capacity = Capacity(min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
+        self._budget = ConnectionBudget(min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
         self._published: dict[int, Hashable] = {}
 
     def published(self, agent_key: Hashable) -> tuple[int, ...]:
@@ -25,17 +27,17 @@ class Gateway:
         return tuple([port for port, owner in self._published.items() if owner == agent_key])
 
     @asynccontextmanager
-    async def open(self, policy: NetworkPolicy) -> AsyncIterator[Session]:
-        """Lasts for one call. Raises CallError."""
-        listeners = Listeners(self._capacity)
+    async def open(self, policy: NetworkPolicy) -> AsyncIterator[CallNetwork]:
+        """Set up one call's network, and take it down when the call ends. Raises CallError."""
+        listeners = ListeningSockets(self._budget)
         published = partial(self.published, policy.agent_key)
-        session = Session(policy, listeners, self._audit_event, self._resolver, published)
+        network = CallNetwork(policy, listeners, self._audit_event, self._resolver, published)
         mine: dict[int, Hashable] = {}
         try:
-            await session.start()
+            await network.start()
             mine = dict.fromkeys(policy.publish, policy.agent_key)
             self._published.update(mine)
-            yield session
+            yield network
         finally:
             for port in mine:
                 del self._published[port]

@@ -12,11 +12,11 @@ _BACKLOG = 1024
 _RETRY_S = 0.05
 _GRACE_S = 1
 
-Handler = Callable[[Stream], Awaitable[None]]
+ConnectionHandler = Callable[[Stream], Awaitable[None]]
 
 
-class Capacity:
-    """The connections of all calls. Each costs two descriptors, which the rest of the daemon needs too."""
+class ConnectionBudget:
+    """Bounds the connections of all calls. Each costs two descriptors, which the rest of the daemon needs too."""
 
     def __init__(self, most: int) -> None:
         self.most = most
@@ -27,14 +27,16 @@ class Capacity:
         return held < min(CONNECTIONS_PER_CALL, self.most - len(self.tasks))
 
 
-class Listeners:
-    def __init__(self, capacity: Capacity) -> None:
+class ListeningSockets:
+    """One call's listening sockets, with a task for each connection that they accept."""
+
+    def __init__(self, budget: ConnectionBudget) -> None:
         self._loop = asyncio.get_running_loop()
-        self._capacity = capacity
-        self._handlers: dict[socket.socket, Handler] = {}
+        self._budget = budget
+        self._handlers: dict[socket.socket, ConnectionHandler] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def listen(self, fresh: socket.socket, address: str, port: int, handler: Handler) -> int:
+    def listen(self, fresh: socket.socket, address: str, port: int, handler: ConnectionHandler) -> int:
         """Takes the socket over, and returns its port. Raises OSError."""
         try:
             fresh.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -49,7 +51,7 @@ class Listeners:
         return port or int(fresh.getsockname()[1])
 
     def close(self) -> None:
-        """The ports are free at once. What a program sent just before it ended still gets a moment to arrive."""
+        """Free the ports at once. What a program sent just before it ended still gets a moment to arrive."""
         for listener in self._handlers:
             self._loop.remove_reader(listener.fileno())
             self._accept(listener)
@@ -72,8 +74,8 @@ class Listeners:
             self._loop.call_later(_RETRY_S, self._watch, listener)
 
     def _accept(self, listener: socket.socket) -> bool:
-        """False if there is no room for all that wait."""
-        while self._capacity.admits(len(self._tasks)):
+        """Accept the waiting connections. False if the budget has no room for all of them."""
+        while self._budget.admits(len(self._tasks)):
             try:
                 accepted, _ = listener.accept()
             except BlockingIOError:
@@ -81,13 +83,13 @@ class Listeners:
             except OSError:
                 return False
             task = self._loop.create_task(_serve(accepted, self._handlers[listener]))
-            for tasks in (self._tasks, self._capacity.tasks):
+            for tasks in (self._tasks, self._budget.tasks):
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
         return False
 
 
-async def _serve(accepted: socket.socket, handler: Handler) -> None:
+async def _serve(accepted: socket.socket, handler: ConnectionHandler) -> None:
     with contextlib.suppress(OSError):  # either side may hang up at any time
         client = await adopt(accepted)
         try:

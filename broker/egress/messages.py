@@ -26,7 +26,9 @@ _REBUILT = frozenset((b"host", b"content-length", b"transfer-encoding"))
 _VERDICT = b"stockade-verdict"
 
 
-class Request(Struct, frozen=True):
+class ProxyRequest(Struct, frozen=True):
+    """The parsed head of a request that a program sent to the proxy."""
+
     method: bytes
     host: Host
     port: int
@@ -56,7 +58,9 @@ class Request(Struct, frozen=True):
         return b"\r\n".join(lines) + b"\r\nConnection: close\r\n" + credentials + b"\r\n"
 
 
-class _Head:
+class _HeadCallbacks:
+    """Collects what httptools parses."""
+
     def __init__(self) -> None:
         self.target = b""
         self.headers: list[tuple[bytes, bytes]] = []
@@ -76,9 +80,9 @@ class _Head:
         self.complete = True
 
 
-def parse_request(data: bytes) -> Request:
+def parse_request(data: bytes) -> ProxyRequest:
     """Read one request's head, up to and including its blank line. Raises BadRequest and nothing else."""
-    head = _Head()
+    head = _HeadCallbacks()
     parser = httptools.HttpRequestParser(head)
     try:
         parser.feed_data(data)
@@ -99,7 +103,7 @@ def parse_request(data: bytes) -> Request:
     if not 0 < port < 65_536:
         raise _bad("its port is out of range")
     if method == b"CONNECT":
-        return Request(method, host, port)
+        return ProxyRequest(method, host, port)
 
     def values(wanted: bytes) -> list[bytes]:
         return [value.lower() for name, value in head.headers if name.lower() == wanted]
@@ -111,7 +115,7 @@ def parse_request(data: bytes) -> Request:
     headers = tuple(header for header in head.headers if header[0].lower() not in dropped)
     path = b"/" + (target[3] or b"").removeprefix(b"/")
     length = int(lengths[0]) if lengths else None
-    return Request(method, host, port, path, version.encode(), headers, length, bool(codings))
+    return ProxyRequest(method, host, port, path, version.encode(), headers, length, bool(codings))
 
 
 def _is_length(value: bytes) -> bool:
@@ -122,10 +126,10 @@ def _bad(why: str) -> BadRequest:
     return BadRequest(f"The proxy refused a request: {why}.")
 
 
-class Body:
+class RequestBody:
     """Passes on one request's body and nothing after it: an upstream proxy would obey a second request."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ProxyRequest) -> None:
         self.complete = False
         self._chunked = request.chunked
         self._pieces: list[bytes] = []

@@ -1,4 +1,4 @@
-"""What one call may reach, and the ways in which a connection ends before it begins."""
+"""What one call may reach, and the errors for a connection that is not made."""
 
 import socket
 from collections.abc import Awaitable, Callable, Hashable, Mapping
@@ -7,6 +7,8 @@ from msgspec import Struct
 
 
 class NetworkPolicy(Struct, frozen=True):
+    """The hosts and ports that one call may use."""
+
     agent: str
     agent_key: Hashable
     call: str

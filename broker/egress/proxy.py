@@ -10,15 +10,15 @@ from broker.egress.messages import (
     END_OF_HEAD,
     ESTABLISHED,
     HEAD_BYTES,
-    Body,
-    Request,
+    ProxyRequest,
+    RequestBody,
     closing_response,
     parse_request,
     refusal,
     status_of,
 )
 from broker.egress.policy import BadRequest, NotConnected
-from broker.egress.streams import DIAL_S, PIECE_BYTES, Stream, cause, copy, splice, together
+from broker.egress.streams import DIAL_S, PIECE_BYTES, Stream, cause, copy, run_directions, splice
 from broker.egress.upstream import Upstream
 from catalog.tools.http.trust import trust
 
@@ -26,10 +26,12 @@ _HEAD_S = 30
 _LINGER_S = 1
 _BLANK_LINE = re.compile(rb"\r?\n")
 
-Opener = Callable[[Request], Awaitable[tuple[Stream, Upstream | None]]]
+Opener = Callable[[ProxyRequest], Awaitable[tuple[Stream, Upstream | None]]]
 
 
-async def serve(client: Stream, open_onward: Opener, report: Callable[[NotConnected, Request | None], None]) -> None:
+async def serve(
+    client: Stream, open_onward: Opener, report: Callable[[NotConnected, ProxyRequest | None], None]
+) -> None:
     request = None
     try:
         request = await _read_request(client)
@@ -44,16 +46,16 @@ async def serve(client: Stream, open_onward: Opener, report: Callable[[NotConnec
                 credentials = upstream.credentials if upstream else b""
                 await server.send(request.head(to_proxy=upstream is not None, credentials=credentials))
                 answer = _pass_response(request, server, client, upstream)
-                await together(answer, _pass_body(request, client, server), both=False)
+                await run_directions(answer, _pass_body(request, client, server), both=False)
         finally:
             server.abort()
     except NotConnected as error:
         report(error, request)
         await client.send(refusal(error))
-    await _linger(client)
+    await _discard_input(client)
 
 
-async def _read_request(client: Stream) -> Request | None:
+async def _read_request(client: Stream) -> ProxyRequest | None:
     try:
         async with asyncio.timeout(_HEAD_S):
             return parse_request(await client.reader.readuntil(END_OF_HEAD))
@@ -63,8 +65,8 @@ async def _read_request(client: Stream) -> Request | None:
         raise BadRequest("The proxy refused a request: its headers are longer than 64 KiB.") from None
 
 
-async def _linger(client: Stream) -> None:
-    """Closing a socket with unread input resets it, and the client would lose our answer."""
+async def _discard_input(client: Stream) -> None:
+    """Read and drop what is left: closing with unread input resets the socket, and the client loses our answer."""
     client.finish()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LINGER_S):
@@ -72,8 +74,8 @@ async def _linger(client: Stream) -> None:
                 pass
 
 
-async def _pass_body(request: Request, client: Stream, server: Stream) -> None:
-    body = Body(request)
+async def _pass_body(request: ProxyRequest, client: Stream, server: Stream) -> None:
+    body = RequestBody(request)
     while data := await client.reader.read(PIECE_BYTES):
         if not body.complete:
             onward = body.feed(data)
@@ -85,7 +87,7 @@ async def _pass_body(request: Request, client: Stream, server: Stream) -> None:
     server.finish()
 
 
-async def _pass_response(request: Request, server: Stream, client: Stream, upstream: Upstream | None) -> None:
+async def _pass_response(request: ProxyRequest, server: Stream, client: Stream, upstream: Upstream | None) -> None:
     while 100 <= (status := status_of(head := await _read_response_head(server))) < 200:
         await client.send(head)
     if not status:
@@ -98,7 +100,7 @@ async def _pass_response(request: Request, server: Stream, client: Stream, upstr
 
 
 async def _read_response_head(server: Stream) -> bytes:
-    """Empty if there is none. Small servers end their lines with a bare LF."""
+    """The response's status line and headers, or nothing. Small servers end their lines with a bare LF."""
     head = b""
     with contextlib.suppress(ValueError, OSError):
         while len(head) < HEAD_BYTES and (line := await server.reader.readline()):
@@ -108,7 +110,7 @@ async def _read_response_head(server: Stream) -> bytes:
     return b""
 
 
-async def through_upstream(upstream: Upstream, request: Request, env: Mapping[str, str]) -> Stream:
+async def through_upstream(upstream: Upstream, request: ProxyRequest, env: Mapping[str, str]) -> Stream:
     """A stream to the upstream proxy; for a tunnel, one that it has connected onward."""
     try:
         async with asyncio.timeout(DIAL_S):
@@ -129,7 +131,7 @@ async def through_upstream(upstream: Upstream, request: Request, env: Mapping[st
         ) from None
 
 
-def _upstream_refused(upstream: Upstream, request: Request, status: int) -> NotConnected:
+def _upstream_refused(upstream: Upstream, request: ProxyRequest, status: int) -> NotConnected:
     advice = " Check the user name and password in that variable." if status == 407 else ""
     return NotConnected(
         f"The upstream proxy that ${upstream.variable} names refused {authority(request.host, request.port)} "

@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 import psutil
 from msgspec import Struct
 
-from broker.egress.addresses import Address, Host, Reach, authority, is_localhost, parse_host, reach_of
+from broker.egress.addresses import Address, AddressKind, Host, authority, is_localhost, kind_of, parse_host
 from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
 from broker.egress.rules import parse_rules
 from broker.egress.upstream import Upstream, upstream_for
@@ -17,12 +17,14 @@ from broker.egress.upstream import Upstream, upstream_for
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 
 LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
-_AS_SERVERS_ANNOUNCE = ("0.0.0.0", "::")  # "Listening on http://0.0.0.0:8000"
+_WILDCARD_ADDRESSES = ("0.0.0.0", "::")  # as in "Listening on http://0.0.0.0:8000"
 _LOOKUP_S = 20
 _LOOKUP_BEHIND_PROXY_S = 2  # such networks often leave outside names unanswered
 
 
 class Route(Struct, frozen=True):
+    """Where a connection goes: to the first of some checked addresses that answers, or to an upstream proxy."""
+
     addresses: tuple[Address, ...] = ()
     upstream: Upstream | None = None
 
@@ -33,7 +35,7 @@ async def system_resolver(name: str) -> Sequence[str]:
 
 
 def own_addresses() -> set[Host]:
-    """A connection to one of these reaches this machine's services from inside its firewall."""
+    """This machine's addresses. A connection to one reaches its services from inside its firewall."""
     return {
         parse_host(entry.address.partition("%")[0])
         for entries in psutil.net_if_addrs().values()
@@ -45,10 +47,13 @@ def own_addresses() -> set[Host]:
 async def find_route(
     policy: NetworkPolicy, host: Host, port: int, *, tunnel: bool, resolver: Resolver, own_ports: Collection[int] = ()
 ) -> Route:
-    """`own_ports` are the host's loopback ports that this agent was given, or has published."""
+    """The route that the policy allows to a host. Raises NotConnected.
+
+    `own_ports` are the host's loopback ports that this agent was given, or has published.
+    """
     named = parse_rules(policy.named)
     target = authority(host, port)
-    if is_localhost(host) or (port in own_ports and str(host) in _AS_SERVERS_ANNOUNCE):
+    if is_localhost(host) or (port in own_ports and str(host) in _WILDCARD_ADDRESSES):
         if port in own_ports or any(rule.opens(host, address, port) for rule in named for address in LOOPBACK):
             return Route(LOOPBACK[::-1] if host == LOOPBACK[1] else LOOPBACK)
         raise Blocked(
@@ -68,13 +73,13 @@ async def find_route(
     usable = [
         address
         for address in found
-        if (reach_of(address) is Reach.PUBLIC and address not in own)
+        if (kind_of(address) is AddressKind.PUBLIC and address not in own)
         or any(rule.opens(host, address, port) for rule in named)
     ]
     # An upstream proxy looks the name up again and may pick any answer, so there all must pass.
     if len(usable) < len(found) and (upstream or not usable):
         raise _not_public(host, next(address for address in found if address not in usable), port)
-    if upstream and not any(reach_of(address) is Reach.LOOPBACK for address in usable):
+    if upstream and not any(kind_of(address) is AddressKind.LOOPBACK for address in usable):
         return Route(upstream=upstream)
     return Route(_alternating(usable))
 
@@ -91,15 +96,15 @@ async def _look_up(host: Host, resolver: Resolver, seconds: float) -> list[Addre
 
 
 def _not_public(host: Host, address: Address, port: int) -> Blocked:
-    reach = reach_of(address)
-    kind = "this machine's own address" if reach is Reach.PUBLIC else f"a {reach} address"
-    what = f"it is {kind}" if host == address else f"it resolves to {address}, {kind}"
-    flag = authority(host if reach in (Reach.PRIVATE, Reach.PUBLIC) else address, port)
+    kind = kind_of(address)
+    described = "this machine's own address" if kind is AddressKind.PUBLIC else f"a {kind} address"
+    what = f"it is {described}" if host == address else f"it resolves to {address}, {described}"
+    flag = authority(host if kind in (AddressKind.PRIVATE, AddressKind.PUBLIC) else address, port)
     return Blocked(f"Blocked {authority(host, port)}: {what}. The operator can allow it with --allow-host {flag}.")
 
 
 def _alternating(addresses: list[Address]) -> tuple[Address, ...]:
-    """One family after the other, so that a broken IPv6 route costs one attempt."""
+    """The addresses with IPv4 and IPv6 in turn, so that a broken IPv6 route costs one attempt."""
     first = [address for address in addresses if address.version == addresses[0].version]
     other = [address for address in addresses if address.version != addresses[0].version]
     return tuple(address for address in chain.from_iterable(zip_longest(first, other)) if address is not None)

@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from msgspec import Struct
 
-from broker.egress.addresses import Address, Host, Reach, authority, is_localhost, parse_host, reach_of
+from broker.egress.addresses import Address, AddressKind, Host, authority, is_localhost, kind_of, parse_host
 from protocol.errors import SetupError
 from protocol.text import quoted
 
@@ -41,7 +41,7 @@ class HostRule(Struct, frozen=True, kw_only=True):
         if self.suffix is not None:
             return False
         if self.name:
-            return reach_of(address) in (Reach.PRIVATE, Reach.PUBLIC) and self.matches(host, port)
+            return kind_of(address) in (AddressKind.PRIVATE, AddressKind.PUBLIC) and self.matches(host, port)
         return self.matches(address, port)
 
 
@@ -113,4 +113,4 @@ def can_be_granted(host: str) -> bool:
         parsed = parse_host(host)
     except ValueError:
         return False
-    return not is_localhost(parsed) if isinstance(parsed, str) else reach_of(parsed) is Reach.PUBLIC
+    return not is_localhost(parsed) if isinstance(parsed, str) else kind_of(parsed) is AddressKind.PUBLIC

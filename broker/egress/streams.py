@@ -1,4 +1,4 @@
-"""Dialling, and moving bytes no faster than the other side takes them."""
+"""Opening TCP connections, and copying between them no faster than the receiver reads."""
 
 import asyncio
 import os
@@ -17,6 +17,8 @@ _NO_LINGER = struct.pack("ii", 1, 0)
 
 
 class Stream(NamedTuple):
+    """Both directions of one TCP connection."""
+
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
@@ -88,13 +90,13 @@ def cause(error: OSError) -> str:
 
 
 async def copy(source: Stream, sink: Stream) -> None:
-    """Until `source` ends, which `sink` is then told: the other direction may go on."""
+    """Copy until `source` ends, then end the output to `sink`. The other direction may go on."""
     while data := await source.reader.read(PIECE_BYTES):
         await sink.send(data)
     sink.finish()
 
 
-async def together(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, None], *, both: bool) -> None:
+async def run_directions(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, None], *, both: bool) -> None:
     """Run two directions until `main` has ended (and `other`, if `both`), or either raises."""
     tasks = [asyncio.create_task(main), asyncio.create_task(other)]
     try:
@@ -110,4 +112,4 @@ async def together(main: Coroutine[Any, Any, None], other: Coroutine[Any, Any, N
 
 
 async def splice(one: Stream, other: Stream) -> None:
-    await together(copy(one, other), copy(other, one), both=True)
+    await run_directions(copy(one, other), copy(other, one), both=True)

@@ -19,6 +19,8 @@ class BadBatch(Exception):
 
 
 class Batch(NamedTuple):
+    """A JSON-RPC batch, split into the members to serve and the errors for the rest."""
+
     messages: list[bytes]
     request_ids: set[RequestId]
     """Of the messages that await a reply."""

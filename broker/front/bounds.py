@@ -19,7 +19,7 @@ EDGE = 512
 
 
 def too_deep(data: bytes, most: int) -> bool:
-    """Measured without recursion, in time that is linear whatever the input."""
+    """Whether the JSON is nested more than `most` levels deep. It takes linear time, and does not recurse."""
     if data.count(b"{") + data.count(b"[") <= most:
         return False
     structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)

@@ -17,7 +17,7 @@ from broker.front.fast import tool_result
 from broker.front.http.address import url_of
 from broker.front.http.server import serve_http
 from broker.front.sdk import SdkServer
-from broker.front.stdio.session import Session
+from broker.front.stdio.client import StdioClient
 from broker.link.connection import FORMAT, Link, Message, encode
 from broker.policy.questions import Answer, Choice, Question
 from broker.service.service import Caller, Service
@@ -29,12 +29,12 @@ logger = logging.getLogger(__name__)
 
 
 class Conversation:
-    """A Link for the event loop."""
+    """The daemon's end of one command's connection, read and written without blocking."""
 
     def __init__(self, link: Link) -> None:
         self.link = link
         self.notices: list[str] = []
-        """For the command's stderr, with the next message."""
+        """Lines for the command's stderr, which go with the next message."""
         self._loop = asyncio.get_running_loop()
 
     async def receive(self) -> Message:
@@ -52,8 +52,8 @@ class Conversation:
         notices, self.notices = self.notices, []
         await self._loop.sock_sendall(self.link.socket, encode({**message, "notices": list(map(printable, notices))}))
 
-    async def unless_left(self, work: Awaitable[Any]) -> Any:
-        """The work's result. It is cancelled if the command, which has no turn to speak, goes away."""
+    async def cancel_on_disconnect(self, work: Awaitable[Any]) -> Any:
+        """Await the work, but cancel it if the command disconnects. The command sends nothing meanwhile."""
         working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(readable(self.link.socket))
         try:
             await asyncio.wait((working, leaving), return_when=asyncio.FIRST_COMPLETED)
@@ -76,13 +76,15 @@ async def readable(source: socket.socket) -> None:
         loop.remove_reader(source.fileno())
 
 
-class Control:
+class ControlServer:
+    """Answers the requests of `stockade` commands, such as `stdio`, `call` and `status`."""
+
     def __init__(self, service: Service, server: SdkServer, stop: Callable[[], None], url: str | None) -> None:
         self._service = service
         self._server = server
         self._stop = stop
         self.url = url
-        self._sessions: set[Session] = set()
+        self._stdio_clients: set[StdioClient] = set()
         self._other_work = 0
         self._conversations: set[asyncio.Task[None]] = set()
         self.stoppers: list[socket.socket] = []
@@ -106,32 +108,32 @@ class Control:
 
     def stop_reading(self) -> None:
         """What stdio clients send from now on waits in their pipes for the next daemon."""
-        for session in self._sessions:
-            session.stop_reading()
+        for client in self._stdio_clients:
+            client.stop_reading()
 
     async def close(self) -> None:
         for task in self._conversations:
             task.cancel()
         await asyncio.gather(*self._conversations, return_exceptions=True)
 
-    async def _converse(self, talk: Conversation) -> None:
-        with contextlib.closing(talk.link), contextlib.suppress(ConnectionError):
-            if talk.link.peer()[1] != os.getuid():
+    async def _converse(self, conversation: Conversation) -> None:
+        with contextlib.closing(conversation.link), contextlib.suppress(ConnectionError):
+            if conversation.link.peer()[1] != os.getuid():
                 return
             try:
-                await self._dispatch(talk, await talk.receive())
+                await self._dispatch(conversation, await conversation.receive())
             except (SetupError, CallError, UnknownTool) as error:
-                await talk.send(error=str(error))
+                await conversation.send(error=str(error))
             except ConnectionError:
                 pass
             except Exception as error:
                 logger.exception("A command's request failed")
-                await talk.send(error=f"The daemon failed with {error!r}. Its log has the details.")
+                await conversation.send(error=f"The daemon failed with {error!r}. Its log has the details.")
 
-    async def _dispatch(self, talk: Conversation, request: Message) -> None:
+    async def _dispatch(self, conversation: Conversation, request: Message) -> None:
         if request["op"] == "stop":
-            self.stoppers.append(talk.link.socket.dup())
-            await talk.send(result={"pid": os.getpid()})
+            self.stoppers.append(conversation.link.socket.dup())
+            await conversation.send(result={"pid": os.getpid()})
             self._stop()
             return
         if not self._server.accepting:
@@ -143,31 +145,31 @@ class Control:
                 and self._is_replaceable()
             ):
                 self._stop()
-                talk.notices.append(f"Replacing the idle daemon, version {VERSION}, with version {theirs}.")
-                await talk.send()
+                conversation.notices.append(f"Replacing the idle daemon, version {VERSION}, with version {theirs}.")
+                await conversation.send()
                 return
-            talk.notices.append(_mismatch(theirs))
+            conversation.notices.append(_mismatch(theirs))
         if request["format"] != FORMAT or request["op"] not in self._operations:
-            talk.notices.clear()
+            conversation.notices.clear()
             raise SetupError(f"This command cannot work with the running daemon. {_mismatch(theirs)}")
-        await self._operations[request["op"]](talk, request)
+        await self._operations[request["op"]](conversation, request)
 
     def _is_replaceable(self) -> bool:
-        """Nothing would be lost, and no terminal or service manager owns this process."""
-        if self.url or self._other_work or any(session.busy for session in self._sessions):
+        """Whether a newer daemon may take over: no work would be lost, and no terminal or service manager owns this."""
+        if self.url or self._other_work or any(client.busy for client in self._stdio_clients):
             return False
         status = self._service.status()
         return not status["jobs"] and not status["approvals"]
 
     @contextlib.contextmanager
-    def _attached(self, talk: Conversation, request: Message) -> Iterator[Caller]:
+    def _attached(self, conversation: Conversation, request: Message) -> Iterator[Caller]:
         agent = request["agent"]
         if agent["identity"] is None:
             root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
             agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
         caller = self._service.attach(**agent, lingers=request["op"] == "call")
         if problem := self._service.settings.problem:
-            talk.notices.append(f"The last good configuration is still in force. {problem}")
+            conversation.notices.append(f"The last good configuration is still in force. {problem}")
         try:
             yield caller
         finally:
@@ -181,25 +183,25 @@ class Control:
         finally:
             self._other_work -= 1
 
-    async def _stdio(self, talk: Conversation, request: Message) -> None:
-        with self._attached(talk, request) as caller:
-            await talk.send(result={})
-            session = Session(self._service, self._server, caller, talk.link)
-            self._sessions.add(session)
+    async def _stdio(self, conversation: Conversation, request: Message) -> None:
+        with self._attached(conversation, request) as caller:
+            await conversation.send(result={})
+            client = StdioClient(self._service, self._server, caller, conversation.link)
+            self._stdio_clients.add(client)
             try:
-                session.start(request.pop("input").encode("latin-1"))
-                reason = await talk.unless_left(session.ended)
+                client.start(request.pop("input").encode("latin-1"))
+                reason = await conversation.cancel_on_disconnect(client.ended)
             finally:
-                self._sessions.discard(session)
-                await session.close()
+                self._stdio_clients.discard(client)
+                await client.close()
         if reason:
             logger.warning("Dropped agent %s. %s", caller.name, reason)
-        await talk.send(end=reason)
+        await conversation.send(end=reason)
 
-    async def _call(self, talk: Conversation, request: Message) -> None:
-        with self._attached(talk, request) as caller, self._working():
-            await talk.send(result={})
-            call = await talk.receive()
+    async def _call(self, conversation: Conversation, request: Message) -> None:
+        with self._attached(conversation, request) as caller, self._working():
+            await conversation.send(result={})
+            call = await conversation.receive()
             limits, encoded = self._service.limits, json.dumps(call, ensure_ascii=False).encode(errors="replace")
             if len(encoded) > limits.request_bytes:
                 raise SetupError(bounds.too_large_message(limits.request_bytes))
@@ -207,46 +209,48 @@ class Control:
                 raise SetupError(bounds.too_deep_message(limits.request_depth))
             exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY, patient=call.get("wait", False))
             while True:
-                outcome: Reply | Question = await talk.unless_left(
+                outcome: Reply | Question = await conversation.cancel_on_disconnect(
                     self._service.call(caller, call["tool"], call["arguments"], exchange)
                 )
                 if isinstance(outcome, Reply):
                     break
-                await talk.send(question=outcome.message, choices=outcome.choices)
-                answer = Answer(outcome.id, Choice((await talk.receive())["choice"]))
+                await conversation.send(question=outcome.message, choices=outcome.choices)
+                answer = Answer(outcome.id, Choice((await conversation.receive())["choice"]))
                 exchange = Exchange(Asker.CLIENT, answer, patient=exchange.patient)
             self._service.settle()
-            await talk.send(result=tool_result(outcome))
+            await conversation.send(result=tool_result(outcome))
 
-    async def _tools(self, talk: Conversation, request: Message) -> None:
-        with self._attached(talk, request) as caller:
+    async def _tools(self, conversation: Conversation, request: Message) -> None:
+        with self._attached(conversation, request) as caller:
             tools = await self._service.tools(caller)
-            await talk.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
+            await conversation.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
 
-    async def _may_serve(self, talk: Conversation, _request: Message) -> None:
+    async def _may_serve(self, conversation: Conversation, _request: Message) -> None:
         self._refuse_second_serve()
-        await talk.send(result={})
+        await conversation.send(result={})
 
     def _refuse_second_serve(self) -> None:
         if self.url:
             raise SetupError(f"The daemon (pid {os.getpid()}) is already serving {self.url}. `stockade stop` ends it.")
 
-    async def _http(self, talk: Conversation, request: Message) -> None:
+    async def _http(self, conversation: Conversation, request: Message) -> None:
         """Serve on the listener that `stockade serve` has sent, for as long as that command runs."""
         self._refuse_second_serve()
-        with socket.socket(fileno=talk.link.descriptors.pop()) as listener:
+        with socket.socket(fileno=conversation.link.descriptors.pop()) as listener:
             self.url = url_of(listener)
             try:
-                await talk.send(result={})
-                await talk.unless_left(serve_http(self._service, self._server, listener, request["names"]))
+                await conversation.send(result={})
+                await conversation.cancel_on_disconnect(
+                    serve_http(self._service, self._server, listener, request["names"])
+                )
             except asyncio.CancelledError:
-                await talk.send(stopped=True)
+                await conversation.send(stopped=True)
                 raise
             finally:
                 self.url = None
 
-    async def _status(self, talk: Conversation, _request: Message) -> None:
-        await talk.send(
+    async def _status(self, conversation: Conversation, _request: Message) -> None:
+        await conversation.send(
             result={
                 **self._service.status(),
                 "version": VERSION,
@@ -255,11 +259,11 @@ class Control:
             }
         )
 
-    async def _approvals(self, talk: Conversation, _request: Message) -> None:
-        await talk.send(result=self._service.approvals.pending())
+    async def _approvals(self, conversation: Conversation, _request: Message) -> None:
+        await conversation.send(result=self._service.approvals.pending())
 
-    async def _settle(self, talk: Conversation, request: Message) -> None:
-        await talk.send(result=self._service.approvals.settle(request["id"], request["choice"]))
+    async def _settle(self, conversation: Conversation, request: Message) -> None:
+        await conversation.send(result=self._service.approvals.settle(request["id"], request["choice"]))
 
 
 def _release(version: str) -> list[int]:

@@ -34,27 +34,29 @@ SERVER_NAME = "stockade"
 INTERNAL_ERROR_MESSAGE = "Internal server error"
 
 
-class Params(Struct, forbid_unknown_fields=True):
+class ToolCallParams(Struct, forbid_unknown_fields=True):
     name: str
     arguments: dict[str, Any] | None = None
     meta: dict[str, Any] | None = msgspec.field(name="_meta", default=None)
 
 
-class Call(Struct, forbid_unknown_fields=True):
+class ToolCallRequest(Struct, forbid_unknown_fields=True):
+    """A JSON-RPC `tools/call` request with no member that the fast path does not know."""
+
     jsonrpc: Literal["2.0"]
     id: RequestId
     method: Literal["tools/call"]
-    params: Params
+    params: ToolCallParams
 
 
-_decode = msgspec.json.Decoder(Call).decode
+_decode = msgspec.json.Decoder(ToolCallRequest).decode
 _encode = msgspec.json.Encoder().encode
 _SERVER_INFO = {"name": SERVER_NAME, "version": VERSION}
 _RESERVED = "io.modelcontextprotocol/"
 _LARGEST_CACHED_ENVELOPE = 4096
 
 
-def parse(data: bytes, *, modern: bool) -> Call | None:
+def parse(data: bytes, *, modern: bool) -> ToolCallRequest | None:
     """The call, if this is a plain one of the given era. Check the limits first."""
     try:
         call = _decode(data)
@@ -74,7 +76,7 @@ def parse(data: bytes, *, modern: bool) -> Call | None:
 
 @functools.lru_cache(maxsize=256)
 def _sdk_accepts(encoded_envelope: bytes, modern: bool) -> bool:
-    """A client sends the same envelope with every call, so the SDK's own models need judge it only once."""
+    """Whether the SDK's models accept this `_meta`. Cached, since a client sends the same with every call."""
     envelope = msgspec.json.decode(encoded_envelope)
     version = envelope.get(PROTOCOL_VERSION_META_KEY)
     if modern and (version not in MODERN_PROTOCOL_VERSIONS or CLIENT_CAPABILITIES_META_KEY not in envelope):
@@ -93,7 +95,7 @@ def _sdk_accepts(encoded_envelope: bytes, modern: bool) -> bool:
 async def answer(
     service: Service,
     caller: Caller,
-    call: Call,
+    call: ToolCallRequest,
     modern: bool,
     notify: Callable[[bytes], None],
     asker: Asker = Asker.SDK_PATH,
@@ -131,7 +133,7 @@ def _reporter(token: RequestId, notify: Callable[[bytes], None]) -> Callable[[st
 
 
 def tool_result(reply: Reply) -> dict[str, Any]:
-    """As both paths send it."""
+    """The result of a `tools/call`, as both the fast path and the SDK path send it."""
     content = [{"type": "text", "text": reply.text}] if reply.text or not (reply.remarks or reply.image) else []
     if image := reply.image:
         content.append({"type": "image", "data": base64.b64encode(image.data).decode(), "mimeType": image.media_type})

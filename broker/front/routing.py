@@ -1,4 +1,4 @@
-"""Reading just enough of a message that is not a plain call to keep track of it."""
+"""Reading the id and method of a message on the SDK path, to track it or to refuse it."""
 
 import contextlib
 
@@ -11,7 +11,9 @@ from broker.front.fast import RequestId
 _NOT_A_REQUEST = 'Invalid request. Send one JSON-RPC object a line, with `"jsonrpc": "2.0"` and a string or integer id.'
 
 
-class Head(msgspec.Struct):
+class MessageHead(msgspec.Struct):
+    """The top-level members of any JSON-RPC message, with its contents left unparsed."""
+
     id: RequestId | None = None
     method: str | None = None
     params: msgspec.Raw = msgspec.Raw(b"null")
@@ -26,17 +28,17 @@ class _Handshake(msgspec.Struct, rename="camel"):
     protocol_version: str
 
 
-_decode_head = msgspec.json.Decoder(Head).decode
+_decode_head = msgspec.json.Decoder(MessageHead).decode
 
 
-def head_of(line: bytes) -> Head | None:
+def head_of(line: bytes) -> MessageHead | None:
     try:
         return _decode_head(line)
     except ValueError:
         return None
 
 
-def fault_of(head: Head | None, line: bytes) -> tuple[int, str] | None:
+def fault_of(head: MessageHead | None, line: bytes) -> tuple[int, str] | None:
     """The error for a line that the SDK would drop without a word. A client's broken reply gets none."""
     if head and head.method is None and head.id is not None:
         return None
@@ -50,7 +52,7 @@ def fault_of(head: Head | None, line: bytes) -> tuple[int, str] | None:
     return INVALID_REQUEST, _NOT_A_REQUEST
 
 
-def handshake_version(initialize: Head) -> str:
+def handshake_version(initialize: MessageHead) -> str:
     """The version that the SDK will agree to. A client may send more before that answer, so it is worked out here."""
     with contextlib.suppress(ValueError):
         asked = msgspec.json.decode(initialize.params, type=_Handshake).protocol_version
@@ -59,7 +61,7 @@ def handshake_version(initialize: Head) -> str:
     return LATEST_HANDSHAKE_VERSION
 
 
-def cancelled_id(head: Head | None) -> RequestId | None:
+def cancelled_id(head: MessageHead | None) -> RequestId | None:
     if head and head.method == "notifications/cancelled":
         with contextlib.suppress(ValueError):
             return msgspec.json.decode(head.params, type=_Cancellation).request_id

@@ -1,4 +1,4 @@
-"""The SDK's path: handshakes, discovery, listing, notifications, and every call that the fast path leaves."""
+"""The SDK path: handshakes, discovery, listing, notifications, and every call that the fast path leaves."""
 
 import asyncio
 import contextlib
@@ -79,7 +79,7 @@ class SdkServer(Server[Any]):
         return result
 
     async def _follow_session(self, ctx: Context, _params: types.NotificationParams) -> None:
-        """Lasts as long as a legacy connection, whose end cancels it."""
+        """Tell a legacy client of each change to the tool list. The end of its connection cancels this."""
         session_id = ctx.request.headers.get("mcp-session-id") if ctx.request else None
         if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS or session_id in self.http_sessions:
             return

@@ -15,19 +15,19 @@ import stat
 
 _HEADER = 8
 _READ_BYTES = 64 * 1024
-_WORN_BYTES = 512 * 1024
+_FULL_BYTES = 512 * 1024
 _UNWRITTEN = bytes(4096)  # JSON has no NUL, and a stray one must not hide the requests after it
 
 
-class Journal:
-    """Append-only: sent pages may still lie in the client's pipe. A worn journal is replaced, not rewound."""
+class TrafficJournal:
+    """The daemon's side of the file. A full one is replaced, since sent pages may still lie in the client's pipe."""
 
     def __init__(self, longest_line: int, settled: bytes = b"", unread: bytes = b"", unsent: bytes = b"") -> None:
         """`settled` is input that only recovery should see; `unread` is input that `take_lines` will return."""
         self._line_start = self._searched = _HEADER + len(settled)
         self._input_end = self._line_start + len(unread)
-        self._worn_at = self._line_start + _WORN_BYTES
-        self._output_start = self._input_end + _WORN_BYTES + longest_line + 2 * _READ_BYTES
+        self._full_at = self._line_start + _FULL_BYTES
+        self._output_start = self._input_end + _FULL_BYTES + longest_line + 2 * _READ_BYTES
         self._sent = self._output_end = self._output_start
         self.descriptor = os.memfd_create("stockade-journal")
         try:
@@ -83,9 +83,9 @@ class Journal:
             self._sent += os.sendfile(sink, self.descriptor, None, count)
 
     @property
-    def worn(self) -> bool:
-        return self._line_start > self._worn_at or (
-            self._sent == self._output_end and self._sent - self._output_start > _WORN_BYTES
+    def is_full(self) -> bool:
+        return self._line_start > self._full_at or (
+            self._sent == self._output_end and self._sent - self._output_start > _FULL_BYTES
         )
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Working out what a daemon that is gone left undone. No I/O."""
+"""Working out from its journal which requests a dead daemon left unanswered. No I/O."""
 
 import itertools
 import json
@@ -31,12 +31,12 @@ def interrupted() -> Message:
 
 
 def placeholder(request_id: int | str, modern: bool) -> bytes:
-    """All that recovery needs to know of a running call."""
+    """A short line that stands for a running call in a new journal, with all that `recover` needs of it."""
     return encode({"id": request_id, "method": "tools/call", "params": {"_meta": {MODERN_KEY: ""} if modern else {}}})
 
 
 def recover(received: bytes, answered: bytes) -> tuple[bytes, bytes]:
-    """From all that was read and written: the replies that the client is owed, and the input for the next daemon.
+    """The replies that the client is owed and the input for the next daemon, from all that was read and written.
 
     A call is never repeated, since it may have had an effect. The other requests have none, but those in a
     batch are not repeated either, so that the batch gets one answer.
@@ -60,14 +60,14 @@ def recover(received: bytes, answered: bytes) -> tuple[bytes, bytes]:
     owed, again = [], []
     for batch, request in open_requests:
         if request["method"] == "tools/call":
-            owed.append((batch, _lost(request)))
+            owed.append((batch, _interrupted_reply(request)))
         elif batch is None:
             again.append(encode(request))
         else:
             owed.append(
                 (batch, _error(request, "The daemon stopped before it had answered the batch. Send this again."))
             )
-    return _as_lines(owed) + b"".join(_withdrawals(lines, sent)), b"".join([handshake, *again, partial])
+    return _as_lines(owed) + b"".join(_cancel_questions(lines, sent)), b"".join([handshake, *again, partial])
 
 
 def awaits_answer(received: bytes) -> bool:
@@ -76,7 +76,7 @@ def awaits_answer(received: bytes) -> bool:
 
 
 def refuse(received: bytes, reason: str) -> tuple[bytes, bytes]:
-    """With no daemon to be had: an error for each request that waits, and the input to keep for a later one."""
+    """An error for each waiting request, and the input to keep for a later daemon. For when none can start."""
     lines, _, partial = received.rpartition(b"\n")
     errors, kept = [], []
     for batch, message in _messages(lines):
@@ -97,8 +97,8 @@ def _error(request: Message, reason: str) -> bytes:
     return encode({"jsonrpc": "2.0", "id": request["id"], "error": {"code": _INTERNAL_ERROR, "message": reason}})
 
 
-def _withdrawals(received: bytes, sent: list[Message]) -> list[bytes]:
-    """Questions that the client still shows, though nobody waits for their answers."""
+def _cancel_questions(received: bytes, sent: list[Message]) -> list[bytes]:
+    """A cancellation for each question that the client still shows, since no daemon waits for its answer."""
     answers = {message["id"] for _, message in _messages(received) if "method" not in message and _has_id(message)}
     asked = [message["id"] for message in sent if "method" in message and _has_id(message)]
     return [
@@ -108,7 +108,7 @@ def _withdrawals(received: bytes, sent: list[Message]) -> list[bytes]:
     ]
 
 
-def _lost(request: Message) -> bytes:
+def _interrupted_reply(request: Message) -> bytes:
     result = interrupted()
     if MODERN_KEY in _member(_member(request, "params"), "_meta"):
         result["resultType"] = "complete"

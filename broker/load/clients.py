@@ -19,16 +19,16 @@ _ENVELOPE = msgspec.json.encode(
 )
 
 
-class Block(Struct):
+class ContentBlock(Struct):
     text: str = ""
 
 
-class Facts(Struct):
+class RunFacts(Struct):
     status: str = ""
 
 
-class Result(Struct):
-    content: list[Block] = []
+class ToolResult(Struct):
+    content: list[ContentBlock] = []
     is_error: bool = msgspec.field(name="isError", default=False)
     meta: dict[str, msgspec.Raw] = msgspec.field(name="_meta", default={})
 
@@ -37,24 +37,24 @@ class Result(Struct):
         if not self.is_error:
             return "ok"
         facts = self.meta.get("stockade/run")
-        return msgspec.json.decode(facts, type=Facts).status if facts else "failed"
+        return msgspec.json.decode(facts, type=RunFacts).status if facts else "failed"
 
 
-class Message(Struct):
+class ServerMessage(Struct):
     id: int | str | None = None
     method: str | None = None
-    result: Result | None = None
+    result: ToolResult | None = None
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(Message).decode
+_decode = msgspec.json.Decoder(ServerMessage).decode
 
 
-class Client:
-    """One agent."""
+class LoadClient:
+    """The connection of one simulated agent. It passes each reply to `on_reply`."""
 
-    on_reply: Callable[["Client", Message], None]
-    gone = ""
+    on_reply: Callable[["LoadClient", ServerMessage], None]
+    end_reason = ""
     """Why no reply can come any more, once that is so."""
 
     def send(self, number: int, tool: str, arguments: bytes) -> None:
@@ -77,7 +77,9 @@ def _request(number: int, tool: str, arguments: bytes, more: bytes = b"") -> byt
     return frame % (number, msgspec.json.encode(tool), arguments, more)
 
 
-class StdioClient(Client, asyncio.SubprocessProtocol):
+class StdioLoadClient(LoadClient, asyncio.SubprocessProtocol):
+    """An agent that starts its server as a child process."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._exited: asyncio.Future[None] = self._loop.create_future()
@@ -87,7 +89,7 @@ class StdioClient(Client, asyncio.SubprocessProtocol):
         self._receiving = False
 
     @classmethod
-    async def start(cls, command: Sequence[str], cwd: str, env: Mapping[str, str] | None) -> "StdioClient":
+    async def start(cls, command: Sequence[str], cwd: str, env: Mapping[str, str] | None) -> "StdioLoadClient":
         loop = asyncio.get_running_loop()
         try:
             _, client = await loop.subprocess_exec(cls, *command, cwd=cwd, env=env and dict(env))
@@ -139,7 +141,7 @@ class StdioClient(Client, asyncio.SubprocessProtocol):
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
-            self.gone = f"The server ended. {self._errors[-200:].decode(errors='replace')}".strip()
+            self.end_reason = f"The server ended. {self._errors[-200:].decode(errors='replace')}".strip()
 
     def process_exited(self) -> None:
         self._exited.set_result(None)
@@ -154,8 +156,8 @@ class StdioClient(Client, asyncio.SubprocessProtocol):
         self._transport.close()
 
 
-class HttpClient(Client):
-    """The modern era, with a connection for each call in flight."""
+class HttpLoadClient(LoadClient):
+    """An agent on HTTP in the stateless protocol, with a connection for each call in flight."""
 
     def __init__(self, url: str, token: str) -> None:
         self._url = urlsplit(url)
@@ -164,8 +166,8 @@ class HttpClient(Client):
             "Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
             f"MCP-Protocol-Version: {_MODERN}\r\nMcp-Method: tools/call\r\n"
         ).encode()
-        self.idle: list[_Connection] = []
-        self.open: set[_Connection] = set()
+        self.idle: list[_HttpConnection] = []
+        self.open: set[_HttpConnection] = set()
         self._dialling: set[asyncio.Task[None]] = set()
 
     def send(self, number: int, tool: str, arguments: bytes) -> None:
@@ -180,10 +182,10 @@ class HttpClient(Client):
     async def _dial(self, number: int, request: bytes) -> None:
         try:
             _, connection = await asyncio.get_running_loop().create_connection(
-                lambda: _Connection(self), self._url.hostname or "", self._url.port or 80
+                lambda: _HttpConnection(self), self._url.hostname or "", self._url.port or 80
             )
         except OSError as error:
-            self.on_reply(self, Message(number, error=str(error)))
+            self.on_reply(self, ServerMessage(number, error=str(error)))
         else:
             connection.send(number, request)
 
@@ -192,8 +194,8 @@ class HttpClient(Client):
             connection.transport.close()
 
 
-class _Connection(asyncio.Protocol):
-    def __init__(self, client: HttpClient) -> None:
+class _HttpConnection(asyncio.Protocol):
+    def __init__(self, client: HttpLoadClient) -> None:
         self._client = client
         self._parser = httptools.HttpResponseParser(self)
         self._body: list[bytes] = []
@@ -219,7 +221,7 @@ class _Connection(asyncio.Protocol):
         if self._parser.should_keep_alive():
             self._client.idle.append(self)
         if self._parser.get_status_code() != 200:
-            self._client.on_reply(self._client, Message(number, error=body.decode(errors="replace")))
+            self._client.on_reply(self._client, ServerMessage(number, error=body.decode(errors="replace")))
         elif body.startswith(b"{"):
             self._client.receive(body)
         else:
@@ -232,4 +234,4 @@ class _Connection(asyncio.Protocol):
         if self in self._client.idle:
             self._client.idle.remove(self)
         if self._number is not None:
-            self._client.on_reply(self._client, Message(self._number, error="the connection closed"))
+            self._client.on_reply(self._client, ServerMessage(self._number, error="the connection closed"))

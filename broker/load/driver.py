@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from broker.load.clients import Client, Message
-from broker.load.mix import LEDGER_END, Entry, Mix, fill
+from broker.load.clients import LoadClient, ServerMessage
+from broker.load.mix import LEDGER_END, Mix, MixEntry, fill
 
 _PATIENCE_S = 60
 _MOST_OPEN = 50_000
@@ -65,7 +65,7 @@ class Tally:
 class Driver:
     """Sends a mix to some clients. Its runs, such as a warm-up and the real one, share call numbers and ledgers."""
 
-    def __init__(self, clients: Sequence[Client], mix: Mix, root: str) -> None:
+    def __init__(self, clients: Sequence[LoadClient], mix: Mix, root: str) -> None:
         self.tally = Tally()
         self._clients = clients
         self._root = root
@@ -73,7 +73,7 @@ class Driver:
         self._order = mix.order()
         self._arguments = {entry: msgspec.json.encode(entry.arguments).decode() for entry in mix.call}
         self._numbers = itertools.count(1)
-        self._open: dict[int | str | None, tuple[Client, Entry, int, float]] = {}
+        self._open: dict[int | str | None, tuple[LoadClient, MixEntry, int, float]] = {}
         self._ledgers: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # each line, and whether it must be there
         for client in clients:
             client.on_reply = self._on_reply
@@ -104,7 +104,7 @@ class Driver:
             stopped.set()
             self._unsent = 0
         for client, entry, number, _ in self._open.values():
-            self.tally.fault(entry.tool, "lost", f"call {number} got no reply. {client.gone}".strip())
+            self.tally.fault(entry.tool, "lost", f"call {number} got no reply. {client.end_reason}".strip())
             self._expect_in_ledger(entry, number, certain=False)
         self._open.clear()
         self.tally.seconds = self._last_reply - self._started
@@ -112,7 +112,7 @@ class Driver:
 
     def _no_reply_can_come(self) -> bool:
         silence = time.perf_counter() - self._last_reply
-        return silence > _PATIENCE_S or all(client.gone for client, *_ in self._open.values())
+        return silence > _PATIENCE_S or all(client.end_reason for client, *_ in self._open.values())
 
     def _has_more(self, now: float) -> bool:
         return self._unsent > 0 and now < self._until
@@ -126,7 +126,7 @@ class Driver:
                 return
             loop.call_soon_threadsafe(self._send, client, intended)
 
-    def _send(self, client: Client, intended: float) -> None:
+    def _send(self, client: LoadClient, intended: float) -> None:
         if not self._has_more(intended):
             return
         self._unsent -= 1
@@ -138,7 +138,7 @@ class Driver:
         self._open[number] = (client, entry, number, intended)
         client.send(number, entry.tool, fill(self._arguments[entry], number, self._json_root).encode())
 
-    def _on_reply(self, client: Client, message: Message) -> None:
+    def _on_reply(self, client: LoadClient, message: ServerMessage) -> None:
         now, tally = time.perf_counter(), self.tally
         if message.id not in self._open or self._open[message.id][0] is not client:
             tally.fault("(no call)", "twice", message)
@@ -166,12 +166,12 @@ class Driver:
         if not self._open:
             self._drained.set()
 
-    def _expect_in_ledger(self, entry: Entry, number: int, *, certain: bool) -> None:
+    def _expect_in_ledger(self, entry: MixEntry, number: int, *, certain: bool) -> None:
         if entry.ledger:
             self._ledgers[fill(entry.ledger, number, self._root)][str(number)] = certain
 
     def damaged_ledgers(self) -> list[str]:
-        """A call that succeeded has its line once; one that was lost, at most once; no other line is there."""
+        """The ledgers that lack the line of a call that succeeded, or have a line twice or from no call."""
         damaged = []
         for name, expected in self._ledgers.items():
             path = Path(self._root, name)

@@ -20,7 +20,9 @@ LEDGER_END = "END"
 _BUILT_IN = resources.files(__package__) / "mixes"
 
 
-class Entry(Struct, frozen=True, forbid_unknown_fields=True, eq=False):
+class MixEntry(Struct, frozen=True, forbid_unknown_fields=True, eq=False):
+    """One `[[call]]` of a mix."""
+
     tool: str
     arguments: dict[str, Any] = {}
     weight: Annotated[int, Meta(ge=1, le=10_000)] = 1
@@ -31,11 +33,11 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True, eq=False):
 
 
 class Mix(Struct, frozen=True, forbid_unknown_fields=True):
-    call: Annotated[tuple[Entry, ...], Meta(min_length=1)]
+    call: Annotated[tuple[MixEntry, ...], Meta(min_length=1)]
     files: dict[str, str] = {}
     version: Literal[1] = 1
 
-    def order(self) -> list[Entry]:
+    def order(self) -> list[MixEntry]:
         """Each call as often as its weight, in an order that is the same for every run."""
         entries = [entry for entry in self.call for _ in range(entry.weight)] * 7
         random.Random(0).shuffle(entries)
@@ -66,8 +68,8 @@ def fill(template: str, number: int, root: str) -> str:
     return template.replace("{n}", str(number)).replace("{k}", str(number % SHARDS)).replace("{root}", root)
 
 
-def furnish(root: Path, mix: Mix) -> None:
-    """A git repository with eight files of 4 KB in `src`, eight ledgers, one changed file and the mix's own."""
+def make_workspace(root: Path, mix: Mix) -> None:
+    """Make a git repository with eight 4 KB files in `src`, eight ledgers, a changed file and the mix's files."""
     files = {"changed.txt": "before\n"}
     for k in range(SHARDS):
         lines = [

@@ -26,13 +26,13 @@ class Figures(Struct, frozen=True):
     """Peak PSS: for a tool, of the largest worker that ran it; in total, of the server and all that it started."""
 
 
-class Chaos(Struct, frozen=True):
+class ChaosFigures(Struct, frozen=True):
     kills: int
     daemon_before: dict[str, int]
     daemon_after: dict[str, int]
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class LoadReport(Struct, frozen=True, kw_only=True):
     version: int = 1
     agents: int
     pace: Pace
@@ -42,7 +42,7 @@ class Report(Struct, frozen=True, kw_only=True):
     examples: list[str]
     damaged_files: list[str]
     processes_left: list[int]
-    chaos: Chaos | None
+    chaos: ChaosFigures | None
 
     @property
     def unmeasured(self) -> list[str]:

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from broker.client.requests import control
-from broker.load.clients import Client, HttpClient, StdioClient
+from broker.load.clients import HttpLoadClient, LoadClient, StdioLoadClient
 from broker.load.mix import fill
 from broker.store.home import Home
 from protocol.errors import SetupError
@@ -24,7 +24,7 @@ _STOCKADE = (sys.executable, "-I", "-c", "from broker.cli import main; main()")
 _STARTS_AT_ONCE = 4
 
 
-def family(pid: int) -> list[psutil.Process]:
+def process_tree(pid: int) -> list[psutil.Process]:
     try:
         process = psutil.Process(pid)
         return [process, *process.children(recursive=True)]
@@ -44,38 +44,43 @@ def memory_of(processes: Iterable[psutil.Process]) -> int:
     return total
 
 
-class Target:
-    """Another MCP server: one process for each agent."""
+class LoadTarget:
+    """The server under test. Unless a subclass says otherwise, it is a stdio command, started once for each agent."""
 
     def __init__(self, root: Path, command: Sequence[str] = ()) -> None:
         self.root = root
-        self.clients: list[Client] = []
+        self.clients: list[LoadClient] = []
         self._command = [fill(word, 0, str(root)) for word in command]
 
-    async def connect(self, agents: int) -> list[Client]:
-        added: list[Client] = []
+    async def connect(self, agents: int) -> list[LoadClient]:
+        added: list[LoadClient] = []
         for first in range(0, agents, _STARTS_AT_ONCE):
             count = min(_STARTS_AT_ONCE, agents - first)
             added += await asyncio.gather(*(self._connect(len(self.clients) + offset) for offset in range(count)))
             self.clients += added[first:]
         return added
 
-    async def _connect(self, number: int) -> Client:
-        return await StdioClient.start(self._command, str(self.root), None)
+    async def _connect(self, number: int) -> LoadClient:
+        return await StdioLoadClient.start(self._command, str(self.root), None)
 
     def stdio_processes(self) -> list[psutil.Process]:
-        return [process for client in self.clients if isinstance(client, StdioClient) for process in family(client.pid)]
+        return [
+            process
+            for client in self.clients
+            if isinstance(client, StdioLoadClient)
+            for process in process_tree(client.pid)
+        ]
 
     def memory(self) -> dict[str, int]:
-        """Blocking. By tool; "" is the whole server."""
+        """Memory in bytes by tool, with the whole server's under "". It blocks."""
         return {"": memory_of(self.stdio_processes())}
 
     async def close(self) -> None:
         await asyncio.gather(*(client.close() for client in self.clients))
 
 
-class OwnDaemon(Target):
-    """It has a home of its own, so the user's daemon, configuration and audit log are not touched."""
+class ThrowawayDaemon(LoadTarget):
+    """A Stockade daemon with a home of its own, so that the user's daemon and files are not touched."""
 
     def __init__(self, root: Path, home: Path, *, http: bool) -> None:
         super().__init__(root)
@@ -100,26 +105,26 @@ class OwnDaemon(Target):
         self.url = found[0]
         self.process = psutil.Process(self._process.pid)
 
-    async def _connect(self, number: int) -> Client:
+    async def _connect(self, number: int) -> LoadClient:
         flags = ("--root", str(self.root), "--approve", "all")
         if not self._http:
-            return await StdioClient.start([*_STOCKADE, "stdio", *flags], str(self.root), self.env)
+            return await StdioLoadClient.start([*_STOCKADE, "stdio", *flags], str(self.root), self.env)
         command = [*_STOCKADE, "agent", "add", f"load-{number}", *flags]
         added = await asyncio.to_thread(subprocess.run, command, env=self.env, capture_output=True, text=True)
         if added.returncode:
             raise SetupError(added.stderr.strip())
-        return HttpClient(self.url, added.stdout.strip())
+        return HttpLoadClient(self.url, added.stdout.strip())
 
     def status(self) -> Any:
-        """Stdio agents replace a daemon that dies, which would otherwise pass for a few slow or lost calls."""
+        """The daemon's status. Raises if it has died, which stdio agents would hide by starting another."""
         if (code := self._process.poll()) is not None:
             log = Path(self.home.config_dir, "serve.log").read_text(errors="replace")[-2000:]
             raise SetupError(f"The test's daemon ended during the run, with status {code}. Its log ends:\n{log}")
         return control(self.home, "status")
 
     def memory(self) -> dict[str, int]:
-        """A tool's is that of the largest worker that has run it."""
-        self._seen.update(everyone := family(self.process.pid))
+        """A tool's memory is that of the largest worker that has run it."""
+        self._seen.update(everyone := process_tree(self.process.pid))
         each = {process.pid: memory_of([process]) for process in everyone}
         by_tool = {"": sum(each.values())}
         for worker in self.status()["workers"]:
@@ -128,23 +133,23 @@ class OwnDaemon(Target):
         return by_tool
 
     def kill_a_worker(self) -> bool:
-        """Blocking. Busy workers are likelier to be picked."""
-        own = {process.pid: process for process in family(self.process.pid)}
+        """Kill a random worker, more likely a busy one. False if there was none. It blocks."""
+        own = {process.pid: process for process in process_tree(self.process.pid)}
         self._seen.update(own.values())
         workers = [
             worker for worker in self.status()["workers"] if worker["pid"] in own and worker["state"] != "stopping"
         ]
         if not workers:
             return False
-        (victim,) = random.choices(workers, [4 if worker["state"] == "busy" else 1 for worker in workers])
+        (chosen,) = random.choices(workers, [4 if worker["state"] == "busy" else 1 for worker in workers])
         try:
-            own[victim["pid"]].kill()
+            own[chosen["pid"]].kill()
         except psutil.NoSuchProcess:
             return False
         return True
 
-    def at_rest(self) -> dict[str, int]:
-        """Blocking. The daemon's own size with no worker running. A change of limits makes it end them all."""
+    def size_without_workers(self) -> dict[str, int]:
+        """The daemon's memory and descriptors, once a change of limits has made it end every worker. It blocks."""
         self._renewals += 1
         config = Path(self.home.config_dir, "config.toml")
         kept = config.read_text().partition("[limits]")[0] if config.exists() else ""
@@ -157,7 +162,7 @@ class OwnDaemon(Target):
         return {"memory": self.process.memory_info().rss, "descriptors": self.process.num_fds()}
 
     async def close(self) -> None:
-        self._seen.update(family(self.process.pid), self.stdio_processes())
+        self._seen.update(process_tree(self.process.pid), self.stdio_processes())
         await super().close()
         self._process.terminate()
         try:

@@ -8,7 +8,7 @@ import socket
 import psutil
 import pytest
 
-from broker.front.http.address import Names
+from broker.front.http.address import AllowedNames
 from tests.front.wire import ERAS, LEGACY, MODERN, Http, Serve, messages_in
 from tests.harness import PATIENCE, Result, eventually, is_gone
 
@@ -18,7 +18,7 @@ def get(client, path, **headers):
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_token_host_and_origin_are_checked_before_either_lane(web, root, era):
+def test_token_host_and_origin_are_checked_before_either_path(web, root, era):
     token = web.token(root)
     client = Http(web.url, token, era).greet()
     refused = [
@@ -33,16 +33,16 @@ def test_token_host_and_origin_are_checked_before_either_lane(web, root, era):
         *({"Origin": value} for value in ("http://localhost:3000", "https://devbox.test")),
     ]
     for status, headers in [*refused, *((200, headers) for headers in allowed)]:
-        for lane in ({}, {"forTheSdk": True}):
-            request = {**client.call_message("Write", path="marker", content="x"), **lane}
+        for path_marker in ({}, {"forTheSdk": True}):
+            request = {**client.call_message("Write", path="marker", content="x"), **path_marker}
             assert client.post(request, headers)[0] == status, headers
             assert (root / "marker").exists() == (status == 200)
             (root / "marker").unlink(missing_ok=True)
 
 
 def test_beyond_loopback_an_address_may_be_the_host_but_not_an_origin():
-    names = Names(loopback=False, extra=[])
-    assert names.allows_host(b"192.0.2.7:8765") and not Names(loopback=True, extra=[]).allows_host(b"192.0.2.7")
+    names = AllowedNames(loopback=False, extra=[])
+    assert names.allows_host(b"192.0.2.7:8765") and not AllowedNames(loopback=True, extra=[]).allows_host(b"192.0.2.7")
     assert not names.allows_host(b"evil.test") and not names.allows_origin(b"http://192.0.2.7")
 
 
@@ -117,9 +117,9 @@ def test_serve_says_how_to_connect_and_ends_cleanly(own_daemon, root):
     with contextlib.ExitStack() as stack:
         stack.callback(streaming.open(None, method="GET").close)
         connections = []
-        for number, lane in enumerate([{}, {"forTheSdk": True}]):
+        for number, path_marker in enumerate([{}, {"forTheSdk": True}]):
             code = f"import time; open('running{number}', 'w'); time.sleep(600)"
-            connections.append(streaming.open({**streaming.call_message("PythonRun", code=code), **lane}))
+            connections.append(streaming.open({**streaming.call_message("PythonRun", code=code), **path_marker}))
             stack.callback(connections[-1].close)
             eventually((root / f"running{number}").exists)
         family = psutil.Process(serve.process.pid).children(recursive=True)

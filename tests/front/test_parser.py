@@ -46,7 +46,7 @@ REQUESTS = st.fixed_dictionaries(
 
 
 def check(data):
-    """Nothing raises, and whatever the fast lane takes, the SDK would have taken and read alike."""
+    """Nothing raises, and whatever the fast path takes, the SDK would have taken and read alike."""
     bounds.request_id(data)
     if bounds.too_deep(data, 64):
         return
@@ -68,7 +68,7 @@ def check(data):
 
 @settings(max_examples=400)
 @given(REQUESTS)
-def test_the_fast_lane_takes_only_what_the_sdk_would(data):
+def test_the_fast_path_takes_only_what_the_sdk_would(data):
     check(data)
 
 

@@ -13,7 +13,7 @@ from tests.front.wire import ERAS, FORMS, LEGACY, MODERN, Http, Stdio, messages_
 from tests.harness import PATIENCE, Result, eventually
 
 everywhere = pytest.mark.parametrize(("transport", "era"), list(itertools.product(["stdio", "http"], ERAS)))
-lanes = pytest.mark.parametrize("lane", [{}, {"forTheSdk": True}], ids=["fast", "sdk"])
+on_both_paths = pytest.mark.parametrize("path_marker", [{}, {"forTheSdk": True}], ids=["fast", "sdk"])
 CUSTOM_TOOL = """
 name = "{name}"
 description = "Say hello."
@@ -104,11 +104,11 @@ def test_an_unanswered_question_expires(own_daemon, root):
 
 
 @everywhere
-@lanes
-def test_a_long_call_reports_progress(web, root, transport, era, lane):
+@on_both_paths
+def test_a_long_call_reports_progress(web, root, transport, era, path_marker):
     client = (Http(web.url, web.token(root), era) if transport == "http" else Stdio(web.daemon, root, era)).greet()
     params = {"name": "PythonRun", "arguments": {"code": CHATTY}, "_meta": {"progressToken": "mine"}}
-    request = {**client.message("tools/call", params), **lane}
+    request = {**client.message("tools/call", params), **path_marker}
     messages = client.post(request)[1] if transport == "http" else client.exchange(request) and client.seen
     reports = [message["params"] for message in messages if message.get("method") == "notifications/progress"]
     assert reports and {report["progressToken"] for report in reports} == {"mine"}
@@ -126,10 +126,10 @@ def sleepers(web):
 
 
 @everywhere
-@lanes
-def test_cancelling_a_call_ends_its_command(web, root, transport, era, lane):
+@on_both_paths
+def test_cancelling_a_call_ends_its_command(web, root, transport, era, path_marker):
     client = (Http(web.url, web.token(root), era) if transport == "http" else Stdio(web.daemon, root, era)).greet()
-    request = {**client.call_message("Exec", command="sleep", args=["613"]), **lane}
+    request = {**client.call_message("Exec", command="sleep", args=["613"]), **path_marker}
     connection = client.open(request) if transport == "http" else client.send(request)
     eventually(lambda: sleepers(web))
     if transport == "stdio" or era == LEGACY:

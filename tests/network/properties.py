@@ -3,7 +3,7 @@
 import h11
 
 from broker.egress.addresses import authority
-from broker.egress.messages import END_OF_HEAD, Body, closing_response, parse_request, refusal, status_of
+from broker.egress.messages import END_OF_HEAD, RequestBody, closing_response, parse_request, refusal, status_of
 from broker.egress.policy import BadRequest
 
 SAMPLES = (
@@ -23,7 +23,7 @@ def check_any_input(data):
         assert b"\nstockade-verdict:" not in closing_response(head + end).lower()
     try:
         request = parse_request(head + end)
-        body = Body(request)
+        body = RequestBody(request)
         onward = request.head(to_proxy=True) + b"".join(body.feed(rest[at : at + 7]) for at in range(0, len(rest), 7))
     except BadRequest as error:
         assert status_of(refusal(error)) == 400

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.egress.messages import Body, parse_request
+from broker.egress.messages import RequestBody, parse_request
 from broker.egress.policy import BadRequest
 from tests.network.properties import SAMPLES, check_any_input
 
@@ -29,7 +29,7 @@ def test_a_damaged_request_is_refused_or_has_one_reading(data, edits):
 @given(st.lists(st.binary(min_size=1, max_size=40), max_size=5), st.integers(1, 50))
 def test_a_chunked_body_is_passed_on_whole_however_it_arrives(chunks, step):
     sent = b"".join(b"%X\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks) + b"0\r\n\r\n" + SAMPLES[0]
-    body = Body(parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"))
+    body = RequestBody(parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"))
     onward = b"".join(body.feed(sent[at : at + step]) for at in range(0, len(sent), step))
     received = b""
     while onward != b"0\r\n\r\n":
@@ -60,7 +60,7 @@ def test_an_ambiguous_request_is_refused(head):
 
 
 def test_endless_trailers_are_refused():
-    body = Body(parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"))
+    body = RequestBody(parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"))
     body.feed(b"0\r\nA: ")
     with pytest.raises(BadRequest, match="trailers"):
         body.feed(b"x" * 100_000)

@@ -15,7 +15,7 @@ DEFAULT_PORT = 8765
 
 
 def listen(address: str | None) -> socket.socket:
-    """On `HOST:PORT` or `PORT`. With neither, on the usual port, or on any if that is taken."""
+    """Listen on `HOST:PORT` or `PORT`. With neither, on the usual port, or on any if that is taken."""
     host, _, port = (str(DEFAULT_PORT) if address is None else address).rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise SetupError(f"--http takes HOST:PORT, such as {DEFAULT_HOST}:{DEFAULT_PORT}, not {quoted(address or '')}.")
@@ -40,8 +40,8 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/mcp"
 
 
-class Names:
-    """The guard against DNS rebinding and against pages in the user's browser.
+class AllowedNames:
+    """The Host and Origin headers that are accepted, against DNS rebinding and pages in the user's browser.
 
     Ports are not compared, since a container's published port may differ from the one that it listens on.
     """

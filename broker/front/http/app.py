@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from broker.front import batches, bounds
 from broker.front.fast import RequestId, error_line, omits_unknown_id
-from broker.front.http.address import Names
+from broker.front.http.address import AllowedNames
 from broker.front.http.batch_stream import answer_batch
 from broker.front.http.fast_path import FastPath, Headers
 from broker.front.http.responses import TEXT, omitting_null_ids, respond
@@ -21,6 +21,8 @@ _VERSION = b"mcp-protocol-version"
 
 
 class _Refused(Exception):
+    """Ends a request with an HTTP error status and a JSON-RPC error as its body."""
+
     def __init__(
         self, status: int, message: str, *headers: tuple[bytes, bytes], request_id: RequestId | None = None
     ) -> None:
@@ -29,8 +31,10 @@ class _Refused(Exception):
         self.headers = headers
 
 
-class App:
-    def __init__(self, service: Service, server: SdkServer, sdk_path: ASGIApp, names: Names) -> None:
+class HttpApp:
+    """Checks each request's source, token and size, then hands it to the fast path, the SDK path or a page."""
+
+    def __init__(self, service: Service, server: SdkServer, sdk_path: ASGIApp, names: AllowedNames) -> None:
         self._service = service
         self._server = server
         self._fast_path = FastPath(service, server)
@@ -90,7 +94,7 @@ class App:
         await answer_batch(batch, serve_member, send)
 
     def _takes_batches(self, headers: Headers) -> bool:
-        """The version that has batches is older than the header that names a version."""
+        """Whether the client speaks the version that has batches. That version predates the header."""
         if (version := headers.get(_VERSION)) is not None:
             return version == BATCH_VERSION.encode()
         session = self._server.http_sessions.get(headers.get(b"mcp-session-id", b"").decode("latin-1"))
@@ -116,7 +120,7 @@ class App:
         await self._sdk_path(scope, receive_again, _for_version(send, headers))
 
     async def _read(self, headers: Headers, receive: Receive) -> bytes | None:
-        """None if the client left."""
+        """The request's body, within the limits on size and depth. None if the client disconnected."""
         limits = self._service.limits
         parts: list[bytes] = []
         declared, length, more = int(headers.get(b"content-length", 0)), 0, True

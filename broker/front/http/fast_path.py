@@ -10,7 +10,7 @@ from starlette.types import Receive, Send
 
 from broker.calls.exchange import Asker, NeedsAsking
 from broker.front import fast
-from broker.front.fast import Call, RequestId
+from broker.front.fast import RequestId, ToolCallRequest
 from broker.front.http import responses
 from broker.front.routing import cancelled_id, head_of
 from broker.front.sdk import SdkServer
@@ -33,13 +33,15 @@ Headers = dict[bytes, bytes]
 
 
 class FastPath:
+    """Answers plain `tools/call` requests without the SDK."""
+
     def __init__(self, service: Service, server: SdkServer) -> None:
         self._service = service
         self._sessions = server.http_sessions
-        self._running: set[_Request] = set()
+        self._running: set[_FastResponse] = set()
 
     async def serve(self, caller: Caller, headers: Headers, body: bytes, receive: Receive, send: Send) -> bool:
-        """False if the request is the SDK's to answer."""
+        """Answer the request if it is a plain call. False if it must take the SDK path."""
         accepted = headers.get(b"accept", b"")
         if headers.get(b"content-type") != responses.JSON or accepted not in _USUAL_ACCEPT:
             return False
@@ -52,31 +54,31 @@ class FastPath:
             call = self._legacy_call(caller, session_id, body) if version in _LEGACY else None
         if call is None:
             return False
-        request = _Request(call, session_id, receive, send)
-        self._running.add(request)
+        response = _FastResponse(call, session_id, receive, send)
+        self._running.add(response)
         try:
-            return await request.answer(self._service, caller)
+            return await response.answer(self._service, caller)
         finally:
-            self._running.discard(request)
+            self._running.discard(response)
 
     def end_session(self, caller: Caller, headers: Headers) -> None:
-        """Its owner is deleting it, which ends its calls."""
+        """Cancel the calls of a session that its owner is deleting."""
         session_id = headers.get(b"mcp-session-id", b"").decode("latin-1")
         if (session := self._sessions.get(session_id)) and session.agent == caller.name:
             del self._sessions[session_id]
-            for request in self._running:
-                if request.session_id == session_id:
-                    request.cancel()
+            for response in self._running:
+                if response.session_id == session_id:
+                    response.cancel()
 
-    def _legacy_call(self, caller: Caller, session_id: str, body: bytes) -> Call | None:
+    def _legacy_call(self, caller: Caller, session_id: str, body: bytes) -> ToolCallRequest | None:
         session = self._sessions.get(session_id)
         if session is None or session.agent != caller.name:
             return None
         if (call := fast.parse(body, modern=False)) is None:
             if (cancelled := cancelled_id(head_of(body))) is not None:
-                for request in self._running:
-                    if request.session_id == session_id and str(request.id) == str(cancelled):
-                        request.cancel()
+                for response in self._running:
+                    if response.session_id == session_id and str(response.id) == str(cancelled):
+                        response.cancel()
             return None
         # The SDK expires a session that it sees no request for, so it is given one now and then.
         if (now := time.monotonic()) - session.seen_by_sdk > _SESSION_REFRESH_S:
@@ -85,7 +87,7 @@ class FastPath:
         return call
 
 
-def _modern_call(headers: Headers, body: bytes, version: str) -> Call | None:
+def _modern_call(headers: Headers, body: bytes, version: str) -> ToolCallRequest | None:
     if headers.get(b"mcp-method") != b"tools/call" or (call := fast.parse(body, modern=True)) is None:
         return None
     name, meta = call.params.name, call.params.meta or {}
@@ -98,10 +100,10 @@ def _modern_call(headers: Headers, body: bytes, version: str) -> Call | None:
     )
 
 
-class _Request:
-    """Answered with plain JSON. Only a slow call pays for watching the connection, and for a stream of events."""
+class _FastResponse:
+    """The response to one call. It is plain JSON; only a slow call pays for an event stream and a disconnect watch."""
 
-    def __init__(self, call: Call, session_id: str | None, receive: Receive, send: Send) -> None:
+    def __init__(self, call: ToolCallRequest, session_id: str | None, receive: Receive, send: Send) -> None:
         self.id: RequestId = call.id
         self.session_id = session_id
         self._call = call
@@ -109,13 +111,13 @@ class _Request:
         self._task = asyncio.current_task()
         self._cancelled = False
         self._progress: bytes | None = None
-        self._news: asyncio.Event | None = None
-        self._companions: list[asyncio.Task[None]] = []
+        self._has_progress: asyncio.Event | None = None
+        self._tasks_while_slow: list[asyncio.Task[None]] = []
         self._streaming = False
 
     async def answer(self, service: Service, caller: Caller) -> bool:
         modern = self.session_id is None
-        timer = asyncio.get_running_loop().call_later(_SLOW_S, self._turn_slow)
+        timer = asyncio.get_running_loop().call_later(_SLOW_S, self._on_slow)
         try:
             try:
                 reply = await fast.answer(service, caller, self._call, modern, self._on_progress)
@@ -131,8 +133,8 @@ class _Request:
         finally:
             self._task = None
             timer.cancel()
-            for companion in self._companions:
-                companion.cancel()
+            for task in self._tasks_while_slow:
+                task.cancel()
         await asyncio.sleep(0)  # so that calls which ended together share one write to the audit log
         service.settle()
         if self._streaming:
@@ -148,27 +150,27 @@ class _Request:
 
     def _on_progress(self, line: bytes) -> None:
         self._progress = line  # a slow reader gets the latest; none pile up
-        if self._news:
-            self._news.set()
+        if self._has_progress:
+            self._has_progress.set()
 
-    def _turn_slow(self) -> None:
-        self._news = asyncio.Event()
-        self._companions.append(asyncio.create_task(self._stream(self._news)))
+    def _on_slow(self) -> None:
+        self._has_progress = asyncio.Event()
+        self._tasks_while_slow.append(asyncio.create_task(self._stream(self._has_progress)))
         if self.session_id is None:  # a legacy call outlives its connection
-            self._companions.append(asyncio.create_task(self._cancel_on_disconnect()))
+            self._tasks_while_slow.append(asyncio.create_task(self._cancel_on_disconnect()))
 
     async def _cancel_on_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
         self.cancel()
 
-    async def _stream(self, news: asyncio.Event) -> None:
+    async def _stream(self, has_progress: asyncio.Event) -> None:
         while True:
             if self._progress is None:
-                news.clear()
+                has_progress.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_PING_S):
-                        await news.wait()
+                        await has_progress.wait()
             if not self._streaming:
                 await responses.start_events(self._send)
                 self._streaming = True

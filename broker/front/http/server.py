@@ -10,8 +10,8 @@ import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from broker.front.http.address import Names, is_loopback
-from broker.front.http.app import App
+from broker.front.http.address import AllowedNames, is_loopback
+from broker.front.http.app import HttpApp
 from broker.front.sdk import SdkServer
 from broker.service.service import Service
 
@@ -21,8 +21,8 @@ _MOST_PIPELINED = 256
 _KEEP_ALIVE_S = 300  # longer than clients keep a connection, so that none is closed just as it is reused
 
 
-class _Protocol(HttpToolsProtocol):
-    """uvicorn sets no bound on headers, on requests sent ahead of their replies, or on a refused request's body."""
+class _BoundedProtocol(HttpToolsProtocol):
+    """Adds the bounds that uvicorn lacks: on headers, on pipelined requests, and on a refused request's body."""
 
     _head_bytes = 0
     _discarded_bytes = 0
@@ -52,17 +52,17 @@ class _Protocol(HttpToolsProtocol):
 class _Uvicorn(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the daemon's."""
+        """Install no signal handlers: the daemon has its own."""
         yield
 
 
 async def serve_http(service: Service, server: SdkServer, listener: socket.socket, names: Sequence[str]) -> None:
-    """Until cancelled."""
-    # App has checked Host, Origin and size by the time that the SDK sees a request.
+    """Serve MCP and the other pages on the socket until cancelled."""
+    # HttpApp has checked Host, Origin and size by the time that the SDK sees a request.
     manager = StreamableHTTPSessionManager(server, max_request_body_size=sys.maxsize)
     config = uvicorn.Config(
-        App(service, server, manager.handle_request, Names(loopback=is_loopback(listener), extra=names)),
-        http=_Protocol,
+        HttpApp(service, server, manager.handle_request, AllowedNames(loopback=is_loopback(listener), extra=names)),
+        http=_BoundedProtocol,
         ws="none",
         lifespan="off",
         interface="asgi3",

@@ -9,15 +9,15 @@ import msgspec
 from mcp.server.runner import serve_dual_era_loop
 from mcp.server.stdio import stdio_server
 
-from broker.front.routing import Head, head_of
+from broker.front.routing import MessageHead, head_of
 from broker.front.sdk import SdkServer
 from broker.service.service import Caller
 
 
-class Bridge:
-    """It is the file that the SDK reads and writes."""
+class SdkBridge:
+    """Stands in for the SDK's stdin and stdout, for one client."""
 
-    def __init__(self, server: SdkServer, caller: Caller, on_output: Callable[[Head, bytes], None]) -> None:
+    def __init__(self, server: SdkServer, caller: Caller, on_output: Callable[[MessageHead, bytes], None]) -> None:
         self._input: asyncio.Queue[bytes] = asyncio.Queue()
         self._on_output = on_output
         # The SDK numbers its questions from 1. The answer to one that an earlier daemon asked must fit none of ours.
@@ -28,7 +28,7 @@ class Bridge:
     def waiting(self) -> int:
         return self._input.qsize()
 
-    def feed(self, head: Head | None, line: bytes) -> None:
+    def feed(self, head: MessageHead | None, line: bytes) -> None:
         if head and head.method is None and head.id is not None:
             try:
                 line = _edited(line, lambda reply: reply.update(id=int(reply["id"]) - self._first_id))
@@ -55,7 +55,7 @@ class Bridge:
         self._on_output(head, line)
 
     async def flush(self) -> None:
-        """The session sends once for each turn of the loop."""
+        """Does nothing: `ClientPipes` sends once for each turn of the loop."""
 
     def _renumber_cancelled(self, notification: dict[str, Any]) -> None:
         notification["params"]["requestId"] += self._first_id

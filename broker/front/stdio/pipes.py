@@ -6,21 +6,23 @@ from typing import Protocol
 
 from broker.front.bounds import EDGE
 from broker.link.connection import Link
-from broker.link.journal import Journal, is_pipe
+from broker.link.journal import TrafficJournal, is_pipe
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
-"""With this much unsent, no more requests are read."""
+"""With this much output unsent, no more requests are read."""
 _STALL_S = 15
 """A client that then takes nothing for this long is dropped."""
-_ENDLESS = 4
+_MOST_SKIPPED_LIMITS = 4
 """A line is skipped once it passes the limit, and its sender is dropped at this many times the limit."""
 
 
-class Listener(Protocol):
+class LineHandler(Protocol):
+    """Receives a client's lines, and hears when its connection ends."""
+
     def on_line(self, line: bytes) -> None: ...
 
     def on_overlong(self, ends: bytes) -> None:
-        """Given at least the line's start and its end, where its id may be."""
+        """A line was too long. `ends` has at least its start and its end, where its id may be."""
 
     def on_end_of_input(self) -> None: ...
 
@@ -31,16 +33,18 @@ class Listener(Protocol):
         """Lines from which recovery can tell what is still unanswered."""
 
 
-class Pipes:
-    def __init__(self, link: Link, listener: Listener, longest_line: int, before_sending: Callable[[], None]) -> None:
+class ClientPipes:
+    """Reads and writes a client's pipes through its journal, and stops reading while replies pile up."""
+
+    def __init__(self, link: Link, handler: LineHandler, longest_line: int, before_sending: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._link = link
         self._source, self._sink = link.descriptors
         self._sink_is_pipe = is_pipe(self._sink)
-        self._listener = listener
+        self._handler = handler
         self._longest_line = longest_line
         self._before_sending = before_sending
-        self._batch: list[bytes] = []
+        self._unrecorded: list[bytes] = []
         self._skipped = 0  # bytes of the overlong line that is being skipped
         self._skipped_start = b""
         self._reading = self._writing = self._input_ended = False
@@ -50,7 +54,7 @@ class Pipes:
         self.drained.set()
 
     def start(self, unread: bytes) -> None:
-        self._journal = Journal(self._longest_line, unread=unread)
+        self._journal = TrafficJournal(self._longest_line, unread=unread)
         self._open = True
         self._link.send({"journal": True}, [self._journal.descriptor])
         self._set_reading(True)
@@ -58,13 +62,13 @@ class Pipes:
 
     def write(self, line: bytes) -> None:
         """Lines that are written in one turn of the loop are sent together."""
-        if not self._batch:
+        if not self._unrecorded:
             self._loop.call_soon(self.flush)
-        self._batch.append(line)
+        self._unrecorded.append(line)
 
     def flush(self) -> None:
-        if self._open and self._batch:
-            self._record_batch()
+        if self._open and self._unrecorded:
+            self._record_output()
             self._send()
 
     def stop_reading(self) -> None:
@@ -73,7 +77,7 @@ class Pipes:
 
     def close(self) -> None:
         if self._open:
-            self._record_batch()
+            self._record_output()
             self._open = False
             self._set_reading(False)
             self._loop.remove_writer(self._sink)
@@ -81,10 +85,10 @@ class Pipes:
                 self._stall.cancel()
             self._journal.close()
 
-    def _record_batch(self) -> None:
+    def _record_output(self) -> None:
         self._before_sending()
-        self._journal.append(b"".join(self._batch))
-        self._batch.clear()
+        self._journal.append(b"".join(self._unrecorded))
+        self._unrecorded.clear()
 
     def _receive(self) -> None:
         try:
@@ -98,39 +102,39 @@ class Pipes:
             return
         self.stop_reading()
         if self._journal.partial_length and not self._skipped:
-            self._listener.on_line(self._journal.partial_line())
-        self._listener.on_end_of_input()
+            self._handler.on_line(self._journal.partial_line())
+        self._handler.on_end_of_input()
 
     def _deliver(self) -> None:
         journal = self._journal
         lines = journal.take_lines()
         if self._skipped and lines:
             self._skipped = 0
-            self._listener.on_overlong(self._skipped_start + lines.pop(0))
+            self._handler.on_overlong(self._skipped_start + lines.pop(0))
         for line in lines:
             if len(line) > self._longest_line:
-                self._listener.on_overlong(line)
+                self._handler.on_overlong(line)
             else:
-                self._listener.on_line(line)
+                self._handler.on_line(line)
         if journal.partial_length > self._longest_line:
             self._skip(journal.partial_line())
-        elif journal.worn:
+        elif journal.is_full:
             self._replace_journal(journal.partial_line())
 
     def _skip(self, part: bytes) -> None:
         if not self._skipped:
             self._skipped_start = part[:EDGE]
         self._skipped += len(part)
-        if self._skipped < _ENDLESS * self._longest_line:
+        if self._skipped < _MOST_SKIPPED_LIMITS * self._longest_line:
             self._replace_journal(part[-EDGE:])
             return
-        self._listener.on_overlong(self._skipped_start)
+        self._handler.on_overlong(self._skipped_start)
         self.flush()
-        self._break("The client sent a line with no end. Each request must end with a line feed.")
+        self._drop_client("The client sent a line with no end. Each request must end with a line feed.")
 
-    def _break(self, reason: str) -> None:
+    def _drop_client(self, reason: str) -> None:
         self.close()
-        self._listener.on_broken(reason)
+        self._handler.on_broken(reason)
 
     def _send(self) -> None:
         journal = self._journal
@@ -140,12 +144,12 @@ class Pipes:
         except BlockingIOError:
             pass
         except OSError:
-            self._break("")
+            self._drop_client("")
             return
         backlog = journal.backlog
         if backlog or self._writing:
             self._apply_pressure(backlog, progressed=backlog < before)
-        if journal.worn:
+        if journal.is_full:
             self._replace_journal(journal.partial_line())
 
     def _apply_pressure(self, backlog: int, *, progressed: bool) -> None:
@@ -162,7 +166,7 @@ class Pipes:
             self._stall = None
         if backlog >= _BACKLOG_BYTES and not self._stall:
             reason = f"The client has read none of its replies for {_STALL_S} s, and was dropped."
-            self._stall = self._loop.call_later(_STALL_S, self._break, reason)
+            self._stall = self._loop.call_later(_STALL_S, self._drop_client, reason)
 
     def _set_reading(self, wanted: bool) -> None:
         if wanted and not self._reading:
@@ -173,15 +177,17 @@ class Pipes:
 
     def _replace_journal(self, partial_line: bytes) -> None:
         old = self._journal
-        # Replies that wait in the batch are no longer open requests, so the new journal must hold them.
-        if self._batch:
-            self._record_batch()
+        # Replies that are not yet recorded are no longer open requests, so the new journal must hold them.
+        if self._unrecorded:
+            self._record_output()
         try:
-            self._journal = Journal(self._longest_line, self._listener.open_requests(), partial_line, old.unsent())
+            self._journal = TrafficJournal(
+                self._longest_line, self._handler.open_requests(), partial_line, old.unsent()
+            )
             old.close()
             self._link.send({"journal": True}, [self._journal.descriptor])
         except OSError as error:
-            self._break(f"The daemon could not keep this client's journal: {error.strerror}.")
+            self._drop_client(f"The daemon could not keep this client's journal: {error.strerror}.")
             return
         if self._journal.backlog:
             self._send()

@@ -1,4 +1,4 @@
-"""One call's way out of its network namespace: the proxy, forwarded ports and published ports."""
+"""One call's network: the proxy, forwarded ports and published ports."""
 
 import asyncio
 import contextlib
@@ -9,8 +9,8 @@ from functools import partial
 
 from broker.egress import proxy
 from broker.egress.addresses import authority, is_localhost
-from broker.egress.listeners import Listeners
-from broker.egress.messages import Request
+from broker.egress.listeners import ListeningSockets
+from broker.egress.messages import ProxyRequest
 from broker.egress.policy import NetworkPolicy, NotConnected
 from broker.egress.routing import LOOPBACK, Resolver, find_route
 from broker.egress.rules import parse_rules
@@ -23,11 +23,13 @@ _OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 _MOST_NOTES = 8
 
 
-class Session:
+class CallNetwork:
+    """Serves one call's connections. `env` has the proxy variables for its commands."""
+
     def __init__(
         self,
         policy: NetworkPolicy,
-        listeners: Listeners,
+        listeners: ListeningSockets,
         audit_event: Callable[..., None],
         resolver: Resolver,
         published: Callable[[], Collection[int]],
@@ -40,7 +42,7 @@ class Session:
         self._published = published
         self._notes: dict[str, None] = {}
         self._more_notes = False
-        self._asking = asyncio.Lock()
+        self._socket_lock = asyncio.Lock()
         self._proxy_port = 0
         self._proxies_loopback = False
 
@@ -66,7 +68,7 @@ class Session:
             raise Failed(f"The sandbox's network could not be set up: {cause(error)}. Try again.") from None
 
     async def _new_socket(self, *family: socket.AddressFamily) -> socket.socket:
-        async with self._asking:
+        async with self._socket_lock:
             return await self._policy.new_socket(*family)
 
     async def _open_proxy(self) -> None:
@@ -77,7 +79,7 @@ class Session:
         self.env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._proxy_port}")
         self.env.update(no_proxy=exempt, NO_PROXY=exempt, NODE_USE_ENV_PROXY="1")
 
-    async def _open_onward(self, request: Request) -> tuple[Stream, Upstream | None]:
+    async def _open_onward(self, request: ProxyRequest) -> tuple[Stream, Upstream | None]:
         host, port = request.host, request.port
         if self._proxies_loopback and is_localhost(host) and port != self._proxy_port:
             with contextlib.suppress(OSError):  # the command's own server comes first
@@ -97,7 +99,7 @@ class Session:
         self._audit("proxy", str(host), port, "allowed", address=str(address))
         return stream, None
 
-    def _report(self, error: NotConnected, request: Request | None) -> None:
+    def _report(self, error: NotConnected, request: ProxyRequest | None) -> None:
         self._note(str(error))
         host, port = (str(request.host), request.port) if request else ("", 0)
         self._audit("proxy", host, port, error.verdict, reason=str(error))
@@ -112,7 +114,7 @@ class Session:
                 self._note(f"Port {port} leads to the host's loopback, where nothing answers: {cause(error)}.")
                 self._audit("forward", "localhost", port, "failed", reason=cause(error))
             else:
-                await self._join("forward", port, client, server)
+                await self._relay("forward", port, client, server)
 
         try:
             self._listeners.listen(await self._new_socket(), "127.0.0.1", port, handler)
@@ -130,7 +132,7 @@ class Session:
                     self._note(f"A connection came to port {port} while nothing in the sandbox was listening on it.")
                 self._audit("publish", "localhost", port, "failed", reason=cause(error))
             else:
-                await self._join("publish", port, client, server)
+                await self._relay("publish", port, client, server)
 
         if port < 1024:  # a daemon run as root could otherwise stand in for a system service
             raise Denied(f"publish: port {port} is kept for the system's services. Use one from 1024 up.")
@@ -154,7 +156,7 @@ class Session:
             except OSError:
                 raise refused from None
 
-    async def _join(self, way: str, port: int, client: Stream, server: Stream) -> None:
+    async def _relay(self, way: str, port: int, client: Stream, server: Stream) -> None:
         try:
             self._audit(way, "localhost", port, "allowed")
             await splice(client, server)

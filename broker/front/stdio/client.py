@@ -9,12 +9,12 @@ from mcp_types.version import LATEST_MODERN_VERSION
 
 from broker.calls.exchange import NeedsAsking
 from broker.front import batches, bounds, fast
-from broker.front.fast import Call, RequestId
-from broker.front.routing import Head, cancelled_id, fault_of, handshake_version, head_of
+from broker.front.fast import RequestId, ToolCallRequest
+from broker.front.routing import MessageHead, cancelled_id, fault_of, handshake_version, head_of
 from broker.front.sdk import SdkServer
 from broker.front.stdio.batch_replies import BatchReplies
-from broker.front.stdio.bridge import Bridge
-from broker.front.stdio.pipes import Pipes
+from broker.front.stdio.bridge import SdkBridge
+from broker.front.stdio.pipes import ClientPipes
 from broker.link.batches import BATCH_VERSION, batch_line
 from broker.link.connection import Link, encode
 from broker.link.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
@@ -26,14 +26,16 @@ _MOST_IN_SDK = 4096
 _INITIALIZED = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
 
 
-class Session:
+class StdioClient:
+    """Sends each of a client's messages down the fast path or the SDK path, and tracks its open requests."""
+
     def __init__(self, service: Service, server: SdkServer, caller: Caller, link: Link) -> None:
         self._loop = asyncio.get_running_loop()
         self._service = service
         self._caller = caller
         self._limits = service.limits
-        self._pipes = Pipes(link, self, self._limits.request_bytes, service.settle)
-        self._sdk = Bridge(server, caller, self._from_sdk)
+        self._pipes = ClientPipes(link, self, self._limits.request_bytes, service.settle)
+        self._sdk = SdkBridge(server, caller, self._from_sdk)
         self._modern: bool | None = None  # unknown until the SDK has accepted a request
         self._version: str | None = None
         self._replies = BatchReplies(self._pipes.write)
@@ -41,7 +43,7 @@ class Session:
         self._resumed_listens = 0
         self._fast: dict[RequestId, asyncio.Task[None]] = {}
         self._in_sdk: dict[RequestId, tuple[str, bytes]] = {}  # each one's method, and its line for recovery
-        self._farewell: asyncio.Task[None] | None = None
+        self._finishing: asyncio.Task[None] | None = None
         self.ended: asyncio.Future[str] = self._loop.create_future()
         """Why the client can be served no longer; empty if it just left."""
 
@@ -59,7 +61,7 @@ class Session:
     async def close(self) -> None:
         """Open requests stay unanswered: if the client is still there, its `stockade stdio` reports them."""
         self._pipes.close()
-        tasks = [*self._fast.values(), self._sdk.task, *filter(None, [self._farewell])]
+        tasks = [*self._fast.values(), self._sdk.task, *filter(None, [self._finishing])]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -99,7 +101,7 @@ class Session:
         self._refuse(bounds.request_id(ends), INVALID_REQUEST, message)
 
     def on_end_of_input(self) -> None:
-        self._farewell = self._loop.create_task(self._finish())
+        self._finishing = self._loop.create_task(self._finish())
 
     def on_broken(self, reason: str) -> None:
         if not self.ended.done():
@@ -123,7 +125,7 @@ class Session:
             line = fast.without_null_id(line)
         self._replies.add(request_id, line)
 
-    async def _answer(self, call: Call, line: bytes) -> None:
+    async def _answer(self, call: ToolCallRequest, line: bytes) -> None:
         try:
             reply = await fast.answer(self._service, self._caller, call, bool(self._modern), self._pipes.write)
         except NeedsAsking:
@@ -163,7 +165,7 @@ class Session:
             if task := self._fast.pop(key, None):
                 task.cancel()
 
-    def _from_sdk(self, head: Head, line: bytes) -> None:
+    def _from_sdk(self, head: MessageHead, line: bytes) -> None:
         if head.method is None and head.id is not None:
             method, request = self._in_sdk.pop(head.id, ("", b""))
             if head.result and method == "initialize":

@@ -1,4 +1,4 @@
-"""The fast lane's replies equal the SDK's. A member that the SDK ignores sends the same request down its lane."""
+"""The fast path's replies equal the SDK's. A member that the SDK ignores sends the same request down its path."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ PNG = base64.b64decode(
 )
 FILES = {"a.txt": 'plain "quoted" \\ é 😀 \u2028\n', "empty": "", "bad": b"a\xffb\n", "dot.png": PNG}
 
-# Params, and the status or the error code that both lanes must give.
+# Params, and the status or the error code that both paths must give.
 PLAIN = [
     ({"name": "Cat", "arguments": {"path": "a.txt"}}, "ok"),
     ({"name": "Cat", "arguments": {"path": "a.txt", "limit": "1", "wait_for_previous": True}}, "ok"),
@@ -54,7 +54,7 @@ def steady(value):
     return re.sub(r'"duration_ms": [\d.e-]+', '"duration_ms": 0', text)
 
 
-def both_lanes(client, request):
+def both_paths(client, request):
     send = client.post if isinstance(client, Http) else client.exchange
     first, second = send(request), send({**request, "forTheSdk": True})
     assert steady(first) == steady(second), request
@@ -68,31 +68,31 @@ def client(request, web, root):
     return (Http(web.url, web.token(root), era) if transport == "http" else Stdio(web.daemon, root, era)).greet()
 
 
-def sdk_lane_calls(web):
+def sdk_path_calls(web):
     return web.daemon.status()["sdk_lane_calls"]
 
 
-def test_both_lanes_give_the_same_replies(client, web):
-    before = sdk_lane_calls(web)
+def test_both_paths_give_the_same_replies(client, web):
+    before = sdk_path_calls(web)
     for params, expected in PLAIN:
-        reply = both_lanes(client, client.message("tools/call", params))
+        reply = both_paths(client, client.message("tools/call", params))
         outcome = reply["error"]["code"] if "error" in reply else reply["result"]["_meta"]["stockade/run"]["status"]
         assert outcome == expected, (params, reply)
     nameless_on_http = isinstance(client, Http) and client.era == MODERN
-    assert sdk_lane_calls(web) - before == len(PLAIN) + nameless_on_http, "each pair took one lane each"
+    assert sdk_path_calls(web) - before == len(PLAIN) + nameless_on_http, "each pair took one path each"
 
     for request_id in ("text", "", 0, -1, 2**53, "é\n"):
-        assert both_lanes(client, {**client.call_message("Ls"), "id": request_id})["id"] == request_id
+        assert both_paths(client, {**client.call_message("Ls"), "id": request_id})["id"] == request_id
     for params in MALFORMED:
         request = client.message("tools/call", params)
         assert fast.parse(encoded(request), modern=client.era == MODERN) is None
-        reply = both_lanes(client, request)
+        reply = both_paths(client, request)
         envelope_is_ignored = isinstance(client, Http) and client.era != MODERN and PREFIX in str(params)
         assert "error" in reply or envelope_is_ignored, params
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_both_lanes_judge_headers_alike(web, root, era):
+def test_both_paths_judge_headers_alike(web, root, era):
     client = Http(web.url, web.token(root), era).greet()
     changes = [{"Accept": "text/html"}, {"Accept": "application/json"}, {"Content-Type": "text/plain"}]
     changes += [{"MCP-Protocol-Version": version} for version in ("1999-01-01", *(set(ERAS) - {era}))]

@@ -8,20 +8,20 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from broker.load.driver import Driver, Pace, Tally
-from broker.load.mix import Mix, furnish
-from broker.load.report import Chaos, Report, by_tool, total_of
-from broker.load.targets import OwnDaemon, Target
+from broker.load.mix import Mix, make_workspace
+from broker.load.report import ChaosFigures, LoadReport, by_tool, total_of
+from broker.load.targets import LoadTarget, ThrowawayDaemon
 
 _TICK_S = 0.05
 _SAMPLING_SHARE = 0.02  # of one core: measuring memory must not show in the figures
 
 
 @contextlib.asynccontextmanager
-async def throwaway(mix: Mix, *, http: bool = False, server: Sequence[str] = ()) -> AsyncIterator[Target]:
+async def throwaway_target(mix: Mix, *, http: bool = False, server: Sequence[str] = ()) -> AsyncIterator[LoadTarget]:
     with tempfile.TemporaryDirectory(prefix="stockade-load-") as folder:
         (root := Path(folder, "workspace").resolve()).mkdir()
-        furnish(root, mix)
-        target = Target(root, server) if server else OwnDaemon(root, Path(folder, "home"), http=http)
+        make_workspace(root, mix)
+        target = LoadTarget(root, server) if server else ThrowawayDaemon(root, Path(folder, "home"), http=http)
         try:
             yield target
         finally:
@@ -38,12 +38,12 @@ async def run_load(
     server: Sequence[str] = (),
     kills: int = 0,
     on_progress: Callable[[float, int], None] = lambda share, calls: None,
-) -> Report:
-    async with throwaway(mix, http=http, server=server) as target:
+) -> LoadReport:
+    async with throwaway_target(mix, http=http, server=server) as target:
         driver = Driver(await target.connect(agents), mix, str(target.root))
         warmed = await driver.run(Pace(concurrency=pace.concurrency, calls=warm_up)) if warm_up else Tally()
-        victim = target if kills and isinstance(target, OwnDaemon) else None
-        before = await asyncio.to_thread(victim.at_rest) if victim else {}
+        daemon = target if kills and isinstance(target, ThrowawayDaemon) else None
+        before = await asyncio.to_thread(daemon.size_without_workers) if daemon else {}
         memory: dict[str, int] = {}
         killed, started = 0, time.monotonic()
         sample_at = started + 1
@@ -53,8 +53,8 @@ async def run_load(
             now, finished = time.monotonic(), driver.tally.replies.total()
             share = finished / pace.calls if pace.calls else (now - started) / (pace.seconds or 1)
             on_progress(min(share, 1), finished)
-            if victim and not ended and killed < min(kills, share * kills * 1.1):
-                killed += await asyncio.to_thread(victim.kill_a_worker)
+            if daemon and not ended and killed < min(kills, share * kills * 1.1):
+                killed += await asyncio.to_thread(daemon.kill_a_worker)
             if ended or now >= sample_at:
                 for tool, size in (await asyncio.to_thread(target.memory)).items():
                     memory[tool] = max(memory.get(tool, 0), size)
@@ -63,9 +63,9 @@ async def run_load(
                 break
         tally = run.result()
         tally.add_faults_of(warmed)
-        chaos = Chaos(killed, before, await asyncio.to_thread(victim.at_rest)) if victim else None
+        chaos = ChaosFigures(killed, before, await asyncio.to_thread(daemon.size_without_workers)) if daemon else None
         damaged = driver.damaged_ledgers()
-    return Report(
+    return LoadReport(
         agents=agents,
         pace=pace,
         seconds=round(tally.seconds, 3),
@@ -73,6 +73,6 @@ async def run_load(
         tools=by_tool(tally, memory),
         examples=tally.examples,
         damaged_files=damaged,
-        processes_left=target.survivors if isinstance(target, OwnDaemon) else [],
+        processes_left=target.survivors if isinstance(target, ThrowawayDaemon) else [],
         chaos=chaos,
     )
