@@ -5,15 +5,10 @@ from typing import BinaryIO, NamedTuple
 
 from catalog.confinement import locate
 from catalog.context import Context
-from catalog.fs import formats
 from catalog.fs.reading import CHUNK_BYTES, NotText, TextFile, open_bytes, visible
 from catalog.fs.views import CHECKED_BYTES, stamp_of
-from protocol.limits import KIB
-from protocol.outcome import Image, Outcome
-from protocol.text import quoted, size
-
-IMAGE_BYTES = 3584 * KIB
-"""As base64 it stays under the 5 MB that models take."""
+from protocol.outcome import Outcome
+from protocol.text import size
 
 
 class Range(NamedTuple):
@@ -54,13 +49,11 @@ def _pipe(file: BinaryIO, ctx: Context, wanted: Range, encoding: str | None) -> 
 
 
 def _binary(file: BinaryIO, binary: NotText) -> Outcome:
-    if binary.format.media_type not in formats.VIEWABLE:
+    if not binary.format.media_type.startswith("image/"):
         return Outcome(str(binary))
-    length = os.fstat(file.fileno()).st_size
-    description = f"{quoted(file.name)} is a {binary.format.name} of {size(length)}."
-    if length > IMAGE_BYTES:
-        return Outcome(description, notes=(f"Images are shown up to {size(IMAGE_BYTES)}. Make a smaller copy.",))
-    return Outcome(description, image=Image(binary.format.media_type, os.pread(file.fileno(), length, 0)))
+    from catalog.fs.images import show_image
+
+    return show_image(file, binary.format.media_type)
 
 
 def _numbered(text: TextFile, wanted: Range, budget: int) -> Outcome:

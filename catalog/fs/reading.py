@@ -35,7 +35,10 @@ class NotText(Failed):
 
     def __init__(self, path: str, head: bytes, length: int) -> None:
         self.format = formats.identify(head)
-        super().__init__(f"{quoted(path)} is {formats.describe(head, length)}. {self.format.reader} can look inside.")
+        super().__init__(
+            f"{quoted(path)} is {formats.describe(head, length)}. {self.format.reader} can look inside. "
+            "If it is text after all, Cat and Edit take its `encoding`."
+        )
 
 
 def kind_of(mode: int) -> str:
@@ -112,7 +115,8 @@ class TextFile:
         """What ends a line. CR counts only in a file that has no LF."""
         self._break = self.newline.encode(found.codec)
         if found.codec != "utf-8" and not encoding:
-            self.notes.append(f"{quoted(path)} was read as {found.label}{' (a guess)' if found.guessed else ''}.")
+            doubt = " (a guess). If that looks wrong, Cat and Edit take its `encoding`" * found.guessed
+            self.notes.append(f"{quoted(path)} was read as {found.label}{doubt}.")
 
     def __enter__(self) -> Self:
         return self

@@ -42,6 +42,15 @@ def test_only_a_declaration_that_the_language_reads_counts(here, head, codec):
     assert "café" in here.ok("Cat", path="new").text
 
 
+@pytest.mark.parametrize("mention", ['open(path, encoding="cp437")', "HEADER = 'text/plain; charset=koi8-r'"])
+def test_an_encoding_that_the_code_mentions_is_not_the_files_own(here, mention):
+    text = f"{mention}\n# Le café coûte 3 € : déjà très cher.\n"
+    here.add({"f.py": text.encode("cp1252")})
+    assert "café coûte 3 €" in here.ok("Cat", path="f.py").text
+    here.ok("Edit", path="f.py", old="cher", new="élevé")
+    assert here["f.py"] == text.replace("cher", "élevé").encode("cp1252")
+
+
 def test_write_follows_a_changed_declaration_but_not_a_stale_one(here):
     here.add({"changed": f"{SCRIPT}é".encode("latin-1"), "stale": f"{SCRIPT}é"})
     here.ok("Write", path="changed", content="# coding: utf-8\nü", mode="overwrite")

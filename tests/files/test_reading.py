@@ -1,9 +1,12 @@
 import base64
+import io
 import os
+import random
 import socket
 import unicodedata
 
 import pytest
+from PIL import ExifTags, Image
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
@@ -102,12 +105,72 @@ def test_a_giant_line_is_cut_and_can_be_read_on(here):
     assert here.ok("Cat", path="f", offset=2, column=2_999_999).text == "2\tééEND\n3\tlast\n"
 
 
+def images(result):
+    blocks = [block for block in result.raw["content"] if block["type"] == "image"]
+    return [(block["mimeType"], base64.b64decode(block["data"])) for block in blocks]
+
+
+def saved(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def noise(width, height):
+    return Image.frombytes("RGB", (width, height), random.Random(0).randbytes(3 * width * height))
+
+
 def test_images_come_back_as_images_and_other_binaries_are_described(here):
-    here.add({"shot.dat": PNG, "a.zip": b"PK\3\4" + bytes(5000), "big.png": PNG + bytes(4 << 20)})
-    [image] = [block for block in here.ok("Cat", path="shot.dat").raw["content"] if block["type"] == "image"]
-    assert (image["mimeType"], base64.b64decode(image["data"])) == ("image/png", PNG)
-    assert "zip archive" in (text := here.ok("Cat", path="a.zip").text) and len(text) < 200
-    assert "smaller copy" in here.ok("Cat", path="big.png").remarks
+    here.add({"shot.dat": PNG, "a.zip": b"PK\3\4" + bytes(5000)})
+    assert images(here.ok("Cat", path="shot.dat")) == [("image/png", PNG)]
+    assert "application/zip" in (text := here.ok("Cat", path="a.zip").text) and len(text) < 200
+
+
+@pytest.mark.parametrize(
+    ("make", "shown_size"),
+    [
+        (lambda: saved(Image.new("P", (1280, 12_000)), "PNG"), (213, 2000)),
+        (lambda: saved(Image.new("CMYK", (9000, 90)), "JPEG"), (2000, 20)),
+        (lambda: saved(noise(1200, 1200), "PNG", compress_level=0), (800, 800)),
+    ],
+    ids=["tall", "wide", "heavy"],
+)
+def test_an_image_that_models_would_refuse_is_scaled_down(here, make, shown_size):
+    result = here.add({"f": make()}).ok("Cat", path="f")
+    [(media_type, data)] = images(result)
+    shown = Image.open(io.BytesIO(data))
+    assert (shown.size, shown.get_format_mimetype()) == (shown_size, media_type)
+    assert len(base64.b64encode(data)) < 5_000_000 and "scaled down" in result.remarks
+
+
+def test_a_copy_looks_like_the_image(here):
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    frames = [Image.new("RGB", (4, 4), colour) for colour in ("red", "blue")]
+    here.add(
+        {
+            "turned": saved(Image.new("RGB", (4000, 100)), "JPEG", exif=turned),
+            "deep": saved(Image.new("I;16", (4, 4), 0x8000), "TIFF"),
+            "moving": saved(frames[0], "GIF", save_all=True, append_images=frames[1:]),
+        }
+    )
+    results = [here.ok("Cat", path=name) for name in ("turned", "deep", "moving")]
+    turned, deep, moving = (Image.open(io.BytesIO(images(result)[0][1])) for result in results)
+    assert (turned.size, deep.getpixel((0, 0)), moving.getpixel((0, 0))) == ((50, 2000), (128,) * 3, (255, 0, 0))
+    assert "first frame" in results[2].remarks
+
+
+@pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "WEBP", "BMP"])
+def test_a_cut_image_is_described(here, kind):
+    whole = saved(noise(64, 64), kind)
+    assert images(here.add({"f": whole}).ok("Cat", path="f"))
+    for length in (100, len(whole) // 2, len(whole) - 14):
+        result = here.add({"f": whole[:length]}).ok("Cat", path="f")
+        assert "damaged" in result.text and not images(result), length
+
+
+def test_an_image_too_large_to_decode_is_described(here):
+    result = here.add({"f": saved(Image.new("1", (10_000, 10_000)), "PNG")}).ok("Cat", path="f")
+    assert "too many pixels" in result.text and not images(result)
 
 
 def test_special_files_are_refused_with_the_cause(here, monkeypatch):
@@ -188,4 +251,4 @@ def test_stat(here, outside):
     result = here.ok("Stat", paths=["a", "d", "d/x", "out", "gone"])
     text, folder, image, link = result.text.splitlines()
     assert text.startswith("a: file, 6 bytes, mode 750") and text.endswith("(a guess), CRLF line endings, 2 lines")
-    assert "folder" in folder and "PNG" in image and "cannot open" in link and "`gone`" in result.remarks
+    assert "folder" in folder and "image/png" in image and "cannot open" in link and "`gone`" in result.remarks

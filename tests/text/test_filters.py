@@ -68,7 +68,7 @@ def test_binaries_are_described(desk):
     desk.write({"in": b"\x89PNG\r\n\x1a\n" + bytes(4000)})
     for tool, arguments in READERS.items():
         result = desk.call(tool, **arguments)
-        assert result.status == "failed" and "PNG image" in result.remarks and not result.text.strip(), tool
+        assert result.status == "failed" and "image/png" in result.remarks and not result.text.strip(), tool
 
 
 def test_special_and_missing_files_are_explained(desk):
@@ -158,7 +158,7 @@ def test_base64(desk):
     desk.write({"blob": b"\x89PNG\r\n\x1a\n\xfb\xff" + bytes(20)})
     encoded = desk.ok("Base64", path="blob", url_safe=True).strip()
     assert base64.urlsafe_b64decode(encoded) == (desk.folder / "blob").read_bytes()
-    assert "PNG image" in desk.ok("Base64", text=encoded, decode=True)
+    assert "image/png" in desk.ok("Base64", text=encoded, decode=True)
     assert desk.ok("Base64", text="Y2Fm\nw6k", decode=True) == "café"
     assert "`!`" in desk.call("Base64", text="abc!", decode=True).remarks
 
@@ -171,7 +171,7 @@ def test_checksum_hexdump_and_file_type(desk):
     assert desk.ok("Hexdump", path="a", offset=-4, length=2).split() == ["0000000d", "66", "e9", "|f.|"]
     assert desk.lines("FileType", paths=["a", "z", "empty", "."]) == [
         "a: text, CP1252 (a guess), CRLF line endings, script for `/bin/sh`, 17 B",
-        "z: binary, zip archive (application/zip), 44 B",
+        "z: binary, application/zip, 44 B",
         "empty: empty",
         ".: folder",
     ]

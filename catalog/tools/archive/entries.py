@@ -79,8 +79,8 @@ def unreadable(path: str, file: IO[bytes], kind: str, error: Exception) -> Faile
     found = formats.identify(head)
     if found.reader == f"{kind.title()}List":
         cause = one_line(str(error).splitlines()[0][:200] if str(error) else "")
-        return Failed(f"{quoted(path)} is {found.name}, but damaged, cut short or not a {kind} archive: {cause}")
-    return Failed(f"{quoted(path)} is not a {kind} archive that can be read ({found.name}). Try {found.reader}.")
+        return Failed(f"{quoted(path)} is {found.media_type}, but damaged, cut short or not a {kind} archive: {cause}")
+    return Failed(f"{quoted(path)} is not a {kind} archive that can be read ({found.media_type}). Try {found.reader}.")
 
 
 def counted(entries: Iterable[Entry], ctx: Context) -> Iterator[Entry]:

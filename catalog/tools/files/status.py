@@ -68,6 +68,6 @@ def _content(path: str, ctx: Context) -> list[str]:
                 facts.append(f"{(count := text.count_lines())} line{'s' * (count != 1)}")
             return facts
     except NotText as binary:
-        return [f"binary ({binary.format.name})"]
+        return [f"binary ({binary.format.media_type})"]
     except PermissionError:
         return ["not readable"]

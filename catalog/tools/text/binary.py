@@ -160,7 +160,7 @@ def _describe(path: str | None, ctx: Context) -> str:
             sample = next(source.chunks())
     except NotText as binary:
         length = os.path.getsize(path) if path else len(ctx.stdin or b"")
-        return f"binary, {binary.format.name} ({binary.format.media_type}), {size(length)}"
+        return f"binary, {binary.format.media_type}, {size(length)}"
     if not source.size:
         return "empty"
     crlf = sample.count("\r\n")
