@@ -1,4 +1,4 @@
-"""What some bytes hold, as chardet tells: their media type, and for text its encoding."""
+"""What some bytes hold: their media type, from filetype or chardet, and for text its encoding, from chardet."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from protocol.text import size
 
 _READERS = {
-    "ZipList": ("zip", "java-archive", "android.package-archive"),
-    "TarList": ("x-tar", "gzip", "x-bzip2", "x-xz"),
+    "TarList": ("x-tar", "gzip", "bzip2", "x-xz"),
+    "ZipList": ("zip", "java-archive", "openxmlformats", "opendocument"),
 }
 _UNUSABLE = ("iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr", "hz", "utf-7", "shift_jis_2004")
 """With shift states, a file cannot be read from the middle, nor edited in place. The last reads `\\` as a yen sign."""
@@ -21,13 +21,17 @@ class Format(NamedTuple):
     @property
     def reader(self) -> str:
         """The tool that can look inside."""
-        kind = self.media_type.removeprefix("application/").removeprefix("vnd.").rpartition("+")[2]
-        return next((tool for tool, kinds in _READERS.items() if kind in kinds), "Hexdump")
+        return next((tool for tool, kinds in _READERS.items() if any(k in self.media_type for k in kinds)), "Hexdump")
 
 
 @lru_cache(maxsize=8)
 def identify(head: bytes) -> Format:
     """The format of a file that starts with `head`."""
+    import filetype
+
+    # chardet knows signatures too, but looks for UTF-16 first, and finds it in many small images.
+    if media_type := filetype.guess_mime(head):
+        return Format(media_type, None)
     import chardet
 
     eras = chardet.EncodingEra

@@ -73,7 +73,7 @@ def parse_anything(log: str) -> Report | None:
     tests = [pytest.parse(log), javascript.parse_tests(log), parse_ctest(log)]
     if "\ntest result: " in log:
         tests.append(cargo.parse_tests(log))
-    if re.search(r"^ *--- (PASS|FAIL): ", log, re.MULTILINE) and "=== RUN" in log:
+    if re.search(r"--- (PASS|FAIL): |^FAIL\t", log, re.MULTILINE) and "=== RUN" in log:
         tests.append(gotest.parse(log))
     reports = [report for report in tests if report]
     known = {problem.place for report in reports for problem in report.problems}

@@ -11,9 +11,11 @@ _TALLY = re.compile(
     r"warning: (`.*` \(.*\) generated|build failed, waiting)|error: (could not (compile|document)|aborting due to"
     r"|(doc)?test failed, to rerun|\d+ targets? failed)"
 )
-_RESULT = re.compile(r"^test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored", re.MULTILINE)
+_RESULT = re.compile(r"^\ntest result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored", re.MULTILINE)
 _CAPTURED = re.compile(r"^---- (.+?) stdout ----\n(.*?)(?=^---- .+? stdout ----$|^failures:$|\Z)", re.M | re.S)
-_FAILED = re.compile(r"^test (.+?)(?: - should panic)? \.\.\. FAILED$", re.MULTILINE)
+_SUCCESSES = re.compile(r"^successes:\n.*?^successes:\n", re.MULTILINE | re.DOTALL)
+_FAILED = re.compile(r"^failures:\n((?:    .+\n)+)\ntest result: ", re.MULTILINE)
+_RUN = re.compile(r"^running \d+ tests?\n(?:(?!running \d+ test).*\n)*?\ntest result: ", re.MULTILINE)
 _PANIC = re.compile(r"panicked at (?:'.*', )?([^\n']+?:\d+):\d+", re.DOTALL)
 _FOREIGN_FRAME = re.compile(r"^ +\d+: .*\n(?: +at (?:/rustc/|.*/rustlib/).*\n|(?! +at ))", re.MULTILINE)
 _ADVICE = re.compile(r"^note: (run with `RUST_BACKTRACE|Some details are omitted).*\n?", re.MULTILINE)
@@ -49,14 +51,22 @@ def parse_build(log: str) -> Report:
 
 
 def parse_tests(log: str) -> Report:
-    results = _RESULT.findall(log)
+    """libtest's machine format is unstable, so this goes by its closing list and totals, never by what tests print."""
+    log = _SUCCESSES.sub("", log)
+    own = _CAPTURED.sub("", log)
+    results = _RESULT.findall(own)
     if not results:
         return parse_build(log)
     passed, failed, skipped = (sum(map(int, column)) for column in zip(*results, strict=True))
-    failures = [_failure(name, body) for name, body in _CAPTURED.findall(log)]
-    told = {failure.message for failure in failures}
-    failures += [_failure(name, "") for name in _FAILED.findall(log) if f"FAILED {name}" not in told]
-    others, _ = scan(_CAPTURED.sub("", log))
+    names = [line.strip() for listed in _FAILED.findall(own) for line in listed.splitlines()]
+    failures = []
+    for name, body in _CAPTURED.findall(log):
+        if name in names:
+            names.remove(name)
+            failures.append(_failure(name, body))
+    failures += [_failure(name, "") for name in names]
+    # Tests that are not captured print among cargo's own messages.
+    others, _ = scan(_RUN.sub("", own))
     crashes = sum(problem.is_error for problem in others)
     brief = [problem if problem.is_error else Problem(problem.place, problem.message, "", False) for problem in others]
     return of_tests(passed, failed + crashes, skipped, [*failures, *dict.fromkeys(brief)])

@@ -81,9 +81,11 @@ def _vitest(log: str) -> Report | None:
         for names, body in re.findall(r"^((?: FAIL  .*\n)+)((?:(?!⎯).*\n)*)", log, re.MULTILINE)
         for name in re.findall(r" FAIL  (.*)", names)
     ]
-    for name, body in re.findall(r"^⎯+ (Uncaught Exception|Unhandled Rejection) ⎯+\n((?:(?!⎯).*\n)*)", log, re.M):
-        problems.append(_failure(name, body))
-    return _tallied(totals, problems)
+    # Errors outside any test, such as a worker's crash, have a heading each and a total of their own.
+    strays = re.findall(r"^⎯+ ((?!Unhandled Errors|Failed )[A-Z].*?) ⎯+\n((?:(?!⎯).*\n)*)", log, re.MULTILINE)
+    counts = _tallied(totals, problems).counts
+    failed = counts["failed"] + max(len(strays), _total(r"^ +Errors  (\d+) error", log))
+    return of_tests(counts["passed"], failed, counts["skipped"], problems + [_failure(*stray) for stray in strays])
 
 
 def _mocha(log: str) -> Report | None:

@@ -78,21 +78,30 @@ def answer(parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = 
     """The counts, then the problems. `with_log` adds the log, for programs whose output is the point."""
     if ctx.piped:
         return finished.outcome()
-    log = printable(finished.text).replace("\r\n", "\n")
     # Minified code and encoded data make lines that a pattern would take minutes over.
-    report = parse("\n".join(line[:_LONGEST_PARSED] for line in log.split("\n")))
-    if report is None:
-        return finished.outcome()
+    report = parse("\n".join(line[:_LONGEST_PARSED] for line in _log_of(finished).split("\n")))
+    return finished.outcome() if report is None else answer_with(report, finished, ctx, with_log=with_log)
+
+
+def answer_with(report: Report, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:
+    """As `answer`, for a report that was read from a machine format."""
+    log = _log_of(finished)
     report = replace(report, problems=[_seen_from(ctx.cwd, problem) for problem in report.problems])
     text = render(report, log if with_log else "", log, failed=finished.exit_code != 0, budget=ctx.budget)
-    cut = () if finished.complete else ("The log is too long to be summarised whole: search it with Output.",)
+    notes = [] if finished.complete else ["The log is too long to be summarised whole: search it with Output."]
+    if "passed" in report.counts and not (any(report.counts.values()) or report.rest or finished.exit_code or with_log):
+        notes.append("No test ran. If some should have, check the filter and the folder.")
     return Outcome(
         text,
         Status.FAILED if finished.exit_code else Status.OK,
-        notes=cut,
+        notes=tuple(notes),
         exit_code=finished.exit_code,
         facts=dict(report.counts),
     )
+
+
+def _log_of(finished: Finished) -> str:
+    return printable(finished.text).replace("\r\n", "\n")
 
 
 def _seen_from(cwd: str, problem: Problem) -> Problem:
@@ -106,9 +115,15 @@ def render(report: Report, shown_log: str, log: str, *, failed: bool, budget: in
     errors = sum(problem.is_error for problem in problems)
     if not errors and (failed or report.counts.get("failed")):
         # "0 errors" above a failed command would mislead, and whatever went wrong is only in the log.
-        lead = f"{report.headline}, but it failed. The log:\n" if any(report.counts.values()) else ""
-        return lead + log
-    parts = [report.headline, *_listed(problems, budget // 2 if shown_log else budget * 3 // 4)]
+        verdict = "it failed" if failed else "its exit code is 0"
+        return (f"{report.headline}, but {verdict}. The log:\n" if any(report.counts.values()) else "") + log
+    headline = report.headline
+    # Either the parser or the exit code is wrong, or failures are missing, and only the log can tell.
+    if errors and not failed:
+        headline, shown_log = f"{headline}, but its exit code is 0. The log follows.", log
+    elif report.counts.get("failed", 0) > errors or (failed and _says_all_passed(report)):
+        shown_log = log
+    parts = [headline, *_listed(problems, budget // 2 if shown_log else budget * 3 // 4)]
     if shown_log:
         parts += ["", _shortened(shown_log.rstrip("\n"), budget * 9 // 10 - sum(map(len, parts)))]
     elif failed and (strays := list(dict.fromkeys(line for line in report.unread if _ALARMING.search(line)))):
@@ -118,6 +133,10 @@ def render(report: Report, shown_log: str, log: str, *, failed: bool, budget: in
     if report.rest and not shown_log:
         parts += ["", report.rest.strip("\n")]
     return "\n".join(parts) + "\n"
+
+
+def _says_all_passed(report: Report) -> bool:
+    return "passed" in report.counts and not any(report.counts.get(name) for name in ("failed", "error", "errors"))
 
 
 def _listed(problems: Sequence[Problem], room: int) -> list[str]:

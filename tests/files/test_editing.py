@@ -91,10 +91,12 @@ def test_the_diff_is_the_real_change_and_a_dry_run_shows_the_same(here, tool, tm
 
 
 @every_editor
-def test_a_bad_byte_survives_and_is_marked_in_the_diff(here, tool):
-    here.add({"f": "é ü\n".encode() + b"\xff\nword\n"})
-    assert "\n \\xff\n" in here.ok(tool, **replacing(tool, "f", "word", "x")).text
-    assert here["f"] == "é ü\n".encode() + b"\xff\nx\n"
+@pytest.mark.parametrize(("lines", "said"), [(1, "(a guess)"), (20_000, "\n \\xff\n")], ids=["early", "late"])
+def test_a_bad_byte_survives_and_is_remarked_on(here, tool, lines, said):
+    start = "é ü\n".encode() * lines
+    result = here.add({"f": start + b"\xff\nword\n"}).ok(tool, **replacing(tool, "f", "word", "x"))
+    assert said in result.text + result.remarks
+    assert here["f"] == start + b"\xff\nx\n"
 
 
 @every_editor

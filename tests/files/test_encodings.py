@@ -19,12 +19,12 @@ def test_the_first_accent_is_in_the_declared_encoding(here, tool):
     ("head", "codec"),
     [
         ("#!/usr/bin/python\r\n# -*- coding: cp1252 -*-\r\n", "cp1252"),
-        ("# vim: set fileencoding=cp850 :\n", "cp850"),
+        ("# vim: set fileencoding=cp1257 :\n", "cp1257"),
         ('<?xml version="1.0" encoding="ISO-8859-1"?>', "latin-1"),
-        ("<?xml version='1.0' encoding = 'cp850'?>", "cp850"),
+        ("<?xml version='1.0' encoding = 'cp1257'?>", "cp1257"),
         ('<!DOCTYPE html>\n<meta charset="windows-1252">', "cp1252"),
-        ("<!DOCTYPE html>\n" + "<!-- -->" * 80 + "<meta charset=cp850>", "cp850"),
-        ('@charset "cp850";', "cp850"),
+        ("<!DOCTYPE html>\n" + "<!-- -->" * 80 + "<meta charset=cp1257>", "cp1257"),
+        ('@charset "cp1252";', "cp1252"),
         ('open(path, encoding="latin-1")\n', "utf-8"),
         (f"\n\n{SCRIPT}", "utf-8"),
         ('<?xml version="1.0" encoding="UTF-16"?>', "utf-8"),
@@ -82,7 +82,7 @@ def test_a_named_encoding_beats_a_declaration(here):
 @pytest.mark.parametrize(
     ("data", "remark"),
     [
-        ("é\na\n".encode("cp1252"), "was in CP1252, but the piped text is in UTF-8"),
+        ("le café coûte 3 € — très cher.\na\n".encode("cp1252"), "was in CP1252, but the piped text is in UTF-8"),
         ("b\na\n".encode("utf-16"), "was in UTF-16-LE with a byte order mark"),
         (b"b\r\na\r\n", "had CRLF line endings; the piped text has LF"),
         ("é\na\n".encode(), None),

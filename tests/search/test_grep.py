@@ -132,13 +132,13 @@ def test_a_giant_line_is_cut_around_the_match(desk):
 
 def test_odd_files_and_names(desk):
     desk.write({"new\nline": "hit\n", "-rf": "hit\n", "blob": b"\x7fELF\0\0\0hit\n" + bytes(500)})
-    desk.write({"late": b"hit\n" + b"x\n" * 100_000 + b"\0hit\n", "bad": "hit é é ".encode() + b"\xff\n"})
+    desk.write({"late": b"hit\n" + b"x\n" * 100_000 + b"\0hit\n", "bad": "é\n".encode() * 30_000 + b"hit \xff\n"})
     os.mkfifo(desk.folder / "pipe")
     result = desk.call("Grep", pattern="hit")
-    assert result.text.splitlines() == ["-rf:1:hit", "bad:1:hit é é \\xff", "late:1:hit", "new\\x0aline:1:hit"]
+    assert result.text.splitlines() == ["-rf:1:hit", "bad:30001:hit \\xff", "late:1:hit", "new\\x0aline:1:hit"]
     assert "late" in result.remarks
     assert desk.lines("Grep", pattern="hit", path="-rf") == ["-rf:1:hit"]
-    assert "ELF" in desk.call("Grep", pattern="hit", path="blob").remarks
+    assert "binary (application/" in desk.call("Grep", pattern="hit", path="blob").remarks
     assert "named pipe" in desk.call("Grep", pattern="hit", path="pipe").remarks
 
 

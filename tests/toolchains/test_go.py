@@ -93,3 +93,24 @@ def test_modules_come_from_the_users_proxy(connect, root, registry):
     write_tree(root, {"main.go": "package main\n"})
     agent.ok("GoModTidy")
     assert "greeter" not in (root / "go.mod").read_text()
+
+
+ABRUPT = """\
+package app
+
+import ("fmt"; "log"; "testing")
+
+func TestOpenPass(t *testing.T) { fmt.Print("no newline") }
+func TestOpenFail(t *testing.T) { t.Error("wrong"); fmt.Print("no newline") }
+func TestPlain(t *testing.T) { t.Error("also wrong") }
+func TestFatal(t *testing.T) { t.Run("db", func(t *testing.T) { log.Fatal("database gone") }) }
+"""
+
+
+def test_tests_that_end_abruptly_are_all_reported(agent, root):
+    write_tree(root, {"go.mod": MODULE, "a_test.go": ABRUPT, "Makefile": "test:\n\tgo test -v\n"})
+    for result in (agent.call("GoTest"), agent.call("Make")):
+        assert result.text.startswith("3 failed, 1 passed\n"), result
+        assert all(f"FAILED {name} (" in result.text for name in ("TestOpenFail", "TestPlain", "TestFatal/db"))
+        assert "database gone" in result.text and '"Action"' not in result.text
+    assert "No test ran" in agent.call("GoTest", run="Nothing").remarks

@@ -1,7 +1,10 @@
 """The node toolset, with the real programs and a registry on loopback."""
 
 import json
+import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -221,3 +224,42 @@ def test_prettier_and_the_projects_own_copy(agent, root):
     write_tree(root, {"node_modules/.bin/prettier": "#!/bin/sh\necho its own"})
     (root / "node_modules/.bin/prettier").chmod(0o755)
     assert agent.ok("Prettier", cwd="app") == "its own\n"
+
+
+@pytest.fixture
+def newest():
+    """The node_modules that holds Vitest and pnpm 12."""
+    return Path(shutil.which("vitest")).resolve().parents[1]
+
+
+def test_a_vitest_worker_that_crashes_is_counted(agent, root):
+    tests = {
+        "a.test.js": 'test("fine", () => {}); test("wrong", () => expect(1).toBe(2));',
+        "b.test.js": 'test("dies", () => process.kill(process.pid, "SIGKILL"));',
+    }
+    write_tree(root, {"package.json": manifest(scripts={"test": "vitest run --globals"}), **tests})
+    result = agent.call("NpmTest")
+    assert result.text.startswith("2 failed, 1 passed\n") and "Worker exited unexpectedly" in result.text, result
+
+
+@pytest.mark.parametrize("manager", ["Npm", "Pnpm", "Yarn"])
+def test_a_workspace_that_matches_nothing_fails(agent, root, manager):
+    files = {"package.json": manifest(private=True, workspaces=["a"])}
+    files["a/package.json"] = manifest(name="a", scripts={"hello": "echo hello from a"})
+    write_tree(root, files | ({"pnpm-workspace.yaml": "packages: [a]\n"} if manager == "Pnpm" else {}))
+    for tool, arguments in ((f"{manager}Install", {}), (f"{manager}Run", {"script": "hello"})):
+        assert agent.call(tool, workspace="absent", **arguments).status == "failed", tool
+        text = agent.ok(tool, workspace="a", **arguments)
+    assert "hello from a" in text
+
+
+def test_pnpm_follows_its_global_config(connect, root, tmp_path, registry, newest):
+    registry.add_npm("from-yaml", "1.0.0", {"index.js": ""})
+    home = write_tree(
+        tmp_path / "user", {".config/pnpm/config.yaml": f"registry: {registry.url}\nminimumReleaseAge: 7\n"}
+    )
+    write_tree(root, {"package.json": manifest(scripts={"age": "pnpm config get minimumReleaseAge"})})
+    agent = connect(root, env={"HOME": home, "PATH": f"{newest}/pnpm:{os.environ['PATH']}"})
+    assert "7" in agent.ok("PnpmRun", script="age").splitlines()
+    agent.ok("PnpmInstall", packages=["from-yaml"])
+    assert (root / "node_modules/from-yaml/index.js").exists()

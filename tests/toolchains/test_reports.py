@@ -97,3 +97,11 @@ def test_a_pipe_gets_the_log_and_a_cut_log_says_so():
 def test_a_giant_line_does_not_stop_a_parser():
     log = LOGS["tape"].replace("operator: equal", "operator: " + "a/b.c_ " * 100_000 + "x" * 1_000_000)
     assert all(answered(parse, log).status == "failed" for parse in PARSERS)
+
+
+def test_the_log_is_shown_when_the_counts_and_the_exit_code_disagree():
+    log = LOGS["jest"] + "plain chatter\n"
+    assert "plain chatter" not in answered(builds.parse_anything, log).text
+    text = answered(builds.parse_anything, log, exit_code=0).text
+    assert text.startswith("2 failed, 1 passed, 1 skipped, but its exit code is 0.") and "plain chatter" in text
+    assert "plain chatter" in answered(builds.parse_anything, log.replace("1 failed", "9 failed")).text

@@ -104,3 +104,11 @@ def test_dependencies_come_from_the_users_registry(connect, crate, registry):
     assert "greeter v1.0.0" in tree and "near v0.1.0" in tree
     agent.ok("CargoRemove", crates=["near"], kind="dev")
     assert "near" not in (crate / "Cargo.toml").read_text()
+
+
+@pytest.mark.parametrize("option", ["--show-output", "--nocapture"])
+def test_what_a_test_prints_is_not_its_verdict(agent, crate, option):
+    tests = '#[test]\nfn good() { println!("\\nerror: expected"); }\n#[test]\nfn bad() { panic!("no") }\n'
+    write_tree(crate, {"src/lib.rs": tests})
+    text = agent.call("CargoTest", args=["--lib", "--", option, "--test-threads=1"]).text
+    assert text.startswith("1 failed, 1 passed\n") and "FAILED bad" in text and "FAILED good" not in text, text

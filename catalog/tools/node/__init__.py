@@ -42,8 +42,23 @@ node = Toolset(
                 for name in ("yarn", "pnpm", "node-gyp", "node/corepack")
             ),
         ),
-        settings=("~/.yarnrc", "~/.yarnrc.yml", "~/.config/pnpm/rc", "$XDG_CONFIG_HOME/pnpm/rc"),
-        mirror_variables=("YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER", "COREPACK_NPM_REGISTRY", "npm_config_nodedir"),
+        settings=(
+            "~/.yarnrc",
+            "~/.yarnrc.yml",
+            *(
+                f"{folder}/pnpm/{name}"
+                for folder in ("~/.config", "$XDG_CONFIG_HOME")
+                for name in ("rc", "config.yaml", "auth.ini")
+            ),
+        ),
+        mirror_variables=(
+            "pnpm_config_*registry",
+            "pnpm_config_minimum_release_age*",
+            "YARN_REGISTRY",
+            "YARN_NPM_REGISTRY_SERVER",
+            "COREPACK_NPM_REGISTRY",
+            "npm_config_nodedir",
+        ),
     ),
     hint="Node tools use the project's node_modules/.bin by themselves.",
 )

@@ -33,6 +33,11 @@ class RunArgs(Args, frozen=True):
     workspace: Member = None
 
 
+def _pnpm_filter(workspace: str | None) -> list[str]:
+    """Left to itself, pnpm does nothing and succeeds if no package matches."""
+    return [f"--filter={workspace}", "--fail-if-no-match"] if workspace else []
+
+
 def _pnpm_store(ctx: Context) -> dict[str, str]:
     """Finding its usual store on another mount, pnpm would start one at the top of the workspace."""
     data = ctx.env.get("XDG_DATA_HOME") or f"{ctx.env['HOME']}/.local/share"
@@ -49,14 +54,14 @@ def pnpm_install(args: InstallArgs, ctx: Context) -> Command:
     else:
         action = ["install", "--frozen-lockfile" if args.frozen else "--no-frozen-lockfile"]
     unattended = ["--reporter=append-only", "--config.confirm-modules-purge=false", "--config.update-notifier=false"]
-    argv = [*flags(filter=args.workspace), *action, *unattended, *args.args, *args.packages]
+    argv = [*_pnpm_filter(args.workspace), *action, *unattended, *args.args, *args.packages]
     return Command(argv, env=_pnpm_store(ctx))
 
 
 @node.command(**_PNPM, access=Access.RUN, summarise=_SUMMARY)
 def pnpm_run(args: RunArgs, ctx: Context) -> Command:
     """Run a script of package.json with pnpm. For a dev server, pass `background`."""
-    return Command([*flags(filter=args.workspace), "run", args.script, *args.args], env=_pnpm_store(ctx))
+    return Command([*_pnpm_filter(args.workspace), "run", args.script, *args.args], env=_pnpm_store(ctx))
 
 
 def _yarn(ctx: Context, workspace: str | None, argv: list[str]) -> Command:
@@ -76,7 +81,7 @@ def yarn_install(args: InstallArgs, ctx: Context) -> Command:
     require_manager("yarn", ctx)
     if args.packages:
         return _yarn(ctx, args.workspace, ["add", *flags(dev=args.dev), *args.args, *args.packages])
-    return _yarn(ctx, None, ["install", *flags(frozen_lockfile=args.frozen), *args.args])
+    return _yarn(ctx, args.workspace, ["install", *flags(frozen_lockfile=args.frozen), *args.args])
 
 
 @node.command(**_YARN, access=Access.RUN, summarise=_SUMMARY)
