@@ -1,16 +1,10 @@
 """An agent: one name in one workspace, with what it keeps between calls."""
 
-import hashlib
-import os
 from collections import Counter
 
 from broker.agents.read_files import ReadFiles
 from broker.pool.kinds import Lane
 from broker.store.output import Outputs
-
-
-def folder_name(*parts: str) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:20]
 
 
 class Agent:

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Collection
 
-from broker.agents.agent import folder_name
+from broker.store.home import folder_name
 from protocol.errors import SetupError
 
 _KEPT_S = 7 * 24 * 3600

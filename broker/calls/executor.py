@@ -18,9 +18,11 @@ from broker.egress.gateway import Gateway
 from broker.policy.settings import Settings
 from broker.pool.kinds import WorkerKind
 from broker.pool.pool import Pool
+from broker.pool.states import WorkerState
 from broker.pool.supervisor import Supervisor
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
+from broker.store.crash_recovery import CrashRecovery
 from broker.store.home import Home
 from catalog import programs
 from catalog.spec import Body, Spec
@@ -37,6 +39,7 @@ class Executor:
     def __init__(self, home: Home, settings: Settings, supervisor: Supervisor, audit: AuditLog) -> None:
         self.gateway = Gateway(audit.event)
         self.queues = Queues(settings)
+        self.recovery = CrashRecovery(home, lambda: settings.limits, audit)
         self._home = home
         self._settings = settings
         self._supervisor = supervisor
@@ -95,7 +98,7 @@ class Executor:
 
     async def _run_on_pool(self, execution: Execution, pool: Pool) -> Outcome:
         """A call that its worker never began goes to another."""
-        crashes = 0
+        crashes, workspace = 0, execution.caller.workspace
         while crashes < _MOST_CRASHES:
             if not pool.watch.is_current():
                 await pool.watch.catch_up()
@@ -103,6 +106,10 @@ class Executor:
                 pool = pool_for(execution, self._home, self._supervisor)
             worker = pool.take() or await self.queues.wait_for(execution, self._supervisor.wait(pool), "a worker")
             try:
+                # Only now, since a worker may have died while this call waited for its locks or for this worker.
+                if self.recovery.is_due(workspace):
+                    await self.queues.wait_for(execution, self.recovery.wait(workspace), "the recovery from a crash")
+                    continue
                 if pool.spec.kind is WorkerKind.PIPELINED:
                     outcome = await submit(execution, worker, self._settings.limits.result_bytes, None)
                     if outcome and outcome.status is Status.FAILED:
@@ -110,6 +117,8 @@ class Executor:
                 else:
                     outcome = await self._run_checked(execution, pool, worker)
             finally:
+                if worker.state is WorkerState.STOPPING:
+                    self.recovery.worker_ended(pool.spec.request)
                 self._supervisor.release(pool, worker)
             if outcome:
                 return outcome

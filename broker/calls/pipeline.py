@@ -78,8 +78,11 @@ class CallPipeline:
             if not isinstance(ready, Execution):
                 return ready if isinstance(ready, Question) else self.renderer.reply(self.recorder.record(ready))
             if lane is Lane.READ and not call.spec.slow:
-                return self.renderer.reply(await self._run_quick_read(ready))
-            return self.renderer.reply(await self.tasks.run(ready, exchange.progress, exchange.patient))
+                result = await self._run_quick_read(ready)
+            else:
+                result = await self.tasks.run(ready, exchange.progress, exchange.patient)
+            result.outcome.notes += self.executor.recovery.take_notes(caller.name, caller.root)
+            return self.renderer.reply(result)
         finally:
             in_flight[lane] -= 1
 

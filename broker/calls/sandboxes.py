@@ -1,8 +1,5 @@
 """Which sandbox an execution gets, and which network."""
 
-import os
-
-from broker.agents.agent import folder_name
 from broker.agents.ecosystems import ecosystem_grants
 from broker.calls.call import AdmittedCall
 from broker.calls.execution import Execution
@@ -10,7 +7,8 @@ from broker.egress.policy import NetworkPolicy
 from broker.pool.pool import Pool
 from broker.pool.supervisor import Supervisor
 from broker.pool.worker import Worker
-from broker.store.home import Home
+from broker.store.histories import Histories
+from broker.store.home import Home, folder_name
 from catalog.spec import Body
 from protocol.grants import NO_GRANTS, Network
 from protocol.levels import Access, Level, Permission
@@ -37,8 +35,10 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
         policy, place = caller.policy, folder_name(caller.workspace.root)
         views: tuple[View, ...] = ()
         if native:
-            os.makedirs(undo := f"{home.state_dir}/undo/{place}", mode=0o700, exist_ok=True)
-            views = (View(UNDO_STORE, Exposure.READ if read_only or level is Level.READONLY else Exposure.WRITE, undo),)
+            histories, writes = Histories(home), not read_only and level is not Level.READONLY
+            if writes:
+                histories.register(caller.workspace)
+            views = (View(UNDO_STORE, Exposure.WRITE if writes else Exposure.READ, histories.folder_of(caller.root)),)
         request = Request(
             level=level,
             workspace=caller.workspace,

@@ -63,6 +63,8 @@ class SandboxLauncher:
         on_fault: Callable[[str], None],
     ) -> "SandboxedProcess":
         with contextlib.ExitStack() as link:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self._folder, 0o700)  # it is often empty, and cleaners of /tmp remove such folders
             folder = tempfile.mkdtemp(prefix="w", dir=self._folder)
             link.callback(shutil.rmtree, folder, ignore_errors=True)
             try:

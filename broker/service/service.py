@@ -53,6 +53,7 @@ class Service:
         self._supervisor = supervisor = Supervisor(launcher, lambda: self.limits)
         self._pipeline = pipeline = CallPipeline(home, settings, supervisor, self.approvals, self.audit)
         pipeline.executor.add_builtins(builtins_for(pipeline))
+        pipeline.executor.recovery.start()
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals.forget)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
@@ -68,6 +69,7 @@ class Service:
                 await asyncio.wait(ends, timeout=_STOP_S)
             await self._supervisor.close()
             await asyncio.wait([watching, *ends], timeout=_STOP_S)
+            await self._pipeline.executor.recovery.close()
             self._roster.close()
         self.audit.close()
 

@@ -11,6 +11,11 @@ from protocol.setup_error import SetupError
 _RUNTIME_BASE = "/tmp"
 
 
+def folder_name(*parts: str) -> str:
+    """The name of the folder that is kept for a workspace, or for an agent in one."""
+    return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:20]
+
+
 class Home(NamedTuple):
     config_dir: str
     state_dir: str

@@ -12,6 +12,7 @@ from msgspec import DecodeError, Struct, json
 from catalog.fs.journal import FORMAT, Header, HistoryUnwritable, Journal, Workplace, newer_format
 from catalog.fs.staging import erase, temporary_prefix
 from protocol.limits import Limits
+from protocol.recovery import RecoveredChange
 from protocol.workspace import UNDO_STORE
 
 _BLOCK_BYTES = 4096
@@ -56,12 +57,14 @@ class History:
             os.close(ledger)
 
     def begin(self, header: Header, notes: list[str]) -> tuple[str, Journal]:
-        """A new journal and its token. First tidies up after workers that died, and tells `notes`."""
+        """A new journal and its token. First files journals that were abandoned long ago, and tells `notes`."""
         token = os.urandom(6).hex()
         try:
             with self.locked() as ledger:
                 self._read(ledger)
-                self._recover(ledger, notes)
+                for name in self._pending():
+                    if self._has_expired(name) and (change := self._recover(ledger, name)):
+                        notes.append(change.note)
                 journal = Journal.for_writing(f"{_PENDING}/{token}", "x+")
                 fcntl.flock(journal.file, fcntl.LOCK_EX)
         except OSError as error:
@@ -69,9 +72,13 @@ class History:
         journal.begin(header)
         return token, journal
 
-    def recover(self) -> None:
+    def recover(self, *, after_restart: bool) -> Iterator[RecoveredChange]:
+        """File the changes whose workers have died. They are not reversed: by now somebody may have built on them."""
         with self.locked() as ledger:
-            self._recover(ledger, [])
+            self._read(ledger)
+            for name in self._pending():
+                if (after_restart or not _is_held(name)) and (change := self._recover(ledger, name, after_restart)):
+                    yield change
 
     def keep(self, token: str, journal: Journal) -> int:
         """Give a finished journal its number."""
@@ -169,24 +176,26 @@ class History:
                 totals.oldest_time = min(totals.oldest_time, status.st_mtime)
         return totals
 
-    def _recover(self, ledger: int, notes: list[str]) -> None:
-        """An interrupted change is filed, not reversed: by now somebody may have built on it."""
+    def _pending(self) -> list[str]:
+        """The names of the unfinished journals, the one written longest ago first."""
         try:
-            names = os.listdir(_PENDING)
+            return sorted(os.listdir(_PENDING), key=_written_at)
         except FileNotFoundError:
             os.mkdir(_PENDING, 0o700)
-            return
-        for name in names:
-            with (
-                contextlib.suppress(BlockingIOError, FileNotFoundError),
-                open(f"{_PENDING}/{name}", "r+b") as file,
-            ):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                waited = time.time() - os.fstat(file.fileno()).st_mtime
-                if not name.endswith(_HELD) or waited > self._limits.long_timeout_s:
-                    self._file_interrupted(ledger, name, Journal(file), notes)
+            return []
 
-    def _file_interrupted(self, ledger: int, name: str, journal: Journal, notes: list[str]) -> None:
+    def _has_expired(self, name: str) -> bool:
+        return time.time() - _written_at(name) > self._limits.long_timeout_s
+
+    def _recover(self, ledger: int, name: str, wait: bool = False) -> RecoveredChange | None:
+        """None if the journal's worker is alive, or made no step. With `wait`, that worker is known to be dying."""
+        with contextlib.suppress(BlockingIOError, FileNotFoundError), open(f"{_PENDING}/{name}", "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.path.exists(file.name):  # it may have been dropped or held since it was opened
+                return self._file_interrupted(ledger, name, Journal(file))
+        return None
+
+    def _file_interrupted(self, ledger: int, name: str, journal: Journal) -> RecoveredChange | None:
         start = journal.header()
         steps = journal.steps()[0] if start else []
         for folder in [os.fsdecode(step.path) for step in steps if isinstance(step, Workplace)]:
@@ -196,13 +205,20 @@ class History:
                         erase(f"{folder}/{leftover}")
         if start is None or all(isinstance(step, Workplace) for step in steps):
             os.unlink(f"{_PENDING}/{name}")
-            return
+            return None
         journal.mark_interrupted()
-        number = self._keep(ledger, name, journal)
-        notes.append(
-            f"An earlier change ({start[0].summary}) was interrupted. Each file is whole, but some may have changed "
-            f"and others not. Undo with change={number} reverses what was done."
-        )
+        return RecoveredChange(self._keep(ledger, name, journal), start[0].agent, start[0].summary, start[0].recorded)
+
+
+def _is_held(name: str) -> bool:
+    return name.endswith(_HELD)
+
+
+def _written_at(name: str) -> float:
+    try:
+        return os.stat(f"{_PENDING}/{name}").st_mtime
+    except FileNotFoundError:  # its change has just ended
+        return time.time()
 
 
 def _on_disk(status: os.stat_result) -> int:

@@ -69,7 +69,6 @@ def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
     if args.dry_run:
         return _preview(args, ctx)
     history = History(ctx.limits)
-    history.recover()
     entry = _chosen(args, ctx)
     with history.open(entry.number) as journal:
         reversal = Reversal(ctx, entry, journal, force=args.force)
