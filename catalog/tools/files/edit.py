@@ -1,6 +1,7 @@
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.fs.batches import independent_spans
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.document import Document, Span
 from catalog.rules import Content, Doc, WritePath
@@ -13,6 +14,7 @@ from protocol.outcome import Outcome
 from protocol.text import quoted, size
 
 _LISTED_LINES = 20
+_MANY_EDITS = 32
 
 
 class Replacement(Args, frozen=True):
@@ -57,6 +59,8 @@ def edit(args: EditArgs, ctx: Context) -> Outcome:
 def _edited(args: EditArgs, ctx: Context) -> Document:
     document = Document.load(args.path, ctx, args.encoding)
     edits = args.edits or (Replacement(args.old or "", args.new or "", args.replace_all),)
+    if len(edits) >= _MANY_EDITS and not args.replace_all and _apply_together(edits, document):
+        edits = ()
     for number, one in enumerate(edits, 1):
         try:
             _apply(one, document, one.replace_all or args.replace_all, ctx)
@@ -65,6 +69,17 @@ def _edited(args: EditArgs, ctx: Context) -> Document:
     if not document.is_changed:
         raise Invalid("The old and new text are the same, so there is nothing to change.")
     return document
+
+
+def _apply_together(edits: tuple[Replacement, ...], document: Document) -> bool:
+    """Whether that could be done. If not, nothing has changed, and doing them in order finds any fault."""
+    text = document.plain
+    if "\r" in text or any(one.replace_all or not one.old or "\r" in one.old + one.new for one in edits):
+        return False
+    spans = independent_spans(text, [(one.old, one.new) for one in edits])
+    if spans:
+        document.replace(spans)
+    return bool(spans)
 
 
 def _apply(edit: Replacement, document: Document, every: bool, ctx: Context) -> None:
