@@ -167,10 +167,13 @@ def _for_kind(patterns: list[str], is_folder: bool) -> tuple[str, ...]:
 
 @lru_cache(256)
 def _any_of(patterns: tuple[str, ...], *, names: bool) -> Callable[[str], object]:
+    # Most lines of most ignore files are `name` or `*.ext`, which need no expression and so no import.
     plain = frozenset(pattern for pattern in patterns if not _SPECIAL.search(pattern))
-    wild = [pattern for pattern in patterns if pattern not in plain]
+    by_ending = {pattern for pattern in patterns if names and pattern[:1] == "*" and not _SPECIAL.search(pattern, 1)}
+    endings = tuple(pattern[1:] for pattern in by_ending)
+    wild = [pattern for pattern in patterns if pattern not in plain and pattern not in by_ending]
     if not wild:
-        return plain.__contains__
+        return (lambda text: text in plain or text.endswith(endings)) if endings else plain.__contains__
     from wcmatch import fnmatch, glob
 
     if names:
@@ -178,4 +181,4 @@ def _any_of(patterns: tuple[str, ...], *, names: bool) -> Callable[[str], object
     else:
         expressions = glob.translate(wild, flags=glob.DOTGLOB | glob.GLOBSTARLONG, limit=0)[0]
     match = re.compile("|".join(expressions)).fullmatch
-    return (lambda text: text in plain or match(text)) if plain else match
+    return lambda text: text in plain or text.endswith(endings) or match(text)

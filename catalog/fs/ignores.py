@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
-from typing import Self
+from typing import NamedTuple, Self
 
 from catalog.context import Context
 from catalog.fs.globs import Wildcards
@@ -16,20 +16,20 @@ _MOST_BYTES = 1024 * 1024
 # Git never matches a line with an open bracket, a last lone backslash or an empty part. Spaces at the end do not count.
 _LINE = re.compile(r"(?!#|.*//)((?: *+(?:[^\\[ ]|\\.|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^]\\])*+\]))++) *", re.DOTALL)
 
-_Runs = list[tuple[bool, Wildcards]]
+_Runs = tuple[tuple[bool, Wildcards], ...]
 """A file's lines, last first, in runs that ignore or that bring back."""
 
 
-class IgnoreRules:
+class IgnoreRules(NamedTuple):
     """The ignore files that hold in one folder, nearest first."""
 
-    def __init__(self, files: tuple[tuple[int, _Runs], ...] = ()) -> None:
-        self._files = files
+    files: tuple[tuple[int, _Runs], ...] = ()
+    """Each with the length of its own folder's path."""
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         """For the absolute path of one of that folder's entries."""
         spelt = path if path.isascii() else _bytewise(path)
-        for skip, runs in self._files:
+        for skip, runs in self.files:
             for verdict, wildcards in runs:
                 if wildcards.matches(spelt[skip:], is_folder):
                     return verdict
@@ -42,7 +42,7 @@ class IgnoreRules:
         skip = len(_bytewise(folder.rstrip("/"))) + 1
         # Git does not follow a `.gitignore` that is a link.
         own = tuple((skip, _parse(_read(path, ctx))) for path in paths[os.path.islink(paths[0]) :])
-        return type(self)(own if is_repository else own + self._files)
+        return type(self)(own if is_repository else own + self.files)
 
 
 def _bytewise(path: str) -> str:
@@ -54,10 +54,10 @@ def _bytewise(path: str) -> str:
 def _parse(data: bytes) -> _Runs:
     text = data.removeprefix(b"\xef\xbb\xbf").decode("latin-1")
     lines = [match[1] for line in text.split("\n") if (match := _LINE.fullmatch(line.removesuffix("\r")))]
-    return [
+    return tuple(
         (not is_negated, Wildcards([line.removeprefix("!") for line in run]))
         for is_negated, run in groupby(reversed(lines), lambda line: line.startswith("!"))
-    ]
+    )
 
 
 def _common_folder(top: str, ctx: Context) -> str:

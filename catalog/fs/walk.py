@@ -1,7 +1,9 @@
 """Walking a folder as a developer sees it: without what git ignores, and without leaving the roots."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,6 +13,11 @@ from catalog.context import Context
 from catalog.fs.globs import Patterns
 from catalog.fs.ignores import IgnoreRules
 from protocol.workspace import DEPENDENCY_FOLDERS
+
+_HAVE_RULES = frozenset({".gitignore", ".git"})
+_VENV_MARKER = "pyvenv.cfg"
+_REMEMBERED_FOLDERS = 30_000
+_SETTLED_S = 2  # the coarsest time stamp that a file system keeps
 
 
 class Found(NamedTuple):
@@ -77,20 +84,38 @@ def walk(
 
 def passed_over(ctx: Context, folder: str, everything: bool, towards: Patterns) -> Iterator[str]:
     """The relative paths that such a search ignores or does not enter, for a program that does its own walking."""
+    return (path for path, is_passed_over in _notable(ctx, folder, everything, towards) if is_passed_over)
+
+
+def _notable(ctx: Context, folder: str, everything: bool, towards: Patterns) -> Iterator[tuple[str, bool]]:
+    """The relative paths that a search passes over, with True, and those with a bracket in their name, with False."""
     walker = _Walker(ctx, folder, everything, towards)
     ahead = [(walker.top, walker.rules_above)]
     while ahead:
+        ctx.check()
+        path, rules = ahead.pop()
         try:
-            entries, rules = walker.open(*ahead.pop())
+            survey = _survey(path, rules)
+            if rules and survey.is_venv and path != walker.top:
+                if not towards.names(path[walker.skip :]):
+                    yield path[walker.skip :], True
+                    continue
+                survey = _survey(path, rules := None)
+            elif rules and survey.has_rules:
+                survey = _survey(path, rules := rules.within(path, ctx))
         except OSError:
             continue
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            ignored, inner = walker.judge(entry, is_folder, rules)
-            if ignored or (is_folder and not walker.is_worth_entering(entry.path)):
-                yield entry.path[walker.skip :]
-            elif is_folder:
-                ahead.append((entry.path, inner))
+        for name, ignored in survey.files:
+            yield f"{path}/{name}"[walker.skip :], ignored
+        for name, ignored in survey.folders:
+            inner = f"{path}/{name}"
+            spelt = inner[walker.skip :]
+            if (ignored and not towards.names(spelt)) or not towards.may_select_in(spelt):
+                yield spelt, True
+                continue
+            ahead.append((inner, rules and _rules_when_asked_for(inner) if ignored else rules))
+            if "[" in name:
+                yield spelt, False
 
 
 def patterns_in(
@@ -105,8 +130,8 @@ def patterns_in(
     def paths(beneath: str) -> Iterator[str]:
         above = base(beneath)
         towards = Patterns([pattern for pattern in given if not pattern.startswith("!")], [above], base=above)
-        for found in walk(ctx, beneath, everything=everything, show_ignored=True, towards=towards):
-            yield from (found.relative, f"{above}/{found.relative}".removeprefix("/"))
+        for path, _ in _notable(ctx, beneath, everything, towards):
+            yield from (path, f"{above}/{path}".removeprefix("/"))
 
     return Patterns(given, chain.from_iterable(map(paths, dict.fromkeys([folder, *others]))), base=base(folder))
 
@@ -125,7 +150,7 @@ class _Walker:
         self._ctx.check()
         with os.scandir(folder) as listing:
             entries = list(listing)
-        if rules and not {".gitignore", ".git"}.isdisjoint(map(attrgetter("name"), entries)):
+        if rules and not _HAVE_RULES.isdisjoint(map(attrgetter("name"), entries)):
             rules = rules.within(folder, self._ctx)
         return entries, rules
 
@@ -133,12 +158,10 @@ class _Walker:
         self, entry: os.DirEntry[str], is_folder: bool, rules: IgnoreRules | None
     ) -> tuple[bool, IgnoreRules | None]:
         """Whether an entry is ignored, and the rules that it passes on."""
-        if entry.name == ".git":
-            ignored = bool(rules or self._towards)
+        if rules:
+            ignored = _is_ignored(entry, is_folder, rules) or (is_folder and _holds_dependencies(entry.path))
         else:
-            ignored = rules is not None and (
-                rules.ignores(entry.path, is_folder) or (is_folder and _holds_dependencies(entry.path))
-            )
+            ignored = self._towards is not None and entry.name == ".git"
         if ignored and is_folder and self._towards and self._towards.names(entry.path[self.skip :]):
             return False, rules and _rules_when_asked_for(entry.path)
         return ignored, rules
@@ -157,8 +180,44 @@ class _Walker:
         return rules
 
 
+class _Survey(NamedTuple):
+    """What `_notable` needs of one folder. Each name comes with whether it is ignored."""
+
+    has_rules: bool
+    is_venv: bool
+    files: tuple[tuple[str, bool], ...]
+    folders: tuple[tuple[str, bool], ...]
+
+
+def _survey(folder: str, rules: IgnoreRules | None) -> _Survey:
+    """Listing a tree here takes as long as ripgrep takes to search it, so folders are remembered until they change."""
+    status = os.stat(folder)
+    # A second change within one tick of the clock would leave the same stamp.
+    is_settled = time.time() - status.st_ctime > _SETTLED_S
+    return (_list if is_settled else _list.__wrapped__)(folder, rules, status.st_ino, status.st_ctime_ns)
+
+
+@lru_cache(_REMEMBERED_FOLDERS)
+def _list(folder: str, rules: IgnoreRules | None, *_version: int) -> _Survey:
+    names, files, folders = set(), [], []
+    with os.scandir(folder) as listing:
+        for entry in listing:
+            names.add(entry.name)
+            if entry.is_dir(follow_symlinks=False):
+                folders.append((entry.name, _is_ignored(entry, True, rules)))
+            elif (ignored := _is_ignored(entry, False, rules)) or "[" in entry.name:
+                files.append((entry.name, ignored))
+    return _Survey(not _HAVE_RULES.isdisjoint(names), _VENV_MARKER in names, tuple(files), tuple(folders))
+
+
+def _is_ignored(entry: os.DirEntry[str], is_folder: bool, rules: IgnoreRules | None) -> bool:
+    if rules is None or entry.name == ".git":
+        return entry.name == ".git"
+    return (is_folder and entry.name in DEPENDENCY_FOLDERS) or rules.ignores(entry.path, is_folder)
+
+
 def _holds_dependencies(folder: str) -> bool:
-    return folder.rpartition("/")[2] in DEPENDENCY_FOLDERS or os.access(f"{folder}/pyvenv.cfg", os.F_OK)
+    return folder.rpartition("/")[2] in DEPENDENCY_FOLDERS or os.access(f"{folder}/{_VENV_MARKER}", os.F_OK)
 
 
 def _rules_when_asked_for(folder: str) -> IgnoreRules | None:

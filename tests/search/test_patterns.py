@@ -3,6 +3,7 @@
 import os
 import random
 import subprocess
+import time
 
 import pytest
 
@@ -150,6 +151,16 @@ def test_a_pattern_that_names_an_ignored_folder_enters_it(here):
     for name in names:
         pattern = f"{name.split('/')[0]}/**/*.js"
         assert lines(here, "Glob", pattern=pattern) == grepped(here, pattern) == edited(here, pattern) == {name}
+
+
+def test_grep_sees_changes_to_folders_that_it_remembers(here):
+    here.add({".gitignore": "a\n", "one/a": "x\n", "one/b": "x\n", "two/c": "x\n", "three/d": "x\n"})
+    time.sleep(2.1)  # younger folders are not remembered
+    assert grepped(here) == {"one/b", "two/c", "three/d"}
+    here.add({"two/.gitignore": "c\n", "three/pyvenv.cfg": ""})
+    assert grepped(here) == {"one/b"}
+    (here / ".gitignore").write_text("b\n")
+    assert grepped(here) == {"one/a"}
 
 
 def test_an_inner_repository_or_worktree_has_its_own_rules(here):

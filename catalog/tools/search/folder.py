@@ -11,6 +11,7 @@ from catalog.context import Context
 from catalog.fs.globs import lineage
 from catalog.fs.walk import passed_over, patterns_in
 
+_WILDCARD = re.compile(r"[][*?{}\\ ]")
 _SIMPLE_NAME = re.compile(r"(?!.*\*\*)[\w.*-]+(\{[\w.,-]+\})?", re.ASCII)
 
 
@@ -20,7 +21,8 @@ class Folder:
         self._patterns = patterns_in(ctx, path, include, everything)
         self._passed_over = set(passed_over(ctx, path, everything, self._patterns))
         # The flags and the file only spare ripgrep work, so what they cannot express is left to `accepts`.
-        paths = (re.sub(r"[][*?{}\\ ]", r"\\\g<0>", self._prefix + one) for one in self._passed_over)
+        prefixes = {self._prefix, self._prefix.lstrip("/")}  # ripgrep 13 drops the first `/` of an absolute path
+        paths = (_WILDCARD.sub(r"\\\g<0>", prefix + one) for prefix in prefixes for one in self._passed_over)
         self.ignore_file = "".join(f"/{one}\n" for one in paths if one.isprintable()).encode()
         """For ripgrep's standard input."""
         self.flags = ["--hidden", "--no-ignore", "--ignore-file=/dev/stdin"]
