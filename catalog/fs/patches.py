@@ -198,11 +198,12 @@ class _Parser:
 
 
 def _trees(old: str, new: str) -> tuple[str, str] | None:
+    """Git's `a/` and `b/` are not such folders: after them, two different paths mean a rename."""
+    if NOTHING in (old, new) or (old[:2], new[:2]) == ("a/", "b/") or os.path.normpath(old) == os.path.normpath(new):
+        return None
     olds, news = old.split("/"), new.split("/")
-    shared = 0
-    while shared < min(len(olds), len(news)) - 1 and olds[-1 - shared] == news[-1 - shared]:
-        shared += 1
-    if not shared or NOTHING in (old, new) or os.path.normpath(old) == os.path.normpath(new):
+    shared = len(os.path.commonprefix([olds[::-1], news[::-1]]))  # noqa: RUF071 - these are lists of parts
+    if not 0 < shared < min(len(olds), len(news)):
         return None
     return "/".join(olds[:-shared]) + "/", "/".join(news[:-shared]) + "/"
 

@@ -206,6 +206,12 @@ def test_folders_that_a_patch_empties_go_and_come_back(here):
     assert here.picture() == before
 
 
+def test_headers_that_only_resemble_a_diff_of_two_folders(here):
+    here.add({"m.py": CODE, "src/m.py": CODE, "one/m.py": CODE})
+    here.ok("Patch", patch=f"--- a/src/m.py\n+++ src/m.py\n@@\n{BODY}--- a/one/m.py\n+++ b/two/m.py\n@@\n{BODY}")
+    assert (here["m.py"], here["src/m.py"], here["two/m.py"]) == (CODE.encode(), FIXED.encode(), FIXED.encode())
+
+
 def test_git_diff_with_other_prefixes(here, tmp_path):
     repository = make_repository(tmp_path / "repository", {"m.py": CODE, "gone": "x\n"})
     write_tree(repository, {"m.py": FIXED, "new": "y\n"})

@@ -156,7 +156,7 @@ def _target(file: FilePatch, old: str | None, new: str | None, vacated: set[str 
 
 def _strip_trees(sections: list[FilePatch], ctx: Context) -> None:
     """Take the compared folders off the names, as `patch -p1` does, unless more of the files exist as named."""
-    compared = [(file, file.trees) for file in sections if file.trees and file.trees != ("a/", "b/")]
+    compared = [(file, file.trees) for file in sections if file.trees]
     lead = Counter[tuple[str, str]]()
     for file, trees in compared:
         if file.old != NOTHING:
