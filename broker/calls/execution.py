@@ -10,6 +10,7 @@ from broker.pool.kinds import Lane
 from broker.pool.worker import Ticket, Worker
 from broker.store.output import Log
 from catalog.options import NO_OPTIONS
+from catalog.spec import Body
 from protocol.outcome import Outcome
 
 _PREVIEW_S = 20
@@ -108,7 +109,8 @@ class Execution:
         self.stdin = stdin
         self.progress: Progress = parent.progress if parent else Progress()
         self.is_preview = preview = purpose is Purpose.PREVIEW
-        self.lane = Lane.READ if preview else call.lane
+        # A command line names the programs that were found, so it is previewed among the same toolchains and variables.
+        self.lane = (Lane.QUERY if call.spec.body is Body.COMMAND else Lane.READ) if preview else call.lane
         self.options = NO_OPTIONS if preview else call.options
         self.timeout_s = _PREVIEW_S if preview else call.timeout_s
 

@@ -19,13 +19,14 @@ from sandbox.plan.model import Exposure, Request, View
 def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
     call, caller = execution.call, execution.caller
     if execution.is_preview:
-        native, read_only, level, grants = True, True, Level.READONLY, NO_GRANTS
+        native, read_only, grants = call.spec.body is not Body.COMMAND, True, NO_GRANTS
+        level = Level.READONLY if native else call.level
     else:
         native, read_only = call.spec.body is Body.NATIVE, call.access is Access.READ
         level, grants = call.level, call.spec.grants
     programs: tuple[str, ...] = ()
     if not native:
-        if call.spec.ecosystems:
+        if call.spec.ecosystems and not execution.is_preview:
             grants |= ecosystem_grants(caller.workspace.root)
         if level is Level.CONTAINER:
             programs = _programs_of(call)
