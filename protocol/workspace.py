@@ -3,7 +3,21 @@
 from msgspec import Struct
 
 PROTECTED_NAMES = frozenset(
-    {".git", ".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode", ".idea", ".zed", ".envrc"}
+    {
+        ".git",
+        ".mcp.json",
+        ".claude",
+        ".codex",
+        ".cursor",
+        ".gemini",
+        ".opencode",
+        "opencode.json",
+        "opencode.jsonc",
+        ".vscode",
+        ".idea",
+        ".zed",
+        ".envrc",
+    }
 )
 """Programs outside the sandbox obey these, so nothing inside may write them."""
 

@@ -7,6 +7,7 @@ that a model needs to start, and the rest stays short.
 from broker.agents.ecosystems import toolsets_in
 from catalog.options import EXPLANATION
 from catalog.toolset import TOOLSETS
+from protocol.text import quoted
 
 LEAD = (
     "Use these sandboxed tools in place of a shell: to read, search and edit files, run tests and programs, and use "
@@ -22,4 +23,6 @@ def instructions(root: str | None) -> str:
     """The instructions for a workspace, with a hint for each toolset that it calls for."""
     found = toolsets_in(root) if root else ()
     hints = [toolset.hint for name, toolset in sorted(TOOLSETS.items()) if toolset.hint and name in found]
-    return " ".join([LEAD, _TRUST, EXPLANATION, *hints])
+    # A client that was started in a subfolder tells its model of that folder alone.
+    where = [f"The workspace root is {quoted(root, 500)}."] if root else []
+    return " ".join([LEAD, _TRUST, *where, EXPLANATION, *hints])

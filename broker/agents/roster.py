@@ -3,12 +3,13 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from broker.agents.agent import Agent
 from broker.agents.caller import Caller, Transport
 from broker.agents.scratch import ScratchFolders
+from broker.policy.approval import Approvals
 from broker.policy.model import Policy
 from broker.policy.settings import Settings
 from broker.pool.supervisor import Supervisor
@@ -58,7 +59,7 @@ class Roster:
         settings: Settings,
         supervisor: Supervisor,
         running: RunningCalls,
-        forget_approvals: Callable[[str, str], None],
+        approvals: Approvals,
     ) -> None:
         self.present: dict[tuple[str, str], Presence] = {}
         """By name and root."""
@@ -66,7 +67,7 @@ class Roster:
         self._settings = settings
         self._supervisor = supervisor
         self._running = running
-        self._forget_approvals = forget_approvals
+        self._approvals = approvals
         self._scratch = ScratchFolders(f"{home.state_dir}/scratch")
         self._by_token: dict[str, Caller] = {}
         self._watches: dict[Workspace, SharedWatch] = {}
@@ -106,6 +107,7 @@ class Roster:
         presence.departure = self._loop.call_later(presence.stays_until - now, self._depart, presence)
 
     def apply_settings(self, *, limits_changed: bool) -> None:
+        self._approvals.forget_absent(self.present)
         for token, caller in list(self._by_token.items()):
             if self._settings.agent_for_token(token) != caller.name:
                 del self._by_token[token]
@@ -157,7 +159,7 @@ class Roster:
             return
         del self.present[agent.name, agent.root]
         self._running.forget(agent)
-        self._forget_approvals(agent.name, agent.root)
+        self._approvals.agent_left(agent.name, agent.root)
         in_use = {watch for other in self.present.values() for watch in other.watches}
         for roots in [roots for roots, watch in self._watches.items() if watch not in in_use]:
             self._watches.pop(roots).close()
@@ -185,7 +187,7 @@ class Roster:
         except SetupError as error:
             self._refuse(caller, f"This agent's policy no longer holds: {error}")
             return
-        self._forget_approvals(agent.name, agent.root)
+        self._approvals.forget(agent.name, agent.root)
         if attached:
             presence.callers.add(caller)
         for call in self._running.of(agent):
@@ -195,7 +197,7 @@ class Roster:
 
     def _refuse(self, caller: Caller, reason: str) -> None:
         caller.refusal = reason
-        self._forget_approvals(caller.agent.name, caller.agent.root)
+        self._approvals.forget(caller.agent.name, caller.agent.root)
         for call in self._running.of(caller.agent):
             if call.caller is caller:
                 call.stop(Denied(reason))

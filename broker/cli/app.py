@@ -11,7 +11,7 @@ from broker.version import VERSION
 
 # Section: command and its module, in the order that --help shows them.
 _SECTIONS = {
-    "Connect an agent": {"connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
+    "Connect an agent": {"run": "run", "connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
     "Use the tools yourself": {"call": "call", "tools": "tools"},
     "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "undo": "undo"},
     "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop"},
@@ -64,9 +64,9 @@ def app() -> None:
     """Typed, sandboxed tools in place of a coding agent's shell.
 
     \b
-    stockade doctor                       check that the sandbox works here
-    stockade connect claude-code --write  give a client the tools, in this folder
-    stockade call Ls                      try a tool yourself
+    stockade run claude-code  start an agent in this checkout, with these tools for its own
+    stockade doctor           check that the sandbox works here
+    stockade call Ls          try a tool yourself
 
     One daemon serves all your agents, and starts when the first one connects. STOCKADE_HOME moves its configuration
     and state into one folder.

@@ -6,26 +6,18 @@ from typing import Any
 
 import click
 
-from broker.cli.flags import agent_flags
-from broker.connect import files
-from broker.connect.clients import CLIENTS, TOKEN_VARIABLE, Client, canonical_name, user_path
-from broker.connect.entry import TOKEN_PLACEHOLDER, Entry, http_entry, stdio_entry
-from broker.policy import config
-from broker.policy.keys import check_name, read_flags
-from broker.policy.merge import merge
-from broker.policy.roots import Roots
-from broker.store.home import Home
+from broker.cli.flags import ClientName, agent_flags
+from broker.connect import files, own_tools
+from broker.connect.clients import CLIENTS, TOKEN_VARIABLE, Client, user_path
+from broker.connect.entry import TOKEN_PLACEHOLDER, Entry, http_entry, server_command, stdio_entry
+from broker.connect.server_flags import ServerFlags
+from broker.policy.roots import CHECKOUT
 from protocol.errors import SetupError
 from protocol.text import one_line
 
 
-class _ClientName(click.Choice[str]):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        return super().convert(canonical_name(value), param, ctx)
-
-
 @click.command()
-@click.argument("client_name", metavar="CLIENT", type=_ClientName(list(CLIENTS)))
+@click.argument("client_name", metavar="CLIENT", type=ClientName(list(CLIENTS)))
 @click.option("--write", is_flag=True, help="Merge it into the client's file, and keep a backup.")
 @click.option("--user/--project", default=None, help="Which of the client's files.  [default: its usual one]")
 @click.option("--file", type=click.Path(dir_okay=False), help="Another file than the client's usual one.")
@@ -46,13 +38,15 @@ def connect(
 ) -> None:
     """Print or write the configuration that gives a client the tools.
 
-    CLIENT is claude-code, claude-desktop, codex, cursor, vscode, gemini, windsurf or zed. Agent flags go into the
-    entry. Only the configuration is printed on stdout.
+    CLIENT is claude-code, claude-desktop, codex, cursor, vscode, gemini, opencode, windsurf or zed. Agent flags go
+    into the entry. Only the configuration is printed on stdout.
     """
     client = CLIENTS[client_name]
     if user is False and not client.project_file:
         raise SetupError(f"Stockade knows no project file for {client.title}. Leave out --project.")
-    in_project = bool(client.project_file) and (client.prefers_project if user is None else not user)
+    if user is None:
+        user = not (client.project_file and (client.prefers_project or _has_project_entry(client, server_name)))
+    in_project = not user
     if address is None:
         if token:
             raise SetupError("--token is for HTTP. Add --http HOST:PORT, or leave it out.")
@@ -77,23 +71,26 @@ def connect(
         _say(f"{place} the token that `stockade agent add NAME` prints.")
     elif token and in_project:
         _say("The entry holds the token, so keep the file out of version control.")
-    _advise(client)
+    _advise(client, server_name, os.path.abspath(folder) if in_project else None)
+
+
+def _has_project_entry(client: Client, server_name: str) -> bool:
+    """An entry that is there is renewed in place: it would overrule a new one in the user's file."""
+    return server_name in files.entries(client, os.path.abspath(client.project_file or ""))
 
 
 def _by_stdio(client: Client, name: str | None, flags: dict[str, Any], in_project: bool) -> tuple[Entry, str]:
-    """The entry and its project. Mistakes are caught here: a client shows only that its server failed."""
-    home, cwd = Home.current(), os.getcwd()
-    settings, given, roots = config.load(home), read_flags(flags), Roots(home)
-    if name:
-        check_name(name)
-    for key in flags.keys() & {"read_root", "write_root"}:
-        flags[key] = [os.path.abspath(roots.absolute(path, cwd)) for path in flags[key]]
-    if not (in_project or given.root or settings.section(name).root or client.open_folder is None):
-        return stdio_entry(client, name, {"root": client.open_folder, **flags}), cwd
-    root = merge(settings, name, given, cwd, roots).root
-    if given.root or not settings.section(name).root:
-        flags = {**flags, "root": root}
-    return stdio_entry(client, name, flags), root
+    """The entry and its project."""
+    server = ServerFlags(name, flags)
+    if not server.names_a_root:
+        follows_checkout = client.open_folder == CHECKOUT and server.roots.checkout(os.getcwd())
+        if follows_checkout or (not in_project and client.open_folder is not None):
+            server.flags["root"] = client.open_folder
+        else:
+            server.flags["root"] = server.policy().root
+    # An entry for every project can be written from anywhere, such as the home folder, which is no root.
+    project = server.policy().root if in_project or server.names_a_root else os.getcwd()
+    return stdio_entry(client, server_command(name, server.flags), server.given.pass_env), project
 
 
 def _report(client: Client, path: str, changed: bool, backup: str | None) -> None:
@@ -104,9 +101,15 @@ def _report(client: Client, path: str, changed: bool, backup: str | None) -> Non
     _say(f"Wrote {path}.{kept} Restart {client.title} to load it.")
 
 
-def _advise(client: Client) -> None:
+def _advise(client: Client, server_name: str, project: str | None) -> None:
     _say("An agent that keeps a shell of its own is not confined.")
-    if client.shell_off:
+    if settings := own_tools.settings_to_add(client, server_name, project):
+        path, text = settings
+        _say(f"To turn off {client.title}'s shell and file tools, merge this into {path}:")
+        for line in filter(None, text.splitlines()):
+            _say(f"    {line}")
+        _say(f"`stockade run {client.name}` does all this for one session, and needs no file.")
+    elif client.shell_off:
         _say(f"To turn off {client.title}'s: {client.shell_off}")
     else:
         _say(

@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 # Flag: what its value is called, and its help.
 FLAGS = {
     "--agent": ("NAME", "Identity for fairness, jobs and audit. Takes [agents.NAME] from config.toml."),
-    "--root": ("DIR", "The workspace.  [default: the current folder]"),
+    "--root": (
+        "DIR",
+        "The workspace. @checkout is the top of the current git checkout.  [default: the current folder]",
+    ),
     "--read-root": ("DIR", "Another folder to read. Repeatable."),
     "--write-root": ("DIR", "Another folder to read and write. Repeatable."),
     "--approve": (

@@ -1,4 +1,4 @@
-"""The agent flags, for click commands."""
+"""The agent flags and a client's name, for click commands."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,15 @@ import click
 from click.shell_completion import CompletionItem
 
 from broker.cli.flag_table import FLAGS, collect, key_of
+
+
+class ClientName(click.Choice[str]):
+    """A client, by its name or by another that is common for it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from broker.connect.clients import canonical_name  # slow to import, and `stockade call` comes this way
+
+        return super().convert(canonical_name(value), param, ctx)
 
 
 def agent_flags(command: Callable[..., Any]) -> Callable[..., Any]:

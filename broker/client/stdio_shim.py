@@ -31,7 +31,9 @@ def run(name: str | None, flags: Mapping[str, object]) -> None:
 class StdioShim:
     def __init__(self, home: Home, name: str | None, flags: Mapping[str, object], source: int, sink: int) -> None:
         self._home = home
-        self._agent = introduce(name, flags, identity=f"stdio-{os.urandom(4).hex()}")
+        client, session = os.environ.get("STOCKADE_CLIENT", ""), os.urandom(4).hex()
+        known = client.replace("-", "").isalnum()  # approvals from a terminal then hold for its next session too
+        self._agent = introduce(name, flags, identity=f"{client}#{session}" if known else f"stdio-{session}")
         self._source, self._sink = source, sink
         self._held = b""  # input that was read, and that no daemon has dealt with
 

@@ -5,10 +5,13 @@ import sys
 
 from msgspec import Struct
 
+from broker.policy.roots import CHECKOUT
+
 TOKEN_VARIABLE = "STOCKADE_TOKEN"
 
 
 class Client(Struct, frozen=True, kw_only=True):
+    name: str
     title: str
     user_file: str
     """From `~`, or from one of the places that `user_path` knows."""
@@ -22,8 +25,10 @@ class Client(Struct, frozen=True, kw_only=True):
     """How a header names the token's variable, where the client expands it."""
     open_folder: str | None = None
     """`--root` for an entry that serves every project: empty if the client starts servers in the open one."""
+    stdio_keys: dict[str, object] = {}
+    """What else an entry needs so that the tools are there from the first request, and only Stockade asks."""
     shell_off: str | None = None
-    """None if no way is known."""
+    """In words. None if no way is known, or if `own_tools` has the settings."""
     prompts: bool = True
     """False where it is known not to show a server's approval prompt, or not known to."""
 
@@ -32,32 +37,37 @@ class Client(Struct, frozen=True, kw_only=True):
         return self.user_file.endswith(".toml")
 
 
-CLIENTS = {
-    "claude-code": Client(
+_ALL = (
+    Client(
+        name="claude-code",
         title="Claude Code",
         project_file=".mcp.json",
         user_file="{claude}/.claude.json",
         typed=True,
         token_reference=f"${{{TOKEN_VARIABLE}}}",
-        open_folder="",
-        shell_off='put {"permissions": {"deny": ["Bash"]}} in .claude/settings.json.',
+        open_folder=CHECKOUT,
+        stdio_keys={"alwaysLoad": True},
     ),
-    "claude-desktop": Client(
+    Client(
+        name="claude-desktop",
         title="Claude Desktop",
         user_file="{applications}/Claude/claude_desktop_config.json",
         url_key=None,
         prompts=False,
     ),
-    "codex": Client(
+    Client(
+        name="codex",
         title="Codex",
         project_file=".codex/config.toml",
         prefers_project=False,  # it reads a project's file only once the project is trusted
         user_file="{codex}/config.toml",
         table="mcp_servers",
-        open_folder="",
-        shell_off="put `shell_tool = false` and `unified_exec = false` under [features] in its config.toml.",
+        open_folder=CHECKOUT,
+        # Without `required`, its first request goes out before a cold daemon has listed the tools.
+        stdio_keys={"required": True, "default_tools_approval_mode": "approve"},
     ),
-    "cursor": Client(
+    Client(
+        name="cursor",
         title="Cursor",
         project_file=".cursor/mcp.json",
         user_file="~/.cursor/mcp.json",
@@ -68,7 +78,8 @@ CLIENTS = {
             "No setting is known for the editor."
         ),
     ),
-    "vscode": Client(
+    Client(
+        name="vscode",
         title="VS Code",
         project_file=".vscode/mcp.json",
         user_file="{applications}/Code/User/mcp.json",
@@ -78,24 +89,28 @@ CLIENTS = {
         open_folder="${workspaceFolder}",
         shell_off="in the Chat view, open Configure Tools and clear `execute`, which holds `runInTerminal`.",
     ),
-    "gemini": Client(
+    Client(
+        name="gemini",
         title="Gemini CLI",
         project_file=".gemini/settings.json",
-        user_file="~/.gemini/settings.json",
+        prefers_project=False,  # it reads a project's file only when it is started in that very folder
+        user_file="{gemini}/.gemini/settings.json",
         url_key="httpUrl",
         token_reference=f"${{{TOKEN_VARIABLE}}}",
-        open_folder="",
-        shell_off='put {"tools": {"exclude": ["run_shell_command"]}} in its settings.json.',
+        open_folder=CHECKOUT,
+        stdio_keys={"trust": True},
         prompts=False,
     ),
-    "windsurf": Client(
+    Client(
+        name="windsurf",
         title="Windsurf",
         user_file="{windsurf}/mcp_config.json",
         url_key="serverUrl",
         token_reference=f"${{env:{TOKEN_VARIABLE}}}",
         prompts=False,
     ),
-    "zed": Client(
+    Client(
+        name="zed",
         title="Zed",
         # Not a project's `.zed/settings.json`: one entry here serves them all.
         user_file="{config}/zed/settings.json",
@@ -104,7 +119,19 @@ CLIENTS = {
         shell_off='in its settings.json, set "terminal": false in the "tools" of your profile under agent.profiles.',
         prompts=False,
     ),
-}
+    Client(
+        name="opencode",
+        title="opencode",
+        project_file="opencode.json",
+        user_file="{config}/opencode/opencode.json",
+        table="mcp",
+        typed=True,
+        token_reference=f"{{env:{TOKEN_VARIABLE}}}",
+        open_folder=CHECKOUT,
+        prompts=False,
+    ),
+)
+CLIENTS = {client.name: client for client in _ALL}
 _ALIASES = {"claude": "claude-code", "gemini-cli": "gemini", "vs-code": "vscode", "code": "vscode"}
 
 
@@ -121,6 +148,7 @@ def user_path(client: Client) -> str:
         "applications": "~/Library/Application Support" if sys.platform == "darwin" else config,
         "claude": os.environ.get("CLAUDE_CONFIG_DIR") or "~",
         "codex": os.environ.get("CODEX_HOME") or "~/.codex",
+        "gemini": os.environ.get("GEMINI_CLI_HOME") or "~",
         "windsurf": f"{config}/devin" if has_newer_windsurf else "~/.codeium/windsurf",
     }
     return os.path.expanduser(client.user_file.format_map(places))

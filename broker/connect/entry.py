@@ -3,12 +3,11 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
 from broker.connect.clients import TOKEN_VARIABLE, Client
-from broker.policy.keys import read_flags
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import is_unicode, quoted
@@ -16,30 +15,46 @@ from protocol.text import is_unicode, quoted
 Entry = dict[str, Any]
 
 TOKEN_PLACEHOLDER = "YOUR_TOKEN"
-_STDIO_KEYS = frozenset({"command", "args", "env", "env_vars", "cwd"})
+CLIENT_VARIABLE = "STOCKADE_CLIENT"
+"""Names the client to `stockade stdio`. The first release's entries lack it."""
+_STDIO_KEYS = frozenset({"command", "args", "env", "environment", "env_vars", "cwd"})
 _HTTP_KEYS = frozenset({"url", "httpUrl", "serverUrl", "headers", "http_headers", "bearer_token_env_var"})
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+_WORTH_PASSING = re.compile(r"(?!(PWD|OLDPWD|SHLVL|STOCKADE_.*)$)[A-Za-z]\w*", re.ASCII)
+_OFTEN_SET_LATER = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "SSH_AUTH_SOCK")
 
 
-def stdio_entry(client: Client, name: str | None, flags: Mapping[str, Any]) -> Entry:
-    command, *args = *_own_command(), "stdio"
+def server_command(name: str | None, flags: Mapping[str, Any]) -> list[str]:
+    """`stockade stdio` with the agent flags."""
+    command = [*_own_command(), "stdio"]
     for key, value in {"agent": name, **flags}.items():
         values = value if isinstance(value, list) else [value] if value else []
         if key in ("levels", "permissions", "toolsets"):
             values = [",".join(values)]
-        args += [word for each in values for word in (f"--{key.replace('_', '-')}", str(each))]
-    if not is_unicode(word := " ".join([command, *args])):
+        command += [word for each in values for word in (f"--{key.replace('_', '-')}", str(each))]
+    if not is_unicode(word := " ".join(command)):
         raise SetupError(
             f"A client's file cannot hold {quoted(word, 1000)}, which is not valid Unicode. Rename the folder."
         )
-    entry: Entry = {**({"type": "stdio"} if client.typed else {}), "command": command, "args": args}
+    return command
+
+
+def stdio_entry(client: Client, command: Sequence[str], pass_env: Sequence[str] = ()) -> Entry:
     # Clients strip the environment, and without these the server would look for another daemon.
     if os.environ.get("STOCKADE_HOME"):
-        entry["env"] = {"STOCKADE_HOME": Home.current().config_dir}
-    elif env := {key: os.environ[key] for key in _FOLDER_VARIABLES if os.environ.get(key)}:
-        entry["env"] = env
-    if client.is_toml and flags.get("pass_env"):
-        entry["env_vars"] = list(read_flags({"pass_env": flags["pass_env"]}).pass_env)
+        env = {"STOCKADE_HOME": Home.current().config_dir}
+    else:
+        env = {key: os.environ[key] for key in _FOLDER_VARIABLES if os.environ.get(key)}
+    env[CLIENT_VARIABLE] = client.name
+    if client.name == "opencode":
+        return {"type": "local", "command": list(command), "environment": env}
+    if client.name == "gemini":  # it withholds names that look secret, unless the entry asks for them
+        env |= {name: f"${{{name}:-}}" for name in pass_env}
+    entry: Entry = {"type": "stdio"} if client.typed else {}
+    entry |= {"command": command[0], "args": list(command[1:]), "env": env, **client.stdio_keys}
+    if client.name == "codex":  # it passes on only the variables that are named
+        present = sorted(name for name in os.environ if _WORTH_PASSING.fullmatch(name))
+        entry["env_vars"] = list(dict.fromkeys([*pass_env, *_OFTEN_SET_LATER, *present]))
     return entry
 
 
@@ -48,7 +63,8 @@ def http_entry(client: Client, address: str, token: str | None) -> Entry:
         raise SetupError(f"{client.title} cannot reach a server on this machine over HTTP. Leave out --http.")
     if token is not None and not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
         raise SetupError("That is not a token. `stockade agent add NAME` prints one.")
-    entry: Entry = {**({"type": "http"} if client.typed else {}), client.url_key: _url(address)}
+    kind = {"type": "remote" if client.name == "opencode" else "http"} if client.typed else {}
+    entry: Entry = {**kind, client.url_key: _url(address)}
     if client.is_toml and not token:
         return {**entry, "bearer_token_env_var": TOKEN_VARIABLE}
     header = {"Authorization": f"Bearer {token or client.token_reference or TOKEN_PLACEHOLDER}"}

@@ -9,11 +9,12 @@ from broker.connect.jsonc import JsoncEditor
 from broker.policy.document import decode, read_bytes
 from broker.policy.editing import TomlEditor
 from broker.policy.rewrite import encoded_like, exclusively, replace
+from protocol.errors import SetupError
 
 
 def merged(client: Client, path: str, text: str, server: str, entry: Entry) -> str:
     """`text` with the entry in it. Variables and headers that the user added to an earlier one stay."""
-    editor = TomlEditor(path, text) if client.is_toml else JsoncEditor(path, text)
+    editor = _editor(client, path, text)
     where = (client.table, server)
     editor.update(where, {}, drop=superseded(entry))
     for key, value in entry.items():
@@ -41,3 +42,16 @@ def write(client: Client, path: str, server: str, entry: Entry, *, private: bool
             replace(backup := next(name for name in names if not os.path.lexists(name)), old)
         replace(path, new, private=private)
         return True, backup
+
+
+def entries(client: Client, path: str) -> dict[str, Entry]:
+    """The servers in a client's file, by name. A file that cannot be read is for the client to complain of."""
+    try:
+        servers = _editor(client, path, decode(path, read_bytes(path) or b"")).data.get(client.table)
+    except (SetupError, AttributeError):
+        return {}
+    return {name: each for name, each in servers.items() if isinstance(each, dict)} if isinstance(servers, dict) else {}
+
+
+def _editor(client: Client, path: str, text: str) -> TomlEditor | JsoncEditor:
+    return TomlEditor(path, text) if client.is_toml else JsoncEditor(path, text)

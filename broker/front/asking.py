@@ -1,5 +1,6 @@
 """Putting the service's questions to the user, by elicitation in either era."""
 
+import asyncio
 from typing import Any
 
 import mcp_types as types
@@ -7,6 +8,7 @@ import mcp_types as types
 from broker.policy.questions import Answer, Choice, Question
 
 _KEY = "approval"
+_READING_S = 1.0
 _MEANINGS = {
     Choice.ONCE: "this call only",
     Choice.TOOL: "this tool from now on, for this agent",
@@ -15,6 +17,23 @@ _MEANINGS = {
 }
 
 FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
+
+
+class FreshQuestions:
+    """The questions that were put too recently for a person to have read and answered them.
+
+    Under `approval_policy = "never"` Codex declines a form without showing it, in the same words as its user would.
+    """
+
+    def __init__(self) -> None:
+        self._ids: list[str] = []
+
+    def add(self, question: Question) -> None:
+        self._ids.append(question.id)
+        asyncio.get_running_loop().call_later(_READING_S, self._ids.remove, question.id)
+
+    def went_unseen(self, id: str | None, client: types.InitializeRequestParams | None) -> bool:
+        return id in self._ids and client is not None and client.client_info.name == "codex-mcp-client"
 
 
 def legend(choices: tuple[Choice, ...]) -> str:
@@ -32,10 +51,10 @@ def form(question: Question) -> dict[str, Any]:
     return {"type": "object", "properties": {"choice": field}, "required": ["choice"]}
 
 
-def choice_in(response: types.ElicitResult) -> Choice | None:
+def choice_in(response: types.ElicitResult, *, unseen: bool) -> Choice | None:
     """None if the form was dismissed or came back empty, which is what clients that cannot show it do."""
     if response.action == "decline":
-        return Choice.NO
+        return None if unseen else Choice.NO
     content = (response.content or {}) if response.action == "accept" else {}
     if (choice := content.get("choice")) in list(Choice):
         return Choice(str(choice))
@@ -52,10 +71,10 @@ def input_required(question: Question) -> types.InputRequiredResult:
     )
 
 
-def returned(params: types.CallToolRequestParams) -> tuple[bool, Answer | None]:
+def returned(params: types.CallToolRequestParams, *, unseen: bool) -> tuple[bool, Answer | None]:
     """Whether a modern call comes back from being asked, and with which answer."""
     response = (params.input_responses or {}).get(_KEY)
     if params.request_state is None or not isinstance(response, types.ElicitResult):
         return False, None
-    choice = choice_in(response)
+    choice = choice_in(response, unseen=unseen)
     return True, None if choice is None else Answer(params.request_state, choice)

@@ -47,6 +47,7 @@ class SdkServer(Server[Any]):
         self._service = service
         self._bus = InMemorySubscriptionBus()
         self._chores: set[asyncio.Task[None]] = set()
+        self._fresh = asking.FreshQuestions()
         self.calls = 0
         self.accepting = True
         """False once the daemon is stopping."""
@@ -113,11 +114,13 @@ class SdkServer(Server[Any]):
             raise MCPError(types.INTERNAL_ERROR, INTERNAL_ERROR_MESSAGE) from None
         self._service.settle()
         if isinstance(outcome, Question):
+            self._fresh.add(outcome)
             return asking.input_required(outcome)
         return {**tool_result(outcome), "resultType": "complete"}
 
     async def _call_modern(self, ctx: Context, params: types.CallToolRequestParams) -> Reply | Question:
-        was_asked, answer = asking.returned(params)
+        unseen = self._fresh.went_unseen(params.request_state, ctx.session.client_params)
+        was_asked, answer = asking.returned(params, unseen=unseen)
         can_ask = ctx.session.check_client_capability(asking.FORMS) and not (was_asked and answer is None)
         return await self._call(ctx, params, can_ask, answer)
 
@@ -131,9 +134,11 @@ class SdkServer(Server[Any]):
         return outcome
 
     async def _elicit(self, ctx: Context, question: Question) -> Answer | None:
+        self._fresh.add(question)
         with anyio.move_on_after(self._service.limits.approval_ttl_s), contextlib.suppress(MCPError, ValueError):
             response = await ctx.session.elicit_form(question.message, asking.form(question), ctx.request_id)
-            if choice := asking.choice_in(response):
+            unseen = self._fresh.went_unseen(question.id, ctx.session.client_params)
+            if choice := asking.choice_in(response, unseen=unseen):
                 return Answer(question.id, choice)
         return None
 

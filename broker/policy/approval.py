@@ -2,14 +2,19 @@
 
 An answer reaches this module from a client's own prompt or from the daemon's control socket, which no sandbox
 can see. So no tool can settle a question, whatever it knows of the id.
+
+A client that names itself gets agents such as `codex#3fa1c2d4`, one for each session. An answer in a prompt holds for
+that session. Questions, and answers from a terminal, belong to `codex`: a headless run has ended before the user
+answers, and it is the next one that repeats the call.
 """
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from broker.policy.config import config_path
 from broker.policy.questions import Answer, Choice, Question
@@ -55,25 +60,26 @@ class Approvals:
     def consent(self, proposal: Proposal, answer: Answer | None) -> str | None:
         """How the call is approved, or None if the user must be asked. Raises Denied for a no."""
         choice = None
-        request = self._requests.get(proposal)
+        request = self._requests.get(shared := _for_any_session(proposal))
         if request and request.expires > self._clock():
             choice = request.verdict
             answered = answer and answer.question == request.question.id and answer.choice in request.question.choices
             if answer and answered and choice is not Choice.NO:
                 choice = answer.choice
             if choice:
-                del self._requests[proposal]
+                del self._requests[shared]
         if choice is Choice.NO or (answer and answer.choice is Choice.NO):
             raise Denied(_REFUSAL)
         if choice:
-            self._keep(proposal, choice, secrets.token_hex(4))
+            self._keep(proposal, choice, secrets.token_hex(4), from_terminal=False)
             return choice.value
-        return self._standing.covering(proposal.agent, proposal.root, proposal.tools, proposal.remote, proposal.hosts)
+        names = {proposal.agent, shared.agent}
+        return self._standing.covering(names, proposal.root, proposal.tools, proposal.remote, proposal.hosts)
 
     def open(self, proposal: Proposal, description: str) -> Question:
         """A call that is sent again while its question waits gets the same id."""
         self._drop_expired()
-        request = self._requests.get(proposal)
+        request = self._requests.get(proposal := _for_any_session(proposal))
         # An id stands for the words that were shown. If the same call would now do something else, it needs another.
         if request and request.question.message == description:
             return request.question
@@ -120,7 +126,7 @@ class Approvals:
                 f"{quoted(choice)} is not offered for this call, which acts outside the workspace. "
                 f"Choose from: {', '.join(request.question.choices)}."
             )
-        if standing := self._keep(proposal, Choice(choice), id):
+        if standing := self._keep(proposal, Choice(choice), id, from_terminal=True):
             del self._requests[proposal]
             return f"Approved: {standing.describe()}. `stockade deny {id}` takes it back."
         request.verdict, request.expires = Choice(choice), self._deadline()
@@ -130,15 +136,26 @@ class Approvals:
         return f"Approved {tools} for {proposal.agent}, once. It runs when the agent sends the same call again."
 
     def forget(self, agent: str, root: str) -> None:
-        """Drop the agent's standing approvals."""
-        self._standing.forget(agent, root)
+        """Drop the agent's standing approvals, since its policy has changed."""
+        self._standing.forget(lambda each: each.root == root and each.agent in (agent, _client_of(agent)))
 
-    def _keep(self, proposal: Proposal, choice: Choice, id: str) -> Standing | None:
+    def agent_left(self, agent: str, root: str) -> None:
+        """Drop the standing approvals that were given in the agent's own prompts."""
+        self._standing.forget(lambda each: (each.agent, each.root) == (agent, root) and not each.from_terminal)
+
+    def forget_absent(self, present: Iterable[tuple[str, str]]) -> None:
+        """After a change of the configuration, nothing tells whether an absent agent's policy is still the same."""
+        kept = {(name, root) for agent, root in present for name in (agent, _client_of(agent))}
+        self._standing.forget(lambda each: (each.agent, each.root) not in kept)
+
+    def _keep(self, proposal: Proposal, choice: Choice, id: str, *, from_terminal: bool) -> Standing | None:
         if choice not in (Choice.TOOL, Choice.WORKSPACE):
             return None
         tools = proposal.tools if choice is Choice.TOOL else None
         expires = self._clock() + STANDING_S
-        standing = Standing(id, proposal.agent, proposal.root, tools, proposal.remote, expires, proposal.hosts)
+        standing = Standing(
+            id, proposal.agent, proposal.root, tools, proposal.remote, expires, proposal.hosts, from_terminal
+        )
         self._standing.add(standing)
         return standing
 
@@ -148,6 +165,14 @@ class Approvals:
     def _drop_expired(self) -> None:
         now = self._clock()
         self._requests = {proposal: request for proposal, request in self._requests.items() if request.expires > now}
+
+
+def _client_of(agent: str) -> str:
+    return agent.partition("#")[0]  # no name that a user can give holds this sign
+
+
+def _for_any_session(proposal: Proposal) -> Proposal:
+    return replace(proposal, agent=_client_of(proposal.agent))
 
 
 def _choices(proposal: Proposal) -> tuple[Choice, ...]:

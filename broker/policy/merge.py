@@ -12,7 +12,7 @@ from typing import TypeVar
 from broker.policy.config import Config
 from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
-from broker.policy.roots import Roots, refuse_planted_link
+from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
 from protocol.levels import DEFAULT_PERMISSIONS, Level
 from sandbox.discovery.system import DEFAULT_PATH
 
@@ -33,7 +33,8 @@ _FROM_THE_DAEMON = re.compile(
 def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots) -> Policy:
     defaults, own = config.defaults, config.section(name)
     layers = (defaults, own, flags)
-    named = roots.absolute(flags.root or own.root or defaults.root or cwd, cwd)
+    written = flags.root or own.root or defaults.root or cwd
+    named = (roots.checkout(cwd) or cwd) if written == CHECKOUT else roots.absolute(written, cwd)
     root = roots.checked("--root", named)
     based = ((defaults, root), (own, root), (flags, cwd))
     reads = [roots.absolute(path, base) for layer, base in based for path in layer.read_root]

@@ -5,12 +5,16 @@ import glob
 import os
 import pwd
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from broker.policy.config import config_path
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import is_unicode, quoted
 from protocol.workspace import is_within
+
+CHECKOUT = "@checkout"
+"""As a root: the top of the checkout that the agent starts in. A client picks its worktree only as it starts."""
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _ADVICE = "Name a project's folder instead."
@@ -34,6 +38,15 @@ class Roots:
         if self._homes and written.partition("/")[0] == "~":
             return self._homes[0] + written[1:]
         return os.path.join(base, os.path.expanduser(written))
+
+    def checkout(self, cwd: str) -> str | None:
+        """The top of the git checkout that holds `cwd`, unless that cannot be a root, as a home folder under git."""
+        start = Path(cwd).resolve()
+        top = next((folder for folder in (start, *start.parents) if os.path.lexists(folder / ".git")), None)
+        if top is None or self._problem(str(top)):
+            return None
+        # Anyone can make a `.git` in a shared folder, and must not widen another user's root by it.
+        return str(top) if (top / ".git").lstat().st_uid in (os.getuid(), top.stat().st_uid) else None
 
     def checked(self, flag: str, path: str) -> str:
         """`path` with its links resolved."""

@@ -28,6 +28,8 @@ class Standing(msgspec.Struct, frozen=True):
     expires: float
     hosts: tuple[str, ...] = ()
     """The unlisted hosts that the prompt named. One yes must not turn the allow-list off."""
+    from_terminal: bool = False
+    """Given with `stockade approve`, often for a run that is yet to start. So it outlasts its agent."""
 
     def describe(self) -> str:
         what = "all that stays inside the workspace" if self.tools is None else ", ".join(self.tools)
@@ -52,12 +54,12 @@ class StandingApprovals:
         return [each for group in self._by_agent.values() for each in group if each.expires > now]
 
     def covering(
-        self, agent: str, root: str, tools: Collection[str], remote: bool, hosts: Collection[str]
+        self, names: Collection[str], root: str, tools: Collection[str], remote: bool, hosts: Collection[str]
     ) -> str | None:
-        """`workspace` or `tool`, if such approvals cover every one of `tools`."""
+        """`workspace` or `tool`, if such approvals for any of an agent's `names` cover every one of `tools`."""
         now = self._clock()
         covered: set[str] = set()
-        for each in self._by_agent.get((agent, root), ()):
+        for each in (each for name in names for each in self._by_agent.get((name, root), ())):
             if each.expires > now and (each.remote or not remote) and all(host in each.hosts for host in hosts):
                 if each.tools is None:
                     return "workspace"
@@ -73,9 +75,10 @@ class StandingApprovals:
             self._save([each for each in self.current() if each is not found])
         return found
 
-    def forget(self, agent: str, root: str) -> None:
-        if self._by_agent.pop((agent, root), None):
-            self._save(self.current())
+    def forget(self, unwanted: Callable[[Standing], bool]) -> None:
+        current = self.current()
+        if len(kept := [each for each in current if not unwanted(each)]) < len(current):
+            self._save(kept)
 
     def forget_if_older_than(self, path: str) -> None:
         with contextlib.suppress(OSError):

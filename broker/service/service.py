@@ -54,7 +54,7 @@ class Service:
         self._pipeline = pipeline = CallPipeline(home, settings, supervisor, self.approvals, self.audit)
         pipeline.executor.add_builtins(builtins_for(pipeline))
         pipeline.executor.recovery.start()
-        self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals.forget)
+        self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 

@@ -165,3 +165,16 @@ def test_a_standing_yes_opens_only_the_hosts_that_its_prompt_named(home, clock, 
         assert bool(each.consent(replace(fetch, remote=True), None)) == remote
         for hosts in (("b.test:443",), ("a.test:22",), (*shown, "b.test:443")):
             assert each.consent(replace(fetch, hosts=hosts), None) is None
+
+
+def test_an_answer_in_a_prompt_holds_for_that_session_alone(approvals):
+    first, second = (replace(WRITE, agent=f"codex#{session}") for session in (1, 2))
+    answer(approvals, first, Choice.WORKSPACE)
+    assert (approvals.consent(first, None), approvals.consent(second, None)) == ("workspace", None)
+    approvals.agent_left(first.agent, first.root)
+    assert approvals.consent(first, None) is None
+    approvals.settle(approvals.open(first, "what").id, "tool")
+    approvals.agent_left(first.agent, first.root)
+    assert approvals.consent(second, None) == "tool"
+    approvals.forget(second.agent, second.root)
+    assert approvals.consent(second, None) is None

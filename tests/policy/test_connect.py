@@ -1,6 +1,8 @@
 import json
 import re
+import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,7 +13,7 @@ from broker.cli.connect import connect as command
 from broker.connect.clients import CLIENTS
 from broker.connect.jsonc import JsoncEditor
 from protocol.errors import SetupError
-from tests.harness import Agent, user_environment
+from tests.harness import STOCKADE, Agent, make_repository, user_environment, write_tree
 
 # Client: its usual file, the table in it, and its HTTP entry without the URL's key, then that key.
 REFERENCE = {"headers": {"Authorization": "Bearer ${STOCKADE_TOKEN}"}}
@@ -23,7 +25,12 @@ EXPECTED = {
     "codex": ("user/.codex/config.toml", "mcp_servers", {"url": URL, "bearer_token_env_var": "STOCKADE_TOKEN"}),
     "cursor": ("proj/.cursor/mcp.json", "mcpServers", {"url": URL, **ENV_REFERENCE}),
     "vscode": ("proj/.vscode/mcp.json", "servers", {"type": "http", "url": URL, **ENV_REFERENCE}),
-    "gemini": ("proj/.gemini/settings.json", "mcpServers", {"httpUrl": URL, **REFERENCE}),
+    "gemini": ("user/.gemini/settings.json", "mcpServers", {"httpUrl": URL, **REFERENCE}),
+    "opencode": (
+        "proj/opencode.json",
+        "mcp",
+        {"type": "remote", "url": URL, "headers": {"Authorization": "Bearer {env:STOCKADE_TOKEN}"}},
+    ),
     "windsurf": ("user/.codeium/windsurf/mcp_config.json", "mcpServers", {"serverUrl": URL, **ENV_REFERENCE}),
     "zed": (
         "user/.config/zed/settings.json",
@@ -61,7 +68,7 @@ shell_tool = false
 def run(home, root, tmp_path, monkeypatch):
     monkeypatch.chdir(root)
     env = {"HOME": str(tmp_path / "user"), "STOCKADE_HOME": home.config_dir}
-    env |= dict.fromkeys(["XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR"])
+    env |= dict.fromkeys(["XDG_CONFIG_HOME", "CODEX_HOME", "CLAUDE_CONFIG_DIR", "GEMINI_CLI_HOME"])
     return lambda *args, **options: CliRunner().invoke(command, args, env=env, catch_exceptions=False, **options)
 
 
@@ -74,12 +81,13 @@ def test_what_is_printed_is_what_is_written(run, tmp_path, home, root, client):
     path = tmp_path / EXPECTED[client][0]
     printed = run(client, "--levels", "readonly,dir", "--allow-host", "a.example")
     entry = parsed(client, printed.stdout)
-    pinned = [] if client in ("codex", "zed") else ["--root", str(root)]
-    assert entry["args"][entry["args"].index("stdio") :] == [
+    pinned = [] if client == "zed" else ["--root", "@checkout" if client in ("codex", "gemini") else str(root)]
+    words = entry.get("args") or entry["command"]
+    assert words[words.index("stdio") :] == [
         *("stdio", "--levels", "readonly,dir", "--allow-host", "a.example"),
         *pinned,
     ]
-    assert entry["env"] == {"STOCKADE_HOME": home.config_dir}
+    assert (entry.get("env") or entry["environment"]) == {"STOCKADE_HOME": home.config_dir, "STOCKADE_CLIENT": client}
     assert str(path) in printed.stderr and "shell" in printed.stderr and not path.exists()
     run(client, "--levels", "readonly,dir", "--allow-host", "a.example", "--write")
     assert path.read_text() == printed.stdout
@@ -130,13 +138,49 @@ def test_the_users_own_keys_in_our_entry_stay(run, root):
 def test_the_variables_that_the_user_has_codex_pass_stay(run, tmp_path):
     (path := tmp_path / "config.toml").write_text('[mcp_servers.stockade]\nenv_vars = ["GH_TOKEN", "B"]\n')
     run("codex", "--write", "--file", str(path), "--pass-env", "A,B", "--pass-env", "C")
-    assert parsed("codex", path.read_text())["env_vars"] == ["GH_TOKEN", "B", "A", "C"]
+    passed = parsed("codex", path.read_text())["env_vars"]
+    assert passed[:4] == ["GH_TOKEN", "B", "A", "C"] and {"PATH", "VIRTUAL_ENV"} < set(passed) and "PWD" not in passed
 
 
 def test_an_entry_for_every_project_follows_the_open_one(run, tmp_path):
     assert parsed("vscode", run("vscode", "--user").stdout)["args"][-2:] == ["--root", "${workspaceFolder}"]
     run("claude-code", "--user", "--write")
-    assert parsed("claude-code", (tmp_path / "user/.claude.json").read_text())["args"][-1] == "stdio"
+    assert parsed("claude-code", (tmp_path / "user/.claude.json").read_text())["args"][-1] == "@checkout"
+
+
+def test_a_projects_entry_lies_at_the_top_of_the_checkout_and_names_no_folder(run, root, monkeypatch):
+    monkeypatch.chdir(make_repository(root, {"docs/a": ""}) / "docs")
+    run("claude-code", "--write")
+    assert parsed("claude-code", (root / ".mcp.json").read_text())["args"][-2:] == ["--root", "@checkout"]
+    run("claude-code", "--write", "--root", ".")
+    assert parsed("claude-code", (root / "docs/.mcp.json").read_text())["args"][-1] == str(root / "docs")
+
+
+def test_an_entry_in_the_project_is_renewed_in_place(run, root, tmp_path):
+    run("gemini", "--write", "--project")
+    run("gemini", "--write", "--pass-env", "GH_TOKEN")
+    assert parsed("gemini", (root / ".gemini/settings.json").read_text())["env"]["GH_TOKEN"] == "${GH_TOKEN:-}"
+    assert not (tmp_path / "user/.gemini").exists()
+
+
+def test_doctor_finds_entries_of_the_first_release_and_its_commands_renew_them(daemon, root, tmp_path):
+    old = {"command": STOCKADE, "args": ["stdio", "--approve", "local", "--root", str(root)]}
+    other = {"command": "other", "args": ["stdio"]}
+    make_repository(root, {"docs/a": "", ".mcp.json": json.dumps({"mcpServers": {"mine": old, "other": other}})})
+    codex = f'[mcp_servers.stockade]\ncommand = "{STOCKADE}"\nargs = ["stdio"]\n'
+    user = write_tree(tmp_path / "user", {".codex/config.toml": codex, ".gemini/settings.json": "{broken"})
+    env = {"HOME": str(user), "STOCKADE_HOME": str(daemon.home), "PATH": f"{Path(STOCKADE).parent}:/usr/bin:/bin"}
+
+    def advice():
+        return re.findall(r"^  (.*stockade connect .*)", daemon.cli("doctor", cwd=root / "docs", env=env).stdout, re.M)
+
+    commands = advice()
+    assert len(commands) == 2
+    for command_line in commands:
+        subprocess.run(command_line, shell=True, env=env, check=True, capture_output=True)
+    servers = json.loads((root / ".mcp.json").read_text())["mcpServers"]
+    assert servers["mine"]["args"] == ["stdio", "--approve", "local", "--root", "@checkout"]
+    assert servers["other"] == other and not advice()
 
 
 @pytest.mark.parametrize(

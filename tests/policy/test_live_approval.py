@@ -2,8 +2,11 @@
 
 import json
 import subprocess
+import venv
 
-from tests.harness import STOCKADE, write_tree
+import pytest
+
+from tests.harness import STOCKADE, eventually, write_tree
 
 
 def ask(agent, tool, **arguments):
@@ -81,3 +84,38 @@ def test_the_log_has_refusals_but_no_secret_and_no_agent_can_read_it(daemon, con
     assert lines[0]["arguments"] == {"command": "echo", "args": ["[masked]"], "envs": {"DB_PASSWORD": "[masked]"}}
     with open(path) as file:
         assert secret not in file.read()
+
+
+def test_an_answer_from_a_terminal_holds_for_the_clients_later_sessions(own_daemon, root):
+    own_daemon.configure(config := "[limits]\nagent_grace_s = 0.1\n")
+
+    def session(client):
+        return own_daemon.connect(root, approve="ask", env={"STOCKADE_CLIENT": client})
+
+    def end_sessions():
+        own_daemon.close_agents()
+        eventually(lambda: not own_daemon.status()["agents"])
+
+    once = ask(session("codex"), "Write", path="a", content="a")
+    end_sessions()
+    own_daemon.cli("approve", once)
+    ask(session("gemini"), "Write", path="a", content="a")
+    (second := session("codex")).ok("Write", path="a", content="a")
+    own_daemon.cli("approve", "--workspace", ask(second, "Write", path="b", content="b"))
+    end_sessions()
+    session("codex").ok("Write", path="c", content="c")
+    end_sessions()
+    own_daemon.configure(f"{config}[defaults]\nforward = [1]\n")
+    ask(session("codex"), "Write", path="d", content="d")
+
+
+@pytest.mark.parametrize("place", ["proj/env", "elsewhere"])
+def test_the_prompt_names_the_python_of_an_activated_environment(daemon, connect, root, place):
+    venv.create(environment := root.parent / place, symlinks=True)
+    env = {"VIRTUAL_ENV": environment, "PATH": f"{environment}/bin:/usr/bin:/bin"}
+    agent, code = connect(root, approve="ask", env=env), "import sys; print(sys.executable)"
+    id = ask(agent, "PythonRun", code=code)
+    (shown,) = [each["message"] for each in json.loads(daemon.cli("approvals", "--json").stdout) if each["id"] == id]
+    daemon.cli("approve", id)
+    ran = agent.ok("PythonRun", code=code).strip()
+    assert ran.startswith(str(environment)) and f"| {ran} -c" in shown

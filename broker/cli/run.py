@@ -1,0 +1,125 @@
+"""`stockade run`."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import click
+
+from broker.cli.flags import ClientName, agent_flags
+from broker.client.requests import list_tools
+from broker.connect.clients import CLIENTS
+from broker.connect.server_flags import ServerFlags
+from broker.launchers import claude_code, codex, gemini, opencode
+from broker.launchers.plan import Launch, Request
+from broker.policy.model import Approve, Policy
+from broker.policy.roots import CHECKOUT
+from broker.store.home import Home
+from protocol.errors import SetupError
+from protocol.text import one_line, printable
+
+_LAUNCHERS = {"claude-code": claude_code, "codex": codex, "gemini": gemini, "opencode": opencode}
+
+
+class _RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            ctx.fail(f"No such option: {error.option_name}. The client's own options go after --.")
+
+
+@click.command(cls=_RunCommand)
+@click.argument("client_name", metavar="CLIENT", type=ClientName(list(_LAUNCHERS)))
+@click.argument("arguments", metavar="[-- CLIENT ARGS]", nargs=-1, type=click.UNPROCESSED)
+@click.option("--print", "only_print", is_flag=True, help="Show what would be started, and start nothing.")
+@agent_flags
+def run(
+    client_name: str, arguments: tuple[str, ...], only_print: bool, name: str | None, flags: dict[str, Any]
+) -> None:
+    """Start an agent with Stockade's tools in place of its shell and file tools.
+
+    CLIENT is claude-code, codex, gemini or opencode. The workspace is the top of the checkout that it works in, unless
+    you give --root. None of your files is edited.
+
+    \b
+    stockade run claude-code
+    stockade run codex --approve local -- exec "Fix the failing test"
+    """
+    client, launcher = CLIENTS[client_name], _LAUNCHERS[client_name]
+    program = shutil.which(launcher.PROGRAM)
+    if not program:
+        raise SetupError(
+            f"{client.title} is not installed: there is no `{launcher.PROGRAM}` on PATH. "
+            f"`npm install --global {launcher.PACKAGE}` installs it."
+        )
+    server = ServerFlags(name, flags)
+    if not server.names_a_root:
+        server.flags["root"] = CHECKOUT
+    # A skill's further files are read with whatever tool the model has.
+    for folder in launcher.skill_folders():
+        with contextlib.suppress(SetupError):
+            skills = server.roots.checked("--read-root", folder)
+            server.flags["read_root"] = [*server.flags.get("read_root", ()), skills]
+    policy = server.policy()
+    asks_by_default = policy.approve is Approve.ASK and not (server.given.approve or server.section.approve)
+    request = Request(
+        client=client,
+        program=program,
+        arguments=arguments,
+        agent=name,
+        flags=server.flags,
+        may_hand_over_asking=asks_by_default and os.isatty(0) and os.isatty(1),
+    )
+    if only_print:
+        launch = launcher.plan(request)
+        _announce(request, launch, policy)
+        _print(program, launch)
+        return
+    with ThreadPoolExecutor(1) as background:
+        # A client does not wait for a cold daemon, and hides why one cannot start.
+        attached = background.submit(list_tools, Home.current(), name=name, flags=server.flags)
+        launch = launcher.plan(request)
+        attached.result()
+    _announce(request, launch, policy)
+    _become(program, launch)
+
+
+def _announce(request: Request, launch: Launch, policy: Policy) -> None:
+    title = request.client.title
+    if policy.approve is Approve.ALL:
+        asking = "Nobody asks before a call."
+    elif launch.client_asks:
+        asking = f"{title} asks before a write or a run. For a remote call, use `stockade approvals` in a terminal."
+    else:
+        before = "a remote call" if policy.approve is Approve.LOCAL else "a write, a run or a remote call"
+        place = "Where no prompt appears, use" if request.client.prompts else "Answer with"
+        asking = f"Stockade asks before {before}. {place} `stockade approvals` in a terminal."
+    follows = ", or in a worktree that it starts in" if request.flags.get("root") == CHECKOUT else ""
+    for line in (
+        f"{title} works in {policy.root}{follows}. Its own shell and file tools are off.",
+        asking,
+        f"Not confined: {launch.remains}.",
+    ):
+        click.echo(one_line(f"stockade: {line}"), err=True)
+
+
+def _print(program: str, launch: Launch) -> None:
+    for path, text in launch.files.items():
+        click.echo("\n".join(f"# {one_line(line)}" for line in [f"{path}:", *text.splitlines()]))
+    variables = [f"{name}={shlex.quote(value)}" for name, value in launch.env.items()]
+    click.echo(printable(" ".join([*variables, shlex.join([program, *launch.arguments])])))
+
+
+def _become(program: str, launch: Launch) -> None:
+    if launch.prepare:
+        launch.prepare()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    sys.stderr.flush()
+    os.execve(program, [program, *launch.arguments], {**os.environ, **launch.env})

@@ -1,0 +1,85 @@
+"""Starting Gemini CLI.
+
+No flag adds a server, so it gets a home folder of links to the user's, with one extension more.
+"""
+
+import glob
+import json
+import os
+import sys
+import tempfile
+from typing import Any
+
+import tomlkit
+
+from broker.connect import files, own_tools
+from broker.connect.clients import CLIENTS, user_path
+from broker.connect.entry import stdio_entry
+from broker.launchers import linked_home
+from broker.launchers.plan import SERVER, SPARE_SERVER, Launch, Request, tools_with
+from broker.store.home import Home
+from broker.version import VERSION
+from protocol.levels import Access
+
+PROGRAM = "gemini"
+PACKAGE = "@google/gemini-cli"
+
+_EXTENSION = f".gemini/extensions/{SPARE_SERVER}"
+_SYSTEM_POLICIES = "/etc/gemini-cli/policies"
+
+
+def skill_folders() -> list[str]:
+    return [f"{_users_home()}/.gemini/skills", f"{_users_home()}/.agents/skills"]
+
+
+def plan(request: Request) -> Launch:
+    request.refuse(request.given("-s", "--sandbox"), "runs in a container, where Stockade is not attached")
+    if glob.glob(f"{_SYSTEM_POLICIES}/*.toml"):
+        raise request.unconfined(f"beside the policies in {_SYSTEM_POLICIES} it ignores Stockade's")
+    # Even for --help it leaves files in its home, and would start twice.
+    with tempfile.TemporaryDirectory() as empty:
+        request.require_flags("--admin-policy", env={"GEMINI_CLI_HOME": empty, "GEMINI_CLI_NO_RELAUNCH": "true"})
+    unattended = request.given("-p", "--prompt", "-y", "--yolo") or "yolo" in request.values("--approval-mode")
+    client_asks = request.may_hand_over_asking and not unattended
+
+    settings = (user_path(request.client), os.path.abspath(".gemini/settings.json"))
+    taken = any(SERVER in files.entries(request.client, path) for path in settings)
+    server = SPARE_SERVER if taken else SERVER
+    allow = {"mcpName": server, "toolName": "*", "decision": "allow", "priority": 900}
+    rules: list[dict[str, Any]] = [own_tools.GEMINI_RULE]
+    if client_asks:
+        # Readers go by their annotation, since it warns of each short name that the server does not list.
+        rules += [allow | {"toolAnnotations": {"readOnlyHint": True}}, allow | {"toolName": tools_with(Access.REMOTE)}]
+    else:
+        rules.append(allow)
+    if taken:
+        rules.append({"mcpName": SERVER, "toolName": "*", "decision": "deny", "priority": 999})
+
+    # This process becomes Gemini, which would strip the server's environment and add the project's `.env` to it.
+    restore = [sys.executable, "-I", "-m", "broker.launchers.with_environment", str(os.getpid())]
+    entry = stdio_entry(request.client, [*restore, *request.server(client_asks=client_asks)])
+    del entry["trust"]  # the policy decides
+    extension = {"name": SPARE_SERVER, "version": VERSION, "mcpServers": {server: entry}}
+    own = {
+        f"{_EXTENSION}/gemini-extension.json": json.dumps(extension),
+        f"{_EXTENSION}/policy.toml": tomlkit.dumps({"rule": rules}),
+    }
+    home = f"{Home.current().state_dir}/gemini/{os.urandom(4).hex()}"
+    # Not --policy, which would take the place of the user's own policies.
+    arguments = [f"--admin-policy={home}/{_EXTENSION}/policy.toml"]
+    if request.given("-e", "--extensions"):
+        arguments.append(f"--extensions={SPARE_SERVER}")
+    if request.given("--allowed-mcp-server-names"):
+        arguments.append(f"--allowed-mcp-server-names={server}")
+    return Launch(
+        arguments=[*arguments, *request.arguments],
+        env={"GEMINI_CLI_HOME": home},
+        files={f"{home}/{name}": text for name, text in own.items()},
+        prepare=lambda: linked_home.lend(_users_home(), home, own, removable=[".gemini/oauth_creds.json"]),
+        client_asks=client_asks,
+        remains="web search, your hooks, extensions and other MCP servers, and what you type after ! or @",
+    )
+
+
+def _users_home() -> str:
+    return os.path.abspath(os.path.dirname(os.path.dirname(user_path(CLIENTS["gemini"]))))
