@@ -18,7 +18,7 @@ from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word
-from protocol.errors import Denied, Failed
+from protocol.errors import Denied, Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
@@ -81,6 +81,11 @@ class GitWorktreeArgs(Args, frozen=True):
     path: Annotated[str, WritePath, Doc("Its folder, inside the workspace.")]
     ref: Annotated[str | None, GitRef, Doc("The branch or commit to check out.")] = None
     new_branch: Annotated[str | None, RefName, Doc("Create this branch there, at `ref`.")] = None
+
+    def __post_init__(self) -> None:
+        # Git would name a branch after the folder, and hand that name to `git branch`, which reads it as an option.
+        if self.action == "add" and not (self.ref or self.new_branch) and os.path.basename(self.path).startswith("-"):
+            raise Invalid("A branch cannot be named after a folder that starts with `-`. Give `new_branch` or `ref`.")
 
 
 @previewed
