@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from broker.link.connection import Link, log_path
+from broker.link.connection import ControlConnection, log_path
 from broker.store.home import Home
 from protocol.setup_error import SetupError
 
@@ -19,16 +19,16 @@ _PATIENCE_S = 120
 _TURN_PATIENCE_S = 20
 
 
-def start_daemon(home: Home) -> Link:
+def start_daemon(home: Home) -> ControlConnection:
     """Connect to the daemon, which is started unless a rival gets there first."""
     home.create()
     # The daemon's own lock keeps it single. This one saves nine of ten starters from loading Python in vain.
     with open(f"{home.state_dir}/start.lock", "w") as turn:
         _wait_for_turn(turn.fileno())
-        if link := Link.dial(home):
+        if link := ControlConnection.dial(home):
             return link
         report = _spawn(home)
-        if report == READY and (link := Link.dial(home)):
+        if report == READY and (link := ControlConnection.dial(home)):
             return link
     reason = report if report and report != READY else f"It ended without a reason. See {log_path(home)}."
     raise SetupError(f"The daemon could not start. {reason}")

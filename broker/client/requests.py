@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from broker.client.waiting import prompt_reply, see_to_end, slow_reply
-from broker.link.connection import FORMAT, Link, Message, NotAnswering, log_path
+from broker.link.connection import FORMAT, ControlConnection, Message, NotAnswering, log_path
 from broker.store.home import Home
 from broker.version import VERSION
 from protocol.setup_error import SetupError
@@ -26,10 +26,12 @@ class Rejected(SetupError):
     """The daemon would not take a call: it names no tool, or is too large."""
 
 
-def request(home: Home, op: str, params: Message, *, start: bool, descriptors: Sequence[int] = ()) -> tuple[Link, Any]:
+def request(
+    home: Home, op: str, params: Message, *, start: bool, descriptors: Sequence[int] = ()
+) -> tuple[ControlConnection, Any]:
     """Open a conversation. Only for requests that may be repeated, should they meet a daemon that is ending."""
     for _ in range(_ATTEMPTS):
-        link = Link.dial(home)
+        link = ControlConnection.dial(home)
         if link is None:
             if not start:
                 raise NotRunning
@@ -58,7 +60,7 @@ def _opening(op: str, may_start: bool) -> Message:
     return {"op": op, "format": FORMAT, "version": VERSION, "may_start": may_start}
 
 
-def _send(link: Link, message: Message, descriptors: Sequence[int] = ()) -> None:
+def _send(link: ControlConnection, message: Message, descriptors: Sequence[int] = ()) -> None:
     try:
         link.send(message, descriptors)
     except BlockingIOError:
@@ -74,7 +76,7 @@ def control(home: Home, op: str, **params: object) -> Any:
 
 def stop_daemon(home: Home) -> int:
     """Returns the daemon's pid once it has ended. One that does not answer is ended too."""
-    link = Link.dial(home)
+    link = ControlConnection.dial(home)
     if link is None:
         raise NotRunning
     with contextlib.closing(link):
@@ -145,7 +147,7 @@ def call_tool(
     return interrupted()
 
 
-def _reply_to_call(home: Home, link: Link) -> Message | None:
+def _reply_to_call(home: Home, link: ControlConnection) -> Message | None:
     try:
         return slow_reply(home, link)
     except NotAnswering as error:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from broker.client.requests import NotRunning, introduce, request
 from broker.link import journal, recovery
-from broker.link.connection import Link
+from broker.link.connection import ControlConnection
 from broker.store.home import Home
 from protocol.setup_error import SetupError
 
@@ -39,7 +39,7 @@ class StdioShim:
 
     def run(self) -> None:
         try:
-            link: Link | None = self._attach(start=True)
+            link: ControlConnection | None = self._attach(start=True)
         except SetupError as error:
             # Few clients show a server's stderr, but all show why their first request failed.
             if select.select([self._source], [], [], _FIRST_REQUEST_S)[0] and self._read():
@@ -48,11 +48,11 @@ class StdioShim:
         while link and self._sleep(link):
             link = self._stand_in()
 
-    def _attach(self, *, start: bool) -> Link:
+    def _attach(self, *, start: bool) -> ControlConnection:
         params = {"agent": self._agent, "input": self._held.decode("latin-1")}
         return request(self._home, "stdio", params, start=start, descriptors=(self._source, self._sink))[0]
 
-    def _sleep(self, link: Link) -> bool:
+    def _sleep(self, link: ControlConnection) -> bool:
         """Wait while the daemon serves the client. True if the daemon left first."""
         with contextlib.closing(link):
             while message := link.receive():
@@ -68,7 +68,7 @@ class StdioShim:
                 self._write(unsent + owed)
         return True
 
-    def _stand_in(self) -> Link | None:
+    def _stand_in(self) -> ControlConnection | None:
         """Join the next daemon, but start one only for a request: `stockade stop` must stick. None at end of input."""
         needed = recovery.awaits_answer(self._held)
         while True:

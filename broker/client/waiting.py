@@ -6,7 +6,7 @@ import select
 import signal
 import time
 
-from broker.link.connection import ANSWER_PATIENCE_S, FORMAT, Link, Message, NotAnswering
+from broker.link.connection import ANSWER_PATIENCE_S, FORMAT, ControlConnection, Message, NotAnswering
 from broker.store.home import Home
 from broker.version import VERSION
 from protocol.setup_error import SetupError
@@ -16,7 +16,7 @@ _PING_S = 3.0
 _KILL_PATIENCE_S = 10
 
 
-def prompt_reply(link: Link) -> Message | None:
+def prompt_reply(link: ControlConnection) -> Message | None:
     """A reply that a working daemon gives at once. A busy one gets far longer than a suspended one."""
     deadline = time.monotonic() + ANSWER_PATIENCE_S
     while True:
@@ -34,19 +34,19 @@ def prompt_reply(link: Link) -> Message | None:
             )
 
 
-def slow_reply(home: Home, link: Link) -> Message | None:
+def slow_reply(home: Home, link: ControlConnection) -> Message | None:
     """A reply that may take any time, for as long as the daemon still answers on another connection."""
     while True:
         with contextlib.suppress(TimeoutError):
             return _receive(link, _PING_S)
-        if other := Link.dial(home):
+        if other := ControlConnection.dial(home):
             with contextlib.closing(other), contextlib.suppress(ConnectionError):
                 # Any reply will do, and that of every version to an unknown request is an error.
                 other.send({"op": "ping", "format": FORMAT, "version": VERSION, "may_start": False})
                 prompt_reply(other)
 
 
-def see_to_end(link: Link, patience_s: float) -> None:
+def see_to_end(link: ControlConnection, patience_s: float) -> None:
     """Return once the daemon, which was asked to stop, has ended. It is resumed if need be, and at last killed."""
     pid = link.peer()[0]
     with contextlib.suppress(ProcessLookupError), contextlib.ExitStack() as stack:
@@ -66,7 +66,7 @@ def see_to_end(link: Link, patience_s: float) -> None:
         raise SetupError(f"The daemon (pid {pid}) has not ended. Try `kill -9`, and look for a hung mount.")
 
 
-def _receive(link: Link, seconds: float) -> Message | None:
+def _receive(link: ControlConnection, seconds: float) -> Message | None:
     link.socket.settimeout(seconds)
     try:
         return link.receive()

@@ -20,7 +20,7 @@ from broker.front.control import ControlServer, readable
 from broker.front.http.address import url_of
 from broker.front.http.server import serve_http
 from broker.front.sdk import SdkServer
-from broker.link.connection import Link, log_path, socket_path
+from broker.link.connection import ControlConnection, log_path, socket_path
 from broker.service.service import Service
 from broker.store.home import Home
 from broker.version import VERSION
@@ -62,7 +62,7 @@ def _sole_daemon(home: Home) -> Iterator[int]:
             with contextlib.suppress(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
-            if link := Link.dial(home):
+            if link := ControlConnection.dial(home):
                 with contextlib.closing(link):
                     raise AlreadyRunning(
                         f"A daemon is already running (pid {link.peer()[0]}). `stockade stop` ends it."

@@ -18,7 +18,7 @@ from broker.front.http.address import url_of
 from broker.front.http.server import serve_http
 from broker.front.sdk import SdkServer
 from broker.front.stdio.client import StdioClient
-from broker.link.connection import FORMAT, Link, Message, encode
+from broker.link.connection import FORMAT, ControlConnection, Message, encode
 from broker.policy.questions import Answer, Choice, Question
 from broker.service.service import Caller, Service
 from broker.version import VERSION
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 class Conversation:
     """The daemon's end of one command's connection, read and written without blocking."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ControlConnection) -> None:
         self.link = link
         self.notices: list[str] = []
         """Lines for the command's stderr, which go with the next message."""
@@ -102,7 +102,7 @@ class ControlServer:
 
     def accept(self, connection: socket.socket) -> None:
         connection.setblocking(False)
-        task = asyncio.create_task(self._converse(Conversation(Link(connection))))
+        task = asyncio.create_task(self._converse(Conversation(ControlConnection(connection))))
         self._conversations.add(task)
         task.add_done_callback(self._conversations.discard)
 

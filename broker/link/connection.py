@@ -42,8 +42,8 @@ def encode(message: object) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode() + b"\n"
 
 
-class Link:
-    """One end of a connection."""
+class ControlConnection:
+    """One end of a connection to the daemon's control socket."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
@@ -53,7 +53,7 @@ class Link:
         self._searched = 0
 
     @classmethod
-    def dial(cls, home: Home) -> "Link | None":
+    def dial(cls, home: Home) -> "ControlConnection | None":
         """None if no daemon of this user listens."""
         link = cls(socket.socket(socket.AF_UNIX))
         # This bounds connecting and sending, which block once the daemon's queues are full.

@@ -16,7 +16,7 @@ from broker.front.stdio.batch_replies import BatchReplies
 from broker.front.stdio.bridge import SdkBridge
 from broker.front.stdio.pipes import ClientPipes
 from broker.link.batches import BATCH_VERSION, batch_line
-from broker.link.connection import Link, encode
+from broker.link.connection import ControlConnection, encode
 from broker.link.recovery import LISTEN, MODERN_KEY, RESUME_ID, placeholder
 from broker.service.service import Caller, Service
 
@@ -29,7 +29,7 @@ _INITIALIZED = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
 class StdioClient:
     """Sends each of a client's messages down the fast path or the SDK path, and tracks its open requests."""
 
-    def __init__(self, service: Service, server: SdkServer, caller: Caller, link: Link) -> None:
+    def __init__(self, service: Service, server: SdkServer, caller: Caller, link: ControlConnection) -> None:
         self._loop = asyncio.get_running_loop()
         self._service = service
         self._caller = caller

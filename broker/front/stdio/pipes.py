@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from broker.front.bounds import EDGE
-from broker.link.connection import Link
+from broker.link.connection import ControlConnection
 from broker.link.journal import TrafficJournal, is_pipe
 
 _BACKLOG_BYTES = 8 * 1024 * 1024
@@ -36,7 +36,9 @@ class LineHandler(Protocol):
 class ClientPipes:
     """Reads and writes a client's pipes through its journal, and stops reading while replies pile up."""
 
-    def __init__(self, link: Link, handler: LineHandler, longest_line: int, before_sending: Callable[[], None]) -> None:
+    def __init__(
+        self, link: ControlConnection, handler: LineHandler, longest_line: int, before_sending: Callable[[], None]
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._link = link
         self._source, self._sink = link.descriptors
