@@ -26,6 +26,7 @@ class Shape:
         raise NotImplementedError
 
     def is_absent(self, value: Any) -> bool:
+        """Whether a client means "not given". The text `null` does, except where it could be a value."""
         return value is None or value in ("", "null")
 
 
@@ -111,6 +112,11 @@ class Many(Shape):
 
     def schema(self) -> dict[str, Any]:
         return {"type": "array", "items": self.item.schema()}
+
+    def is_absent(self, value: Any) -> bool:
+        """One string stands for a list of one, so `null` may be a file's name or a pattern."""
+        takes_text = isinstance(self.item, String) and not isinstance(self.item.rule, OneOf)
+        return super().is_absent(value) and not (takes_text and value == "null")
 
 
 class Map(Shape):
