@@ -1,13 +1,27 @@
 from typing import Annotated
 
+from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.rules import Doc, Grammar, Text
 from catalog.spec import Args, Argv, NoArgs
-from catalog.tools.ecosystem import INSTALL_COMMAND, may_start_project_code
+from catalog.tools.ecosystem import INSTALLS, explain_refusal, may_start_project_code
 from catalog.tools.go import go
 from catalog.tools.go.compile import Package
 from protocol.grants import NO_GRANTS
 from protocol.levels import Access
+from protocol.outcome import Outcome
+
+_MODULE_STORE = "storage.googleapis.com"
+
+
+def _explain_download(args: Args, finished: Finished, ctx: Context) -> Outcome:
+    outcome = explain_refusal(args, finished, ctx)
+    if finished.exit_code and f"https://{_MODULE_STORE}/" in finished.text:
+        outcome.notes += (
+            f"Go's module proxy sends some downloads on to {_MODULE_STORE}. Anybody can receive uploads there, so it "
+            f"is not allowed by default. The operator can allow it with --allow-host {_MODULE_STORE}.",
+        )
+    return outcome
 
 
 class GoModInitArgs(Args, frozen=True):
@@ -25,13 +39,13 @@ class GoGetArgs(Args, frozen=True):
     update: Annotated[bool, Doc("Update their dependencies too.")] = False
 
 
-@go.command(**INSTALL_COMMAND, everyday=True)
+@go.command(**INSTALLS, summarise=_explain_download, everyday=True)
 def go_get(args: GoGetArgs) -> Argv:
     """Add, update or remove dependencies in go.mod."""
     return ["get", *(["-u"] if args.update else []), *args.packages]
 
 
-@go.command(**INSTALL_COMMAND, everyday=True)
+@go.command(**INSTALLS, summarise=_explain_download, everyday=True)
 def go_mod_tidy(args: NoArgs) -> Argv:
     """Make go.mod and go.sum match what the source imports."""
     return ["mod", "tidy", "-v"]
