@@ -107,6 +107,10 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
 
     Or `async (args, host)`, whose steps only read. A daemon tool's may also be `(args)`.
     """
+    precondition: Callable[..., None] | None = None
+    """`(args, ctx)`, run in the worker before a command or procedure. It raises to refuse the call."""
+    git_folders: Callable[[Any], Iterable[str]] | None = None
+    """The folders, from `cwd`, whose repositories a call works in. Its git grant holds for those alone."""
     steps_are_commands: bool = False
     """A daemon tool that takes `envs`, `timeout_s` and the rest, and hands them to its steps."""
     everyday: bool = False

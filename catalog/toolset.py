@@ -59,6 +59,8 @@ class Toolset:
         is_ecosystem: bool = False,
         permissions: Mapping[Access, Permission] | None = None,
         hint: str = "",
+        precondition: Callable[..., None] | None = None,
+        git_folders: Callable[[Any], Iterable[str]] | None = None,
     ) -> None:
         """Defaults for its tools, and when it applies.
 
@@ -72,7 +74,13 @@ class Toolset:
         self.is_ecosystem = is_ecosystem
         self.hint = hint
         self._permissions = {**_USUAL_PERMISSIONS, **(permissions or {})}
-        self._defaults = {"programs": programs, "install": install, "project_programs": project_programs}
+        self._defaults = {
+            "programs": programs,
+            "install": install,
+            "project_programs": project_programs,
+            "precondition": precondition,
+            "git_folders": git_folders,
+        }
         TOOLSETS[name] = self
 
     def native(self, **declaration: Unpack[Declaration]) -> Declare:

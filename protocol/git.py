@@ -1,7 +1,54 @@
-"""How a git sandbox tells the tools inside it what it left writable. Each variable holds a JSON list of paths."""
+"""What the sandbox planner and the git tools agree on: variables, and which settings a privileged step obeys."""
+
+import re
 
 FOLDERS_VARIABLE = "STOCKADE_GIT_FOLDERS"
-"""The folders in which repositories keep their data."""
+"""A JSON list of the git folders that this sandbox may write."""
 
 UNPROTECTED_VARIABLE = "STOCKADE_GIT_UNPROTECTED"
-"""Protected paths and hook folders that git tracks, and that a checkout may therefore update."""
+"""A JSON list of the protected paths and hook folders that git tracks, and that a checkout may therefore update."""
+
+BORROWED_VARIABLE = "STOCKADE_GIT_BORROWED"
+"""A JSON object: for each working tree, the folders that it borrows objects from. Unset if there are none."""
+
+OPTIONAL_PREFIX = ":(optional)"
+"""Before a path in config: if nothing is there, git acts as if the setting were absent."""
+
+# Keys as `git config --list` spells them. A setting that a later git adds is not here, and so has no effect.
+_DATA = r"""
+    (advice|color|column|extensions|i18n|safe)\..+ | include\.path | includeif\..+\.path
+    | core\.( abbrev|attributesfile|autocrlf|bare|bigfilethreshold|checkroundtripencoding|checkstat|commentchar
+            | commentstring|commitgraph|(loose)?compression|createobject|deltabasecachelimit|eol|excludesfile|filemode
+            | (config|filesref)locktimeout|fsync(method|objectfiles)?|hidedotfiles|ignorecase|ignorestat
+            | logallrefupdates|maxtreedepth|multipackindex|notesref|packedgit(limit|windowsize)|packedrefstimeout
+            | precomposeunicode|preloadindex|protect(hfs|ntfs)|repositoryformatversion|safecrlf|sharedrepository
+            | sparsecheckout(cone)?|splitindex|symlinks|trustctime|untrackedcache|usereplacerefs|warnambiguousrefs
+            | whitespace|worktree )
+    | (user|author|committer)\.(name|email) | user\.(signingkey|useconfigonly)
+    | branch\.(autosetupmerge|autosetuprebase|sort) | branch\..+\.(remote|pushremote|merge|rebase|description)
+    | remote\.pushdefault | url\..+\.(insteadof|pushinsteadof) | protocol\.(version|(.+\.)?allow)
+    | remote\..+\.( url|pushurl|fetch|push|mirror|tagopt|prune|prunetags|promisor|partialclonefilter|followremotehead
+                  | proxy|proxyauthmethod|serveroption|uploadpack|receivepack|lfsurl|lfspushurl )
+    | submodule\.active | submodule\..+\.(url|active|branch|ignore|gitdir|fetchrecursesubmodules)
+    | init\.(default(branch|objectformat|refformat)|templatedir) | clone\.(defaultremotename|rejectshallow)
+    | worktree\.(guessremote|userelativepaths) | checkout\.defaultremote
+    | fetch\.(prune|prunetags|output|negotiationalgorithm|showforcedupdates|unpacklimit|writecommitgraph)
+    | (fetch|transfer)\.(fsckobjects|fsck\..+) | transfer\.(credentialsinurl|unpacklimit)
+    | push\.(default|autosetupremote|followtags|negotiate|pushoption|useforceifincludes)
+    | pack\.(compression|depth|deltacache(size|limit)|packsizelimit|threads|window|windowmemory|usesparse)
+    | feature\.(experimental|manyfiles) | index\.(version|sparse|skiphash|threads) | tag\.(gpgsign|forcesignannotated)
+"""
+_TRANSFER = r"(credential|http|gpg|lfs|github|gitlab)\..+ | core\.(sshcommand|askpass) | ssh\.variant | push\.gpgsign"
+
+
+def is_data(key: str) -> bool:
+    """Whether a setting is known to start no program on this machine in a step with credentials or writable config.
+
+    `uploadpack` and `receivepack` would for a remote that is a folder, and those steps refuse such a remote.
+    """
+    return bool(re.fullmatch(_DATA, key, re.VERBOSE))
+
+
+def is_for_transfers(key: str) -> bool:
+    """Whether a setting says how to reach a server, log in or sign. Only the user's own config may say that."""
+    return bool(re.fullmatch(_TRANSFER, key, re.VERBOSE))

@@ -11,13 +11,13 @@ from msgspec import Struct
 
 
 class GitMode(IntEnum):
-    """What a sandbox may do to `.git`. One that runs project code never holds a credential."""
+    """What a sandbox may do to the `.git` that it works in. One that runs project code never holds a credential."""
 
     PLAIN = 0  # not a git tool: `.git` is read-only
     READ = 1  # the same, with the user's global git config and ignore file
     COMMIT = 2  # writable but for config, includes and hooks; hooks run
-    CONFIG = 3  # writable; hooks off
-    TRANSFER = 4  # writable; hooks off; credentials present
+    CONFIG = 3  # writable; only allowed settings apply, so no hook runs
+    TRANSFER = 4  # writable as for COMMIT; only allowed settings apply; credentials present
 
 
 class Network(IntEnum):

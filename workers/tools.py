@@ -44,6 +44,8 @@ def run_tool(ctx: CallContext) -> Outcome:
         if spec.preview:
             return Outcome(spec.preview(args, ctx))
         return Outcome(programs.shown(spec.command(args, ctx), spec, ctx.cwd, ctx.workspace.root))
+    if spec.precondition:
+        spec.precondition(args, ctx)
     if spec.body is Body.COMMAND:
         return _run_command(spec.command(args, ctx), args, ctx)
     return Outcome.of(spec.function(args, ctx))

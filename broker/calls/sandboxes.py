@@ -10,9 +10,10 @@ from broker.pool.worker import Worker
 from broker.store.histories import Histories
 from broker.store.home import Home, folder_name
 from catalog.spec import Body
-from protocol.grants import NO_GRANTS, Network
+from protocol.grants import NO_GRANTS, GitMode, Network
 from protocol.levels import Access, Level, Permission
 from protocol.workspace import UNDO_STORE
+from sandbox.git import repositories_of
 from sandbox.plan.model import Exposure, Request, View
 
 
@@ -30,7 +31,10 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
             grants |= ecosystem_grants(caller.workspace.root)
         if level is Level.CONTAINER:
             programs = _programs_of(call)
-    key = (execution.lane, level, grants, programs, native, read_only)
+    repositories: tuple[str, ...] = ()
+    if grants.git >= GitMode.COMMIT and call.spec.git_folders and not read_only:
+        repositories = repositories_of(call.spec.git_folders(call.args), call.cwd)
+    key = (execution.lane, level, grants, programs, native, read_only, repositories)
     pool = caller.pools.get(key)
     if pool is None or pool.closed:
         policy, place = caller.policy, folder_name(caller.workspace.root)
@@ -45,6 +49,7 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
             workspace=caller.workspace,
             env=tuple(sorted(caller.env.items())),
             grants=grants,
+            repositories=repositories,
             read_only=read_only,
             runs_commands=not native,
             programs=programs,

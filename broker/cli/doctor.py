@@ -2,7 +2,7 @@
 
 import os
 import platform
-import subprocess
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -16,6 +16,7 @@ from broker.version import VERSION
 from protocol.errors import SetupError
 from protocol.levels import Level
 from protocol.text import one_line
+from protocol.versions import MINIMUMS, version_problem
 
 
 @click.command()
@@ -28,6 +29,7 @@ def doctor() -> None:
     problems = []
     for title, section in (
         ("Sandbox", _sandbox),
+        ("Versions", _versions),
         ("Toolchains", _toolchains),
         ("Tools", _tools),
         ("Clients", _clients),
@@ -48,12 +50,9 @@ def doctor() -> None:
 
 def _sandbox() -> None:
     from sandbox import explain, trial
-    from sandbox.bubblewrap import launcher, probe
+    from sandbox.bubblewrap import probe
 
     probe.require_sandbox()
-    program = launcher.executable()
-    version = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace").stdout
-    click.echo(one_line(f"{version.strip()} at {program}"))
     seen = {level: trial.try_level(level, os.environ) for level in Level}
     rows = [(each.title, *("yes" if seen[level][each] else "no" for level in Level)) for each in trial.ATTEMPTS]
     print_table(("A command can", *Level), rows)
@@ -68,6 +67,23 @@ def _sandbox() -> None:
         if succeeded != (level in each.allowed_at)
     ]:
         raise SetupError(f"The sandbox does not hold as it should: {'; '.join(wrong)}. Do not rely on it here.")
+
+
+def _versions() -> None:
+    """The programs whose behaviour a guard relies on, as an agent started from here would find them."""
+    from sandbox.bubblewrap import launcher, probe
+    from sandbox.discovery.system import DEFAULT_PATH
+    from sandbox.discovery.toolchains import search_path
+
+    # These run unconfined, so never from the folder that an agent would be given.
+    own = () if os.getcwd() in ("/", os.path.expanduser("~")) else (os.getcwd(),)
+    path = ":".join(search_path(os.environ, DEFAULT_PATH, own))
+    programs = {name: shutil.which(name, path=path) for name in MINIMUMS} | {"bwrap": launcher.executable()}
+    found = [(name, program, probe.installed_version(program)) for name, program in programs.items() if program]
+    rows = [(name, ".".join(map(str, version)), str(MINIMUMS[name]), program) for name, program, version in found]
+    print_table(("Program", "Version", "Needed", "Where"), rows)
+    if problems := list(filter(None, (version_problem(*each) for each in found))):
+        raise SetupError("\n".join(problems))
 
 
 def _toolchains() -> None:

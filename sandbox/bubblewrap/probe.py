@@ -4,6 +4,7 @@ import subprocess
 
 from protocol.errors import SetupError
 from protocol.text import decode
+from protocol.versions import Version, parse_version, version_problem
 from sandbox.bubblewrap import launcher
 from sandbox.bubblewrap.diagnosis import diagnose
 from sandbox.discovery import system
@@ -25,3 +26,15 @@ def require_sandbox() -> None:
         raise SetupError(diagnose("")) from None
     if done.returncode:
         raise SetupError(diagnose(decode(done.stderr)))
+    program = launcher.executable()
+    if problem := version_problem("bwrap", program, installed_version(program)):
+        raise SetupError(problem)
+
+
+def installed_version(program: str) -> Version:
+    """Of a program of the user's own, run outside any sandbox and away from the project."""
+    try:
+        done = subprocess.run([program, "--version"], cwd="/", capture_output=True, timeout=_PATIENCE_S)
+    except (OSError, subprocess.TimeoutExpired):
+        return ()
+    return parse_version(decode(done.stdout))

@@ -2,11 +2,13 @@
 
 import json
 import os
+from collections.abc import Iterable
 
-from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
+from protocol.git import BORROWED_VARIABLE, FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.grants import GitMode
 from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
+from sandbox.git.layout import repository_top
 from sandbox.git.mounts import RepositoryMounts
 from sandbox.git.user_config import UserConfig
 from sandbox.plan.model import Additions, Exposure, ProtectedPaths, Request
@@ -49,15 +51,20 @@ _BY_MODE = {
 }
 
 
+def repositories_of(folders: Iterable[str], cwd: str) -> tuple[str, ...]:
+    """`Request.repositories` for a call that works in these folders. Calls in one repository share their workers."""
+    return tuple(sorted({top for folder in folders if (top := repository_top(os.path.join(cwd, folder)))}))
+
+
 def _home(request: Request) -> str:
     return os.path.normpath(dict(request.env).get("HOME") or os.path.expanduser("~"))
 
 
-def additions(request: Request, guards: ProtectedPaths) -> Additions:
-    """Its views override the planner's views of the same paths."""
-    mode, env, home = request.grants.git, dict(request.env), _home(request)
+def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
+    """Git's part of a plan whose PATH is `path`. Its views override the planner's views of the same paths."""
+    mode, env, home = request.grants.git, dict(request.env) | {"PATH": path}, _home(request)
     roots = request.workspace.writable_roots
-    user = UserConfig(env, home, roots, credentials=mode is GitMode.TRANSFER)
+    user = UserConfig(env, home, roots, mode)
     mounts = RepositoryMounts(request, guards, home)
     views = mounts.views(values(user.settings, "core.hookspath"))
     if mode is GitMode.PLAIN:
@@ -68,8 +75,10 @@ def additions(request: Request, guards: ProtectedPaths) -> Additions:
     variables = _NEVER_ASK | user.env | dict(held.env) | {"GIT_CONFIG_COUNT": str(len(overrides))}
     for number, (key, value) in enumerate(overrides.items()):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    if borrowed := mounts.borrowed():
+        variables[BORROWED_VARIABLE] = json.dumps(borrowed)
+    variables[FOLDERS_VARIABLE] = json.dumps([view.path for view in views if view.exposure is Exposure.WRITE])
     if mode is GitMode.COMMIT:
-        variables[FOLDERS_VARIABLE] = json.dumps([view.path for view in views if view.exposure is Exposure.WRITE])
         variables[UNPROTECTED_VARIABLE] = json.dumps([*sorted(mounts.may_update()), *mounts.tracked_hooks])
     return Additions(
         views=(*views, *user.views, *held.views),

@@ -2,9 +2,11 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from protocol.git import OPTIONAL_PREFIX
 from sandbox.files import read_text
 
 _TOKEN = re.compile(
@@ -31,6 +33,11 @@ class Setting(NamedTuple):
     def key(self) -> str:
         """`section.name` in lower case, whatever the subsection."""
         return f"{self.section}.{self.name}"
+
+    @property
+    def full_key(self) -> str:
+        """With the subsection, as `git config --list` spells it."""
+        return self.key if self.subsection is None else f"{self.section}.{self.subsection}.{self.name}"
 
     @property
     def is_include(self) -> bool:
@@ -91,8 +98,21 @@ def values(settings: Iterable[Setting], key: str) -> list[str]:
     return [setting.value for setting in settings if setting.key == key and setting.value]
 
 
+def interpolate(path: str, home: str) -> str:
+    """A path from git's config without its `:(optional)`, and with `~`, `~user` or `%(prefix)//` filled in."""
+    path = re.sub(r"^%\(prefix\)/(?=/)", "", path.removeprefix(OPTIONAL_PREFIX))
+    return home + path[1:] if path == "~" or path.startswith("~/") else os.path.expanduser(path)
+
+
 def expand(path: str, home: str, base: str) -> str:
-    """A path as git's config means it: `~/` is the home folder, and a relative one starts at `base`."""
-    if path == "~" or path.startswith("~/"):
-        path = home + path[1:]
-    return os.path.normpath(os.path.join(base, path))
+    """The same as an absolute path. A relative one starts at `base`."""
+    return os.path.normpath(os.path.join(base, interpolate(path, home)))
+
+
+def command_words(command: str) -> list[str]:
+    """The words of a shell command in config that could be paths: for `--option=value`, the value."""
+    try:
+        words = shlex.split(command.removeprefix("!"))
+    except ValueError:
+        return []
+    return [re.sub(r"\$(HOME|\{HOME\})/", "~/", word.rpartition("=")[2]) for word in words]

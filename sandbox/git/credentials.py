@@ -4,20 +4,18 @@ import glob
 import os
 import pwd
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 from sandbox.files import entries, read_text
-from sandbox.git.configfile import Setting, expand, values
+from sandbox.git.configfile import Setting, command_words, expand, interpolate, values
 from sandbox.git.layout import within_any
-from sandbox.git.user_config import COPIES, config_home
+from sandbox.git.user_config import COMMAND_KEYS, COPIES, config_home, unless_in_workspace
 from sandbox.plan.model import Additions, Exposure, View
 
 _TOKENS = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITLAB_TOKEN", "GLAB_TOKEN")
 _COMMAND_VARIABLES = ("GIT_ASKPASS", "GIT_SSH", "GIT_SSH_COMMAND")
 _FILE_VARIABLES = ("SSH_AUTH_SOCK", "GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "GIT_SSL_CERT", "GIT_SSL_KEY")
-_COMMAND_KEYS = ("credential.helper", "core.sshcommand", "core.askpass", "gpg.program", "gpg.defaultkeycommand")
 _FILE_KEYS = ("user.signingkey", "http.sslcert", "http.sslkey", "http.sslcainfo", "http.sslcapath", "http.cookiefile")
 _SSH_FILE_OPTION = re.compile(
     r"^\s*(include|identityfile|certificatefile|identityagent|userknownhostsfile)[\s=]+(.+)$",
@@ -31,14 +29,17 @@ _MOST_SSH_FILES = 64
 
 def credentials(env: Mapping[str, str], home: str, settings: Sequence[Setting], roots: Sequence[str]) -> Additions:
     config = config_home(env, home)
-    commands = [value for key in _COMMAND_KEYS for value in values(settings, key)]
+    env = {**env, **{name: unless_in_workspace(env[name], home, roots) for name in _COMMAND_VARIABLES if name in env}}
+    commands = [value for key in COMMAND_KEYS for value in values(settings, key)]
     commands += [env[name] for name in _COMMAND_VARIABLES if env.get(name)]
-    named = [word for command in commands for word in _words(command)]
+    named = [word for command in commands for word in command_words(command)]
     named += [value for key in _FILE_KEYS for value in values(settings, key)]
     named += [key.removesuffix(".pub") for key in values(settings, "user.signingkey")]
     named += [env.get(name, "") for name in _FILE_VARIABLES]
     stores = [f"{home}/.git-credentials", f"{config}/git/credentials"]
-    stores += [expand(word, home, "/") for helper in values(settings, "credential.helper") for word in _words(helper)]
+    stores += [
+        expand(word, home, "/") for helper in values(settings, "credential.helper") for word in command_words(helper)
+    ]
     paths = [
         *stores[:2],
         f"{home}/.netrc",
@@ -46,7 +47,7 @@ def credentials(env: Mapping[str, str], home: str, settings: Sequence[Setting], 
         f"{env.get('XDG_CACHE_HOME') or f'{home}/.cache'}/git/credential",
         env.get("GH_CONFIG_DIR") or f"{config}/gh",
         f"{config}/glab-cli",
-        *(expand(path, home, "/") for path in named if path.startswith(("/", "~/"))),
+        *(expand(path, home, "/") for path in named if interpolate(path, home).startswith("/")),
         *_ssh_files(home),
     ]
     # A helper such as `!f() { echo password=$TOKEN; }; f` needs the variables that it names.
@@ -88,14 +89,6 @@ def _account_home() -> str | None:
         return None
 
 
-def _words(command: str) -> list[str]:
-    try:
-        words = shlex.split(command.removeprefix("!"))
-    except ValueError:
-        return []
-    return [word.rpartition("=")[2].replace("$HOME/", "~/") for word in words]
-
-
 def _ssh_files(home: str) -> Iterator[str]:
     """The folder, what its links lead to, and the files that its config names elsewhere."""
     folder = f"{home}/.ssh"
@@ -104,7 +97,7 @@ def _ssh_files(home: str) -> Iterator[str]:
     configs = [f"{folder}/config"]
     for config in configs:
         for option, rest in _SSH_FILE_OPTION.findall(read_text(config)):
-            for word in _words(rest):
+            for word in command_words(rest):
                 for path in glob.glob(expand(word.replace("%d", home), home, folder)):
                     yield from (path, f"{path}.pub")
                     if option.lower() == "include" and len(configs) < _MOST_SSH_FILES:

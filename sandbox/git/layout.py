@@ -11,12 +11,16 @@ from typing import NamedTuple
 from protocol.workspace import Workspace, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
+from sandbox.plan.layout import resolve
 
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/usr", "/etc", "/opt", "/run")
 _DEEPEST_MODULE = 16
+_MOST_STORES = 32
 
 
 class RepositoryPaths(NamedTuple):
+    """Where the parts of one repository are on the host."""
+
     top: str
     """The working tree."""
     gitdir: str
@@ -35,6 +39,27 @@ def repositories(workspace: Workspace, protected: Iterable[str], home: str) -> l
         tops.add(above)
     found = (repository_at(top, workspace) for top in sorted(tops))
     return [repository for repository in found if repository]
+
+
+def repository_top(folder: str) -> str | None:
+    """The top of the repository that git would find from a folder: of its working tree, unless it is bare."""
+    folder = resolve(folder)
+    while not (os.path.lexists(f"{folder}/.git") or (_holds_repository(folder) and ".git" not in folder.split("/"))):
+        if folder == "/":
+            return None
+        folder = os.path.dirname(folder)
+    return folder
+
+
+def borrowed_stores(repository: RepositoryPaths) -> list[str]:
+    """The object folders that `objects/info/alternates` leads to, at any remove. A hook can forge that file."""
+    stores = [f"{repository.common}/objects"]
+    for store in stores:
+        for line in read_text(f"{store}/info/alternates").splitlines():
+            other = _resolve(store, line)
+            if other not in stores and os.path.isdir(f"{other}/info") and len(stores) < _MOST_STORES:
+                stores.append(other)
+    return stores[1:]
 
 
 def top_above(root: str, home: str) -> str | None:

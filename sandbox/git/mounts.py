@@ -10,7 +10,7 @@ from protocol.workspace import has_hidden_name, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths, tracked_starting_with
-from sandbox.git.layout import RepositoryPaths, gitdirs_in, repositories, within_any
+from sandbox.git.layout import RepositoryPaths, borrowed_stores, gitdirs_in, repositories, within_any
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -20,6 +20,8 @@ _NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__"})
 
 
 class RepositoryMounts:
+    """The views of a workspace's repositories. Only one that the request works in can be writable."""
+
     def __init__(self, request: Request, guards: ProtectedPaths, home: str) -> None:
         self._request = request
         self._guards = guards
@@ -29,6 +31,8 @@ class RepositoryMounts:
         self._mode = request.grants.git
         if request.level is Level.READONLY or request.read_only:
             self._mode = min(self._mode, GitMode.READ)
+        named = (found for found in self._repositories if {found.top, found.common}.intersection(request.repositories))
+        self._writable = list(filter(self._is_ours, named)) if self._mode >= GitMode.COMMIT else []
         self.watched: list[str] = []
         self.tracked_hooks: list[str] = []
 
@@ -41,22 +45,20 @@ class RepositoryMounts:
             if self._surrounds_root(repository):
                 shown[repository.top] = Exposure.READ
                 shown.update(dict.fromkeys(_hidden_above(repository, self._roots), Exposure.MASKED))
-            writes = self._mode >= GitMode.COMMIT and self._is_ours(repository)
+            writes = repository in self._writable
             if writes or repository.common not in shown:
                 shown[repository.common] = Exposure.WRITE if writes else Exposure.READ
             self.watched.append(repository.common)
-        # A submodule's folder needs no mount beneath its parent's, and could not be removed with one.
-        for path in [path for path, exposure in shown.items() if exposure is Exposure.WRITE]:
-            if any(shown[other] is Exposure.WRITE and is_within(path, f"{other}/modules") for other in shown):
-                del shown[path]
-        if self._mode <= GitMode.COMMIT:
-            open_folders = [*self._roots, *(path for path, exposure in shown.items() if exposure is Exposure.WRITE)]
-            for path in self._obeyed(global_hooks):
-                self.watched.append(path)
-                # Resolved first: a mount follows links, and a link may have been planted to lead anywhere.
-                real = os.path.realpath(path)
-                if os.path.exists(real) and within_any(real, open_folders) and self._can_be_guarded(real):
-                    shown.setdefault(real, Exposure.READ)
+        # A submodule's folder is written with its parent's, and could not be removed with a mount of its own.
+        for path in {found.common for found in self._family()}.difference(found.common for found in self._writable):
+            shown.pop(path, None)
+        open_folders = [*self._roots, *(path for path, exposure in shown.items() if exposure is Exposure.WRITE)]
+        for path in self._obeyed(global_hooks):
+            self.watched.append(path)
+            # Resolved first: a mount follows links, and a link may have been planted to lead anywhere.
+            real = os.path.realpath(path)
+            if os.path.exists(real) and within_any(real, open_folders) and self._can_be_guarded(real):
+                shown.setdefault(real, Exposure.READ)
         # A root inside git's own folder, as beside a bare repository, keeps the view that the planner gave it.
         return [View(path, exposure) for path, exposure in shown.items() if path not in self._roots] + [
             View(path, Exposure.READ) for path in self._untracked_in_open_folders()
@@ -67,17 +69,27 @@ class RepositoryMounts:
         protected = self._guards.protected
         if self._mode is GitMode.CONFIG:
             # No project code runs here, and removing a worktree or a submodule removes all that is in it.
-            inner = [found.top for found in self._repositories if found.gitdir != f"{found.top}/.git"]
+            inner = [found.top for found in self._family() if found.gitdir != f"{found.top}/.git"]
             inner = [top for top in inner if top not in self._roots and within_any(top, self._roots)]
             return frozenset(path for path in protected if within_any(path, inner) and not _is_git_folder(path))
         if self._mode is not GitMode.COMMIT:
             return frozenset()
         return frozenset(self._tracked_beneath([path for path in protected if not path.endswith("/.git")]))
 
+    def borrowed(self) -> dict[str, list[str]]:
+        """For each working tree that borrows objects, the folders that hold them."""
+        self.watched += [f"{found.common}/objects/info/alternates" for found in self._repositories]
+        return {found.top: stores for found in self._repositories if (stores := borrowed_stores(found))}
+
+    def _family(self) -> list[RepositoryPaths]:
+        """The writable repositories, with the worktrees and submodules that keep their data in them."""
+        folders = [found.common for found in self._writable]
+        return [found for found in self._repositories if within_any(found.common, folders)]
+
     def _tracked_beneath(self, paths: Sequence[str]) -> dict[str, set[str]]:
         """Those of `paths` that git tracks anything of, each with its tracked files."""
         found: dict[str, set[str]] = {}
-        for repository in self._repositories:
+        for repository in self._writable:
             if inside := tuple(sorted(path for path in paths if is_within(path, repository.top))):
                 self.watched.append(f"{repository.gitdir}/index")
                 for file in tracked_starting_with(repository, inside):
@@ -116,8 +128,10 @@ class RepositoryMounts:
     def _obeyed(self, global_hooks: Sequence[str]) -> Iterator[str]:
         """The config files and hook folders that git outside the sandbox would obey."""
         hooks = []
-        for repository in filter(self._is_ours, self._repositories):
-            if self._mode is GitMode.COMMIT:
+        configured = self._family() if self._mode is GitMode.CONFIG else []
+        guarded = [found for found in self._repositories if found not in configured]
+        for repository in filter(self._is_ours, guarded):
+            if repository in self._writable:
                 yield from (f"{folder}/{name}" for folder in gitdirs_in(repository.common) for name in _OBEYED)
             else:
                 yield f"{repository.common}/hooks"  # it may be a link into the working tree
@@ -131,7 +145,7 @@ class RepositoryMounts:
                     if setting.is_include and setting.value and len(files) < _MOST_INCLUDES:
                         files.append(configfile.expand(setting.value, self._home, os.path.dirname(file)))
             hooks += [configfile.expand(folder, self._home, repository.top) for folder in folders]
-        hooks += [os.path.realpath(f"{found.common}/hooks") for found in self._repositories]
+        hooks += [os.path.realpath(f"{found.common}/hooks") for found in guarded]
         if self._mode is GitMode.COMMIT:  # a checkout must be able to update hooks that are tracked
             data = [found.common for found in self._repositories]
             # Husky's folder ignores itself. Not asking about it spares a new sandbox after each change to the index.

@@ -1,16 +1,33 @@
-"""Copies of the user's own git config. Only the copy for transfers keeps what could be a credential."""
+"""Copies of the user's own git config, with the settings that each kind of sandbox may have.
+
+Only the copy for transfers keeps what could be a credential. That one and the copy for writing config keep no hook,
+filter or other setting that is not on an allow-list, since even the user's own may call a script in the project.
+"""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 
+from protocol.git import OPTIONAL_PREFIX, is_data, is_for_transfers
+from protocol.grants import GitMode
+from protocol.workspace import is_within
 from sandbox.files import entries
 from sandbox.git import configfile
-from sandbox.git.configfile import Setting, expand
+from sandbox.git.configfile import Setting, command_words, expand, interpolate
 from sandbox.git.layout import within_any
 from sandbox.plan.model import Exposure, View
 
 COPIES = "/run/stockade/git"
+COMMAND_KEYS = (
+    "credential.helper",
+    "core.sshcommand",
+    "core.askpass",
+    "gpg.program",
+    "gpg.defaultkeycommand",
+    "lfs.path",
+)
+"""The settings for transfers that name a program, whatever their subsection."""
 
 _HARMLESS_SECTIONS = re.compile(
     r"add|advice|am|apply|author|blame|branch|checkout|clean|clone|commit|committer|core|diff|feature|fetch|filter"
@@ -34,6 +51,7 @@ _NAMES_A_FILE = frozenset(
     }
 )
 _MOST_FILES = 64
+_NOT_RUN = "/a-program-in-the-workspace-is-never-run-beside-credentials"  # git's error quotes it
 # The store would try to replace its file, which is read-only here, after every transfer.
 _ONLY_GET = '!get() {{ test "$1" != get || git credential-{helper} get; }}; get'
 
@@ -50,13 +68,34 @@ def is_harmless(setting: Setting) -> bool:
     )
 
 
+def is_kept(setting: Setting, mode: GitMode) -> bool:
+    if mode is GitMode.TRANSFER:
+        return is_data(setting.full_key) or is_for_transfers(setting.full_key)
+    return is_harmless(setting) and (mode is not GitMode.CONFIG or is_data(setting.full_key))
+
+
+def unless_in_workspace(command: str, home: str, roots: Sequence[str]) -> str:
+    """The command, or one that fails if it names a file that an agent can rewrite. A key or a store is only read."""
+    words = command_words(re.sub(r" (-i|--file)[ =]\S+", "", command))
+    paths = [path for word in words if (path := interpolate(word.rstrip(";"), home)).startswith("/")]
+    planted = any(within_any(spelt, roots) for path in paths for spelt in (path, os.path.realpath(path)))
+    return _NOT_RUN if planted else command
+
+
+def _system_config(env: Mapping[str, str]) -> str:
+    """A git that is not the system's, such as conda's or Homebrew's, keeps this file under its own prefix."""
+    program = shutil.which("git", path=env["PATH"]) or "/usr/bin/git"
+    own = (os.path.normpath(f"{path}/../../etc/gitconfig") for path in (os.path.realpath(program), program))
+    return env.get("GIT_CONFIG_SYSTEM") or next(filter(os.path.isfile, own), "/etc/gitconfig")
+
+
 class UserConfig:
     """Each file becomes a copy that includes the other copies, so git still decides each `includeIf`."""
 
-    def __init__(self, env: Mapping[str, str], home: str, roots: Sequence[str], *, credentials: bool) -> None:
+    def __init__(self, env: Mapping[str, str], home: str, roots: Sequence[str], mode: GitMode) -> None:
         self._home = home
         self._roots = roots
-        self._credentials = credentials
+        self._mode = mode
         self._copies: dict[str, str] = {}
         self.views: list[View] = []
         self.watched: list[str] = []
@@ -66,8 +105,8 @@ class UserConfig:
 
         if env.get("GIT_CONFIG_NOSYSTEM", "").lower() in ("1", "true", "yes", "on"):
             self.env["GIT_CONFIG_NOSYSTEM"] = "1"
-        elif system := self._copy(env.get("GIT_CONFIG_SYSTEM") or "/etc/gitconfig"):
-            self.env["GIT_CONFIG_SYSTEM"] = system
+        else:
+            self.env["GIT_CONFIG_SYSTEM"] = self._copy(_system_config(env)) or "/dev/null"
         xdg = f"{config_home(env, home)}/git"
         defaults = [
             Setting("core", None, name, f"{xdg}/{file}")
@@ -76,41 +115,68 @@ class UserConfig:
         ]
         files = [env["GIT_CONFIG_GLOBAL"]] if "GIT_CONFIG_GLOBAL" in env else [f"{xdg}/config", f"{home}/.gitconfig"]
         includes = [Setting("include", None, "path", file) for file in files]
-        content = self._translate([*defaults, *includes, *_from_variables(env)], home)
+        content = self._translate([*defaults, *includes, *_from_variables(env)], f"{home}/.gitconfig")
         self.views.append(View(f"{home}/.gitconfig", Exposure.TEXT, content=content))
 
     def _copy(self, path: str) -> str | None:
         """Where the sandbox finds this config file."""
         real = os.path.realpath(path)
         if within_any(real, self._roots):  # the agent can edit it, so it is no more trusted than the repository's
-            return None if self._credentials else real
+            return None if self._mode >= GitMode.CONFIG else real
         self.watched += [path, real]
         if path not in self._copies and os.path.isfile(real) and len(self._copies) < _MOST_FILES:
             self._copies[path] = copy = f"{COPIES}/config-{len(self._copies)}"
-            content = self._translate(configfile.load(real), os.path.dirname(path))
+            content = self._translate(configfile.load(real), path)
             self.views.append(View(copy, Exposure.TEXT, content=content))
         return self._copies.get(path)
 
-    def _translate(self, settings: Sequence[Setting], folder: str) -> bytes:
-        kept = []
+    def _translate(self, settings: Sequence[Setting], file: str) -> bytes:
+        kept: list[Setting] = []
         for setting in settings:
-            if not (self._credentials or is_harmless(setting)):
-                continue
-            self.settings.append(setting)
-            value = setting.value or ""
-            if setting.is_include:
-                if not (copy := self._copy(expand(value, self._home, folder))):
-                    continue
-                condition = setting.subsection and re.sub(
-                    r"^(gitdir(?:/i)?:)\./", lambda match: f"{match[1]}{folder}/", setting.subsection
-                )
-                setting = setting._replace(subsection=condition, value=copy)
-            elif setting.key in _NAMES_A_FILE and value.startswith(("/", "~/")):
-                setting = setting._replace(value=self._show(setting.key, expand(value, self._home, "/")))
-            elif setting.key == "credential.helper" and value.split()[:1] == ["store"]:
-                setting = setting._replace(value=_ONLY_GET.format(helper=value))
-            kept.append(setting)
+            if is_kept(setting, self._mode):
+                if setting.key in COMMAND_KEYS and setting.value and self._mode is GitMode.TRANSFER:
+                    setting = setting._replace(value=unless_in_workspace(setting.value, self._home, self._roots))
+                self.settings.append(setting)
+                kept += self._for_sandbox(setting, file)
         return configfile.render(kept)
+
+    def _for_sandbox(self, setting: Setting, file: str) -> Iterator[Setting]:
+        """What has the same effect inside, where the host's paths and links are missing."""
+        value = setting.value or ""
+        if setting.is_include:
+            if copy := self._copy(expand(value, self._home, os.path.dirname(file))):
+                for condition in self._conditions(setting.subsection, file):
+                    yield setting._replace(subsection=condition, value=copy)
+        elif setting.key in _NAMES_A_FILE and (path := interpolate(value, self._home)).startswith("/"):
+            shown = self._show(setting.key, os.path.normpath(path))
+            # A template supplies the config and hooks of a new repository, which a clone obeys at once.
+            planted = setting.key == "init.templatedir" and within_any(shown, self._roots)
+            is_absent = value.startswith(OPTIONAL_PREFIX) and not os.path.exists(path)
+            self.watched += [path] * is_absent
+            if not (planted or is_absent):
+                yield setting._replace(value=shown)
+        elif setting.key == "credential.helper" and value.split()[:1] == ["store"]:
+            yield setting._replace(value=_ONLY_GET.format(helper=value))
+        elif setting.key != "init.templatedir" or not value:  # a relative one would start in the workspace
+            yield setting
+
+    def _conditions(self, condition: str | None, file: str) -> Iterator[str | None]:
+        """Git also tries `gitdir:` on the path by which the user came. A sandbox has only the resolved one."""
+        kind, _, pattern = (condition or "").partition(":")
+        if pattern.startswith("./"):
+            pattern = os.path.dirname(os.path.realpath(file)) + pattern[1:]
+        pattern = interpolate(pattern, self._home)
+        if kind not in ("gitdir", "gitdir/i") or not pattern.startswith("/"):
+            yield condition
+            return
+        plain = re.split(r"/[^/]*[*?[\\]", pattern)[0].rstrip("/")
+        rest, real = pattern[len(plain) :], os.path.realpath(plain or "/").rstrip("/")
+        yield f"{kind}:{_escaped(real)}{rest}"
+        # The link may also lie in the folder, as `~/work/app` does for `~/work/`.
+        if rest in ("/", "/**") and not within_any(real, self._roots):
+            for target in (os.path.realpath(entry.path) for entry in entries(real) if entry.is_symlink()):
+                if is_within(self._roots[0], target) and not is_within(target, real):
+                    yield f"{kind}:{_escaped(target)}/"
 
     def _show(self, key: str, path: str) -> str:
         real = os.path.realpath(path)
@@ -127,6 +193,10 @@ class UserConfig:
                 if os.path.isfile(target) and not within_any(target, [real, *self._roots]):
                     self.views.append(View(target, Exposure.READ))
         return shown
+
+
+def _escaped(path: str) -> str:
+    return re.sub(r"[*?[\\]", r"\\\g<0>", path)
 
 
 def _from_variables(env: Mapping[str, str]) -> list[Setting]:

@@ -70,6 +70,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     env: Variables
     """The caller's whole environment, secrets included."""
     grants: Grants = NO_GRANTS
+    repositories: tuple[str, ...] = ()
+    """The git repositories that `grants.git` lets it write, by their top folders. All others are read-only."""
     read_only: bool = False
     """The roots are read-only whatever the level: a `read` call needs no approval, so it must not be able to write."""
     runs_commands: bool = True

@@ -1,11 +1,17 @@
 import pytest
 
 from tests.git.servers import http_remote
-from tests.git.support import User
+from tests.git.support import GIT_BUILDS, User, path_with_git
+
+
+@pytest.fixture(params=GIT_BUILDS)
+def git_build(request, monkeypatch):
+    """Puts one git first on PATH, for the tools, for plain git and for the servers."""
+    monkeypatch.setenv("PATH", path_with_git(request.param))
 
 
 @pytest.fixture
-def user(tmp_path):
+def user(tmp_path, git_build):
     return User(tmp_path / "home")
 
 

@@ -3,15 +3,36 @@
 import os
 from pathlib import Path
 
-from tests.harness import git, write_tree
+import pytest
+
+from tests.harness import git, user_environment, write_tree
 
 ALL_PERMISSIONS = "file:read,file:write,system:exec,git:write,git:remote,git:force"
+
+
+GIT_BUILDS = ("system", "newest")
+newest_git = pytest.mark.parametrize("git_build", ["newest"], indirect=True)
+"""For a test of what only a recent git has."""
+system_git = pytest.mark.parametrize("git_build", ["system"], indirect=True)
+"""For a slow test in which git's version plays no part."""
+
+
+def path_with_git(name):
+    """A PATH that finds the `system`, the `newest` or the `old` git. The last two lie beside the test programs."""
+    path = user_environment()["PATH"]
+    if name == "system":
+        return path
+    for programs in map(Path, path.split(":")):
+        if programs.match(".tools/bin") and (programs.parent / f"git-{name}/bin/git").exists():
+            return f"{programs.parent}/git-{name}/bin:{path}"
+    pytest.fail(f".tools/git-{name}/bin/git is missing. Run scripts/install-test-programs, which says how to get it.")
 
 
 class User:
     def __init__(self, home):
         self.home = write_tree(home, {".gitconfig": ""})
         self.env = {
+            "PATH": user_environment()["PATH"],
             "HOME": str(home),
             "XDG_CONFIG_HOME": f"{home}/.config",
             "GIT_CONFIG_GLOBAL": f"{home}/.gitconfig",

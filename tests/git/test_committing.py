@@ -4,7 +4,7 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.git.support import script, tree
+from tests.git.support import script, system_git, tree
 from tests.harness import eventually, is_gone, write_tree
 
 
@@ -23,6 +23,7 @@ def test_status_is_the_same_inside_and_outside_and_leaves_nothing(repo, user, co
     assert agent.ok("GitStatus").splitlines()[1:] == user.status(repo)
 
 
+@system_git
 def test_three_agents_poll_while_one_commits(repo, user, agent, connect):
     def poll(poller):
         results = [poller.call("GitStatus")]

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.git.support import script, tree
+from tests.git.support import script, system_git, tree
 from tests.harness import PATIENCE, eventually, user_environment, write_tree
 
 
@@ -52,9 +52,10 @@ def test_what_a_hook_plants_is_undone_and_reported(repo, user, agent, tmp_path):
         """,
     )
     result = agent.call("GitCommit", message="Empty", allow_empty=True)
-    for planted in (".git/commondir", ".git/config.worktree", "nested/.git/commondir", ".git/shallow"):
+    for planted in (".git/commondir", ".git/config.worktree", ".git/shallow"):
         assert f"`{planted}`" in result.remarks or planted in str(result.facts["tampered"]), result
         assert not (repo / planted).exists()
+    assert "nested/.git/commondir: Read-only" in result.text and not (repo / "nested/.git/commondir").exists()
     assert (module / "config").read_text() == config and not (module / "hooks/post-checkout").exists()
     assert tree(repo) == before and ".vscode/tasks.json" in result.remarks
 
@@ -97,6 +98,7 @@ def test_husky_hooks_run_and_cannot_be_replaced(repo, user, agent):
     assert tree(repo / ".husky") == hooks
 
 
+@system_git
 def test_pre_commit_hooks_run_and_unstaged_work_survives(repo, user, agent):
     hook = "{id: upper, name: upper, language: system, entry: 'sed -i s/draft/DRAFT/', files: txt}"
     user.commit(repo, {".pre-commit-config.yaml": f"repos: [{{repo: local, hooks: [{hook}]}}]\n"})
@@ -111,6 +113,7 @@ def test_pre_commit_hooks_run_and_unstaged_work_survives(repo, user, agent):
 
 
 @pytest.mark.parametrize("ending", ["timeout", "cancel"])
+@system_git
 def test_undo_brings_back_what_a_stopped_pre_commit_had_put_aside(ending, repo, user, agent):
     hook = "{id: slow, name: slow, language: system, entry: 'sh -c \"touch started; sleep 600\"', always_run: true}"
     user.commit(repo, {".pre-commit-config.yaml": f"repos: [{{repo: local, hooks: [{hook}]}}]\n"})

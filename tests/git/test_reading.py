@@ -3,16 +3,17 @@
 import pytest
 
 from catalog.registry import load
-from tests.git.support import User
+from tests.git.support import GIT_BUILDS, User, path_with_git
 from tests.harness import write_tree
 
 ODD = "app/[id]/$slug (copy).tsx"
 
 
-@pytest.fixture(scope="module")
-def project(daemon, tmp_path_factory):
+@pytest.fixture(scope="module", params=GIT_BUILDS)
+def project(request, daemon, tmp_path_factory):
     base = tmp_path_factory.mktemp("reading")
     user = User(base / "home")
+    user.env["PATH"] = path_with_git(request.param)
     user.configure("[core]\npager = sleep 600\neditor = sleep 600\n[color]\nui = always\n[diff]\nexternal = false")
     files = {"a.txt": "one\ntwo\n", ODD: "odd\n", "app/i/$slug (copy).tsx": "plain\n", ".gitignore": "*.log\n"}
     repo = user.repository(base / "proj", files | {"logo.png": b"\x89PNG\0\0", "größe.txt": b"caf\xe9\n"})

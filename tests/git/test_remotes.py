@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.git.servers import http_remote, ssh_remote
-from tests.git.support import ALL_PERMISSIONS, script
+from tests.git.support import ALL_PERMISSIONS, script, system_git
 from tests.harness import eventually, write_tree
 
 SERVERS = {"http": http_remote, "https": functools.partial(http_remote, tls=True), "ssh": ssh_remote}
@@ -63,6 +63,7 @@ def test_a_host_must_be_allowed_and_a_missing_password_is_not_asked_for(http, cl
     assert refused.status == "failed" and "cannot ask for a password" in refused.remarks
 
 
+@system_git
 def test_ssh_uses_the_agent_and_aliases_and_never_prompts(served, user, root, connect, tmp_path_factory):
     socket = tmp_path_factory.mktemp("a") / "s"
     with (

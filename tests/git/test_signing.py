@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from tests.git.servers import make_key
-from tests.git.support import script
+from tests.git.support import script, system_git
 from tests.harness import write_tree
 
 
@@ -80,6 +80,7 @@ def test_a_rebase_is_signed_even_if_its_autostash_conflicts(repo, user, agent, s
     assert signatures(user, repo) == ["Mine:G", "Theirs:G", "Start:N"]
 
 
+@system_git
 def test_gpg_signs_with_the_users_agent_or_without(repo, user, connect, tmp_path_factory):
     def gpg(*argv):
         subprocess.run([argv[0], "--homedir", keys, *argv[1:]], check=True, capture_output=True)
@@ -104,3 +105,16 @@ def test_gpg_signs_with_the_users_agent_or_without(repo, user, connect, tmp_path
         user.git(repo, "verify-tag", "v1")
     finally:
         gpg("gpgconf", "--kill", "gpg-agent")
+
+
+def test_a_rebase_signs_the_branches_lower_in_a_stack(repo, user, agent, ssh_key):
+    for branch in ("lower", "upper"):
+        user.git(repo, "switch", "--quiet", "--create", branch)
+        user.commit(repo, {branch: "x\n"}, branch)
+    user.git(repo, "switch", "--quiet", "main")
+    user.commit(repo, {"a.txt": "newer\n"}, "Newer")
+    user.git(repo, "switch", "--quiet", "upper")
+    user.configure("[rebase]\nupdateRefs = true")
+    agent.ok("GitRebase", ref="main")
+    assert signatures(user, repo) == ["upper:G", "lower:G", "Newer:G", "Start:N"]
+    assert user.git(repo, "rev-parse", "lower", "main") == user.git(repo, "rev-parse", "upper~1", "upper~2")

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.git.support import newest_git
 from tests.harness import write_tree
 
 
@@ -49,3 +50,17 @@ def test_the_record_of_a_deleted_worktree_is_removed_by_its_own_path_only(repo, 
     shutil.rmtree(linked)
     agent.ok("GitWorktree", action="remove", path="trees/one")
     agent.ok("GitSwitch", branch="topic")
+
+
+@newest_git
+def test_an_unfinished_pick_keeps_a_worktree_whose_refs_are_not_files(root, user, connect):
+    user.configure("[init]\ndefaultRefFormat = reftable")
+    user.repository(root, {"a.txt": "one\n"})
+    user.commit(root, {"a.txt": "two\n"})
+    agent = connect(root, env=user.env)
+    agent.ok("GitWorktree", action="add", path="tree")
+    assert agent.call("GitCherryPick", refs=["main"], cwd="tree").status == "failed"  # it is empty
+    refused = agent.call("GitWorktree", action="remove", path="tree")
+    assert "GitCherryPick's work is still in progress" in refused.remarks and (root / ".git/reftable").is_dir()
+    agent.ok("GitCherryPick", action="abort", cwd="tree")
+    agent.ok("GitWorktree", action="remove", path="tree")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import git, make_repository, write_tree
+from tests.harness import git, make_repository, user_environment, write_tree
 from tests.toolchains.registries import Registry
 
 TESTS = """\
@@ -131,6 +131,13 @@ def test_a_private_registry_is_used_without_showing_its_token(connect, root, tmp
         result = connect(copied := write_tree(tmp_path / "copied", copying), env=env).call("NpmInstall")
         assert result.status == "ok" and token not in result.all, result
         assert (seen := [path.read_text() for path in copied.rglob("seen.txt")]) and token not in str(seen)
+
+        # This npm only says that it is old.
+        old = f'#!/bin/sh\ntest "$1" = --version && echo 8.19.4 || exec {shutil.which("npm")} "$@"\n'
+        (write_tree(tmp_path / "old", {"npm": old}) / "npm").chmod(0o755)
+        path = f"{tmp_path}/old:{user_environment()['PATH']}"
+        refused = connect(write_tree(tmp_path / "unfetched", files), env=env | {"PATH": path}).call("NpmInstall")
+        assert refused.status == "denied" and "npm 9 or later" in refused.remarks, refused
 
         # pnpm has no such steps, so it gets the token only if the operator hands it over.
         other = write_tree(tmp_path / "other", {"package.json": manifest(dependencies={"inhouse": "1"})})

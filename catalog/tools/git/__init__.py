@@ -7,15 +7,19 @@ The modules here declare the tools. `steps` has the internal steps, one module f
 from collections.abc import Mapping
 from typing import Any
 
+from catalog.tools.git.inside.preconditions import check_preconditions, working_folders
 from catalog.toolset import Toolset
 from protocol.grants import GitMode, Grants, Network
 from protocol.levels import Access, Permission
+from protocol.versions import MINIMUMS
 
 git = Toolset(
     "git",
     markers=(".git",),
     programs=("git",),
-    install="Install git 2.32 or later.",
+    install=f"Install git {MINIMUMS['git']} or later.",
+    precondition=check_preconditions,
+    git_folders=working_folders,
     grants=Grants(git=GitMode.READ),
     permissions={Access.WRITE: Permission.GIT_WRITE, Access.REMOTE: Permission.GIT_REMOTE},
 )
@@ -24,7 +28,12 @@ Preset = Mapping[str, Any]
 """The part of a declaration that several tools share."""
 
 _FORGES = ("github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
-_LFS_STORES = ("lfs.github.com", "github-cloud.githubusercontent.com", "objects.githubusercontent.com")
+_LFS_STORES = (
+    "lfs.github.com",
+    "github-cloud.githubusercontent.com",
+    "objects.githubusercontent.com",
+    "github-cloud.s3.amazonaws.com",  # uploads
+)
 
 TRANSFER = Grants(
     git=GitMode.TRANSFER,

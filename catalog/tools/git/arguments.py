@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated
 
-from catalog.rules import Doc, Grammar, ReadEntry, Rule, Scope
+from catalog.rules import Doc, Grammar, PathRule, ReadEntry, Rule, Scope
 from protocol.errors import Invalid
 from protocol.text import quoted
 
@@ -14,6 +14,8 @@ RemoteName = Grammar("a remote's name, such as `origin`", r"\w[\w.-]*")
 
 WhichRemote = Annotated[str | None, RemoteName, Doc("By default the branch's own, or `origin`.")]
 OnlyPaths = Annotated[tuple[str, ...], ReadEntry, Doc("Only these files or folders.")]
+
+LITERAL = ":(literal)"
 
 _HOST = r"(?:\w[\w.-]*|\[[0-9A-Fa-f:.]+\])"
 _PATH = r"[\w./~%+@:,=-]"
@@ -48,9 +50,27 @@ class RemoteUrlRule(Rule):
 RemoteUrl = RemoteUrlRule()
 
 
+def looks_like_pattern(path: str) -> bool:
+    return bool(re.search(r"^!|[*?[{]", path))
+
+
+class PathOrPatternRule(PathRule):
+    """A path, confined as any other. A pattern keeps its spelling, in which `./` and a last `/` have a meaning."""
+
+    def check(self, value: str, scope: Scope) -> str:
+        path = super().check(value, scope)
+        is_plain = value.startswith(("/", "~")) or ".." in value.split("/") or not looks_like_pattern(value)
+        return path if is_plain else value
+
+
+PathsOrPatterns = Annotated[
+    tuple[str, ...], PathOrPatternRule(writes=False, follow=False), Doc("Only these files, folders or globs.")
+]
+
+
 def pathspecs(paths: Iterable[str]) -> list[str]:
     """`app/[id]` is a name, not a pattern. Hooks would inherit `--literal-pathspecs`, so each path is marked."""
-    return ["--", *(f":(literal){path}" for path in paths)]
+    return ["--", *(LITERAL + path for path in paths)]
 
 
 def given(*values: str | None) -> list[str]:

@@ -14,7 +14,9 @@ from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
+from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
 from catalog.tools.git.inside.hidden import left_out, untracked_to_spare
+from catalog.tools.git.inside.patterns import refuse_patterns
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import Prompt, named, previewed
 from catalog.tools.git.step_runner import StepRunner
@@ -129,12 +131,9 @@ def _clean_command(args: GitCleanArgs, mode: str, spared: tuple[str, ...] = ()) 
 
 def _prepare_clean(args: GitCleanArgs, repository: WorkingRepository) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The patterns for what must stay, and a note about it."""
-    ignore_file = repository.find("config", "--type=path", "core.excludesFile")
-    if ignore_file and not os.path.exists(os.path.join(repository.top, ignore_file)):
-        raise Denied(
-            f"core.excludesFile names {quoted(ignore_file)}, which the sandbox does not show, so ignored files "
-            "could be deleted. The user can name it in the global config, or add its folder with --read-root."
-        )
+    refuse_patterns(repository, pathspecs(args.paths))
+    if problem := unreachable_ignore_file(repository):
+        raise Denied(f"Ignored files could be deleted. {problem}")
     kept = untracked_to_spare(repository, args.paths, ignored=args.ignored, protected=True)
     patterns = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", relative(path, repository.top)) for path in kept)
     return tuple(patterns), left_out(kept, repository.ctx)

@@ -8,7 +8,8 @@ from catalog.flags import flags
 from catalog.rules import Between, Doc, GitRef, ReadEntry, Text
 from catalog.spec import Args, Argv
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, given, pathspecs
+from catalog.tools.git.arguments import PathsOrPatterns, given
+from catalog.tools.git.inside.patterns import pattern_pathspecs
 from protocol.levels import Access
 
 _PLAIN = ("--no-show-signature", "--no-ext-diff")
@@ -19,7 +20,7 @@ Limit = Annotated[int, Between(1, 10_000), Doc("Most to show.")]
 
 class GitLogArgs(Args, frozen=True):
     ref: Annotated[str | None, GitRef, Doc("Revision or range.")] = None
-    paths: OnlyPaths = ()
+    paths: PathsOrPatterns = ()
     limit: Limit = 20
     grep: Annotated[str | None, Text, Doc("Text in the message.")] = None
     author: Annotated[str | None, Text, Doc("Part of a name or address.")] = None
@@ -29,19 +30,19 @@ class GitLogArgs(Args, frozen=True):
 
 
 @git.command(access=Access.READ, everyday=True)
-def git_log(args: GitLogArgs) -> Argv:
+def git_log(args: GitLogArgs, ctx: Context) -> Argv:
     """Show commits, newest first, one a line."""
     return [
         *("log", *_PLAIN, "--format=%h %as %an:%d %s", "--fixed-strings"),
         *flags(max_count=args.limit, grep=args.grep, author=args.author, since=args.since, stat=args.stat and 200),
         *given(args.changing and f"-S{args.changing}", args.ref),
-        *pathspecs(args.paths),
+        *pattern_pathspecs(args.paths, ctx, args.ref),
     ]
 
 
 class GitShowArgs(Args, frozen=True):
     ref: Annotated[str, GitRef, Doc("A commit, tag or stash.")] = "HEAD"
-    paths: OnlyPaths = ()
+    paths: PathsOrPatterns = ()
     stat: Annotated[bool, Doc("Only names and line counts.")] = False
     file: Annotated[str | None, ReadEntry, Doc("Show this file as it was at `ref` instead.")] = None
 
@@ -53,11 +54,11 @@ def _describe_binary(args: Args, finished: Finished, ctx: Context) -> str | None
 
 
 @git.command(access=Access.READ, everyday=True, summarise=_describe_binary)
-def git_show(args: GitShowArgs) -> Argv:
+def git_show(args: GitShowArgs, ctx: Context) -> Argv:
     """Show a commit with its changes, or a file at a revision."""
     if args.file:
         return ["show", f"{args.ref}:./{os.path.relpath(args.file)}", "--"]
-    return ["show", *_PLAIN, *flags(stat=args.stat and 200), args.ref, *pathspecs(args.paths)]
+    return ["show", *_PLAIN, *flags(stat=args.stat and 200), args.ref, *pattern_pathspecs(args.paths, ctx, args.ref)]
 
 
 class GitBlameArgs(Args, frozen=True):

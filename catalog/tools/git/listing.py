@@ -7,7 +7,8 @@ from catalog.flags import flags
 from catalog.rules import Between, Doc, GitRef, Glob, Text
 from catalog.spec import Args, Argv, Command, NoArgs
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, given, pathspecs, without_passwords
+from catalog.tools.git.arguments import PathsOrPatterns, given, without_passwords
+from catalog.tools.git.inside.patterns import pattern_pathspecs
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.levels import Access
 
@@ -18,7 +19,7 @@ Contains = Annotated[str | None, GitRef, Doc("Only those that contain this commi
 class GitGrepArgs(Args, frozen=True):
     pattern: Annotated[str, Text, Doc("An extended regular expression.")]
     ref: Annotated[str | None, GitRef, Doc("Search this revision instead of the working tree.")] = None
-    paths: OnlyPaths = ()
+    paths: PathsOrPatterns = ()
     literal: Annotated[bool, Doc("The pattern is plain text.")] = False
     ignore_case: Annotated[bool, Doc("Ignore case.")] = False
     context: Annotated[int | None, Between(0, 100), Doc("Lines around each match.")] = None
@@ -26,11 +27,12 @@ class GitGrepArgs(Args, frozen=True):
 
 
 @git.command(access=Access.READ)
-def git_grep(args: GitGrepArgs) -> Command:
+def git_grep(args: GitGrepArgs, ctx: Context) -> Command:
     """Search tracked files, now or at any revision. Prints `path:line:text`."""
     syntax = "--fixed-strings" if args.literal else "--extended-regexp"
     options = flags(ignore_case=args.ignore_case, context=args.context, files_with_matches=args.names_only)
-    argv = ["grep", "--line-number", syntax, *options, "-e", args.pattern, *given(args.ref), *pathspecs(args.paths)]
+    paths = pattern_pathspecs(args.paths, ctx, args.ref)
+    argv = ["grep", "--line-number", syntax, *options, "-e", args.pattern, *given(args.ref), *paths]
     return Command(argv, ok=(0, 1))
 
 
@@ -44,16 +46,21 @@ _FILE_KINDS = {
 
 
 class GitLsFilesArgs(Args, frozen=True):
-    paths: OnlyPaths = ()
+    paths: PathsOrPatterns = ()
     kind: Annotated[Literal["tracked", "modified", "untracked", "ignored", "conflicted"], Doc("Which.")] = "tracked"
     ref: Annotated[str | None, GitRef, Doc("List this revision's files instead.")] = None
 
 
 @git.command(access=Access.READ)
-def git_ls_files(args: GitLsFilesArgs) -> Argv:
+def git_ls_files(args: GitLsFilesArgs, ctx: Context) -> Argv:
     """List files by what git knows of them, one a line."""
-    command = ["ls-tree", "-r", "--name-only", args.ref] if args.ref else _FILE_KINDS[args.kind]
-    return [*command, *pathspecs(args.paths)]
+    paths = pattern_pathspecs(args.paths, ctx, args.ref)
+    if not args.ref:
+        return [*_FILE_KINDS[args.kind], *paths]
+    if not any(path.startswith(":(glob") for path in paths):
+        return ["ls-tree", "-r", "--name-only", args.ref, *paths]
+    # `ls-tree` takes no pattern, but a revision's files are also what it adds to nothing.
+    return ["diff-tree", "-r", "--name-only", "--relative", WorkingRepository(ctx).empty_tree, args.ref, *paths]
 
 
 class GitRevParseArgs(Args, frozen=True):

@@ -1,6 +1,7 @@
 """Pushing: the pre-push hook without credentials, then the transfer without hooks, then the tracking config."""
 
 import os
+import tempfile
 from typing import Annotated, NamedTuple
 
 from catalog.context import Context
@@ -17,6 +18,7 @@ from catalog.tools.git.previews import Prompt, commits, previewed
 from catalog.tools.git.remotes import Remote, RepositoryConfig
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.reading import Word
+from catalog.versions import require_version
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
@@ -24,6 +26,7 @@ from protocol.text import one_line, quoted
 
 _PUSHES: Preset = {**OVER_NETWORK, "access": Access.REMOTE}
 _HEADS, _TAGS = "refs/heads/", "refs/tags/"
+_HOOK_RUN_TAKES_STDIN = (2, 40)
 
 
 class GitPushArgs(Args, frozen=True):
@@ -88,7 +91,8 @@ async def git_push(args: GitPushArgs, host: Host) -> Outcome:
         if sources and not args.dry_run and await remote.uses_lfs(runner, sources[0]):
             await remote.transfer(runner, "lfs", "push", remote.name, *sources)
     refspecs = [f"{update.source}:{update.destination}" for update in updates]
-    await remote.transfer(runner, "-c", f"remote.{remote.name}.mirror=false", "push", *options, remote.name, *refspecs)
+    argv = ["-c", f"remote.{remote.name}.mirror=false", "push", *options, remote.name, *refspecs]
+    await remote.transfer(runner, *argv, pushes=True)
 
     automatic = settings.first("push.autosetupremote") == "true" and not settings.first(f"branch.{name}.merge")
     source, _, destination = updates[0]
@@ -141,22 +145,32 @@ class PrePush(Args, frozen=True):
     updates: Word
 
 
-def _hook(repository: WorkingRepository) -> str:
+def _hook_file(repository: WorkingRepository) -> str:
     path = os.path.abspath(repository.ask("rev-parse", "--git-path", "hooks/pre-push"))
     return path if os.access(path, os.X_OK) else ""
 
 
 @git.procedure(access=Access.READ, internal=True)
 def git_find_hook_step(args: NoArgs, ctx: Context) -> Outcome:
+    """The text is empty if there is no pre-push hook. A git without `hook list` has no hooks but files."""
     repository = WorkingRepository(ctx)
-    return Outcome(_hook(repository), notes=unreachable_hooks(repository))
+    # Listing fails for a hook that is declared wrongly, too. Running it then says why.
+    declared = repository.find("config", "--get-regexp", r"^hook\..*\.event$", "^pre-push$")
+    found = _hook_file(repository) or repository.find("hook", "list", "pre-push") or declared
+    return Outcome(found, notes=unreachable_hooks(repository))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_pre_push_step(args: PrePush, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx, env={"GIT_LFS_SKIP_PUSH": "1"})  # its hook would upload; the transfer does that
-    # `git hook run` could not feed a hook's stdin before 2.40. An alias starts it in the same folder and way.
-    argv = ["-c", "alias.run-hook=!cd . && exec", "run-hook", _hook(repository), args.remote, args.url]
+    if require_version(ctx, "git") >= _HOOK_RUN_TAKES_STDIN:
+        with tempfile.NamedTemporaryFile(dir="/tmp") as updates:
+            updates.write(args.updates.encode())
+            updates.flush()
+            run = ["hook", "run", "--ignore-missing", f"--to-stdin={updates.name}", "pre-push"]
+            return change(repository, [*run, "--", args.remote, args.url])
+    # An alias starts the file in the same folder and way as git would.
+    argv = ["-c", "alias.run-hook=!cd . && exec", "run-hook", _hook_file(repository) or "true", args.remote, args.url]
     return change(repository, argv, stdin=args.updates.encode())
 
 

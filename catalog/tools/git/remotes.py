@@ -1,6 +1,8 @@
 """Reaching a remote from a daemon tool: which one, and in which sandbox."""
 
+import os
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from catalog.tools.git.arguments import is_local
 from catalog.tools.git.step_runner import StepFailed, StepRunner
@@ -65,12 +67,18 @@ class Remote(NamedTuple):
         listing = (await runner.step(step, asking(argv, self.folder), quiet=True)).text or ""
         return {ref: id_ for id_, _, ref in (line.partition("\t") for line in listing.split("\n")) if ref in names}
 
-    async def transfer(self, runner: StepRunner, *argv: str) -> None:
+    async def transfer(self, runner: StepRunner, *argv: str, pushes: bool = False) -> None:
         """For a folder, git runs the other repository's hooks itself, so that goes where no credential is."""
         if is_local(self.url):
-            await runner.work(Work(argv, self.folder))
+            await runner.work(Work(argv, self.folder, pushes_to=await self._location(runner) if pushes else ""))
         else:
             await runner.step(git_transfer_step, Invocation(argv, self.folder))
+
+    async def _location(self, runner: StepRunner) -> str:
+        """For a remote that is a folder. Git starts a relative one at the repository's top."""
+        top = await runner.ask("rev-parse", "--show-cdup", folder=self.folder)
+        path = unquote(self.url.removeprefix("file://")) if self.url.startswith("file://") else self.url
+        return os.path.join(self.folder, top, path.replace("\0", ""))
 
     async def uses_lfs(self, runner: StepRunner, ref: str) -> bool:
         attributes = ":(top,glob)**/.gitattributes"

@@ -29,6 +29,10 @@ class GitInitArgs(Args, frozen=True):
     path: Annotated[str, WritePath, Doc("The folder; it is created if missing.")] = "."
     branch: Annotated[str | None, RefName, Doc("The first branch's name.")] = None
 
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return ()
+
 
 @previewed
 def _preview_init(args: GitInitArgs) -> Prompt:
@@ -41,7 +45,8 @@ def git_init(args: GitInitArgs, ctx: Context) -> Outcome:
     if os.path.lexists(f"{args.path}/.git"):
         return Outcome(f"{quoted(args.path)} already has a repository. Nothing was changed.")
     options = flags(initial_branch=args.branch)
-    return configure(ctx, "-c", "advice.defaultBranchName=false", "init", *options, "--", args.path)
+    argv = ["-c", "advice.defaultBranchName=false", "init", *options, "--", os.path.abspath(args.path)]
+    return WorkingRepository(ctx, "/").run(*argv).outcome()  # where no other repository's config is found
 
 
 class GitRemoteArgs(Args, frozen=True):

@@ -9,8 +9,9 @@ from catalog.flags import flags
 from catalog.rules import Content, Doc, ReadEntry, ReadPath, WriteEntry
 from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
-from catalog.tools.git.arguments import pathspecs
+from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
+from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
 from catalog.tools.git.inside.hidden import (
     excluding,
     left_out,
@@ -47,6 +48,7 @@ def git_add(args: GitAddArgs, ctx: Context) -> Outcome:
     argv = ["add", "--verbose", *flags(force=args.force), *pathspecs(args.paths), *excluding(repository, hidden)]
     marked = list(filter(_has_conflict_markers, repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))))
     outcome = change(repository, argv, notes=left_out(hidden, ctx))
+    outcome.notes += tuple(given(unreachable_ignore_file(repository)))
     if marked and not outcome.status.is_error:
         outcome.notes += (f"Staged with conflict markers still in it: {listed(marked, ctx)}. Edit and add it again.",)
     return outcome

@@ -7,25 +7,26 @@ from catalog.flags import flags
 from catalog.rules import Between, Doc, GitRef
 from catalog.spec import Args, Argv, Command
 from catalog.tools.git import git
-from catalog.tools.git.arguments import OnlyPaths, given, pathspecs
+from catalog.tools.git.arguments import PathsOrPatterns, given
+from catalog.tools.git.inside.patterns import pattern_pathspecs
 from protocol.levels import Access
 
 
 class GitStatusArgs(Args, frozen=True):
-    paths: OnlyPaths = ()
+    paths: PathsOrPatterns = ()
 
 
 @git.command(access=Access.READ, everyday=True)
-def git_status(args: GitStatusArgs) -> Command:
+def git_status(args: GitStatusArgs, ctx: Context) -> Command:
     """Show the branch and changed files. Columns: staged, unstaged; `??` is untracked, `UU` a conflict."""
     # The short form is the same in every locale, and loading one is a twentieth of git's time.
-    return Command(["status", "--short", "--branch", *pathspecs(args.paths)], env={"LC_ALL": "C"})
+    return Command(["status", "--short", "--branch", *pattern_pathspecs(args.paths, ctx)], env={"LC_ALL": "C"})
 
 
 class GitDiffArgs(Args, frozen=True):
     ref: Annotated[str | None, GitRef, Doc("Compare with this revision, or a range such as `main...HEAD`.")] = None
     staged: Annotated[bool, Doc("Show what is staged.")] = False
-    paths: OnlyPaths = ()
+    paths: PathsOrPatterns = ()
     stat: Annotated[bool, Doc("Only names and line counts.")] = False
     context: Annotated[int | None, Between(0, 1000), Doc("Lines around each change.")] = None
 
@@ -38,7 +39,8 @@ def _without_usage(args: Args, finished: Finished, ctx: Context) -> str | None:
 
 
 @git.command(access=Access.READ, everyday=True, summarise=_without_usage)
-def git_diff(args: GitDiffArgs) -> Argv:
+def git_diff(args: GitDiffArgs, ctx: Context) -> Argv:
     """Show changes to tracked files: unstaged ones by default."""
     shape = ["--stat=200"] if args.stat else flags(unified=args.context)
-    return ["diff", "--no-ext-diff", *shape, *flags(staged=args.staged), *given(args.ref), *pathspecs(args.paths)]
+    paths = pattern_pathspecs(args.paths, ctx, args.ref)
+    return ["diff", "--no-ext-diff", *shape, *flags(staged=args.staged), *given(args.ref), *paths]

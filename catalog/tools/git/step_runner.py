@@ -1,4 +1,4 @@
-"""One call of a daemon tool: its steps in order, ended by the first that fails, with all their notes."""
+"""Running the steps of a git tool that needs several sandboxes, from the daemon."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -19,6 +19,8 @@ from protocol.text import decode, quoted
 
 
 class StepRunner:
+    """Runs one call's steps in order and gathers their notes. The first that fails ends the call."""
+
     def __init__(self, host: Host) -> None:
         self.host = host
         self.notes: list[str] = []
@@ -122,7 +124,7 @@ class StepRunner:
 
 
 class StepFailed(CallError):
-    """Its outcome is put together when it is asked for, so that it has the notes of any step that tidied up."""
+    """Ends a call at a failed step. The outcome is built late, so that it has the notes of any step that tidied up."""
 
     def __init__(self, runner: StepRunner, last: Outcome) -> None:
         super().__init__(*last.notes)

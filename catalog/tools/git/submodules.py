@@ -48,6 +48,10 @@ class Selection(Args, frozen=True):
     paths: Words = ()
     adding: bool = False
 
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return (self.folder,)
+
 
 def _describe(repository: WorkingRepository, name: str, path: str, commit: str = "") -> Submodule:
     """Names and paths come from `.gitmodules`, which anybody may have written."""
@@ -100,7 +104,7 @@ async def update_submodules(
         if not module.linked:
             if module.has_files:
                 raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
-            wanted = Clone(module.url, module.path, gitdir=module.gitdir)
+            wanted = Clone(module.url, module.path, gitdir=module.gitdir, parent=folder)
             await (runner.step(git_link_step, wanted) if module.cloned else clone(runner, wanted))
         if not module.has_files or module.commit != await runner.find("rev-parse", "HEAD", folder=module.path):
             await _check_out(runner, module)
@@ -161,11 +165,11 @@ _MAY_FETCH: Preset = {**OVER_NETWORK, "permission": Permission.GIT_WRITE}
 async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
     """Show, update, add or empty submodules. To work inside one, give its folder as `cwd` to any git tool."""
     runner = StepRunner(host)
-    chosen = [*flags(recursive=args.recursive), *pathspecs(args.paths)]
     if args.action == "status":
+        chosen = [*flags(recursive=args.recursive), *pathspecs(args.paths)]
         return runner.done(await runner.ask("submodule", "status", *chosen))
     if args.action == "sync":
-        await runner.configure("submodule", "sync", *chosen)
+        await _sync(runner, ".", args.paths, levels=_DEEPEST if args.recursive else 0)
     elif args.action == "update":
         await update_submodules(runner, ".", args.paths, recursive=args.recursive)
     elif args.action == "add":
@@ -173,6 +177,14 @@ async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
     else:
         await _deinit(runner, args)
     return runner.done()
+
+
+async def _sync(runner: StepRunner, folder: str, paths: Sequence[str] = (), *, levels: int) -> None:
+    """One step for each level: with `--recursive`, git would obey a submodule's config with the parent's rights."""
+    await runner.configure("submodule", "sync", *pathspecs(paths), folder=folder)
+    for module in await _select(runner, Selection(folder, tuple(paths))) if levels else ():
+        if module.linked:
+            await _sync(runner, module.path, levels=levels - 1)
 
 
 async def _deinit(runner: StepRunner, args: GitSubmoduleArgs) -> None:
@@ -189,7 +201,7 @@ async def _add(runner: StepRunner, args: GitSubmoduleArgs) -> None:
     [module] = await _select(runner, Selection(".", args.paths, adding=True))
     if module.cloned or module.linked:
         raise Failed(f"A submodule named {quoted(module.name)} exists or once did. Choose another folder.")
-    await clone(runner, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir))
+    await clone(runner, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir, "."))
     remote = await Remote.default(runner, module.path)
     file = os.path.join(module.path.removesuffix(module.name), ".gitmodules")
     for key, value in (("path", module.name), ("url", args.url), ("branch", args.branch)):

@@ -13,12 +13,17 @@ from catalog.tools.ecosystem import INSTALLS, MoreOptions, explain_refusal
 from catalog.tools.node import NPM_SETTINGS, REGISTRY, node
 from catalog.tools.node.arguments import Dev, Member, PackageName, Packages
 from catalog.tools.node.projects import require_manager
+from catalog.versions import require_version
 from protocol.grants import Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
 
 # Registries answer 404 for a private package too, so as not to tell that it exists.
 _TURNED_AWAY = re.compile(rb"^npm (?:error|ERR!) code E40[134]$", re.MULTILINE)
+_GIT_DEPENDENCIES = (
+    "One exception: npm before 11 runs a git dependency's `prepare` script even with scripts off. "
+    "If the project has such a dependency, tell the user to upgrade npm."
+)
 _ROOT_SCRIPTS = ("prepublish", "preprepare", "prepare", "postprepare")
 
 IgnoreScripts = Annotated[bool, Doc("Run no install scripts.")]
@@ -76,7 +81,7 @@ async def _install(host: Host, install: Install) -> Outcome:
     if not public.data:
         return public
     fetched = await host.step(npm_fetch_private, install)
-    if not fetched.data:
+    if not fetched.data and fetched.status is not Status.DENIED:
         return public
     if fetched.status is not Status.OK:
         return fetched
@@ -85,7 +90,8 @@ async def _install(host: Host, install: Install) -> Outcome:
         if built.status is not Status.OK:
             return built
         fetched.text = (fetched.text or "") + (built.text or "")
-    fetched.notes += ("Fetched with your registry credentials and scripts off. No script saw the credentials.",)
+    said = "Fetched with your registry credentials and scripts off. No script saw the credentials."
+    fetched.notes = (said, *fetched.notes)
     return fetched
 
 
@@ -105,6 +111,7 @@ def npm_fetch_private(args: Install, ctx: Context) -> Outcome:
     """Hands back data if the user has credentials to try."""
     if not _has_credentials(ctx):
         return Outcome("")
+    version = require_version(ctx, "npm")
     # The command line outranks a project's .npmrc, which could name a program to run or a place to keep a request.
     # Some versions run a linked folder's `prepare` despite --ignore-scripts, so the shell is taken away too.
     sealed = flags(
@@ -119,6 +126,8 @@ def npm_fetch_private(args: Install, ctx: Context) -> Outcome:
     finished = ctx.run([*args.command, *sealed, "--install-links=false", "--", *args.packages])
     outcome = finished.outcome(finished.text)
     outcome.data = b"tried"
+    if version < (11,):
+        outcome.notes += (_GIT_DEPENDENCIES,)
     return outcome
 
 

@@ -1,5 +1,9 @@
-"""What git has left undone, and the way on. Git's own hints name commands that an agent does not have."""
+"""Turning a finished git command into an outcome: what it left undone, and which tool to call next.
 
+Git's own hints name commands that an agent does not have.
+"""
+
+import contextlib
 import glob
 import os
 
@@ -8,18 +12,13 @@ from catalog.context import Finished
 from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.outcome import Outcome, Status
-from protocol.text import one_line
+from protocol.text import one_line, quoted
 
 _HALF_DONE = (b"error: unable to unlink", b"warning: unable to unlink", b"error: unable to create file")
 _AUTOSTASH_CONFLICTED = b"resulted in conflicts"
 _LFS_POINTER_LEFT = b"Error downloading object"
-_IN_PROGRESS = (
-    ("rebase-merge", "GitRebase"),
-    ("rebase-apply", "GitRebase"),
-    ("MERGE_HEAD", "GitMerge"),
-    ("REVERT_HEAD", "GitRevert"),
-    ("CHERRY_PICK_HEAD", "GitCherryPick"),
-)
+_TOOL_BY_FILE = {"rebase-merge": "GitRebase", "rebase-apply": "GitRebase", "MERGE_HEAD": "GitMerge"}
+_TOOL_BY_REF = {"REVERT_HEAD": "GitRevert", "CHERRY_PICK_HEAD": "GitCherryPick"}
 _ADVICE = {
     b"Please tell me who you are": "Git has no identity. Ask the user to set user.name and user.email.",
     b".lock': File exists": "Try again. If the lock stays, ask the user to remove it: tools cannot write in `.git`.",
@@ -68,13 +67,22 @@ def _about_conflicts(repository: WorkingRepository, conflicts: list[str], *, aut
 
 def in_progress(repository: WorkingRepository) -> str | None:
     """The tool whose work was interrupted."""
-    return next((tool for name, tool in _IN_PROGRESS if os.path.exists(f"{repository.gitdir}/{name}")), None)
+    for name, tool in _TOOL_BY_FILE.items():
+        if os.path.exists(f"{repository.gitdir}/{name}"):
+            return tool
+    for name, tool in _TOOL_BY_REF.items():
+        if repository.has_ref(name):
+            return tool
+    # Between two commits of a series there is only the list of what remains.
+    with contextlib.suppress(OSError), open(f"{repository.gitdir}/sequencer/todo", "rb") as remaining:
+        return "GitRevert" if remaining.read(6) == b"revert" else "GitCherryPick"
+    return None
 
 
 def unreachable_hooks(repository: WorkingRepository) -> tuple[str, ...]:
     """Git passes over a hook that it cannot find without a word."""
     ctx = repository.ctx
-    folder = os.path.join(repository.folder, repository.ask("rev-parse", "--git-path", "hooks"))
+    folder = repository.configured_path("core.hooksPath") or f"{repository.common}/hooks"
     hooks = glob.glob(f"{glob.escape(folder)}/*")
     missing = [os.path.realpath(path) for path in (folder, *hooks) if not os.path.exists(path)]
     unseen = [path for path in missing if not ctx.confinement.contains(path) and path != f"{repository.common}/hooks"]
@@ -82,6 +90,17 @@ def unreachable_hooks(repository: WorkingRepository) -> tuple[str, ...]:
         return ()
     where = listed(unseen, ctx)
     return (f"Hooks at {where} did not run: the sandbox does not show them. The operator can add --read-root.",)
+
+
+def unreachable_ignore_file(repository: WorkingRepository) -> str:
+    """Git passes over this too. Returns what to say about it, or nothing."""
+    path = repository.configured_path("core.excludesFile")
+    if not path or os.path.exists(path) or repository.ctx.confinement.contains(os.path.realpath(path)):
+        return ""
+    return (
+        f"core.excludesFile names {quoted(path)}, which the sandbox does not show, so what it lists does not count as "
+        "ignored. The user can name it in the global config, or add its folder with --read-root."
+    )
 
 
 def submodules_left_behind(repository: WorkingRepository) -> tuple[str, ...]:

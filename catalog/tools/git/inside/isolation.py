@@ -1,4 +1,4 @@
-"""Git beside a credential, deaf to whatever in the repository's config could run or redirect something.
+"""Running git beside a credential, with only those settings of the repository that cannot run or redirect anything.
 
 Git has no switch to ignore that config. So it is pointed at a stand-in for the repository's folder, in the
 sandbox's private /tmp: links to the real data around a config that holds only the settings listed here.
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 from catalog.context import Context
 from catalog.tools.git.inside import tunnel
-from catalog.tools.git.inside.repository import WorkingRepository
+from catalog.tools.git.inside.repository import WorkingRepository, config_overrides
 from protocol.errors import Denied
 from protocol.text import quoted
 from protocol.workspace import is_within
@@ -53,14 +53,14 @@ def network_environment(ctx: Context, repository: WorkingRepository) -> dict[str
     ssh = own or shlex.quote(ctx.env.get("GIT_SSH", "ssh"))
     env = {"GIT_ALLOW_PROTOCOL": "http:https:ssh", "GIT_SSH_COMMAND": f"{ssh} {shlex.join(words)}"}
     env |= {"no_proxy": "", "NO_PROXY": ""}  # a remote on loopback is the host's, which only the proxy can reach
-    first = int(ctx.env.get("GIT_CONFIG_COUNT", "0"))
     proxies = repository.find("config", "--name-only", "--get-regexp", r"^(http|remote)\.(.*\.)?proxy$").splitlines()
-    for number, key in enumerate(proxies, first):  # the user's own proxy cannot be reached from here
-        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": ctx.env.get("https_proxy", "")}
-    return env | {"GIT_CONFIG_COUNT": str(first + len(proxies))}
+    # The user's own proxy cannot be reached from here.
+    return env | config_overrides(ctx, dict.fromkeys(proxies, ctx.env.get("https_proxy", "")))
 
 
 class IsolatedRepository(WorkingRepository):
+    """A repository as git sees it through the stand-in."""
+
     ignored: list[str]
     """The repository's settings that would have mattered to a transfer."""
 

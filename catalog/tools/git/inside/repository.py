@@ -6,10 +6,20 @@ from functools import cached_property
 
 from catalog.context import Context, Finished
 from protocol.errors import CallError, OverLimit
+from protocol.git import OPTIONAL_PREFIX
 from protocol.outcome import Outcome
 
 # In a partial clone, any command may fetch what it lacks, with the programs that the repository's config names.
 NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
+
+
+def config_overrides(ctx: Context, settings: Mapping[str, str]) -> dict[str, str]:
+    """Variables that add settings to the sandbox's own. They outrank every file, also in the gits that git starts."""
+    first = int(ctx.env.get("GIT_CONFIG_COUNT", "0"))
+    env = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), first):
+        env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return env
 
 
 class CommandFailed(CallError):
@@ -30,6 +40,8 @@ def _whole(finished: Finished) -> Finished:
 
 
 class WorkingRepository:
+    """The repository that git finds from `folder`: runs commands in it, and asks git where its parts are."""
+
     def __init__(self, ctx: Context, folder: str = ".", env: Mapping[str, str] | None = None) -> None:
         self.ctx = ctx
         self.folder = folder
@@ -82,13 +94,31 @@ class WorkingRepository:
     def is_on(self, key: str) -> bool:
         return self.find("config", "--type=bool", key) == "true"
 
+    def configured_path(self, key: str) -> str:
+        """The absolute path that a setting names. Git itself forgets an optional one that the sandbox hides."""
+        if not (value := self.find("config", key).removeprefix(OPTIONAL_PREFIX)):
+            return ""
+        return os.path.normpath(os.path.join(self.top, self.expand(value)))
+
+    def expand(self, path: str) -> str:
+        """A path from config, with `~` and `%(prefix)` filled in by git."""
+        return self.find("-c", f"stockade.path={path}", "config", "--type=path", "stockade.path") or path
+
+    def has_ref(self, name: str) -> bool:
+        """For names such as CHERRY_PICK_HEAD, which are not files in every ref format. A branch does not count."""
+        return self.find("rev-parse", "--verify", "--quiet", "--symbolic-full-name", name) == name
+
     def commit_id(self, revision: str) -> str:
         return self.find("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
 
     @property
     def head_or_nothing(self) -> str:
         """What changes are measured from: before the first commit, the empty tree."""
-        return self.commit_id("HEAD") or self.ask("hash-object", "-t", "tree", "--stdin")
+        return self.commit_id("HEAD") or self.empty_tree
+
+    @property
+    def empty_tree(self) -> str:
+        return self.ask("hash-object", "-t", "tree", "--stdin")
 
     @cached_property
     def _places(self) -> list[str]:

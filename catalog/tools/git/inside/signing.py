@@ -6,7 +6,7 @@ import re
 import shutil
 import socket
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from catalog.context import Context
 from catalog.tools.git.inside.diagnosis import in_progress
@@ -36,17 +36,26 @@ def _ids_in(repository: WorkingRepository, names: Sequence[str]) -> list[str]:
     return ids
 
 
-def new_commits(repository: WorkingRepository, known: Sequence[str]) -> list[str]:
+def branch_tips(repository: WorkingRepository) -> dict[str, str]:
+    """Each branch's commit, by its full name. A branch that only stands for another is left out."""
+    listing = repository.ask("for-each-ref", "--format=%(refname) %(objectname) %(symref)", "refs/heads/")
+    entries = (line.split(" ") for line in listing.split("\n") if line)
+    return {name: commit for name, commit, stands_for in entries if not stands_for}
+
+
+def new_commits(repository: WorkingRepository, known: Sequence[str], tips_before: Mapping[str, str]) -> list[str]:
     """After it, oldest first. None until a rebase or a series is complete, since git keeps track of their ids."""
-    if in_progress(repository) or os.path.exists(f"{repository.gitdir}/sequencer"):
+    if in_progress(repository):
         return []
-    branch = repository.find("symbolic-ref", "--quiet", "HEAD")
-    others = [f"--exclude={branch}", "--glob=refs/*"]
+    # With `rebase.updateRefs`, the branches lower in a stack have moved to new commits too.
+    moved = [name for name, commit in branch_tips(repository).items() if tips_before.get(name) != commit]
+    current = repository.find("symbolic-ref", "--quiet", "HEAD")
+    others = [*(f"--exclude={name}" for name in (current, *moved)), "--glob=refs/*"]
     return repository.find("rev-list", "--reverse", "--topo-order", "HEAD", "--not", *known, *others, "--").split()
 
 
 def sign(repository: WorkingRepository, commits: Sequence[str]) -> str:
-    """Make each commit again with a signature, move HEAD to the last, and return its id."""
+    """Make each commit again with a signature, move the branches and HEAD along, and return HEAD's new id."""
     signed: dict[str, str] = {}
     for commit in commits:
         head, _, message = repository.read("cat-file", "commit", commit).partition(b"\n\n")
@@ -61,7 +70,10 @@ def sign(repository: WorkingRepository, commits: Sequence[str]) -> str:
                 role = f"GIT_{field.upper()}"
                 env |= {f"{role}_NAME": who[1], f"{role}_EMAIL": who[2], f"{role}_DATE": f"@{who[3]}"}
         signed[commit] = repository.read(*argv, stdin=message, env=env).decode().strip()
-    repository.read("update-ref", "-m", "sign", "HEAD", signed[commits[-1]], commits[-1])
+    current = repository.find("symbolic-ref", "--quiet", "HEAD")
+    tips = {name: commit for name, commit in branch_tips(repository).items() if commit in signed and name != current}
+    updates = "".join(f"update {name} {signed[old]} {old}\n" for name, old in {**tips, "HEAD": commits[-1]}.items())
+    repository.read("update-ref", "-m", "sign", "--stdin", stdin=os.fsencode(updates))  # all of them or none
     return signed[commits[-1]]
 
 

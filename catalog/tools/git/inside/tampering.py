@@ -1,4 +1,4 @@
-"""The check after hooks have run.
+"""Undoing what hooks changed in the files that git and editors obey outside the sandbox.
 
 Mounts keep git's existing config and hooks read-only, but cannot stop a file from being created, or a folder
 from being renamed. What a hook plants in that way, git would later obey outside the sandbox.
@@ -31,7 +31,7 @@ Snapshot = dict[str, SavedFile]
 
 
 class TamperCheck:
-    """Made before git runs; `undo` follows it, however git ends."""
+    """A snapshot of those files, taken before git runs. `undo` must follow, however git ends."""
 
     def __init__(self, repository: WorkingRepository) -> None:
         self._repository = repository

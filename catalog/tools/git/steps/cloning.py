@@ -19,14 +19,20 @@ class Clone(Args, frozen=True):
     options: Words = ()
     gitdir: Word = ""
     """For a submodule: its folder inside the parent's `.git`."""
+    parent: Word = ""
+    """For a submodule: a folder of the repository that it belongs to."""
+
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return (self.parent,) if self.parent else ()
 
 
-def _clone(args: Clone, repository: WorkingRepository) -> Outcome:
+def _clone(args: Clone, repository: WorkingRepository, *options: str) -> Outcome:
     path = repository.ctx.confinement.write(args.path, repository.ctx.cwd).target
     apart = [f"--separate-git-dir={args.gitdir}"] if args.gitdir else []
     if args.gitdir:
         os.makedirs(os.path.dirname(args.gitdir), exist_ok=True)
-    finished = repository.run("clone", "--no-checkout", *apart, *args.options, "--", args.url, path)
+    finished = repository.run("clone", "--no-checkout", *apart, *args.options, *options, "--", args.url, path)
     outcome = finished.outcome()
     outcome.notes = advice(finished) if finished.exit_code else ()
     if args.gitdir and not finished.exit_code:
@@ -52,7 +58,9 @@ def git_clone_step(args: Clone, ctx: Context) -> Outcome:
 
 @git.procedure(**CONFIGURES, slow=True, internal=True)
 def git_clone_folder_step(args: Clone, ctx: Context) -> Outcome:
-    return _clone(args, WorkingRepository(ctx, "/", {"GIT_ALLOW_PROTOCOL": "file", "GIT_NO_LAZY_FETCH": "1"}))
+    # A source that is a partial clone would fetch what it lacks with the programs that its own config names.
+    sender = "--upload-pack=GIT_ALLOW_PROTOCOL=none git upload-pack"
+    return _clone(args, WorkingRepository(ctx, "/", {"GIT_ALLOW_PROTOCOL": "file"}), sender)
 
 
 @git.procedure(**CONFIGURES, internal=True)

@@ -1,8 +1,9 @@
-"""The step that writes config. Hooks are off, and only commands that run no filter belong here."""
+"""The step that writes config. Git obeys only settings that are data there, so no hook or filter runs."""
 
 from catalog.context import Context
 from catalog.tools.git import Preset, git
-from catalog.tools.git.inside.repository import NO_TRANSPORT, WorkingRepository
+from catalog.tools.git.inside.allowed_config import with_allowed_config
+from catalog.tools.git.inside.locks import clear_abandoned_locks
 from catalog.tools.git.steps.reading import Invocation
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
@@ -12,7 +13,9 @@ CONFIGURES: Preset = {"access": Access.WRITE, "grants": Grants(git=GitMode.CONFI
 
 
 def configure(ctx: Context, *argv: str, folder: str = ".") -> Outcome:
-    return WorkingRepository(ctx, folder, NO_TRANSPORT).run(*argv).outcome()
+    repository = with_allowed_config(ctx, folder)
+    clear_abandoned_locks(repository)
+    return repository.run(*argv).outcome()
 
 
 @git.procedure(**CONFIGURES, internal=True)

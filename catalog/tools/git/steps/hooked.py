@@ -5,12 +5,14 @@ from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import refuse_unwritable
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.inside.signing import known_commits, new_commits
+from catalog.tools.git.inside.signing import branch_tips, known_commits, new_commits
 from catalog.tools.git.steps.reading import Invocation, Word, Words
 from protocol.outcome import Outcome
 
 
 class Work(Invocation, frozen=True):
+    """A git command that may run hooks, with what the checks around it need to know."""
+
     touches: Words = ()
     """A `diff` or `log` command that names the files which this one will replace."""
     checks_out: bool = False
@@ -19,6 +21,12 @@ class Work(Invocation, frozen=True):
     merged: Words = ()
     """Revisions that it brings in, which are not its own commits."""
     stdin: Word = ""
+    pushes_to: Word = ""
+    """A remote that is a folder. Its repository is written too."""
+
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return (self.folder, self.pushes_to) if self.pushes_to else (self.folder,)
 
 
 def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
@@ -26,6 +34,7 @@ def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ())
         refuse_unwritable(repository.files("diff", "HEAD", "--"), repository.ctx)
     signs = args.commits and repository.is_on("commit.gpgSign")
     known = known_commits(repository, args.merged) if signs else []
+    tips = branch_tips(repository) if signs else {}
     outcome = change(
         repository,
         ["-c", "commit.gpgSign=false", *args.argv] if signs else args.argv,
@@ -35,7 +44,7 @@ def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ())
         notes=notes,
     )
     if signs and outcome.exit_code == 0:
-        outcome.data = " ".join(new_commits(repository, known)).encode()
+        outcome.data = " ".join(new_commits(repository, known, tips)).encode()
     return outcome
 
 

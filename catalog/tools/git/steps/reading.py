@@ -19,8 +19,14 @@ Word = Annotated[str, Text]
 
 
 class Invocation(Args, frozen=True):
+    """A git command, and the folder to run it in."""
+
     argv: Words
     folder: Word = "."
+
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return (self.folder,)
 
 
 @git.procedure(access=Access.READ, internal=True)
