@@ -89,10 +89,12 @@ class Context(Protocol):
         stdin: bytes | None = None,
         capture: bool = False,
         consume: Callable[[bytes], bool] | None = None,
+        translate: Callable[[bytes], bytes] | None = None,
     ) -> Finished:
         """Run the tool's program, or `program`. Raises on timeout, cancellation or a limit.
 
         Output goes to the log, and the program reads `stdin`, else the pipe or the job's input. With
         `capture` it goes only to the result (16 MiB at most), and the program reads only `stdin`. `consume`
         captures too, but is handed each piece of stdout instead, and stops the program by returning False.
+        `translate` is handed each piece of output, then an empty one, and returns what stands for it in the log.
         """

@@ -74,7 +74,7 @@ def _problem(spec: Spec, record: Record) -> str | None:
         return "can write git's config, so it cannot run the project's programs"
     if spec.budget is not None and not 0 < spec.budget <= MIB:
         return "has a budget above 1 MiB"
-    if spec.summarise and spec.body is not Body.COMMAND:
+    if (spec.summarise or spec.run_and_report) and spec.body is not Body.COMMAND:
         return "has a summary, which only a command can have"
     if spec.internal:
         return None

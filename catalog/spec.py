@@ -102,6 +102,11 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     budget: int | None = None
     summarise: Callable[..., Any] | None = None
     """For a command: `(args, finished, ctx) -> str | Outcome | None`. None leaves the log as the text."""
+    run_and_report: Callable[..., Any] | None = None
+    """In place of `summarise`: `(args, command, ctx) -> Outcome` runs the command itself, to ask for a machine format.
+
+    The approval prompt shows the command as it was built, and a piped step runs it so.
+    """
     preview: Callable[..., Any] | None = None
     """What a call would do, for the approval prompt: `(args, ctx) -> str`, run read-only.
 

@@ -39,6 +39,7 @@ class Declaration(TypedDict, total=False):
     slow: bool
     budget: int
     summarise: Callable[..., Any]
+    run_and_report: Callable[..., Any]
     preview: Callable[..., Any]
     steps_are_commands: bool
     everyday: bool

@@ -64,13 +64,14 @@ class CallContext(RunningCall):
         stdin: bytes | None = None,
         capture: bool = False,
         consume: Callable[[bytes], bool] | None = None,
+        translate: Callable[[bytes], bytes] | None = None,
     ) -> Finished:
         if not self.setup.runs_commands:
             raise RuntimeError("a native tool cannot start a program")
         from workers.program import Program  # file workers start sooner without it
 
         merged = {**self.env, **env} if env else self.env
-        running = Program(self, capture=capture or consume is not None, consume=consume)
+        running = Program(self, capture=capture or consume is not None, consume=consume, translate=translate)
         finished = running.run([self._resolve(program, merged), *argv], merged, stdin)
         if finished.exit_code < 0 and finished.complete:
             self.notes += (f"The program was ended by a signal: {signal.strsignal(-finished.exit_code)}.",)

@@ -66,10 +66,18 @@ def _signal_all(number: int) -> None:
 class Program:
     """One run of one program."""
 
-    def __init__(self, ctx: RunningCall, *, capture: bool, consume: Callable[[bytes], bool] | None) -> None:
+    def __init__(
+        self,
+        ctx: RunningCall,
+        *,
+        capture: bool,
+        consume: Callable[[bytes], bool] | None,
+        translate: Callable[[bytes], bytes] | None,
+    ) -> None:
         self._ctx = ctx
         self._capture = capture
         self._consume = consume
+        self._translate = translate
         self._output = HeadAndTail(_CAPTURE_BYTES, 0) if capture else HeadAndTail(_KEPT_BYTES, _KEPT_BYTES)
         self._errors = HeadAndTail(64 * KIB, 64 * KIB)
         self._poller = select.poll()
@@ -90,6 +98,8 @@ class Program:
             self._wait()
         finally:
             self._kill_and_drain()
+            if self._translate:
+                self._take_output(b"")
         errors = self._errors.value()
         if errors and not self._capture:
             self._ctx.notes += (f"stderr: {quoted(decode(errors[-1000:]).strip(), 1000)}",)
@@ -137,6 +147,8 @@ class Program:
     def _take_output(self, data: bytes) -> None:
         if self._consume:
             self._consumer_done = self._consumer_done or not self._consume(data)
+            return
+        if self._translate and not (data := self._translate(data)):
             return
         self._output.add(data)
         if not self._capture:

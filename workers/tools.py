@@ -46,6 +46,8 @@ def run_tool(ctx: CallContext) -> Outcome:
         return Outcome(programs.shown(spec.command(args, ctx), spec, ctx.cwd, ctx.workspace.root))
     if spec.precondition:
         spec.precondition(args, ctx)
+    if spec.run_and_report and not ctx.piped:
+        return Outcome.of(spec.run_and_report(args, spec.command(args, ctx), ctx))
     if spec.body is Body.COMMAND:
         return _run_command(spec.command(args, ctx), args, ctx)
     return Outcome.of(spec.function(args, ctx))
