@@ -10,7 +10,8 @@ from collections.abc import Collection
 from typing import Any
 from urllib.parse import urlsplit
 
-from catalog.confinement import Confinement, relative
+from catalog import programs
+from catalog.confinement import Confinement, locate, relative
 from protocol.errors import Denied, Invalid, OverLimit
 from protocol.limits import KIB, Limits
 from protocol.text import is_unicode, quoted, size
@@ -22,7 +23,7 @@ _ARGV_ITEM_BYTES = 128 * KIB - 256  # the kernel's limit, less room for a `--fla
 class Scope:
     """What rules check against, and what they find out for the scheduler and for approval."""
 
-    __slots__ = ("commands", "confinement", "cwd", "hosts", "limits", "writes")
+    __slots__ = ("commands", "confinement", "cwd", "hosts", "limits", "programs", "writes")
 
     def __init__(self, confinement: Confinement, cwd: str, commands: Collection[str], limits: Limits) -> None:
         self.confinement = confinement
@@ -31,6 +32,7 @@ class Scope:
         self.limits = limits
         self.writes: list[str] = []
         self.hosts: list[tuple[str, int]] = []
+        self.programs: list[str] = []
 
 
 class Doc:
@@ -232,23 +234,58 @@ Url = UrlRule()
 
 
 class CommandNameRule(Rule):
-    """An allow-listed program, or an executable inside the workspace."""
+    """A program, by its name or its path. Unless it is the project's own, it is recorded for the allow-list."""
 
     def check(self, value: str, scope: Scope) -> str:
-        if value in scope.commands:
+        if value in scope.commands and value != programs.ANY:
+            scope.programs.append(value)
             return value
-        if "/" not in value:
-            hint = f" For the file of that name, write `./{value}`." if os.path.isfile(f"{scope.cwd}/{value}") else ""
+        if "/" in value:
+            return self._check_path(value, scope)
+        if not re.fullmatch(r"[^\s\0*-][^\s\0]{0,254}", value):
             raise Denied(
-                f"{quoted(value)} is not an allowed command.{hint} Give one program in `command` and its arguments "
-                f"in `args`; there is no shell. Allowed: {', '.join(sorted(scope.commands))}, and executables in the "
-                "workspace. ToolSearch may find a tool for it; the operator can add it with --allow-command."
+                f"{quoted(value)} is not a program's name. Give one program in `command` and its arguments in `args`; "
+                f"there is no shell.{_file_hint(value, scope.cwd)}"
             )
+        own = _own_program(value, scope)
+        if own is None or not scope.confinement.contains(os.path.realpath(os.path.dirname(own))):
+            scope.programs.append(value)
+            return value
+        # By its path, so that no program of the system's can take its place before it starts.
+        self._check_path(own, scope)
+        return own
+
+    def _check_path(self, value: str, scope: Scope) -> str:
+        entry = sendable(locate(value, scope.cwd).entry, value)
+        if not scope.confinement.contains(entry):
+            scope.programs.append(entry)
         # A virtual environment's `python` is a link that leads out; the sandbox decides what that reaches.
-        location = scope.confinement.read(value, scope.cwd, follow=False)
-        if not location.entry.rpartition("/")[0].endswith("/bin"):
+        elif not entry.rpartition("/")[0].endswith("/bin") and programs.ANY not in scope.commands:
             scope.confinement.read(value, scope.cwd)
-        return location.entry
+        return entry
+
+
+def _own_program(name: str, scope: Scope) -> str | None:
+    return programs.find([name], programs.project_path(scope.cwd, scope.confinement.workspace.root))
+
+
+def _file_hint(name: str, cwd: str) -> str:
+    return f" For the file of that name, write `./{name}`." if os.path.isfile(f"{cwd}/{name}") else ""
+
+
+def no_such_program(name: str, scope: Scope) -> Denied:
+    """For a recorded program that is not on PATH either."""
+    if own := _own_program(name, scope):
+        environment = own.rsplit("/", 2)[0]
+        return Denied(
+            f"{quoted(name)} is in {quoted(relative(environment, scope.cwd))}, which links to "
+            f"{quoted(os.path.realpath(environment), 1000)}, outside the sandbox. "
+            "The operator can show that folder with --read-root."
+        )
+    return Denied(
+        f"{quoted(name)} is not a program of the project's, nor on this agent's PATH."
+        f"{_file_hint(name, scope.cwd)} ToolSearch may find a tool for it."
+    )
 
 
 CommandName = CommandNameRule()

@@ -1,9 +1,9 @@
 """What a worker hands to a tool for one call."""
 
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from catalog import programs
+from catalog import dependencies, programs
 from catalog.confinement import Confinement
 from catalog.context import Finished
 from catalog.spec import Argv, ReadyCommand, Spec
@@ -70,12 +70,20 @@ class CallContext(RunningCall):
             raise RuntimeError("a native tool cannot start a program")
         from workers.program import Program  # file workers start sooner without it
 
+        # Without its environment a program may well succeed, as the system's Python in place of the project's.
+        if self.tool and self.tool.project_programs:
+            self._note(dependencies.unreachable_environments(self.cwd, self.workspace.root).values())
         merged = {**self.env, **env} if env else self.env
         running = Program(self, capture=capture or consume is not None, consume=consume, translate=translate)
         finished = running.run([self._resolve(program, merged), *argv], merged, stdin)
         if finished.exit_code < 0 and finished.complete:
             self.notes += (f"The program was ended by a signal: {signal.strsignal(-finished.exit_code)}.",)
+        if finished.exit_code:
+            self._note(dependencies.explain_failure(finished.output + finished.errors, self.cwd, self.workspace.root))
         return finished
+
+    def _note(self, notes: Iterable[str]) -> None:
+        self.notes = tuple(dict.fromkeys([*self.notes, *notes]))
 
     def _resolve(self, program: str | None, env: Mapping[str, str]) -> str:
         if program and "/" in program:

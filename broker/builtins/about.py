@@ -32,7 +32,7 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
         "levels": sorted(policy.levels),
         "permissions": sorted(policy.permissions),
         "approval": [policy.approve],
-        "Exec's commands": sorted(policy.allow_commands),
+        "Exec's commands, besides the project's own": sorted(policy.allow_commands),
         "allowed hosts": policy.allow_hosts,
         "registries": ecosystem_grants(policy.root).hosts,
         "forwarded ports": list(map(str, policy.forwards)),

@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import shlex
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,20 +12,20 @@ from broker.agents.caller import Caller
 from broker.agents.permissions import check_permissions, choose_level, lacks
 from broker.calls.call import AdmittedCall, CallRequest, RefusedStep
 from broker.calls.exchange import UnknownTool
-from broker.policy.model import Policy
+from broker.policy.model import Approve, Policy
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
-from catalog import registry
+from catalog import programs, registry
 from catalog.options import Options, only_inert, require_inert
 from catalog.registry import Tool
-from catalog.rules import CommandNameRule, Scope
-from catalog.shapes import rules_in
+from catalog.rules import Scope, no_such_program
 from catalog.spec import Args, Body, Spec
 from catalog.tools.system.chain import RunChainArgs, run_chain
 from protocol.errors import CallError, Denied, Invalid
 from protocol.grants import Network
 from protocol.levels import Access, Level, Permission
-from protocol.text import quoted
+from protocol.text import one_line, quoted
+from sandbox.discovery.system import DEFAULT_PATH
 
 
 class ChainRefused(CallError):
@@ -69,6 +70,8 @@ class Admission:
         level = choose_level(spec, access, options.sandbox, policy)
         if options.envs or options.publish or options.background:
             _check_options(request, options, access)
+        if scope.programs:
+            _check_programs(caller, scope)
         timeout_s = options.timeout_s
         if not timeout_s and not options.background:
             timeout_s = limits.long_timeout_s if spec.slow else limits.timeout_s
@@ -79,9 +82,9 @@ class Admission:
             chain = self._admit_chain(caller, args, request.arguments)
             accesses = [step.access for step in chain if isinstance(step, AdmittedCall)]
             access = max(accesses, key=list(Access).index, default=access)
-        writes, hosts = tuple(scope.writes), tuple(scope.hosts)
+        writes, hosts, named = tuple(scope.writes), tuple(scope.hosts), tuple(scope.programs)
         return AdmittedCall(
-            request, spec, args, options, access, level, lane, scope.cwd, timeout_s, writes, hosts, chain
+            request, spec, args, options, access, level, lane, scope.cwd, timeout_s, writes, hosts, named, chain
         )
 
     def _admit_chain(
@@ -129,11 +132,8 @@ def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
             return False
     if Permission.NETWORK_HTTP in before.permissions - policy.permissions and call.lane is Lane.RUN:
         return False
-    removed = set(before.allow_commands) - set(policy.allow_commands)
     for part in call.parts:
-        request = part.request
-        names_commands = any(isinstance(rule, CommandNameRule) for rule in rules_in(request.tool.record))
-        if names_commands and any(isinstance(value, str) and value in removed for value in request.arguments.values()):
+        if not set(unlisted_programs(part.programs, policy)) <= set(unlisted_programs(part.programs, before)):
             return False
         try:
             check_permissions(part.spec, part.args, part.access, policy)
@@ -141,6 +141,27 @@ def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
         except CallError:
             return False
     return True
+
+
+def unlisted_programs(named: Iterable[str], policy: Policy) -> tuple[str, ...]:
+    return tuple(name for name in named if not programs.is_listed(name, policy.allow_commands))
+
+
+def how_to_allow(unlisted: Iterable[str]) -> str:
+    flags = shlex.join(word for name in unlisted for word in ("--allow-command", name))
+    return f"The operator can allow it with {one_line(flags)}, or every program with --hands-free."
+
+
+def _check_programs(caller: Caller, scope: Scope) -> None:
+    """An unlisted program is left for the user to decide on, if it exists and this agent's user is ever asked."""
+    for name in unlisted_programs(scope.programs, caller.policy):
+        if not programs.find([name], (caller.env.get("PATH") or DEFAULT_PATH).split(":")):
+            raise no_such_program(name, scope)
+        if caller.policy.approve is Approve.ALL:
+            raise Denied(
+                f"{quoted(name)} is not an allowed command, and under --approve all nobody is asked. "
+                f"ToolSearch may find a tool for it. {how_to_allow([name])}"
+            )
 
 
 def _check_options(request: CallRequest, options: Options, access: Access) -> None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.agents.permissions import needs_approval
+from broker.calls.admission import how_to_allow, unlisted_programs
 from broker.calls.call import BY_POLICY, NOT_NEEDED, PENDING, REFUSED, AdmittedCall, Approval
 from broker.calls.exchange import Asker, Exchange, NeedsAsking
 from broker.calls.execution import CallOutput, Execution, Purpose
@@ -22,6 +23,7 @@ from catalog.spec import Body
 from protocol.errors import CallError, Denied
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
+from protocol.text import quoted
 
 
 class Unapproved(Struct, frozen=True):
@@ -50,6 +52,7 @@ class Approver:
             digest="",
             remote=any(part.access is Access.REMOTE for part in asked),
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
+            programs=unlisted_programs(sorted({name for part in asked for name in part.programs}), caller.policy),
         )
         # With no digest, only a standing approval can match.
         if not exchange.answer and (how := self._approvals.consent(proposal, None)):
@@ -74,8 +77,12 @@ class Approver:
             f"Nothing has happened yet. Ask the user to run `stockade approve {question.id}` in a terminal "
             "(`stockade approvals` shows what it allows), then repeat this call exactly."
         )
+        notes = [note]
+        if proposal.programs:
+            names = ", ".join(map(quoted, proposal.programs))
+            notes.append(f"Not on the allow-list: {names}. {how_to_allow(proposal.programs)}")
         return Unapproved(
-            Outcome(status=Status.APPROVAL_REQUIRED, notes=(note,), facts={"approval": question.id}), PENDING
+            Outcome(status=Status.APPROVAL_REQUIRED, notes=tuple(notes), facts={"approval": question.id}), PENDING
         )
 
     async def _preview(self, call: AdmittedCall) -> Outcome | None:
@@ -90,11 +97,12 @@ class Approver:
 
 def _parts_to_ask_about(call: AdmittedCall, *, can_ask: bool) -> dict[AdmittedCall, tuple[str, ...]]:
     """Each with the unlisted hosts that it names. Those alone are no reason to send the user to a terminal."""
-    mode = call.request.caller.policy.approve
+    policy = call.request.caller.policy
+    mode = policy.approve
     asked = {}
     for part in call.parts if mode is not Approve.ALL else ():
         hosts = _unlisted_hosts(part)
-        if needs_approval(part.access, mode) or (hosts and can_ask):
+        if needs_approval(part.access, mode) or (hosts and can_ask) or unlisted_programs(part.programs, policy):
             asked[part] = hosts
     return asked
 

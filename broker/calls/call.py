@@ -45,6 +45,8 @@ class AdmittedCall(Struct, frozen=True, eq=False):
     """The paths that its arguments name for writing."""
     hosts: tuple[tuple[str, int], ...] = ()
     """The hosts and ports that its arguments name."""
+    programs: tuple[str, ...] = ()
+    """The programs that its arguments name, but for the project's own."""
     chain: "tuple[AdmittedCall | RefusedStep, ...]" = ()
     """RunChain's steps."""
 

@@ -5,6 +5,7 @@ import os
 import re
 
 from broker.calls.execution import Execution, Purpose
+from broker.calls.raw_clients import name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
@@ -29,6 +30,7 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
     if outcome.status is Status.FAILED:
         tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
         notes += explain(tail, request, worker.plan, call.cwd)
+        notes += name_the_tool(call, tail)
         if _WANTED_A_TERMINAL.search(tail):
             notes += (
                 "It seems to have asked for input, and a command has no terminal. Pass the answer as an argument or in "

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from broker.agents.ecosystems import ecosystem_grants
+from broker.calls.admission import unlisted_programs
 from broker.calls.call import AdmittedCall
 from catalog.confinement import relative
 from protocol.grants import Network
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import one_line
+from protocol.text import one_line, quoted
 
 _MOST_SHOWN = 12_000
 
@@ -81,6 +82,8 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...]) -> Iterator[str]:
         yield f"Sandbox: {call.level}. Network: {', '.join(reach) if online and reach else 'none'}."
     if call.access is Access.REMOTE:
         yield "It acts outside the workspace."
+    for name in unlisted_programs(call.programs, policy):
+        yield f"{quoted(name, 1000)} is not on the allow-list. A yes that lasts adds this program, and no other."
     secrets = [*(relative(path, policy.root) for path in policy.expose), *policy.pass_env]
     if secrets and spec.starts_commands:
         yield f"It can read: {', '.join(secrets)}"

@@ -9,6 +9,7 @@ from broker.pool.supervisor import Supervisor
 from broker.pool.worker import Worker
 from broker.store.histories import Histories
 from broker.store.home import Home, folder_name
+from catalog.programs import name_of
 from catalog.spec import Body
 from protocol.grants import NO_GRANTS, GitMode, Network
 from protocol.levels import Access, Level, Permission
@@ -92,4 +93,4 @@ def network_for(execution: Execution, worker: Worker, *, has_published: bool) ->
 def _programs_of(call: AdmittedCall) -> tuple[str, ...]:
     """At `container` only the called tool's toolchain is shown. Exec's is that of the command that it names."""
     named = getattr(call.args, "command", None)
-    return call.spec.programs or ((named,) if isinstance(named, str) else ())
+    return call.spec.programs or ((name_of(named),) if isinstance(named, str) else ())

@@ -58,7 +58,7 @@ def list_(as_json: bool) -> None:
         {
             "name": name,
             "tokens": len(own.token_sha256),
-            "approve": own.approve or defaults.approve or Approve.ASK,
+            "approve": own.approval_mode or defaults.approval_mode or Approve.ASK,
             "levels": list(own.levels or defaults.levels or Level),
             "root": own.root or defaults.root,
         }

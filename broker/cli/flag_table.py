@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-# Flag: what its value is called, and its help.
+# Flag: what its value is called, or "" if it takes none, and its help.
 FLAGS = {
     "--agent": ("NAME", "Identity for fairness, jobs and audit. Takes [agents.NAME] from config.toml."),
     "--root": (
@@ -15,11 +15,12 @@ FLAGS = {
         "ask|local|all",
         "ask: confirm calls that run, write or act remotely. local: only remote ones. all: never.  [default: ask]",
     ),
+    "--hands-free": ("", "Any program, and no question but for remote calls: --allow-command '*' --approve local."),
     "--levels": ("LIST", "Of readonly, dir and container. readonly alone makes a reviewer.  [default: all three]"),
     "--permissions": ("LIST", "Scopes, such as file:read,git:write.  [default: all but docker and git:force]"),
     "--toolsets": ("auto|all|LIST", "Which permitted tools are listed.  [default: auto]"),
     "--allow-host": ("HOST[:PORT]", "A host that tools may reach. Repeatable."),
-    "--allow-command": ("NAME", "A program that Exec may run. Repeatable."),
+    "--allow-command": ("NAME", "A program that Exec may run unasked, or '*' for all. Repeatable."),
     "--forward": ("PORT", "A port on the host's loopback that commands may reach. Repeatable."),
     "--expose": ("PATH", "A hidden file, such as .env, that commands may read. Repeatable."),
     "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),
@@ -35,12 +36,18 @@ def key_of(flag: str) -> str:
     return flag.removeprefix("--").replace("-", "_")
 
 
+def is_switch(flag: str) -> bool:
+    return not FLAGS[flag][0]
+
+
 def collect(given: Mapping[str, Sequence[str]]) -> Agent:
     flags: dict[str, object] = {}
     for flag, values in given.items():
         if not values:
             continue
-        if flag in _SINGLE:
+        if is_switch(flag):
+            flags[key_of(flag)] = True
+        elif flag in _SINGLE:
             flags[key_of(flag)] = values[-1]
         elif flag in _COMMA_SEPARATED:
             flags[key_of(flag)] = [item for value in values for item in value.replace(",", " ").split()]
@@ -58,8 +65,10 @@ def parse_plain(arguments: Sequence[str]) -> Agent | None:
     remaining = iter(arguments)
     for argument in remaining:
         flag, equals, attached = argument.partition("=")
-        value = attached if equals else next(remaining, None)
-        if flag not in FLAGS or value is None:
+        if flag not in FLAGS or (equals and is_switch(flag)):
+            return None
+        value = attached if equals or is_switch(flag) else next(remaining, None)
+        if value is None:
             return None
         given.setdefault(flag, []).append(value)
     return collect(given)

@@ -29,9 +29,8 @@ def agent_flags(command: Callable[..., Any]) -> Callable[..., Any]:
 
     decorated: Callable[..., Any] = with_flags
     for flag, (value, description) in reversed(FLAGS.items()):
-        decorated = click.option(
-            flag, _parameter(flag), metavar=value, help=description, multiple=True, shell_complete=_completer(value)
-        )(decorated)
+        kind: dict[str, Any] = {"metavar": value, "shell_complete": _completer(value)} if value else {"is_flag": True}
+        decorated = click.option(flag, _parameter(flag), help=description, multiple=True, **kind)(decorated)
     return decorated
 
 

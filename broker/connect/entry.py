@@ -31,7 +31,8 @@ def server_command(name: str | None, flags: Mapping[str, Any]) -> list[str]:
         values = value if isinstance(value, list) else [value] if value else []
         if key in ("levels", "permissions", "toolsets"):
             values = [",".join(values)]
-        command += [word for each in values for word in (f"--{key.replace('_', '-')}", str(each))]
+        flag = f"--{key.replace('_', '-')}"
+        command += [flag] if value is True else [word for each in values for word in (flag, str(each))]
     if not is_unicode(word := " ".join(command)):
         raise SetupError(
             f"A client's file cannot hold {quoted(word, 1000)}, which is not valid Unicode. Rename the folder."

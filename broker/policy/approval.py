@@ -39,6 +39,8 @@ class Proposal(Struct, frozen=True):
     remote: bool
     hosts: tuple[str, ...] = ()
     """Those that are not listed, and that a yes would open."""
+    programs: tuple[str, ...] = ()
+    """Likewise."""
 
 
 class _Request(Struct):
@@ -74,6 +76,8 @@ class Approvals:
             self._keep(proposal, choice, secrets.token_hex(4), from_terminal=False)
             return choice.value
         names = {proposal.agent, shared.agent}
+        if not self._standing.programs(names, proposal.root).issuperset(proposal.programs):
+            return None
         return self._standing.covering(names, proposal.root, proposal.tools, proposal.remote, proposal.hosts)
 
     def open(self, proposal: Proposal, description: str) -> Question:
@@ -102,6 +106,7 @@ class Approvals:
                 "tools": list(proposal.tools),
                 "remote": proposal.remote,
                 "hosts": list(proposal.hosts),
+                "programs": list(proposal.programs),
                 "message": request.question.message,
                 "choices": [choice.value for choice in request.question.choices],
                 "expires_in_s": round(request.expires - self._clock()),
@@ -153,9 +158,8 @@ class Approvals:
             return None
         tools = proposal.tools if choice is Choice.TOOL else None
         expires = self._clock() + STANDING_S
-        standing = Standing(
-            id, proposal.agent, proposal.root, tools, proposal.remote, expires, proposal.hosts, from_terminal
-        )
+        agent, root, remote = proposal.agent, proposal.root, proposal.remote
+        standing = Standing(id, agent, root, tools, remote, expires, proposal.hosts, from_terminal, proposal.programs)
         self._standing.add(standing)
         return standing
 

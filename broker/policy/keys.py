@@ -25,6 +25,7 @@ class Section(Struct, frozen=True, kw_only=True):
     read_root: tuple[str, ...] = ()
     write_root: tuple[str, ...] = ()
     approve: Approve | None = None
+    hands_free: bool | None = None
     levels: tuple[Level, ...] | None = None
     permissions: tuple[Permission, ...] | None = None
     toolsets: tuple[str, ...] | None = None
@@ -36,6 +37,10 @@ class Section(Struct, frozen=True, kw_only=True):
     host_caches: bool | None = None
     env: dict[str, str] = {}
     token_sha256: tuple[str, ...] = ()
+
+    @property
+    def approval_mode(self) -> Approve | None:
+        return self.approve or (Approve.LOCAL if self.hands_free else None)
 
 
 def text(value: Any) -> str:
@@ -140,6 +145,7 @@ FLAG_KEYS: dict[str, Reader] = {
     "read_root": many(text, commas=False),
     "write_root": many(text, commas=False),
     "approve": one_of("an approval mode", Approve),
+    "hands_free": switch,
     "levels": many(one_of("a level", Level), least=1),
     "permissions": many(one_of("a permission", Permission)),
     "toolsets": many(_toolset, least=1),

@@ -9,10 +9,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from broker.policy.config import Config
 from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
 from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
+from catalog.programs import ANY
 from protocol.levels import DEFAULT_PERMISSIONS, Level
 from sandbox.discovery.system import DEFAULT_PATH
 
@@ -32,6 +35,8 @@ _FROM_THE_DAEMON = re.compile(
 
 def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots) -> Policy:
     defaults, own = config.defaults, config.section(name)
+    if own.hands_free is False:
+        defaults, flags = replace(defaults, hands_free=None), replace(flags, hands_free=None)
     layers = (defaults, own, flags)
     written = flags.root or own.root or defaults.root or cwd
     named = (roots.checkout(cwd) or cwd) if written == CHECKOUT else roots.absolute(written, cwd)
@@ -46,18 +51,19 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         for path in paths:
             refuse_planted_link(flag, path, (root, *write_roots))
 
-    modes = [mode for mode in (own.approve, flags.approve) if mode]
+    modes = [mode for mode in (own.approval_mode, flags.approval_mode) if mode]
+    commands = [name for layer in layers for name in (*layer.allow_command, *[ANY] * bool(layer.hands_free))]
     switches = [switch for switch in (own.host_caches, flags.host_caches) if switch is not None]
     return Policy(
         root=root,
         read_roots=tuple(path for path in read_roots if path != root and path not in write_roots),
         write_roots=tuple(path for path in write_roots if path != root),
-        approve=min(modes, key=_STRICTEST_FIRST.index, default=defaults.approve or Approve.ASK),
+        approve=min(modes, key=_STRICTEST_FIRST.index, default=defaults.approval_mode or Approve.ASK),
         levels=_narrowed(Level, defaults.levels, own.levels, flags.levels) or frozenset({Level.READONLY}),
         permissions=_narrowed(DEFAULT_PERMISSIONS, defaults.permissions, own.permissions, flags.permissions),
         toolsets=flags.toolsets or own.toolsets or defaults.toolsets or ("auto",),
         allow_hosts=_unique(rule for layer in layers for rule in layer.allow_host),
-        allow_commands=_unique([*DEFAULT_COMMANDS, *(name for layer in layers for name in layer.allow_command)]),
+        allow_commands=_unique([*DEFAULT_COMMANDS, *commands]),
         forwards=_unique(port for layer in layers for port in layer.forward),
         expose=_unique(map(os.path.realpath, exposed)),
         pass_env=_unique(name for layer in layers for name in layer.pass_env),

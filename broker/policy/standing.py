@@ -30,10 +30,12 @@ class Standing(msgspec.Struct, frozen=True):
     """The unlisted hosts that the prompt named. One yes must not turn the allow-list off."""
     from_terminal: bool = False
     """Given with `stockade approve`, often for a run that is yet to start. So it outlasts its agent."""
+    programs: tuple[str, ...] = ()
+    """The unlisted programs that the prompt named."""
 
     def describe(self) -> str:
         what = "all that stays inside the workspace" if self.tools is None else ", ".join(self.tools)
-        included = ", ".join(["remote calls"] * self.remote + list(self.hosts))
+        included = ", ".join(["remote calls"] * self.remote + [*self.hosts, *self.programs])
         return f"{what}{f' ({included} included)' if included else ''} for {self.agent}"
 
 
@@ -65,6 +67,12 @@ class StandingApprovals:
                     return "workspace"
                 covered.update(each.tools)
         return "tool" if tools and covered.issuperset(tools) else None
+
+    def programs(self, names: Collection[str], root: str) -> set[str]:
+        """The unlisted programs that stand approved for any of an agent's `names`."""
+        now = self._clock()
+        own = (each for name in names for each in self._by_agent.get((name, root), ()))
+        return {program for each in own if each.expires > now for program in each.programs}
 
     def add(self, standing: Standing) -> None:
         self._save(sorted([*self.current(), standing], key=lambda each: each.expires)[-_MOST:])

@@ -1,10 +1,10 @@
 """What the language toolsets share: how an install is declared, and how packages are written."""
 
-import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Annotated, TypedDict
 
+from catalog import programs
 from catalog.context import Context, Finished
 from catalog.rules import Doc, Grammar, PassThrough, ReadPath, Scope
 from catalog.spec import Args
@@ -61,11 +61,8 @@ def explicit(path: str) -> str:
     return path if path in (".", "..") or path.startswith(("/", "./", "../")) else f"./{path}"
 
 
-def folders_up(ctx: Context) -> Iterator[str]:
-    """`cwd`, then each folder above it as far as the root."""
-    yield (folder := ctx.cwd)
-    while folder.startswith(ctx.workspace.root + "/"):
-        yield (folder := os.path.dirname(folder))
+def folders_up(ctx: Context) -> list[str]:
+    return programs.folders_up(ctx.cwd, ctx.workspace.root)
 
 
 class PackageOrPath(Grammar):

@@ -97,6 +97,8 @@ def test_approvals_stand_and_cover_no_more_than_they_did(upgraded, place):
     writer.ok("Mkdir", paths=["made"])
     assert writer.call("Deploy").status == "approval_required"
     runner.ok("Exec", command="true")
+    for agent in (writer, runner):
+        assert agent.call("Exec", command="bash").status == "approval_required"
     assert runner.call("Mkdir", paths=["other"]).status == "approval_required"
 
 

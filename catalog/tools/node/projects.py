@@ -27,7 +27,7 @@ _INSTEAD = {
         "package.json first."
         for name in ("pnpm", "yarn")
     },
-    "bun": "It has no tool: use Exec, if the operator passes --allow-command bun.",
+    "bun": "It has no tool: use Exec.",
 }
 
 

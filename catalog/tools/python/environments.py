@@ -5,6 +5,7 @@ import os
 import re
 
 from catalog.context import Context, Finished
+from catalog.dependencies import unreachable_environments
 from catalog.programs import find, project_path
 from protocol.errors import Failed
 from protocol.workspace import is_within
@@ -18,7 +19,12 @@ def find_venv(ctx: Context) -> str | None:
     candidates = [os.path.dirname(folder) for folder in project_path(ctx.cwd, ctx.workspace.root)]
     if is_within(active := ctx.env.get("VIRTUAL_ENV", ""), ctx.workspace.root):
         candidates.append(active)
-    return next((folder for folder in candidates if os.path.isfile(f"{folder}/pyvenv.cfg")), None)
+    found = next((folder for folder in candidates if os.path.isfile(f"{folder}/pyvenv.cfg")), None)
+    if found is None:
+        notes = unreachable_environments(ctx.cwd, ctx.workspace.root)
+        if note := notes.get(".venv") or notes.get("venv"):
+            raise Failed(f"No other Python was run in place of the project's. {note}")
+    return found
 
 
 def interpreter(ctx: Context) -> str:

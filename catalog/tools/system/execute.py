@@ -7,7 +7,7 @@ from protocol.levels import Access
 
 
 class ExecArgs(Args, frozen=True):
-    command: Annotated[str, CommandName, Doc("An allow-listed program, or the path of one in the workspace.")]
+    command: Annotated[str, CommandName, Doc("The project's own program, or one on PATH; or a path.")]
     args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments, one an item.")] = ()
     stdin: Annotated[str | None, Content, Doc("Text for its standard input.")] = None
 
