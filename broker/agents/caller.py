@@ -61,6 +61,13 @@ class Caller:
         self.pools.clear()
         self._guards = None
 
+    async def catch_up(self) -> None:
+        """Afterwards its watch has current guards, even if a change of its roots gave it a new watch meanwhile."""
+        watch = None
+        while watch is not self.watch:
+            watch = self.watch
+            await watch.catch_up()
+
     @property
     def confinement(self) -> Confinement:
         guards = self.watch.guards

@@ -9,9 +9,10 @@ from broker.calls.exchange import Reply
 from broker.calls.execution import Execution, Purpose
 from broker.calls.pipeline import CallPipeline
 from broker.calls.render import NO_OUTPUT
+from broker.calls.tasks import outcome_of_error
 from broker.store.output import Log
 from catalog.tools.system.chain import RunChainArgs
-from protocol.errors import CallError, Cancelled, Denied, OverLimit
+from protocol.errors import Cancelled, Denied, OverLimit
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
 from protocol.text import REMARK_PREFIX
@@ -21,6 +22,7 @@ Step = AdmittedCall | RefusedStep
 _LEAST_BUDGET = 2 * KIB
 _HEADING_BYTES = 80
 _STOPPED = Cancelled("The chain was stopped.")
+_PIPE_OVERFLOWED = OverLimit("Its output is too large for a pipe (limits.stored_output_bytes). Work through a file.")
 
 
 async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution) -> Outcome:
@@ -71,16 +73,18 @@ async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin:
     chain.write(f"--- {number}. {name} ---\n".encode())
     approval = (chain.approval.steps or {}).get(request.id, NOT_NEEDED)
 
-    def not_run(reason: CallError) -> CallResult:
+    def not_run(reason: Outcome) -> CallResult:
         level = step.level if isinstance(step, AdmittedCall) else None
-        return record(CallResult(request, reason.outcome(), started, level, approval, chain=chain.call.request.id))
+        return record(CallResult(request, reason, started, level, approval, chain=chain.call.request.id))
 
+    if isinstance(step, RefusedStep):
+        return not_run(step.refusal)
     try:
         call = await _admit_again(pipeline, step, approval)
-    except CallError as error:
-        return not_run(error)
+    except Exception as error:
+        return not_run(outcome_of_error(error))
     except asyncio.CancelledError:
-        not_run(_STOPPED)
+        not_run(_STOPPED.outcome())
         raise
     if call.options.background:
         return await pipeline.tasks.run(Execution(call, approval, chain.output.branch(echo=False), started))
@@ -88,8 +92,8 @@ async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin:
     execution = Execution(call, approval, output, started, Purpose.CHAIN_STEP, chain, stdin)
     try:
         outcome = await pipeline.executor.run(execution)
-    except CallError as error:
-        return record(execution.result(error.outcome()))
+    except Exception as error:
+        return record(execution.result(outcome_of_error(error)))
     except asyncio.CancelledError:
         record(execution.result(execution.late_outcome or _STOPPED.outcome()))
         raise
@@ -97,20 +101,16 @@ async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin:
         if output.log is None:
             output.append((outcome.text or "").encode())
         if output.log and output.log.gap:
-            return not_run(
-                OverLimit("Its output is too large for a pipe (limits.stored_output_bytes). Work through a file.")
-            )
+            return not_run(_PIPE_OVERFLOWED.outcome())
     elif outcome.text and not output.log:
         chain.write(f"{outcome.text.rstrip()}\n".encode())
     return record(execution.result(outcome))
 
 
-async def _admit_again(pipeline: CallPipeline, step: Step, approval: Approval) -> AdmittedCall:
+async def _admit_again(pipeline: CallPipeline, step: AdmittedCall, approval: Approval) -> AdmittedCall:
     """Earlier steps may have changed what its paths lead to, and the operator may have changed the policy."""
-    if isinstance(step, RefusedStep):
-        raise step.refusal
     caller = step.request.caller
-    await caller.watch.catch_up()
+    await caller.catch_up()
     call = pipeline.admission.admit(step.request)
     if approval is BY_POLICY:
         if needs_approval(call.access, caller.policy.approve):

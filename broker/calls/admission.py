@@ -32,7 +32,7 @@ class ChainRefused(CallError):
     """One step was refused, so no step of the chain runs."""
 
     def __init__(self, number: int, step: RefusedStep) -> None:
-        super().__init__(f"Step {number} ({step.request.tool.spec.name}): {step.refusal} No step ran.")
+        super().__init__(f"Step {number} ({step.request.tool.spec.name}): {step.refusal.notes[0]} No step ran.")
         self.status = step.refusal.status
         self.step = step
 
@@ -105,9 +105,9 @@ class Admission:
             try:
                 steps.append(self.admit(request))
             except CallError as error:
+                steps.append(refused := RefusedStep(request, error.outcome()))
                 if args.mode == "stop_on_error":
-                    raise ChainRefused(number, RefusedStep(request, error)) from None
-                steps.append(RefusedStep(request, error))
+                    raise ChainRefused(number, refused) from None
         return tuple(steps)
 
 

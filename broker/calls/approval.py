@@ -92,6 +92,8 @@ class Approver:
         try:
             return await self._executor.run(preview)
         except CallError:
+            if call.spec.is_custom:
+                raise  # its command line cannot be built, so there is nothing to ask
             return None  # the arguments are shown instead
 
 

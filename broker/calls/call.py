@@ -11,7 +11,6 @@ from broker.store.output import Log
 from catalog.options import Options
 from catalog.registry import Tool
 from catalog.spec import Args, Spec
-from protocol.errors import CallError
 from protocol.levels import Access, Level
 from protocol.outcome import Outcome
 
@@ -60,7 +59,8 @@ class RefusedStep(Struct, frozen=True, eq=False):
     """A step that was not admitted, in a chain that goes on without it."""
 
     request: CallRequest
-    refusal: CallError
+    refusal: Outcome
+    """Not the error itself, whose traceback would keep the chain and its logs alive."""
 
 
 class Approval(Struct, frozen=True):

@@ -98,10 +98,11 @@ class Executor:
 
     async def _run_on_pool(self, execution: Execution, pool: Pool) -> Outcome:
         """A call that its worker never began goes to another."""
-        crashes, workspace = 0, execution.caller.workspace
+        crashes, caller, workspace = 0, execution.caller, execution.caller.workspace
         while crashes < _MOST_CRASHES:
-            if not pool.watch.is_current():
-                await pool.watch.catch_up()
+            # Not the pool's watch: if the roots changed while this call waited, its new pool has another.
+            if not caller.watch.is_current():
+                await caller.catch_up()
             if pool.closed:
                 pool = pool_for(execution, self._home, self._supervisor)
             worker = pool.take() or await self.queues.wait_for(execution, self._supervisor.wait(pool), "a worker")

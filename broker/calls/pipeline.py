@@ -54,7 +54,7 @@ class CallPipeline:
             raise
         try:
             if not caller.refusal and not caller.watch.is_current():
-                await caller.watch.catch_up()
+                await caller.catch_up()
             call = self.admission.admit(request)
         except asyncio.CancelledError:
             self.recorder.record(CallResult(request, CANCELLED.outcome(), started))
@@ -62,7 +62,7 @@ class CallPipeline:
         except Exception as error:
             if isinstance(error, ChainRefused):
                 step = error.step
-                self.recorder.record(CallResult(step.request, step.refusal.outcome(), started, chain=call_id))
+                self.recorder.record(CallResult(step.request, step.refusal, started, chain=call_id))
             return self.renderer.reply(self.recorder.record(CallResult(request, outcome_of_error(error), started)))
         in_flight, lane = caller.agent.in_flight, call.lane
         most = self.settings.limits.queue * (_FILE_QUEUE_FACTOR if lane in _FILE_LANES else 1)

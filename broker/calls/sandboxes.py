@@ -66,6 +66,8 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
 
 def network_for(execution: Execution, worker: Worker, *, has_published: bool) -> NetworkPolicy | None:
     """None if it needs no network at all. `has_published` says whether any job of its agent answers on a port."""
+    if execution.is_preview:
+        return None
     caller, request = execution.caller, worker.spec.request
     policy = caller.policy
     if execution.call.access is Access.RUN:

@@ -89,7 +89,9 @@ class Worker:
         if self.state is WorkerState.STARTING:
             try:
                 self.launched = await launcher.launch(self.spec.request, self.guards, self._receive, self._fault)
-            except (SetupError, OSError) as error:
+            except Exception as error:
+                if not isinstance(error, SetupError | OSError):
+                    _log.exception("Starting a worker failed inside the daemon")
                 self.crashed = True
                 self.stop(Failed(f"No sandbox could be started, so nothing ran. {error}"))
             await asyncio.wait((self._greeting, self._ending), timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)

@@ -55,7 +55,9 @@ class ScriptedProcess:
         return self.fresh
 
     def send(self, message):
-        if isinstance(message, wire.Cancel):
+        if isinstance(message, wire.Setup):
+            self.setup = message
+        elif isinstance(message, wire.Cancel):
             self.cancelled.append(message.id)
         elif isinstance(message, wire.Call) and DECLARED[message.tool].internal:
             asyncio.get_running_loop().call_soon(self.say, wire.Done(message.id, Outcome("")))

@@ -1,6 +1,9 @@
 """A call that is cancelled at each stage, outlived by its policy, or left by its worker, ends and is recorded once."""
 
 import asyncio
+import gc
+import weakref
+from pathlib import Path
 
 import pytest
 
@@ -147,6 +150,26 @@ async def test_a_policy_change_stops_a_waiting_call_only_if_it_forbids_it(root, 
 
 
 @in_event_loop
+async def test_a_command_that_waited_while_its_roots_changed_gets_a_guarded_sandbox(root):
+    (root / ".env").write_text("KEY=1")
+    (library := root.parent / "library").mkdir()
+    one_at_a_time = "[limits]\ncommands_per_agent = 1\n"
+    async with in_process(root, FREE + one_at_a_time) as stockade:
+        caller = stockade.attach()
+        first = stockade.start(caller, "Exec", **RUN)
+        worker = await stockade.launcher.working_on("Exec")
+        second = stockade.start(caller, "Exec", **RUN)
+        await waiting_for(stockade, caller, "other commands")
+        stockade.configure(f'{FREE}read_root = ["{library}"]\n{one_at_a_time}')
+        worker.answer()
+        renewed = await stockade.launcher.working_on("Exec")
+        assert renewed.request.workspace.read_roots == (str(library),)
+        assert renewed.setup.hidden == worker.setup.hidden == {f"{root}/.env"}
+        renewed.answer()
+        assert [(await call).status for call in (first, second)] == ["ok", "ok"]
+
+
+@in_event_loop
 async def test_a_read_that_waits_for_a_worker_of_the_old_policy_is_told_to_repeat(root):
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
@@ -216,3 +239,60 @@ async def test_a_long_call_becomes_a_job_whose_reads_give_only_what_is_new(root)
         await worker.obey_cancel()
         assert "was stopped" in (await stopping).remarks
         assert stockade.recorded()[0] == ("Exec", "running")
+
+
+@in_event_loop
+async def test_a_commands_preview_gets_no_network(root):
+    async with in_process(root) as stockade:
+        caller = stockade.attach(permissions=["file:read", "file:write", "system:exec", "network:http"], approve="ask")
+        asking = stockade.start(caller, "Exec", Exchange(Asker.CLIENT), **RUN)
+        await until(lambda: asking.done() or stockade.launcher.open_calls)
+        assert not asking.done()
+        worker = await stockade.launcher.working_on("Exec")
+        assert worker.calls[0].preview and not worker.calls[0].envs
+        worker.answer(Outcome("/usr/bin/true"))
+        assert "/usr/bin/true" in (await asking).message
+
+
+@pytest.mark.parametrize(("word", "status"), [("hello", "approval_required"), ("--hello", "invalid")])
+@in_event_loop
+async def test_nobody_is_asked_about_a_custom_tools_call_that_is_invalid(root, word, status):
+    async with in_process(root) as stockade:
+        (tools := Path(stockade.home.config_dir, "tools")).mkdir(exist_ok=True)
+        (tools / "say.toml").write_text(
+            'name = "Say"\ndescription = "Say a word."\nprogram = "echo"\nargv = ["{word}"]\naccess = "run"\n'
+            '[args.word]\ntype = "text"\ndescription = "The word."\n'
+        )
+        stockade.configure('[defaults]\napprove = "ask"\n')
+        assert (await stockade.start(stockade.attach(), "Say", word=word)).status == status
+
+
+@in_event_loop
+async def test_a_chains_step_that_fails_inside_the_daemon_is_recorded_and_the_rest_go_on(root, monkeypatch):
+    def full(*args):
+        raise OSError("No space left on device")
+
+    async with in_process(root, FREE) as stockade:
+        monkeypatch.setattr("broker.calls.executor.pool_for", full)
+        steps = [{"tool": "Cat", "args": READ}, {"tool": "JobList"}]
+        reply = await stockade.start(stockade.attach(), "RunChain", steps=steps, mode="parallel")
+        assert "No space left" in reply.remarks
+        assert sorted(stockade.recorded()) == [("Cat", "failed"), ("JobList", "ok"), ("RunChain", "failed")]
+
+
+@in_event_loop
+async def test_a_chain_with_a_refused_step_frees_its_log_without_the_garbage_collector(root):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        steps = [{"tool": "Cat", "args": {"path": "../a"}}, {"tool": "Exec", "args": RUN}]
+        gc.disable()
+        try:
+            call = stockade.start(caller, "RunChain", steps=steps, mode="continue")
+            worker = await stockade.launcher.working_on("Exec")
+            log = weakref.ref(stockade.service._pipeline.tasks.of(caller.agent)[0].execution.output.log)
+            worker.answer()
+            assert (await call).facts["steps"] == ["denied", "ok"]
+            await settle()
+            assert log() is None
+        finally:
+            gc.enable()

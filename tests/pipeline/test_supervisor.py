@@ -60,12 +60,13 @@ async def test_a_death_while_starting_is_not_noticed_by_the_call():
         assert supervisor.crashes == 1
 
 
+@pytest.mark.parametrize("kind", [SetupError, OSError, ValueError])
 @in_event_loop
-async def test_starts_that_keep_failing_fail_the_call_with_their_cause():
+async def test_starts_that_keep_failing_fail_the_call_with_their_cause(kind):
     async with supervised() as (supervisor, pool, launcher):
-        launcher.error = SetupError("No namespaces.")
+        launcher.error = kind("No namespaces.")
         with pytest.raises(Failed, match="No namespaces"):
-            await supervisor.wait(pool)
+            await asyncio.wait_for(supervisor.wait(pool), 10)
         launcher.error = None
         assert (await supervisor.wait(pool)).state is WorkerState.READY
 
