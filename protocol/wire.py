@@ -60,6 +60,7 @@ class Call(Message):
     piped: bool = False
     interactive: bool = False
     preview: bool = False
+    pipes_errors: bool = False
 
 
 class Cancel(Message):

@@ -62,6 +62,8 @@ class _Draft:
         paths = [*system.PROGRAM_FOLDERS, *(system.WIDER_FOLDERS if self.wide else system.BASIC_ETC)]
         if not self.wide and (self.request.runs_commands or self.request.grants.network):
             paths += system.COMMAND_ETC
+        if self.request.runs_commands:
+            paths += system.CPU_FOLDERS
         for path in paths:
             self.layout.show(path)
         self.layout.add(system.account(self.env["USER"], self.env["HOME"]))
@@ -188,6 +190,7 @@ class _Draft:
             views=views,
             env=tuple(self.env.items()),
             inherited=tuple(self._inherited()) if self.request.runs_commands else (),
+            may_debug=self.request.may_debug,
             hosts=tuple(dict.fromkeys(self.hosts)),
             watched=tuple(dict.fromkeys(self.watched)),
             installs=tuple(dict.fromkeys(self.installs)),

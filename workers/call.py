@@ -30,6 +30,10 @@ class RunningCall:
         self.input_unused = False
         return self.call.stdin
 
+    @property
+    def pipes_stdout_alone(self) -> bool:
+        return self.piped and not self.call.pipes_errors
+
     def emit(self, data: bytes) -> None:
         for start in range(0, len(data), MIB):
             self._log += data[start : start + MIB]

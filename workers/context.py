@@ -1,6 +1,5 @@
 """What a worker hands to a tool for one call."""
 
-import signal
 from collections.abc import Callable, Iterable, Mapping
 
 from catalog import dependencies, programs
@@ -76,8 +75,6 @@ class CallContext(RunningCall):
         merged = {**self.env, **env} if env else self.env
         running = Program(self, capture=capture or consume is not None, consume=consume, translate=translate)
         finished = running.run([self._resolve(program, merged), *argv], merged, stdin)
-        if finished.exit_code < 0 and finished.complete:
-            self.notes += (f"The program was ended by a signal: {signal.strsignal(-finished.exit_code)}.",)
         if finished.exit_code:
             self._note(dependencies.explain_failure(finished.output + finished.errors, self.cwd, self.workspace.root))
         return finished

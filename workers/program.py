@@ -1,6 +1,7 @@
 """Running one program: its input, its output, its limits, and the end of every process that it started."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import select
@@ -20,6 +21,8 @@ _TICK_S = 0.05
 _GRACE_S = 1.0
 _CAPTURE_BYTES = 16 * MIB
 _KEPT_BYTES = 2 * MIB
+_PTRACE_DETACH = 17
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _START_ADVICE = {
     errno.ENOENT: "It does not exist in the sandbox, or the interpreter on its `#!` line does not.",
     errno.EACCES: "It is not an executable file. Chmod can make it one.",
@@ -63,6 +66,24 @@ def _signal_all(number: int) -> None:
         os.kill(-1, number)
 
 
+def _signal_notes(exit_code: int) -> tuple[str, ...]:
+    def named(number: int) -> str:
+        name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
+        return f"{name} ({signal.strsignal(number)})"
+
+    if exit_code < 0:
+        return (f"The program was ended by {named(-exit_code)}.",)
+    if exit_code - 128 in _CRASHES:
+        return (f"{exit_code} is how a shell reports that its program was ended by {named(exit_code - 128)}.",)
+    return ()
+
+
+def _stop_tracing(pid: int, stopped_by: int) -> None:
+    """A child can make its parent its tracer, with PTRACE_TRACEME. It then waits for us at each signal."""
+    passed_on = 0 if stopped_by == signal.SIGTRAP else stopped_by  # tracing itself raises that one, at an exec
+    ctypes.CDLL(None).ptrace(_PTRACE_DETACH, pid, None, ctypes.c_void_p(passed_on))
+
+
 class Program:
     """One run of one program."""
 
@@ -104,6 +125,8 @@ class Program:
         if errors and not self._capture:
             self._ctx.notes += (f"stderr: {quoted(decode(errors[-1000:]).strip(), 1000)}",)
         assert self._exit_code is not None
+        if not self._consumer_done:
+            self._ctx.notes += _signal_notes(self._exit_code)
         return Finished(
             self._exit_code, self._output.value(), errors, self._output.complete and not self._consumer_done
         )
@@ -120,7 +143,7 @@ class Program:
             source = os.open(os.devnull, os.O_RDONLY)
         # One pipe keeps stdout and stderr in order; apart, only where stdout is data.
         stdout = self._pipe(self._take_output)
-        stderr = self._pipe(self._errors.add) if self._capture or self._ctx.piped else stdout
+        stderr = self._pipe(self._errors.add) if self._capture or self._ctx.pipes_stdout_alone else stdout
         try:
             self._pid = os.posix_spawn(
                 argv[0],
@@ -217,8 +240,11 @@ class Program:
         """Collect every child that has ended, since pid 1 inherits all orphans."""
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, options))[0]:
-                if ended[0] == self._pid:
-                    self._exit_code = os.waitstatus_to_exitcode(ended[1])
+                pid, status = ended
+                if os.WIFSTOPPED(status):
+                    _stop_tracing(pid, os.WSTOPSIG(status))
+                elif pid == self._pid:
+                    self._exit_code = os.waitstatus_to_exitcode(status)
 
     def _terminate(self) -> None:
         """Send SIGTERM, and give the program a moment to remove its lock files and finish its output."""

@@ -21,6 +21,7 @@ Step = AdmittedCall | RefusedStep
 
 _LEAST_BUDGET = 2 * KIB
 _HEADING_BYTES = 80
+_RAN_AND_FAILED = (Status.FAILED, Status.TIMEOUT)
 _STOPPED = Cancelled("The chain was stopped.")
 _PIPE_OVERFLOWED = OverLimit("Its output is too large for a pipe (limits.stored_output_bytes). Work through a file.")
 
@@ -36,18 +37,17 @@ async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution
     replies: dict[CallRequest, Reply] = {}
 
     async def run_pipe(steps: list[Step]) -> bool:
-        stdin = None
+        """Whether every step succeeded."""
+        stdin, failed = None, False
         for step in steps:
             result = await _run_step(pipeline, chain, step, stdin)
-            failed = result.outcome.status.is_error
-            if step.request.feeds_pipe and not failed:
-                stdin = result.log
-                replies[step.request] = pipeline.renderer.reply_without_output(result)
-            else:
+            failed |= result.outcome.status.is_error
+            if not (result.log and _feeds_next(step.request, result.outcome)):
                 replies[step.request] = pipeline.renderer.reply(result, None if _is_job(result) else budget)
-            if failed:
-                return False
-        return True
+                break
+            stdin = result.log
+            replies[step.request] = pipeline.renderer.reply_without_output(result)
+        return not failed
 
     if args.mode == "parallel":
         async with asyncio.TaskGroup() as group:
@@ -58,6 +58,12 @@ async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution
             if not await run_pipe(steps) and args.mode == "stop_on_error":
                 break
     return _summary([step.request for step in chain.call.chain], replies)
+
+
+def _feeds_next(request: CallRequest, outcome: Outcome) -> bool:
+    if outcome.status.is_error:
+        return request.feeds_errors and outcome.status in _RAN_AND_FAILED
+    return request.feeds_pipe
 
 
 def _is_job(result: CallResult) -> bool:
@@ -97,13 +103,15 @@ async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin:
     except asyncio.CancelledError:
         record(execution.result(execution.late_outcome or _STOPPED.outcome()))
         raise
-    if request.feeds_pipe and not outcome.status.is_error:
+    if _feeds_next(request, outcome):
         if output.log is None:
             output.append((outcome.text or "").encode())
         if output.log and output.log.gap:
             return not_run(_PIPE_OVERFLOWED.outcome())
     elif outcome.text and not output.log:
         chain.write(f"{outcome.text.rstrip()}\n".encode())
+    if request.feeds_pipe and not request.feeds_errors and outcome.status in _RAN_AND_FAILED:
+        outcome.notes += ("That ended the pipe. With `pipe_errors`, the next step reads its output all the same.",)
     return record(execution.result(outcome))
 
 

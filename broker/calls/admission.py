@@ -101,7 +101,8 @@ class Admission:
                 raise Invalid(f"Step {number}: a chain cannot hold a chain. List its steps here. No step ran.")
             own = given.args or {}
             own = own | {name: value for name, value in inherited.items() if not own.get(name)}
-            request = CallRequest(next(self.ids), caller, tool, own, given.pipe, bool(following and following.pipe))
+            feeds = (following.reads_pipe, following.pipe_errors) if following else (False, False)
+            request = CallRequest(next(self.ids), caller, tool, own, given.reads_pipe, *feeds)
             try:
                 steps.append(self.admit(request))
             except CallError as error:

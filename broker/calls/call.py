@@ -25,6 +25,8 @@ class CallRequest(Struct, frozen=True, eq=False):
     reads_pipe: bool = False
     """A chain's step whose input is the output of the step before it."""
     feeds_pipe: bool = False
+    feeds_errors: bool = False
+    """The next step reads its stderr too, and runs even if this one fails."""
 
 
 class AdmittedCall(Struct, frozen=True, eq=False):

@@ -22,6 +22,7 @@ _WANTED_A_TERMINAL = re.compile(
     r"^EOFError\b|/dev/tty\b|(?:not|n't) (?:to |from )?an? (?:terminal|tty)|terminal is required",
     re.MULTILINE | re.IGNORECASE,
 )
+_WANTED_TO_TRACE = re.compile(r"ptrace.*not permitted|does not work under ptrace", re.IGNORECASE)
 
 
 def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
@@ -35,6 +36,11 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
             notes += (
                 "It seems to have asked for input, and a command has no terminal. Pass the answer as an argument or in "
                 "`stdin`, or start it with `background` and answer with JobInput.",
+            )
+        if not request.may_debug and _WANTED_TO_TRACE.search(tail):
+            notes += (
+                "Debuggers and LeakSanitizer need ptrace, which only tools that run project code have, such as Exec "
+                "and Make. In a git hook, set ASAN_OPTIONS=detect_leaks=0.",
             )
     # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
     if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:

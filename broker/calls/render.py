@@ -7,7 +7,7 @@ from broker.calls.exchange import Reply
 from broker.calls.paging import clip, paging_note
 from broker.policy.settings import Settings
 from broker.store.output import Log
-from protocol.outcome import Fact, Status
+from protocol.outcome import Fact, Outcome, Status
 from protocol.text import REMARK_PREFIX, as_output, size
 
 NO_OUTPUT = f"{REMARK_PREFIX} ok, with no output."
@@ -52,8 +52,7 @@ class Renderer:
         }
         if outcome.exit_code is not None:
             facts["exit_code"] = outcome.exit_code
-            if outcome.exit_code and status.is_error:
-                notes = (f"Exit code {outcome.exit_code}.", *notes)
+            notes = _with_exit_code(outcome, notes)
         if outcome.facts:
             facts = outcome.facts | facts
         if not notes and status is Status.OK and (text or outcome.image):
@@ -64,12 +63,17 @@ class Renderer:
         """For a step whose output went into a pipe."""
         outcome = result.outcome
         facts: dict[str, Fact] = {"truncated": outcome.truncated}
-        return Reply(outcome.status, "", _remarks(outcome.status, outcome.notes), facts, outcome.image)
+        remarks = _remarks(outcome.status, _with_exit_code(outcome, outcome.notes))
+        return Reply(outcome.status, "", remarks, facts, outcome.image)
 
     def _keep(self, result: CallResult, name: str, log: Log) -> None:
         limits = self._settings.limits
         most_bytes = _STORED_LOGS_WORTH * limits.stored_output_bytes
         result.request.caller.agent.outputs.keep(name, log, most=limits.stored_outputs, most_bytes=most_bytes)
+
+
+def _with_exit_code(outcome: Outcome, notes: tuple[str, ...]) -> tuple[str, ...]:
+    return (f"Exit code {outcome.exit_code}.", *notes) if outcome.exit_code and outcome.status.is_error else notes
 
 
 def _remarks(status: Status, notes: tuple[str, ...]) -> str:

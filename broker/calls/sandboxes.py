@@ -35,7 +35,9 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
     repositories: tuple[str, ...] = ()
     if grants.git >= GitMode.COMMIT and call.spec.git_folders and not read_only:
         repositories = repositories_of(call.spec.git_folders(call.args), call.cwd)
-    key = (execution.lane, level, grants, programs, native, read_only, repositories)
+    # A hook must not steer the git that started it, nor anything read a credential from another's memory.
+    may_debug = not native and call.access is Access.RUN and grants.git <= GitMode.READ and not grants.has_credentials
+    key = (execution.lane, level, grants, programs, native, read_only, repositories, may_debug)
     pool = caller.pools.get(key)
     if pool is None or pool.closed:
         policy, place = caller.policy, folder_name(caller.workspace.root)
@@ -53,6 +55,7 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
             repositories=repositories,
             read_only=read_only,
             runs_commands=not native,
+            may_debug=may_debug,
             programs=programs,
             pass_env=() if native else policy.pass_env,
             expose=() if native or read_only else policy.expose,

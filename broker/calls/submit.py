@@ -60,6 +60,7 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
         call.request.feeds_pipe and spec is call.request.tool.spec,
         options.background and execution.parent is None,
         execution.is_preview,
+        call.request.feeds_errors,
     )
 
 

@@ -64,7 +64,7 @@ def _sandbox() -> None:
         f"at `{level}` a command {'can' if succeeded else 'cannot'} {each.title}"
         for level in Level
         for each, succeeded in seen[level].items()
-        if succeeded != (level in each.allowed_at)
+        if succeeded != (level in each.allowed_at) and (succeeded or not each.is_optional)
     ]:
         raise SetupError(f"The sandbox does not hold as it should: {'; '.join(wrong)}. Do not rely on it here.")
 

@@ -83,7 +83,8 @@ def _attempt(
             extra = ["--chdir", cwd, "--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
             extra += [word for pair in env.items() for word in ("--setenv", *pair)]
             handed = (*pass_fds, their_info.fileno(), their_gate.fileno())
-            process = _spawn(views, null_device, extra, argv, handed, streams)
+            system_calls = seccomp.program(may_debug=plan.may_debug)
+            process = _spawn(views, null_device, system_calls, extra, argv, handed, streams)
         try:
             return Sandboxed(process, _supervise(process, views, info, gate))
         except BaseException:
@@ -95,6 +96,7 @@ def _attempt(
 def _spawn(
     views: Sequence[View],
     null_device: str,
+    system_calls: bytes,
     extra: list[str],
     argv: Sequence[str],
     pass_fds: Sequence[int],
@@ -113,7 +115,7 @@ def _spawn(
         words = arguments.options(
             views, kernel_paths=_kernel_paths(), null_device=null_device, descriptor_for=descriptor_for
         )
-        words += ["--seccomp", str(descriptor_for(seccomp.program())), *extra]
+        words += ["--seccomp", str(descriptor_for(system_calls)), *extra]
         if len(words) + len(argv) > _MOST_WORDS:
             raise SetupError(
                 f"This workspace has too many protected and hidden paths to confine ({len(views):,} mounts). "

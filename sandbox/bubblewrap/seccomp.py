@@ -1,4 +1,4 @@
-"""The system calls that no sandbox may make, as a classic BPF program."""
+"""The system calls that a sandbox may not make, as a classic BPF program."""
 
 import errno
 import functools
@@ -59,6 +59,8 @@ DENIED: dict[str, tuple[int, int | None]] = {
     "iopl": (172, None),
     "ioperm": (173, None),
 }
+FOR_DEBUGGERS = ("ptrace", "process_vm_readv", "process_vm_writev")
+"""These reach only dumpable processes of the same sandbox. Since Linux 4.8 a call that a tracer changed is filtered."""
 INSPECTED = {"clone": (56, 220), "unshare": (272, 97), "clone3": (435, 435), "ioctl": (16, 29), "socket": (41, 198)}
 
 _CLONE_NEWUSER = 0x10000000
@@ -92,7 +94,7 @@ def _among(values: tuple[int, ...], then: _Code) -> _Code:
 
 
 @functools.cache
-def program(machine: str = platform.machine()) -> bytes:
+def program(machine: str = platform.machine(), *, may_debug: bool = False) -> bytes:
     if machine not in _ARCHITECTURES:
         raise SetupError(f"Stockade has no system call filter for {machine}. It runs on x86_64 and aarch64.")
     column, architecture = _ARCHITECTURES[machine]
@@ -110,5 +112,6 @@ def program(machine: str = platform.machine()) -> bytes:
     code += _load(_NUMBER) + _when(_IF_AT_LEAST, _X32_BIT, _fail(errno.ENOSYS))
     for name, check in checks.items():
         code += _when(_IF_EQUAL, INSPECTED[name][column], check)
-    code += _among(tuple(number for row in DENIED.values() if (number := row[column]) is not None), refuse)
+    denied = (row[column] for name, row in DENIED.items() if not (may_debug and name in FOR_DEBUGGERS))
+    code += _among(tuple(number for number in denied if number is not None), refuse)
     return b"".join(struct.pack("=HBBI", *step) for step in code + _ALLOW)

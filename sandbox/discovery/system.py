@@ -14,6 +14,7 @@ from sandbox.plan.model import Exposure, View
 
 PROGRAM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 WIDER_FOLDERS = ("/etc", "/opt", "/nix/store", "/nix/var/nix/profiles")  # not the Nix daemon's socket
+CPU_FOLDERS = ("/sys/devices/system/cpu", "/sys/devices/system/node")  # for lscpu, and whatever sizes a thread pool
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 # What it takes to load a program, name a user and tell the time.

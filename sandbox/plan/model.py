@@ -76,6 +76,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """The roots are read-only whatever the level: a `read` call needs no approval, so it must not be able to write."""
     runs_commands: bool = True
     """False for the workers of native tools, which need no toolchain."""
+    may_debug: bool = False
+    """Its commands may trace each other. Only for the project's own code, beside nothing that has more rights."""
     programs: tuple[str, ...] = ()
     """At `container`, the programs whose toolchains are shown."""
     pass_env: tuple[str, ...] = ()
@@ -94,6 +96,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """What every command gets: the fixed base, PATH, and the grants' variables."""
     inherited: Variables = ()
     """The caller's environment less secrets, beneath `env`. A call's `isolated_env` leaves it out."""
+    may_debug: bool = False
     hosts: tuple[str, ...] = ()
     """Host rules that the grants and the user's own settings allow."""
     watched: tuple[str, ...] = ()

@@ -41,6 +41,30 @@ def test_a_pipe_carries_bytes_unclipped_and_without_stderr(agent):
     assert not result.facts["truncated"]
 
 
+def test_a_failing_step_is_piped_to_tail_with_its_errors(agent, root):
+    write_tree(root, {"Makefile": "all:\n\t@seq 5000\n\t@echo broken >&2\n\t@echo last\n\t@false\n"})
+    make, after = step("Make"), step("Write", path="after", content="")
+    ended = agent.call("RunChain", steps=[make, step("Tail", True, lines=4)])
+    assert ended.facts["steps"] == ["failed", "skipped"] and "pipe_errors" in ended.remarks
+
+    tail = step("Tail", lines=4) | {"pipe_errors": True}
+    result = agent.call("RunChain", steps=[make, tail, step("Head", True, lines=3), after])
+    assert (result.status, result.facts["steps"]) == ("failed", ["failed", "ok", "ok", "skipped"])
+    assert result.text == "--- 1. Make: failed ---\n--- 3. Head: ok ---\n5000\nbroken\nlast\n"
+    assert "Exit code 2" in result.remarks
+
+
+def test_pipe_errors_goes_on_only_after_a_step_that_ran(agent):
+    sort = step("Sort") | {"pipe_errors": True}
+    warns = step("PythonRun", code="import sys; print('b'); print('a', file=sys.stderr)")
+    assert agent.ok("RunChain", steps=[warns, sort]) == "--- 2. Sort: ok ---\na\nb\n"
+    slow = step("Exec", command="sleep", args=["600"], timeout_s=0.05)
+    assert agent.call("RunChain", steps=[slow, sort]).facts["steps"] == ["timeout", "ok"]
+    refused = step("Cat", path="../outside")
+    assert agent.call("RunChain", steps=[refused, sort], mode="continue").facts["steps"] == ["denied", "skipped"]
+    assert agent.call("RunChain", steps=[sort]).status == "invalid"
+
+
 def test_file_tools_pipe_their_raw_text(agent, root):
     write_tree(root, {"a.txt": "b\na\nb\n"})
     text = agent.ok("RunChain", steps=[step("Cat", path="a.txt"), step("Sort", True), step("Uniq", True)])

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.bubblewrap.seccomp import DENIED
+from sandbox.bubblewrap.seccomp import DENIED, FOR_DEBUGGERS
 from tests.deployment import debian
 from tests.engine import Engine, as_root
 from tests.harness import eventually, make_repository, write_tree
@@ -170,8 +170,9 @@ def test_doctor_tells_dockers_limits_apart(engine, options, cause):
     assert done.returncode == 1 and cause in done.stdout, done
 
 
-def test_the_containers_filter_opens_only_what_bubblewrap_needs():
+def test_the_containers_filter_opens_only_what_bubblewrap_and_debuggers_need():
     profile = json.loads((CHECKOUT / "deploy/seccomp.json").read_text())
     allowed = {name for rule in profile["syscalls"] for name in rule["names"]}
     assert profile["defaultAction"] == "SCMP_ACT_ERRNO"
-    assert allowed & DENIED.keys() == {"mount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr"}
+    for_bubblewrap = {"mount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr"}
+    assert allowed & DENIED.keys() == {*for_bubblewrap, *FOR_DEBUGGERS}

@@ -106,10 +106,10 @@ def test_only_options_of_version_0_6_are_used():
     assert {word[2:] for word in words if word.startswith("--")} <= set(known.split())
 
 
-def verdict(machine, architecture, number, *args):
+def verdict(machine, architecture, number, *args, may_debug=False):
     """Run the filter as the kernel would."""
     data = struct.pack("<IIQ6Q", number, architecture, 0, *args, *[0] * (6 - len(args)))
-    code, at, held = list(struct.iter_unpack("=HBBI", seccomp.program(machine))), 0, 0
+    code, at, held = list(struct.iter_unpack("=HBBI", seccomp.program(machine, may_debug=may_debug))), 0, 0
     while True:
         operation, if_true, if_false, value = code[at]
         at += 1
@@ -127,6 +127,8 @@ def test_the_filter_on_both_architectures(machine, own, column):
     number = {name: numbers[column] for name, numbers in seccomp.INSPECTED.items()}
     refused = {n for n in range(512) if verdict(machine, own, n, 1) != ALLOW}
     assert refused == denied | {number["clone3"]}
+    opened = {n for n in refused if verdict(machine, own, n, 1, may_debug=True) == ALLOW}
+    assert opened == {seccomp.DENIED[name][column] for name in ("ptrace", "process_vm_readv", "process_vm_writev")}
     assert verdict(machine, own, number["clone"], 0x10000011) != ALLOW
     assert verdict(machine, own, number["ioctl"], 0, 1 << 32 | 0x5412) != ALLOW  # the kernel ignores the high half
     assert verdict(machine, own, 0x40000000 | 39) != ALLOW

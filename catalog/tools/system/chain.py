@@ -16,6 +16,11 @@ class Step(Args, frozen=True):
     tool: Annotated[str, Name]
     args: Annotated[dict[str, Any] | None, Deferred] = None
     pipe: Annotated[bool, Doc("Read the previous step's output as input.")] = False
+    pipe_errors: Annotated[bool, Doc("Like pipe, with stderr, even if it failed.")] = False
+
+    @property
+    def reads_pipe(self) -> bool:
+        return self.pipe or self.pipe_errors
 
 
 class RunChainArgs(Args, frozen=True):
@@ -25,7 +30,7 @@ class RunChainArgs(Args, frozen=True):
     def __post_init__(self) -> None:
         if len(self.steps) > _MOST_STEPS:
             raise Invalid(f"A chain has at most {_MOST_STEPS} steps. Split it.")
-        if self.steps[0].pipe:
+        if self.steps[0].reads_pipe:
             raise Invalid("The first step has no previous step to read. Set `pipe` on the step that reads.")
 
 
