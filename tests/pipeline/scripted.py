@@ -12,6 +12,7 @@ from broker.pool.launcher import Remains
 from broker.service.service import Service
 from broker.store.audit_files import current_path
 from broker.store.home import Home
+from catalog import registry
 from catalog.toolset import DECLARED
 from protocol import wire
 from protocol.errors import Cancelled
@@ -25,13 +26,13 @@ OFFLINE = {"permissions": ["file:read", "file:write", "system:exec", "git:write"
 def in_event_loop(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        asyncio.run(test(*args, **kwargs))
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), 30))  # a call that never ends fails its test
 
     return run
 
 
 async def until(condition):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(20):
         while not (value := condition()):
             await asyncio.sleep(0.002)
     return value
@@ -89,6 +90,7 @@ class ScriptedLauncher:
     capacity = 100
 
     def __init__(self):
+        registry.load()  # fills DECLARED
         self.processes = []
         self.greets = True
         self.error = None

@@ -2,7 +2,10 @@
 
 import pytest
 
+from broker.calls.admission import admit_step
 from broker.calls.call import AdmittedCall, CallRequest, RefusedStep
+from catalog.spec import NoArgs
+from catalog.toolset import DECLARED
 from protocol.errors import Denied, Invalid
 from tests.pipeline.scripted import in_event_loop, in_process
 
@@ -56,6 +59,14 @@ async def test_a_chain_has_the_access_of_its_widest_admitted_step(root):
         assert (await stockade.start(caller, "RunChain", steps=[read, outside])).status == "denied"
         assert stockade.recorded() == [("Write", "denied"), ("RunChain", "denied")]
         assert not stockade.launcher.processes
+
+
+@pytest.mark.parametrize(("step", "passed"), [("GitCommitStep", ["SKIP", "TZ"]), ("GitTransferStep", ["TZ"])])
+@in_event_loop
+async def test_a_tools_step_that_holds_credentials_gets_only_inert_variables(root, step, passed):
+    async with in_process(root) as stockade:
+        call = admit(stockade, stockade.attach(), "GitCommit", message="m", envs={"SKIP": "lint", "TZ": "UTC"})
+        assert list(admit_step(call, call.options, DECLARED[step], NoArgs(), None).options.envs) == passed
 
 
 @in_event_loop

@@ -98,6 +98,19 @@ async def test_cancelled_while_its_worker_starts(root, tool, arguments):
         assert await succeeds(stockade, caller, tool, arguments)
 
 
+@in_event_loop
+async def test_a_read_that_is_cancelled_on_its_worker_ends_at_once_and_the_worker_is_told(root):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        call = stockade.start(caller, "Cat", **READ)
+        worker = await stockade.launcher.working_on("Cat")
+        await cancel(call)
+        assert worker.cancelled == [worker.calls[0].id]
+        worker.answer()
+        assert await succeeds(stockade, caller, "Cat", READ)
+        assert stockade.recorded("status") == [("cancelled",), ("ok",)]
+
+
 @pytest.mark.parametrize(("finishes_first", "status"), [(False, "cancelled"), (True, "ok")])
 @in_event_loop
 async def test_cancelled_on_its_worker_it_keeps_its_lock_until_it_has_ended(root, finishes_first, status):

@@ -111,6 +111,18 @@ async def test_a_death_while_stopping_is_no_crash_and_keeps_the_reason():
 
 
 @in_event_loop
+async def test_a_worker_that_ignores_a_cancellation_is_ended(monkeypatch):
+    monkeypatch.setattr("broker.pool.worker._GRACE_S", 0)
+    async with supervised() as (supervisor, pool, _):
+        worker = await supervisor.wait(pool)
+        ticket = worker.submit(wire.Call(0, "", "Cat", wire.pack({}), "/p", None, 1000), None)
+        worker.launched.last_begun = ticket.id
+        worker.cancel(ticket)
+        assert await statuses(ticket.done) == [Status.TIMEOUT]
+        assert worker.launched.stopped and supervisor.crashes == 0
+
+
+@in_event_loop
 async def test_a_stalled_worker_takes_calls_again_once_it_has_answered():
     async with supervised() as (supervisor, pool, _):
         worker = await supervisor.wait(pool)
