@@ -44,18 +44,20 @@ def connect(
     client = CLIENTS[client_name]
     if user is False and not client.project_file:
         raise SetupError(f"Stockade knows no project file for {client.title}. Leave out --project.")
-    if user is None:
-        user = not (client.project_file and (client.prefers_project or _has_project_entry(client, server_name)))
-    in_project = not user
+    # An entry that is here is renewed in place, since it would overrule a new one in any other file.
+    is_here = bool(client.project_file) and server_name in files.entries(client, f"./{client.project_file}")
+    in_project = bool(client.project_file) and (client.prefers_project or is_here if user is None else not user)
     if address is None:
         if token:
             raise SetupError("--token is for HTTP. Add --http HOST:PORT, or leave it out.")
-        entry, folder = _by_stdio(client, name, flags, in_project)
+        entry, folder = _by_stdio(client, name, flags, in_project, is_here)
     else:
         if name or flags.keys() - {"root"}:
             raise SetupError("Over HTTP the token decides the policy. Give these flags to `stockade agent add`.")
         token = sys.stdin.readline().strip() if token == "-" else token
         entry, folder = http_entry(client, address, token), os.path.expanduser(flags.get("root", "."))
+        if folder == CHECKOUT:
+            folder = ServerFlags(None, flags).policy().root
     path = os.path.abspath(file or (f"{folder}/{client.project_file}" if in_project else user_path(client)))
 
     lacks_token = TOKEN_PLACEHOLDER in str(entry.get("headers"))
@@ -74,22 +76,21 @@ def connect(
     _advise(client, server_name, os.path.abspath(folder) if in_project else None)
 
 
-def _has_project_entry(client: Client, server_name: str) -> bool:
-    """An entry that is there is renewed in place: it would overrule a new one in the user's file."""
-    return server_name in files.entries(client, os.path.abspath(client.project_file or ""))
-
-
-def _by_stdio(client: Client, name: str | None, flags: dict[str, Any], in_project: bool) -> tuple[Entry, str]:
+def _by_stdio(
+    client: Client, name: str | None, flags: dict[str, Any], in_project: bool, is_here: bool
+) -> tuple[Entry, str]:
     """The entry and its project."""
-    server = ServerFlags(name, flags)
+    server, cwd = ServerFlags(name, flags), os.getcwd()
     if not server.names_a_root:
-        follows_checkout = client.open_folder == CHECKOUT and server.roots.checkout(os.getcwd())
-        if follows_checkout or (not in_project and client.open_folder is not None):
+        top = server.roots.checkout(cwd) if client.open_folder == CHECKOUT else None
+        if client.open_folder is not None and (not in_project or top == cwd or (top and not is_here)):
             server.flags["root"] = client.open_folder
         else:
             server.flags["root"] = server.policy().root
+    elif not (in_project or server.given.root or server.section.root or client.open_folder == CHECKOUT):
+        server.flags["root"] = client.open_folder  # an editor's open folder comes before the default root
     # An entry for every project can be written from anywhere, such as the home folder, which is no root.
-    project = server.policy().root if in_project or server.names_a_root else os.getcwd()
+    project = server.policy().root if in_project or server.given.root else cwd
     return stdio_entry(client, server_command(name, server.flags), server.given.pass_env), project
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from broker.connect.entry import server_command
 from catalog import registry
 from protocol.errors import SetupError
 from protocol.levels import Access
-from protocol.text import quoted
+from protocol.text import decode, quoted
 
 SERVER = "stockade"
 SPARE_SERVER = "stockade-run"
@@ -74,22 +75,27 @@ class Request(Struct, frozen=True, kw_only=True):
 
     def ask_client(self, *arguments: str, env: Mapping[str, str] | None = None, cwd: str | None = None) -> str:
         """What the client prints for a command that only reports."""
-        command = [self.program, *arguments]
-        try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                env={**os.environ, **(env or {})},
-                cwd=cwd,
-                timeout=_PATIENCE_S,
-                errors="replace",
-            )
-        except subprocess.TimeoutExpired:
-            raise self.unconfined(f"it did not answer a check within {_PATIENCE_S} s") from None
-        if done.returncode:
-            raise self.unconfined(f"a check of its options failed with {quoted(done.stderr.strip()[-600:], 600)}")
-        return done.stdout
+        # A file, since a JavaScript program that exits can drop what a pipe has not yet taken.
+        with tempfile.TemporaryFile() as output:
+            try:
+                done = subprocess.run(
+                    [self.program, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.PIPE,
+                    env={**os.environ, **(env or {})},
+                    cwd=cwd,
+                    timeout=_PATIENCE_S,
+                )
+            except subprocess.TimeoutExpired:
+                raise self.unconfined(f"it did not answer a check within {_PATIENCE_S} s") from None
+            if done.returncode:
+                said = quoted(decode(done.stderr).strip()[-600:], 600)
+                raise self.unconfined(
+                    f"a check of its settings failed with {said}. If that names a file, mend it first"
+                )
+            output.seek(0)
+            return decode(output.read())
 
     def require_flags(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
         offered = re.findall(r"--[\w-]+", self.ask_client("--help", env=env))

@@ -153,6 +153,7 @@ def test_a_projects_entry_lies_at_the_top_of_the_checkout_and_names_no_folder(ru
     run("claude-code", "--write")
     assert parsed("claude-code", (root / ".mcp.json").read_text())["args"][-2:] == ["--root", "@checkout"]
     run("claude-code", "--write", "--root", ".")
+    run("claude-code", "--write")  # an entry for a subfolder is not widened
     assert parsed("claude-code", (root / "docs/.mcp.json").read_text())["args"][-1] == str(root / "docs")
 
 
