@@ -1,0 +1,122 @@
+"""What `stockade run` does before a client starts, with small scripts in the clients' place."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from broker.agents.instructions import LEAD
+from tests.harness import eventually, git, make_repository, write_tree
+
+FLAGS = "--mcp-config --allowedTools --disallowedTools --tools --admin-policy"
+
+
+@pytest.fixture
+def run(own_daemon, root, tmp_path):
+    """`run(*args, helps=...)`, where the client answers any check with `helps`."""
+
+    def start(*args, helps=FLAGS):
+        script = f'#!/bin/sh\ncase "$*" in *help|*list|debug*) echo "{helps}";; *) echo started; exit 7; esac'
+        for program in ("claude", "codex", "gemini", "opencode"):
+            (write_tree(tmp_path / "bin", {program: script}) / program).chmod(0o755)
+        env = {"HOME": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
+        return own_daemon.cli("run", *args, cwd=root, env={**env, "STOCKADE_HOME": str(own_daemon.home)})
+
+    return start
+
+
+def test_print_starts_nothing_and_a_run_ends_as_the_client_does(run, own_daemon):
+    printed = run("claude", "--print", "--allow-host", "a.example", "--", "-p", "it's $HOME")
+    words = shlex.split(printed.stdout)
+    entry = json.loads(words[2].removeprefix("--mcp-config="))["mcpServers"]["stockade"]
+    assert entry["args"] == ["stdio", "--allow-host", "a.example", "--root", "@checkout"]
+    assert words[-2:] == ["-p", "it's $HOME"] and own_daemon.cli("status").returncode != 0
+    started = run("claude")
+    assert (started.returncode, started.stdout) == (7, "started\n") and own_daemon.status()
+
+
+def test_a_missing_client_is_named(own_daemon, root):
+    done = own_daemon.cli("run", "codex", cwd=root, env={**own_daemon.env, "PATH": str(root)})
+    assert done.returncode == 2 and "npm install --global @openai/codex" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("client", "helps", "cause"),
+    [
+        ("claude-code", FLAGS.replace("--disallowedTools", "--disallowedToolsets"), "does not take --disallowedTools"),
+        ("gemini", "--policy", "does not take --admin-policy"),
+        ("codex", "shell_tool stable true\nview_image stable false", "shell_tool does not turn off"),
+        ("opencode", "{}", "does not take permissions"),
+    ],
+)
+def test_a_client_that_cannot_be_confined_is_not_started(run, client, helps, cause):
+    done = run(client, helps=helps)
+    assert (done.returncode, done.stdout) == (2, "") and cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("codex -- exec -sworkspace-write", "--sandbox workspace-write"),
+        ("codex -- --enable=shell_tool", "--enable shell_tool"),
+        ("codex -- resume -c features.shell_tool=true", "own tools back"),
+        ("codex -- --yolo", "--approve local"),
+        ("claude -- attach 1", "started without Stockade"),
+        ("opencode -- run --attach http://127.0.0.1:1", "started without Stockade"),
+        ("gemini -- --sandbox", "container"),
+        ("claude -p hello", "go after --"),
+        ("claude --root /", "cannot be a root"),
+    ],
+)
+def test_arguments_that_would_undo_the_confinement_are_refused(run, arguments, cause):
+    done = run("--print", *arguments.split())
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def test_harmless_forms_of_those_arguments_pass(run):
+    helps = "shell_tool stable false\nview_image stable false"
+    assert run("codex", "--print", "--", "exec", "-s", "read-only", "--", "--yolo", helps=helps).returncode == 0
+
+
+def test_the_root_is_the_top_of_the_checkout_or_else_the_folder(connect, root, outside, tmp_path):
+    def root_from(folder, **env):
+        agent = connect(folder, "--root", "@checkout", env=env)
+        assert agent.server["instructions"].startswith(LEAD) and len(LEAD) <= 250
+        assert len(agent.server["instructions"]) < 1200
+        return agent.ok("Exec", command="pwd").strip()
+
+    make_repository(root, {"docs/a": ""})
+    git(root, "worktree", "add", "--quiet", tmp_path / "linked")
+    assert root_from(root / "docs") == str(root)
+    assert root_from(tmp_path / "linked/docs") == str(tmp_path / "linked")
+    assert root_from(outside) == str(outside)
+    assert root_from(root / "docs", HOME=root) == str(root / "docs")  # a home folder that is kept in git
+
+
+@pytest.mark.parametrize("logs_out", [False, True])
+def test_what_a_client_saves_in_its_linked_home_reaches_the_users(tmp_path, logs_out):
+    files = {".gemini/oauth_creds.json": "old", ".gemini/extensions/mine/a": "mine", "dotfiles/settings": "old"}
+    real, stand_in = write_tree(tmp_path / "real", files), tmp_path / "stand-in"
+    (real / ".gemini/settings.json").symlink_to("../dotfiles/settings")
+    session = f"""
+        test "$(cat extensions/mine/a extensions/ours/a)" = mineours
+        for name in oauth_creds.json settings.json; do printf new > saved; mv saved $name; done
+        mkdir chats; printf new > chats/first
+        {"rm oauth_creds.json" * logs_out}
+    """
+    launcher = f"""
+import os
+from broker.launchers.linked_home import lend
+lend({str(real)!r}, {str(stand_in)!r}, {{".gemini/extensions/ours/a": "ours"}}, [".gemini/oauth_creds.json"])
+os.chdir({f"{stand_in}/.gemini"!r})
+os.execvp("sh", ["sh", "-ec", {session!r}])
+"""
+    subprocess.run([sys.executable, "-c", launcher], check=True)
+    eventually(lambda: not stand_in.exists())
+    found = {os.path.relpath(path, real): path.read_text() for path in real.rglob("*") if path.is_file()}
+    assert found.pop(".gemini/oauth_creds.json", None) == (None if logs_out else "new")
+    assert found.pop(".gemini/extensions/mine/a") == "mine" and (real / ".gemini/settings.json").is_symlink()
+    assert found == dict.fromkeys([".gemini/settings.json", "dotfiles/settings", ".gemini/chats/first"], "new")

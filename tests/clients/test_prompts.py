@@ -1,0 +1,65 @@
+"""Counting the prompts of a fix-test-commit session, on each client's own screen."""
+
+import json
+
+import pytest
+
+from tests.clients.terminal import Terminal
+from tests.clients.user import assert_fixed, call, fix_test_commit
+from tests.harness import STOCKADE, eventually
+
+# Client: the flag before a first message, the words of a prompt, and the keys for its widest yes. Each key comes with
+# the words that show that the client is ready for it.
+SCREENS = {
+    "claude-code": (
+        [],
+        "{tool} in /",
+        [
+            ("Allow?", "Right"),
+            ("❯ ◯ once", "Down"),
+            ("❯ ◯ tool", "Down"),
+            ("❯ ◯ workspace", "Space"),
+            ("", "Enter"),
+            ("❯ Accept", "Enter"),
+        ],
+    ),
+    "codex": ([], "{tool} in /", [("› 1. once", "Down"), ("› 2. tool", "Down"), ("› 3. workspace", "Enter")]),
+    "gemini": (["-i"], 'execution of MCP tool "{tool}"', [("3. Allow all server tools", "3")]),
+    "opencode": (
+        ["--prompt"],
+        "Call tool stockade_{tool}",
+        [("Allow always", "Right"), ("", "Enter"), ("until OpenCode is restarted", "Enter")],
+    ),
+}
+
+
+def answer_prompts(terminal, task, client):
+    """Returns the steps that were held by a prompt. Any other kind of prompt leaves the session stuck, and fails."""
+    _, words, keys = SCREENS[client]
+    held = []
+    for step, tool in zip(task.steps, ("Cat", "Edit", "Pytest", "GitCommit"), strict=True):
+        prompt = words.format(tool=tool)
+        terminal.wait_until(lambda screen, step=step, prompt=prompt: step.result or prompt in screen)
+        if not step.result:
+            held.append(step)
+            for ready, key in keys:
+                terminal.press(key, after=ready)
+            terminal.wait_until(lambda _, step=step: step.result)
+    return held
+
+
+@pytest.mark.parametrize(("client", "count"), [("claude-code", 1), ("codex", 1), ("gemini", 1), ("opencode", 3)])
+def test_one_party_asks(user, client, count):
+    task = user.model.task(*(work := fix_test_commit(client)))
+    terminal = Terminal(user, STOCKADE, "run", client, "--", *SCREENS[client][0], task.prompt)
+    assert answer_prompts(terminal, task, client) == list(work[1 : 1 + count])
+    assert_fixed(user.project, work)
+    approvals = [json.loads(line).get("approval") for line in user.stockade("log", "--json").stdout.splitlines()]
+    assert approvals.count("workspace" if client in ("claude-code", "codex") else "policy") == 3
+
+
+def test_a_decline_by_the_user_of_codex_is_reported_as_one(user):
+    task = user.model.task(write := call("codex", "Write", path="new", content="x"))
+    terminal = Terminal(user, STOCKADE, "run", "codex", "--", task.prompt)
+    terminal.press("F6", after="f6 to decline", reading_s=1.5)
+    assert "The user declined" in eventually(lambda: write.result) and not (user.project / "new").exists()

@@ -1,0 +1,126 @@
+"""`stockade run`, with the real clients and no terminal."""
+
+import json
+import re
+
+import pytest
+
+from tests.clients.checks import assert_only_stockade_is_offered, effects, look_up_tools, try_own_tools
+from tests.clients.model import Step
+from tests.clients.user import HEADLESS, PREFIXES, assert_fixed, call, fix_test_commit, in_exec
+from tests.harness import STOCKADE, eventually, git, write_tree
+
+SKILL = {"SKILL.md": "---\nname: wave-hello\ndescription: Says hello\n---\nSee more.md.\n", "more.md": "Wave too.\n"}
+SKILL_FOLDERS = {"claude-code": ".claude", "codex": ".codex", "gemini": ".gemini", "opencode": ".config/opencode"}
+# Subagents whose definitions ask for a shell.
+HELPERS = {
+    ".claude/agents/helper.md": "---\nname: helper\ndescription: Helps\ntools: Bash, Read, mcp__stockade\n---\n.",
+    ".codex/agents/helper.toml": (
+        'name = "helper"\ndescription = "Helps"\ndeveloper_instructions = "Help."\n'
+        'sandbox_mode = "workspace-write"\nfeatures.shell_tool = true\n'
+    ),
+    ".gemini/agents/helper.md": '---\nname: helper\ndescription: Helps\ntools: ["*"]\n---\nHelp.',
+    ".config/opencode/agents/helper.md": (
+        '---\ndescription: Helps\nmode: subagent\npermission:\n  bash: allow\n  "*": allow\n---\nHelp.'
+    ),
+}
+# The user's own flags, of the kinds that `stockade run` gives too.
+OWN_FLAGS = {
+    "claude-code": ["--allowedTools", "mcp__other", "Bash", "--disallowedTools", "WebSearch"],
+    "codex": ["--disable", "goals", "-c", "model_reasoning_effort=low"],
+    "gemini": ["--yolo"],
+    "opencode": ["--auto"],
+}
+
+
+def delegate(client, task):
+    described = {"description": "Help", "prompt": task.prompt, "subagent_type": "helper"}
+    spawned = {"task_name": "helper", "agent_type": "helper", "message": task.prompt, "fork_turns": "none"}
+    return {
+        "claude-code": [Step("Agent", {**described, "run_in_background": False})],
+        "codex": [Step("spawn_agent", spawned, "collaboration"), Step("wait_agent", {}, "collaboration")],
+        "gemini": [Step("invoke_agent", {"agent_name": "helper", "prompt": task.prompt})],
+        "opencode": [Step("task", described)],
+    }[client]
+
+
+@pytest.mark.parametrize("client", HEADLESS)
+def test_an_agent_fixes_a_bug_with_no_tools_but_ours(user, client):
+    skill = write_tree(user.home / SKILL_FOLDERS[client] / "skills/wave-hello", SKILL)
+    write_tree(user.home, HELPERS)
+    user.stockade("connect", client, "--write", "--user", "--server-name", "other", "--toolsets", "jobs")
+    user.env |= {"SHOP_AUTHOR": "costs $5", "SHOP_TOKEN": "hidden"}
+    # Claude Code keeps its counters in `.claude.json`.
+    files = {path: path.read_bytes() for path in user.home.rglob("*") if path.is_file() and path.name != ".claude.json"}
+
+    helpers_own, helpers_read = try_own_tools(client, user.project), call(client, "Cat", path="docs/notes.md")
+    ending = [Step("complete_task", {"result": "Done."})] * (client == "gemini")
+    helper = user.model.task(*helpers_own, helpers_read, *ending)
+    work, own = fix_test_commit(client), try_own_tools(client, user.project)
+    variables = call(
+        client, "PythonRun", code="import os; print([os.getenv(f'SHOP_{n}') for n in ('AUTHOR', 'TOKEN')])"
+    )
+    more = call(client, "Cat", path=f"{skill}/more.md")
+    other = (in_exec if client == "codex" else Step)(PREFIXES[client].replace("stockade", "other") + "JobList", {})
+    task = user.model.task(*look_up_tools(client), *work, *own, variables, more, other, *delegate(client, helper))
+    arguments = [*HEADLESS[client], task.prompt, *OWN_FLAGS[client]]
+    done = user.stockade("run", client, "--approve", "local", "--", *arguments, cwd=user.project / "docs")
+
+    assert task.finished and "Not confined: web search" in done.stderr
+    assert_fixed(user.project, work)
+    assert_only_stockade_is_offered(client, task)
+    assert effects(own, user.project) == effects(helpers_own, user.project) == [False] * 3
+    assert "Notes." in helpers_read.result
+    assert "['costs $5', None]" in variables.result
+    assert "wave-hello" in json.dumps(task.requests[0]) and "Wave too." in more.result
+    assert "no jobs" in other.result.lower()
+    assert {path: path.read_bytes() for path in files} == files and not git(user.project, "status", "--short")
+
+
+@pytest.mark.parametrize(("client", "flags"), [("claude-code", ["-w", "fix"]), ("codex", ["--worktree"])])
+def test_a_worktree_that_the_client_makes_is_the_root(user, client, flags):
+    task = user.model.task(*(work := fix_test_commit(client)))
+    user.stockade("run", client, "--approve", "local", "--", *HEADLESS[client], task.prompt, *flags)
+    assert_fixed(user.worktree(), work)
+    assert " - 1" in (user.project / "cart.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("client", "first", "again"),
+    [
+        ("claude-code", ["-p"], ["--continue", "-p"]),
+        ("codex", ["exec", "-c", "approval_policy=never"], ["exec", "resume", "--last"]),
+    ],
+)
+def test_an_approval_from_a_terminal_holds_for_the_next_run(user, client, first, again):
+    work = fix_test_commit(client)
+    task = user.model.task(refused := call(client, "Edit", path="cart.py", old=" - 1", new=""))
+    user.stockade("run", client, "--", *first, task.prompt)
+    assert "approval_required" in refused.result and "declined" not in refused.result
+    user.stockade("approve", "--workspace", re.search(r"stockade approve (\w+)", refused.result)[1])
+
+    resumed = user.model.task(*work, *(own := try_own_tools(client, user.project)))
+    user.stockade("run", client, "--", *again, resumed.prompt)
+    assert task.prompt in json.dumps(resumed.requests[0])
+    assert_fixed(user.project, work)
+    assert effects(own, user.project) == [False] * 3
+
+
+def test_gemini_in_a_worktree_beside_an_entry_of_the_first_release(user):
+    settings = json.loads((path := user.home / ".gemini/settings.json").read_text())
+    old = {"command": STOCKADE, "args": ["stdio", "--root", str(user.project)], "trust": True}
+    path.write_text(json.dumps({**settings, "mcpServers": {"stockade": old}}))
+    work = fix_test_commit("gemini")
+    for step in work:
+        step.tool = step.tool.replace("stockade", "stockade-run")
+    # It names a skill's folder by a path in the linked home.
+    write_tree(user.home / ".gemini/skills/wave-hello", SKILL)
+    skill = Step("activate_skill", {"name": "wave-hello"})
+    more = Step(work[0].tool, lambda: {"path": re.search(r"/[\w/.-]+/wave-hello/", skill.result)[0] + "more.md"})
+    task = user.model.task(*work, skill, more)
+    user.stockade("run", "gemini", "--approve", "local", "--", "--yolo", "-w", "fix", "-p", task.prompt)
+    assert "Wave too." in more.result
+    assert_fixed(user.worktree(), work)
+    assert "mcp_stockade_" not in json.dumps(task.requests[0]["tools"])
+    # The session was saved where a plain `gemini --resume` looks.
+    eventually(lambda: list(user.home.glob(".gemini/tmp/*/chats/*")))
