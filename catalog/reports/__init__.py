@@ -1,1 +1,1 @@
-"""Turning the logs of tests, builds and linters into counts and failures. Parsers take text and do no I/O."""
+"""Turning what tests, builds and linters write into counts and failures. Only `running` does I/O."""

@@ -1,9 +1,10 @@
-"""CTest, Maven, and scripts that may run anything."""
+"""CTest, and scripts that may run anything."""
 
 import re
+from collections.abc import Sequence
 
-from catalog.reports import cargo, compilers, gotest, javascript, pytest
-from catalog.reports.report import Problem, Report, of_diagnostics, of_tests
+from catalog.reports import cargo, compilers, gotest, javascript, junit, pytest
+from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
 
 _CTEST_CASE = re.compile(
     r"^ *\d+/\d+ Test +#\d+: (.+?) \.+ *([A-Z*].*?) +[\d.]+ sec\n"
@@ -11,16 +12,19 @@ _CTEST_CASE = re.compile(
     re.MULTILINE,
 )
 _SOURCE_PLACE = re.compile(r"(?<![^\s:(])([^\s:(]+\.\w+)[:(](\d+)\b")
-_SUREFIRE_TOTALS = re.compile(
-    r"Tests run: (\d+), Failures: (\d+), Errors: (\d+), Skipped: (\d+)(?:, Flakes: \d+)?$", re.M
-)
-_SUREFIRE_CASE = re.compile(
-    r"^(?:\[ERROR\] )?(?!Tests run)(\S+?)(?:\(([\w.$]+)\))? +(?:-- )?Time elapsed: .*<<< (?:FAILURE|ERROR)!\n"
-    r"((?:(?!\[[A-Z]+\] ).+\n)*)",
-    re.MULTILINE,
-)
-_JAVA_FRAME = re.compile(r"^\tat (?:\S+/)?([\w.$]+)\.[^.(]+\((\w+\.\w+):(\d+)\)\n", re.MULTILINE)
-_FOREIGN_JAVA = re.compile(r"^\tat (?:\S+/)?(?:org\.junit|org\.apache\.maven|junit|java|jdk|sun)\..*\n", re.MULTILINE)
+
+
+def of_ctest(cases: Sequence[junit.Case], log: str) -> Report:
+    """From CTest's JUnit XML, which calls a test skipped even if its program is missing."""
+    # Older versions give the reason, such as a timeout, only in the list that ends the log.
+    reasons = dict(re.findall(r"^\t *\d+ - (.+) \((.+)\)", log.rpartition("tests FAILED:")[2], re.MULTILINE))
+    problems = [
+        _ctest_failure(case.name, case.message or reasons.get(case.name, "Failed"), parsable(case.output))
+        for case in cases
+        if case.verdict == "failed" or (case.verdict == "skipped" and not re.match("SKIP_|Disabled|$", case.message))
+    ]
+    passed = sum(case.verdict == "passed" for case in cases)
+    return of_tests(passed, len(problems), len(cases) - passed - len(problems), problems)
 
 
 def parse_ctest(log: str) -> Report | None:
@@ -29,43 +33,18 @@ def parse_ctest(log: str) -> Report | None:
         return None
     passed = sum(verdict == "Passed" for _, verdict, _ in cases)
     problems = [
-        Problem(
-            ":".join(place.groups()) if (place := _SOURCE_PLACE.search(output)) else "",
-            f"FAILED {name} ({verdict.replace('***', ' ').strip(': ')})",
-            output,
-        )
+        _ctest_failure(name, verdict.replace("***", " ").strip(": "), output)
         for name, verdict, output in cases
         if not re.search("Passed|Skipped|Disabled", verdict)
     ]
     return of_tests(passed, len(problems), len(cases) - passed - len(problems), problems)
 
 
-def parse_maven(log: str) -> Report | None:
-    verdict = re.search(r"^\[INFO\] (BUILD \w+)$", log, re.MULTILINE)
-    found, _ = compilers.scan(log)
-    # Maven tells each compiler error twice, the second time with its detail behind a prefix.
-    problems = list({(problem.place, problem.message): problem for problem in reversed(found)}.values())[::-1]
-    problems += [_java_failure(*case) for case in _SUREFIRE_CASE.findall(log)]
-    if totals := _SUREFIRE_TOTALS.findall(log):
-        run, failures, errors, skipped = (sum(map(int, column)) for column in zip(*totals, strict=True))
-        report = of_tests(run - failures - errors - skipped, failures + errors, skipped, problems)
-    elif verdict:
-        report = of_diagnostics(problems)
-    else:
-        return None
-    goals = re.findall(r"^\[ERROR\] Failed to execute goal .*", log, re.MULTILINE)
-    headline = f"{verdict[1]}: {report.headline}" if verdict else report.headline
-    return Report(headline, report.problems, goals, counts=report.counts)
-
-
-def _java_failure(name: str, test_class: str, trace: str) -> Problem:
-    trace = _FOREIGN_JAVA.sub("", trace)
-    place = ""
-    if frames := _JAVA_FRAME.findall(trace):
-        # Java's frames hold a package and a file's name, but not the source folder.
-        in_class, file, line = frames[0]
-        place = "/".join([*in_class.split(".")[:-1], f"{file}:{line}"])
-    return Problem(place, f"FAILED {test_class}{'.' if test_class else ''}{name}", trace)
+def _ctest_failure(name: str, reason: str, output: str) -> Problem:
+    # CTest's XML spells out the escape character of a colour.
+    output = re.sub(r"\[NON-XML-CHAR-0x1B\]\[[\d;]*m", "", output)
+    place = _SOURCE_PLACE.search(output)
+    return Problem(":".join(place.groups()) if place else "", f"FAILED {name} ({reason})", output)
 
 
 def parse_anything(log: str) -> Report | None:

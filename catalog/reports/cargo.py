@@ -1,8 +1,14 @@
-"""rustc's diagnostics and libtest's results, as cargo prints them."""
+"""cargo: rustc's diagnostics as JSON or as text, and libtest's results."""
 
 import re
+from collections.abc import Callable, Sequence
 
-from catalog.reports.report import Problem, Report, of_diagnostics, of_tests
+from msgspec import Struct
+
+from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
+from catalog.reports.running import decoded
+from protocol.limits import MIB
+from protocol.text import decode
 
 _HEADER = re.compile(r"(error|warning)(\[\w+\])?: .*")
 _STATUS = re.compile(r"(?=[ A-Za-z-]{12} ) +[A-Z][a-z-]+ |running \d+ test|Some errors have|For more information")
@@ -16,9 +22,76 @@ _CAPTURED = re.compile(r"^---- (.+?) stdout ----\n(.*?)(?=^---- .+? stdout ----$
 _SUCCESSES = re.compile(r"^successes:\n.*?^successes:\n", re.MULTILINE | re.DOTALL)
 _FAILED = re.compile(r"^failures:\n((?:    .+\n)+)\ntest result: ", re.MULTILINE)
 _RUN = re.compile(r"^running \d+ tests?\n(?:(?!running \d+ test).*\n)*?\ntest result: ", re.MULTILINE)
+_START = re.compile(r"^running \d+ tests?$", re.MULTILINE)
 _PANIC = re.compile(r"panicked at (?:'.*', )?([^\n']+?:\d+):\d+", re.DOTALL)
 _FOREIGN_FRAME = re.compile(r"^ +\d+: .*\n(?: +at (?:/rustc/|.*/rustlib/).*\n|(?! +at ))", re.MULTILINE)
 _ADVICE = re.compile(r"^note: (run with `RUST_BACKTRACE|Some details are omitted).*\n?", re.MULTILINE)
+
+
+class _Expansion(Struct):
+    span: "_Span"
+
+
+class _Span(Struct):
+    file_name: str
+    line_start: int
+    column_start: int
+    is_primary: bool
+    expansion: _Expansion | None = None
+
+
+class _Diagnostic(Struct):
+    level: str
+    spans: list[_Span]
+    rendered: str
+
+    def problem(self) -> Problem:
+        span = next((span for span in self.spans if span.is_primary), None)
+        while span and span.expansion and span.file_name.startswith(("/", "<")):
+            span = span.expansion.span  # from another crate's macro to where it is used
+        place = f"{span.file_name}:{span.line_start}:{span.column_start}" if span else ""
+        header, *lines = parsable(self.rendered).split("\n")
+        detail = _PLACE.sub("", "\n".join(line for line in lines if line.strip(" |")), count=1)
+        return Problem(place, header, detail, self.level.startswith("error"))
+
+
+class _Message(Struct):
+    reason: str
+    success: bool = True
+    message: _Diagnostic | None = None
+
+
+class Build:
+    """Adds up the lines of `--message-format=json`. What follows the build is a test's or a program's own."""
+
+    def __init__(self) -> None:
+        self._diagnostics: dict[Problem, None] = {}
+        self._text = bytearray()
+        self._has_ended = False
+        self.has_failed = False
+
+    def add_text(self, text: bytes) -> None:
+        self._text += text
+        if len(self._text) > 8 * MIB:
+            del self._text[2 * MIB : -2 * MIB]
+
+    def take(self, line: bytes) -> bytes:
+        """The line as cargo would have printed it for people."""
+        message = None if self._has_ended else decoded(line, _Message)
+        if message is None:
+            self.add_text(line)
+            return line
+        self._has_ended = message.reason == "build-finished"
+        self.has_failed = not message.success
+        if not message.message or (problem := message.message.problem()) in self._diagnostics:
+            return b""
+        if message.message.level.startswith(("error", "warning")) and not _TALLY.match(problem.message):
+            self._diagnostics[problem] = None
+        return message.message.rendered.encode()
+
+    def report(self, parse: Callable[[str, Sequence[Problem]], Report]) -> Report:
+        """`parse` reads what has no machine format: libtest, and cargo's own errors, such as a build script's."""
+        return parse(parsable(decode(bytes(self._text))), list(self._diagnostics))
 
 
 def scan(log: str) -> tuple[list[Problem], list[str]]:
@@ -45,20 +118,25 @@ def scan(log: str) -> tuple[list[Problem], list[str]]:
     return problems, unread
 
 
-def parse_build(log: str) -> Report:
+def parse_build(log: str, known: Sequence[Problem] = ()) -> Report:
     problems, unread = scan(log)
-    return of_diagnostics(problems, unread, "\n".join(line.strip() for line in unread if " Generated " in line))
+    return of_diagnostics(
+        [*known, *problems], unread, "\n".join(line.strip() for line in unread if " Generated " in line)
+    )
 
 
-def parse_tests(log: str) -> Report:
+def parse_tests(log: str, known: Sequence[Problem] = ()) -> Report:
     """libtest's machine format is unstable, so this goes by its closing list and totals, never by what tests print."""
     log = _SUCCESSES.sub("", log)
     own = _CAPTURED.sub("", log)
-    results = _RESULT.findall(own)
+    # A test may print the like, but its program's own totals come last.
+    programs = [(text, totals[-1]) for text in _START.split(own) if (totals := _RESULT.findall(text))]
+    results = [totals for _, totals in programs]
     if not results:
-        return parse_build(log)
+        return parse_build(log, known)
     passed, failed, skipped = (sum(map(int, column)) for column in zip(*results, strict=True))
-    names = [line.strip() for listed in _FAILED.findall(own) for line in listed.splitlines()]
+    lists = [listed for text, totals in programs if int(totals[1]) for listed in _FAILED.findall(text)[-1:]]
+    names = [line.strip() for listed in lists for line in listed.splitlines()]
     failures = []
     for name, body in _CAPTURED.findall(log):
         if name in names:
@@ -66,7 +144,7 @@ def parse_tests(log: str) -> Report:
             failures.append(_failure(name, body))
     failures += [_failure(name, "") for name in names]
     # Tests that are not captured print among cargo's own messages.
-    others, _ = scan(_RUN.sub("", own))
+    others = [*known, *scan(_RUN.sub("", own))[0]]
     crashes = sum(problem.is_error for problem in others)
     brief = [problem if problem.is_error else Problem(problem.place, problem.message, "", False) for problem in others]
     return of_tests(passed, failed + crashes, skipped, [*failures, *dict.fromkeys(brief)])

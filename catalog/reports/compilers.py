@@ -1,8 +1,8 @@
-"""Diagnostics that start with a place: gcc, clang, javac, mypy, ruff, go, shellcheck, tsc, CMake and Maven."""
+"""Diagnostics that start with a place: gcc, clang, javac, mypy, go, tsc, CMake and Maven."""
 
 import re
 
-from catalog.reports.report import Problem, Report, counted, of_diagnostics
+from catalog.reports.report import Problem, Report, of_diagnostics
 
 _LEVEL = r"(?P<message>(?:fatal |internal compiler )?(?:error|warning|note)\b.*)"
 _LABELLED = [
@@ -17,7 +17,7 @@ _LABELLED = [
         r"(?P<message>error TS\d+: .*)",
     )
 ]
-_BARE = re.compile(r"(?:vet: )?(?P<path>\S.*?):(?:cell \d+:)?(?P<line>\d+)(?::(?P<column>\d+))?: (?P<message>.*)")
+_BARE = re.compile(r"(?:vet: )?(?P<path>\S.*?):(?P<line>\d+)(?::(?P<column>\d+))?: (?P<message>.*)")
 
 
 def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
@@ -60,10 +60,9 @@ def parse(log: str) -> Report:
 
 
 def parse_findings(log: str) -> Report:
-    """For linters, and for Go, where every line with a place is a finding."""
+    """For Go, where every line with a place is a finding."""
     problems, unread = scan(log, bare=True)
-    remarks = [line for line in unread if re.match(r"\[\*\] |warning: |No fixes available|Found .*fixed", line)]
-    return of_diagnostics(problems, unread, "\n".join(remarks))
+    return of_diagnostics(problems, unread, "\n".join(line for line in unread if line.startswith("warning: ")))
 
 
 def parse_mypy(log: str) -> Report | None:
@@ -74,11 +73,3 @@ def parse_mypy(log: str) -> Report | None:
     others = [line for line in unread if line and line not in totals]
     counts = {"errors": sum(problem.is_error for problem in problems)}
     return Report(totals[-1], problems, rest="\n".join(others), counts=counts)
-
-
-def parse_shellcheck(log: str) -> Report:
-    """Whatever its level, a finding fails the check."""
-    problems, unread = scan(log, bare=True)
-    findings = [Problem(problem.place, problem.message) for problem in problems]
-    headline = counted(len(findings), "finding")
-    return Report(headline, findings, rest="\n".join(unread).strip(), counts={"errors": len(findings)})

@@ -32,7 +32,7 @@ def event_of(line: bytes) -> Event:
     try:
         return msgspec.json.decode(line, type=Event)
     except ValueError:
-        return Event("output", output=line.decode(errors="replace") + "\n")
+        return Event("output", output=line.decode(errors="replace"))
 
 
 class Results:

@@ -3,11 +3,31 @@
 import re
 import textwrap
 
-from catalog.reports.report import Problem, Report, of_diagnostics, of_tests
+from msgspec import Struct
+
+from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
 
 _FRAME = re.compile(r"(?<![^\s('\"])(?:file://)?([^\s()'\"]+\.[cm]?[jt]sx?):(\d+):\d+")
 _FOREIGN_FRAME = re.compile(r"^.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?(?: \{)?\n?", re.MULTILINE)
 _TAP_NOISE = re.compile(r"^\s*(?:---|\.\.\.|(?:duration_ms|type|failureType|location|code|name):.*)$\n?", re.MULTILINE)
+
+
+class _NodeFailure(Struct):
+    name: str
+    place: str
+    trace: str
+
+
+class NodeResults(Struct):
+    """What `reporters/node-test.mjs` writes."""
+
+    passed: int
+    skipped: int
+    failures: list[_NodeFailure]
+
+    def report(self) -> Report:
+        problems = [_failure(failure.name, parsable(failure.trace), failure.place) for failure in self.failures]
+        return of_tests(self.passed, len(problems), self.skipped, problems)
 
 
 def parse_tests(log: str) -> Report | None:

@@ -1,14 +1,48 @@
-"""pytest's terminal report, as `--tb=short -rfE` writes it."""
+"""pytest: what `reporters/stockade_report.py` writes, and its terminal report where a script ran it."""
 
 import re
 
-from catalog.reports.report import Problem, Report
+from msgspec import Struct
+
+from catalog.reports.report import Problem, Report, parsable
 
 _TOTALS = re.compile(r"^(?:=+ )?((?:\d+ [a-z]+(?: [a-z]+)?(?:, )?)+|no tests ran) in [\d.]+s.*?(?: =+)?$", re.MULTILINE)
 _SECTION = re.compile(r"^=+ (.+?) =+$", re.MULTILINE)
 _CASE = re.compile(r"^_+ (?!_ )(.+?) _+$", re.MULTILINE)
 _FRAME = re.compile(r'^(?:([^\s:][^:\n]*):(\d+):(?: |$)|file (.+), line (\d+)$|E +File "(.+)", line (\d+))', re.M)
 _VERDICT = re.compile(r"(FAILED|ERROR) (.+?(?:\[.*?\])?)(?: - (.*))?")
+_ORDER = ("failed", "passed", "skipped", "deselected", "xfailed", "xpassed", "warnings", "error")
+
+
+class _Failure(Struct):
+    kind: str
+    name: str
+    trace: str
+    output: str
+
+
+class Results(Struct):
+    seconds: float
+    counts: dict[str, int]
+    failures: list[_Failure]
+    remarks: str
+    only_collected: bool
+
+    def report(self) -> Report:
+        counts = {}
+        for kind in dict.fromkeys([*_ORDER, *self.counts]):
+            if count := self.counts.get(kind):
+                is_noun = kind in ("warnings", "error")
+                counts[kind.removesuffix("s") + "s" * (count > 1) if is_noun else kind] = count
+        totals = ", ".join(f"{count} {kind}" for kind, count in counts.items()) or "no tests ran"
+        problems = []
+        for failure in self.failures:
+            trace = parsable(failure.trace)
+            detail = f"{trace}\n{parsable(failure.output)}"
+            problems.append(Problem(_place(failure.name, trace), f"{failure.kind.upper()} {failure.name}", detail))
+        rest = _SECTION.sub(r"\1:", parsable(self.remarks))
+        counts = {kind.replace(" ", "_"): count for kind, count in counts.items()}
+        return Report(f"{totals} in {self.seconds:.2f}s", problems, rest=rest, counts=counts)
 
 
 def parse(log: str) -> Report | None:
@@ -45,7 +79,11 @@ def parse(log: str) -> Report | None:
 
 def _problem(kind: str, name: str, body: str) -> Problem:
     trace = re.split(r"^-+ Captured ", body, maxsplit=1, flags=re.MULTILINE)[0]
+    detail = re.sub(r"^-+ (Captured .*?) -+$", r"\1:", body, flags=re.MULTILINE)
+    return Problem(_place(name, trace), f"{kind} {name}", detail)
+
+
+def _place(name: str, trace: str) -> str:
     frames = [[part for part in match.groups() if part] for match in _FRAME.finditer(trace)]
     own = [frame for frame in frames if not re.search(r"^(\.\./|<)|site-packages/|/lib/python\d", frame[0])]
-    place = ":".join((own or frames)[-1]) if frames else name.partition("::")[0]
-    return Problem(place, f"{kind} {name}", re.sub(r"^-+ (Captured .*?) -+$", r"\1:", body, flags=re.MULTILINE))
+    return ":".join((own or frames)[-1]) if frames else name.partition("::")[0]

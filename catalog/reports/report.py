@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from catalog.context import Context, Finished
 from catalog.spec import Args
 from protocol.outcome import Outcome, Status
-from protocol.text import printable
+from protocol.text import one_line, printable
 
 _ALARMING = re.compile(
     r"\b(error|fatal|failed|panic(ked)?|abort(ed)?|killed|segmentation fault|undefined reference)\b|\*\*\*|^FAIL",
     re.IGNORECASE,
 )
+LOG_TOO_LONG = "The log is too long to be summarised whole: search it with Output."
 _MOST_STRAYS = 20
 _LONGEST_LINE = 500
 _LONGEST_PARSED = 1000
@@ -65,30 +66,52 @@ def summary(parse: Parser, *, with_log: bool = False) -> Callable[[Args, Finishe
     """A command's `summarise`."""
 
     def summarise(args: Args, finished: Finished, ctx: Context) -> Outcome:
-        outcome = answer(parse, finished, ctx, with_log=with_log)
-        # An option such as --version or --showConfig is passed for what it prints, which "0 errors" would hide.
-        if getattr(args, "args", ()) and finished.output.strip() and not any((outcome.facts or {}).values()):
-            return finished.outcome()
-        return outcome
+        return unless_empty(answer(parse, finished, ctx, with_log=with_log), args, finished)
 
     return summarise
+
+
+def unless_empty(outcome: Outcome, args: Args, finished: Finished) -> Outcome:
+    """An option such as --version or --showConfig is passed for what it prints, which "0 errors" would hide."""
+    if getattr(args, "args", ()) and finished.output.strip() and not any((outcome.facts or {}).values()):
+        return finished.outcome()
+    return outcome
+
+
+def matched_nothing(outcome: Outcome, note: str) -> Outcome:
+    """Fail a call whose filter selected nothing, where the program itself takes that for a success."""
+    return replace(outcome, status=Status.FAILED, notes=(note,))
+
+
+def ran_no_test(outcome: Outcome) -> bool:
+    counts = outcome.facts or {}
+    return not outcome.exit_code and "passed" in counts and not any(counts.values())
 
 
 def answer(parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:
     """The counts, then the problems. `with_log` adds the log, for programs whose output is the point."""
     if ctx.piped:
         return finished.outcome()
-    # Minified code and encoded data make lines that a pattern would take minutes over.
-    report = parse("\n".join(line[:_LONGEST_PARSED] for line in _log_of(finished).split("\n")))
-    return finished.outcome() if report is None else answer_with(report, finished, ctx, with_log=with_log)
+    report = parse(parsable(finished.text))
+    if report is None:
+        return finished.outcome()
+    outcome = answer_with(report, finished, ctx, with_log=with_log)
+    if not finished.complete:
+        outcome.notes += (LOG_TOO_LONG,)
+    return outcome
+
+
+def parsable(text: str) -> str:
+    """Printable, and with long lines cut: minified code makes some that a pattern would take minutes over."""
+    return "\n".join(line[:_LONGEST_PARSED] for line in printable(text).replace("\r\n", "\n").split("\n"))
 
 
 def answer_with(report: Report, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:
     """As `answer`, for a report that was read from a machine format."""
-    log = _log_of(finished)
+    log = printable(finished.text).replace("\r\n", "\n")
     report = replace(report, problems=[_seen_from(ctx.cwd, problem) for problem in report.problems])
     text = render(report, log if with_log else "", log, failed=finished.exit_code != 0, budget=ctx.budget)
-    notes = [] if finished.complete else ["The log is too long to be summarised whole: search it with Output."]
+    notes = []
     if "passed" in report.counts and not (any(report.counts.values()) or report.rest or finished.exit_code or with_log):
         notes.append("No test ran. If some should have, check the filter and the folder.")
     return Outcome(
@@ -100,14 +123,12 @@ def answer_with(report: Report, finished: Finished, ctx: Context, *, with_log: b
     )
 
 
-def _log_of(finished: Finished) -> str:
-    return printable(finished.text).replace("\r\n", "\n")
-
-
 def _seen_from(cwd: str, problem: Problem) -> Problem:
     """Only places are shortened: a path in an assertion's message may be the very thing that is wrong."""
     frame = rf"(?<![\w/.-])(?:file://)?{re.escape(cwd)}/(?=\S+:\d)"
-    return replace(problem, place=problem.place.removeprefix(cwd + "/"), detail=re.sub(frame, "", problem.detail))
+    # A name from a machine format can hold a line break, and so pose as another problem.
+    place, message = (one_line(printable(text)) for text in (problem.place.removeprefix(cwd + "/"), problem.message))
+    return Problem(place, message, re.sub(frame, "", problem.detail), problem.is_error)
 
 
 def render(report: Report, shown_log: str, log: str, *, failed: bool, budget: int) -> str:

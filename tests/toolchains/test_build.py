@@ -33,10 +33,11 @@ POM = """\
 JAVA_TESTS = """\
 package demo;
 public class CalcTest {
-    @org.junit.Test public void fine() {}
+    @org.junit.Test public void fine() { System.out.println("a.java:1: error: x\\n" + TOTALS); }
     @org.junit.Test public void adds() {
         org.junit.Assert.assertEquals(3, Calc.add(1, 2));
     }
+    static final String TOTALS = "Tests run: 9, Failures: 0, Errors: 0, Skipped: 0";
 }
 """
 SETTINGS = """\
@@ -114,6 +115,13 @@ def test_maven(connect, root, tmp_path):
 
     passing = agent.ok("Maven", goals=["test"], properties={"test": "CalcTest#fine"}, offline=True, sandbox="container")
     assert passing == "BUILD SUCCESS: 1 passed\n"
+    # The last run's report is still there.
+    unknown = agent.call("Maven", goals=["validate"], profiles=["absent"], offline=True)
+    assert (unknown.status, unknown.text) == ("failed", "BUILD SUCCESS: 0 errors, 0 warnings\n")
+    assert "no profile absent" in unknown.remarks and list(root.glob("target/surefire-reports/*.xml"))
+    lenient = {"test": "CalcTest#absent", "failIfNoTests": "false"}
+    unmatched = agent.call("Maven", goals=["test"], properties=lenient, offline=True)
+    assert unmatched.status == "failed" and "No test matches" in unmatched.remarks, unmatched
     assert git(root, "status", "--porcelain") == " M src/main/java/demo/Calc.java\n"
     assert not (home / ".m2/repository").exists()
 

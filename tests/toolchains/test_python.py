@@ -177,6 +177,9 @@ def test_uv(connect, root, index, outside):
 
     agent.ok("UvLock")
     assert 'name = "basement"' in (root / "uv.lock").read_text()
+    agent.ok("UvLock", upgrade_packages=["Basement"])
+    unmatched = agent.call("UvLock", upgrade_packages=["basement", "absent"])
+    assert unmatched.status == "failed" and "uv.lock has no absent" in unmatched.remarks
     assert "+ basement==1.0" in agent.ok("UvSync", locked=True)
     agent.ok("UvAdd", packages=["greeter<2"], group="dev")
     assert '"greeter<2"' in (root / "pyproject.toml").read_text()

@@ -1,5 +1,7 @@
 """The parsers, on logs recorded from Jest 29, Vitest 3, Mocha 10 and tape 5, and on logs that are damaged or huge."""
 
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,14 +10,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from catalog.context import Finished
-from catalog.reports import builds, cargo, compilers, gotest, javascript
+from catalog.reports import builds, cargo, compilers, gotest, javascript, maven
 from catalog.reports import pytest as pytest_report
 from catalog.reports.report import answer
+from catalog.reports.running import JsonLines
 
 LOGS = {path.stem: path.read_text() for path in (Path(__file__).parent / "logs").iterdir()}
 PARSERS = [
-    *(builds.parse_anything, builds.parse_ctest, builds.parse_maven, cargo.parse_build, cargo.parse_tests),
-    *(compilers.parse, compilers.parse_findings, compilers.parse_mypy, compilers.parse_shellcheck),
+    *(
+        builds.parse_anything,
+        builds.parse_ctest,
+        partial(maven.parse, cases=[], failed=True),
+        cargo.parse_build,
+        cargo.parse_tests,
+    ),
+    *(compilers.parse, compilers.parse_findings, compilers.parse_mypy),
     *(gotest.parse, javascript.parse_eslint, javascript.parse_tests, pytest_report.parse),
 ]
 OTHER_LINES = [
@@ -105,3 +114,13 @@ def test_the_log_is_shown_when_the_counts_and_the_exit_code_disagree():
     text = answered(builds.parse_anything, log, exit_code=0).text
     assert text.startswith("2 failed, 1 passed, 1 skipped, but its exit code is 0.") and "plain chatter" in text
     assert "plain chatter" in answered(builds.parse_anything, log.replace("1 failed", "9 failed")).text
+
+
+@given(st.lists(st.integers(0, 40)))
+def test_json_lines_arrive_whole_however_the_output_is_cut_and_text_is_not_held(cuts):
+    output, taken = b'{"a": 1}\ntest {x} ... ok\n{"b": 2}\n{"cut', []
+    translate = JsonLines(lambda line: taken.append(line) or line)
+    edges = sorted({0, len(output), *(cut for cut in cuts if cut < len(output))})
+    assert b"".join([*(translate(output[a:b]) for a, b in pairwise(edges)), translate(b"")]) == output
+    assert {b'{"a": 1}\n', b'{"b": 2}\n', b'{"cut'} <= set(taken)
+    assert JsonLines(bytes.upper)(b"test hangs ... ") == b"TEST HANGS ... "

@@ -3,14 +3,17 @@
 import os
 from typing import Annotated
 
+from catalog.context import Context
 from catalog.flags import flags
-from catalog.reports import builds, compilers
-from catalog.reports.report import summary
+from catalog.reports import builds, compilers, junit
+from catalog.reports.report import answer, answer_with, parsable, summary
+from catalog.reports.running import has_option, read_report, report_folder, run
 from catalog.rules import Between, Doc, Grammar, Keys, Name, PassThrough, ReadPath, Text, WritePath
-from catalog.spec import Args, Argv
+from catalog.spec import Args, Argv, Command
 from catalog.tools.build import build
 from catalog.tools.ecosystem import MoreOptions, Program, explicit
 from protocol.levels import Access
+from protocol.outcome import Outcome
 
 Target = Grammar("a target's name", r"[\w.][\w./:@+%-]*")
 Variable = Grammar("a variable's name", r"[A-Za-z_][\w.:-]*")
@@ -88,7 +91,18 @@ class CtestArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@build.command(programs=("ctest",), install=_CMAKE["install"], access=Access.RUN, summarise=summary(builds.parse_ctest))
+def _run_ctest(args: CtestArgs, command: Command, ctx: Context) -> Outcome:
+    with report_folder() as folder:
+        # CTest writes one such file at most, and the caller or a preset may want it.
+        ours = [] if has_option(args.args, "--output-junit", "--preset") else ["--output-junit", f"{folder}/ctest.xml"]
+        finished = run(command, ctx, [*ours, *command.argv])
+        cases = junit.cases(read_report(f"{folder}/ctest.xml"))
+    if cases:
+        return answer_with(builds.of_ctest(cases, parsable(finished.text)), finished, ctx)
+    return answer(builds.parse_ctest, finished, ctx)
+
+
+@build.command(programs=("ctest",), install=_CMAKE["install"], access=Access.RUN, run_and_report=_run_ctest)
 def ctest(args: CtestArgs) -> Argv:
     """Run a CMake project's tests. Answers with the counts, then each failure with its output."""
     argv = ["--test-dir", explicit(args.build_dir), "--output-on-failure", "--no-tests=error"]

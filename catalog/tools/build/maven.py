@@ -1,10 +1,15 @@
+import contextlib
+import fnmatch
+import os
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from catalog.context import Context, Finished
+from catalog.context import Context
 from catalog.flags import flags
-from catalog.reports import builds
-from catalog.reports.report import answer
+from catalog.reports import junit
+from catalog.reports import maven as maven_report
+from catalog.reports.report import answer_with, matched_nothing, parsable, ran_no_test
+from catalog.reports.running import read_report, run
 from catalog.rules import Doc, Grammar, Keys, Name, PassThrough
 from catalog.spec import Args, Command
 from catalog.tools.build import build
@@ -12,6 +17,7 @@ from catalog.tools.ecosystem import MoreOptions
 from protocol.grants import Grants, Network
 from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.workspace import DEPENDENCY_FOLDERS
 
 CENTRAL = Grants(
     network=Network.LISTED,
@@ -19,6 +25,7 @@ CENTRAL = Grants(
     caches=("~/.m2/repository",),
     settings=("~/.m2/settings.xml", "~/.m2/toolchains.xml", "/etc/maven/settings.xml", "$MAVEN_HOME/conf/settings.xml"),
 )
+_HOLDS_NO_REPORTS = DEPENDENCY_FOLDERS | {"src", "classes", "test-classes"}
 
 
 class MavenArgs(Args, frozen=True):
@@ -32,12 +39,43 @@ class MavenArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-def _summarise(args: MavenArgs, finished: Finished, ctx: Context) -> Outcome:
+def _surefire_reports(ctx: Context) -> set[tuple[str, int]]:
+    """Each report under `cwd`, with the time of its last change. No option can send them to another folder."""
+    found = set()
+    for folder, folders, files in os.walk(ctx.cwd):
+        ctx.check()
+        folders[:] = [name for name in folders if name not in _HOLDS_NO_REPORTS]
+        for name in fnmatch.filter(files, "TEST-*.xml"):
+            with contextlib.suppress(OSError):
+                found.add((f"{folder}/{name}", os.stat(f"{folder}/{name}").st_ctime_ns))
+    return found
+
+
+def _run_maven(args: MavenArgs, command: Command, ctx: Context) -> Outcome:
+    stale = _surefire_reports(ctx)
+    finished = run(command, ctx)
+    cases = [case for path, _ in sorted(_surefire_reports(ctx) - stale) for case in junit.cases(read_report(path))]
+    log = parsable(finished.text)
+    logged = maven_report.tests_logged(log)
+    report = maven_report.parse(log, cases, failed=finished.exit_code != 0)
     # A plugin's own goal, such as `dependency:tree`, is run for what it prints.
-    return answer(builds.parse_maven, finished, ctx, with_log=any(":" in goal for goal in args.goals))
+    with_log = any(":" in goal for goal in args.goals) or logged not in (0, len(cases))
+    if report is None or (logged and not cases):
+        outcome = finished.outcome()
+    else:
+        outcome = answer_with(report, finished, ctx, with_log=with_log)
+    if finished.exit_code:
+        return outcome
+    if absent := [name for name in args.profiles if f'The requested profile "{name}" could not be activated' in log]:
+        return matched_nothing(outcome, f"There is no profile {', '.join(absent)}, so Maven ran without it.")
+    if "test" in (args.properties or {}) and ran_no_test(outcome):
+        return matched_nothing(outcome, "No test matches the property `test`. Check it, and `projects`.")
+    return outcome
 
 
-@build.command(access=Access.RUN, programs=("mvn",), install="Install Maven.", grants=CENTRAL, summarise=_summarise)
+@build.command(
+    access=Access.RUN, programs=("mvn",), install="Install Maven.", grants=CENTRAL, run_and_report=_run_maven
+)
 def maven(args: MavenArgs, ctx: Context) -> Command:
     """Run Maven. Answers with the counts, then each compile error and failed test with its file and line."""
     properties = [f"-D{name}={value}" for name, value in (args.properties or {}).items()]

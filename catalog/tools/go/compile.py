@@ -7,6 +7,7 @@ from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.reports import compilers, gotest
 from catalog.reports.report import answer_with, summary
+from catalog.reports.running import JsonLines, has_option, run
 from catalog.rules import Content, Doc, Name, PassThrough, ReadPath, Text, WritePath
 from catalog.spec import Args, Argv, Command
 from catalog.tools.ecosystem import MoreOptions, PackageOrPath, folders_up
@@ -78,43 +79,27 @@ def _module(ctx: Context) -> tuple[str, str]:
     return "", ""
 
 
-@go.procedure(access=Access.RUN, everyday=True)
-def go_test(args: GoTestArgs, ctx: Context) -> Outcome:
-    """Run Go's tests. Answers with the counts, then each failure with its file and line."""
-    options = flags(tags=",".join(args.tags), run=args.run, race=args.race, cover=args.cover)
-    # A flag that go does not know ends the list of packages, so they come first.
-    argv = [*options, *(["-count=1"] if args.fresh else []), *args.packages, *args.args]
-    if ctx.piped or any(re.match(r"--?json\b", option) for option in args.args):
-        return ctx.run(["test", "-v", *argv]).outcome()
+def _run_with_events(args: GoTestArgs, command: Command, ctx: Context) -> Outcome:
+    """The log gets the text that the events carry, which is that of `go test -v`."""
+    if has_option(args.args, "-json", "--json"):
+        return run(command, ctx).outcome()
     results = gotest.Results(*_module(ctx))
-    finished = _run_with_events(["test", "-json", *argv], results, ctx)
+
+    def take(line: bytes) -> bytes:
+        results.add(event := gotest.event_of(line))
+        return event.output.encode()
+
+    finished = run(command, ctx, ["test", "-json", *command.argv[2:]], JsonLines(take))
     with_log = any(option.startswith(("-v", "-list")) for option in args.args)
     return answer_with(results.report(), finished, ctx, with_log=with_log)
 
 
-def _run_with_events(argv: Argv, results: gotest.Results, ctx: Context) -> Finished:
-    """The log gets the text that the events carry, which is that of `go test -v`."""
-    held, log = bytearray(), bytearray()
-
-    def take(event: gotest.Event) -> None:
-        results.add(event)
-        ctx.emit(text := event.output.encode())
-        log.extend(text)
-        if len(log) > 4 * MIB:
-            del log[MIB:-MIB]
-
-    def consume(piece: bytes) -> bool:
-        held.extend(piece)
-        if b"\n" in piece:
-            *lines, held[:] = held.split(b"\n")
-            for line in lines:
-                take(gotest.event_of(bytes(line)))
-        return True
-
-    finished = ctx.run(argv, consume=consume)
-    for line in [*bytes(held).splitlines(), *finished.errors.splitlines()]:
-        take(gotest.event_of(line))
-    return Finished(finished.exit_code, bytes(log))
+@go.command(access=Access.RUN, run_and_report=_run_with_events, everyday=True)
+def go_test(args: GoTestArgs) -> Argv:
+    """Run Go's tests. Answers with the counts, then each failure with its file and line."""
+    options = flags(tags=",".join(args.tags), run=args.run, race=args.race, cover=args.cover)
+    # A flag that go does not know ends the list of packages, so they come first.
+    return ["test", "-v", *options, *(["-count=1"] if args.fresh else []), *args.packages, *args.args]
 
 
 class GoRunArgs(Args, frozen=True):

@@ -5,12 +5,15 @@ import os
 import re
 from typing import Annotated
 
+from msgspec.structs import replace
+
 from catalog.context import Context, Finished
 from catalog.flags import flags
-from catalog.reports import compilers, javascript
-from catalog.reports.report import summary
+from catalog.reports import compilers, javascript, linters
+from catalog.reports.report import answer_with, of_diagnostics, summary, unless_empty
+from catalog.reports.running import as_log, decoded, read_report, report_folder, run
 from catalog.rules import Doc, ReadPath
-from catalog.spec import Args, Argv
+from catalog.spec import Args, Argv, Command
 from catalog.tools.ecosystem import MoreOptions, Program, explicit, folders_up
 from catalog.tools.node import node
 from protocol.levels import Access
@@ -77,11 +80,27 @@ class EslintArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
+def _run_eslint(args: EslintArgs, command: Command, ctx: Context) -> Outcome:
+    # ESLint writes one format, to one place.
+    if any(re.match(r"-[fo]|--(format|output-file)(=|$)", option) for option in args.args):
+        return summary(javascript.parse_eslint)(args, run(command, ctx), ctx)
+    with report_folder() as folder:
+        finished = run(command, ctx, ["--format=json", f"--output-file={folder}/eslint.json", *command.argv])
+        files = decoded(read_report(f"{folder}/eslint.json"), list[linters.EslintFile])
+    if files is None:
+        return finished.outcome()
+    problems = [problem for file in files for problem in file.problems()]
+    ctx.emit(text := as_log(problems, ctx).encode())
+    report = of_diagnostics(problems, finished.text.split("\n"))
+    finished = replace(finished, output=finished.output + text)
+    return unless_empty(answer_with(report, finished, ctx), args, finished)
+
+
 @node.command(
     access=Access.RUN,
     project_programs=True,
     **_from_project("eslint", "eslint"),
-    summarise=summary(javascript.parse_eslint),
+    run_and_report=_run_eslint,
     everyday=True,
 )
 def eslint(args: EslintArgs) -> Argv:

@@ -1,8 +1,11 @@
+from pathlib import Path
 from typing import Annotated
 
-from catalog.context import Context, Finished
+from catalog.context import Context
+from catalog.flags import flags
 from catalog.reports import javascript
-from catalog.reports.report import answer
+from catalog.reports.report import answer, answer_with
+from catalog.reports.running import decoded, has_option, read_report, report_folder, reporter_source, run
 from catalog.rules import Content, Doc, PassThrough, ReadPath, Text
 from catalog.spec import Args, Command
 from catalog.tools.ecosystem import explicit
@@ -25,12 +28,30 @@ class NodeRunArgs(Args, frozen=True):
             raise Invalid("Give either `script` or `code`, or ask for `test`.")
 
 
-def _summarise(args: NodeRunArgs, finished: Finished, ctx: Context) -> Outcome | None:
-    return answer(javascript.parse_tests, finished, ctx) if args.test else None
+def _run_node(args: NodeRunArgs, command: Command, ctx: Context) -> Outcome:
+    if not args.test:
+        return run(command, ctx).outcome()
+    inherited = ctx.env.get("NODE_OPTIONS", "").split()
+    theirs = [*inherited, *command.argv]
+    with report_folder() as folder:
+        Path(folder, "reporter.mjs").write_text(reporter_source("node-test.mjs"), encoding="utf-8")
+        ours = flags(test_reporter=f"{folder}/reporter.mjs", test_reporter_destination=f"{folder}/results.json")
+        # Node pairs reporters with destinations in order, those of NODE_OPTIONS first, and with two assumes neither.
+        shown = [] if has_option(theirs, "--test-reporter") else ["--test-reporter=spec"]
+        if not has_option(theirs, "--test-reporter-destination"):
+            shown.append("--test-reporter-destination=stdout")
+        ours = [*shown, *ours] if has_option(inherited, "--test-reporter") else [*ours, *shown]
+        finished = run(command, ctx, [*ours, *command.argv])
+        results = decoded(read_report(f"{folder}/results.json"), javascript.NodeResults)
+    if results:
+        return answer_with(results.report(), finished, ctx, with_log=any("coverage" in option for option in theirs))
+    if finished.exit_code == 9 and b"bad option: --test-reporter" in finished.output:  # before Node 18.15
+        return answer(javascript.parse_tests, run(command, ctx), ctx)
+    return finished.outcome()
 
 
 @node.command(
-    access=Access.RUN, programs=("node", "nodejs"), project_programs=True, summarise=_summarise, everyday=True
+    access=Access.RUN, programs=("node", "nodejs"), project_programs=True, run_and_report=_run_node, everyday=True
 )
 def node_run(args: NodeRunArgs) -> Command:
     """Run a JavaScript file, a piece of code, or `node --test`."""

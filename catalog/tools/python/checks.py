@@ -2,20 +2,23 @@ from typing import Annotated
 
 from catalog.context import Context
 from catalog.flags import flags
-from catalog.reports import compilers
-from catalog.reports.report import answer, summary
+from catalog.reports import compilers, linters
+from catalog.reports.report import answer, answer_with, of_diagnostics
+from catalog.reports.running import JsonLines, as_log, decoded, run
 from catalog.rules import Doc, Grammar, ReadPath
-from catalog.spec import Args, Argv
+from catalog.spec import Args, Argv, Command
 from catalog.tools.ecosystem import MoreOptions, Program, may_start_project_code
 from catalog.tools.python import python
 from catalog.tools.python.environments import find_venv, interpreter
 from protocol.grants import NO_GRANTS
 from protocol.levels import Access, Level
 from protocol.outcome import Outcome
+from protocol.text import decode
 
 RuleCode = Grammar("a rule's code or prefix, such as `E501` or `B`", r"[\w,-]+")
 Paths = Annotated[tuple[str, ...], ReadPath, Doc("Files or folders. Default: all.")]
 
+_CONCISE = "--output-format=concise"
 _RUFF = Program(programs=("ruff",), install="Install it with PipInstall, or UvAdd in a uv project.")
 
 
@@ -27,13 +30,36 @@ class RuffCheckArgs(Args, frozen=True):
     ignore: Annotated[tuple[str, ...], RuleCode, Doc("Rules to leave out.")] = ()
 
 
+def _run_ruff(args: RuffCheckArgs, command: Command, ctx: Context) -> Outcome:
+    findings: list[linters.RuffFinding] = []
+    remarks: list[bytes] = []
+
+    def take(line: bytes) -> bytes:
+        if finding := decoded(line, linters.RuffFinding):
+            findings.append(finding)
+            return as_log([finding.problem()], ctx).encode()
+        remarks.append(line)
+        return line
+
+    if args.fix:  # the JSON does not say how many were fixed
+        remarks.append(run(command, ctx, ["check", "--fix-only", *command.argv[1:]]).output)
+    argv = ["--output-format=json-lines" if item == _CONCISE else item for item in command.argv]
+    finished = run(command, ctx, argv, JsonLines(take))
+    rest = list(dict.fromkeys(decode(b"".join(remarks)).splitlines()))
+    for kind, how in (("safe", "`fix`"), ("unsafe", "`fix` and `unsafe_fixes`")):
+        if count := sum(finding.fix_is == kind for finding in findings):
+            rest.append(f"{count} fixable with {how}.")
+    report = of_diagnostics((finding.problem() for finding in findings), rest="\n".join(rest))
+    return answer_with(report, finished, ctx)
+
+
 @python.command(
     **_RUFF,
     access=Access.WRITE,
     also_needs=may_start_project_code,
     grants=NO_GRANTS,
     access_for=lambda args: Access.WRITE if args.fix else Access.READ,
-    summarise=summary(compilers.parse_findings),
+    run_and_report=_run_ruff,
     everyday=True,
 )
 def ruff_check(args: RuffCheckArgs) -> Argv:
@@ -41,7 +67,7 @@ def ruff_check(args: RuffCheckArgs) -> Argv:
     # A project's config can turn fixing on, which a call that only reads must not obey.
     mode = ["--fix"] if args.fix else ["--no-fix", "--no-fix-only", "--no-cache"]
     rules = flags(select=",".join(args.select), ignore=",".join(args.ignore), unsafe_fixes=args.unsafe_fixes)
-    return ["check", "--output-format=concise", *mode, *rules, "--", *args.paths]
+    return ["check", _CONCISE, *mode, *rules, "--", *args.paths]
 
 
 class RuffFormatArgs(Args, frozen=True):

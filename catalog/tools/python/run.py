@@ -1,9 +1,13 @@
 import os
+from pathlib import Path
 from typing import Annotated
 
-from catalog.context import Context, Finished
+from msgspec.structs import replace
+
+from catalog.context import Context
 from catalog.reports import pytest as pytest_report
-from catalog.reports.report import answer
+from catalog.reports.report import answer, answer_with
+from catalog.reports.running import decoded, read_report, report_folder, reporter_source, run
 from catalog.rules import Between, Content, Doc, Grammar, PassThrough, PathRule, ReadPath, Scope, Text
 from catalog.spec import Args, Command
 from catalog.tools.python import python
@@ -14,6 +18,7 @@ from protocol.outcome import Outcome
 
 Module = Grammar("a module's name, such as `http.server`", r"\w[\w-]*(?:\.[\w-]+)*")
 
+_PLUGIN = "stockade_report"
 _WANT_THE_LOG = ("-s", "-v", "-r", "--capture", "--verbose", "--co", "--fixtures", "--setup-", "--log-cli")
 
 
@@ -53,17 +58,38 @@ class PytestArgs(Args, frozen=True):
     args: Annotated[tuple[str, ...], PassThrough, Doc("More options, such as --lf or -s.")] = ()
 
 
-def _summarise(args: PytestArgs, finished: Finished, ctx: Context) -> Outcome:
+def _run_with_plugin(args: PytestArgs, command: Command, ctx: Context) -> Outcome:
     with_log = any(option.startswith(_WANT_THE_LOG) and not option.startswith("--cov") for option in args.args)
-    outcome = answer(pytest_report.parse, finished, ctx, with_log=with_log)
-    if finished.output.rstrip().endswith(b"No module named pytest"):
-        outcome.notes += (
+    with report_folder() as folder:
+        # Code without a file's name is not measured, so the plugin stays out of the project's coverage.
+        source = reporter_source(f"{_PLUGIN}.py")
+        Path(folder, f"{_PLUGIN}.py").write_text(f"exec(compile({source!a}, '<stockade>', 'exec'))")
+        search = {**ctx.env, **(command.env or {})}.get("PYTHONPATH")
+        env = {"PYTHONPATH": os.pathsep.join(filter(None, (search, folder)))}
+        at = command.argv.index("--tb=short")
+        finished = run(replace(command, env=env), ctx, [*command.argv[:at], "-p", _PLUGIN, *command.argv[at:]])
+        has_started = os.path.exists(path := f"{folder}/{_PLUGIN}.json")
+        results = decoded(read_report(path), pytest_report.Results)
+    # Other codes mean that pytest itself broke, which no test's result tells.
+    with_log = with_log or finished.exit_code not in (0, 1, 2, 5)
+    if results and (results.failures or not results.only_collected):
+        return answer_with(results.report(), finished, ctx, with_log=with_log)
+    if not has_started and f"No module named '{_PLUGIN}'" in finished.text:
+        # pipx starts Python with -E, which ignores PYTHONPATH. No test has run yet.
+        return answer(pytest_report.parse, run(command, ctx), ctx, with_log=with_log)
+    outcome = finished.outcome()
+    if has_started and not results:
+        outcome.notes = ("pytest ended in the middle of its run, so there are no counts. A test may have ended it.",)
+    elif finished.output.rstrip().endswith(b"No module named pytest"):
+        outcome.notes = (
             "This Python has no pytest. Install it with PipInstall; in a uv project, with UvSync or UvAdd.",
         )
     return outcome
 
 
-@python.command(access=Access.RUN, programs=("python3", "python", "pytest"), summarise=_summarise, everyday=True)
+@python.command(
+    access=Access.RUN, programs=("python3", "python", "pytest"), run_and_report=_run_with_plugin, everyday=True
+)
 def pytest(args: PytestArgs, ctx: Context) -> Command:
     """Run pytest. Answers with the counts, then each failure with its file and line."""
     argv = ["--tb=short", "-rfE", "--color=no"]

@@ -1,16 +1,28 @@
+import os
+import re
+import tomllib
 from typing import Annotated, Literal
 
-from catalog.context import Context
+from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.reports import builds
-from catalog.reports.report import summary
+from catalog.reports.report import matched_nothing, summary
 from catalog.rules import Doc, PassThrough, ReadPath, WritePath
 from catalog.spec import Args, Argv
-from catalog.tools.ecosystem import INSTALL_COMMAND, MoreOptions, Program, ProjectCommand
+from catalog.tools.ecosystem import (
+    INSTALL_COMMAND,
+    INSTALLS,
+    MoreOptions,
+    Program,
+    ProjectCommand,
+    explain_refusal,
+    folders_up,
+)
 from catalog.tools.python import python
 from catalog.tools.python.requirements import Distribution, PythonVersion, Requirement
 from protocol.errors import Invalid
 from protocol.levels import Access, Level, Permission
+from protocol.outcome import Outcome
 
 _UV = Program(programs=("uv",), install="See https://docs.astral.sh/uv/ for how to install it.")
 
@@ -75,7 +87,19 @@ class UvLockArgs(Args, frozen=True):
     upgrade_packages: Annotated[tuple[str, ...], Distribution, Doc("Upgrade only these.")] = ()
 
 
-@python.command(**_UV, **INSTALL_COMMAND)
+def _check_upgraded(args: UvLockArgs, finished: Finished, ctx: Context) -> Outcome:
+    """Left to itself, uv succeeds in upgrading a package that the project does not use."""
+    lock = next(filter(os.path.isfile, (f"{folder}/uv.lock" for folder in folders_up(ctx))), None)
+    if args.upgrade_packages and lock and not finished.exit_code:
+        with open(lock, "rb") as file:
+            locked = {package["name"] for package in tomllib.load(file).get("package", ())}
+        if absent := [name for name in args.upgrade_packages if re.sub(r"[-_.]+", "-", name).lower() not in locked]:
+            note = f"uv.lock has no {', '.join(absent)}. Check the name, or add the package with UvAdd."
+            return matched_nothing(finished.outcome(), note)
+    return explain_refusal(args, finished, ctx)
+
+
+@python.command(**_UV, **INSTALLS, summarise=_check_upgraded)
 def uv_lock(args: UvLockArgs) -> Argv:
     """Resolve the project's dependencies into uv.lock."""
     return ["lock", *flags(check=args.check, upgrade=args.upgrade, upgrade_package=args.upgrade_packages)]

@@ -1,9 +1,11 @@
+from itertools import takewhile
 from typing import Annotated
 
 from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.reports import cargo
-from catalog.reports.report import answer, summary
+from catalog.reports.report import LOG_TOO_LONG, answer_with, matched_nothing, ran_no_test, unless_empty
+from catalog.reports.running import JsonLines, has_option, run
 from catalog.rules import Content, Doc, Name, PassThrough
 from catalog.spec import Args, Argv, Command
 from catalog.tools.ecosystem import MoreOptions, may_start_project_code
@@ -15,8 +17,6 @@ Member = Annotated[str | None, Name, Doc("One package of the cargo workspace.")]
 Workspace = Annotated[bool, Doc("Every package of the cargo workspace.")]
 Release = Annotated[bool, Doc("With optimisations.")]
 AllTargets = Annotated[bool, Doc("Tests, examples and benchmarks too.")]
-
-_DIAGNOSTICS = summary(cargo.parse_build)
 
 
 class Selection(Args, frozen=True):
@@ -31,6 +31,22 @@ def _cargo(action: str, args: Selection, ctx: Context, argv: Argv, stdin: str | 
     return Command([action, *selection, *argv], env=env, stdin=None if stdin is None else stdin.encode())
 
 
+def _build(command: Command, ctx: Context) -> tuple[cargo.Build, Finished]:
+    build = cargo.Build()
+    action, *argv = command.argv
+    # cargo takes one format. Under the caller's own, all is read as text.
+    if has_option(takewhile(lambda item: item != "--", argv), "--message-format"):
+        finished = run(command, ctx)
+        build.add_text(finished.output)
+        return build, finished
+    return build, run(command, ctx, [action, "--message-format=json", *argv], JsonLines(build.take))
+
+
+def _diagnose(args: Selection, command: Command, ctx: Context) -> Outcome:
+    build, finished = _build(command, ctx)
+    return unless_empty(answer_with(build.report(cargo.parse_build), finished, ctx), args, finished)
+
+
 class CargoBuildArgs(Selection, frozen=True):
     workspace: Workspace = False
     all_targets: AllTargets = False
@@ -41,13 +57,13 @@ class CargoBuildArgs(Selection, frozen=True):
         return [*flags(workspace=self.workspace, all_targets=self.all_targets, release=self.release), *self.args]
 
 
-@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True)
 def cargo_check(args: CargoBuildArgs, ctx: Context) -> Command:
     """Find compile errors without building. Answers with the counts, then each with its file and line."""
     return _cargo("check", args, ctx, args.argv())
 
 
-@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True)
 def cargo_build(args: CargoBuildArgs, ctx: Context) -> Command:
     """Build with cargo. Answers with the counts, then each error with its file and line."""
     return _cargo("build", args, ctx, args.argv())
@@ -58,7 +74,7 @@ class CargoClippyArgs(CargoBuildArgs, frozen=True):
     deny_warnings: Annotated[bool, Doc("Fail on any warning.")] = False
 
 
-@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True)
 def cargo_clippy(args: CargoClippyArgs, ctx: Context) -> Command:
     """Lint with Clippy. Answers with the counts, then each finding with its file and line."""
     argv = [*flags(fix=args.fix, allow_dirty=args.fix, allow_staged=args.fix, allow_no_vcs=args.fix), *args.argv()]
@@ -74,12 +90,18 @@ class CargoTestArgs(Selection, frozen=True):
     args: Annotated[tuple[str, ...], PassThrough, Doc("More options; those for the tests go after `--`.")] = ()
 
 
-def _summarise_tests(args: CargoTestArgs, finished: Finished, ctx: Context) -> Outcome:
+def _run_tests(args: CargoTestArgs, command: Command, ctx: Context) -> Outcome:
     with_log = not {"--nocapture", "--no-capture", "--show-output", "--list"}.isdisjoint(args.args)
-    return answer(cargo.parse_tests, finished, ctx, with_log=with_log)
+    build, finished = _build(command, ctx)
+    outcome = answer_with(build.report(cargo.parse_tests), finished, ctx, with_log=with_log)
+    if args.filter and ran_no_test(outcome):
+        return matched_nothing(outcome, f"No test's name holds `{args.filter}`. Check the filter and the package.")
+    if not finished.complete:
+        outcome.notes += (LOG_TOO_LONG,)
+    return outcome
 
 
-@rust.command(access=Access.RUN, summarise=_summarise_tests, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_run_tests, everyday=True)
 def cargo_test(args: CargoTestArgs, ctx: Context) -> Command:
     """Run cargo's tests. Answers with the counts, then each failure with its file and line."""
     options = flags(no_fail_fast="--no-fail-fast" not in args.args, workspace=args.workspace, release=args.release)
@@ -94,13 +116,12 @@ class CargoRunArgs(Selection, frozen=True):
     stdin: Annotated[str | None, Content, Doc("Its standard input.")] = None
 
 
-def _summarise_run(args: CargoRunArgs, finished: Finished, ctx: Context) -> Outcome | None:
-    if finished.exit_code == 101 and b"\nerror: could not compile " in finished.output:
-        return answer(cargo.parse_build, finished, ctx)
-    return None
+def _run_program(args: CargoRunArgs, command: Command, ctx: Context) -> Outcome:
+    build, finished = _build(command, ctx)
+    return answer_with(build.report(cargo.parse_build), finished, ctx) if build.has_failed else finished.outcome()
 
 
-@rust.command(access=Access.RUN, summarise=_summarise_run, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_run_program, everyday=True)
 def cargo_run(args: CargoRunArgs, ctx: Context) -> Command:
     """Build and run one of the project's programs."""
     which = flags(bin=args.bin, example=args.example, release=args.release)
@@ -113,7 +134,7 @@ class CargoDocArgs(Selection, frozen=True):
     private: Annotated[bool, Doc("Document private items too.")] = False
 
 
-@rust.command(access=Access.RUN, summarise=_DIAGNOSTICS)
+@rust.command(access=Access.RUN, run_and_report=_diagnose)
 def cargo_doc(args: CargoDocArgs, ctx: Context) -> Command:
     """Build the documentation into target/doc, and report its broken links."""
     options = flags(workspace=args.workspace, no_deps=not args.dependencies, document_private_items=args.private)
