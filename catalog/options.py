@@ -3,6 +3,8 @@
 import re
 from typing import Annotated
 
+from msgspec.structs import force_setattr
+
 from catalog.rules import Between, Keys, Rule, Scope, Text, sendable
 from catalog.spec import Args, Body, Spec
 from protocol.errors import Denied, Invalid
@@ -49,6 +51,11 @@ class Options(Args, frozen=True):
     timeout_s: Annotated[float | None, Between(0.01, 86_400)] = None
     background: bool = False
     publish: Annotated[tuple[int, ...], Between(1, 65_535)] = ()
+    terminal: bool = False
+
+    def __post_init__(self) -> None:
+        if self.terminal:  # only a job can be typed into
+            force_setattr(self, "background", True)
 
 
 NO_OPTIONS = Options()
@@ -56,7 +63,8 @@ NO_OPTIONS = Options()
 EXPLANATION = (
     "Paths are relative to `cwd`, which is the workspace root unless given. `sandbox` picks a level: readonly, "
     "dir or container. Tools that start a command also take `envs` (variables), `isolated_env` (leave out the "
-    "user's variables), `timeout_s`, `background` (return a job at once) and `publish` (ports of a background "
+    "user's variables), `timeout_s`, `background` (return a job at once), `terminal` (a job on a tty, "
+    "for JobInput) and `publish` (ports of a background "
     "job to open on the host's loopback)."
 )
 
@@ -66,7 +74,7 @@ def options_of(spec: Spec) -> tuple[str, ...]:
     if spec.starts_commands:
         names += ["envs", "isolated_env", "timeout_s", "background"]
         if spec.access is Access.RUN and spec.body is not Body.DAEMON:
-            names.append("publish")
+            names += ["publish", "terminal"]
     return tuple(name for name in names if name not in spec.args.__struct_encode_fields__)
 
 

@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Sequence
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
 
 from protocol.errors import WireError
 from protocol.levels import Level
-from protocol.limits import MIB, Limits
+from protocol.limits import KIB, MIB, Limits
 from protocol.outcome import Outcome
 from protocol.workspace import Workspace
 
@@ -61,6 +62,7 @@ class Call(Message):
     interactive: bool = False
     preview: bool = False
     pipes_errors: bool = False
+    terminal: bool = False
 
 
 class Cancel(Message):
@@ -71,6 +73,8 @@ class Input(Message):
     id: int
     data: bytes
     close: bool
+    keys: tuple[str, ...] = ()
+    """For a terminal: pressed after `data` is typed."""
 
 
 class Hello(Message):
@@ -89,6 +93,21 @@ class Progress(Message):
     message: str
 
 
+class Picture(Struct, frozen=True, array_like=True):
+    """What a full-screen program shows, and where its cursor is, counting from 1."""
+
+    text: Annotated[str, msgspec.Meta(max_length=64 * KIB)]
+    row: int
+    column: int
+
+
+class Screen(Message):
+    """A terminal's screen has changed. Without a picture, its program is printing lines to the log again."""
+
+    id: int
+    picture: Picture | None
+
+
 class Returned(Message):
     """A call that was not begun, because the one before it is taking long."""
 
@@ -104,7 +123,7 @@ class Done(Message):
 
 
 ToWorker = Setup | Call | Cancel | Input
-ToDaemon = Hello | Chunk | Progress | Returned | Done
+ToDaemon = Hello | Chunk | Progress | Screen | Returned | Done
 
 _encoder = msgspec.msgpack.Encoder()
 _to_worker = msgspec.msgpack.Decoder(list[ToWorker])

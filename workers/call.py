@@ -34,6 +34,10 @@ class RunningCall:
     def pipes_stdout_alone(self) -> bool:
         return self.piped and not self.call.pipes_errors
 
+    @property
+    def wants_summary(self) -> bool:
+        return not (self.piped or self.call.terminal)
+
     def emit(self, data: bytes) -> None:
         for start in range(0, len(data), MIB):
             self._log += data[start : start + MIB]

@@ -9,13 +9,19 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from functools import cache
+from typing import TYPE_CHECKING
 
 from catalog.context import Finished
+from protocol import wire
 from protocol.errors import CallError, Failed
 from protocol.limits import KIB, MIB
 from protocol.text import decode, quoted
 from workers.call import RunningCall
+from workers.feed import Feed
 from workers.usage import check_usage
+
+if TYPE_CHECKING:
+    from workers.terminal.device import Terminal
 
 _TICK_S = 0.05
 _GRACE_S = 1.0
@@ -103,9 +109,9 @@ class Program:
         self._errors = HeadAndTail(64 * KIB, 64 * KIB)
         self._poller = select.poll()
         self._readers: dict[int, Callable[[bytes], None]] = {}
-        self._input: int | None = None
-        self._unsent: memoryview | bytearray = bytearray()
-        self._more_input = False
+        self._feeds: list[Feed] = []
+        self._take_input: Callable[[wire.Input], None] | None = None
+        self._terminal: Terminal | None = None
         self._pid = 0
         self._exit_code: int | None = None
         self._consumer_done = False
@@ -132,20 +138,36 @@ class Program:
         )
 
     def _start(self, argv: list[str], env: Mapping[str, str], stdin: bytes | None) -> None:
+        ctx = self._ctx
         if stdin is None and not self._capture:
-            stdin = self._ctx.stdin
-            self._more_input = stdin is None and self._ctx.call.interactive
-        if stdin is not None or self._more_input:
-            source, self._input = os.pipe()
-            os.set_blocking(self._input, False)
-            self._unsent = bytearray() if stdin is None else memoryview(stdin)
-        else:
-            source = os.open(os.devnull, os.O_RDONLY)
+            stdin = ctx.stdin
+        source = None
+        try:
+            if stdin is not None:
+                source, feed = self._input_pipe()
+                feed.add(stdin, last=True)
+            if ctx.call.terminal and not self._capture:
+                self._pid = self._open_terminal().start(argv, env, source)
+                return
+            if source is None and ctx.call.interactive and not self._capture:
+                source, feed = self._input_pipe()
+                self._take_input = lambda message: feed.add(message.data, last=message.close)
+            elif source is None:
+                source = os.open(os.devnull, os.O_RDONLY)
+            self._pid = self._spawn(argv, env, source)
+        except OSError as error:
+            advice = _START_ADVICE.get(error.errno or 0, "")
+            raise Failed(f"Cannot start {quoted(argv[0])}: {error.strerror}. {advice}") from None
+        finally:
+            if source is not None:
+                os.close(source)
+
+    def _spawn(self, argv: list[str], env: Mapping[str, str], source: int) -> int:
         # One pipe keeps stdout and stderr in order; apart, only where stdout is data.
         stdout = self._pipe(self._take_output)
         stderr = self._pipe(self._errors.add) if self._capture or self._ctx.pipes_stdout_alone else stdout
         try:
-            self._pid = os.posix_spawn(
+            return os.posix_spawn(
                 argv[0],
                 argv,
                 env,
@@ -154,18 +176,32 @@ class Program:
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
                 setsigmask=(),
             )
-        except OSError as error:
-            advice = _START_ADVICE.get(error.errno or 0, "")
-            raise Failed(f"Cannot start {quoted(argv[0])}: {error.strerror}. {advice}") from None
         finally:
-            for fd in {source, stdout, stderr}:
+            for fd in {stdout, stderr}:
                 os.close(fd)
+
+    def _open_terminal(self) -> "Terminal":
+        from workers.terminal.device import Terminal  # pyte is slow to load
+
+        self._terminal = terminal = Terminal(self._ctx, self._poller, self._take_output)
+        self._listen(terminal.output, terminal.take)
+        self._feeds.append(terminal.keyboard)
+        self._take_input = terminal.type
+        return terminal
+
+    def _input_pipe(self) -> tuple[int, Feed]:
+        readable, writable = os.pipe()
+        self._feeds.append(Feed(writable, self._poller))
+        return readable, self._feeds[-1]
 
     def _pipe(self, reader: Callable[[bytes], None]) -> int:
         readable, writable = os.pipe()
-        self._readers[readable] = reader
-        self._poller.register(readable, select.POLLIN)
+        self._listen(readable, reader)
         return writable
+
+    def _listen(self, fd: int, reader: Callable[[bytes], None]) -> None:
+        self._readers[fd] = reader
+        self._poller.register(fd, select.POLLIN)
 
     def _take_output(self, data: bytes) -> None:
         if self._consume:
@@ -189,6 +225,8 @@ class Program:
                 raise
             self._feed_input()
             self._handle_events()
+            if self._terminal:
+                self._terminal.publish()
             if time.monotonic() >= next_tick:
                 ctx.flush()
                 started = time.monotonic()
@@ -199,7 +237,8 @@ class Program:
     def _handle_events(self) -> None:
         for fd, _ in self._poller.poll(_TICK_S * 1000):
             if fd in self._readers:
-                self._read(fd)
+                with contextlib.suppress(BlockingIOError):  # Ctrl-C discards what a terminal had ready
+                    self._read(fd)
             elif fd == _child_ended():
                 os.read(fd, 4096)
                 self._reap(os.WNOHANG)
@@ -213,28 +252,12 @@ class Program:
             os.close(fd)
 
     def _feed_input(self) -> None:
-        if self._input is None:
-            return
         inputs = self._ctx.link.inputs
-        while self._more_input and inputs and not self._unsent:
-            message = inputs.popleft()
-            if message.id == self._ctx.call.id:
-                self._unsent, self._more_input = memoryview(message.data), not message.close
-        try:
-            if self._unsent:
-                self._unsent = self._unsent[os.write(self._input, self._unsent) :]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            self._unsent, self._more_input = bytearray(), False
-        if self._unsent or (self._more_input and inputs):
-            self._poller.register(self._input, select.POLLOUT)
-            return
-        with contextlib.suppress(KeyError):
-            self._poller.unregister(self._input)
-        if not self._more_input:
-            os.close(self._input)
-            self._input = None
+        while self._take_input and inputs:
+            if (message := inputs.popleft()).id == self._ctx.call.id:
+                self._take_input(message)
+        for feed in self._feeds:
+            feed.send()
 
     def _reap(self, options: int) -> None:
         """Collect every child that has ended, since pid 1 inherits all orphans."""
@@ -257,8 +280,8 @@ class Program:
     def _kill_and_drain(self) -> None:
         _signal_all(signal.SIGKILL)
         self._reap(0)
-        if self._input is not None:
-            os.close(self._input)
+        for feed in self._feeds:
+            feed.close()
         try:
             for fd in list(self._readers):
                 os.set_blocking(fd, False)
@@ -268,3 +291,5 @@ class Program:
         finally:
             for fd in self._readers:
                 os.close(fd)
+            if self._terminal:
+                self._terminal.finish()

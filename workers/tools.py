@@ -46,7 +46,7 @@ def run_tool(ctx: CallContext) -> Outcome:
         return Outcome(programs.shown(spec.command(args, ctx), spec, ctx.cwd, ctx.workspace.root))
     if spec.precondition:
         spec.precondition(args, ctx)
-    if spec.run_and_report and not ctx.piped:
+    if spec.run_and_report and ctx.wants_summary:
         return Outcome.of(spec.run_and_report(args, spec.command(args, ctx), ctx))
     if spec.body is Body.COMMAND:
         return _run_command(spec.command(args, ctx), args, ctx)
@@ -55,7 +55,7 @@ def run_tool(ctx: CallContext) -> Outcome:
 
 def _run_command(command: Command, args: object, ctx: CallContext) -> Outcome:
     finished = ctx.run(command.argv, program=command.program, env=command.env, stdin=command.stdin)
-    summarise = ctx.tool.summarise if isinstance(ctx.tool, Spec) and not ctx.piped else None
+    summarise = ctx.tool.summarise if isinstance(ctx.tool, Spec) and ctx.wants_summary else None
     summary = summarise(args, finished, ctx) if summarise else None
     return summary if isinstance(summary, Outcome) else finished.outcome(summary, ok=command.ok)
 

@@ -7,12 +7,15 @@ import msgspec
 from broker.calls.execution import Execution
 from broker.calls.job import Job
 from broker.calls.pipeline import CallPipeline
+from broker.store.search import compile_pattern
 from catalog.spec import NoArgs
 from catalog.tools.jobs import JobArgs, JobInputArgs, JobWaitArgs
 from protocol.errors import Cancelled, Denied, Invalid
 from protocol.levels import Level
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line, quoted
+
+_LONGEST_TYPED_LINE = 4095  # the kernel's
 
 
 async def job_list(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Outcome:
@@ -31,10 +34,14 @@ async def job_wait(pipeline: CallPipeline, args: JobWaitArgs, execution: Executi
         if seconds:
             await asyncio.wait((job.task.future,), timeout=seconds)
         return job.read(limits.result_bytes)
-    matched = await job.wait_for_line(args.pattern, seconds)
-    outcome = job.read(limits.result_bytes)
+    return await _read_after_match(job, args.pattern, seconds, limits.result_bytes)
+
+
+async def _read_after_match(job: Job, pattern: str, seconds: float, budget: int) -> Outcome:
+    matched = await job.wait_for_line(pattern, seconds)
+    outcome = job.read(budget)
     outcome.facts = {**(outcome.facts or {}), "matched": matched is not None}
-    said = f"Matched: {quoted(matched)}" if matched is not None else f"Nothing matched {quoted(args.pattern)}."
+    said = f"Matched: {quoted(matched)}" if matched is not None else f"Nothing matched {quoted(pattern)}."
     outcome.notes = (said, *outcome.notes)
     return outcome
 
@@ -47,8 +54,26 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
     job, data = _find(pipeline, args, execution), args.text.encode()
     if job.execution.call.level is not Level.READONLY and job.execution.caller.policy != execution.caller.policy:
         raise Denied(f"Job {job.id} was started under another policy, so this attachment cannot direct it.")
-    job.feed(data, args.close)
-    return Outcome(f"Sent {len(data):,} bytes{' and closed the input' if args.close else ''}.", facts={"job": job.id})
+    limits = pipeline.settings.limits
+    seconds = min(args.timeout_s, limits.promote_after_s)
+    if args.pattern:
+        compile_pattern(args.pattern)  # a bad one must be refused before anything is sent
+    job.feed(data, args.keys, args.close)
+    if args.pattern:
+        job.pass_over_output(args.pattern)
+        outcome = await _read_after_match(job, args.pattern, seconds, limits.result_bytes)
+    elif job.has_terminal:
+        await job.wait_for_prompt(seconds)
+        outcome = job.read(limits.result_bytes)
+    else:
+        sent = f"Sent {len(data):,} bytes{' and closed the input' if args.close else ''}."
+        return Outcome(sent, facts={"job": job.id})
+    if job.has_terminal and max(map(len, data.splitlines()), default=0) > _LONGEST_TYPED_LINE:
+        outcome.notes += (
+            f"A terminal cuts a line at {_LONGEST_TYPED_LINE:,} bytes, unless its program reads single keys. "
+            "Put long text in a file.",
+        )
+    return outcome
 
 
 async def job_stop(pipeline: CallPipeline, args: JobArgs, execution: Execution) -> Outcome:

@@ -174,7 +174,7 @@ def _check_options(request: CallRequest, options: Options, access: Access) -> No
     if options.publish and Permission.NETWORK_HTTP not in request.caller.policy.permissions:
         raise lacks(spec, Permission.NETWORK_HTTP)
     if options.background and (request.reads_pipe or request.feeds_pipe):
-        raise Invalid("A step in a pipe cannot run in the background. Leave out one of the two.")
+        raise Invalid("A step in a pipe cannot run in the background, or on a terminal. Leave out one of the two.")
 
 
 def _lane_of(spec: Spec, access: Access) -> Lane:

@@ -32,10 +32,10 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
         tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
         notes += explain(tail, request, worker.plan, call.cwd)
         notes += name_the_tool(call, tail)
-        if _WANTED_A_TERMINAL.search(tail):
+        if not call.options.terminal and _WANTED_A_TERMINAL.search(tail):
             notes += (
-                "It seems to have asked for input, and a command has no terminal. Pass the answer as an argument or in "
-                "`stdin`, or start it with `background` and answer with JobInput.",
+                "It seems to have asked for input, and it had no terminal. Pass the answer as an argument or in "
+                "`stdin`, or start it with a tool that takes `terminal`, such as Exec, and answer with JobInput.",
             )
         if not request.may_debug and _WANTED_TO_TRACE.search(tail):
             notes += (

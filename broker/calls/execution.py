@@ -11,6 +11,7 @@ from broker.pool.worker import Ticket, Worker
 from broker.store.output import Log
 from catalog.options import NO_OPTIONS
 from catalog.spec import Body
+from protocol import wire
 from protocol.outcome import Outcome
 
 _PREVIEW_S = 20
@@ -88,6 +89,8 @@ class Execution:
     running_on: tuple[Worker, Ticket] | None = None
     late_outcome: Outcome | None = None
     """What its worker answered after it was told to stop."""
+    screen: wire.Picture | None = None
+    """What its terminal shows, while a full-screen program has that."""
 
     def __init__(
         self,
@@ -125,6 +128,10 @@ class Execution:
 
     def report(self, message: str) -> None:
         self.progress.message = message
+
+    def show(self, picture: wire.Picture | None) -> None:
+        self.screen = picture
+        self.progress.notify()
 
     @contextlib.contextmanager
     def on_worker(self, worker: Worker, ticket: Ticket) -> Iterator[None]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from broker.pool.worker import OutputSink
 from broker.store.masking import MASK, mask
+from protocol import wire
 from protocol.outcome import Outcome
 
 
@@ -37,6 +38,9 @@ class Masker:
 
     def report(self, message: str) -> None:
         self._sink.report(self._masked(message))
+
+    def show(self, picture: wire.Picture | None) -> None:
+        self._sink.show(picture and wire.Picture(self._masked(picture.text), picture.row, picture.column))
 
     def finish(self, outcome: Outcome) -> None:
         if self._held:

@@ -91,6 +91,8 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...]) -> Iterator[str]:
         yield f"Variables: {msgspec.json.encode(options.envs).decode()}"
     if options.background:
         yield "It runs in the background until stopped."
+    if options.terminal:
+        yield "It has a terminal, which the agent can type into."
     if options.publish:
         yield f"It opens these ports on this machine's loopback: {', '.join(map(str, options.publish))}"
     if call.request.reads_pipe:

@@ -18,6 +18,7 @@ from protocol.text import decode, one_line, printable
 
 _PROGRESS_S = 0.5
 _HEARTBEAT_S = 5
+_FIRST_PROMPT_S = 3
 _FINISHED_JOBS_KEPT = 16
 
 
@@ -70,6 +71,8 @@ class CallTasks:
         try:
             if job:
                 await self._until_started(task)
+                if job.has_terminal:
+                    await job.wait_for_prompt(_FIRST_PROMPT_S)
             elif await self._follow(task, agent, progress, patient):
                 job = self._add_job(agent, task)
         except asyncio.CancelledError:

@@ -61,6 +61,7 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
         options.background and execution.parent is None,
         execution.is_preview,
         call.request.feeds_errors,
+        options.terminal,
     )
 
 

@@ -30,6 +30,8 @@ class OutputSink(Protocol):
 
     def report(self, message: str) -> None: ...
 
+    def show(self, picture: wire.Picture | None) -> None: ...
+
 
 class Ticket:
     """A call in a worker's hands. `done` gets its end, or None if it was never begun and may be sent again."""
@@ -172,8 +174,8 @@ class Worker:
             ticket.deadline = min(ticket.deadline, time.monotonic() + _GRACE_S)
             self._send(wire.Cancel(ticket.id))
 
-    def feed(self, ticket: Ticket, data: bytes, close: bool) -> None:
-        self._send(wire.Input(ticket.id, data, close))
+    def feed(self, message: wire.Input) -> None:
+        self._send(message)
 
     async def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
         """A TCP socket in the worker's network namespace."""
@@ -238,6 +240,8 @@ class Worker:
             ticket.sink.write(message.data)
         elif isinstance(message, wire.Progress):
             ticket.sink.report(message.message)
+        elif isinstance(message, wire.Screen):
+            ticket.sink.show(message.picture)
         elif self.spec.kind is WorkerKind.PIPELINED:
             self._finish(ticket, None)
             self._move(WorkerEvent.HANDED_BACK if self._tickets else WorkerEvent.CAUGHT_UP)

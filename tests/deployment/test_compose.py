@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sandbox.bubblewrap.seccomp import DENIED, FOR_DEBUGGERS
+from tests.calls.test_debuggers import WAYS_IN
 from tests.deployment import debian
 from tests.engine import Engine, as_root
 from tests.harness import eventually, make_repository, write_tree
@@ -136,6 +137,28 @@ def test_the_images_toolchains_work(box):
     )
     assert [status for status, _ in results] == ["ok"] * 5, results
     assert "notes.txt" in results[0][1]
+
+
+def test_debuggers_and_terminals_work_inside(box):
+    """The image has no debugger or compiler, so this makes gdb's own system calls, and runs this machine's build."""
+    build = ["gcc", "-fsanitize=address", "-static-libasan", "-xc", "-", "-o", box.root.parent / "checked"]
+    subprocess.run(build, input=b"int main(void) { return 0; }", check=True)
+    subprocess.run(as_root("install", f"--owner={UID}", build[-1], box.root), check=True)
+    fixed_addresses = "import ctypes; print(ctypes.CDLL(None).personality(0x40000))"
+    ways_in, personality, sanitized, cpus, repl = box.calls(
+        box.token,
+        ("PythonRun", {"code": WAYS_IN}),
+        ("PythonRun", {"code": fixed_addresses}),
+        ("Exec", {"command": "./checked"}),
+        ("PythonRun", {"code": "import os; os.execvp('lscpu', ['lscpu'])"}),
+        ("PythonRun", {"code": "print(open('/dev/tty').readline().upper())", "terminal": True}),
+    )
+    child, threads = json.loads(ways_in[1])
+    assert all(child) and not any(map(any, threads))
+    assert (personality[1], sanitized[0], cpus[0], repl[0]) == ("0\n", "ok", "ok", "running")
+    job = re.search(r"as job ([\w-]+)", repl[1])[1]
+    (answer,) = box.calls(box.token, ("JobInput", {"job": job, "text": "typed\n", "pattern": "TYPED"}))
+    assert "TYPED" in answer[1]
 
 
 def test_token_and_audit_log_outlast_the_container(box):

@@ -52,6 +52,8 @@ def test_doctor_and_all_levels(stockade):
     rows = [line.split() for line in doctor.stdout.splitlines()]
     assert ["write", "the", "workspace", "no", "yes", "yes"] in rows
     assert ["read", ".env", "no", "no", "no"] in rows
+    assert ["debug", "its", "own", "processes", "yes", "yes", "yes"] in rows
+    assert ["debug", "its", "worker", "no", "no", "no"] in rows
     assert any(row[:1] == ["files"] for row in rows)
 
     code = (
@@ -63,6 +65,19 @@ def test_doctor_and_all_levels(stockade):
     for level in ("readonly", "dir", "container"):
         done = stockade("call", "PythonRun", json.dumps({"code": code, "sandbox": level}), "--approve", "all")
         assert done.stdout.split()[:4] == [str(stockade.uid), str(level != "readonly"), "False", "False"], done
+
+
+def test_a_debugger_on_a_terminal(stockade):
+    flags = ("--approve", "all", "--allow-command", "gdb")
+    start = {"command": "gdb", "args": ["-q", "-ex=run", "lscpu"], "terminal": True}
+    job = json.loads(stockade("call", "Exec", json.dumps(start), "--json", *flags).stdout)["_meta"]["stockade/run"][
+        "job"
+    ]
+    stockade("call", "JobInput", json.dumps({"job": job, "text": "shell tty; cat /proc/1/environ\nquit\n"}), *flags)
+    assert stockade("call", "JobWait", json.dumps({"job": job}), *flags).returncode == 0
+    log = stockade("call", "Output", json.dumps({"call": job}), *flags).stdout
+    for expected in ("On-line CPU(s)", "exited normally", "/dev/pts/0", "environ: Permission denied"):
+        assert expected in log
 
 
 @pytest.mark.parametrize("stockade", [0], indirect=True)
