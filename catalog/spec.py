@@ -97,6 +97,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """Exclude the toolset's other exclusive calls in this workspace."""
     writes_anywhere: bool = False
     """A native tool whose WritePath arguments do not cover all that it changes. It locks every root."""
+    uses_history: bool = False
+    """It reads the undo history, which must first be brought up to date with what commands have changed."""
     slow: bool = False
     """Allow `limits.long_timeout_s`. On for `run` tools."""
     budget: int | None = None

@@ -36,6 +36,7 @@ class Declaration(TypedDict, total=False):
     ecosystems: bool
     exclusive: bool
     writes_anywhere: bool
+    uses_history: bool
     slow: bool
     budget: int
     summarise: Callable[..., Any]

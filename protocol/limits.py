@@ -41,5 +41,7 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     undo_bytes: Count = 512 * MIB
     undo_change_bytes: Count = 128 * MIB
     undo_age_s: Seconds = 14 * 24 * 3600
+    checkpoint_bytes: Annotated[int, Meta(ge=0)] = 1024 * MIB
+    checkpoint_file_bytes: Count = 16 * MIB
     audit_bytes: Count = 64 * MIB
     audit_files: Count = 8

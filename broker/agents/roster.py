@@ -20,6 +20,7 @@ from protocol.workspace import Workspace
 from sandbox.protection.watch import Watcher
 
 _DEPARTURE_RETRY_S = 0.2
+_EVENT_PAUSE_S = 0.01
 
 
 class RunningCall(Protocol):
@@ -72,7 +73,8 @@ class Roster:
         self._by_token: dict[str, Caller] = {}
         self._watches: dict[Workspace, SharedWatch] = {}
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self.watcher.fileno(), self.watcher.drain)
+        self._pause: asyncio.TimerHandle | None = None
+        self._listen()
         self._sweep_scratch()
 
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
@@ -123,10 +125,21 @@ class Roster:
 
     def close(self) -> None:
         self._loop.remove_reader(self.watcher.fileno())
+        if self._pause:
+            self._pause.cancel()
         for presence in self.present.values():
             if presence.departure:
                 presence.departure.cancel()
         self.watcher.close()
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self.watcher.fileno(), self._take_events)
+
+    def _take_events(self) -> None:
+        """Each write of a program raises an event. During a pause the kernel merges them, and a call drains its own."""
+        self.watcher.drain()
+        self._loop.remove_reader(self.watcher.fileno())
+        self._pause = self._loop.call_later(_EVENT_PAUSE_S, self._listen)
 
     def _policy_for(self, caller: Caller) -> Policy:
         return self._settings.policy_for(caller.section, caller.flags, caller.cwd, caller.env.get("HOME"))

@@ -1,14 +1,17 @@
 """The one way to run an execution, whether it is a plain call, a step of a chain or of a tool, or a preview.
 
-From the outside in, a command is wrapped in its locks, its turn, a worker, the checks afterwards and its network.
+From the outside in, a command is wrapped in its locks, its turn, checkpoints, a worker, the checks afterwards and its
+network.
 """
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from broker.calls import checks
+from broker.calls.checkpoints import Checkpoints
 from broker.calls.execution import Execution
 from broker.calls.sandboxes import network_for, pool_for
 from broker.calls.steps import StepHost
@@ -40,6 +43,7 @@ class Executor:
         self.gateway = Gateway(audit.event)
         self.queues = Queues(settings)
         self.recovery = CrashRecovery(home, lambda: settings.limits, audit)
+        self.checkpoints = Checkpoints(home, settings, supervisor, self.recovery)
         self._home = home
         self._settings = settings
         self._supervisor = supervisor
@@ -51,11 +55,18 @@ class Executor:
 
     def run(self, execution: Execution) -> Awaitable[Outcome]:
         """Raises CallError. If cancelled, it ends only once whatever may have an effect has."""
+        if execution.call.spec.uses_history:
+            return self.checkpoints.before_history_tool(execution, partial(self._run, execution))
+        return self._run(execution)
+
+    def _run(self, execution: Execution) -> Awaitable[Outcome]:
         locks = locks_of(execution)
         return self._run_locked(execution, locks) if locks else self._run_body(execution)
 
     async def _run_locked(self, execution: Execution, locks: list[str]) -> Outcome:
         async with self.queues.locked(execution, locks):
+            if execution.call.spec.body is Body.NATIVE:
+                return await self.checkpoints.around_file_tool(execution, locks, partial(self._run_body, execution))
             return await self._run_body(execution)
 
     def _run_body(self, execution: Execution) -> Awaitable[Outcome]:
@@ -63,7 +74,7 @@ class Executor:
         if execution.is_preview:
             return self._preview(execution)
         if spec.body is Body.DAEMON:
-            return self._run_steps(execution, spec.function)
+            return self.checkpoints.around_command(execution, partial(self._run_steps, execution, spec.function))
         if spec.body is Body.BUILTIN:
             return self._builtins[spec](execution.call.args, execution)
         return self._run_in_sandbox(execution)
@@ -88,13 +99,20 @@ class Executor:
     def _run_in_sandbox(self, execution: Execution) -> Awaitable[Outcome]:
         pool = pool_for(execution, self._home, self._supervisor)
         # The size of their pool bounds file tools, and the cap on jobs bounds those.
-        if pool.spec.kind is WorkerKind.PIPELINED or execution.top.options.background:
+        if pool.spec.kind is WorkerKind.PIPELINED:
             return self._run_on_pool(execution, pool)
+        if execution.top.options.background:
+            return self._run_recorded(execution, pool)
         return self._run_in_turn(execution, pool)
 
     async def _run_in_turn(self, execution: Execution, pool: Pool) -> Outcome:
         async with self.queues.turn(execution):
-            return await self._run_on_pool(execution, pool)
+            return await self._run_recorded(execution, pool)
+
+    def _run_recorded(self, execution: Execution, pool: Pool) -> Awaitable[Outcome]:
+        if not pool.spec.request.runs_commands:  # a file tool that uses a network records its own change
+            return self._run_on_pool(execution, pool)
+        return self.checkpoints.around_command(execution, partial(self._run_on_pool, execution, pool))
 
     async def _run_on_pool(self, execution: Execution, pool: Pool) -> Outcome:
         """A call that its worker never began goes to another."""

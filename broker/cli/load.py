@@ -30,7 +30,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option("--calls", type=click.IntRange(1), help="Instead: how many calls to make.")
 @click.option("--warm-up", type=click.IntRange(0), default=1000, help="Calls to make before measuring.")
 @click.option("--server", metavar="COMMAND", help="Drive this stdio MCP server instead. {root} is the workspace.")
-@click.option("--chaos", is_flag=True, help="Kill the test daemon's workers at random.")
+@click.option("--chaos", is_flag=True, help="Kill the test daemon's workers at random, and then the daemon.")
 @click.option("--kills", type=click.IntRange(1), default=20, help="With --chaos: how many, spread over the run.")
 @click.option("--json", "json_file", type=_OUTPUT, help="Write the figures to this file.")
 @click.option("--chart", type=_OUTPUT, help="Write a chart to this SVG file.")
@@ -145,6 +145,10 @@ def _print(report: "LoadReport") -> None:
         click.echo(
             f"\nKilled {chaos.kills} workers. The daemon at rest, before and after: {size(before['memory'])} and "
             f"{size(after['memory'])}; {before['descriptors']} and {after['descriptors']} descriptors."
+        )
+        click.echo(
+            f"Killed the daemon {chaos.undo.daemon_kills} times around a command that overwrites files, "
+            f"{chaos.undo.during_checkpoints} of them during a checkpoint. Files lost: {len(chaos.undo.lost_files)}."
         )
     if refused := report.total.refused:
         click.echo(

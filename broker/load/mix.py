@@ -44,6 +44,18 @@ class Mix(Struct, frozen=True, forbid_unknown_fields=True):
         return entries
 
 
+def with_writing_commands(mix: Mix) -> Mix:
+    """The mix, with one call in fifty a command that adds its number to a ledger."""
+    ledgers = {f"appended/{k}.txt": f"{LEDGER_END}\n" for k in range(SHARDS)}
+    append = MixEntry(
+        "Exec",
+        {"command": "./append", "args": ["{n}", "appended/{k}.txt"]},
+        weight=max(1, sum(entry.weight for entry in mix.call) // 50),
+        ledger="appended/{k}.txt",
+    )
+    return Mix((*mix.call, append), {**mix.files, **ledgers, "append": '#!/bin/sh\necho "$1" >> "$2"\n'})
+
+
 def built_in_names() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in _BUILT_IN.iterdir())
 
@@ -82,6 +94,8 @@ def make_workspace(root: Path, mix: Mix) -> None:
     for name, content in (files | mix.files).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(content)
+        if content.startswith("#!"):
+            (root / name).chmod(0o755)
         os.utime(root / name, (1e9, 1e9))  # git reads a file again while it is as new as the index
     env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
     identity = ("-c", "user.name=Load", "-c", "user.email=load@example.invalid")

@@ -26,10 +26,19 @@ class Figures(Struct, frozen=True):
     """Peak PSS: for a tool, of the largest worker that ran it; in total, of the server and all that it started."""
 
 
+class UndoChaosFigures(Struct, frozen=True):
+    daemon_kills: int
+    during_checkpoints: int
+    """How many of those came while the index was being written."""
+    lost_files: list[str]
+    """Those that Undo did not bring back as they were."""
+
+
 class ChaosFigures(Struct, frozen=True):
     kills: int
     daemon_before: dict[str, int]
     daemon_after: dict[str, int]
+    undo: UndoChaosFigures
 
 
 class LoadReport(Struct, frozen=True, kw_only=True):

@@ -8,11 +8,13 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from broker.load.driver import Driver, Pace, Tally
-from broker.load.mix import Mix, make_workspace
+from broker.load.mix import Mix, make_workspace, with_writing_commands
 from broker.load.report import ChaosFigures, LoadReport, by_tool, total_of
 from broker.load.targets import LoadTarget, ThrowawayDaemon
+from broker.load.undo_chaos import kill_daemon_during_checkpoints
 
 _TICK_S = 0.05
+_WORKER_KILLS_PER_DAEMON_KILL = 10
 _SAMPLING_SHARE = 0.02  # of one core: measuring memory must not show in the figures
 
 
@@ -39,6 +41,7 @@ async def run_load(
     kills: int = 0,
     on_progress: Callable[[float, int], None] = lambda share, calls: None,
 ) -> LoadReport:
+    mix = with_writing_commands(mix) if kills else mix
     async with throwaway_target(mix, http=http, server=server) as target:
         driver = Driver(await target.connect(agents), mix, str(target.root))
         warmed = await driver.run(Pace(concurrency=pace.concurrency, calls=warm_up)) if warm_up else Tally()
@@ -63,8 +66,13 @@ async def run_load(
                 break
         tally = run.result()
         tally.add_faults_of(warmed)
-        chaos = ChaosFigures(killed, before, await asyncio.to_thread(daemon.size_without_workers)) if daemon else None
+        after = await asyncio.to_thread(daemon.size_without_workers) if daemon else {}
         damaged = driver.damaged_ledgers()
+    chaos = None
+    if daemon:
+        undo = await kill_daemon_during_checkpoints(-(-kills // _WORKER_KILLS_PER_DAEMON_KILL))
+        chaos = ChaosFigures(killed, before, after, undo)
+        damaged += undo.lost_files
     return LoadReport(
         agents=agents,
         pace=pace,

@@ -20,8 +20,15 @@ from broker.load.mix import fill
 from broker.store.home import Home
 from protocol.errors import SetupError
 
-_STOCKADE = (sys.executable, "-I", "-c", "from broker.cli import main; main()")
+STOCKADE = (sys.executable, "-I", "-c", "from broker.cli import main; main()")
 _STARTS_AT_ONCE = 4
+
+
+def home_in(folder: Path) -> tuple[Home, dict[str, str]]:
+    """A new home for a daemon, and the environment that selects it."""
+    folder.mkdir()
+    home = Home(*(str(folder.resolve() / name) for name in ("", "state", "cache")))
+    return home, {**os.environ, "STOCKADE_HOME": str(folder)}
 
 
 def process_tree(pid: int) -> list[psutil.Process]:
@@ -84,15 +91,13 @@ class ThrowawayDaemon(LoadTarget):
 
     def __init__(self, root: Path, home: Path, *, http: bool) -> None:
         super().__init__(root)
-        home.mkdir()
-        self.home = Home(*(str(home.resolve() / name) for name in ("", "state", "cache")))
-        self.env = {**os.environ, "STOCKADE_HOME": str(home)}
+        self.home, self.env = home_in(home)
         self.survivors: list[int] = []
         """After `close`: its processes that did not end with it."""
         self._http = http
         self._seen: set[psutil.Process] = set()
         self._renewals = 0
-        command = [*_STOCKADE, "serve", "--http", "127.0.0.1:0"]
+        command = [*STOCKADE, "serve", "--http", "127.0.0.1:0"]
         with open(home / "serve.log", "w+") as log:
             self._process = subprocess.Popen(
                 command, env=self.env, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
@@ -108,8 +113,8 @@ class ThrowawayDaemon(LoadTarget):
     async def _connect(self, number: int) -> LoadClient:
         flags = ("--root", str(self.root), "--approve", "all")
         if not self._http:
-            return await StdioLoadClient.start([*_STOCKADE, "stdio", *flags], str(self.root), self.env)
-        command = [*_STOCKADE, "agent", "add", f"load-{number}", *flags]
+            return await StdioLoadClient.start([*STOCKADE, "stdio", *flags], str(self.root), self.env)
+        command = [*STOCKADE, "agent", "add", f"load-{number}", *flags]
         added = await asyncio.to_thread(subprocess.run, command, env=self.env, capture_output=True, text=True)
         if added.returncode:
             raise SetupError(added.stderr.strip())

@@ -1,6 +1,7 @@
 """Keeping a workspace's protected and hidden paths current, without blocking the event loop."""
 
 import asyncio
+from collections.abc import Callable
 
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection.watch import WorkspaceWatch
@@ -32,6 +33,8 @@ class SharedWatch:
 
     def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
         self.guards = ProtectedPaths()
+        self.writes = watch.writes
+        self.on_close: list[Callable[[], None]] = []
         self._watch = watch
         self.turn = turn
         self._checked_in_turn = -1
@@ -62,6 +65,8 @@ class SharedWatch:
             self._refreshing = None
 
     def close(self) -> None:
+        while self.on_close:
+            self.on_close.pop()()
         if self._refreshing:
             self._refreshing.add_done_callback(lambda _: self._watch.close())
         else:

@@ -97,6 +97,8 @@ class Service:
 
     async def tools(self, caller: Caller) -> list[dict[str, Any]]:
         self._refresh()
+        # A client lists the tools as its session starts. `stockade call` does not, and may never run a command.
+        self._pipeline.executor.checkpoints.prepare(caller)
         return [tool.describe() for tool in listing.listed(caller, self._pipeline.admission.tools())]
 
     def instructions(self, caller: Caller) -> str:

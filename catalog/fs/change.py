@@ -24,6 +24,7 @@ from catalog.fs import trees
 from catalog.fs.history import History
 from catalog.fs.journal import (
     ABSENT,
+    MOST_TWINS,
     Attributes,
     Header,
     HistoryUnwritable,
@@ -46,8 +47,6 @@ from protocol.workspace import is_within
 NoUndo = Annotated[bool, Doc("Go ahead with a change too large to record for Undo.")]
 """For `no_undo: NoUndo = False`, the argument that the refusal of such a change names."""
 
-_MOST_TWINS = 16
-
 
 def stamp_at(path: str, ctx: Context) -> str:
     """The view stamp of a regular file. Empty for anything else."""
@@ -67,13 +66,27 @@ def require_current(path: str, ctx: Context) -> None:
 
 
 class Change:
-    def __init__(self, ctx: Context, summary: str, *, record: bool = True, undoes: int = 0) -> None:
-        """`summary` is what Changes lists. Without `record`, old content is not kept and there is no size limit."""
+    def __init__(
+        self,
+        ctx: Context,
+        summary: str,
+        *,
+        record: bool = True,
+        undoes: int = 0,
+        ignored: frozenset[bytes] = frozenset(),
+    ) -> None:
+        """`summary` is what Changes lists. Without `record`, old content is not kept and there is no size limit.
+
+        The steps for the paths in `ignored` are marked so.
+        """
         self.ctx = ctx
         self.notes: list[str] = []
         self.number = 0
         """Its number in the history, after the block. 0 if nothing changed."""
-        self._header = Header(ctx.agent, one_line(summary)[:200], time.time(), record, undoes)
+        self._header = Header(
+            ctx.agent, one_line(summary)[:200], time.time(), record, undoes, has_ignored=bool(ignored)
+        )
+        self._ignored = ignored
         self._history = History(ctx.limits)
         self._views: dict[str, str] = {}
         self._folder_modes: list[tuple[str, int]] = []
@@ -295,6 +308,8 @@ class Change:
         return self._views.get(path, self.ctx.known.get(path))
 
     def _log(self, step: Step | Workplace) -> None:
+        if step.path in self._ignored and isinstance(step, Put):
+            step = replace(step, ignored=True)
         try:
             self._journal.add(step)
             self._journal.file.flush()
@@ -358,7 +373,7 @@ class Change:
     def _as_twin(self, state: State, name: str, names: list[str] | None) -> State:
         if not names:
             return state
-        return replace(state, twins=tuple(os.fsencode(other) for other in names[:_MOST_TWINS] if other != name))
+        return replace(state, twins=tuple(os.fsencode(other) for other in names[:MOST_TWINS] if other != name))
 
     def _make_parents(self, path: str) -> None:
         missing = []

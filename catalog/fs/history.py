@@ -3,14 +3,17 @@
 import contextlib
 import fcntl
 import os
+import stat
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
-from catalog.fs.journal import FORMAT, Header, HistoryUnwritable, Journal, Workplace, newer_format
+from catalog.fs.journal import FORMAT, Header, HistoryUnwritable, Journal, Put, Workplace, newer_format
 from catalog.fs.staging import erase, temporary_prefix
+from protocol.errors import Failed
 from protocol.limits import Limits
 from protocol.recovery import RecoveredChange
 from protocol.workspace import UNDO_STORE
@@ -19,6 +22,8 @@ _BLOCK_BYTES = 4096
 _LEDGER_BYTES = 160
 _HELD = ".held"
 _PENDING = f"{UNDO_STORE}/pending"
+_DRAFT = f"{UNDO_STORE}/draft"
+_THINNED = f"{UNDO_STORE}/thinned"
 
 
 class _Version(Struct):
@@ -84,7 +89,29 @@ class History:
         """Give a finished journal its number."""
         journal.end()
         with self.locked() as ledger:
-            return self._keep(ledger, token, journal)
+            return self._keep(ledger, f"{_PENDING}/{token}", journal)
+
+    @contextlib.contextmanager
+    def draft(self, header: Header) -> Iterator[Journal]:
+        """A journal for a change that is already made, to `publish`. Checkpoints take turns, so one name serves."""
+        with _drafted(_DRAFT, header) as journal:
+            yield journal
+
+    def publish(self, draft: Journal, *, replacing: int = 0) -> int:
+        """Give a draft a new number, or that of a change which it includes."""
+        draft.end()
+        with self.locked() as ledger:
+            return self._keep(ledger, _DRAFT, draft, replacing)
+
+    def last_number(self) -> int:
+        with self.locked() as ledger:
+            return self._read(ledger).last
+
+    def unfinished(self) -> Iterator[Journal]:
+        """The journals of the changes that file tools are making now."""
+        for name in self._pending():
+            with contextlib.suppress(FileNotFoundError), open(f"{_PENDING}/{name}", "rb") as file:
+                yield Journal(file)
 
     def drop(self, token: str, journal: Journal) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -149,20 +176,22 @@ class History:
     def _write(self, ledger: int, totals: _Ledger) -> None:
         os.pwrite(ledger, json.encode(totals).ljust(_LEDGER_BYTES), 0)
 
-    def _keep(self, ledger: int, name: str, journal: Journal) -> int:
+    def _keep(self, ledger: int, path: str, journal: Journal, replacing: int = 0) -> int:
         totals = self._read(ledger)
-        totals.last += 1
+        totals.last += not replacing
+        number = replacing or totals.last
         totals.bytes += _on_disk(os.fstat(journal.file.fileno()))
         self._write(ledger, totals)  # first: a crash may skip a number, but never reuses one
-        os.rename(f"{_PENDING}/{name}", self._path(totals.last))
+        os.rename(path, self._path(number))
         journal.file.close()
         # The slack here and in `_sweep` keeps a full history from being listed after every change.
         if totals.bytes > self._limits.undo_bytes or time.time() > totals.oldest_time + self._limits.undo_age_s * 1.02:
             with contextlib.suppress(OSError):
                 self._write(ledger, self._sweep(totals.last))
-        return totals.last
+        return number
 
     def _sweep(self, last: int) -> _Ledger:
+        self._thin(last)
         numbers = self._numbers()
         totals = _Ledger(FORMAT, max([last, *numbers]), 0, time.time())
         expiry, is_full = time.time() - self._limits.undo_age_s, False
@@ -175,6 +204,35 @@ class History:
                 totals.bytes += _on_disk(status)
                 totals.oldest_time = min(totals.oldest_time, status.st_mtime)
         return totals
+
+    def _thin(self, last: int) -> None:
+        """Make room by dropping ignored files from the oldest changes, before any real work has to go."""
+        statuses = {number: os.stat(self._path(number)) for number in self._numbers()}
+        excess = sum(map(_on_disk, statuses.values())) - self._limits.undo_bytes * 0.9
+        for number, status in statuses.items():
+            if excess > 0 and number != last:
+                with contextlib.suppress(OSError, Failed):  # on a full disk, or if it is damaged
+                    excess -= _on_disk(status) - self._drop_ignored(number, status)
+
+    def _drop_ignored(self, number: int, status: os.stat_result) -> int:
+        """Returns the room that the change then takes."""
+        with self.open(number) as old:
+            start = old.header()
+            if not start or start[1] or not start[0].has_ignored or not (found := old.steps())[1]:
+                return _on_disk(status)
+            steps = [step for step in found[0] if not (isinstance(step, Put) and step.ignored)]
+            if not (steps or start[0].undoes):
+                os.unlink(self._path(number))
+                return 0
+            with _drafted(_THINNED, replace(start[0], has_ignored=False, lost_ignored=True)) as new:
+                for step in steps:
+                    if isinstance(step, Put) and stat.S_ISREG(step.before.mode) and start[0].recorded:
+                        step = replace(step, before=new.add_content(step.before, old.content(step.before)))
+                    new.add(step)
+                new.end()
+                os.utime(_THINNED, ns=(status.st_atime_ns, status.st_mtime_ns))  # it expires by that time
+                os.rename(_THINNED, self._path(number))
+        return _on_disk(os.stat(self._path(number)))
 
     def _pending(self) -> list[str]:
         """The names of the unfinished journals, the one written longest ago first."""
@@ -207,7 +265,22 @@ class History:
             os.unlink(f"{_PENDING}/{name}")
             return None
         journal.mark_interrupted()
-        return RecoveredChange(self._keep(ledger, name, journal), start[0].agent, start[0].summary, start[0].recorded)
+        number = self._keep(ledger, f"{_PENDING}/{name}", journal)
+        return RecoveredChange(number, start[0].agent, start[0].summary, start[0].recorded)
+
+
+@contextlib.contextmanager
+def _drafted(path: str, header: Header) -> Iterator[Journal]:
+    """A new journal that is removed again, unless the block renames it."""
+    journal = Journal.for_writing(path, "w+")
+    try:
+        journal.begin(header)
+        yield journal
+    finally:
+        with contextlib.suppress(OSError):  # closing flushes, and the disk may be full
+            journal.file.close()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 def _is_held(name: str) -> bool:

@@ -5,7 +5,7 @@ import io
 import os
 import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 from zlib import crc32
 
@@ -18,6 +18,7 @@ from protocol.errors import Conflict, Failed
 from protocol.text import quoted
 
 FORMAT = 1
+MOST_TWINS = 16
 
 _START = struct.Struct("<13sH?")  # magic, format, whether the change was interrupted
 _MAGIC = b"stockade undo"
@@ -62,6 +63,16 @@ class Header(Struct, frozen=True):
     undoes: int = 0
     has_end: bool = False
     """The finished journal ends with a mark, so that one cut short between two frames is known to be damaged."""
+    call: str = ""
+    """For a change that checkpoints found, the command's id in the audit log."""
+    owned: bool = True
+    """False for what changed while a job ran. It is undone only if its number is named."""
+    doubt: str = ""
+    """Why it may hold others' edits, so that undoing it needs `force`."""
+    has_ignored: bool = False
+    """Some of its steps are marked `ignored`."""
+    lost_ignored: bool = False
+    """Those steps were dropped to make room."""
 
 
 class Put(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -73,6 +84,8 @@ class Put(Struct, frozen=True, tag=True, omit_defaults=True):
     """None while a program is still making the change."""
     implied: bool = False
     """A parent folder, made on the way to something else."""
+    ignored: bool = False
+    """A command wrote it and git ignores it, as it does build output. A full history drops these steps first."""
 
 
 class Move(Struct, frozen=True, tag=True):
@@ -100,6 +113,10 @@ Step = Put | Move | Attributes
 
 _encode = msgpack.Encoder().encode
 _decode_step = msgpack.Decoder(Step | Workplace).decode
+
+
+def paths_of(step: Step) -> list[str]:
+    return [os.fsdecode(path) for path in ((step.path, step.source) if isinstance(step, Move) else (step.path,))]
 
 
 def state_of(path: str, status: os.stat_result | None = None) -> State:
@@ -181,6 +198,13 @@ class Journal:
         finally:
             os.close(descriptor)
         return State(status.st_mode, status.st_size, crc, status.st_mtime_ns, content_at=at)
+
+    def add_content(self, state: State, blocks: Iterable[bytes]) -> State:
+        """The state of a file whose bytes come from elsewhere, with those copied into the journal."""
+        self.file.write(_FRAME.pack(_CONTENT, state.size))
+        at = self.file.tell()
+        self.file.writelines(blocks)
+        return replace(state, content_at=at)
 
     def mark_interrupted(self) -> None:
         os.pwrite(self.file.fileno(), _START.pack(_MAGIC, FORMAT, True), 0)

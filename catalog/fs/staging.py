@@ -151,10 +151,23 @@ class Stage:
         left = []
         for name in self._temporary:
             try:
-                erase(name)
+                _erase_in_any_folder(name)
             except OSError:
                 left.append(name)
         return left
+
+
+def _erase_in_any_folder(path: str) -> None:
+    """The change itself may have made the folder read-only."""
+    try:
+        erase(path)
+    except PermissionError:
+        mode = stat.S_IMODE(os.stat(folder := os.path.dirname(path)).st_mode)
+        os.chmod(folder, mode | stat.S_IRWXU)
+        try:
+            erase(path)
+        finally:
+            os.chmod(folder, mode)
 
 
 def _copy(source: str, path: str) -> None:

@@ -9,7 +9,7 @@ from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, stamp_at
 from catalog.fs.history import Entry
-from catalog.fs.journal import Attributes, Journal, Move, Put, State, Step, Workplace, state_of
+from catalog.fs.journal import Attributes, Journal, Move, Put, State, Step, Workplace, paths_of, state_of
 from catalog.fs.staging import TEMPORARY
 from catalog.fs.views import CHECKED_BYTES
 from protocol.errors import Conflict, Denied, Failed
@@ -42,12 +42,21 @@ class Reversal:
         """Raise before anything is touched. A step that depends on an earlier one is checked only in its turn."""
         seen: set[str] = set()
         for step in self.steps:
-            paths = _paths(step)
-            if all(seen.isdisjoint(_lineage(path)) for path in paths):
+            paths = paths_of(step)
+            if all(seen.isdisjoint(trees.lineage(path)) for path in paths):
                 for path in paths:
                     self._require_writable(path)
                 self._is_needed(step)
             seen.update(paths)
+        if (doubt := self._entry.header.doubt) and not self._force:
+            raise Conflict(
+                f"Change {self._entry.number} was not undone: {doubt}. With force=true and dry_run=true you see what "
+                "would be reversed, and with force=true alone it is (Undo can bring it back)."
+            )
+
+    @property
+    def ignored(self) -> frozenset[bytes]:
+        return frozenset(step.path for step in self.steps if isinstance(step, Put) and step.ignored)
 
     @property
     def weight(self) -> int:
@@ -66,7 +75,9 @@ class Reversal:
                 change.chmod(path, step.modes[0]) if step.mtime_ns is None else change.touch(path, step.mtime_ns)
             elif step.before.mode:
                 self._restore(change, path, step.before)
-            elif step.implied and os.path.isdir(path) and self._strangers(path):
+            elif step.implied and os.path.isdir(path) and (strangers := self._strangers(path)):
+                if self._entry.header.call and not self._created.intersection(strangers):
+                    change.notes.append(f"{self._name(path)} stays, since it holds {self._name(strangers[0])}.")
                 continue
             elif not self._goes_with_its_folder(path):
                 change.remove(path)
@@ -93,7 +104,7 @@ class Reversal:
     def _is_needed(self, step: Step) -> bool:
         """False if things already are as they were before it. Raises Conflict if they are neither that nor after."""
         path = os.fsdecode(step.path)
-        for one in _paths(step):
+        for one in paths_of(step):
             if locate(one, "/").entry != one:
                 raise self._conflict(one, "is now behind a link", can_force=False)
         if isinstance(step, Move):
@@ -192,13 +203,3 @@ class Reversal:
 
     def _name(self, path: str) -> str:
         return quoted(relative(path, self._ctx.cwd))
-
-
-def _paths(step: Step) -> list[str]:
-    return [os.fsdecode(path) for path in ((step.path, step.source) if isinstance(step, Move) else (step.path,))]
-
-
-def _lineage(path: str) -> Iterator[str]:
-    while path:
-        yield path
-        path = path.rpartition("/")[0]

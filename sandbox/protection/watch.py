@@ -1,4 +1,4 @@
-"""Keeping each workspace's protected and hidden paths up to date, at almost no cost to a call."""
+"""Keeping each workspace's protected, hidden and written paths up to date, at almost no cost to a call."""
 
 import contextlib
 import errno
@@ -9,15 +9,20 @@ import time
 
 from inotify_simple import INotify, flags
 
-from protocol.workspace import DEPENDENCY_FOLDERS, Workspace
+from protocol.workspace import DEPENDENCY_FOLDERS, Workspace, is_within
 from sandbox.plan.layout import link_target, resolve
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection import scan
 from sandbox.protection.hidden import HiddenFiles
+from sandbox.protection.writes import WrittenPaths, shared_folders
 
 _CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
+# A write through `mmap` raises no MODIFY, and `truncate` no CLOSE_WRITE.
+_WRITES = int(flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB)
 _OF_THE_FOLDER = int(flags.DELETE_SELF | flags.MOVE_SELF | flags.IGNORED | flags.UNMOUNT)
-_MASK = int(_CHANGES | flags.DELETE_SELF | flags.MOVE_SELF | flags.ONLYDIR | flags.DONT_FOLLOW)
+_MASK = int(
+    _CHANGES | _WRITES | flags.DELETE_SELF | flags.MOVE_SELF | flags.ONLYDIR | flags.DONT_FOLLOW | flags.EXCL_UNLINK
+)
 _IS_FOLDER, _OVERFLOW = int(flags.ISDIR), int(flags.Q_OVERFLOW)
 _POLL_S = 2.0  # how long a change can go unseen in a folder that has no watch
 
@@ -48,9 +53,16 @@ class Watcher:
         with self._lock:  # taken first: another thread may have read an event and not yet passed it on
             if self._inotify is None or not self._pending.poll(0, 1):
                 return
-            for number, mask, _, name in self._inotify.read(timeout=0):
+            for number, mask, _, name in set(self._inotify.read(timeout=0)):
+                if not (mask & _IS_FOLDER and name in DEPENDENCY_FOLDERS):
+                    for watch, folder in self._listeners.get(number, ()):
+                        watch.writes.add([f"{folder}/{name}" if name else folder])
                 if mask & _OVERFLOW:
                     listeners = set().union(*self._listeners.values())
+                    for watch in {watch for watch, _ in listeners}:
+                        watch.writes.add(watch.writes.roots)
+                elif mask & _WRITES:
+                    continue
                 elif (
                     mask & _OF_THE_FOLDER
                     or scan.is_special(name)
@@ -108,7 +120,9 @@ class WorkspaceWatch:
         self.guards = ProtectedPaths()
         self.changed: set[str] = set()
         """Folders to list again. The watcher fills it."""
+        self.writes = WrittenPaths((workspace.root, *workspace.write_roots), watcher.drain)
         self._watcher = watcher
+        self._shared = shared_folders(self.writes.roots)
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
         self._hidden = HiddenFiles(workspace)
         self._listings: dict[str, scan.Listing] = {}
@@ -213,11 +227,18 @@ class WorkspaceWatch:
                     replaced.append(folder + "/")
             if number is not None:
                 self._numbers[folder] = number
+            if number != before:
+                self.writes.add([folder])  # what was written there before it had a watch raised no event
             return scan.list_folder(folder, is_root=folder in self._roots)
 
         self._listings = scan.walk(self._roots, lister)
         for folder in self._numbers.keys() - self._listings.keys():
             self._unsubscribe(folder)
+        unwatched = self._listings.keys() - self._numbers.keys()
+        self.writes.unwatched = (
+            *self._shared,
+            *(folder for folder in unwatched if any(is_within(folder, root) for root in self.writes.roots)),
+        )
         self._found = scan.Listing(
             protected=tuple(path for listing in self._listings.values() for path in listing.protected),
             hidden=tuple(path for listing in self._listings.values() for path in listing.hidden),

@@ -40,7 +40,7 @@ def test_undo_brings_back_ignored_files_that_a_checkout_replaced(repo, user, age
     user.git(repo, "merge", "--quiet", "other")
     user.git(repo, "revert", "HEAD")
     undone("GitRevert", refs=["HEAD"])
-    assert not agent.call("GitSwitch", branch="other").remarks
+    assert "ignored" not in agent.call("GitSwitch", branch="other").remarks
 
 
 @pytest.mark.parametrize(("tool", "arguments"), [("GitSwitch", {}), ("GitReset", {"mode": "hard"})])

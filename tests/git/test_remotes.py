@@ -198,7 +198,8 @@ def test_lfs_files_are_pushed_cloned_and_pulled(http, clone, user, connect):
     agent.ok("GitCommit", message="Larger", paths=["big.bin"])
     agent.ok("GitPush")
     pulled = agent.call("GitPull", cwd="second")
-    assert pulled.status == "ok" and not pulled.remarks, pulled
+    assert pulled.status == "ok" and pulled.remarks.startswith("[stockade] Changed while it ran: `big.bin`."), pulled
+    assert "\n" not in pulled.remarks
     assert (clone / "second" / "big.bin").read_bytes() == b"\0other"
 
 

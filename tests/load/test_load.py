@@ -53,6 +53,7 @@ def test_chaos_loses_no_call_and_damages_no_file(load, own_daemon):
     assert report["damaged_files"] == report["processes_left"] == []
     chaos = report["chaos"]
     assert chaos["kills"] >= 10
+    assert chaos["undo"]["daemon_kills"] == 2 and chaos["undo"]["lost_files"] == []
     assert chaos["daemon_after"]["descriptors"] <= chaos["daemon_before"]["descriptors"] + 2
     assert chaos["daemon_after"]["memory"] < chaos["daemon_before"]["memory"] + 20e6
     assert list(own_daemon.home.iterdir()) == []  # the user's own home is not used

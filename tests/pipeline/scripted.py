@@ -7,6 +7,8 @@ import json
 import shutil
 from pathlib import Path
 
+from msgspec import msgpack
+
 from broker.calls.exchange import Exchange
 from broker.pool.launcher import Remains
 from broker.service.service import Service
@@ -15,6 +17,7 @@ from broker.store.home import Home
 from catalog import registry
 from catalog.toolset import DECLARED
 from protocol import wire
+from protocol.checkpoints import CheckpointReport
 from protocol.errors import Cancelled
 from protocol.outcome import Outcome
 from sandbox.plan.model import Plan
@@ -61,7 +64,8 @@ class ScriptedProcess:
         elif isinstance(message, wire.Cancel):
             self.cancelled.append(message.id)
         elif isinstance(message, wire.Call) and DECLARED[message.tool].internal:
-            asyncio.get_running_loop().call_soon(self.say, wire.Done(message.id, Outcome("")))
+            data = msgpack.encode(CheckpointReport()) if message.tool == "CheckpointStep" else b""
+            asyncio.get_running_loop().call_soon(self.say, wire.Done(message.id, Outcome("", data=data)))
         elif isinstance(message, wire.Call):
             self.calls.append(message)
 

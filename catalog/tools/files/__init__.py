@@ -2,4 +2,4 @@
 
 from catalog.toolset import Toolset
 
-files = Toolset("files", hint="Undo reverses what a file tool changed; Changes lists it.")
+files = Toolset("files", hint="Undo reverses what a file tool or a command changed; Changes lists it.")

@@ -42,9 +42,9 @@ class UndoArgs(Args, frozen=True):
     all_agents: Annotated[bool, Doc("Take the latest change of any agent.")] = False
 
 
-@files.native(access=Access.READ)
+@files.native(access=Access.READ, uses_history=True)
 def changes(args: ChangesArgs, ctx: Context) -> Outcome:
-    """List what file tools have changed, newest first: number for Undo, age, agent and what was done."""
+    """List what file tools and commands changed, newest first: number for Undo, age, agent and what was done."""
     entries = list(islice(_entries(ctx, args.all_agents), args.limit + 1))
     notes = ["There are older changes. Raise `limit` to see them."] * (len(entries) > args.limit)
     if not entries:
@@ -62,10 +62,16 @@ def _preview(args: UndoArgs, ctx: Context) -> str:
 
 
 @files.native(
-    access=Access.WRITE, access_for=read_if_dry, everyday=True, writes_anywhere=True, slow=True, preview=_preview
+    access=Access.WRITE,
+    access_for=read_if_dry,
+    everyday=True,
+    writes_anywhere=True,
+    uses_history=True,
+    slow=True,
+    preview=_preview,
 )
 def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
-    """Reverse a file tool's change, deletions included. Repeat to go further back."""
+    """Reverse what a file tool or a command changed, deletions included. Repeat to go further back."""
     if args.dry_run:
         return _preview(args, ctx)
     history = History(ctx.limits)
@@ -76,13 +82,17 @@ def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
         # Without `force`, all that is lost is what the change itself made, which is what the caller asks for.
         record = args.force or reversal.weight <= trees.recordable_bytes(ctx)
         try:
-            with Change(ctx, f"Undo {entry.number}", record=record, undoes=entry.number) as change:
+            with Change(
+                ctx, f"Undo {entry.number}", record=record, undoes=entry.number, ignored=reversal.ignored
+            ) as change:
                 done = list(reversal.run(change))
         except OverLimit:
             raise OverLimit(
                 "Nothing was changed: what this would discard is too large to record (limits.undo_change_bytes). "
                 "Move or remove the files that have changed since, then try again."
             ) from None
+    if entry.header.lost_ignored:
+        change.notes.append("The ignored files that it changed stay as they are: the history had no room to keep them.")
     if record:
         change.notes.append(f"Undo with change={change.number} redoes it.")
     return change.outcome(_report("Undid", entry, done))
@@ -95,13 +105,14 @@ def _entries(ctx: Context, all_agents: bool) -> Iterator[Entry]:
 
 def _chosen(args: UndoArgs, ctx: Context) -> Entry:
     if args.change is None:
-        entries = (one for one in _entries(ctx, args.all_agents) if not (one.undone or one.header.undoes))
+        owned = (one for one in _entries(ctx, args.all_agents) if one.header.owned)
+        entries = (one for one in owned if not (one.undone or one.header.undoes))
         missing = f"{'There is' if args.all_agents else 'You have'} no change to undo in {ctx.workspace.root}."
     else:
         entries = (one for one in _entries(ctx, True) if one.number == args.change)
         missing = f"There is no change {args.change}: the history is capped by size and age."
     if (entry := next(entries, None)) is None:
-        raise Failed(f"{missing} What programs write is not recorded.")
+        raise Failed(missing)
     if entry.undone:
         raise Failed(f"Change {entry.number} is already undone. To redo it, undo the Undo that Changes lists.")
     if entry.damaged:
@@ -121,7 +132,12 @@ def _row(entry: Entry) -> str:
     header = entry.header
     if entry.damaged:
         return f"{entry.number}\t{_age(time.time() - header.time)}\t?\t[damaged]\n"
-    flags = {"undone": entry.undone, "interrupted": entry.interrupted, "not recorded": not header.recorded}
+    flags = {
+        "undone": entry.undone,
+        "interrupted": entry.interrupted,
+        "not recorded": not header.recorded,
+        "needs force": bool(header.doubt) and not entry.undone,
+    }
     marks = "".join(f" [{flag}]" for flag, holds in flags.items() if holds)
     return f"{entry.number}\t{_age(time.time() - header.time)}\t{one_line(header.agent)}\t{header.summary}{marks}\n"
 

@@ -1,0 +1,149 @@
+"""What checkpoints cost, through two real daemons: one with them and one without.
+
+    uv run python -m benchmarks.checkpoints [--files 3000 100000] [--skip-npm]
+
+It needs make, a C compiler and the npm registry, and exits 1 if a target is missed. The two daemons take turns, so
+that other load on the machine falls on both.
+"""
+
+import argparse
+import contextlib
+import json
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.large_files import make_tree
+from tests.harness import PATIENCE, Daemon, write_tree
+
+MOST_EXTRA_MS = 2
+MOST_RATIO = 1.1
+PACKAGES = {"express": "4.21.2", "eslint": "9.17.0", "typescript": "5.7.2"}
+MAKEFILE = "app: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\nCFLAGS = -O2 -g\n"
+
+
+@contextlib.contextmanager
+def two_agents(folder, fill):
+    """An agent without checkpoints and one with, each in a workspace of its own that `fill` makes."""
+    with contextlib.ExitStack() as stack:
+        agents = []
+        for name, limit in (("off", "checkpoint_bytes = 0\n"), ("on", "")):
+            (root := folder / name / "workspace").mkdir(parents=True)
+            fill(root)
+            daemon = Daemon(folder / name / "home", f"[limits]\npromote_after_s = {PATIENCE}\n{limit}")
+            stack.callback(daemon.close)
+            agents.append(daemon.connect(root))
+        yield agents
+
+
+def milliseconds(agent, tool, **arguments):
+    started = time.perf_counter()
+    agent.ok(tool, **arguments)
+    return (time.perf_counter() - started) * 1000
+
+
+def medians(agents, runs, measure):
+    """Without checkpoints and with them. The first run of each is a warm-up."""
+    times = [[measure(agent) for agent in agents] for _ in range(runs + 1)][1:]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def report(what, off, on, is_met=None):
+    verdict = {None: "", True: "met", False: "MISSED"}[is_met]
+    print(f"{what:<52}{off:>10.2f}{on:>10.2f}  {verdict}", flush=True)
+    return is_met is not False
+
+
+def on_a_tree(folder, files, runs):
+    with two_agents(folder, lambda root: make_tree(root, files)) as agents:
+        read = {"path": "package0/module0/file0.py"}
+        medians(agents, 20, lambda agent: milliseconds(agent, "Cat", **read))
+        started = time.perf_counter()
+        first = agents[1].start("Exec", command="true")
+        reads = []
+        while not first.done():
+            reads.append([milliseconds(agent, "Cat", **read) for agent in agents])
+            time.sleep(0.005)
+        seconds = time.perf_counter() - started
+        assert first.result().status == "ok" and "checkpoint" not in first.result().remarks, first.result()
+        [index] = folder.glob("on/home/state/undo/*/index")
+        print(f"{files:,} files: the first checkpoint took {seconds:.1f} s and {index.stat().st_size / 2**20:.0f} MiB")
+        off, on = zip(*reads, strict=True)
+        median = statistics.median(off), statistics.median(on)
+        met = [report("  Cat meanwhile, median", *median, median[1] - median[0] <= MOST_EXTRA_MS)]
+        report("  Cat meanwhile, slowest", max(off), max(on))
+        off, on = medians(agents, runs, lambda agent: milliseconds(agent, "Exec", command="true"))
+        met.append(report("  A command that changes nothing", off, on, on - off <= MOST_EXTRA_MS))
+
+        def after_an_edit(agent):
+            agent.ok("Write", path="edited", content=str(time.time()), mode="overwrite")
+            return milliseconds(agent, "Exec", command="true")
+
+        report("  The same, after an edit", *medians(agents, runs, after_an_edit))
+        for agent in agents:
+            write_tree(agent.root, {"write": "#!/bin/sh\necho $1 > written\n"})
+            (agent.root / "write").chmod(0o700)
+        writing = lambda agent: milliseconds(agent, "Exec", command="./write", args=[str(time.time())])  # noqa: E731
+        report("  A command that changes one file", *medians(agents, runs, writing))
+    return all(met)
+
+
+def c_project(root, sources):
+    body = "".join(
+        f"double f%d_{n}(double *v, int c) {{ double s = {n}; while (c--) s = s * v[c] + sin(s); return s; }}\n"
+        for n in range(30)
+    )
+    files = {
+        f"unit{n}.c": "#include <math.h>\n#include <stdio.h>\n" + body.replace("%d", str(n)) for n in range(sources)
+    }
+    main = "double sin(double x) { return x; }\nint main(void) { return 0; }\n"
+    write_tree(root, {**files, "main.c": main, "Makefile": MAKEFILE, ".gitignore": "*.o\napp\n"})
+
+
+def c_build(folder, sources, runs):
+    def build(agent):
+        for made in (*agent.root.glob("*.o"), *agent.root.glob("app")):
+            made.unlink()
+        return milliseconds(agent, "Make")
+
+    with two_agents(folder, lambda root: c_project(root, sources)) as agents:
+        off, on = medians(agents, runs, build)
+    return report(f"A clean build of {sources} C files", off, on, on <= off * MOST_RATIO)
+
+
+def npm_ci(folder, runs):
+    def install(agent):
+        shutil.rmtree(agent.root / "node_modules")
+        return milliseconds(agent, "NpmCi")
+
+    manifest = json.dumps({"name": "benchmark", "version": "1.0.0", "dependencies": PACKAGES})
+    with two_agents(folder, lambda root: write_tree(root, {"package.json": manifest})) as agents:
+        for agent in agents:
+            agent.ok("NpmInstall")
+        off, on = medians(agents, runs, install)
+    return report("npm ci, from a warm cache", off, on, on <= off * MOST_RATIO)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--files", type=int, nargs="+", default=[3000, 100_000], help="sizes of the trees")
+    parser.add_argument("--runs", type=int, default=200, help="of each quick command")
+    parser.add_argument("--builds", type=int, default=5, help="runs of the C build and of npm ci")
+    parser.add_argument("--sources", type=int, default=100, help="files in the C build")
+    parser.add_argument("--skip-npm", action="store_true", help="where there is no registry")
+    options = parser.parse_args()
+    print(f"{'Milliseconds':<52}{'without':>10}{'with':>10}")
+    with tempfile.TemporaryDirectory(prefix="stockade-benchmark-") as name:
+        top = Path(name)
+        met = [on_a_tree(top / str(files), files, options.runs) for files in options.files]
+        met.append(c_build(top / "c", options.sources, options.builds))
+        if not options.skip_npm:
+            met.append(npm_ci(top / "npm", options.builds))
+    sys.exit(0 if all(met) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""One workspace's checkpoints. They are taken one at a time, and only when something was written.
+
+A checkpoint is due whenever a command starts or ends. So between two of them the same commands were running
+throughout, and each difference can be put down to those.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Collection
+
+from broker.checkpoints.markers import Markers
+from broker.checkpoints.worker import CheckpointWorker
+from broker.pool.watch import SharedWatch
+from protocol.checkpoints import INDEX_NAME, CheckpointOrder, CheckpointReport, FiledChange, WatchedCommand
+from protocol.errors import CallError
+from protocol.limits import Limits
+from protocol.workspace import is_within
+
+_HEARTBEAT_S = 0.1
+_MOST_FILED = 3
+
+
+class RunningCommand:
+    """A watched command, with what only this daemon needs to know of it."""
+
+    def __init__(self, command: WatchedCommand, *, has_ended: bool = False) -> None:
+        self.command = command
+        self.has_ended = has_ended
+        self.has_differences = has_ended
+        """Whether the index may hold some that are not yet in the history."""
+        self.filed: list[FiledChange] = []
+        """The latest few. A job can have any number."""
+        self.problem = ""
+        """Why Undo cannot reverse it, or not yet."""
+
+
+class Viewpoint:
+    """The workspace as the agents with one set of roots see it."""
+
+    def __init__(self, watch: SharedWatch, roots: tuple[str, ...], worker: CheckpointWorker) -> None:
+        self.watch = watch
+        self.roots = roots
+        self.worker = worker
+        self.covers_until = 0
+        """How many checkpoints had been asked for when the last whole one began."""
+
+    def sees(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self.roots)
+
+
+class WorkspaceCheckpoints:
+    def __init__(self, history: str, limits: Callable[[], Limits]) -> None:
+        self._index = f"{history}/{INDEX_NAME}"
+        self._limits = limits
+        self._markers = Markers(history)
+        self.running = {one.call: RunningCommand(one, has_ended=True) for one in self._markers.left_over()}
+        """By call. One that has ended stays until its change is in the history."""
+        self._turn = asyncio.Lock()
+        self._asked = 0
+        self._tasks: set[asyncio.Task[str]] = set()
+        self._heartbeat: asyncio.TimerHandle | None = None
+
+    async def add(self, running: RunningCommand) -> None:
+        """The command may start once this returns."""
+        async with self._turn:  # a checkpoint under way does not know of it, and would take its writes for old
+            self.running[running.command.call] = running
+        self.save(running)
+        if not self._heartbeat:
+            self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_S, self._beat)
+
+    def save(self, running: RunningCommand) -> None:
+        if running.command.has_checkpoint:
+            self._markers.save(running.command)
+
+    async def finish(self, running: RunningCommand, view: Viewpoint) -> str:
+        """Put its change in the history. Returns why that has to wait, if it does."""
+        running.has_ended = True
+        ended_ns = time.time_ns()
+        try:
+            if not running.command.has_checkpoint and len(self.running) == 1:
+                self._remove(running)
+                return ""
+            return await self.take(view)
+        finally:
+            if running.command.call in self.running:
+                running.command.last_seen_ns = ended_ns
+                self.save(running)
+
+    def has_unfiled(self, view: Viewpoint) -> bool:
+        """Whether the history lacks the change of a command that ended some time ago."""
+        commands = (one.command for one in self.running.values())
+        return any(one.last_seen_ns and one.has_checkpoint and any(map(view.sees, one.roots)) for one in commands)
+
+    async def take(self, view: Viewpoint, near: Collection[str] | None = None) -> str:
+        """Take a checkpoint if one is needed, of all or only of what is `near` these paths. Returns why it failed.
+
+        It goes on if the caller is cancelled.
+        """
+        await view.watch.catch_up()
+        if not (self._turn.locked() or self._is_needed(view, near)):
+            for running in self._ending(view, near):
+                self._remove(running)
+            return ""
+        return await asyncio.shield(self.start(view, near))
+
+    def start(self, view: Viewpoint, near: Collection[str] | None = None) -> "asyncio.Task[str]":
+        self._asked += 1
+        self._tasks.add(task := asyncio.create_task(self._take_in_turn(view, near, self._asked)))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _take_in_turn(self, view: Viewpoint, near: Collection[str] | None, asked: int) -> str:
+        async with self._turn:
+            if view.covers_until >= asked:
+                return ""
+            await view.watch.catch_up()
+            asked, ending = self._asked, self._ending(view, near)
+            if self._is_needed(view, near):
+                paths = view.watch.writes.take(near)
+                commands = [one.command for one in self.running.values()]
+                ended = frozenset(one.command.call for one in ending)
+                order = CheckpointOrder(list(map(os.fsencode, paths)), commands, ended)
+                try:
+                    report = await view.worker.take(order, self._limits())
+                except CallError as error:
+                    view.watch.writes.add(paths)
+                    for running in self.running.values():
+                        running.has_differences = True
+                    return str(error)
+                view.watch.writes.add(map(os.fsdecode, report.postponed))
+                self._note(report)
+            for running in ending:
+                running.command.roots = tuple(root for root in running.command.roots if not view.sees(root))
+                if running.command.roots:
+                    self.save(running)
+                else:
+                    self._remove(running)
+            if near is None:
+                view.covers_until = asked
+            return ""
+
+    def _is_needed(self, view: Viewpoint, near: Collection[str] | None) -> bool:
+        if view.watch.writes.has_any(near) or not os.path.exists(self._index):
+            return True
+        return any(one.has_differences or one.command.step_change for one in self._ending(view, near))
+
+    def _ending(self, view: Viewpoint, near: Collection[str] | None) -> list[RunningCommand]:
+        """The commands whose changes this checkpoint completes. Of a late one, any part is better than none."""
+        if near is not None:
+            return []
+        return [
+            one
+            for one in self.running.values()
+            if one.has_ended and (any if one.command.last_seen_ns else all)(map(view.sees, one.command.roots))
+        ]
+
+    def _note(self, report: CheckpointReport) -> None:
+        for filed in report.filed:
+            if running := self.running.get(filed.call):
+                running.filed = [*running.filed, filed][-_MOST_FILED:]
+        for call, running in self.running.items():
+            running.has_differences = call in report.unfiled
+            if not running.problem and not set(report.started_afresh).isdisjoint(running.command.roots):
+                running.problem = "The checkpoint was removed or damaged while it ran."
+
+    def _remove(self, running: RunningCommand) -> None:
+        del self.running[running.command.call]
+        self._markers.remove(running.command)
+
+    def _beat(self) -> None:
+        alive = [one.command for one in self.running.values() if not (one.has_ended or one.command.is_job)]
+        for command in alive:
+            self._markers.touch(command)
+        self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_S, self._beat) if alive else None

@@ -1,0 +1,187 @@
+"""Putting what a command changed into the history, as a journal like a file tool's."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from catalog.checkpoints import wording
+from catalog.checkpoints.index import Difference, Entry, Index, Omission
+from catalog.checkpoints.wording import ChangedPath, Loss
+from catalog.context import Context
+from catalog.fs import trees
+from catalog.fs.history import History
+from catalog.fs.journal import ABSENT, Attributes, Header, Journal, Put, State, Step
+from protocol.checkpoints import FiledChange, WatchedCommand
+
+_LOSSES = {Omission.TOO_LARGE: Loss.TOO_LARGE, Omission.NO_ROOM: Loss.NO_ROOM, Omission.UNREADABLE: Loss.UNREADABLE}
+
+
+class _Net(NamedTuple):
+    """One path's way from before the command to after it."""
+
+    before: State
+    after: State
+    ignored: bool = False
+    keeps_content: bool = False
+    digest: bytes = b""
+    """Of the old content, if the index has it. Otherwise the journal of the command's own step has."""
+
+    @property
+    def weight(self) -> int:
+        return trees.ENTRY_BYTES + (0 if self.keeps_content else self.before.size)
+
+
+def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledChange | None:
+    """None if the command has changed nothing."""
+    differences = {
+        path: one for path, one in index.differences(command.call).items() if not one.before.is_like(one.after)
+    }
+    history = History(ctx.limits)
+    with contextlib.ExitStack() as stack:
+        own, recorded = None, {}
+        if command.step_change:
+            with contextlib.suppress(FileNotFoundError):
+                own = stack.enter_context(history.open(command.step_change))
+                recorded = _recorded_in(own)
+        if not (differences or recorded):
+            return None
+        found = {path: _net_of(one) for path, one in differences.items() if path not in recorded}
+        losses = {path: loss for path in found if (loss := _loss_of(differences[path]))}
+        losses |= _beyond_the_limits(ctx, {path: net for path, net in found.items() if path not in losses})
+        losses |= _only_copies({path: differences[path] for path in found}, losses)
+        changed = [
+            ChangedPath(path, net.before.mode, net.after.mode, net.ignored, losses.get(path))
+            for path, net in sorted((found | recorded).items())
+        ]
+        nets = {path: net for path, net in found.items() if path not in losses} | recorded
+        doubt = wording.doubt(command, differences.values())
+        number = 0
+        # Undo must not pass over a change to real work in silence, even if it can do nothing about it.
+        if nets or not (command.is_job or all(one.ignored for one in changed)):
+            header = Header(
+                command.agent,
+                wording.summary(command, changed, ctx.workspace.root),
+                time.time(),
+                recorded=bool(nets),
+                call=command.call,
+                owned=not command.is_job,
+                doubt=doubt,
+                has_ignored=any(net.ignored for net in nets.values()),
+            )
+            with history.draft(header) as journal:
+                for step in _steps(_read_only_parents(index, nets) | nets):
+                    if isinstance(step, Put) and stat.S_ISREG(step.before.mode):
+                        digest = nets[os.fsdecode(step.path)].digest
+                        blocks = own.content(step.before) if own and not digest else [index.content(digest)]
+                        step = replace(step, before=journal.add_content(step.before, blocks))
+                    journal.add(step)
+                number = history.publish(journal, replacing=command.step_change if own else 0)
+    return FiledChange(
+        command.call, number, wording.notes(ctx, command, changed, differences.values(), number if nets else 0)
+    )
+
+
+def _recorded_in(journal: Journal) -> dict[str, _Net]:
+    """A step such as git's snapshot saves more than a checkpoint covers, so its record of a path is the one to keep."""
+    nets: dict[str, _Net] = {}
+    for step in journal.steps()[0]:
+        if isinstance(step, Put) and step.after:
+            path = os.fsdecode(step.path)
+            nets[path] = _Net(nets[path].before if path in nets else step.before, step.after)
+    return nets
+
+
+def _state_of(entry: Entry) -> State:
+    return State(entry.mode, entry.size, entry.crc, entry.mtime_ns, entry.target)
+
+
+def _net_of(difference: Difference) -> _Net:
+    old, new = difference.before, difference.after
+    before = replace(_state_of(old), twins=difference.twins)
+    return _Net(before, _state_of(new), difference.ignored, old.has_content_of(new), old.digest)
+
+
+def _loss_of(difference: Difference) -> Loss | None:
+    """A new file that is not covered stays too: it may be an old one that was moved, and the only copy."""
+    old, new = difference.before, difference.after
+    if old.has_content_of(new):
+        return None
+    return _LOSSES.get(old.omission if old.mode else new.omission)
+
+
+def _beyond_the_limits(ctx: Context, nets: dict[str, _Net]) -> dict[str, Loss]:
+    """The largest files, where one change would otherwise empty the history. Ignored files give way first."""
+    losses, total, of_ignored, of_new = {}, 0, 0, 0
+    for path, net in sorted(nets.items(), key=lambda item: (item[1].ignored, item[1].weight + item[1].after.size)):
+        if net.before.mode:
+            total += net.weight
+            of_ignored += net.weight * net.ignored
+            fits = total <= ctx.limits.undo_bytes // 2 and of_ignored <= trees.recordable_bytes(ctx)
+        else:  # Undo records what it removes, so that it can be undone in its turn
+            of_new += net.weight + net.after.size
+            fits = of_new <= trees.recordable_bytes(ctx)
+        if not fits:
+            losses[path] = Loss.CHANGE_TOO_LARGE
+    return losses
+
+
+def _only_copies(differences: dict[str, Difference], losses: dict[str, Loss]) -> dict[str, Loss]:
+    """The new names of files that were moved, and that Undo cannot bring back under their old ones."""
+    old = {differences[path].before: loss for path, loss in losses.items() if differences[path].before.is_file}
+    lost = {(entry.inode, entry.size, entry.mtime_ns): loss for entry, loss in old.items()}
+    return {
+        path: loss
+        for path, one in differences.items()
+        if not one.before.mode and (loss := lost.get((one.after.inode, one.after.size, one.after.mtime_ns)))
+    }
+
+
+def _read_only_parents(index: Index, paths: Iterable[str]) -> dict[str, _Net]:
+    """The command must have opened these and closed them again, and so must Undo."""
+    parents = {folder: _state_of(index.entry(folder)) for folder in set(map(os.path.dirname, paths))}
+    return {
+        folder: _Net(state, state, keeps_content=True)
+        for folder, state in parents.items()
+        if stat.S_ISDIR(state.mode) and _opened(state) != stat.S_IMODE(state.mode)
+    }
+
+
+def _steps(nets: dict[str, _Net]) -> Iterator[Step]:
+    """An order in which the change could have been made, so that its reverse works too.
+
+    Folders are opened to their owner, things are removed from the leaves, others are made from the top, and the
+    folders get their final modes.
+    """
+    ordered = [(os.fsencode(path), net) for path, net in sorted(nets.items())]
+    for path, net in ordered:
+        if stat.S_ISDIR(net.before.mode) and net.keeps_content and _opened(net.before) != stat.S_IMODE(net.before.mode):
+            yield Attributes(path, (stat.S_IMODE(net.before.mode), _opened(net.before)), None)
+    for path, net in reversed(ordered):
+        if net.before.mode and _changes_kind(net):
+            yield Put(path, net.before, ABSENT, ignored=net.ignored)
+    for path, net in ordered:
+        if net.after.mode and not net.keeps_content:
+            before = ABSENT if _changes_kind(net) else net.before
+            yield Put(path, before, net.after, implied=stat.S_ISDIR(net.after.mode), ignored=net.ignored)
+    for path, net in reversed(ordered):
+        if stat.S_ISDIR(net.after.mode):
+            mode = _opened(net.before if net.keeps_content else net.after)
+        elif net.keeps_content:
+            mode = stat.S_IMODE(net.before.mode)
+        else:
+            continue
+        if mode != stat.S_IMODE(net.after.mode):
+            yield Attributes(path, (mode, stat.S_IMODE(net.after.mode)), None)
+
+
+def _changes_kind(net: _Net) -> bool:
+    return stat.S_IFMT(net.before.mode) != stat.S_IFMT(net.after.mode)
+
+
+def _opened(folder: State) -> int:
+    return stat.S_IMODE(folder.mode) | stat.S_IRWXU

@@ -1,0 +1,84 @@
+"""Undo never reverts somebody else's edit without `force`, though nothing tells who wrote a file."""
+
+import pytest
+
+from tests.checkpoints.support import Paused, run
+from tests.harness import write_tree
+
+
+@pytest.fixture
+def pair(connect, root):
+    write_tree(root, {"a": "old\n", "b": "old\n", "c": "old\n", "dir/d": "old\n"})
+    return connect(root, "--agent", "ann"), connect(root, "--agent", "bob")
+
+
+def texts(root, *names):
+    return [(root / name).read_text().strip() for name in names]
+
+
+def test_file_tools_that_write_during_a_command_are_left_out_of_its_change(pair, root):
+    ann, bob = pair
+    command = Paused(ann, "echo ann > a", "echo ann > c")
+    bob.ok("Write", path="b", content="bob", mode="overwrite")
+    bob.ok("Chmod", paths=["b"], mode="700")
+    bob.ok("Mv", source="dir", destination="moved")
+    bob.ok("Write", path="new/file", content="bob")
+    assert "Changed while it ran: `a`, `c`. Undo reverses it" in command.finish().remarks
+    ann.ok("Undo")
+    assert texts(root, "a", "b", "c", "moved/d", "new/file") == ["old", "bob", "old", "old", "bob"]
+
+
+def test_an_edit_between_two_writes_of_a_command_is_kept(pair, root):
+    ann, bob = pair
+    command = Paused(ann, "echo first > a", "echo second > a")
+    bob.ok("Edit", path="a", old="first", new="bob")
+    command.finish()
+    ann.ok("Undo")
+    assert texts(root, "a") == ["bob"] and ann.call("Undo").status == "conflict"
+    bob.ok("Undo")
+    ann.ok("Undo")
+    assert texts(root, "a") == ["old"]
+
+
+def test_commands_of_two_agents_that_overlap_say_so_and_need_force(pair, root):
+    ann, bob = pair
+    command = Paused(ann, "echo ann > a")
+    theirs = run(bob, "echo bob > b")
+    assert "ran: `b`. That may include the work of `ann` (PythonRun)" in theirs.remarks, theirs
+    assert "ran: `a`, `b`. That may include the work of `bob` (PythonRun)" in command.finish().remarks
+    refused = ann.call("Undo")
+    assert refused.status == "conflict" and "`bob`" in refused.remarks and texts(root, "b") == ["bob"], refused
+    assert "[needs force]" in ann.ok("Changes")
+    ann.ok("Undo", force=True)
+    assert texts(root, "a", "b") == ["old", "old"]
+
+
+def test_an_overlap_needs_no_force_if_nothing_was_written_during_it_or_the_agent_is_the_same(pair, root):
+    ann, bob = pair
+    command = Paused(ann, "echo ann > a", "echo ann > c")
+    assert "Changed" not in run(bob, "true").remarks
+    run(ann, "echo ann > b")
+    assert "may include the work of `ann`" in command.finish().remarks
+    ann.ok("Undo")
+    assert texts(root, "a", "b", "c") == ["old"] * 3
+
+
+def test_an_agent_whose_workspace_lies_inside_counts_too(pair, connect, root):
+    command = Paused(pair[0], "echo ann > a")
+    connect(root / "dir", "--agent", "inner").ok("Write", path="d", content="inner", mode="overwrite")
+    assert "`inner`" in command.finish().remarks
+    assert pair[0].call("Undo").status == "conflict" and texts(root, "dir/d") == ["inner"]
+
+
+def test_a_job_owns_no_change_but_what_it_overwrites_can_be_brought_back(pair, root):
+    ann, _ = pair
+    ann.ok("Write", path="b", content="by a tool", mode="overwrite")
+    job = Paused(ann, "echo job > a", "echo job > b", background=True)
+    assert ann.ok("Changes").splitlines()[0].endswith("(PythonRun) ran: a [needs force]")
+    assert ann.ok("Undo", dry_run=True).startswith("Would undo change 1: Write")
+    ended = ann.call("JobWait", job=job.finish().facts["job"])
+    assert "`b`. Undo with `force` reverses it (change 3)" in ended.remarks, ended
+    assert ann.call("Undo", change=3).status == "conflict"
+    ann.ok("Undo", change=3, force=True)
+    ann.ok("Undo", change=2, force=True)
+    assert texts(root, "a", "b") == ["old", "by a tool"]
