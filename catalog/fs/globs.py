@@ -51,11 +51,11 @@ class Patterns:
     ) -> None:
         given = list(patterns)
         self._base = f"{base}/" if base else ""
-        wanted = [one for pattern in given if not pattern.startswith("!") for one in _alternatives(pattern)]
-        unwanted = [one for pattern in given if pattern.startswith("!") for one in _alternatives(pattern[1:])]
+        wanted = [one for pattern in given if not pattern.startswith("!") for one in alternatives(pattern)]
+        unwanted = [one for pattern in given if pattern.startswith("!") for one in alternatives(pattern[1:])]
         if any("[" in pattern for pattern in given):
             real = {one for path in among if "[" in path for one in lineage(path) if "[" in one.rpartition("/")[2]}
-            wanted, unwanted = ([_keep_real_brackets(one, real) for one in side] for side in (wanted, unwanted))
+            wanted, unwanted = ([keep_real_brackets(one, real) for one in side] for side in (wanted, unwanted))
         self._wants_all = all(pattern.startswith("!") for pattern in given)
         self._wanted = self._test(wanted)
         self._unwanted = self._test(unwanted)
@@ -111,7 +111,7 @@ class Patterns:
             yield start.removeprefix(self._base)
 
 
-def _alternatives(pattern: str) -> list[str]:
+def alternatives(pattern: str) -> list[str]:
     """With braces expanded. The pattern as given stays among them, for a name that really has braces."""
     choices = [pattern]
     if "{" in pattern:
@@ -127,7 +127,7 @@ def _alternatives(pattern: str) -> list[str]:
     return [re.sub(r"(?:^\.)?/(?:\.?/)*", "/", choice) for choice in dict.fromkeys(choices)]
 
 
-def _keep_real_brackets(pattern: str, real: set[str]) -> str:
+def keep_real_brackets(pattern: str, real: set[str]) -> str:
     """Escape the brackets of each part that, read as text, leads to one of the `real` paths."""
     parts = pattern.split("/")
     for at, part in enumerate(parts):

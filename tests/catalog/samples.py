@@ -17,7 +17,7 @@ DEAD_END = f"http://127.0.0.1:{_RESERVED.getsockname()[1]}"
 
 # Tried in turn against a rule of any kind, so that a new grammar rarely needs anything here.
 CANDIDATES = ("a.txt", "main", "1", "644", "a=b", "a/b", "1:1", "1d", "./a.txt", "a.txt:/a", "true", "0" * 64, "0" * 40)
-CANDIDATES += ("/a", DEAD_END)
+CANDIDATES += ("/a", DEAD_END, "A <a@example.invalid>")
 
 
 def scope_for(root):

@@ -9,7 +9,7 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
-from catalog.rules import Doc, GitRef, ReadEntry, Text
+from catalog.rules import Doc, GitRef, Grammar, ReadEntry, Text
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
@@ -29,20 +29,26 @@ from protocol.text import decode
 from protocol.workspace import has_hidden_name, is_within
 
 _MOST_PREVIEWED = 1 << 18
+_Author = Grammar("an author, such as `Ada Lovelace <ada@example.com>`", r"[^<>\x00-\x1f]+ <[^<>\s\x00]+>")
 
 
 class GitCommitArgs(Args, frozen=True):
-    message: Annotated[str, Text, Doc("With `amend`, an empty one keeps the old.")]
+    message: Annotated[str, Text, Doc("Required, except with `amend` (keeps the old) or `fixup`.")] = ""
     paths: Annotated[tuple[str, ...], ReadEntry, Doc("Commit only these, as they are now, whatever is staged.")] = ()
     all: Annotated[bool, Doc("First stage every change to tracked files.")] = False
     amend: Annotated[bool, Doc("Replace the last commit.")] = False
     allow_empty: Annotated[bool, Doc("Commit even without changes.")] = False
+    author: Annotated[str | None, _Author, Doc("`Name <email>`, in place of the user.")] = None
+    signoff: Annotated[bool, Doc("Add the user's Signed-off-by.")] = False
+    fixup: Annotated[str | None, GitRef, Doc("Mark it for GitRebase's `autosquash` to fold into this commit.")] = None
 
     def __post_init__(self) -> None:
-        if not (self.message.strip() or self.amend):
+        if not (self.message.strip() or self.amend or self.fixup):
             raise Invalid("message: it is empty. Say what the commit does.")
         if self.all and self.paths:
             raise Invalid("Give either `paths` or `all`.")
+        if self.amend and self.fixup:
+            raise Invalid("Give either `amend` or `fixup`.")
 
 
 def _untracked(args: GitCommitArgs, repository: WorkingRepository) -> tuple[list[str], list[str], list[str]]:
@@ -89,7 +95,9 @@ def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
         if added.status.is_error or added.notes:
             return added
     options = flags(all=args.all, amend=args.amend, allow_empty=args.allow_empty)
-    message = "--file=-" if args.message.strip() else "--no-edit"
+    options += flags(author=args.author, signoff=args.signoff, fixup=args.fixup)
+    given_message = f"--message={args.message}" if args.fixup else "--file=-"  # `--fixup` takes no file
+    message = given_message if args.message.strip() else "--no-edit"
     argv = ("commit", message, *options, *pathspecs(args.paths))
     outcome = work(repository, Work(argv, commits=True, stdin=args.message), left_out(hidden, ctx))
     if announced and outcome.status.is_error:
@@ -119,6 +127,9 @@ async def _preview_commit(args: GitCommitArgs, host: Host) -> str:
     verb = "Amend the last commit with" if args.amend else "Commit"
     shown = await host.step(git_commit_preview_step, args)
     changes = "" if shown.status.is_error else without_passwords(shown.text or "")
+    what += f", as a fixup of {args.fixup}" if args.fixup else ""
+    what += f", by {args.author}" if args.author else ""
+    what += ", signed off in your name" if args.signoff else ""
     return f"{verb} {what}, running the repository's hooks. Message:\n{args.message}\n\n{changes}"
 
 

@@ -11,8 +11,9 @@ from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, WhichRemote, given
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.merging import merge, rebase
+from catalog.tools.git.merging import merge
 from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.rebasing import rebase
 from catalog.tools.git.remotes import Remote, RepositoryConfig, clone
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.cloning import Clone

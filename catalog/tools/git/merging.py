@@ -22,12 +22,12 @@ SeriesAction = Annotated[
 Favour = Annotated[Literal["ours", "theirs"] | None, Doc("Settle conflicting lines for this side.")]
 
 
-def _resuming(what: str, action: str) -> Prompt:
+def resuming(what: str, action: str) -> Prompt:
     loss = "" if action == "continue" else " Edits made to resolve it are discarded; Undo can bring them back."
     return Prompt(f"{action.capitalize()} the {what} in progress.{loss}", ["status", "--short", "--untracked-files=no"])
 
 
-async def _resume(host: Host, command: str, action: str) -> Outcome:
+async def resume(host: Host, command: str, action: str) -> Outcome:
     runner = StepRunner(host)
     at_risk = [] if action == "continue" else await runner.paths(git_uncommitted_step, Discard())
     async with runner.recording(f"git {command} --{action}", at_risk):
@@ -38,12 +38,6 @@ async def _resume(host: Host, command: str, action: str) -> Outcome:
 def merge(ref: str, *options: str) -> Work:
     argv = ("merge", "--no-edit", *options, ref)
     return Work(argv, touches=("diff", f"HEAD...{ref}", "--"), commits=True, merged=(ref,))
-
-
-def rebase(upstream: str, *options: str, onto: str | None = None) -> Work:
-    argv = ("rebase", *options, *flags(onto=onto), upstream)
-    base = onto or upstream
-    return Work(argv, touches=("log", f"HEAD...{base}", "--"), commits=True, merged=(base,))
 
 
 class GitMergeArgs(Args, frozen=True):
@@ -66,7 +60,7 @@ class GitMergeArgs(Args, frozen=True):
 @previewed
 def _preview_merge(args: GitMergeArgs) -> Prompt:
     if args.action != "start":
-        return _resuming("merge", args.action)
+        return resuming("merge", args.action)
     return Prompt(f"{'Squash' if args.squash else 'Merge'} {args.ref} into this branch.", commits(f"HEAD..{args.ref}"))
 
 
@@ -80,7 +74,7 @@ async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
         await runner.work(Work(("commit", "--file=-"), commits=True, stdin=args.message))
         return runner.done()
     if args.action != "start" or not args.ref:
-        return await _resume(host, "merge", args.action)
+        return await resume(host, "merge", args.action)
     options = flags(
         message=args.message,
         ff_only=args.fast_forward == "only",
@@ -90,38 +84,6 @@ async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
         strategy_option=args.favour,
     )
     await runner.check_out("GitMerge", merge(args.ref, *options))
-    return runner.done()
-
-
-class GitRebaseArgs(Args, frozen=True):
-    ref: Annotated[str, GitRef, Doc("Replay the commits that this revision lacks on top of it.")] = "@{upstream}"
-    action: SeriesAction = "start"
-    onto: Annotated[str | None, GitRef, Doc("Put them on top of this instead.")] = None
-    autosquash: Annotated[bool, Doc("Fold `fixup!` and `squash!` commits into their targets.")] = False
-    autostash: Annotated[bool, Doc("Put uncommitted changes aside meanwhile.")] = False
-    favour: Annotated[
-        Literal["ours", "theirs"] | None, Doc("Settle conflicting lines: `ours` is the new base, `theirs` the commit.")
-    ] = None
-
-
-@previewed
-def _preview_rebase(args: GitRebaseArgs) -> Prompt:
-    if args.action != "start":
-        return _resuming("rebase", args.action)
-    return Prompt(f"Rewrite this branch's commits on top of {args.onto or args.ref}.", commits(f"{args.ref}..HEAD"))
-
-
-@git.daemon(**IN_STEPS, preview=_preview_rebase)
-async def git_rebase(args: GitRebaseArgs, host: Host) -> Outcome:
-    """Rebase the current branch, or continue, skip or abort a rebase. Never interactive."""
-    if args.action != "start":
-        return await _resume(host, "rebase", args.action)
-    runner = StepRunner(host)
-    # Before git 2.44 only an interactive rebase squashes. Its list is accepted as it is.
-    options = flags(
-        interactive=args.autosquash, autosquash=args.autosquash, autostash=args.autostash, strategy_option=args.favour
-    )
-    await runner.check_out("GitRebase", rebase(args.ref, *options, onto=args.onto))
     return runner.done()
 
 
@@ -137,7 +99,7 @@ class SeriesArgs(Args, frozen=True):
 
     def prompt(self, command: str) -> Prompt:
         if self.action != "start":
-            return _resuming(command, self.action)
+            return resuming(command, self.action)
         return Prompt(f"{command.capitalize()} {', '.join(self.refs)} on this branch.", self._listing())
 
     def _listing(self) -> list[str]:
@@ -146,7 +108,7 @@ class SeriesArgs(Args, frozen=True):
 
 async def _series(host: Host, command: str, args: SeriesArgs, *options: str) -> Outcome:
     if args.action != "start":
-        return await _resume(host, command, args.action)
+        return await resume(host, command, args.action)
     runner = StepRunner(host)
     argv = (command, "--no-edit", *options, *flags(no_commit=args.no_commit, mainline=args.mainline), *args.refs)
     touches = ("log", "--no-walk", *given("-R" * (command == "revert")), *args.refs, "--")

@@ -1,6 +1,6 @@
 """Running a git command that changes the index, refs or files, and may run the project's hooks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from catalog.programs import project_path
 from catalog.tools.git.inside.diagnosis import diagnose, submodules_left_behind, unreachable_hooks
@@ -21,6 +21,7 @@ def change(
     checks_out: bool = False,
     stdin: bytes = b"",
     notes: Sequence[str] = (),
+    env: Mapping[str, str] | None = None,
 ) -> Outcome:
     """`touches` is a `diff` or `log` command that names the files which this one will replace."""
     ctx = repository.ctx
@@ -32,7 +33,7 @@ def change(
     tampering = TamperCheck(repository)
     try:
         with tracking_locks(repository) as tracing:
-            finished = repository.run(*argv, stdin=stdin, env={"PATH": path, **tracing})
+            finished = repository.run(*argv, stdin=stdin, env={"PATH": path, **tracing, **(env or {})})
     except CallError as error:  # git was stopped
         tampering.undo(checked_out=checks_out, may_run_git=False)
         ended = error.outcome()

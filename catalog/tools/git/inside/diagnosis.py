@@ -46,6 +46,11 @@ def diagnose(repository: WorkingRepository, finished: Finished, *, checked_out: 
         elif tool := in_progress(repository):
             actions = "`continue` or `abort`" if tool == "GitMerge" else "`continue`, `skip` or `abort`"
             notes.append(f"{tool}'s work is still in progress, with no conflict left. Its action {actions} ends it.")
+    elif checked_out and os.path.exists(f"{repository.gitdir}/rebase-merge/amend"):
+        notes.append(
+            "The rebase has stopped at a commit to `edit`. Change it with GitCommit's `amend`, or add commits, "
+            "then call GitRebase with action `continue`."
+        )
     outcome.notes = tuple(notes)
     return outcome
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from catalog.context import Context
-from catalog.fs.globs import _alternatives, _keep_real_brackets, lineage
+from catalog.fs.globs import alternatives, keep_real_brackets, lineage
 from catalog.tools.git.arguments import LITERAL, looks_like_pattern, pathspecs
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.errors import Invalid
@@ -28,8 +28,8 @@ def pattern_pathspecs(paths: Sequence[str], ctx: Context, ref: str | None = None
 def _as_pathspecs(pattern: str, real: set[str]) -> Iterator[str]:
     """Git's `glob` has the same wildcards, but no braces, and it starts every pattern at the current folder."""
     magic = ":(glob,exclude)" if pattern.startswith("!") else ":(glob)"
-    for choice in _alternatives(pattern.removeprefix("!")):
-        choice = _keep_real_brackets(choice, real)
+    for choice in alternatives(pattern.removeprefix("!")):
+        choice = keep_real_brackets(choice, real)
         if spec := (choice if "/" in choice.removesuffix("/") else f"**/{choice}").strip("/"):
             yield from (f"{magic}{spec}/**/*", *([] if choice.endswith("/") else [magic + spec]))
 

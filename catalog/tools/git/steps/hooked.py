@@ -9,6 +9,8 @@ from catalog.tools.git.inside.signing import branch_tips, known_commits, new_com
 from catalog.tools.git.steps.reading import Invocation, Word, Words
 from protocol.outcome import Outcome
 
+_WRITE_TODO = 'printf "%s\\n" "$STOCKADE_TODO" >'  # git adds the name of the file
+
 
 class Work(Invocation, frozen=True):
     """A git command that may run hooks, with what the checks around it need to know."""
@@ -21,6 +23,8 @@ class Work(Invocation, frozen=True):
     merged: Words = ()
     """Revisions that it brings in, which are not its own commits."""
     stdin: Word = ""
+    todo: Word = ""
+    """For an interactive rebase, the list that takes the place of git's own."""
     pushes_to: Word = ""
     """A remote that is a folder. Its repository is written too."""
 
@@ -42,6 +46,7 @@ def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ())
         checks_out=args.checks_out or bool(args.touches),
         stdin=args.stdin.encode(),
         notes=notes,
+        env={"GIT_SEQUENCE_EDITOR": _WRITE_TODO, "STOCKADE_TODO": args.todo} if args.todo else None,
     )
     if signs and outcome.exit_code == 0:
         outcome.data = " ".join(new_commits(repository, known, tips)).encode()
