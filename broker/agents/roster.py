@@ -23,7 +23,7 @@ _DEPARTURE_RETRY_S = 0.2
 _EVENT_PAUSE_S = 0.01
 
 
-class RunningCall(Protocol):
+class StoppableCall(Protocol):
     @property
     def caller(self) -> Caller: ...
 
@@ -33,10 +33,10 @@ class RunningCall(Protocol):
     def stop(self, reason: CallError) -> None: ...
 
 
-class RunningCalls(Protocol):
+class StoppableCalls(Protocol):
     """What the roster needs to know of the calls that can outlast a moment, jobs included."""
 
-    def of(self, agent: Agent) -> Collection[RunningCall]: ...
+    def of(self, agent: Agent) -> Collection[StoppableCall]: ...
 
     def forget(self, agent: Agent) -> None: ...
 
@@ -59,7 +59,7 @@ class Roster:
         home: Home,
         settings: Settings,
         supervisor: Supervisor,
-        running: RunningCalls,
+        running: StoppableCalls,
         approvals: Approvals,
     ) -> None:
         self.present: dict[tuple[str, str], Presence] = {}

@@ -9,7 +9,7 @@ from broker.calls.exchange import Reply
 from broker.calls.execution import Execution, Purpose
 from broker.calls.pipeline import CallPipeline
 from broker.calls.render import NO_OUTPUT
-from broker.calls.tasks import outcome_of_error
+from broker.calls.task import outcome_of_error
 from broker.store.output import Log
 from catalog.tools.system.chain import RunChainArgs
 from protocol.errors import Cancelled, Denied, OverLimit

@@ -46,7 +46,7 @@ class CallOutput:
         self.log.append(data)
 
 
-class Progress:
+class CallProgress:
     """How far a call has come. Its steps share it."""
 
     message = ""
@@ -110,7 +110,7 @@ class Execution:
         self.purpose = purpose
         self.parent = parent
         self.stdin = stdin
-        self.progress: Progress = parent.progress if parent else Progress()
+        self.progress: CallProgress = parent.progress if parent else CallProgress()
         self.is_preview = preview = purpose is Purpose.PREVIEW
         # A command line names the programs that were found, so it is previewed among the same toolchains and variables.
         self.lane = (Lane.QUERY if call.spec.body is Body.COMMAND else Lane.READ) if preview else call.lane

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from broker.calls.paging import clip, paging_note, whole_characters
-from broker.calls.tasks import CallTask
+from broker.calls.task import CallTask
 from broker.store.search import compile_pattern, matching_lines
 from protocol import wire
 from protocol.errors import Busy, Failed, OverLimit

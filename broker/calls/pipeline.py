@@ -13,8 +13,8 @@ from broker.calls.execution import CallOutput, Execution
 from broker.calls.executor import Executor
 from broker.calls.recorder import Recorder
 from broker.calls.render import Renderer
-from broker.calls.running import CallTasks
-from broker.calls.tasks import CANCELLED, outcome_of_error
+from broker.calls.task import CANCELLED, outcome_of_error
+from broker.calls.task_runner import TaskRunner
 from broker.policy.approval import Approvals
 from broker.policy.questions import Question
 from broker.policy.settings import Settings
@@ -39,7 +39,7 @@ class CallPipeline:
         self.executor = Executor(home, settings, supervisor, audit)
         self.recorder = Recorder(audit)
         self.renderer = Renderer(home.state_dir, settings)
-        self.tasks = CallTasks(settings, self.executor, self.recorder)
+        self.tasks = TaskRunner(settings, self.executor, self.recorder)
         self._approver = Approver(approvals, self.executor, self.renderer.new_log)
 
     async def handle(

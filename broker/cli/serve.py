@@ -48,7 +48,7 @@ def serve(http: str | None, http_name: tuple[str, ...], root: str | None) -> Non
 
         while True:
             with contextlib.suppress(process.AlreadyRunning):
-                return process.run(home, process.Web(listener, http_name), on_ready=greet)
+                return process.run(home, process.HttpListener(listener, http_name), on_ready=greet)
             with contextlib.suppress(NotRunning):
                 link, _ = request(home, "http", {"names": http_name}, start=False, descriptors=[listener.fileno()])
                 with contextlib.closing(link):

@@ -39,12 +39,12 @@ class AlreadyRunning(SetupError):
     """Another daemon serves this home."""
 
 
-class Web(NamedTuple):
+class HttpListener(NamedTuple):
     listener: socket.socket
     names: Sequence[str]
 
 
-def run(home: Home, web: Web | None, *, on_ready: Callable[[], None]) -> None:
+def run(home: Home, web: HttpListener | None, *, on_ready: Callable[[], None]) -> None:
     """Serve until stopped. The daemon that agents start has no HTTP, and no terminal."""
     home.create()
     with _sole_daemon(home) as lock:
@@ -92,7 +92,7 @@ def _raise_descriptor_limit() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_DESCRIPTORS)), hard))
 
 
-async def _serve(home: Home, lock: int, web: Web | None, on_ready: Callable[[], None]) -> None:
+async def _serve(home: Home, lock: int, web: HttpListener | None, on_ready: Callable[[], None]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
@@ -109,13 +109,13 @@ async def _serve(home: Home, lock: int, web: Web | None, on_ready: Callable[[], 
             http = asyncio.create_task(serve_http(service, server, *web))
             http.add_done_callback(lambda _: stopping.set())
             stack.push_async_callback(_end, http)
-        with contextlib.closing(_Door(home, control.accept)) as door:
+        with contextlib.closing(_ControlSocket(home, control.accept)) as control_socket:
             # What start-up made lasts for good; the collector need not walk it again in the middle of a call.
             gc.freeze()
             gc.set_threshold(20_000)
             logger.info("Stockade %s is running as pid %d", VERSION, os.getpid())
             on_ready()
-            await _until_stopped(stopping, lambda: os.fstat(lock).st_nlink > 0 and door.is_reachable())
+            await _until_stopped(stopping, lambda: os.fstat(lock).st_nlink > 0 and control_socket.is_reachable())
         logger.info("Stopping")
         # The fronts outlast the service, to deliver what it says of the calls that it ends.
         server.accepting = False
@@ -142,7 +142,7 @@ async def _end(task: asyncio.Task[None]) -> None:
         await task
 
 
-class _Door:
+class _ControlSocket:
     """The listening unix socket. Only the lock's holder makes one, so whatever lies at its path is stale."""
 
     def __init__(self, home: Home, on_connection: Callable[[socket.socket], None]) -> None:

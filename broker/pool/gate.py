@@ -1,13 +1,13 @@
-"""Who runs next. Pure: it knows neither time nor the event loop."""
+"""A fair queue for commands, which takes agents in turn. It uses neither time nor the event loop."""
 
 from collections import deque
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-Ticket = TypeVar("Ticket")
+Waiter = TypeVar("Waiter")
 
 
-class Gate(Generic[Ticket]):
+class Gate(Generic[Waiter]):
     """A semaphore that serves agents in turn. An agent with nothing running never waits for the others."""
 
     def __init__(self, *, total: int, each: int) -> None:
@@ -15,7 +15,7 @@ class Gate(Generic[Ticket]):
         self.each = each
         self.running = 0
         self._held: dict[Hashable, int] = {}
-        self._queues: dict[Hashable, deque[Ticket]] = {}
+        self._queues: dict[Hashable, deque[Waiter]] = {}
 
     @property
     def waiting(self) -> int:
@@ -24,10 +24,10 @@ class Gate(Generic[Ticket]):
     def enter(self, agent: Hashable) -> bool:
         return agent not in self._queues and self._take(agent)
 
-    def wait(self, agent: Hashable, ticket: Ticket) -> None:
+    def wait(self, agent: Hashable, ticket: Waiter) -> None:
         self._queues.setdefault(agent, deque()).append(ticket)
 
-    def give_up(self, agent: Hashable, ticket: Ticket) -> bool:
+    def give_up(self, agent: Hashable, ticket: Waiter) -> bool:
         """False if the ticket was let in already, and must `leave`."""
         queue = self._queues.get(agent)
         if not queue or ticket not in queue:
@@ -37,7 +37,7 @@ class Gate(Generic[Ticket]):
             del self._queues[agent]
         return True
 
-    def leave(self, agent: Hashable) -> list[Ticket]:
+    def leave(self, agent: Hashable) -> list[Waiter]:
         """Free one place. Returns the tickets that are now inside."""
         self.running -= 1
         if held := self._held.pop(agent) - 1:

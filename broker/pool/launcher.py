@@ -8,7 +8,7 @@ from protocol import wire
 from sandbox.plan.model import Plan, ProtectedPaths, Request
 
 
-class Remains(NamedTuple):
+class WorkerExit(NamedTuple):
     """What is known of a worker once its process is gone."""
 
     last_begun: int = 0
@@ -29,7 +29,7 @@ class WorkerProcess(Protocol):
     async def new_socket(self, family: int) -> socket.socket:
         """A TCP socket in its network namespace."""
 
-    async def stop(self) -> Remains:
+    async def stop(self) -> WorkerExit:
         """Kill it, deliver what it had already sent, and wait until nothing of it is left."""
 
 

@@ -19,7 +19,7 @@ import zmq
 from msgspec.structs import replace
 
 from broker.pool.channel import Channel
-from broker.pool.launcher import Remains
+from broker.pool.launcher import WorkerExit
 from broker.pool.side_socket import SideSocket
 from protocol import wire
 from protocol.errors import SetupError
@@ -111,7 +111,7 @@ class _Sandbox:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
 
-    def reap(self) -> Remains:
+    def reap(self) -> WorkerExit:
         process = self._sandboxed.process
         try:
             _, errors = process.communicate(timeout=10)
@@ -120,7 +120,7 @@ class _Sandbox:
             _, errors = process.communicate()
         with self._resources:
             page = os.pread(self._claim, wire.CLAIM.size, 0).ljust(wire.CLAIM.size, b"\xff")
-        return Remains(wire.CLAIM.unpack(page)[0], decode(errors[-2000:]).strip())
+        return WorkerExit(wire.CLAIM.unpack(page)[0], decode(errors[-2000:]).strip())
 
 
 class SandboxedProcess:
@@ -147,13 +147,13 @@ class SandboxedProcess:
     def kill(self) -> None:
         self._sandbox.kill()
 
-    async def stop(self) -> Remains:
+    async def stop(self) -> WorkerExit:
         with self._link:
             self.side.stop_reading()
             self.kill()
-            remains = await asyncio.get_running_loop().run_in_executor(self._reapers, self._sandbox.reap)
+            ended = await asyncio.get_running_loop().run_in_executor(self._reapers, self._sandbox.reap)
             self._channel.drain()
-        return remains
+        return ended
 
 
 def _affordable_workers() -> int:

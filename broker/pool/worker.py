@@ -8,7 +8,7 @@ import time
 from typing import Protocol
 
 from broker.pool.kinds import WorkerKind, WorkerSpec
-from broker.pool.launcher import Launcher, Remains, WorkerProcess
+from broker.pool.launcher import Launcher, WorkerExit, WorkerProcess
 from broker.pool.states import IN_SERVICE, WorkerEvent, WorkerState, after
 from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
@@ -110,13 +110,13 @@ class Worker:
         try:
             reason = await asyncio.shield(self._ending)
         finally:
-            remains = await self.launched.stop() if self.launched else Remains()
-        if remains.errors:
-            _log.warning("A worker of %s wrote: %s", self.spec.agent, remains.errors)
+            ended = await self.launched.stop() if self.launched else WorkerExit()
+        if ended.errors:
+            _log.warning("A worker of %s wrote: %s", self.spec.agent, ended.errors)
             if not self._greeting.done():
-                reason = Failed(f"No sandbox could be started, so nothing ran. {diagnose(remains.errors)}")
+                reason = Failed(f"No sandbox could be started, so nothing ran. {diagnose(ended.errors)}")
         for ticket in list(self._tickets.values()):
-            self._finish(ticket, wire.Done(ticket.id, reason.outcome()) if ticket.id <= remains.last_begun else None)
+            self._finish(ticket, wire.Done(ticket.id, reason.outcome()) if ticket.id <= ended.last_begun else None)
         return reason
 
     def is_fresh(self, guards: ProtectedPaths, turn: int) -> bool:

@@ -30,7 +30,7 @@ class Sandboxed(NamedTuple):
     """The host's number for the program, which is pid 1 inside."""
 
 
-class _Disturbed(SetupError):
+class _MountsChanged(SetupError):
     """The folders changed while they were being mounted."""
 
 
@@ -67,7 +67,7 @@ def _start(
     plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
 ) -> Sandboxed:
     for _ in range(_ATTEMPTS - 1):
-        with contextlib.suppress(_Disturbed):
+        with contextlib.suppress(_MountsChanged):
             return _attempt(plan, argv, pass_fds, env, cwd, streams)
     return _attempt(plan, argv, pass_fds, env, cwd, streams)
 
@@ -157,10 +157,10 @@ def _supervise(process: subprocess.Popen[bytes], views: list[View], info: socket
         raise SetupError("bubblewrap did not finish setting up. Look for a hung mount under the workspace.") from None
     except (OSError, ValueError):
         stderr = decode(process.communicate(timeout=_SET_UP_S)[1])
-        raise (SetupError if mounts.mountable(views) == views else _Disturbed)(diagnose(stderr)) from None
+        raise (SetupError if mounts.mountable(views) == views else _MountsChanged)(diagnose(stderr)) from None
     with contextlib.suppress(OSError):  # the program has ended already, which its caller will see
         if path := mounts.misplaced(views, pid):
-            raise _Disturbed(f"{quoted(path)} kept changing while the sandbox was being built. Try again.")
+            raise _MountsChanged(f"{quoted(path)} kept changing while the sandbox was being built. Try again.")
     return pid
 
 

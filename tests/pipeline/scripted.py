@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import msgpack
 
 from broker.calls.exchange import Exchange
-from broker.pool.launcher import Remains
+from broker.pool.launcher import WorkerExit
 from broker.service.service import Service
 from broker.store.audit_files import current_path
 from broker.store.home import Home
@@ -71,7 +71,7 @@ class ScriptedProcess:
 
     async def stop(self):
         self.stopped = True
-        return Remains(self.last_begun)
+        return WorkerExit(self.last_begun)
 
     def greet(self):
         self.say(wire.Hello(wire.VERSION))

@@ -12,7 +12,7 @@ from catalog.rules import Doc, GitRef
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import OnlyPaths, RefName, given, pathspecs, require
-from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepFailed, StepRunner
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.hooked import Work
@@ -39,17 +39,17 @@ class GitBranchArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_branch(args: GitBranchArgs) -> Prompt:
+def _preview_branch(args: GitBranchArgs) -> GitPreview:
     forced = ", by force" * args.force
     if args.action == "delete":
-        return Prompt(f"Delete the branch {args.name}{forced}.", commits(args.name, "--not", "HEAD"))
+        return GitPreview(f"Delete the branch {args.name}{forced}.", commits(args.name, "--not", "HEAD"))
     headlines = {
         "create": f"Create the branch {args.name} at {args.ref or 'HEAD'}{forced}.",
         "rename": f"Rename the branch {args.name} to {args.new_name}{forced}.",
         "set_upstream": f"Make {args.name} track {args.ref}.",
         "unset_upstream": f"Make {args.name} track nothing.",
     }
-    return Prompt(headlines[args.action])
+    return GitPreview(headlines[args.action])
 
 
 @git.daemon(**IN_STEPS, preview=_preview_branch)
@@ -80,10 +80,10 @@ class GitSwitchArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_switch(args: GitSwitchArgs) -> Prompt:
+def _preview_switch(args: GitSwitchArgs) -> GitPreview:
     target = args.ref or ("HEAD" if args.create else args.branch) or "HEAD"
     headline = f"Create {args.branch} at {target} and switch to it." if args.create else f"Switch to {target}."
-    return Prompt(headline, ["diff", "--stat", "HEAD", target, "--"])
+    return GitPreview(headline, ["diff", "--stat", "HEAD", target, "--"])
 
 
 @git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_switch)
@@ -135,11 +135,11 @@ class GitBisectArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_bisect(args: GitBisectArgs) -> Prompt:
+def _preview_bisect(args: GitBisectArgs) -> GitPreview:
     if args.action == "reset":
-        return Prompt("End the bisection, and go back to the branch.")
+        return GitPreview("End the bisection, and go back to the branch.")
     verb = "Start a bisection from" if args.action == "start" else f"Mark as {args.action}:"
-    return Prompt(f"{verb} {args.ref or 'HEAD'}. Git checks out the next commit to try.")
+    return GitPreview(f"{verb} {args.ref or 'HEAD'}. Git checks out the next commit to try.")
 
 
 @git.daemon(

@@ -16,7 +16,7 @@ from catalog.tools.git.arguments import RefName, given, pathspecs, without_passw
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepFailed, StepRunner
 from catalog.tools.git.steps.credentialed import git_signed_tag_step
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
@@ -183,11 +183,11 @@ class GitTagArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_tag(args: GitTagArgs) -> Prompt:
+def _preview_tag(args: GitTagArgs) -> GitPreview:
     if args.delete:
-        return Prompt(f"Delete the local tag {args.name}.")
+        return GitPreview(f"Delete the local tag {args.name}.")
     moving = ", moving any tag of that name" * args.force
-    return Prompt(f"Tag {args.ref or 'HEAD'} as {args.name}{moving}.\n{args.message or ''}")
+    return GitPreview(f"Tag {args.ref or 'HEAD'} as {args.name}{moving}.\n{args.message or ''}")
 
 
 @git.daemon(**IN_STEPS, preview=_preview_tag)

@@ -18,7 +18,7 @@ from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
 from catalog.tools.git.inside.hidden import left_out, untracked_to_spare
 from catalog.tools.git.inside.patterns import refuse_patterns
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, named, previewed
+from catalog.tools.git.previews import GitPreview, named, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
@@ -47,12 +47,14 @@ class GitRestoreArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_restore(args: GitRestoreArgs) -> Prompt:
+def _preview_restore(args: GitRestoreArgs) -> GitPreview:
     changes = ["diff", "--stat", *flags(staged=args.staged), *given(args.ref), *pathspecs(args.paths)]
     if args.staged:
-        return Prompt(f"Unstage {named(args.paths)}.", changes)
+        return GitPreview(f"Unstage {named(args.paths)}.", changes)
     source = args.ref or args.side or "what is staged"
-    return Prompt(f"Discard the changes in {named(args.paths)}, back to {source}. {_undoable(args.no_undo)}", changes)
+    return GitPreview(
+        f"Discard the changes in {named(args.paths)}, back to {source}. {_undoable(args.no_undo)}", changes
+    )
 
 
 @git.daemon(**IN_STEPS, everyday=True, preview=_preview_restore)
@@ -87,14 +89,14 @@ class GitResetArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_reset(args: GitResetArgs) -> Prompt:
+def _preview_reset(args: GitResetArgs) -> GitPreview:
     if args.paths:
-        return Prompt(f"Set the index of {named(args.paths)} to {args.ref}.")
+        return GitPreview(f"Set the index of {named(args.paths)} to {args.ref}.")
     if args.mode != "hard":
         headline = f"Point the branch at {args.ref} ({args.mode}), keeping uncommitted changes."
-        return Prompt(headline, ["log", "--format=leaves the branch: %h %s", "-30", f"{args.ref}..HEAD", "--"])
+        return GitPreview(headline, ["log", "--format=leaves the branch: %h %s", "-30", f"{args.ref}..HEAD", "--"])
     headline = f"Point the branch at {args.ref}, and DISCARD all uncommitted changes. {_undoable(args.no_undo)}"
-    return Prompt(headline, ["diff", "--stat", args.ref, "--"])
+    return GitPreview(headline, ["diff", "--stat", args.ref, "--"])
 
 
 @git.daemon(**IN_STEPS, preview=_preview_reset)
@@ -165,10 +167,10 @@ def git_clean_step(args: GitCleanArgs, ctx: Context) -> Outcome:
 
 
 @previewed
-def _preview_clean(args: GitCleanArgs) -> Prompt:
+def _preview_clean(args: GitCleanArgs) -> GitPreview:
     kinds = "untracked and ignored" if args.ignored else "untracked"
     headline = f"DELETE the {kinds} files in {named(args.paths)}, less any hidden file. {_undoable(args.no_undo)}"
-    return Prompt(headline, _clean_command(args, "--dry-run"))
+    return GitPreview(headline, _clean_command(args, "--dry-run"))
 
 
 @git.daemon(**IN_STEPS, access_for=lambda args: Access.READ if args.dry_run else Access.WRITE, preview=_preview_clean)

@@ -12,7 +12,7 @@ from catalog.tools.git import OVER_NETWORK, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, WhichRemote, given
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.merging import merge
-from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.rebasing import rebase
 from catalog.tools.git.remotes import Remote, RepositoryConfig, clone
 from catalog.tools.git.step_runner import StepRunner
@@ -52,8 +52,8 @@ class GitCloneArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_clone(args: GitCloneArgs) -> Prompt:
-    return Prompt(f"Clone {args.url} into {args.folder}, with the user's credentials.")
+def _preview_clone(args: GitCloneArgs) -> GitPreview:
+    return GitPreview(f"Clone {args.url} into {args.folder}, with the user's credentials.")
 
 
 @git.daemon(**OVER_NETWORK, also_needs=_also_writes, destructive=False, preview=_preview_clone)
@@ -80,9 +80,9 @@ class GitFetchArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_fetch(args: GitFetchArgs) -> Prompt:
+def _preview_fetch(args: GitFetchArgs) -> GitPreview:
     source = args.remote or "the branch's remote"
-    return Prompt(f"Fetch {args.ref or 'new commits'} from {source}, with the user's credentials. No file changes.")
+    return GitPreview(f"Fetch {args.ref or 'new commits'} from {source}, with the user's credentials. No file changes.")
 
 
 @git.daemon(**OVER_NETWORK, destructive=False, preview=_preview_fetch)
@@ -106,9 +106,9 @@ class GitPullArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_pull(args: GitPullArgs) -> Prompt:
+def _preview_pull(args: GitPullArgs) -> GitPreview:
     source = f"{args.branch or 'the upstream'} from {args.remote or 'its remote'}"
-    return Prompt(
+    return GitPreview(
         f"Fetch {source} with the user's credentials, then update this branch ({args.mode or 'as configured'})."
     )
 

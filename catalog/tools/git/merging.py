@@ -8,7 +8,7 @@ from catalog.rules import Between, Doc, GitRef, Text
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import given, require
-from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
@@ -22,9 +22,11 @@ SeriesAction = Annotated[
 Favour = Annotated[Literal["ours", "theirs"] | None, Doc("Settle conflicting lines for this side.")]
 
 
-def resuming(what: str, action: str) -> Prompt:
+def resuming(what: str, action: str) -> GitPreview:
     loss = "" if action == "continue" else " Edits made to resolve it are discarded; Undo can bring them back."
-    return Prompt(f"{action.capitalize()} the {what} in progress.{loss}", ["status", "--short", "--untracked-files=no"])
+    return GitPreview(
+        f"{action.capitalize()} the {what} in progress.{loss}", ["status", "--short", "--untracked-files=no"]
+    )
 
 
 async def resume(host: Host, command: str, action: str) -> Outcome:
@@ -58,10 +60,12 @@ class GitMergeArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_merge(args: GitMergeArgs) -> Prompt:
+def _preview_merge(args: GitMergeArgs) -> GitPreview:
     if args.action != "start":
         return resuming("merge", args.action)
-    return Prompt(f"{'Squash' if args.squash else 'Merge'} {args.ref} into this branch.", commits(f"HEAD..{args.ref}"))
+    return GitPreview(
+        f"{'Squash' if args.squash else 'Merge'} {args.ref} into this branch.", commits(f"HEAD..{args.ref}")
+    )
 
 
 @git.daemon(**IN_STEPS, preview=_preview_merge)
@@ -97,10 +101,10 @@ class SeriesArgs(Args, frozen=True):
         if self.action == "start":
             require("start", refs=self.refs)
 
-    def prompt(self, command: str) -> Prompt:
+    def prompt(self, command: str) -> GitPreview:
         if self.action != "start":
             return resuming(command, self.action)
-        return Prompt(f"{command.capitalize()} {', '.join(self.refs)} on this branch.", self._listing())
+        return GitPreview(f"{command.capitalize()} {', '.join(self.refs)} on this branch.", self._listing())
 
     def _listing(self) -> list[str]:
         return ["log", "--format=%h %s", "--no-walk", *self.refs, "--"]
@@ -121,7 +125,7 @@ class GitCherryPickArgs(SeriesArgs, frozen=True):
 
 
 @previewed
-def _preview_cherry_pick(args: SeriesArgs) -> Prompt:
+def _preview_cherry_pick(args: SeriesArgs) -> GitPreview:
     return args.prompt("cherry-pick")
 
 
@@ -132,7 +136,7 @@ async def git_cherry_pick(args: GitCherryPickArgs, host: Host) -> Outcome:
 
 
 @previewed
-def _preview_revert(args: SeriesArgs) -> Prompt:
+def _preview_revert(args: SeriesArgs) -> GitPreview:
     return args.prompt("revert")
 
 

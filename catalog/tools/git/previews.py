@@ -11,13 +11,13 @@ from catalog.tools.git.step_runner import StepRunner
 A = TypeVar("A", bound=Args)
 
 
-class Prompt(NamedTuple):
+class GitPreview(NamedTuple):
     headline: str
     listing: Sequence[str] = ()
     """A git command that only reads. Its output follows the headline."""
 
 
-def previewed(describe: Callable[[A], Prompt]) -> Callable[[A, Host], Awaitable[str]]:
+def previewed(describe: Callable[[A], GitPreview]) -> Callable[[A, Host], Awaitable[str]]:
     async def preview(args: A, host: Host) -> str:
         headline, listing = describe(args)
         listed = without_passwords(await StepRunner(host).find(*listing)) if listing else ""

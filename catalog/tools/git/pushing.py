@@ -14,7 +14,7 @@ from catalog.tools.git.arguments import RefName, WhichRemote, is_local
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.diagnosis import unreachable_hooks
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.remotes import Remote, RepositoryConfig
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.reading import Word
@@ -57,13 +57,13 @@ def _also_needs(args: GitPushArgs) -> tuple[Permission, ...]:
 
 
 @previewed
-def _preview(args: GitPushArgs) -> Prompt:
+def _preview(args: GitPushArgs) -> GitPreview:
     remote, branch = args.remote or "the default remote", args.branch or "the current branch"
     if args.delete:
-        return Prompt(f"DELETE {branch} on {remote}.", ["remote", "--verbose"])
+        return GitPreview(f"DELETE {branch} on {remote}.", ["remote", "--verbose"])
     verb = "Try out a push of" if args.dry_run else "FORCE-PUSH, replacing its history there," if args.force else "Push"
     headline = f"{verb} {branch}{' and every tag' * args.tags} to {remote}{f' as {args.to}' if args.to else ''}."
-    return Prompt(headline, commits(args.branch or "HEAD", "--not", f"--remotes={args.remote or '*'}"))
+    return GitPreview(headline, commits(args.branch or "HEAD", "--not", f"--remotes={args.remote or '*'}"))
 
 
 @git.daemon(**_PUSHES, also_needs=_also_needs, everyday=True, preview=_preview)

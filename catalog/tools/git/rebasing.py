@@ -8,7 +8,7 @@ from catalog.rules import Doc, GitRef
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.merging import SeriesAction, resume, resuming
-from catalog.tools.git.previews import Prompt, commits, previewed
+from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.rebase_plan import MOST_ENTRIES, PlanEntry, RebasePlan, git_rebase_plan_step
@@ -45,12 +45,12 @@ class GitRebaseArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_rebase(args: GitRebaseArgs) -> Prompt:
+def _preview_rebase(args: GitRebaseArgs) -> GitPreview:
     if args.action != "start":
         return resuming("rebase", args.action)
     plan = "".join(f"\n{entry.action} {entry.commit} {entry.message or ''}".rstrip() for entry in args.plan)
     headline = f"Rewrite this branch's commits on top of {args.onto or args.ref}.{plan}"
-    return Prompt(headline, commits(f"{args.ref}..HEAD"))
+    return GitPreview(headline, commits(f"{args.ref}..HEAD"))
 
 
 @git.daemon(**IN_STEPS, preview=_preview_rebase)

@@ -13,7 +13,7 @@ from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given, r
 from catalog.tools.git.inside.diagnosis import in_progress
 from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.hooked import Work
@@ -35,8 +35,8 @@ class GitInitArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_init(args: GitInitArgs) -> Prompt:
-    return Prompt(f"Create a git repository in {args.path}.")
+def _preview_init(args: GitInitArgs) -> GitPreview:
+    return GitPreview(f"Create a git repository in {args.path}.")
 
 
 @git.procedure(**CONFIGURES, destructive=False, preview=_preview_init)
@@ -68,8 +68,8 @@ class GitRemoteArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_remote(args: GitRemoteArgs) -> Prompt:
-    return Prompt(f"Change the repository's config: git {' '.join(args.argv)}")
+def _preview_remote(args: GitRemoteArgs) -> GitPreview:
+    return GitPreview(f"Change the repository's config: git {' '.join(args.argv)}")
 
 
 @git.procedure(**CONFIGURES, preview=_preview_remote)
@@ -94,10 +94,10 @@ class GitWorktreeArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_worktree(args: GitWorktreeArgs) -> Prompt:
+def _preview_worktree(args: GitWorktreeArgs) -> GitPreview:
     if args.action == "remove":
-        return Prompt(f"Delete the worktree {args.path}, with its ignored files.")
-    return Prompt(f"Check {args.new_branch or args.ref or 'a new branch'} out in a new worktree, {args.path}.")
+        return GitPreview(f"Delete the worktree {args.path}, with its ignored files.")
+    return GitPreview(f"Check {args.new_branch or args.ref or 'a new branch'} out in a new worktree, {args.path}.")
 
 
 class Folder(Args, frozen=True):

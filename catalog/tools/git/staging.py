@@ -21,7 +21,7 @@ from catalog.tools.git.inside.hidden import (
     untracked_to_spare,
 )
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, named, previewed
+from catalog.tools.git.previews import GitPreview, named, previewed
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -34,9 +34,9 @@ class GitAddArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_add(args: GitAddArgs) -> Prompt:
+def _preview_add(args: GitAddArgs) -> GitPreview:
     status = ["status", "--short", *flags(ignored=args.force), *pathspecs(args.paths)]
-    return Prompt(f"Stage the changes in {named(args.paths)}, less any hidden file.", status)
+    return GitPreview(f"Stage the changes in {named(args.paths)}, less any hidden file.", status)
 
 
 @git.procedure(**WITH_HOOKS, everyday=True, destructive=False, preview=_preview_add)
@@ -68,9 +68,9 @@ class GitRmArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_rm(args: GitRmArgs) -> Prompt:
+def _preview_rm(args: GitRmArgs) -> GitPreview:
     verb = "Stop tracking" if args.cached else "Delete, and stage the deletion of,"
-    return Prompt(f"{verb} {named(args.paths)}.", ["ls-files", *pathspecs(args.paths)])
+    return GitPreview(f"{verb} {named(args.paths)}.", ["ls-files", *pathspecs(args.paths)])
 
 
 @git.procedure(**WITH_HOOKS, preview=_preview_rm)
@@ -99,8 +99,8 @@ class GitMvArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_mv(args: GitMvArgs) -> Prompt:
-    return Prompt(f"Move {args.source} to {args.destination}, and stage that.")
+def _preview_mv(args: GitMvArgs) -> GitPreview:
+    return GitPreview(f"Move {args.source} to {args.destination}, and stage that.")
 
 
 @git.procedure(**WITH_HOOKS, destructive=False, preview=_preview_mv)
@@ -129,11 +129,11 @@ class GitApplyArgs(Args, frozen=True):
 
 
 @previewed
-def _preview_apply(args: GitApplyArgs) -> Prompt:
+def _preview_apply(args: GitApplyArgs) -> GitPreview:
     verb = f"{'Take back' if args.reverse else 'Apply'}{', in the index only,' * args.cached}"
     if args.path:
-        return Prompt(f"{verb} the diff in {args.path}.", ["apply", "--stat", "--", args.path])
-    return Prompt(f"{verb} this diff:\n{args.patch or '(the output of the step before)'}")
+        return GitPreview(f"{verb} the diff in {args.path}.", ["apply", "--stat", "--", args.path])
+    return GitPreview(f"{verb} this diff:\n{args.patch or '(the output of the step before)'}")
 
 
 @git.procedure(

@@ -11,7 +11,7 @@ from catalog.tools.git.arguments import OnlyPaths, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, named, previewed
+from catalog.tools.git.previews import GitPreview, named, previewed
 from protocol.errors import Invalid
 from protocol.outcome import Outcome
 
@@ -34,12 +34,12 @@ class GitStashArgs(Args, frozen=True):
 
 
 @previewed
-def _preview(args: GitStashArgs) -> Prompt:
+def _preview(args: GitStashArgs) -> GitPreview:
     if args.action == "push":
         status = ["status", "--short", *([] if args.untracked else ["--untracked-files=no"]), *pathspecs(args.paths)]
-        return Prompt(f"Put the changes in {named(args.paths)} aside.", status)
+        return GitPreview(f"Put the changes in {named(args.paths)} aside.", status)
     verb = {"pop": "Apply and then drop", "apply": "Apply", "drop": "DROP"}[args.action]
-    return Prompt(f"{verb} {args.stash}.", ["stash", "show", "--include-untracked", args.stash])
+    return GitPreview(f"{verb} {args.stash}.", ["stash", "show", "--include-untracked", args.stash])
 
 
 @git.procedure(**WITH_HOOKS, preview=_preview)

@@ -14,7 +14,7 @@ from catalog.spec import Args
 from catalog.tools.git import OVER_NETWORK, Preset, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, is_local, pathspecs, require
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import Prompt, previewed
+from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.remotes import Remote, clone
 from catalog.tools.git.repositories import Folder, git_disposable_step
 from catalog.tools.git.step_runner import StepRunner
@@ -142,15 +142,15 @@ class GitSubmoduleArgs(Args, frozen=True):
 
 
 @previewed
-def _preview(args: GitSubmoduleArgs) -> Prompt:
+def _preview(args: GitSubmoduleArgs) -> GitPreview:
     which = ", ".join(args.paths) or "every submodule"
     if args.action == "add":
-        return Prompt(f"Clone {args.url} into {which} with the user's credentials, and stage it as a submodule.")
+        return GitPreview(f"Clone {args.url} into {which} with the user's credentials, and stage it as a submodule.")
     if args.action == "deinit":
-        return Prompt(f"Empty the folder of {which}, ignored files included. Its commits are kept.")
+        return GitPreview(f"Empty the folder of {which}, ignored files included. Its commits are kept.")
     verb = "Take the address of" if args.action == "sync" else "Fetch, with the user's credentials, and check out"
     addresses = ["config", "--blob=:.gitmodules", "--get-regexp", r"\.url$"]
-    return Prompt(f"{verb} {which}, as .gitmodules says.", addresses)
+    return GitPreview(f"{verb} {which}, as .gitmodules says.", addresses)
 
 
 _MAY_FETCH: Preset = {**OVER_NETWORK, "permission": Permission.GIT_WRITE}

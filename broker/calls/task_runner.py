@@ -10,7 +10,7 @@ from broker.calls.execution import Execution
 from broker.calls.executor import Executor
 from broker.calls.job import Job
 from broker.calls.recorder import Recorder
-from broker.calls.tasks import CANCELLED, CallTask
+from broker.calls.task import CANCELLED, CallTask
 from broker.policy.settings import Settings
 from protocol.errors import Denied, OverLimit
 from protocol.outcome import Outcome, Status
@@ -22,26 +22,25 @@ _FIRST_PROMPT_S = 3
 _FINISHED_JOBS_KEPT = 16
 
 
-class CallTasks:
+class TaskRunner:
     def __init__(self, settings: Settings, executor: Executor, recorder: Recorder) -> None:
         self._settings = settings
         self._executor = executor
         self._recorder = recorder
-        self._tasks: dict[Agent, set[CallTask]] = {}
+        self._tasks: set[CallTask] = set()
         self._jobs: dict[Agent, dict[str, Job]] = {}
 
     def of(self, agent: Agent) -> list[CallTask]:
-        return list(self._tasks.get(agent, ()))
+        return [task for task in self._tasks if task.agent is agent]
 
     def all(self) -> list[CallTask]:
-        return [task for tasks in self._tasks.values() for task in tasks]
+        return list(self._tasks)
 
     def jobs_of(self, agent: Agent) -> Mapping[str, Job]:
         """Its running and its latest finished jobs, oldest first."""
         return self._jobs.get(agent, {})
 
     def forget(self, agent: Agent) -> None:
-        self._tasks.pop(agent, None)
         self._jobs.pop(agent, None)
 
     def stop_removed_tools(self) -> None:
@@ -64,9 +63,8 @@ class CallTasks:
             refusal += " JobList shows them, and JobStop ends one."
             return self._recorder.record(execution.result(OverLimit(refusal).outcome()))
         task = CallTask(execution, self._executor.run)
-        running = self._tasks.setdefault(agent, set())
-        running.add(task)
-        task.future.add_done_callback(lambda _: running.discard(task))
+        self._tasks.add(task)
+        task.future.add_done_callback(lambda _: self._tasks.discard(task))
         job = self._add_job(agent, task) if background else None
         try:
             if job:

@@ -20,6 +20,8 @@ _log = logging.getLogger(__name__)
 class CallTask:
     def __init__(self, execution: Execution, run: Callable[[Execution], Awaitable[Outcome]]) -> None:
         self.execution = execution
+        self.agent = execution.caller.agent
+        """The caller's agent when the call began. A new root gives the caller another."""
         self.ended: float | None = None
         self.future = asyncio.create_task(self._run_to_end(run))
         """It always gives an outcome, and never raises."""
