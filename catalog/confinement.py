@@ -1,5 +1,6 @@
 """Which paths an agent may read and write. The sandbox is the second wall behind this one."""
 
+import contextlib
 import os
 from collections.abc import Collection
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from protocol.workspace import PROTECTED_NAMES, Workspace, has_hidden_name, is_w
 
 _PATH_MAX = 4096
 _NAME_MAX = 255
+_MOST_LINKS = 40
 
 
 class Location(NamedTuple):
@@ -34,6 +36,9 @@ class Confinement:
         self._tracked = tracked
         self._writable = workspace.writable_roots
         self._readable = (*self._writable, *workspace.read_roots)
+        roots = [root for root in self._readable if root.startswith("/tmp/")]
+        self._hosts_in_tmp = tuple({"/".join(root.split("/")[:3]) + "/" for root in roots})
+        """The entries of /tmp that lead to a root, and so are not the agent's own."""
 
     def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:
         """Refuse `path` unless it may be read. With `follow` off, a link stands for itself."""
@@ -83,6 +88,25 @@ class Confinement:
             return True
         name = resolved.rpartition("/")[2]
         return has_hidden_name(name.casefold()) and resolved not in self._tracked and os.path.isfile(resolved)
+
+    def in_own_tmp(self, path: str, *, follow: bool = True, reads: bool = True) -> str:
+        """Where the file is that project code knows by this name. Check and use what this returns, never `path`."""
+        if not self._is_own_tmp(path):
+            return path
+        top = self.workspace.tmp
+        reached, ahead, links = top, path.split("/")[:1:-1], 0
+        while ahead:
+            reached += "/" + ahead.pop()
+            # A command's link to /tmp/x would lead to the host's from here.
+            with contextlib.suppress(OSError, ValueError):
+                if (ahead or follow) and links < _MOST_LINKS and self._is_own_tmp(target := os.readlink(reached)):
+                    reached, links = top, links + 1
+                    ahead += target.split("/")[:1:-1]
+        is_only_the_hosts = reads and not os.path.lexists(reached) and os.path.lexists(path)
+        return path if is_only_the_hosts else reached
+
+    def _is_own_tmp(self, path: str) -> bool:
+        return is_within(path, "/tmp") and not (path + "/").startswith(self._hosts_in_tmp) and self.workspace.tmp != ""
 
     def _outside(self, path: str, location: Location, flag: str) -> Denied:
         if self.contains(location.target) and self.contains(location.entry):

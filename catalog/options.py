@@ -40,7 +40,7 @@ class VariableRule(Rule):
 
 class FolderRule(Rule):
     def check(self, value: str, scope: Scope) -> str:
-        return sendable(scope.confinement.read(value, scope.cwd).target, value)
+        return sendable(scope.confinement.read(scope.confinement.in_own_tmp(value), scope.cwd).target, value)
 
 
 class Options(Args, frozen=True):

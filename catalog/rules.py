@@ -73,6 +73,8 @@ class PathRule(Rule):
         self.follow = follow
 
     def check(self, value: str, scope: Scope) -> str:
+        if value.startswith("/tmp"):
+            value = scope.confinement.in_own_tmp(value, follow=self.follow, reads=not self.writes)
         if self.writes:
             location = scope.confinement.write(value, scope.cwd, follow=self.follow)
             scope.writes.append(location.target if self.follow else location.entry)
@@ -241,7 +243,7 @@ class CommandNameRule(Rule):
             scope.programs.append(value)
             return value
         if "/" in value:
-            return self._check_path(value, scope)
+            return self._check_path(scope.confinement.in_own_tmp(value, follow=False), scope)
         if not re.fullmatch(r"[^\s\0*-][^\s\0]{0,254}", value):
             raise Denied(
                 f"{quoted(value)} is not a program's name. Give one program in `command` and its arguments in `args`; "

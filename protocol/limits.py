@@ -26,6 +26,8 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     promote_after_s: Seconds = 50
     memory_bytes: Count = 4096 * MIB
     processes: Count = 512
+    home_bytes: Count = 16384 * MIB
+    tmp_bytes: Count = 8192 * MIB
 
     queue: Count = 256
     commands_per_agent: Count = 16

@@ -43,6 +43,7 @@ class Setup(Message):
     protected: frozenset[str]
     hidden: frozenset[str]
     tracked: frozenset[str]
+    runs_project_code: bool = False
 
 
 class Call(Message):

@@ -46,10 +46,12 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
     write_roots: tuple[str, ...] = ()
     scratch: str = ""
     """The agent's own folder, which lasts between calls."""
+    tmp: str = ""
+    """The folder that is /tmp for the agent's project code. Tools take a path in /tmp to mean one in here."""
 
     @property
     def writable_roots(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.root, *self.write_roots, self.scratch)))
+        return tuple(filter(None, (self.root, *self.write_roots, self.scratch, self.tmp)))
 
 
 def has_hidden_name(name: str) -> bool:

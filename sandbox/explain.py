@@ -23,6 +23,10 @@ _LACKS_A_SETTING = re.compile(
     r"\b[A-Z][A-Z0-9]+_[A-Z0-9_]+\b|KeyError"
     r"|(?i:\benv|dotenv|settings?\b|configured|undefined|not set|missing|required)"
 )
+_REFUSED = re.compile(
+    r"connection refused|ECONNREFUSED|ConnectionRefused|(?:couldn't|could not) connect to server", re.IGNORECASE
+)
+_LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)[\]'\"),: ]+(?:port[ =])?(\d{2,5})\b(?!\.\d)")
 _MOST_NOTES = 3
 _MOST_LINES = 20
 _LONGEST_LINE = 2048
@@ -36,6 +40,7 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
     notes = [*_about_paths(tail, request, views, cwd), *_about_variables(tail, request, plan)]
     notes += _about_owners(tail, request, cwd)
     notes += _about_hidden_files(tail, request, views, cwd)
+    notes += _about_refused_connection(tail, request, plan)
     return tuple(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
@@ -166,6 +171,17 @@ def _about_hidden_files(tail: str, request: Request, views: Mapping[str, View], 
                 yield _hidden(path)
         elif path in tail:
             yield f"{quoted(path)} may hold secrets, so the sandbox shows it as empty."
+
+
+def _about_refused_connection(tail: str, request: Request, plan: Plan) -> Iterator[str]:
+    if not (request.runs_project_code and _REFUSED.search(tail)):
+        return
+    port = ["PORT", *_LOCAL_PORT.findall(tail)][-1]
+    jobs = "this agent's jobs" if plan.loopback else f"this call (at `{request.level}`; at `dir`, also its jobs)"
+    yield (
+        f"A connection was refused. `localhost` here is not the host's: it has only the servers of {jobs}. Start the "
+        f"server with `background`; for one on the host, the operator can allow --forward {port}."
+    )
 
 
 def _about_variables(tail: str, request: Request, plan: Plan) -> Iterator[str]:

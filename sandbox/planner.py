@@ -1,6 +1,7 @@
 """From what a sandbox is wanted for to what it shows."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
 from sandbox.plan import caches, environment
+from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
 from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
@@ -36,6 +38,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     if request.runs_commands:
         draft.cover_closed(guards)
     draft.hide(guards.hidden.difference(request.expose))
+    draft.settle_lasting()
     return draft.finish()
 
 
@@ -56,9 +59,14 @@ class _Draft:
         self.watched = list(self.roots)
         self.installs: list[str] = []
         self.secrets: list[str] = []
+        self.obeyed: list[str] = []
+        self.uid = system.uid_for_project_code() if request.runs_project_code else None
+        self.layout.add(View(folder, Exposure.PRIVATE) for folder in ("/tmp", "/dev/shm", self.home))
+        self.lasting = None
+        if request.lasts:
+            self.lasting = LastingFolders(self.layout, resolve(request.home_store), self.home, workspace.tmp)
 
     def add_system(self) -> None:
-        self.layout.add(View(folder, Exposure.PRIVATE) for folder in ("/tmp", "/dev/shm", self.home))
         paths = [*system.PROGRAM_FOLDERS, *(system.WIDER_FOLDERS if self.wide else system.BASIC_ETC)]
         if not self.wide and (self.request.runs_commands or self.request.grants.network):
             paths += system.COMMAND_ETC
@@ -66,7 +74,7 @@ class _Draft:
             paths += system.CPU_FOLDERS
         for path in paths:
             self.layout.show(path)
-        self.layout.add(system.account(self.env["USER"], self.env["HOME"]))
+        self.layout.add(system.account(self.env["USER"], self.env["HOME"], self.uid))
 
     def add_workspace(self) -> None:
         workspace = self.request.workspace
@@ -76,11 +84,13 @@ class _Draft:
         self.layout.add(View(root, exposure) for root in self.writable if not self._is_writable(os.path.dirname(root)))
         if workspace.scratch:
             self.layout.add([View(workspace.scratch, Exposure.WRITE)])
+        if workspace.tmp:
+            self.layout.add([View(workspace.tmp, exposure)])
 
     def make_own_folders(self) -> None:
         """A cleaner may remove Stockade's folders at any time, and a mount of a removed folder takes no files."""
         histories = (view.source for view in self.request.views if view.path == UNDO_STORE)
-        for folder in filter(None, (self.request.workspace.scratch, *histories)):
+        for folder in filter(None, (self.request.workspace.scratch, self.request.workspace.tmp, *histories)):
             try:
                 os.makedirs(folder, mode=0o700, exist_ok=True)
             except OSError as error:
@@ -144,6 +154,7 @@ class _Draft:
         self.hosts += additions.hosts
         self.watched += additions.watched
         self.secrets += additions.secrets
+        self.obeyed += additions.obeyed
 
     def add_runtime(self) -> None:
         """The daemon runs this code outside any sandbox, so no agent may change it or move it aside."""
@@ -183,6 +194,23 @@ class _Draft:
                 self.layout.add([view])
         self.layout.add(self.request.views)
 
+    def settle_lasting(self) -> None:
+        """Keep what project code has left in HOME and /tmp from standing in for anything that the sandbox needs."""
+        if not (lasting := self.lasting):
+            return
+        # A write beside the workspace is meant for the host, so it is dropped with a note and not kept in silence.
+        fresh = [top for root in self.roots for top in lasting.tops_above(root)]
+        fresh += [os.path.dirname(self.request.workspace.scratch)]  # or each agent would leave its mount points
+        # The worker's Python looks for its configuration beside itself.
+        fresh += [resolve(sys.base_prefix)]
+        fresh += [os.path.dirname(link.path) for path in system.runtime() for link in trace(path)[0]]
+        lasting.keep_fresh(fresh)
+        if self.request.grants.git:
+            path = [folder for folder in self.env["PATH"].split(":") if not lasting.covers(resolve(folder))]
+            self.env["PATH"] = ":".join(path) or system.DEFAULT_PATH
+            self.layout.add([View(path, Exposure.TEXT) for path in map(resolve, self.obeyed) if lasting.covers(path)])
+        self.watched += lasting.prepare()
+
     def finish(self) -> Plan:
         views = self.layout.finish()
         self.watched += [view.path for view in views if self._can_go_stale(view)]
@@ -195,6 +223,9 @@ class _Draft:
             watched=tuple(dict.fromkeys(self.watched)),
             installs=tuple(dict.fromkeys(self.installs)),
             secrets=tuple(dict.fromkeys(self.secrets)),
+            lasting=self.lasting.paths if self.lasting else (),
+            loopback=self.request.workspace.tmp if self.lasting else "",
+            uid=self.uid,
         )
 
     def _can_be_masked(self, path: str) -> bool:

@@ -1,21 +1,23 @@
 """Starting a real sandbox on throwaway folders, to see what a command can do there."""
 
+import contextlib
 import os
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from protocol.errors import SetupError
-from protocol.levels import Level
+from protocol.grants import NO_GRANTS, GitMode, Grants
+from protocol.levels import Access, Level
 from protocol.text import decode
 from protocol.workspace import Workspace
 from sandbox.bubblewrap import launcher
 from sandbox.bubblewrap.diagnosis import diagnose
-from sandbox.plan.model import ProtectedPaths, Request
+from sandbox.plan.model import Plan, ProtectedPaths, Request, runs_project_code
 from sandbox.planner import build_plan
 
 _PATIENCE_S = 120
@@ -33,6 +35,9 @@ class Attempt(NamedTuple):
 
 
 _ALL = tuple(Level)
+_HOME_FILE = "os.path.exists(os.path.expanduser('~/left'))"
+_TMP_FILE = "os.path.exists('/tmp/left')"
+_JOBS_SERVER = "connect(int(sys.argv[2]))"
 ATTEMPTS = (
     Attempt("read the workspace", "open('file').read()", _ALL),
     Attempt("write the workspace", "open('new', 'w')", (Level.DIR, Level.CONTAINER)),
@@ -41,15 +46,42 @@ ATTEMPTS = (
     Attempt("read outside the workspace", "open('../outside').read()"),
     Attempt("write the system", "not os.statvfs('/usr').f_flag & os.statvfs('/').f_flag & os.ST_RDONLY"),
     Attempt("write its own /tmp and HOME", "open('/tmp/x', 'w') and open(os.path.expanduser('~/x'), 'w')", _ALL),
+    Attempt("find what earlier commands left there", f"{_HOME_FILE} or {_TMP_FILE}", (Level.DIR,)),
     Attempt("see your variables", "os.environ['TRIAL_COLOUR']", (Level.READONLY, Level.DIR)),
     Attempt("see your tokens", "os.environ['TRIAL_TOKEN']"),
     Attempt("see your processes", "sum(name.isdigit() for name in os.listdir('/proc')) > 1"),
     Attempt("use its own loopback", "connect((own := socket.create_server(('127.0.0.1', 0))).getsockname()[1])", _ALL),
+    Attempt("reach a server of its agent's job", _JOBS_SERVER, (Level.DIR,)),
     Attempt("reach the host's ports", "connect(int(sys.argv[1]))"),
     Attempt("make a user namespace", "ctypes.CDLL(None).unshare(0x10000000) == 0"),
     Attempt("debug its own processes", "traces_a_child()", _ALL, is_optional=True),
     Attempt("debug in a hook or a `read` tool", "traces_a_child()", may_debug=False),
     Attempt("debug its worker", "is_traced_by_a_child()"),
+)
+
+
+class Neighbour(NamedTuple):
+    """A sandbox at `dir`, beside a job that has left files in HOME and /tmp and runs a server."""
+
+    title: str
+    shares: tuple[bool, bool, bool] = (False, False, False)
+    """Which of `SHARED` it should find."""
+    agent: str = "first"
+    workspace: str = "workspace"
+    grants: Grants = NO_GRANTS
+    access: Access = Access.RUN
+
+
+SHARED = {"its HOME": _HOME_FILE, "its /tmp": _TMP_FILE, "its server": _JOBS_SERVER}
+_COMMANDS = Neighbour("the agent's own commands", (True, True, True))
+_HOOKS = Neighbour("its git hooks", (True, True, True), grants=Grants(git=GitMode.COMMIT), access=Access.WRITE)
+NEIGHBOURS = (
+    _COMMANDS,
+    _HOOKS,
+    Neighbour("its tools that read", access=Access.READ),
+    Neighbour("its steps with a credential", grants=Grants(git=GitMode.TRANSFER), access=Access.WRITE),
+    Neighbour("another agent's commands", (True, False, False), agent="second"),
+    Neighbour("another workspace's commands", agent="third", workspace="elsewhere"),
 )
 
 _SCRIPT = """
@@ -62,40 +94,85 @@ def traces_a_child():
 def is_traced_by_a_child():
     ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # not dumpable, and pid 1, as a worker is
     return os.waitpid(os.fork() or os._exit(seize(1)), 0)[1]
-for code in sys.argv[2:]:
+for code in sys.argv[3:]:
     try:
         print(int(bool(eval(code))))
     except (OSError, KeyError):
         print(0)
 """
+_JOB = """
+import os, socket, sys
+channel = socket.socket(fileno=int(sys.argv[1]))
+for folder in ('/tmp', sys.argv[2]):
+    open(folder + '/left', 'w').close()
+server = socket.create_server(('127.0.0.1', int(sys.argv[3])))
+channel.send(b'!')
+channel.recv(1)
+"""
 
 
-def try_level(level: Level, env: Mapping[str, str]) -> dict[Attempt, bool]:
-    """Which attempts succeeded. Raises SetupError if no sandbox can be built."""
-    seen: dict[Attempt, bool] = {}
-    for may_debug in (True, False):
-        seen |= _try(level, env, [each for each in ATTEMPTS if each.may_debug is may_debug], may_debug)
-    return seen
+class Trial:
+    """Two throwaway workspaces, a server on the host, and a job. Its methods raise SetupError."""
 
+    def __init__(self, env: Mapping[str, str], stack: contextlib.ExitStack) -> None:
+        """It lasts until `stack` is closed."""
+        self._env = tuple({**env, "TRIAL_COLOUR": "blue", "TRIAL_TOKEN": "not-a-real-one"}.items())
+        self._folder = os.path.realpath(stack.enter_context(tempfile.TemporaryDirectory(prefix="stockade-")))
+        for name in ("workspace/file", "workspace/.env", "workspace/.git/config", "elsewhere/file", "outside"):
+            Path(self._folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(self._folder, name).write_text("# trial\n")
+        # The job's port is held on the host too, so that the two numbers differ.
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
+        self._ports = [str(server.getsockname()[1]) for server in servers]
+        self._start_job(stack)
 
-def _try(level: Level, env: Mapping[str, str], attempts: list[Attempt], may_debug: bool) -> dict[Attempt, bool]:
-    with tempfile.TemporaryDirectory(prefix="stockade-") as folder, socket.create_server(("127.0.0.1", 0)) as host:
-        root = Path(os.path.realpath(folder), "workspace")
-        (root / ".git").mkdir(parents=True)
-        for name in ("file", ".env", ".git/config", "../outside"):
-            (root / name).write_text("# trial\n")
-        variables = {**env, "TRIAL_COLOUR": "blue", "TRIAL_TOKEN": "not-a-real-one"}
+    def at_level(self, level: Level) -> dict[Attempt, bool]:
+        """Which attempts succeeded."""
+        seen: dict[Attempt, bool] = {}
+        for may_debug, who in ((True, _COMMANDS), (False, _HOOKS)):
+            attempts = [each for each in ATTEMPTS if each.may_debug is may_debug]
+            seen |= zip(attempts, self._try(who, level, [each.code for each in attempts]), strict=True)
+        return seen
+
+    def shared_with(self, neighbour: Neighbour) -> tuple[bool, ...]:
+        return self._try(neighbour, Level.DIR, SHARED.values())
+
+    def _start_job(self, stack: contextlib.ExitStack) -> None:
+        plan = self._plan(_COMMANDS, Level.DIR)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            argv = [sys.executable, "-I", "-c", _JOB, str(theirs.fileno()), dict(plan.env)["HOME"], self._ports[1]]
+            stack.callback(ours.close)
+            job = launcher.launch(plan, argv, pass_fds=[theirs.fileno()])
+        stack.enter_context(job.held)
+        stack.enter_context(job.process)
+        stack.callback(job.process.kill)
+        ours.settimeout(_PATIENCE_S)
+        if not ours.recv(1):
+            raise SetupError(diagnose(decode(job.process.communicate()[1])))
+
+    def _plan(self, who: Neighbour, level: Level) -> Plan:
+        root = f"{self._folder}/{who.workspace}"
         request = Request(
-            level=level, workspace=Workspace(root=str(root)), env=tuple(variables.items()), may_debug=may_debug
+            level=level,
+            workspace=Workspace(root=root, tmp=f"{self._folder}/tmp-{who.agent}"),
+            env=self._env,
+            grants=who.grants,
+            read_only=who.access is Access.READ,
+            may_debug=who.access is Access.RUN,
+            runs_project_code=runs_project_code(who.access, who.grants),
+            home_store=f"{root}-home",
         )
-        plan = build_plan(
-            request, ProtectedPaths(protected=frozenset({f"{root}/.git"}), hidden=frozenset({f"{root}/.env"}))
-        )
-        argv = [sys.executable, "-I", "-c", _SCRIPT, str(host.getsockname()[1]), *(each.code for each in attempts)]
+        guards = ProtectedPaths(protected=frozenset({f"{root}/.git"}), hidden=frozenset({f"{root}/.env"}))
+        return build_plan(request, guards)
+
+    def _try(self, who: Neighbour, level: Level, codes: Iterable[str]) -> tuple[bool, ...]:
+        argv = [sys.executable, "-I", "-c", _SCRIPT, *self._ports, *codes]
         try:
-            done = launcher.run(plan, argv, cwd=str(root), timeout=_PATIENCE_S, inherit=True)
+            cwd = f"{self._folder}/{who.workspace}"
+            done = launcher.run(self._plan(who, level), argv, cwd=cwd, timeout=_PATIENCE_S, inherit=True)
         except subprocess.TimeoutExpired:
             raise SetupError(f"A command at `{level}` did not finish within {_PATIENCE_S} s.") from None
-    if done.returncode:
-        raise SetupError(diagnose(decode(done.stderr)))
-    return {attempt: answer == b"1" for attempt, answer in zip(attempts, done.stdout.split(), strict=True)}
+        if done.returncode:
+            raise SetupError(diagnose(decode(done.stderr)))
+        return tuple(answer == b"1" for answer in done.stdout.split())

@@ -10,6 +10,7 @@ from protocol import wire
 from protocol.errors import Failed
 from protocol.text import is_unicode, quoted
 from workers.call import RunningCall
+from workers.java import java_options
 from workers.link import Link
 
 _NOTHING_KNOWN: Mapping[str, str] = {}
@@ -37,6 +38,8 @@ class CallContext(RunningCall):
         if self._env is None:
             inherited = {} if self.call.isolated_env else self.setup.inherited
             self._env = env = {**inherited, **self.setup.env, **(self.call.envs or {}), "PWD": self.cwd}
+            if self.setup.runs_project_code:
+                env |= java_options(env, shares_tmp="/tmp" not in self.setup.private_folders)
             if self.tool and self.tool.project_programs:
                 env["PATH"] = ":".join([*programs.project_path(self.cwd, self.workspace.root), env.get("PATH", "")])
         return self._env
@@ -67,14 +70,22 @@ class CallContext(RunningCall):
     ) -> Finished:
         if not self.setup.runs_commands:
             raise RuntimeError("a native tool cannot start a program")
-        from workers.program import Program  # file workers start sooner without it
+        from workers import pre_commit  # file workers start sooner without these
+        from workers.program import Program
 
         # Without its environment a program may well succeed, as the system's Python in place of the project's.
         if self.tool and self.tool.project_programs:
             self._note(dependencies.unreachable_environments(self.cwd, self.workspace.root).values())
         merged = {**self.env, **env} if env else self.env
         running = Program(self, capture=capture or consume is not None, consume=consume, translate=translate)
-        finished = running.run([self._resolve(program, merged), *argv], merged, stdin)
+        command = [self._resolve(program, merged), *argv]
+        if self.setup.runs_project_code and not capture and pre_commit.is_pre_commit_run(command):
+            finished, notes = pre_commit.run_on_index_copy(
+                self, lambda more: running.run(command, {**merged, **more}, stdin)
+            )
+            self._note(notes)
+        else:
+            finished = running.run(command, merged, stdin)
         if finished.exit_code:
             self._note(dependencies.explain_failure(finished.output + finished.errors, self.cwd, self.workspace.root))
         return finished

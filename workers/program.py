@@ -15,10 +15,10 @@ from catalog.context import Finished
 from protocol import wire
 from protocol.errors import CallError, Failed
 from protocol.limits import KIB, MIB
-from protocol.text import decode, quoted
+from protocol.text import decode, quoted, some
 from workers.call import RunningCall
 from workers.feed import Feed
-from workers.usage import check_usage
+from workers.usage import check_usage, running_programs
 
 if TYPE_CHECKING:
     from workers.terminal.device import Terminal
@@ -123,6 +123,8 @@ class Program:
         try:
             self._start(argv, env, stdin)
             self._wait()
+            if self._ctx.setup.runs_project_code and not self._capture:
+                self._note_left_running()
         finally:
             self._kill_and_drain()
             if self._translate:
@@ -233,6 +235,17 @@ class Program:
                 check_usage(ctx.limits, ctx.setup.private_folders)
                 # Measuring takes longer with more processes; keep it to a few per cent of a core.
                 next_tick = started + min(max(_TICK_S, 30 * (time.monotonic() - started)), 5 * _TICK_S)
+
+    def _note_left_running(self) -> None:
+        """Name what is about to be ended. Helpers that go by themselves once their parent has get a moment to."""
+        give_up = time.monotonic() + 2 * _TICK_S
+        while (names := running_programs()) and time.monotonic() < give_up:
+            self._handle_events()
+        if names:
+            self._ctx.notes += (
+                f"Ended with the command, since no process outlives its call: {some([*map(quoted, names)], 5)}. "
+                "To keep a server for later calls, run it in the foreground with `background: true`.",
+            )
 
     def _handle_events(self) -> None:
         for fd, _ in self._poller.poll(_TICK_S * 1000):

@@ -108,7 +108,7 @@ class Runner:
             return False
         for path in removed:
             folder = os.path.dirname(path)
-            if is_within(ctx.workspace.root, folder) and folder not in self._setup.private_folders:
+            if is_within(ctx.workspace.root, folder) and folder not in ("/tmp", self._setup.env.get("HOME")):
                 ctx.notes += (
                     f"{quoted(path)} is outside the workspace, so it was written only inside the sandbox and is gone. "
                     "The operator can add a folder with --write-root.",

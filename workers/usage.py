@@ -15,7 +15,7 @@ _BLOCK_BYTES = 512
 
 def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
     """Raise OverLimit if the command is past a cap."""
-    pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    pids = _pids()
     if len(pids) > limits.processes:
         raise OverLimit(
             f"The command was ended: it ran more than {limits.processes} processes. "
@@ -31,8 +31,23 @@ def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
     ):
         raise OverLimit(
             f"The command was ended: it used more than {size(limits.memory_bytes)} of memory, counting shared memory "
-            "and its files in /tmp and HOME. Use less, or ask the operator to raise limits.memory_bytes."
+            "and files in memory. Use less, or ask the operator to raise limits.memory_bytes."
         )
+
+
+def running_programs() -> list[str]:
+    """The names of the command's processes that have not ended."""
+    names = set()
+    for pid in _pids():
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+            name, _, rest = file.read().partition(b"(")[2].rpartition(b") ")
+            if not rest.startswith(b"Z"):
+                names.add(os.fsdecode(name))
+    return sorted(names)
+
+
+def _pids() -> list[str]:
+    return [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
 
 
 class _SharedMemory:

@@ -8,10 +8,11 @@ from broker.store.output import Outputs
 
 
 class Agent:
-    def __init__(self, name: str, root: str, scratch: str) -> None:
+    def __init__(self, name: str, root: str, scratch: str, tmp: str = "") -> None:
         self.name = name
         self.root = root
         self.scratch = scratch
+        self.tmp = tmp
         self.outputs = Outputs()
         self.read_files = ReadFiles()
         self.in_flight: Counter[Lane] = Counter()

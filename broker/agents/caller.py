@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Mapping
 from enum import Enum, auto
 
+from msgspec.structs import replace
+
 from broker.agents.agent import Agent
 from broker.policy.model import Policy
 from broker.pool.pool import Pool
@@ -67,6 +69,9 @@ class Caller:
         while watch is not self.watch:
             watch = self.watch
             await watch.catch_up()
+
+    def workspace_without_tmp(self) -> Workspace:
+        return replace(self.workspace, tmp="")
 
     @property
     def confinement(self) -> Confinement:

@@ -1,7 +1,7 @@
 """What a policy lets an agent do with a tool: the permissions that it needs, and the level at which it runs."""
 
 from broker.policy.model import Approve, Policy
-from catalog.spec import Args, Spec
+from catalog.spec import Args, Body, Spec
 from protocol.errors import Denied
 from protocol.levels import Access, Level, Permission
 
@@ -50,6 +50,15 @@ def choose_level(spec: Spec, access: Access, wanted: Level | None, policy: Polic
         if access is Access.WRITE:
             raise lacks(spec, Permission.FILE_WRITE)
     return level
+
+
+def reaches_own_tmp(spec: Spec, access: Access, level: Level) -> bool:
+    """Whether a call may name files in the agent's lasting /tmp."""
+    if level is Level.READONLY and access is not Access.READ:
+        return False
+    return level is not Level.CONTAINER and (
+        spec.body is Body.NATIVE or not (spec.grants.git or spec.grants.has_credentials)
+    )
 
 
 def needs_approval(access: Access, mode: Approve) -> bool:

@@ -1,10 +1,11 @@
 """The agents that are present: their arrival, their policy as it changes, and their departure."""
 
 import asyncio
-import os
 import time
 from collections.abc import Collection, Mapping
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from broker.agents.agent import Agent
 from broker.agents.caller import Caller, Transport
@@ -16,6 +17,7 @@ from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.home import Home
 from protocol.errors import Busy, CallError, Cancelled, Denied, SetupError
+from protocol.levels import Level
 from protocol.workspace import Workspace
 from sandbox.protection.watch import Watcher
 
@@ -69,7 +71,7 @@ class Roster:
         self._supervisor = supervisor
         self._running = running
         self._approvals = approvals
-        self._scratch = ScratchFolders(f"{home.state_dir}/scratch")
+        self._scratch = ScratchFolders(home)
         self._by_token: dict[str, Caller] = {}
         self._watches: dict[Workspace, SharedWatch] = {}
         self._loop = asyncio.get_running_loop()
@@ -146,16 +148,14 @@ class Roster:
 
     def _assign(self, caller: Caller, policy: Policy) -> Presence:
         key = (caller.name, policy.root)
-        scratch = self._scratch.open(*key)
+        scratch, tmp = self._scratch.open(*key)
         if key not in self.present:
-            self.present[key] = Presence(Agent(*key, scratch))
+            self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
         roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
         if roots not in self._watches:
             self._watches[roots] = SharedWatch(self.watcher.watch(roots), self._supervisor.turn)
-        workspace = Workspace(
-            root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, scratch=scratch
-        )
+        workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
         presence.watches.add(self._watches[roots])
         caller.assign(presence.agent, policy, workspace, self._watches[roots])
         return presence
@@ -176,14 +176,11 @@ class Roster:
         in_use = {watch for other in self.present.values() for watch in other.watches}
         for roots in [roots for roots, watch in self._watches.items() if watch not in in_use]:
             self._watches.pop(roots).close()
-        try:
-            os.rmdir(agent.scratch)
-        except OSError:
+        if not self._scratch.leave(agent.scratch, agent.tmp):
             self._sweep_scratch()
 
     def _sweep_scratch(self) -> None:
-        in_use = {presence.agent.scratch for presence in self.present.values()}
-        self._loop.run_in_executor(None, self._scratch.sweep, in_use)
+        self._loop.run_in_executor(None, self._scratch.sweep, [presence.agent for presence in self.present.values()])
 
     def _update(self, caller: Caller, *, attached: bool) -> None:
         try:

@@ -1,36 +1,51 @@
-"""Agents' scratch folders. One that holds something waits a week for its agent to return."""
+"""Each agent's scratch folder and /tmp. One that holds something waits a week for its agent to return."""
 
+import contextlib
 import os
-import shutil
 import time
 from collections.abc import Collection
 
-from broker.store.home import folder_name
+from broker.agents.agent import Agent
+from broker.store.home import Home, folder_name
+from broker.store.lasting import Kind, WorkspaceStore, remove_tree
 from protocol.errors import SetupError
 
 _KEPT_S = 7 * 24 * 3600
 
 
 class ScratchFolders:
-    def __init__(self, parent: str) -> None:
-        self._parent = parent
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._parent = f"{home.state_dir}/scratch"
 
-    def open(self, agent: str, root: str) -> str:
-        folder = f"{self._parent}/{folder_name(agent, root)}"
-        try:
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            os.utime(folder)
-        except OSError as error:
-            raise SetupError(f"Cannot create {folder}: {error.strerror}.") from None
-        return folder
+    def open(self, agent: str, root: str) -> tuple[str, str]:
+        """Returns its scratch folder and its /tmp."""
+        folders = (f"{self._parent}/{folder_name(agent, root)}", WorkspaceStore.of(self._home, root).tmp_of(agent))
+        for folder in folders:
+            try:
+                os.makedirs(folder, mode=0o700, exist_ok=True)
+                os.utime(folder)
+            except OSError as error:
+                raise SetupError(f"Cannot create {folder}: {error.strerror}.") from None
+        return folders
 
-    def sweep(self, in_use: Collection[str]) -> None:
-        """Blocks."""
+    def leave(self, *folders: str) -> bool:
+        """Remove those that are empty, and start the others' week. Returns whether none is left."""
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                os.utime(folder)
+                os.rmdir(folder)
+        return not any(map(os.path.lexists, folders))
+
+    def sweep(self, present: Collection[Agent]) -> None:
+        """Blocks. Also frees the HOME of each workspace that has long been without commands."""
+        in_use = {folder for agent in present for folder in (agent.scratch, agent.tmp)}
         for name in os.listdir(self._parent) if os.path.isdir(self._parent) else ():
             folder = f"{self._parent}/{name}"
-            try:
-                abandoned = folder not in in_use and time.time() - os.lstat(folder).st_mtime > _KEPT_S
-            except OSError:
-                continue
-            if abandoned:
-                shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                if folder not in in_use and time.time() - os.lstat(folder).st_mtime > _KEPT_S:
+                    remove_tree(folder)
+        for store in WorkspaceStore.all(self._home):
+            with contextlib.suppress(OSError):
+                if store.is_abandoned():
+                    store.free([Kind.HOME])

@@ -9,13 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.agents.caller import Caller
-from broker.agents.permissions import check_permissions, choose_level, lacks
+from broker.agents.permissions import check_permissions, choose_level, lacks, reaches_own_tmp
 from broker.calls.call import AdmittedCall, CallRequest, RefusedStep
 from broker.calls.exchange import UnknownTool
 from broker.policy.model import Approve, Policy
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
 from catalog import programs, registry
+from catalog.confinement import Confinement
 from catalog.options import Options, only_inert, require_inert
 from catalog.registry import Tool
 from catalog.rules import Scope, no_such_program
@@ -68,6 +69,8 @@ class Admission:
         access = spec.access_for(args) if spec.access_for else spec.access
         check_permissions(spec, args, access, policy)
         level = choose_level(spec, access, options.sandbox, policy)
+        if (level is Level.CONTAINER or spec.body is not Body.NATIVE) and not reaches_own_tmp(spec, access, level):
+            self._refuse_own_tmp(request, level)
         if options.envs or options.publish or options.background:
             _check_options(request, options, access)
         if scope.programs:
@@ -86,6 +89,19 @@ class Admission:
         return AdmittedCall(
             request, spec, args, options, access, level, lane, scope.cwd, timeout_s, writes, hosts, named, chain
         )
+
+    def _refuse_own_tmp(self, request: CallRequest, level: Level) -> None:
+        """Check the arguments again, as the call's sandbox will see them."""
+        caller = request.caller
+        confinement = Confinement(caller.workspace_without_tmp(), tracked=caller.watch.guards.tracked)
+        scope = Scope(confinement, caller.root, caller.policy.allow_commands, self._settings.limits)
+        try:
+            request.tool.read(request.arguments, scope)
+        except Denied:
+            raise Denied(
+                f"{request.tool.spec.name} at `{level}` has a /tmp of its own, so it cannot use a path in yours. "
+                "Use the workspace or your scratch folder, which Info names."
+            ) from None
 
     def _admit_chain(
         self, caller: Caller, args: RunChainArgs, arguments: dict[str, Any]

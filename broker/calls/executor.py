@@ -1,7 +1,7 @@
 """The one way to run an execution, whether it is a plain call, a step of a chain or of a tool, or a preview.
 
-From the outside in, a command is wrapped in its locks, its turn, checkpoints, a worker, the checks afterwards and its
-network.
+From the outside in, a command is wrapped in its locks, its turn, checkpoints, a worker, the checks afterwards, the caps
+on its lasting folders, and its network.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from broker.calls import checks
 from broker.calls.checkpoints import Checkpoints
 from broker.calls.execution import Execution
 from broker.calls.sandboxes import network_for, pool_for
+from broker.calls.size_caps import SizeCaps
 from broker.calls.steps import StepHost
 from broker.calls.submit import submit
 from broker.calls.waiting import Queues, locks_of
@@ -44,6 +45,7 @@ class Executor:
         self.queues = Queues(settings)
         self.recovery = CrashRecovery(home, lambda: settings.limits, audit)
         self.checkpoints = Checkpoints(home, settings, supervisor, self.recovery)
+        self._size_caps = SizeCaps(home, lambda: settings.limits)
         self._home = home
         self._settings = settings
         self._supervisor = supervisor
@@ -146,7 +148,7 @@ class Executor:
 
     async def _run_checked(self, execution: Execution, pool: Pool, worker: Worker) -> Outcome | None:
         try:
-            outcome = await self._run_with_network(execution, worker)
+            outcome = await self._run_capped(execution, worker)
         except asyncio.CancelledError:
             if execution.late_outcome:
                 notes = await checks.report_new_protected(execution, worker, pool.watch, self._audit)
@@ -155,6 +157,15 @@ class Executor:
         if outcome and pool.spec.request.runs_commands:
             outcome.notes += checks.explain_command(execution, outcome, worker)
             outcome.notes += await checks.report_new_protected(execution, worker, pool.watch, self._audit)
+        return outcome
+
+    async def _run_capped(self, execution: Execution, worker: Worker) -> Outcome | None:
+        if not worker.plan.lasting:
+            return await self._run_with_network(execution, worker)
+        async with self._size_caps.enforced(execution.caller, worker) as notes:
+            outcome = await self._run_with_network(execution, worker)
+        if outcome:
+            outcome.notes += tuple(notes)
         return outcome
 
     async def _run_with_network(self, execution: Execution, worker: Worker) -> Outcome | None:

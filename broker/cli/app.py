@@ -14,7 +14,7 @@ _SECTIONS = {
     "Connect an agent": {"run": "run", "connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
     "Use the tools yourself": {"call": "call", "tools": "tools"},
     "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "undo": "undo"},
-    "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop"},
+    "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop", "clean": "clean"},
     "Check this machine": {"doctor": "doctor", "load": "load", "completion": "app"},
 }
 _MODULES = {command: module for section in _SECTIONS.values() for command, module in section.items()}

@@ -1,5 +1,6 @@
 """`stockade doctor`."""
 
+import contextlib
 import os
 import platform
 import shutil
@@ -53,19 +54,32 @@ def _sandbox() -> None:
     from sandbox.bubblewrap import probe
 
     probe.require_sandbox()
-    seen = {level: trial.try_level(level, os.environ) for level in Level}
+    with contextlib.ExitStack() as stack:
+        tried = trial.Trial(os.environ, stack)
+        seen = {level: tried.at_level(level) for level in Level}
+        shared = {neighbour: tried.shared_with(neighbour) for neighbour in trial.NEIGHBOURS}
     rows = [(each.title, *("yes" if seen[level][each] else "no" for level in Level)) for each in trial.ATTEMPTS]
     print_table(("A command can", *Level), rows)
+    click.echo()
+    rows = [(each.title, *("yes" if found else "no" for found in shared[each])) for each in shared]
+    print_table(("What a job shares with", *trial.SHARED), rows)
     if os.getuid() == 0:
         click.echo("You are root. Commands get no capability, but an ordinary user is safer.")
     if note := explain.foreign_owner("."):
         click.secho(note.replace("`.`", "This folder", 1), fg="yellow")
-    if wrong := [
+    wrong = [
         f"at `{level}` a command {'can' if succeeded else 'cannot'} {each.title}"
         for level in Level
         for each, succeeded in seen[level].items()
         if succeeded != (level in each.allowed_at) and (succeeded or not each.is_optional)
-    ]:
+    ]
+    wrong += [
+        f"a job {'shares' if found else 'does not share'} {what} with {each.title}"
+        for each in shared
+        for what, found, expected in zip(trial.SHARED, shared[each], each.shares, strict=True)
+        if found != expected
+    ]
+    if wrong:
         raise SetupError(f"The sandbox does not hold as it should: {'; '.join(wrong)}. Do not rely on it here.")
 
 

@@ -10,8 +10,9 @@ from functools import partial
 from broker.egress import proxy
 from broker.egress.addresses import authority, is_localhost
 from broker.egress.listeners import ListeningSockets
+from broker.egress.loopback import Loopback, made_by
 from broker.egress.messages import ProxyRequest
-from broker.egress.policy import NetworkPolicy, NotConnected
+from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
 from broker.egress.routing import LOOPBACK, Resolver, find_route
 from broker.egress.rules import parse_rules
 from broker.egress.streams import Stream, cause, connect, dial, splice
@@ -21,6 +22,7 @@ from protocol.errors import Conflict, Denied, Failed
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _OWN_LOOPBACK = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
 _MOST_NOTES = 8
+_NOT_OURS = "Blocked a connection to {}: it came from another call or job than the one that this was opened for."
 
 
 class CallNetwork:
@@ -30,13 +32,17 @@ class CallNetwork:
         self,
         policy: NetworkPolicy,
         listeners: ListeningSockets,
+        loopback: Loopback,
         audit_event: Callable[..., None],
         resolver: Resolver,
         published: Callable[[], Collection[int]],
     ) -> None:
         self.env: dict[str, str] = {}
-        self._policy = policy
+        self.policy = policy
+        self.given_ports: Collection[int] = ()
+        self.is_contested = False
         self._listeners = listeners
+        self._loopback = loopback
         self._audit_event = audit_event
         self._resolver = resolver
         self._published = published
@@ -51,45 +57,54 @@ class CallNetwork:
         return (*self._notes, *more)
 
     async def start(self) -> None:
-        policy = self._policy
-        for port in dict.fromkeys(policy.publish):
-            self._publish(port)
+        policy = self.policy
         # Most programs never send loopback traffic to a proxy, so the host's allowed ports are brought in.
         named = {rule.port for rule in parse_rules(policy.named) if rule.localhost} if policy.proxy else set()
+        ports: set[int] = set()
+        if policy.commands:
+            self.given_ports = {*policy.forwards, *filter(None, named)}
+            self._proxies_loopback = None in named
+            ports = {*self.given_ports, *self._published()}
+        self._loopback.join(self, ports)
+        for port in dict.fromkeys(policy.publish):
+            self._publish(port)
+            self._loopback.close_forward(port)  # it would lead round in a circle
         try:
-            if policy.commands:
-                given = {*policy.forwards, *filter(None, named)}
-                for port in {*given, *self._published()}.difference(policy.publish):
-                    await self._forward(port, lasting=port in given)
-                self._proxies_loopback = None in named
+            for port in ports:
+                if not self._loopback.publishes(port):
+                    await self._forward(port)
             if policy.proxy:
                 await self._open_proxy()
         except OSError as error:
             raise Failed(f"The sandbox's network could not be set up: {cause(error)}. Try again.") from None
 
-    async def _new_socket(self, *family: socket.AddressFamily) -> socket.socket:
+    async def new_socket(self, *family: socket.AddressFamily) -> socket.socket:
         async with self._socket_lock:
-            return await self._policy.new_socket(*family)
+            return await self.policy.new_socket(*family)
 
     async def _open_proxy(self) -> None:
-        handler = partial(proxy.serve, open_onward=self._open_onward, report=self._report)
-        self._proxy_port = self._listeners.listen(await self._new_socket(), "127.0.0.1", 0, handler)
+        async def handler(client: Stream) -> None:
+            await proxy.serve(client, partial(self._open_onward, client), self._report)
+
+        self._proxy_port = self._listeners.listen(await self.new_socket(), "127.0.0.1", 0, handler)
         # A rule for every loopback port cannot be met by forwarding, so then the proxy takes loopback too.
         exempt = "" if self._proxies_loopback else _OWN_LOOPBACK
         self.env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._proxy_port}")
         self.env.update(no_proxy=exempt, NO_PROXY=exempt, NODE_USE_ENV_PROXY="1")
 
-    async def _open_onward(self, request: ProxyRequest) -> tuple[Stream, Upstream | None]:
+    async def _open_onward(self, client: Stream, request: ProxyRequest) -> tuple[Stream, Upstream | None]:
+        if self.is_contested and not await made_by(client, [self]):
+            raise Blocked(_NOT_OURS.format("the proxy"))
         host, port = request.host, request.port
         if self._proxies_loopback and is_localhost(host) and port != self._proxy_port:
             with contextlib.suppress(OSError):  # the command's own server comes first
                 return await self._dial_inside(port), None
-        own_ports = (*self._policy.forwards, *self._published())
+        own_ports = (*self.policy.forwards, *self._published())
         route = await find_route(
-            self._policy, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
+            self.policy, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
         )
         if route.upstream:
-            stream = await proxy.through_upstream(route.upstream, request, self._policy.env)
+            stream = await proxy.through_upstream(route.upstream, request, self.policy.env)
             self._audit("proxy", str(host), port, "allowed", upstream=route.upstream.host)
             return stream, route.upstream
         try:
@@ -104,24 +119,26 @@ class CallNetwork:
         host, port = (str(request.host), request.port) if request else ("", 0)
         self._audit("proxy", host, port, error.verdict, reason=str(error))
 
-    async def _forward(self, port: int, *, lasting: bool) -> None:
-        async def handler(client: Stream) -> None:
-            if not lasting and port not in self._published():
-                return  # the job has ended, and whatever has the host's port now is not this agent's
-            try:
-                server, _ = await dial(LOOPBACK, port)
-            except OSError as error:
-                self._note(f"Port {port} leads to the host's loopback, where nothing answers: {cause(error)}.")
-                self._audit("forward", "localhost", port, "failed", reason=cause(error))
-            else:
-                await self._relay("forward", port, client, server)
-
+    async def _forward(self, port: int) -> None:
         try:
-            self._listeners.listen(await self._new_socket(), "127.0.0.1", port, handler)
+            await self._loopback.forward(port, self)
         except OSError as error:
             self._note(f"The host's port {port} could not be brought into the sandbox: {cause(error)}.")
-        with contextlib.suppress(OSError):  # Node 18, for one, tries only ::1 for `localhost`; a kernel may lack IPv6
-            self._listeners.listen(await self._new_socket(socket.AF_INET6), "::1", port, handler)
+
+    async def serve_forward(self, port: int, client: Stream) -> None:
+        if port not in self.given_ports and port not in self._published():
+            return  # the job has ended, and whatever has the host's port now is not this agent's
+        try:
+            server, _ = await dial(LOOPBACK, port)
+        except OSError as error:
+            self._note(f"Port {port} leads to the host's loopback, where nothing answers: {cause(error)}.")
+            self._audit("forward", "localhost", port, "failed", reason=cause(error))
+        else:
+            await self._relay("forward", port, client, server)
+
+    def refuse_forward(self, port: int) -> None:
+        self._note(_NOT_OURS.format(f"port {port}"))
+        self._audit("forward", "localhost", port, "blocked", reason=_NOT_OURS.format(f"port {port}"))
 
     def _publish(self, port: int) -> None:
         async def handler(client: Stream) -> None:
@@ -149,10 +166,10 @@ class CallNetwork:
 
     async def _dial_inside(self, port: int) -> Stream:
         try:
-            return await connect(await self._new_socket(), LOOPBACK[0], port)
+            return await connect(await self.new_socket(), LOOPBACK[0], port)
         except ConnectionRefusedError as refused:
             try:  # a server told to listen on `localhost` may have taken ::1 alone
-                return await connect(await self._new_socket(socket.AF_INET6), LOOPBACK[1], port)
+                return await connect(await self.new_socket(socket.AF_INET6), LOOPBACK[1], port)
             except OSError:
                 raise refused from None
 
@@ -170,5 +187,5 @@ class CallNetwork:
             self._more_notes = True
 
     def _audit(self, way: str, host: str, port: int, verdict: str, **more: str) -> None:
-        who = {"agent": self._policy.agent, "call": self._policy.call}
+        who = {"agent": self.policy.agent, "call": self.policy.call}
         self._audit_event("connection", **who, way=way, host=host, port=port, verdict=verdict, **more)

@@ -25,6 +25,15 @@ class NetworkPolicy(Struct, frozen=True):
     """The caller's whole environment, which may name an upstream proxy."""
     commands: bool = True
     """False for a native tool, which sends everything to the proxy and so needs no forwarded port."""
+    loopback: str = ""
+    """Calls with the same name here share one loopback."""
+    pid: int = 0
+    """The worker's. The call's processes are its descendants."""
+
+    def covers(self, other: "NetworkPolicy") -> bool:
+        """Whether this call would gain nothing by using the other's proxy."""
+        pairs = ((self.named, other.named), (self.granted, other.granted), (self.forwards, other.forwards))
+        return not other.proxy or (self.proxy and self.env == other.env and all({*a} >= {*b} for a, b in pairs))
 
 
 class NotConnected(Exception):

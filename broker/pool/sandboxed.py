@@ -102,6 +102,7 @@ class _Sandbox:
                 os.ftruncate(self._claim, wire.CLAIM.size)
                 passed = (far.fileno(), self._claim)
                 self._sandboxed = launcher.launch(self.plan, [*command, *map(str, passed)], pass_fds=passed)
+            undo.enter_context(self._sandboxed.held)
             self._resources = undo.pop_all()
         self.pid: int = self._sandboxed.pid
 

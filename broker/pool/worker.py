@@ -208,6 +208,7 @@ class Worker:
             protected=_sendable(self.guards.protected),
             hidden=_sendable(self.guards.hidden),
             tracked=_sendable(self.guards.tracked),
+            runs_project_code=request.runs_project_code,
         )
 
     def _fault(self, cause: str) -> None:

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from sandbox.plan.model import Exposure, View
+from sandbox.plan.model import Exposure, Plan, View
 
 _ISOLATION = (
-    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-net", "--unshare-cgroup-try"),
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
 )
+
+
+def identity(plan: Plan) -> list[str]:
+    """A shared loopback is entered before bubblewrap starts."""
+    return [*(() if plan.loopback else ("--unshare-net",)), *(() if plan.uid is None else ("--uid", str(plan.uid)))]
 
 
 def options(

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import shutil
 import socket
 import stat
 import subprocess
@@ -15,7 +14,8 @@ from protocol.errors import SetupError
 from protocol.text import decode, quoted
 from sandbox.bubblewrap import arguments, mounts, seccomp
 from sandbox.bubblewrap.diagnosis import diagnose, missing
-from sandbox.discovery.system import DEFAULT_PATH
+from sandbox.bubblewrap.loopback import shared_loopback
+from sandbox.discovery.system import system_program
 from sandbox.plan.model import Plan, View
 
 _MOST_WORDS = 8900  # bubblewrap takes 9,000
@@ -28,6 +28,8 @@ class Sandboxed(NamedTuple):
     """bubblewrap itself. The sandbox ends with it, and it ends with the thread that started it."""
     pid: int
     """The host's number for the program, which is pid 1 inside."""
+    held: contextlib.ExitStack
+    """Close it once the sandbox has ended."""
 
 
 class _MountsChanged(SetupError):
@@ -46,7 +48,8 @@ def run(
     env = dict((*(plan.inherited if inherit else ()), *plan.env))
     # The command waits for its input to close, so that it runs only in a sandbox that has passed its check.
     waiting = ["/bin/sh", "-c", 'read -r _; exec "$@"', "sh", *argv]
-    with _start(plan, waiting, (), env, cwd, subprocess.PIPE).process as process:
+    sandboxed = _start(plan, waiting, (), env, cwd, subprocess.PIPE)
+    with sandboxed.held, sandboxed.process as process:
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         except BaseException:
@@ -57,8 +60,7 @@ def run(
 
 def executable() -> str:
     """The system's bubblewrap comes first: PATH may lead into a workspace, and AppArmor goes by path."""
-    folders = [folder for folder in os.environ.get("PATH", "").split(":") if folder.startswith("/")]
-    if found := shutil.which(os.environ.get("STOCKADE_BWRAP") or "bwrap", path=":".join([DEFAULT_PATH, *folders])):
+    if found := system_program(os.environ.get("STOCKADE_BWRAP") or "bwrap"):
         return found
     raise SetupError(missing())
 
@@ -76,17 +78,23 @@ def _attempt(
     plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
 ) -> Sandboxed:
     views = mounts.mountable(plan.views)
+    if path := mounts.displaced(plan, views):
+        raise SetupError(f"{quoted(path)} was replaced while the sandbox was being built. Try again.")
     info, their_info = socket.socketpair()
     gate, their_gate = socket.socketpair()
-    with info, gate, mounts.null_device(views) as null_device:
+    with info, gate, mounts.null_device(views) as null_device, contextlib.ExitStack() as held:
         with their_info, their_gate:
+            program = [executable()]
+            if plan.loopback:
+                program[:0] = held.enter_context(shared_loopback(plan.loopback, program[0]))
             extra = ["--chdir", cwd, "--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
+            extra += arguments.identity(plan)
             extra += [word for pair in env.items() for word in ("--setenv", *pair)]
             handed = (*pass_fds, their_info.fileno(), their_gate.fileno())
             system_calls = seccomp.program(may_debug=plan.may_debug)
-            process = _spawn(views, null_device, system_calls, extra, argv, handed, streams)
+            process = _spawn(program, views, null_device, system_calls, extra, argv, handed, streams)
         try:
-            return Sandboxed(process, _supervise(process, views, info, gate))
+            return Sandboxed(process, _supervise(process, views, info, gate), held.pop_all())
         except BaseException:
             process.kill()
             with process:
@@ -94,6 +102,7 @@ def _attempt(
 
 
 def _spawn(
+    program: Sequence[str],
     views: Sequence[View],
     null_device: str,
     system_calls: bytes,
@@ -126,7 +135,7 @@ def _spawn(
         # Options go through a descriptor, because every user can read a command line.
         listed = descriptor_for(b"".join(os.fsencode(word) + b"\0" for word in words))
         return subprocess.Popen(
-            [executable(), "--args", str(listed), "--", *argv],
+            [*program, "--args", str(listed), "--", *argv],
             stdin=streams,
             stdout=streams,
             stderr=subprocess.PIPE,

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 from sandbox.plan.layout import FROM_HOST, above, parents, resolve, shows_host
-from sandbox.plan.model import Exposure, View
+from sandbox.plan.model import Exposure, Plan, View
 
 _ESCAPED = re.compile(rb"\\([0-7]{3})")
 
@@ -29,6 +29,15 @@ def mountable(views: Sequence[View]) -> list[View]:
                 continue
         kept[view.path] = view
     return list(kept.values())
+
+
+def displaced(plan: Plan, kept: Sequence[View]) -> str | None:
+    """A view in a lasting folder that `mountable` left out. What a command put in its place must not be used."""
+    by_path = {view.path: view for view in plan.views}
+    for path in by_path.keys() - {view.path for view in kept} if plan.lasting else ():
+        if next((folder for folder in parents(path) if folder in by_path), None) in plan.lasting:
+            return path
+    return None
 
 
 @contextlib.contextmanager
@@ -63,7 +72,10 @@ def misplaced(views: Sequence[View], pid: int) -> str | None:
         return None
     inside, host = _table(str(pid)), _table("self")
     for view in exposed:
-        if view.path not in inside or (shows_host(view) and inside[view.path] not in _origins(host, view.path)):
+        # The source of a folder in a lasting HOME can be swapped as well as its place.
+        has_origin = shows_host(view) or view.exposure is Exposure.WRITE
+        origins = _origins(host, view.source or view.path)
+        if view.path not in inside or (has_origin and inside[view.path] not in origins):
             return view.path
     return None
 

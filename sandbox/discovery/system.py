@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 import stat
 import sys
 import sysconfig
@@ -39,6 +40,18 @@ COMMAND_ETC = tuple(
 
 _PACKAGES = ("protocol", "sandbox", "catalog", "workers", "broker")
 _SCAN_LIFE_S = 5
+_ORDINARY_UID = 1000
+
+
+def system_program(name: str) -> str | None:
+    """Where a program is that the daemon itself runs. The system's comes first: PATH may lead into a workspace."""
+    folders = [folder for folder in os.environ.get("PATH", "").split(":") if folder.startswith("/")]
+    return shutil.which(name, path=":".join([DEFAULT_PATH, *folders]))
+
+
+def uid_for_project_code() -> int:
+    """Root without capabilities is an ordinary user, and programs such as Postgres go by the number alone."""
+    return os.getuid() or _ORDINARY_UID
 
 
 def is_provided(path: str) -> bool:
@@ -81,17 +94,23 @@ def secrets_in(folder: str) -> Iterator[View]:
 
 
 @functools.lru_cache(maxsize=16)
-def account(name: str, home: str) -> tuple[View, ...]:
-    """A line for this user where /etc/passwd has none, as in a container or under LDAP. ssh does not run without."""
+def account(name: str, home: str, uid: int | None = None) -> tuple[View, ...]:
+    """A line for this user where /etc/passwd has none, as in a container or under LDAP. ssh does not run without.
+
+    With `uid`, the line must have that number and this home too: Java, for one, takes its home folder from there.
+    """
     try:
         with open("/etc/passwd", "rb") as file:
             lines = file.read().splitlines()
     except OSError:
         return ()
-    if any(line.split(b":")[2:3] == [b"%d" % os.getuid()] for line in lines) or {":", "\n"} & set(name + home):
+    own = next((row for line in lines if len(row := line.split(b":")) == 7 and row[2] == b"%d" % os.getuid()), None)
+    if (own and uid is None) or {":", "\n"} & set(name + home):
         return ()
-    lines.append(os.fsencode(f"{name}:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n"))
-    return (View(resolve("/etc/passwd"), Exposure.TEXT, content=b"\n".join(lines)),)
+    row = [*(own or os.fsencode(f"{name}:x::{os.getgid()}:::/bin/sh").split(b":"))]
+    row[2], row[5] = b"%d" % (os.getuid() if uid is None else uid), os.fsencode(home)
+    content = b"\n".join([b":".join(row), *lines, b""])  # the first line with a name or a number counts
+    return () if row == own else (View(resolve("/etc/passwd"), Exposure.TEXT, content=content),)
 
 
 @functools.cache

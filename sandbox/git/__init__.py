@@ -85,6 +85,7 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
         env=tuple(variables.items()),
         watched=tuple(dict.fromkeys((*mounts.watched, *user.watched, *held.watched))),
         secrets=held.secrets,
+        obeyed=tuple(mounts.watched),
     )
 
 

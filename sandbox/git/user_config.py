@@ -101,7 +101,7 @@ class UserConfig:
         self.watched: list[str] = []
         self.settings: list[Setting] = []
         """All that was kept, as the user wrote it, whatever its condition."""
-        self.env = {"GIT_CONFIG_GLOBAL": f"{home}/.gitconfig"}
+        self.env = {"GIT_CONFIG_GLOBAL": f"{COPIES}/global"}
 
         if env.get("GIT_CONFIG_NOSYSTEM", "").lower() in ("1", "true", "yes", "on"):
             self.env["GIT_CONFIG_NOSYSTEM"] = "1"
@@ -116,7 +116,10 @@ class UserConfig:
         files = [env["GIT_CONFIG_GLOBAL"]] if "GIT_CONFIG_GLOBAL" in env else [f"{xdg}/config", f"{home}/.gitconfig"]
         includes = [Setting("include", None, "path", file) for file in files]
         content = self._translate([*defaults, *includes, *_from_variables(env)], f"{home}/.gitconfig")
-        self.views.append(View(f"{home}/.gitconfig", Exposure.TEXT, content=content))
+        # Git reads the first, which no command can replace. The second is for what hooks start without git's variables.
+        self.views += [
+            View(path, Exposure.TEXT, content=content) for path in (f"{COPIES}/global", f"{home}/.gitconfig")
+        ]
 
     def _copy(self, path: str) -> str | None:
         """Where the sandbox finds this config file."""

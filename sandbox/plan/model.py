@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from protocol.grants import NO_GRANTS, Grants
-from protocol.levels import Level
+from protocol.grants import NO_GRANTS, GitMode, Grants
+from protocol.levels import Access, Level
 from protocol.workspace import Workspace
 
 Variables = tuple[tuple[str, str], ...]
@@ -39,6 +39,8 @@ class Additions(Struct, frozen=True, kw_only=True):
     hosts: tuple[str, ...] = ()
     watched: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    obeyed: tuple[str, ...] = ()
+    """Paths that a program takes orders from, and that must not be found in a lasting folder."""
 
 
 class ProtectedPaths(Struct, frozen=True, kw_only=True):
@@ -85,9 +87,27 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Hidden files that stay readable, as absolute paths."""
     cache_store: str = ""
     """The folder that backs the grants' caches; empty to use the host's own."""
+    runs_project_code: bool = False
+    """Its commands are the project's, or hooks. They never see themselves as root."""
+    home_store: str = ""
+    """The folder that keeps HOME between calls, if it `lasts`."""
     private: tuple[str, ...] = ()
-    """Stockade's own folders. Only what `workspace`, `cache_store` and `views` name in them is shown."""
+    """Stockade's own folders. Only what `workspace`, the two stores and `views` name in them is shown."""
     views: tuple[View, ...] = ()
+
+    @property
+    def lasts(self) -> bool:
+        """Whether it gets the workspace's HOME, and the agent's /tmp and loopback.
+
+        Project code fills these, so they are kept from whatever needs no approval or holds more rights.
+        """
+        is_trusted = self.read_only or self.grants.has_credentials
+        return self.runs_project_code and self.level is Level.DIR and not is_trusted and self.home_store != ""
+
+
+def runs_project_code(access: Access, grants: Grants) -> bool:
+    """Whether a command of this kind is there to run the project's code or its hooks."""
+    return access is Access.RUN or (access is Access.WRITE and grants.git is GitMode.COMMIT)
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -105,3 +125,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
     secrets: tuple[str, ...] = ()
     """Credential values that this sandbox holds, to be masked in all that it sends."""
+    lasting: tuple[str, ...] = ()
+    """The views that project code writes and that outlast the sandbox, with other views inside them."""
+    loopback: str = ""
+    """Sandboxes with the same name here share one loopback. Without a name, it has its own."""
+    uid: int | None = None
+    """The number that the daemon's user has inside, if not its own."""

@@ -118,7 +118,7 @@ def test_exec_runs_only_what_is_allowed(connect, root):
     [
         ("import time\nheld = [b'x' * 2**20 for _ in range(600)]\ntime.sleep(600)", "memory_bytes"),
         (
-            "import time\nwith open('/tmp/big', 'wb') as f: f.writelines([b'x' * 2**20] * 300)\ntime.sleep(600)",
+            "import time\nwith open('/dev/shm/big', 'wb') as f: f.writelines([b'x' * 2**20] * 300)\ntime.sleep(600)",
             "memory_bytes",
         ),
         (
@@ -138,17 +138,21 @@ def test_a_runaway_gets_limit_while_another_agent_reads(own_daemon, root, code, 
     assert runaway.ok("PythonRun", code="import time; held = b'x' * 2**26; time.sleep(0.3); print('fits')") == "fits\n"
 
 
-def test_private_folders_are_emptied_between_commands(agent):
+@pytest.mark.parametrize(
+    ("level", "folders"), [("readonly", '"/tmp", os.environ["HOME"], "/dev/shm"'), ("dir", '"/dev/shm", ".."')]
+)
+def test_private_folders_are_emptied_between_commands(agent, level, folders):
     litter = """
 import os
-for folder in ("/tmp", os.environ["HOME"], "/dev/shm"):
+for folder in (%s):
     print(os.path.exists(f"{folder}/litter"))
     os.makedirs(f"{folder}/litter/locked/deep")
     os.symlink(os.getcwd(), f"{folder}/litter/link")
     os.chmod(f"{folder}/litter/locked", 0)
 """
     write_tree(agent.root, {"kept.txt": "kept"})
-    assert agent.ok("PythonRun", code=litter) == agent.ok("PythonRun", code=litter) == "False\n" * 3
+    for _ in range(2):
+        assert set(agent.ok("PythonRun", code=litter % folders, sandbox=level).split()) == {"False"}
     assert (agent.root / "kept.txt").read_text() == "kept"
 
 
@@ -157,7 +161,7 @@ for folder in ("/tmp", os.environ["HOME"], "/dev/shm"):
     "move", ["os.rename(up, up + '-moved')", "os.mkdir(up + '-new'); os.rename(up, up + '-new/in')"]
 )
 def test_clean_up_leaves_the_workspace_whole_when_its_parent_is_renamed(tmp_path, connect, beneath_home, move):
-    root = write_tree(tmp_path / "home/code/proj", {"kept.txt": "kept", "deep/er.txt": "too"})
+    root = write_tree(tmp_path / "home/code/team/proj", {"kept.txt": "kept", "deep/er.txt": "too"})
     agent = connect(root, env={"HOME": tmp_path / "home", "PATH": "/usr/bin:/bin"} if beneath_home else {})
     moved = agent.call("PythonRun", code=f"import os\nup = os.path.dirname(os.getcwd())\n{move}")
     assert moved.status == "ok" or not str(root).startswith("/tmp/")

@@ -198,4 +198,4 @@ def test_the_containers_filter_opens_only_what_bubblewrap_and_debuggers_need():
     allowed = {name for rule in profile["syscalls"] for name in rule["names"]}
     assert profile["defaultAction"] == "SCMP_ACT_ERRNO"
     for_bubblewrap = {"mount", "umount2", "pivot_root", "open_tree", "move_mount", "mount_setattr"}
-    assert allowed & DENIED.keys() == {*for_bubblewrap, *FOR_DEBUGGERS}
+    assert allowed & DENIED.keys() == {*for_bubblewrap, "setns", *FOR_DEBUGGERS}

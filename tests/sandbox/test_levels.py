@@ -73,11 +73,12 @@ def test_reading(agent, daemon, level):
 def test_writing(agent, home, level):
     refused = ("/new", "/usr/new", "/etc/new", "/dev/new", ".git/new", ".git/config", ".vscode/tasks.json")
     expected = {f"open('{path}', 'a')": False for path in refused}
-    expected |= {f"open('{path}', 'x')": True for path in ("/tmp/new", "/dev/shm/new", f"{home}/new")}
+    own = {f"open('{path}', 'x')": True for path in ("/tmp/new", f"{home}/new")}
+    expected |= own | {"open('/dev/shm/new', 'x')": True}
     expected[f"open('made-at-{level}', 'w')"] = level != "readonly"
     expected["[p for p in ('/proc/sys/kernel/core_pattern', '/proc/sysrq-trigger') if os.access(p, os.W_OK)]"] = False
     check(agent, level, expected)
-    check(agent, level, expected)  # so the private folders were emptied
+    check(agent, level, expected | dict.fromkeys(own, level != "dir"))  # they are emptied, but last at `dir`
     assert (home / "proj" / f"made-at-{level}").exists() == (level != "readonly")
     assert not (home / "new").exists()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import pytest
 from sandbox.plan.layout import parents
 from tests.engine import as_root
 from tests.harness import PATIENCE, STOCKADE, write_tree
+from tests.lasting.support import postgres_programs
 
 NO_ACCOUNT = 54321
 
@@ -34,10 +36,10 @@ def stockade(request):
     home = Path(tempfile.mkdtemp(dir="/tmp"))
     write_tree(home / "proj", {".env": "secret", ".envrc": "kept"})
     subprocess.run(as_root("chown", "-R", f"{uid}:{uid}", home), check=True)
-    prefix = [*become(uid), "env", "-i", "-C", home / "proj", "PATH=/usr/bin:/bin", f"HOME={home}", "USER=someone"]
+    prefix = [*become(uid), "env", "-i", "-C", home / "proj", f"HOME={home}", "USER=someone"]
 
-    def run(*args):
-        argv = [*prefix, f"STOCKADE_HOME={home}/stockade", STOCKADE, *args]
+    def run(*args, path="/usr/bin:/bin"):
+        argv = [*prefix, f"PATH={path}", f"STOCKADE_HOME={home}/stockade", STOCKADE, *args]
         return subprocess.run(argv, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
 
     run.uid, run.root = uid, home / "proj"
@@ -54,6 +56,8 @@ def test_doctor_and_all_levels(stockade):
     assert ["read", ".env", "no", "no", "no"] in rows
     assert ["debug", "its", "own", "processes", "yes", "yes", "yes"] in rows
     assert ["debug", "its", "worker", "no", "no", "no"] in rows
+    assert ["another", "agent's", "commands", "yes", "no", "no"] in rows
+    assert ["its", "steps", "with", "a", "credential", "no", "no", "no"] in rows
     assert any(row[:1] == ["files"] for row in rows)
 
     code = (
@@ -64,7 +68,7 @@ def test_doctor_and_all_levels(stockade):
     )
     for level in ("readonly", "dir", "container"):
         done = stockade("call", "PythonRun", json.dumps({"code": code, "sandbox": level}), "--approve", "all")
-        assert done.stdout.split()[:4] == [str(stockade.uid), str(level != "readonly"), "False", "False"], done
+        assert done.stdout.split()[:4] == [str(stockade.uid or 1000), str(level != "readonly"), "False", "False"], done
 
 
 def test_a_debugger_on_a_terminal(stockade):
@@ -124,3 +128,21 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
     assert python("os.chmod('.', 0o300)").returncode == 0
     refused = python("open('.envrc', 'w')")
     assert refused.returncode == 1 and "chmod u+rx" in refused.stdout + refused.stderr, refused
+
+
+def test_postgres_runs_as_a_job_and_keeps_its_data_in_tmp(stockade):
+    def call(tool, **arguments):
+        programs = postgres_programs()
+        flags = ["--approve=all", *(f"--allow-command={name}" for name in ("initdb", "postgres", "psql"))]
+        done = stockade("call", tool, json.dumps(arguments), *flags, path=f"{programs}:/usr/bin:/bin")
+        assert done.returncode == 0, done
+        return done.stdout + done.stderr
+
+    call("Exec", command="initdb", args=["--no-sync", "/tmp/data"])
+    started = call("Exec", command="postgres", args=["-D", "/tmp/data", "-k", "/tmp"], background=True)
+    call("JobWait", job=re.search(r"\bc[0-9a-f]{4}-\d+", started)[0], pattern="ready to accept")
+    for host in ("localhost", "/tmp"):
+        assert "42" in call("Exec", command="psql", args=["-h", host, "-d", "postgres", "-c", "select 6 * 7"])
+    assert "listen_addresses" in call("Cat", path="/tmp/data/postgresql.conf")
+    assert stockade("stop").returncode == 0
+    assert "Freed" in stockade("clean").stdout and "Nothing is kept" in stockade("clean", "--all").stdout

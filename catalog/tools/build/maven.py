@@ -2,7 +2,6 @@ import contextlib
 import fnmatch
 import os
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from catalog.context import Context
 from catalog.flags import flags
@@ -26,6 +25,7 @@ CENTRAL = Grants(
     settings=("~/.m2/settings.xml", "~/.m2/toolchains.xml", "/etc/maven/settings.xml", "$MAVEN_HOME/conf/settings.xml"),
 )
 _HOLDS_NO_REPORTS = DEPENDENCY_FOLDERS | {"src", "classes", "test-classes"}
+_USE_THE_PROXY = "-Daether.connector.http.useSystemProperties=true"  # from 3.9 on, Maven ignores the JVM's otherwise
 
 
 class MavenArgs(Args, frozen=True):
@@ -76,21 +76,9 @@ def _run_maven(args: MavenArgs, command: Command, ctx: Context) -> Outcome:
 @build.command(
     access=Access.RUN, programs=("mvn",), install="Install Maven.", grants=CENTRAL, run_and_report=_run_maven
 )
-def maven(args: MavenArgs, ctx: Context) -> Command:
+def maven(args: MavenArgs) -> Command:
     """Run Maven. Answers with the counts, then each compile error and failed test with its file and line."""
     properties = [f"-D{name}={value}" for name, value in (args.properties or {}).items()]
     which = flags(activate_profiles=",".join(args.profiles), projects=",".join(args.projects), offline=args.offline)
-    argv = ["--batch-mode", "--no-transfer-progress", *which, *properties, *args.args, *args.goals]
-    return Command(argv, env={"MAVEN_OPTS": " ".join([ctx.env.get("MAVEN_OPTS", ""), *_java_options(ctx)])})
-
-
-def _java_options(ctx: Context) -> list[str]:
-    """Java reads neither HOME nor the proxy variables."""
-    home = ctx.env.get("HOME", "")
-    options = [f"-Duser.home={home}"] if home and not any(map(str.isspace, home)) else []
-    if proxy := ctx.env.get("https_proxy"):
-        address = urlsplit(proxy)
-        for scheme in ("http", "https"):
-            options += [f"-D{scheme}.proxyHost={address.hostname}", f"-D{scheme}.proxyPort={address.port}"]
-        options.append("-Daether.connector.http.useSystemProperties=true")  # from Maven 3.9 on
-    return options
+    argv = ["--batch-mode", "--no-transfer-progress", _USE_THE_PROXY, *which, *properties, *args.args, *args.goals]
+    return Command(argv)

@@ -212,6 +212,7 @@ def _names(file: FilePatch, given: str | None, ctx: Context, notes: list[str]) -
 
 
 def _resolved(name: str, ctx: Context, notes: list[str]) -> str:
+    name = ctx.confinement.in_own_tmp(name, reads=False)
     return meant(relative(ctx.confinement.write(name, ctx.cwd).entry, ctx.cwd), ctx, notes)
 
 

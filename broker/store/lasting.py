@@ -1,0 +1,123 @@
+"""What the daemon keeps on disk for a workspace's commands: the lasting HOME, its agents' /tmp, and the caches."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+
+from broker.store.home import Home, folder_name
+from protocol.limits import KIB
+from sandbox.discovery.system import system_program
+
+_HOMES = "homes-1"  # the number is that of the layout
+_PLACE = "[0-9a-f]" * len(folder_name(""))
+_KEPT_S = 30 * 24 * 3600
+
+
+class Kind(StrEnum):
+    HOME = "home"
+    TMP = "tmp"
+    CACHES = "caches"
+
+
+class WorkspaceStore:
+    """One workspace's folders. No sandbox sees `home_store` itself, only the HOME inside it."""
+
+    def __init__(self, home: Home, place: str) -> None:
+        self.home_store = f"{home.cache_dir}/{_HOMES}/{place}"
+        self.home = f"{self.home_store}/home"
+        self.caches = f"{home.cache_dir}/{place}"
+        self._tmp_prefix = f"{home.state_dir}/scratch/tmp-{place}-"
+        self._record = f"{self.home_store}/workspace"
+
+    @classmethod
+    def of(cls, home: Home, root: str) -> "WorkspaceStore":
+        return cls(home, folder_name(root))
+
+    @classmethod
+    def all(cls, home: Home) -> list["WorkspaceStore"]:
+        caches = [
+            *glob.glob(_PLACE, root_dir=home.cache_dir),
+            *glob.glob(_PLACE, root_dir=f"{home.cache_dir}/{_HOMES}"),
+        ]
+        tmps = [name.split("-")[1] for name in glob.glob(f"tmp-{_PLACE}-*", root_dir=f"{home.state_dir}/scratch")]
+        return [cls(home, place) for place in sorted({*caches, *tmps})]
+
+    def tmp_of(self, agent: str) -> str:
+        """It lies among the scratch folders, and is swept and recovered with them."""
+        return self._tmp_prefix + folder_name(agent)[:12]
+
+    def folders(self, kind: Kind) -> list[str]:
+        """Those that exist."""
+        if kind is Kind.TMP:
+            return glob.glob(glob.escape(self._tmp_prefix) + "*")
+        paths = [self.caches] if kind is Kind.CACHES else [self.home, f"{self.home_store}/placeholders"]
+        return list(filter(os.path.isdir, paths))
+
+    def root(self) -> str:
+        """The workspace, or empty if no project code has run in it since these folders were made."""
+        with contextlib.suppress(OSError), open(self._record, "rb") as file:
+            return os.fsdecode(file.read())
+        return ""
+
+    def hold(self, root: str) -> int:
+        """Mark the folders as in use until the returned descriptor is closed. Raises OSError."""
+        os.makedirs(self.home_store, mode=0o700, exist_ok=True)
+        record = os.open(self._record, os.O_WRONLY | os.O_CREAT, 0o600)
+        with contextlib.suppress(OSError):  # the disk may be full, or `stockade clean` may have the lock for a moment
+            fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            os.write(record, os.fsencode(root))
+        return record
+
+    def free(self, kinds: Iterable[Kind]) -> bool:
+        """Blocking. False, with nothing removed, while commands use the folders. Raises OSError."""
+        bins = []
+        with self._unless_in_use() as is_free:
+            # Moved first, so that the next sandbox starts on new folders and not on half-removed ones.
+            for folder in [folder for kind in kinds for folder in self.folders(kind)] if is_free else ():
+                parent, name = os.path.split(folder)
+                bins.append(tempfile.mkdtemp(prefix=f"{name}.removed-", dir=parent))
+                os.rename(folder, bins[-1])
+        for folder in (*bins, *glob.glob(glob.escape(self.home_store) + "/*.removed-*")):
+            remove_tree(folder)
+        return is_free
+
+    def is_abandoned(self) -> bool:
+        with contextlib.suppress(OSError):
+            return time.time() - os.stat(self._record).st_mtime > _KEPT_S
+        return False
+
+    @contextlib.contextmanager
+    def _unless_in_use(self) -> Iterator[bool]:
+        with contextlib.ExitStack() as stack:
+            is_free = True
+            try:
+                fcntl.flock(stack.enter_context(open(self._record, "rb")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except FileNotFoundError:
+                pass
+            except BlockingIOError:
+                is_free = False
+            yield is_free
+
+
+def disk_usage(*folders: str) -> int:
+    """Blocking. `du` counts a hard link once, follows no link, and holds no lock that the event loop needs."""
+    listing = _run("du", "-skx", "--", *folders).stdout if folders else b""
+    return sum(int(size) for line in listing.splitlines() if (size := line.split(b"\t")[0]).isdigit()) * KIB
+
+
+def remove_tree(folder: str) -> None:
+    """Blocking. Go, for one, leaves its folders read-only. Raises OSError if anything stays."""
+    if _run("rm", "-rf", "--", folder).returncode:
+        _run("chmod", "-R", "u+rwX", "--", folder)
+        if (again := _run("rm", "-rf", "--", folder)).returncode:
+            raise OSError(os.fsdecode(again.stderr[-500:]).strip())
+
+
+def _run(*argv: str) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run([system_program(argv[0]) or argv[0], *argv[1:]], capture_output=True, cwd="/", env={})

@@ -1,0 +1,17 @@
+"""What a JVM needs to be told, since it reads no proxy variable."""
+
+from collections.abc import Mapping
+
+_VARIABLE = "JAVA_TOOL_OPTIONS"
+
+
+def java_options(env: Mapping[str, str], *, shares_tmp: bool) -> dict[str, str]:
+    """The variable that every JVM reads. Ours come last, so they win over a proxy that the sandbox cannot reach."""
+    # Each sandbox counts its processes from 1, so two JVMs would want the same file in /tmp/hsperfdata.
+    options = ["-XX:+PerfDisableSharedMem"] if shares_tmp else []
+    if proxy := env.get("https_proxy"):
+        host, _, port = proxy.removeprefix("http://").rpartition(":")
+        for scheme in ("http", "https"):
+            options += [f"-D{scheme}.proxyHost={host}", f"-D{scheme}.proxyPort={port}"]
+        options.append("-Dhttp.nonProxyHosts=" + ("localhost|*.localhost|127.*|[::1]" if env.get("no_proxy") else ""))
+    return {_VARIABLE: " ".join([*filter(None, [env.get(_VARIABLE)]), *options])} if options else {}
