@@ -64,7 +64,7 @@ class Job:
         else:
             advice = f'JobWait(job="{self.id}") waits for its end or for a `pattern`; JobStop ends it.'
             if self.has_terminal:
-                advice = f'JobInput(job="{self.id}") types `text` and `keys`; JobStop ends it.'
+                advice = f'JobInput(job="{self.id}") types `text` and `keys`; if it is not listed, RunChain calls it.'
             notes = (f"It goes on as job {self.id}. {advice}", *self.execution.progress.network_notes())
             outcome = Outcome(None, Status.RUNNING, notes, facts={"job": self.id})
         if log and outcome.text is not None:

@@ -45,6 +45,7 @@ def test_lines_reach_the_log_as_they_look(pieces, log):
     [
         ("\x1b(0lq\x1b[2bk\x1b(B", "┌───┐"),
         ("a\x1bEb\x1bEc\x1b[2S", "c"),
+        ("ac\b\x1b[4hb\x1b[4l", "abc"),
         ("a\x1b[2T", "\n\na"),
         ("a\x1b[3;1Hc\x1b[H\x1b[M", "\nc"),
         ("\t\tb\x1b[2Za", "        a       b"),

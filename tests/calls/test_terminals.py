@@ -106,6 +106,12 @@ def test_a_short_program_ends_with_all_its_lines(agent):
     assert "not an executable" in agent.call("JobWait", job=job).remarks
 
 
+def test_a_chain_types_into_a_job(agent):
+    session = Session(agent, r"^\? $", "PythonRun", code="while True: print(input('? ').upper())")
+    typing = {"tool": "JobInput", "args": {"job": session.job, "text": "word\n", "pattern": "^WORD$"}}
+    assert "word\nWORD\n" in agent.ok("RunChain", steps=[typing])
+
+
 def test_a_flood_of_escapes_holds_up_nothing(daemon, connect, root):
     write_tree(root, {"a.txt": "text\n"})
     agent = connect(root, "--agent", "floods")

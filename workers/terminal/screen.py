@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import pyte
+from pyte.charsets import LAT1_MAP
+from pyte.modes import IRM
 from pyte.screens import Char, Cursor, Margins
 
 from protocol.terminal import COLUMNS, ROWS
@@ -16,6 +18,7 @@ _ALTERNATE_SCREENS = {47, 1047, 1049}
 _INSERTING_AND_NEWLINE = {4, 20}
 _ALL_ROWS = Margins(0, ROWS - 1)
 _MOST_CELL_CHARACTERS = 8
+_ASCII_CELLS = {chr(code): Char(chr(code)) for code in range(0x80)}
 # A row that goes on in the next has this mark beyond its last column, where it moves and is erased with the row.
 _MARK_COLUMN, _WRAPPED = COLUMNS + 1, Char("wrapped")
 
@@ -75,7 +78,10 @@ class Screen(pyte.Screen):
 
     def draw(self, data: str) -> None:
         self._is_drawing = True
-        if data.isascii():
+        if data.isascii() and self._is_plain_and_fits(data):  # most output, and several times faster than pyte's way
+            self.buffer[self.cursor.y].update(enumerate(map(_ASCII_CELLS.__getitem__, data), self.cursor.x))
+            self.cursor.x += len(data)
+        elif data.isascii():
             super().draw(data)
         else:
             # One at a time: pyte drops all after a character without width, and lets accents pile up without end.
@@ -86,6 +92,10 @@ class Screen(pyte.Screen):
                     self.buffer[y][x] = Char(cell.data[:_MOST_CELL_CHARACTERS])
         self._is_drawing = False
         self._last_drawn = data[-1:]
+
+    def _is_plain_and_fits(self, data: str) -> bool:
+        is_plain = not self.charset and self.g0_charset is LAT1_MAP and IRM not in self.mode
+        return is_plain and self.cursor.x + len(data) <= COLUMNS
 
     def repeat(self, count: int = 0) -> None:
         self.draw(self._last_drawn * min(count or 1, COLUMNS))
