@@ -82,6 +82,9 @@ class CheckpointWorker:
     def report(self, message: str) -> None:
         """A checkpoint reports no progress."""
 
+    def show(self, picture: wire.Picture | None) -> None:
+        """A checkpoint has no terminal."""
+
     async def _submit(self, call: wire.Call) -> wire.Done | None:
         await self._watch.catch_up()
         pool = self._pool()

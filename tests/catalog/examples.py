@@ -69,7 +69,7 @@ EXAMPLES = {
     "HttpRequest": {"url": "{url}/objects/a", "method": "PUT"},
     "Exec": {"command": "./program"},
     "RunChain": {"steps": [{"tool": "Mkdir", "args": {"paths": "new"}}]},
-    "JobInput": {"text": "x"},
+    "JobInput": {"text": "x", "pattern": "x", "timeout_s": 0.1},
     "JobWait": {"timeout_s": 0.1},
     "Which": {"names": ["git"]},
     "Awk": {"program": "{ print } NR > 5000 { exit }", "path": "a.txt"},
@@ -81,7 +81,7 @@ EXAMPLES = {
     **{name: {"paths": ["a.txt"]} for name in ["Checksum", "FileType", "Wc"]},
 }
 
-ON_A_RUNNING_JOB = {"JobOutput", "JobWait"}
+ON_A_RUNNING_JOB = {"JobInput", "JobOutput", "JobWait"}
 CLIMBERS = {"TarExtract": "climbs.tar", "ZipExtract": "climbs.zip", "GitApply": "climbs.patch"}
 """Files whose own contents name a path outside."""
 HOSTILE_FORMS = {
