@@ -4,8 +4,6 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,25 +13,11 @@ from catalog.checkpoints.wording import ChangedPath, Loss
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.history import History
-from catalog.fs.journal import ABSENT, Attributes, Header, Journal, Put, State, Step
+from catalog.fs.journal import Header, Journal, Put, State
+from catalog.fs.net_steps import NetPath, ordered_steps, read_only_parents
 from protocol.checkpoints import FiledChange, WatchedCommand
 
 _LOSSES = {Omission.TOO_LARGE: Loss.TOO_LARGE, Omission.NO_ROOM: Loss.NO_ROOM, Omission.UNREADABLE: Loss.UNREADABLE}
-
-
-class _Net(NamedTuple):
-    """One path's way from before the command to after it."""
-
-    before: State
-    after: State
-    ignored: bool = False
-    keeps_content: bool = False
-    digest: bytes = b""
-    """Of the old content, if the index has it. Otherwise the journal of the command's own step has."""
-
-    @property
-    def weight(self) -> int:
-        return trees.ENTRY_BYTES + (0 if self.keeps_content else self.before.size)
 
 
 def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledChange | None:
@@ -74,7 +58,8 @@ def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledCha
                 has_ignored=any(net.ignored for net in nets.values()),
             )
             with history.draft(header) as journal:
-                for step in _steps(_read_only_parents(index, nets) | nets):
+                parents = read_only_parents(lambda folder: _state_of(index.entry(folder)), nets)
+                for step in ordered_steps(parents | nets):
                     if isinstance(step, Put) and stat.S_ISREG(step.before.mode):
                         digest = nets[os.fsdecode(step.path)].digest
                         blocks = own.content(step.before) if own and not digest else [index.content(digest)]
@@ -86,13 +71,13 @@ def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledCha
     )
 
 
-def _recorded_in(journal: Journal) -> dict[str, _Net]:
+def _recorded_in(journal: Journal) -> dict[str, NetPath]:
     """A step such as git's snapshot saves more than a checkpoint covers, so its record of a path is the one to keep."""
-    nets: dict[str, _Net] = {}
+    nets: dict[str, NetPath] = {}
     for step in journal.steps()[0]:
         if isinstance(step, Put) and step.after:
             path = os.fsdecode(step.path)
-            nets[path] = _Net(nets[path].before if path in nets else step.before, step.after)
+            nets[path] = NetPath(nets[path].before if path in nets else step.before, step.after)
     return nets
 
 
@@ -100,10 +85,10 @@ def _state_of(entry: Entry) -> State:
     return State(entry.mode, entry.size, entry.crc, entry.mtime_ns, entry.target)
 
 
-def _net_of(difference: Difference) -> _Net:
+def _net_of(difference: Difference) -> NetPath:
     old, new = difference.before, difference.after
     before = replace(_state_of(old), twins=difference.twins)
-    return _Net(before, _state_of(new), difference.ignored, old.has_content_of(new), old.digest)
+    return NetPath(before, _state_of(new), difference.ignored, old.has_content_of(new), old.digest)
 
 
 def _loss_of(difference: Difference) -> Loss | None:
@@ -114,7 +99,7 @@ def _loss_of(difference: Difference) -> Loss | None:
     return _LOSSES.get(old.omission if old.mode else new.omission)
 
 
-def _beyond_the_limits(ctx: Context, nets: dict[str, _Net]) -> dict[str, Loss]:
+def _beyond_the_limits(ctx: Context, nets: dict[str, NetPath]) -> dict[str, Loss]:
     """The largest files, where one change would otherwise empty the history. Ignored files give way first."""
     losses, total, of_ignored, of_new = {}, 0, 0, 0
     for path, net in sorted(nets.items(), key=lambda item: (item[1].ignored, item[1].weight + item[1].after.size)):
@@ -139,49 +124,3 @@ def _only_copies(differences: dict[str, Difference], losses: dict[str, Loss]) ->
         for path, one in differences.items()
         if not one.before.mode and (loss := lost.get((one.after.inode, one.after.size, one.after.mtime_ns)))
     }
-
-
-def _read_only_parents(index: Index, paths: Iterable[str]) -> dict[str, _Net]:
-    """The command must have opened these and closed them again, and so must Undo."""
-    parents = {folder: _state_of(index.entry(folder)) for folder in set(map(os.path.dirname, paths))}
-    return {
-        folder: _Net(state, state, keeps_content=True)
-        for folder, state in parents.items()
-        if stat.S_ISDIR(state.mode) and _opened(state) != stat.S_IMODE(state.mode)
-    }
-
-
-def _steps(nets: dict[str, _Net]) -> Iterator[Step]:
-    """An order in which the change could have been made, so that its reverse works too.
-
-    Folders are opened to their owner, things are removed from the leaves, others are made from the top, and the
-    folders get their final modes.
-    """
-    ordered = [(os.fsencode(path), net) for path, net in sorted(nets.items())]
-    for path, net in ordered:
-        if stat.S_ISDIR(net.before.mode) and net.keeps_content and _opened(net.before) != stat.S_IMODE(net.before.mode):
-            yield Attributes(path, (stat.S_IMODE(net.before.mode), _opened(net.before)), None)
-    for path, net in reversed(ordered):
-        if net.before.mode and _changes_kind(net):
-            yield Put(path, net.before, ABSENT, ignored=net.ignored)
-    for path, net in ordered:
-        if net.after.mode and not net.keeps_content:
-            before = ABSENT if _changes_kind(net) else net.before
-            yield Put(path, before, net.after, implied=stat.S_ISDIR(net.after.mode), ignored=net.ignored)
-    for path, net in reversed(ordered):
-        if stat.S_ISDIR(net.after.mode):
-            mode = _opened(net.before if net.keeps_content else net.after)
-        elif net.keeps_content:
-            mode = stat.S_IMODE(net.before.mode)
-        else:
-            continue
-        if mode != stat.S_IMODE(net.after.mode):
-            yield Attributes(path, (mode, stat.S_IMODE(net.after.mode)), None)
-
-
-def _changes_kind(net: _Net) -> bool:
-    return stat.S_IFMT(net.before.mode) != stat.S_IFMT(net.after.mode)
-
-
-def _opened(folder: State) -> int:
-    return stat.S_IMODE(folder.mode) | stat.S_IRWXU

@@ -73,6 +73,7 @@ class Change:
         *,
         record: bool = True,
         undoes: int = 0,
+        also_undoes: tuple[int, ...] = (),
         ignored: frozenset[bytes] = frozenset(),
     ) -> None:
         """`summary` is what Changes lists. Without `record`, old content is not kept and there is no size limit.
@@ -84,7 +85,13 @@ class Change:
         self.number = 0
         """Its number in the history, after the block. 0 if nothing changed."""
         self._header = Header(
-            ctx.agent, one_line(summary)[:200], time.time(), record, undoes, has_ignored=bool(ignored)
+            ctx.agent,
+            one_line(summary)[:200],
+            time.time(),
+            record,
+            undoes,
+            has_ignored=bool(ignored),
+            also_undoes=also_undoes,
         )
         self._ignored = ignored
         self._history = History(ctx.limits)

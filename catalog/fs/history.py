@@ -146,7 +146,7 @@ class History:
                 continue
             yield Entry(number, header, interrupted, number in undone, damaged=start is None)
             if number not in undone and not interrupted:
-                undone.add(header.undoes)
+                undone.update((header.undoes, *header.also_undoes))
 
     @contextlib.contextmanager
     def open(self, number: int) -> Iterator[Journal]:

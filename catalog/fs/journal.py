@@ -73,6 +73,8 @@ class Header(Struct, frozen=True):
     """Some of its steps are marked `ignored`."""
     lost_ignored: bool = False
     """Those steps were dropped to make room."""
+    also_undoes: tuple[int, ...] = ()
+    """For a rewind, the changes that it reverses besides `undoes`."""
 
 
 class Put(Struct, frozen=True, tag=True, omit_defaults=True):
