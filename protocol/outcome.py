@@ -44,7 +44,7 @@ class Outcome(Struct, array_like=True):
     """Small typed facts for `_meta` and the audit log."""
     image: Image | None = None
     data: bytes = b""
-    """What a step hands to the daemon-side tool that ran it. Never shown."""
+    """What a step hands to the daemon-side tool that ran it, or a tool to a `stockade` command. Never shown."""
 
     @staticmethod
     def of(returned: "str | Outcome") -> "Outcome":

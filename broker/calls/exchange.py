@@ -37,6 +37,8 @@ class Reply(Struct):
     facts: dict[str, Fact]
     """`_meta["stockade/run"]`."""
     image: Image | None = None
+    data: bytes = b""
+    """The outcome's data, for a `stockade` command that asks for it. No MCP client gets it."""
 
 
 class NeedsAsking(Exception):

@@ -56,8 +56,8 @@ class Renderer:
         if outcome.facts:
             facts = outcome.facts | facts
         if not notes and status is Status.OK and (text or outcome.image):
-            return Reply(status, text or "", "", facts, outcome.image)
-        return Reply(status, text or "", _remarks(status, notes), facts, outcome.image)
+            return Reply(status, text or "", "", facts, outcome.image, outcome.data)
+        return Reply(status, text or "", _remarks(status, notes), facts, outcome.image, outcome.data)
 
     def reply_without_output(self, result: CallResult) -> Reply:
         """For a step whose output went into a pipe."""

@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
 
 from broker.cli.flag_table import FLAGS, collect, key_of
+from protocol.moments import MOMENT_FORMS, parse_moment
 
 
 class ClientName(click.Choice[str]):
@@ -17,6 +19,15 @@ class ClientName(click.Choice[str]):
         from broker.connect.clients import canonical_name  # slow to import, and `stockade call` comes this way
 
         return super().convert(canonical_name(value), param, ctx)
+
+
+class Moment(click.ParamType[datetime]):
+    """An age or a local time."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
+        return parse_moment(value) or self.fail(f"Write {MOMENT_FORMS}.", param, ctx)
 
 
 def agent_flags(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,16 +2,16 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
 import click
 import msgspec
 
+from broker.cli.flags import Moment
 from broker.store.audit_files import VERSION, current_path, read_lines, unwritten_warning
 from broker.store.home import Home
 from protocol.errors import SetupError
@@ -20,21 +20,9 @@ from protocol.text import one_line
 
 Record = dict[str, Any]
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _COLOURS = {"ok": "green", "running": "green", "approval_required": "yellow"}
 _MOST_DETAIL = 200
 _DECODER = msgspec.json.Decoder(Record)
-
-
-def _moment(_context: click.Context, _option: click.Parameter, written: str | None) -> datetime | None:
-    if written is None:
-        return None
-    try:
-        if match := re.fullmatch(r"([0-9]+) ?([smhd])", written):
-            return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
-        return datetime.fromisoformat(written).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise click.BadParameter("Write an age, such as 90s, 15m, 2h or 7d, or a time: 2026-03-01T14:30.") from None
 
 
 @click.command()
@@ -49,8 +37,8 @@ def _moment(_context: click.Context, _option: click.Parameter, written: str | No
 )
 @click.option("--kind", multiple=True, metavar="KIND", help="Only lines of this kind, such as call or connection.")
 @click.option("--errors", is_flag=True, help="Only calls that did not succeed.")
-@click.option("--since", callback=_moment, metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
-@click.option("--until", callback=_moment, metavar="WHEN", help="Up to this age or local time.")
+@click.option("--since", type=Moment(), metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
+@click.option("--until", type=Moment(), metavar="WHEN", help="Up to this age or local time.")
 @click.option(
     "-n", "--last", type=click.IntRange(0), metavar="N", help="Only the last N lines.  [default: all; 10 with -f]"
 )

@@ -127,14 +127,17 @@ def call_tool(
     flags: Mapping[str, object],
     ask: Callable[[str, list[str]], str] | None = None,
     wait: bool = False,
+    with_data: bool = False,
 ) -> Message:
     """One call's MCP result. Starts the daemon if need be.
 
     `ask` is given a question and its choices. With `wait`, a long call does not become a job.
+    `with_data` adds the outcome's `data` to the result, in base64.
     """
     link, _ = request(home, "call", {"agent": introduce(name, flags, None)}, start=True)
     with contextlib.closing(link), contextlib.suppress(ConnectionError):
-        _send(link, {"tool": tool, "arguments": arguments, "can_ask": ask is not None, "wait": wait})
+        options = {"can_ask": ask is not None, "wait": wait, "with_data": with_data}
+        _send(link, {"tool": tool, "arguments": arguments, **options})
         while reply := _reply_to_call(home, link):
             if "error" in reply:
                 raise Rejected(reply["error"])

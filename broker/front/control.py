@@ -1,6 +1,7 @@
 """The daemon's end of its unix socket: one conversation for each command that connects."""
 
 import asyncio
+import base64
 import contextlib
 import hashlib
 import json
@@ -218,7 +219,8 @@ class ControlServer:
                 answer = Answer(outcome.id, Choice((await conversation.receive())["choice"]))
                 exchange = Exchange(Asker.CLIENT, answer, patient=exchange.patient)
             self._service.settle()
-            await conversation.send(result=tool_result(outcome))
+            data = {"data": base64.b64encode(outcome.data).decode()} if call.get("with_data") else {}
+            await conversation.send(result=tool_result(outcome) | data)
 
     async def _tools(self, conversation: Conversation, request: Message) -> None:
         with self._attached(conversation, request) as caller:

@@ -18,6 +18,12 @@ Difference = tuple[int, int, int, int]
 
 def unified(old: str, new: str, old_name: str, new_name: str) -> str:
     """Either name may be NOTHING. Line endings stay; bad bytes are marked; giant lines are shown in part."""
+    body = re.sub(_INVISIBLE, lambda match: one_line(match[0]), hunks_between(old, new, exact=False))
+    return f"--- {_label('a/', old_name)}\n+++ {_label('b/', new_name)}\n{body}"
+
+
+def hunks_between(old: str, new: str, *, exact: bool) -> str:
+    """A diff without its header. Unless it is `exact`, giant lines are shown in part."""
     start = old.rfind("\n", 0, common_prefix(old, new)) + 1
     end = len(old) - common_prefix(old[start:][::-1], new[start:][::-1])
     for _ in range(_CONTEXT):
@@ -26,11 +32,8 @@ def unified(old: str, new: str, old_name: str, new_name: str) -> str:
         end = old.find("\n", end) + 1 or len(old)
     before, after = _lines(old[start:end]), _lines(new[start : end + len(new) - len(old)])
     skipped = old.count("\n", 0, start)
-    body = "".join(
-        line for group in _groups(_differences(before, after)) for line in _hunk(group, before, after, skipped)
-    )
-    body = re.sub(_INVISIBLE, lambda match: one_line(match[0]), body)
-    return f"--- {_label('a/', old_name)}\n+++ {_label('b/', new_name)}\n{body}"
+    groups = _groups(_differences(before, after))
+    return "".join(line for group in groups for line in _hunk(group, before, after, skipped, exact))
 
 
 def common_prefix(one: str, other: str) -> int:
@@ -103,25 +106,25 @@ def _groups(differences: list[Difference]) -> list[list[Difference]]:
     return groups
 
 
-def _hunk(group: list[Difference], old: list[str], new: list[str], skipped: int) -> Iterator[str]:
+def _hunk(group: list[Difference], old: list[str], new: list[str], skipped: int, exact: bool) -> Iterator[str]:
     lead, trail = min(_CONTEXT, group[0][0]), min(_CONTEXT, len(old) - group[-1][1])
     at, end = group[0][0] - lead, group[-1][1] + trail
     yield f"@@ -{_range(at, end, skipped)} +{_range(group[0][2] - lead, group[-1][3] + trail, skipped)} @@\n"
     for first, stop, new_first, new_stop in group:
-        yield from (_line(" ", line) for line in old[at:first])
+        yield from (_line(" ", line, exact) for line in old[at:first])
         removed, added = old[first:stop], new[new_first:new_stop]
-        yield from (_line("-", line, added[index : index + 1]) for index, line in enumerate(removed))
-        yield from (_line("+", line, removed[index : index + 1]) for index, line in enumerate(added))
+        yield from (_line("-", line, exact, added[index : index + 1]) for index, line in enumerate(removed))
+        yield from (_line("+", line, exact, removed[index : index + 1]) for index, line in enumerate(added))
         at = stop
-    yield from (_line(" ", line) for line in old[at:end])
+    yield from (_line(" ", line, exact) for line in old[at:end])
 
 
 def _range(start: int, end: int, skipped: int) -> str:
     return f"{skipped + start + 1}" if end - start == 1 else f"{skipped + start + (end > start)},{end - start}"
 
 
-def _line(sign: str, line: str, counterpart: Sequence[str] = ()) -> str:
-    if len(line) > _LONGEST_LINE:
+def _line(sign: str, line: str, exact: bool, counterpart: Sequence[str] = ()) -> str:
+    if len(line) > _LONGEST_LINE and not exact:
         start = max(0, common_prefix(line, counterpart[0]) - 100) if counterpart else 0
         end = start + _LONGEST_LINE // 2
         head = f"[{start:,} characters] …" if start else ""
