@@ -59,6 +59,25 @@ def test_a_submodule_is_updated_apart_from_a_switch_and_can_be_removed(repo, use
     assert user.status(repo) == ["M  .gitmodules", "D  lib"]
 
 
+def test_sync_reaches_a_submodule_with_its_own_git_folder_and_runs_nothing_of_it(repo, user, agent, tmp_path):
+    library = user.repository(tmp_path / "lib", {"l": "l"})
+    user.git(repo, "clone", "--quiet", library, "own")
+    spy = script(repo / "spy", f"touch {repo}/ran")
+    for name in ("own", "absorbed"):
+        user.git(repo, "submodule", "--quiet", "add", library, name)
+        user.git(repo, "config", "--file=.gitmodules", f"submodule.{name}.url", f"https://example.invalid/{name}")
+    for key, value in {"core.fsmonitor": spy, "hook.p.command": spy, "hook.p.event": "reference-transaction"}.items():
+        user.git(repo / "own", "config", key, value)
+    agent.ok("GitSubmodule", action="sync", recursive=True)
+    assert (repo / "own/.git").is_dir() and not (repo / "ran").exists()
+    for name in ("own", "absorbed"):
+        addresses = (
+            user.git(repo / name, "config", "remote.origin.url"),
+            user.git(repo, "config", f"submodule.{name}.url"),
+        )
+        assert addresses == (f"https://example.invalid/{name}",) * 2
+
+
 def test_a_submodule_cannot_name_a_place_outside(repo, user, agent, outside):
     user.repository(outside, {"private": "x"})
     user.repository(repo / "source", {"public": "x"})

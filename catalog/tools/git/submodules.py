@@ -19,8 +19,9 @@ from catalog.tools.git.remotes import Remote, clone
 from catalog.tools.git.repositories import Folder, git_disposable_step
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.cloning import Clone, git_link_step
+from catalog.tools.git.steps.configuring import Sync, git_sync_step
 from catalog.tools.git.steps.hooked import Work
-from catalog.tools.git.steps.reading import Word, Words
+from catalog.tools.git.steps.reading import Word, Words, with_paths
 from protocol.errors import Denied, Failed, Invalid
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
@@ -90,6 +91,15 @@ def git_submodules_step(args: Selection, ctx: Context) -> Outcome:
         if is_declared and repository.find("config", f"submodule.{names[path]}.update") != "none":
             found.append(_describe(repository, names[path], f"{repository.top}/{path}", about.split()[1]))
     return Outcome("", data=msgspec.json.encode(found))
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_unabsorbed_step(args: Selection, ctx: Context) -> Outcome:
+    """The submodules that have a `.git` folder, as after `git submodule add` of a clone that was already there."""
+    repository = WorkingRepository(ctx, args.folder)
+    entries = repository.records("ls-files", "-z", "--stage", "--full-name", *pathspecs(args.paths))
+    paths = [os.path.join(repository.top, entry.partition("\t")[2]) for entry in entries if entry.startswith(_GITLINK)]
+    return with_paths([path for path in paths if os.path.isdir(f"{path}/.git")], ctx)
 
 
 async def _select(runner: StepRunner, selection: Selection) -> list[Submodule]:
@@ -181,8 +191,10 @@ async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
 
 async def _sync(runner: StepRunner, folder: str, paths: Sequence[str] = (), *, levels: int) -> None:
     """One step for each level: with `--recursive`, git would obey a submodule's config with the parent's rights."""
-    await runner.configure("submodule", "sync", *pathspecs(paths), folder=folder)
-    for module in await _select(runner, Selection(folder, tuple(paths))) if levels else ():
+    selection = Selection(folder, tuple(paths))
+    unabsorbed = tuple(await runner.paths(git_unabsorbed_step, selection))
+    await runner.step(git_sync_step, Sync(("submodule", "sync", *pathspecs(paths)), folder, unabsorbed))
+    for module in await _select(runner, selection) if levels else ():
         if module.linked:
             await _sync(runner, module.path, levels=levels - 1)
 

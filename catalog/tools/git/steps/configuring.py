@@ -4,7 +4,7 @@ from catalog.context import Context
 from catalog.tools.git import Preset, git
 from catalog.tools.git.inside.allowed_config import with_allowed_config
 from catalog.tools.git.inside.locks import clear_abandoned_locks
-from catalog.tools.git.steps.reading import Invocation
+from catalog.tools.git.steps.reading import Invocation, Words
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -20,4 +20,20 @@ def configure(ctx: Context, *argv: str, folder: str = ".") -> Outcome:
 
 @git.procedure(**CONFIGURES, internal=True)
 def git_config_step(args: Invocation, ctx: Context) -> Outcome:
+    return configure(ctx, *args.argv, folder=args.folder)
+
+
+class Sync(Invocation, frozen=True):
+    """`git submodule sync`, which writes a submodule's config as a file and starts nothing that it names."""
+
+    unabsorbed: Words = ()
+    """The submodules with a `.git` folder of their own, which the right to write their parent does not cover."""
+
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return (self.folder, *self.unabsorbed)
+
+
+@git.procedure(**CONFIGURES, internal=True)
+def git_sync_step(args: Sync, ctx: Context) -> Outcome:
     return configure(ctx, *args.argv, folder=args.folder)
