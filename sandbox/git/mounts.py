@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from protocol.grants import GitMode
 from protocol.levels import Level
-from protocol.workspace import has_hidden_name, is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, has_hidden_name, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths, tracked_starting_with
@@ -16,7 +16,6 @@ from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 _MOST_INCLUDES = 64
 _MOST_FOLDERS_ABOVE = 20_000
-_NOT_SEARCHED = frozenset({".git", "node_modules", ".venv", "__pycache__"})
 
 
 class RepositoryMounts:
@@ -169,7 +168,7 @@ def _hidden_above(repository: RepositoryPaths, roots: Sequence[str]) -> set[str]
             break
         for entry in entries(pending.popleft()):
             if entry.is_dir(follow_symlinks=False):
-                if entry.name not in _NOT_SEARCHED and entry.path not in roots:
+                if entry.name not in DEPENDENCY_FOLDERS and entry.path not in roots:
                     pending.append(entry.path)
             elif has_hidden_name(entry.name) and os.path.isfile(entry.path):
                 named.add(entry.path)
