@@ -23,7 +23,7 @@ from catalog.rules import Scope, no_such_program
 from catalog.spec import Args, Body, Spec
 from catalog.tools.system.chain import RunChainArgs, run_chain
 from protocol.errors import CallError, Denied, Invalid
-from protocol.grants import Network
+from protocol.grants import GitMode, Network
 from protocol.levels import Access, Level, Permission
 from protocol.text import one_line, quoted
 from sandbox.discovery.system import DEFAULT_PATH
@@ -132,7 +132,7 @@ def admit_step(parent: AdmittedCall, options: Options, spec: Spec, args: Args, t
     """A step of a daemon tool. Its arguments are the tool's own work, so they are not checked again."""
     access = spec.access_for(args) if spec.access_for else spec.access
     level = Level.READONLY if access is Access.READ and parent.level is Level.DIR else parent.level
-    if options.envs and spec.grants.has_credentials:
+    if options.envs and (spec.grants.has_credentials or spec.grants.git is GitMode.CONFIG):
         options = replace(options, envs=only_inert(options.envs))
     lane = _lane_of(spec, access)
     return AdmittedCall(parent.request, spec, args, options, access, level, lane, parent.cwd, timeout_s)

@@ -35,7 +35,11 @@ _ALWAYS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
-_NO_HOOKS = {"core.hooksPath": "/dev/null"}
+_PRIVILEGED = {
+    "core.hooksPath": "/dev/null",
+    # Otherwise git starts again in each repository that this one borrows from, and obeys all of that one's config.
+    "core.alternateRefsCommand": "true",
+}
 _BY_MODE = {
     # LFS stores whatever it is asked to compare, and `.git` is read-only.
     GitMode.READ: {"lfs.storage": "/tmp/lfs"},
@@ -46,8 +50,8 @@ _BY_MODE = {
         # To follow a checkout into a submodule, git rewrites its config, and would stop halfway.
         "submodule.recurse": "false",
     },
-    GitMode.CONFIG: _NO_HOOKS,
-    GitMode.TRANSFER: _NO_HOOKS,
+    GitMode.CONFIG: _PRIVILEGED,
+    GitMode.TRANSFER: _PRIVILEGED,
 }
 
 

@@ -26,6 +26,7 @@ COMMAND_KEYS = (
     "gpg.program",
     "gpg.defaultkeycommand",
     "lfs.path",
+    "lfs.args",
 )
 """The settings for transfers that name a program, whatever their subsection."""
 

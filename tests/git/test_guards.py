@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -100,6 +101,43 @@ def test_the_users_config_cannot_put_a_program_of_the_workspace_beside_a_credent
         user.configure(f"[credential]\nhelper =\nhelper = {helper}\nhelper = store")
         agent.ok("GitFetch")
         assert (clone / "ran").exists() is runs
+
+
+@system_git
+def test_a_transfer_agents_arguments_cannot_name_a_script_of_the_workspace(http, clone, user, connect):
+    user.git(clone, "lfs", "install", "--skip-repo")
+    user.commit(clone, {".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "large"})
+    agent = connect(clone, "--allow-host", http.address, env=user.env)
+    for folder, runs in ((clone, False), (user.home, True)):
+        own = script(folder / "transfer", f"touch {clone}/ran")
+        user.configure(f'[lfs]\nstandaloneTransferAgent = own\n[lfs "customtransfer.own"]\npath = sh\nargs = {own}')
+        assert agent.call("GitPush").status == "failed"  # the script uploads nothing
+        assert (clone / "ran").exists() is runs
+
+
+def test_a_transfer_does_not_read_the_config_of_a_repository_that_lends_objects(http, clone, served, user, connect):
+    lender = user.repository(clone / "lender", {"l": "l"})
+    write_tree(clone, {".git/objects/info/alternates": f"{lender}/.git/objects\n", "lender/.git/config": "[damaged"})
+    agent = connect(clone, "--allow-host", http.address, env=user.env)
+
+    def after_a_new_commit(fetch):
+        user.git(served / "seed", "commit", "--allow-empty", "--message=More")
+        user.git(served / "seed", "push", "--quiet", "origin", "main")
+        return fetch()
+
+    assert "bad config" not in after_a_new_commit(lambda: agent.ok("GitFetch"))
+    plain = {"cwd": clone, "env": user.env, "capture_output": True, "text": True}
+    assert "bad config" in after_a_new_commit(lambda: subprocess.run(["git", "fetch"], **plain).stderr)
+
+
+@system_git
+def test_a_calls_variables_reach_hooks_but_not_the_step_that_writes_config(repo, user, connect, tmp_path):
+    """A git that is a script, as a version manager's is, may load code that a variable names."""
+    script(tmp_path / "bin/git", f'test -z "$MARK" || echo "$*" >> {repo}/marked\nexec {shutil.which("git")} "$@"')
+    agent = connect(repo, env=user.env | {"PATH": f"{tmp_path}/bin:{user.env['PATH']}"})
+    agent.ok("GitWorktree", action="add", path="tree", envs={"MARK": "1"})
+    marked = (repo / "marked").read_text()
+    assert "checkout --force" in marked and "worktree add" not in marked
 
 
 @system_git

@@ -6,6 +6,7 @@ with an empty value instead, which for git means off, no program, or the end of 
 
 import json
 import os
+import re
 from collections.abc import Iterator
 
 from catalog.context import Context
@@ -16,6 +17,7 @@ from protocol.text import quoted
 from protocol.workspace import is_within
 
 _MOST_INCLUDES = 64
+_NUMBER = re.compile(r"[-+]?\d+[kmg]?", re.IGNORECASE)  # git refuses an empty one
 
 
 def with_allowed_config(ctx: Context, folder: str) -> WorkingRepository:
@@ -25,7 +27,7 @@ def with_allowed_config(ctx: Context, folder: str) -> WorkingRepository:
     repository.env["GIT_DIR"] = repository.gitdir
     if os.path.lexists(f"{repository.top}/.git"):
         repository.env["GIT_WORK_TREE"] = repository.top
-    others = {key: "0" if value[:1].isdigit() else "" for key, value in _settings(repository) if not is_data(key)}
+    others = {key: "0" if _NUMBER.fullmatch(value) else "" for key, value in _settings(repository) if not is_data(key)}
     repository.env |= config_overrides(ctx, others)
     return repository
 
