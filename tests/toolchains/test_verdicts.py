@@ -153,6 +153,11 @@ def test_the_approval_prompt_shows_the_command_and_a_yes_holds(daemon, connect, 
         ("Eslint", {}, "eslint --no-color -- ."),
         ("NodeRun", {"test": True}, "node --test"),
         ("RuffCheck", {"fix": True}, "ruff check"),
+        (
+            "Mypy",
+            {"paths": ["test_a.py"], "strict": True},
+            "mypy --no-color-output --no-pretty --error-summary --strict test_a.py",
+        ),
         ("Pytest", {}, "--tb=short"),
     ):
         id = agent.call(tool, **arguments).facts["approval"]

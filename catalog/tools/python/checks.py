@@ -2,6 +2,7 @@ from typing import Annotated
 
 from catalog.context import Context
 from catalog.flags import flags
+from catalog.programs import shown
 from catalog.reports import compilers, linters
 from catalog.reports.report import answer, answer_with, of_diagnostics
 from catalog.reports.running import JsonLines, as_log, decoded, run
@@ -93,10 +94,18 @@ class MypyArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@python.procedure(access=Access.RUN, programs=("mypy",), install=_RUFF["install"])
+def _mypy_options(args: MypyArgs) -> list[str]:
+    return ["--no-color-output", "--no-pretty", "--error-summary", *flags(strict=args.strict)]
+
+
+def _preview_mypy(args: MypyArgs, ctx: Context) -> str:
+    return shown(Command([*_mypy_options(args), *args.args, *args.paths]), mypy, ctx.cwd, ctx.workspace.root)
+
+
+@python.procedure(access=Access.RUN, programs=("mypy",), install=_RUFF["install"], preview=_preview_mypy)
 def mypy(args: MypyArgs, ctx: Context) -> Outcome:
     """Check types with mypy. Answers with the count, then each error with its file and line."""
-    argv = ["--no-color-output", "--no-pretty", "--error-summary", *flags(strict=args.strict)]
+    argv = _mypy_options(args)
     if ctx.level is Level.READONLY:
         argv.append("--cache-dir=/tmp/mypy-cache")
     if (venv := find_venv(ctx)) and ctx.which("mypy") != f"{venv}/bin/mypy":
