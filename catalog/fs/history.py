@@ -135,7 +135,10 @@ class History:
     def entries(self) -> Iterator[Entry]:
         """Newest first. Needs no write access."""
         undone: set[int] = set()
-        for number in reversed(self._numbers()):
+        numbers = self._numbers()
+        if numbers and (lost := self._lost_after(numbers[-1])):
+            yield lost
+        for number in reversed(numbers):
             try:
                 with self.open(number) as journal:
                     start = journal.header()
@@ -147,6 +150,15 @@ class History:
             yield Entry(number, header, interrupted, number in undone, damaged=start is None)
             if number not in undone and not interrupted:
                 undone.update((header.undoes, *header.also_undoes))
+
+    def _lost_after(self, newest: int) -> Entry | None:
+        """The last change, if its journal is gone. The history itself removes only earlier ones."""
+        with contextlib.suppress(OSError, DecodeError, UnicodeError), open(f"{UNDO_STORE}/ledger", "rb") as ledger:
+            fcntl.flock(ledger, fcntl.LOCK_SH)  # a number is taken just before its journal appears
+            last = json.decode(ledger.read(_BLOCK_BYTES), type=_Ledger).last
+            if last > newest and not os.path.exists(self._path(last)):
+                return Entry(last, Header("", "", os.fstat(ledger.fileno()).st_mtime), False, False, damaged=True)
+        return None
 
     @contextlib.contextmanager
     def open(self, number: int) -> Iterator[Journal]:

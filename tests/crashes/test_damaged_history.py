@@ -20,3 +20,16 @@ def test_undo_stops_at_a_journal_that_is_cut_anywhere(own_daemon, root):
     journal.write_bytes(whole)
     here.ok("Undo")
     assert (here["a"], here["b"]) == (b"old", b"old")
+
+
+def test_undo_stops_at_a_newest_journal_that_is_gone(own_daemon, root):
+    here = Place(own_daemon.connect(root), root)
+    for name in ("earlier", "later"):
+        here.ok("Write", path=name, content="x")
+    [journal] = own_daemon.home.rglob("2.change")
+    journal.unlink()
+    for dry_run in (True, False):
+        assert "change 2 is damaged" in here.refused("failed", "Undo", dry_run=dry_run)
+    assert (root / "earlier").exists()
+    here.ok("Undo", change=1)
+    assert not (root / "earlier").exists()
