@@ -60,7 +60,7 @@ def detect(sample: bytes) -> Encoding | None:
 
 
 def _is_plain_utf8(sample: bytes) -> bool:
-    """Nearly every file is, and so its worker is spared loading chardet."""
+    """Such bytes need no detection. chardet would call a coloured log binary, and `BMW` the start of a bitmap."""
     try:
         codecs.getincrementaldecoder("utf-8")().decode(sample, len(sample) < SAMPLE_BYTES)
     except UnicodeError:
