@@ -53,6 +53,7 @@ def test_a_commit_of_paths_leaves_what_another_staged(repo, user, agent, connect
     assert agent.call("GitCommit", message=" ").status == "invalid"
 
 
+@system_git
 def test_a_commit_of_paths_says_what_it_cannot_include(repo, user, agent):
     user.commit(repo, {"src/old.py": "one\n"})
     write_tree(repo, {"src/old.py": "two\n", "src/new.py": "new\n", "src/.env": "KEY=1\n"})
@@ -68,6 +69,7 @@ def test_a_commit_of_paths_says_what_it_cannot_include(repo, user, agent):
     assert user.status(repo) == ["?? src/.env"]
 
 
+@system_git
 def test_the_prompt_shows_new_files_and_the_patch_from_the_first_commit_on(root, user, connect, daemon):
     def prompt(**arguments):
         result = asking.call("GitCommit", message="Why", **arguments)
@@ -97,6 +99,7 @@ def test_the_identity_comes_from_the_global_config_and_its_includes(repo, user, 
     assert author() == "Zoë #1 <work@example.invalid>"
 
 
+@system_git
 def test_no_credential_in_the_global_config_reaches_a_hook(repo, user, agent):
     user.configure(
         '[url "https://secret-1@example.invalid/"]\ninsteadOf = https://example.invalid/\n'
@@ -139,6 +142,7 @@ def test_hidden_files_stay_out_of_add_stash_and_clean(repo, user, agent):
     assert all((repo / name).read_text() == content for name, content in secret.items())
 
 
+@system_git
 def test_an_exposed_file_is_still_left_out(repo, user, connect):
     write_tree(repo, {".env": "KEY=1\n", "new": "x"})
     agent = connect(repo, "--expose", ".env", env=user.env)
@@ -186,6 +190,7 @@ def test_a_checkout_that_could_only_be_half_done_is_not_begun(repo, user, agent)
     agent.ok("GitSwitch", branch="plain")
 
 
+@system_git
 def test_patches_moves_and_removals_cannot_reach_protected_files(repo, user, agent):
     user.commit(repo, {"app/.vscode/tasks.json": "{}\n", "app/main.py": "main\n"})
 

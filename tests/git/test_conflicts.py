@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.git.support import script, tree
+from tests.git.support import script, system_git, tree
 from tests.harness import write_tree
 
 
@@ -39,6 +39,7 @@ def test_a_conflict_with_the_autostash_is_a_failure(tool, repo, user, agent):
     agent.ok("GitStash", action="drop")
 
 
+@system_git
 def test_an_autostash_that_could_only_be_half_made_is_not_begun(repo, user, connect):
     user.commit(repo, {"app/main.py": "one\n"})
     user.git(repo, "switch", "--quiet", "--create", "ahead")
@@ -64,6 +65,7 @@ def test_work_that_stops_without_a_conflict_says_how_to_end_it(repo, user, agent
     agent.ok("GitMerge", action="continue")
 
 
+@system_git
 def test_a_conflict_in_a_protected_file_is_left_to_the_user(repo, user, agent):
     user.git(repo, "switch", "--quiet", "other")
     user.commit(repo, {".vscode/settings.json": "theirs\n"})

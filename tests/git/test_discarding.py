@@ -2,7 +2,7 @@
 
 import os
 
-from tests.git.support import script, tree
+from tests.git.support import script, system_git, tree
 from tests.harness import write_tree
 
 
@@ -36,6 +36,7 @@ def test_undo_reverses_restore_reset_clean_and_abort(repo, user, agent):
     undone("GitMerge", action="abort")
 
 
+@system_git
 def test_what_is_too_large_to_record_is_only_discarded_when_asked(repo, user, agent):
     with open(repo / "huge", "wb") as file:
         file.truncate(8 << 30)
@@ -45,6 +46,7 @@ def test_what_is_too_large_to_record_is_only_discarded_when_asked(repo, user, ag
     assert not (repo / "huge").exists()
 
 
+@system_git
 def test_clean_refuses_when_it_cannot_see_the_ignore_file(repo, user, agent):
     write_tree(user.home, {"ignored": "*.mine\n"})
     write_tree(repo, {"notes.mine": "n", "junk": "j"})

@@ -8,6 +8,7 @@ from tests.git.support import script, system_git, tree
 from tests.harness import PATIENCE, eventually, user_environment, write_tree
 
 
+@system_git
 def test_a_failing_hook_runs_sandboxed_and_stops_the_commit(repo, user, agent, outside):
     body = f"echo x > {outside}/marker; echo x >> .git/config; echo x > .git/hooks/post-commit; echo no tabs; exit 1"
     hook = script(repo / ".git/hooks/pre-commit", body)
@@ -60,6 +61,7 @@ def test_what_a_hook_plants_is_undone_and_reported(repo, user, agent, tmp_path):
     assert tree(repo) == before and ".vscode/tasks.json" in result.remarks
 
 
+@system_git
 def test_what_the_user_does_while_a_hook_runs_is_not_undone(repo, user, agent, tmp_path):
     script(repo / ".git/hooks/pre-commit", "touch started; while ! test -e go; do sleep 0.05; done")
     committing = agent.start("GitCommit", message="Slow", allow_empty=True)
@@ -79,6 +81,7 @@ def test_a_checkout_hook_cannot_pass_its_changes_off_as_gits(repo, user, agent):
     assert "Undone: `.mcp.json`" in result.remarks and (repo / ".mcp.json").read_text() == "{}\n"
 
 
+@system_git
 def test_husky_hooks_run_and_cannot_be_replaced(repo, user, agent):
     subprocess.run(["husky"], cwd=repo, env=user_environment() | user.env, check=True)
     write_tree(repo, {".husky/pre-commit": "lint\n"})

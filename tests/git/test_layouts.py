@@ -1,6 +1,6 @@
 """Roots whose repository lies partly elsewhere, and pointers that only claim so."""
 
-from tests.git.support import script, tree
+from tests.git.support import script, system_git, tree
 from tests.harness import write_tree
 
 
@@ -78,6 +78,7 @@ def test_sync_reaches_a_submodule_with_its_own_git_folder_and_runs_nothing_of_it
         assert addresses == (f"https://example.invalid/{name}",) * 2
 
 
+@system_git
 def test_a_submodule_cannot_name_a_place_outside(repo, user, agent, outside):
     user.repository(outside, {"private": "x"})
     user.repository(repo / "source", {"public": "x"})
@@ -120,6 +121,7 @@ def test_a_root_inside_a_monorepo(repo, user, connect):
     assert "the user's" in looked.text and "hunter2" not in looked.text and (repo / "a.txt").read_text() == "one\n"
 
 
+@system_git
 def test_a_repository_of_dotfiles_does_not_open_the_home_folder(user, connect):
     user.repository(user.home, {"diary": "private\n"})
     script(user.home / "project/look", "cat ../diary")

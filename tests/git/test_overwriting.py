@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.git.support import tree
+from tests.git.support import system_git, tree
 from tests.harness import write_tree
 
 
@@ -45,6 +45,7 @@ def test_undo_brings_back_ignored_files_that_a_checkout_replaced(repo, user, age
 
 @pytest.mark.parametrize(("tool", "arguments"), [("GitSwitch", {}), ("GitReset", {"mode": "hard"})])
 @pytest.mark.parametrize("kind", ["file", "link"])
+@system_git
 def test_undo_brings_back_what_stood_where_a_folder_came(kind, tool, arguments, repo, agent, other):
     write_tree(repo, {"elsewhere/report": "mine\n", "local.cfg/notes": "a folder where a file comes\n"})
     (repo / "out").symlink_to("elsewhere") if kind == "link" else write_tree(repo, {"out": "mine\n"})
@@ -55,6 +56,7 @@ def test_undo_brings_back_what_stood_where_a_folder_came(kind, tool, arguments, 
     assert tree(repo) == before and (repo / "out").is_symlink() == (kind == "link")
 
 
+@system_git
 def test_an_ignored_file_too_large_to_record_stops_the_checkout(repo, user, agent, other):
     with open(repo / "local.cfg", "wb") as file:
         file.truncate(8 << 30)
@@ -66,6 +68,7 @@ def test_an_ignored_file_too_large_to_record_stops_the_checkout(repo, user, agen
 
 
 @pytest.mark.parametrize("name", [".vscode/settings.json", ".vscode/more/settings.json", ".mcp.json"])
+@system_git
 def test_an_ignored_protected_file_stops_the_checkout(name, repo, user, agent):
     user.commit(repo, {".vscode/tasks.json": "{}\n", ".vscode/more/tasks.json": "{}\n"})
     user.git(repo, "switch", "--quiet", "--create", "other")
@@ -90,6 +93,7 @@ def test_undo_brings_back_edits_to_a_file_that_is_assumed_unchanged(repo, user, 
 
 
 @pytest.mark.parametrize(("tool", "arguments"), [("GitRestore", {"paths": ["."]}), ("GitReset", {"mode": "hard"})])
+@system_git
 def test_edits_to_protected_files_are_only_discarded_when_asked(tool, arguments, repo, user, agent):
     user.commit(repo, {".vscode/settings.json": "{}\n"})
     write_tree(repo, {".vscode/settings.json": "mine\n", "a.txt": "changed\n"})
@@ -100,6 +104,7 @@ def test_edits_to_protected_files_are_only_discarded_when_asked(tool, arguments,
     assert user.status(repo) == []
 
 
+@system_git
 def test_a_staged_protected_file_does_not_stop_a_restore(repo, user, agent):
     user.commit(repo, {".vscode/settings.json": "{}\n"})
     write_tree(repo, {".vscode/settings.json": "mine\n", "a.txt": "changed\n"})

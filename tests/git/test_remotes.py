@@ -130,6 +130,7 @@ def test_a_folder_as_a_remote_runs_its_hooks_without_credentials(http, clone, us
     assert "ran" in (clone / "seen").read_text() and http.secret not in (clone / "seen").read_text()
 
 
+@system_git
 def test_a_link_from_gits_folder_to_a_credential_stops_the_transfer(http, clone, user, connect):
     agent = connect(clone, "--allow-host", http.address, env=user.env)
     agent.ok("GitFetch")

@@ -62,6 +62,7 @@ def test_a_commit_that_cannot_be_signed_is_not_made(repo, user, agent, ssh_key):
     assert signatures(user, repo) == ["Start:N"] and user.status(repo) == ["M  a.txt"]
 
 
+@system_git
 def test_a_key_is_found_from_the_repositorys_top(repo, user, agent, ssh_key):
     ssh_key.rename(repo / "signing")
     assert agent.call("GitCommit", message="Keyless", allow_empty=True).status == "failed"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.git.servers import ssh_remote
-from tests.git.support import ALL_PERMISSIONS, script
+from tests.git.support import ALL_PERMISSIONS, script, system_git
 from tests.harness import write_tree
 
 
@@ -45,6 +45,7 @@ def test_what_to_delete_is_looked_up_on_the_remote(remote, clone, served, user, 
     assert user.git(bare, "for-each-ref", "--format=%(refname)").split() == ["refs/heads/main", "refs/tags/both"]
 
 
+@system_git
 def test_a_hook_or_a_remote_that_the_sandbox_does_not_show_is_named(clone, served, user, agent):
     assert not agent.call("GitPush").remarks
     (clone / ".git/hooks/pre-push").symlink_to(script(user.home / "dotfiles/check", "exit 1"))
@@ -54,6 +55,7 @@ def test_a_hook_or_a_remote_that_the_sandbox_does_not_show_is_named(clone, serve
     assert unseen.status == "failed" and "--read-root" in unseen.remarks
 
 
+@system_git
 def test_a_failed_lfs_download_leaves_a_usable_clone(http, clone, user, agent):
     user.git(clone, "lfs", "install")
     user.configure("[lfs.transfer]\nmaxRetries = 1")
@@ -72,6 +74,7 @@ def test_a_failed_lfs_download_leaves_a_usable_clone(http, clone, user, agent):
     assert (second / "big.bin").read_bytes() == b"\0large"
 
 
+@system_git
 def test_a_submodule_update_spares_stray_files_and_finishes_a_checkout(http, clone, user, agent):
     user.git(clone, "submodule", "--quiet", "add", f"{http.base}/project.git", "lib")
     user.git(clone, "commit", "--quiet", "--message=Library")
@@ -85,6 +88,7 @@ def test_a_submodule_update_spares_stray_files_and_finishes_a_checkout(http, clo
         assert (clone / "lib/a.txt").read_text() == "one\n"
 
 
+@system_git
 def test_an_ssh_key_is_found_from_the_repositorys_top(served, repo, user, connect):
     with ssh_remote(served, user) as server:
         (repo / "keys").mkdir()

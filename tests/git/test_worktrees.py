@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.git.support import newest_git
+from tests.git.support import newest_git, system_git
 from tests.harness import write_tree
 
 
@@ -34,6 +34,7 @@ def test_uncommitted_unfinished_and_unreachable_work_keeps_a_worktree(repo, user
     assert not linked.exists()
 
 
+@system_git
 def test_a_worktree_with_a_submodule_stays(repo, user, agent, linked, tmp_path):
     user.git(linked, "submodule", "--quiet", "add", user.repository(tmp_path / "lib", {"l": "l"}), "lib")
     user.git(linked, "commit", "--quiet", "--message=Library")
