@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from protocol.errors import Denied, Invalid
 from protocol.text import quoted
-from protocol.workspace import PROTECTED_NAMES, Workspace, has_hidden_name, is_within
+from protocol.workspace import PROTECTED_NAMES, Workspace, has_hidden_name, is_within, open_checkouts
 
 _PATH_MAX = 4096
 _NAME_MAX = 255
@@ -34,6 +34,7 @@ class Confinement:
         self.hidden = hidden
         self.protected = protected
         self._tracked = tracked
+        self._checkouts = open_checkouts(protected)
         self._writable = workspace.writable_roots
         self._readable = (*self._writable, *workspace.read_roots)
         roots = [root for root in self._readable if root.startswith("/tmp/")]
@@ -75,13 +76,14 @@ class Confinement:
         return False
 
     def is_protected(self, resolved: str) -> bool:
+        checkout = max((top for top in self._checkouts if resolved.startswith(f"{top}/")), default="")
         for root in self._writable:
             # Folders that ignore case exist on Linux too, and under Docker Desktop they are the rule.
             if is_within(resolved, root) and not PROTECTED_NAMES.isdisjoint(
-                resolved[len(root) :].casefold().split("/")
+                resolved[max(len(root), len(checkout)) :].casefold().split("/")
             ):
                 return True
-        return any(is_within(resolved, path) for path in self.protected)
+        return any(is_within(resolved, path) and len(path) > len(checkout) for path in self.protected)
 
     def is_hidden(self, resolved: str) -> bool:
         if resolved in self.hidden:

@@ -1,4 +1,4 @@
-"""The parts of a project's environment that lead out of the sandbox. A worker looks, and finds their targets missing.
+"""The parts of a project's environment that lead elsewhere: out of the sandbox, or to another checkout's code.
 
 An agent can aim a link or a `.pth` file anywhere, so only the operator can have such a target shown.
 """
@@ -7,16 +7,25 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterator, Mapping
 
+from catalog.checkouts import worktree_around
 from catalog.confinement import relative
-from catalog.programs import ENVIRONMENTS, folders_up
-from protocol.limits import KIB
+from catalog.programs import ENVIRONMENTS, find, folders_up, project_path
+from protocol.limits import KIB, MIB
 from protocol.text import quoted
+from protocol.workspace import is_within
 
 _MISSES_SOMETHING = re.compile(rb"No module named|(?:Cannot|Could not|Failed to) (?:find|resolve)|not found")
 _EDITABLE = re.compile(r'"editable": *true')
 _FILE_URL = re.compile(r'"file://(/[^"]*)"')
+_MAPPED = re.compile(r"'\w+': '(/[^']*)'")
+_PACKAGES = "lib/python*/site-packages"
+_NAME_THEIR_CHECKOUT = (
+    *("bin/*", ".bin/*"),
+    *(f"{_PACKAGES}/{name}" for name in ("*.pth", "*.egg-link", "_*.py", "*.dist-info/direct_url.json")),
+)
 _TAIL_BYTES = 64 * KIB
 _MOST_NOTES = 3
 
@@ -45,22 +54,84 @@ def explain_failure(output: bytes, cwd: str, root: str) -> list[str]:
     return notes[:_MOST_NOTES]
 
 
-def editable_folders(venv: str) -> list[str]:
-    """The folders that a virtual environment imports from in place."""
-    from urllib.parse import unquote
+def own_code_first(cwd: str, root: str, env: Mapping[str, str]) -> tuple[list[str], list[str]]:
+    """In a linked worktree: the folders to put first on PYTHONPATH, and notes on what it borrows.
 
-    packages = f"{glob.escape(venv)}/lib/python*/site-packages"
-    # A .pth file may only start a finder, and then the installer's own record has the folder.
-    records = filter(_EDITABLE.search, _texts(f"{packages}/*.dist-info/direct_url.json"))
-    found = [unquote(path) for record in records for path in _FILE_URL.findall(record)]
-    found += [line.rstrip() for text in _texts(f"{packages}/*.pth") for line in text.split("\n") if line[:1] == "/"]
-    return sorted({os.path.normpath(path) for path in found if "\0" not in path})
+    An environment from outside the worktree would import the other checkout's code through its editable installs.
+    """
+    if not (around := worktree_around(cwd)):
+        return [], []
+    top, other = around
+    found = [os.path.dirname(folder) for folder in project_path(cwd, root)]
+    venvs = [folder for folder in found if not folder.endswith("/node_modules")]
+    modules = [folder for folder in folders_up(cwd, root) if os.path.isdir(f"{folder}/node_modules")]
+    nearest = [*venvs[:1], *(f"{folder}/node_modules" for folder in modules[:1])]
+    notes = [
+        f"This worktree has no {quoted(os.path.basename(folder))} of its own, so commands find {quoted(folder, 1000)}. "
+        "What is installed there from the project may be that checkout's code. To be sure, install in the worktree."
+        for folder in nearest
+        if not is_within(folder, top)
+    ]
+    python = find(("python3", "python"), env.get("PATH", "").split(":")) or ""
+    prefix = venvs[0] if venvs else os.path.dirname(os.path.dirname(python))
+    theirs = [path for path in _import_folders(prefix) if is_within(path, other) and not is_within(path, top)]
+    own = [path for path in (moved(path, other, top) for path in theirs) if os.path.isdir(path)]
+    if own:
+        notes.append(
+            f"Python's editable installs lead to {quoted(other, 1000)}, so this worktree's own "
+            f"{', '.join(quoted(relative(path, top)) for path in own)} went first on PYTHONPATH."
+        )
+    return own, notes
+
+
+def moved(text: str, old: str, new: str) -> str:
+    """`text` with each path in the folder `old` changed to the same in `new`."""
+    if old not in text:
+        return text
+    return re.sub(rf"(?<![\w.~-]){re.escape(old)}(?=[/:'\"\r\n]|\Z)", lambda _: new, text)
+
+
+def relocate(environment: str, old: str, new: str) -> None:
+    """Make the copy of an environment lead to the checkout `new` wherever its scripts, installs and links say `old`."""
+    from urllib.parse import quote
+
+    for folder, folders, files in os.walk(environment):
+        for link in filter(os.path.islink, (f"{folder}/{name}" for name in (*folders, *files))):
+            # A Python that was installed in the checkout is not copied, and git does not bring it either.
+            if is_within(target := os.readlink(link), old) and os.path.lexists(target := moved(target, old, new)):
+                os.unlink(link)
+                os.symlink(target, link)
+    for pattern in _NAME_THEIR_CHECKOUT:
+        for path in glob.glob(f"{glob.escape(environment)}/{pattern}"):
+            if os.path.realpath(path) == path and os.path.isfile(path) and os.path.getsize(path) < MIB:
+                with open(path, "rb") as file:
+                    text = os.fsdecode(file.read())
+                changed = moved(text, *map(quote, (old, new))) if path.endswith(".json") else moved(text, old, new)
+                if changed != text and "\0" not in text:
+                    os.chmod(path, os.stat(path).st_mode | stat.S_IWUSR)
+                    with open(path, "wb") as file:
+                        file.write(os.fsencode(changed))
+
+
+def _import_folders(prefix: str) -> list[str]:
+    """The folders from which a Python installation imports in place, by a `.pth` file or by setuptools' finder."""
+    packages = f"{glob.escape(prefix)}/{_PACKAGES}"
+    found = [line.rstrip() for text in _texts(f"{packages}/*.pth") for line in text.split("\n") if line[:1] == "/"]
+    for finder in _texts(f"{packages}/__editable__*.py"):
+        found += map(os.path.dirname, _MAPPED.findall(finder))
+    return list(dict.fromkeys(os.path.normpath(path) for path in found if "\0" not in path))
 
 
 def _missing_editables(folder: str) -> list[str]:
-    missing = [
-        path for name in ENVIRONMENTS for path in editable_folders(f"{folder}/{name}") if not os.path.exists(path)
-    ]
+    from urllib.parse import unquote
+
+    found = []
+    for venv in (f"{folder}/{name}" for name in ENVIRONMENTS):
+        # The installer's own record has the project's folder, whatever the means of importing from it.
+        records = filter(_EDITABLE.search, _texts(f"{glob.escape(venv)}/{_PACKAGES}/*.dist-info/direct_url.json"))
+        found += [os.path.normpath(unquote(path)) for record in records for path in _FILE_URL.findall(record)]
+        found += _import_folders(venv)
+    missing = sorted({path for path in found if "\0" not in path and not os.path.exists(path)})
     return [path for path in missing if not any(path.startswith(f"{other}/") for other in missing)]
 
 

@@ -1,5 +1,7 @@
 """The folders that an agent works in, and the names that are special inside them."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
 PROTECTED_NAMES = frozenset(
@@ -57,6 +59,16 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
 def has_hidden_name(name: str) -> bool:
     """Whether a file of this name is hidden, unless git tracks it."""
     return name == ".env" or (name.startswith(".env.") and _EXAMPLE_WORDS.isdisjoint(name.split(".")))
+
+
+def open_checkouts(protected: Iterable[str]) -> list[str]:
+    """The worktrees that agent programs keep in their protected folders, such as `.claude/worktrees/NAME`.
+
+    Each is an ordinary checkout, in which only its own protected paths count.
+    """
+    tops = [path.removesuffix("/.git") for path in protected if path.endswith("/.git")]
+    places = {(name, "worktrees") for name in PROTECTED_NAMES - {".git"}}
+    return sorted(top for top in tops if tuple(top.split("/")[-3:-1]) in places)
 
 
 def is_within(path: str, folder: str) -> bool:

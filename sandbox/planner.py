@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from protocol.errors import SetupError
 from protocol.levels import Level
 from protocol.text import quoted
-from protocol.workspace import UNDO_STORE, is_within
+from protocol.workspace import UNDO_STORE, is_within, open_checkouts
 from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
+from sandbox.git.layout import repository_top
 from sandbox.plan import caches, environment
 from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
@@ -32,6 +33,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     draft.add_grants()
     for_git = replace(request, level=Level.READONLY) if request.read_only else request
     draft.add_protected(guards.protected - git.may_update(for_git, guards))
+    draft.reopen(open_checkouts(guards.protected))
     draft.merge(git.additions(for_git, guards, draft.env["PATH"]))
     draft.merge(settings.additions(request))
     draft.add_runtime()
@@ -143,6 +145,13 @@ class _Draft:
                 self.layout.add([View(path, Exposure.READ)])
             else:  # a link takes no mount, so the scan lists its target as well
                 self.watched.append(path)
+
+    def reopen(self, checkouts: Iterable[str]) -> None:
+        """Make checkouts that lie in a protected folder as writable as the workspace."""
+        if not (self.request.read_only or self.request.level is Level.READONLY):
+            self.layout.add(
+                View(top, Exposure.WRITE) for top in filter(self._is_writable, checkouts) if resolve(top) == top
+            )
 
     def merge(self, additions: Additions) -> None:
         for view in additions.views:
@@ -261,4 +270,9 @@ class _Draft:
         return any(is_within(path, root) for root in self.writable)
 
     def _is_private(self, path: str) -> bool:
-        return any(is_within(path, folder) for folder in self.request.private)
+        private = self.request.private
+        if not any(is_within(path, folder) for folder in private):
+            return False
+        # An agent's worktree is kept among Stockade's state, and the root may be only a part of it.
+        top = repository_top(self.request.workspace.root)
+        return not (top and is_within(path, top)) or any(is_within(folder, top) for folder in private)

@@ -8,6 +8,7 @@ from catalog.context import Finished
 from catalog.spec import Argv, ReadyCommand, Spec
 from protocol import wire
 from protocol.errors import Failed
+from protocol.levels import Access
 from protocol.text import is_unicode, quoted
 from workers.call import RunningCall
 from workers.java import java_options
@@ -32,6 +33,8 @@ class CallContext(RunningCall):
         self.seen: dict[str, str] | None = None
         self.shielded = False
         self._env: dict[str, str] | None = None
+        self._borrowed: list[str] = []
+        """Notes on what a worktree's commands take from another checkout."""
 
     @property
     def env(self) -> Mapping[str, str]:
@@ -42,7 +45,16 @@ class CallContext(RunningCall):
                 env |= java_options(env, shares_tmp="/tmp" not in self.setup.private_folders)
             if self.tool and self.tool.project_programs:
                 env["PATH"] = ":".join([*programs.project_path(self.cwd, self.workspace.root), env.get("PATH", "")])
+            if self._runs_project_code:
+                own, self._borrowed = dependencies.own_code_first(self.cwd, self.workspace.root, env)
+                if own:
+                    env["PYTHONPATH"] = ":".join(filter(None, (*own, env.get("PYTHONPATH"))))
         return self._env
+
+    @property
+    def _runs_project_code(self) -> bool:
+        tool = self.tool
+        return tool is not None and (tool.project_programs or (isinstance(tool, Spec) and tool.access is Access.RUN))
 
     def saw(self, path: str, stamp: str) -> None:
         if not is_unicode(path):
@@ -77,6 +89,7 @@ class CallContext(RunningCall):
         if self.tool and self.tool.project_programs:
             self._note(dependencies.unreachable_environments(self.cwd, self.workspace.root).values())
         merged = {**self.env, **env} if env else self.env
+        self._note(self._borrowed)
         running = Program(self, capture=capture or consume is not None, consume=consume, translate=translate)
         command = [self._resolve(program, merged), *argv]
         if self.setup.runs_project_code and not capture and pre_commit.is_pre_commit_run(command):

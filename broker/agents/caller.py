@@ -10,6 +10,7 @@ from broker.policy.model import Policy
 from broker.pool.pool import Pool
 from broker.pool.watch import SharedWatch
 from catalog.confinement import Confinement
+from catalog.dependencies import moved
 from protocol.text import is_unicode
 from protocol.workspace import Workspace
 from sandbox.plan.environment import is_secret
@@ -23,6 +24,7 @@ class Transport(Enum):
     STDIO = auto()
     COMMAND_LINE = auto()  # `stockade call`, which is gone between any two calls
     HTTP = auto()  # attached for as long as its token lasts
+    INTERNAL = auto()  # the daemon itself, with a policy that no configuration changes
 
 
 class Caller:
@@ -42,7 +44,10 @@ class Caller:
         self.root = ""
         self.flags = flags
         self.cwd = cwd
+        self.given_env: dict[str, str] = {}
         self.env: dict[str, str] = {}
+        """As given, but in a worktree it names that in place of the checkout."""
+        self.awaits_worktree = False
         self.secrets: tuple[str, ...] = ()
         self.refusal: str | None = None
         """Why it may make no call at all."""
@@ -53,13 +58,17 @@ class Caller:
     def set_environment(self, env: Mapping[str, str]) -> bool:
         """Returns whether that changed it."""
         kept = {name: value for name, value in env.items() if name not in _VOLATILE and is_unicode(name + value)}
-        changed, self.env = kept != self.env, kept
+        changed, self.given_env = kept != self.given_env, kept
+        self.env = kept if changed else self.env
         self.secrets = tuple(value for name, value in kept.items() if value and is_secret(name, value))
         return changed
 
     def assign(self, agent: Agent, policy: Policy, workspace: Workspace, watch: SharedWatch) -> None:
         self.agent, self.policy, self.workspace, self.watch = agent, policy, workspace, watch
         self.root = policy.root
+        self.env, self.awaits_worktree = self.given_env, policy.worktree is not None
+        if worktree := policy.worktree:
+            self.env = {name: moved(value, worktree.source, worktree.folder) for name, value in self.env.items()}
         self.pools.clear()
         self._guards = None
 
@@ -72,6 +81,11 @@ class Caller:
 
     def workspace_without_tmp(self) -> Workspace:
         return replace(self.workspace, tmp="")
+
+    @property
+    def project_folder(self) -> str:
+        """Where to see what kind of project it works on, even while its worktree is being made."""
+        return self.policy.named_root if self.awaits_worktree else self.root
 
     @property
     def confinement(self) -> Confinement:

@@ -19,9 +19,9 @@ _TRUST = (
 )
 
 
-def instructions(root: str | None) -> str:
+def instructions(root: str | None, project_folder: str | None = None) -> str:
     """The instructions for a workspace, with a hint for each toolset that it calls for."""
-    found = toolsets_in(root) if root else ()
+    found = toolsets_in(project_folder or root) if root else ()
     hints = [toolset.hint for name, toolset in sorted(TOOLSETS.items()) if toolset.hint and name in found]
     # A client that was started in a subfolder tells its model of that folder alone.
     where = [f"The workspace root is {quoted(root, 500)}."] if root else []

@@ -23,7 +23,7 @@ def catalog(env: Mapping[str, str], custom: Iterable[Tool]) -> list[dict[str, An
 def usable(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
     if caller.refusal:
         return []
-    finder = _Finder(caller.env, caller.policy.root)
+    finder = _Finder(caller.env, caller.project_folder)
     return [tool for tool in tools if is_permitted(tool.spec, caller.policy) and finder.has(tool.spec)]
 
 
@@ -31,7 +31,7 @@ def listed(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
     tools = usable(caller, tools)
     if not tools or "all" in (wanted := caller.policy.toolsets):
         return tools
-    found = toolsets_in(caller.policy.root) if "auto" in wanted else None
+    found = toolsets_in(caller.project_folder) if "auto" in wanted else None
     return [
         tool
         for tool in tools

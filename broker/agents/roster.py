@@ -144,6 +144,8 @@ class Roster:
         self._pause = self._loop.call_later(_EVENT_PAUSE_S, self._listen)
 
     def _policy_for(self, caller: Caller) -> Policy:
+        if caller.transport is Transport.INTERNAL:
+            return caller.policy
         return self._settings.policy_for(caller.section, caller.flags, caller.cwd, caller.env.get("HOME"))
 
     def _assign(self, caller: Caller, policy: Policy) -> Presence:

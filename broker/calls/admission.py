@@ -17,7 +17,7 @@ from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
 from catalog import programs, registry
 from catalog.confinement import Confinement
-from catalog.options import Options, only_inert, require_inert
+from catalog.options import NO_OPTIONS, Options, only_inert, require_inert
 from catalog.registry import Tool
 from catalog.rules import Scope, no_such_program
 from catalog.spec import Args, Body, Spec
@@ -136,6 +136,14 @@ def admit_step(parent: AdmittedCall, options: Options, spec: Spec, args: Args, t
         options = replace(options, envs=only_inert(options.envs))
     lane = _lane_of(spec, access)
     return AdmittedCall(parent.request, spec, args, options, access, level, lane, parent.cwd, timeout_s)
+
+
+def admit_own_step(request: CallRequest, args: Args, timeout_s: float) -> AdmittedCall:
+    """A step that the daemon takes for itself, in its caller's root."""
+    spec = request.tool.spec
+    level = Level.READONLY if spec.access is Access.READ else Level.DIR
+    lane = _lane_of(spec, spec.access)
+    return AdmittedCall(request, spec, args, NO_OPTIONS, spec.access, level, lane, request.caller.root, timeout_s)
 
 
 def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from broker.agents.caller import Caller
@@ -31,6 +32,9 @@ _FILE_QUEUE_FACTOR = 8  # a file tool's call takes a moment, so many more may wa
 
 
 class CallPipeline:
+    wait_for_worktree: Callable[[Caller], Awaitable[None]]
+    """The service sets it, since making a worktree takes this pipeline's executor."""
+
     def __init__(
         self, home: Home, settings: Settings, supervisor: Supervisor, approvals: Approvals, audit: AuditLog
     ) -> None:
@@ -53,6 +57,8 @@ class CallPipeline:
             self.recorder.record_unknown_tool(call_id, caller, name, arguments)
             raise
         try:
+            if caller.awaits_worktree and not caller.refusal:
+                await self.wait_for_worktree(caller)
             if not caller.refusal and not caller.watch.is_current():
                 await caller.catch_up()
             call = self.admission.admit(request)

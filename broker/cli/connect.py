@@ -57,7 +57,7 @@ def connect(
         token = sys.stdin.readline().strip() if token == "-" else token
         entry, folder = http_entry(client, address, token), os.path.expanduser(flags.get("root", "."))
         if folder == CHECKOUT:
-            folder = ServerFlags(None, flags).policy().root
+            folder = ServerFlags(None, flags).policy().named_root
     path = os.path.abspath(file or (f"{folder}/{client.project_file}" if in_project else user_path(client)))
 
     lacks_token = TOKEN_PLACEHOLDER in str(entry.get("headers"))
@@ -86,11 +86,11 @@ def _by_stdio(
         if client.open_folder is not None and (not in_project or top == cwd or (top and not is_here)):
             server.flags["root"] = client.open_folder
         else:
-            server.flags["root"] = server.policy().root
+            server.flags["root"] = server.policy().named_root
     elif not (in_project or server.given.root or server.section.root or client.open_folder == CHECKOUT):
         server.flags["root"] = client.open_folder  # an editor's open folder comes before the default root
     # An entry for every project can be written from anywhere, such as the home folder, which is no root.
-    project = server.policy().root if in_project or server.given.root else cwd
+    project = server.policy().named_root if in_project or server.given.root else cwd
     return stdio_entry(client, server_command(name, server.flags), server.given.pass_env), project
 
 

@@ -9,6 +9,7 @@ FLAGS = {
         "DIR",
         "The workspace. @checkout is the top of the current git checkout.  [default: the current folder]",
     ),
+    "--worktree": ("NAME", "Work in a git worktree and branch of this name, outside the checkout. Made at first use."),
     "--read-root": ("DIR", "Another folder to read. Repeatable."),
     "--write-root": ("DIR", "Another folder to read and write. Repeatable."),
     "--approve": (
@@ -25,7 +26,7 @@ FLAGS = {
     "--expose": ("PATH", "A hidden file, such as .env, that commands may read. Repeatable."),
     "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),
 }
-_SINGLE = ("--agent", "--root", "--approve")
+_SINGLE = ("--agent", "--root", "--worktree", "--approve")
 _COMMA_SEPARATED = ("--levels", "--permissions", "--toolsets")
 
 Agent = tuple[str | None, dict[str, object]]

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from broker.cli.flags import ClientName, agent_flags
-from broker.client.requests import list_tools
+from broker.client.requests import call_tool, list_tools
 from broker.connect.clients import CLIENTS
 from broker.connect.server_flags import ServerFlags
 from broker.launchers import claude_code, codex, gemini, opencode
@@ -58,6 +58,7 @@ def run(
             f"{client.title} is not installed: there is no `{launcher.PROGRAM}` on PATH. "
             f"`npm install --global {launcher.PACKAGE}` installs it."
         )
+    program = os.path.abspath(program)
     server = ServerFlags(name, flags)
     if not server.names_a_root:
         server.flags["root"] = CHECKOUT
@@ -67,6 +68,10 @@ def run(
             skills = server.roots.checked("--read-root", folder)
             server.flags["read_root"] = [*server.flags.get("read_root", ()), skills]
     policy = server.policy()
+    if policy.worktree:
+        server.flags["root"] = policy.named_root
+        if not only_print:
+            _enter_worktree(policy, name, server.flags)
     asks_by_default = policy.approve is Approve.ASK and not (server.given.approve or server.section.approve)
     request = Request(
         client=client,
@@ -79,6 +84,8 @@ def run(
     if only_print:
         launch = launcher.plan(request)
         _announce(request, launch, policy)
+        if policy.worktree:
+            click.echo(printable(f"cd {shlex.quote(policy.root)}"))
         _print(program, launch)
         return
     with ThreadPoolExecutor(1) as background:
@@ -88,6 +95,17 @@ def run(
         attached.result()
     _announce(request, launch, policy)
     _become(program, launch)
+
+
+def _enter_worktree(policy: Policy, name: str | None, flags: dict[str, Any]) -> None:
+    """A client tells its model that the current folder is the project, and reads its instructions there."""
+    if not os.path.isdir(policy.root):
+        click.echo("stockade: Making the worktree.", err=True)
+    result = call_tool(Home.current(), "Info", {}, name=name, flags=flags)  # any call waits for it
+    if result["isError"]:
+        raise SetupError(result["content"][-1]["text"].removeprefix("[stockade] "))
+    os.chdir(policy.root)
+    os.environ["PWD"] = policy.root
 
 
 def _announce(request: Request, launch: Launch, policy: Policy) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from broker.cli.tables import print_table
+from broker.cli.worktree import describe_worktrees, print_worktrees
 from broker.client.requests import NotRunning, control
 from broker.link.connection import log_path
 from broker.store.home import Home
@@ -20,10 +21,13 @@ from protocol.text import one_line, printable
 def status(as_json: bool) -> None:
     """Show the daemon, its agents and their jobs. Exits with 1 if none runs."""
     home = Home.current()
+    worktrees = describe_worktrees(home)
     try:
-        state = control(home, "status")
+        state = {**control(home, "status"), "worktrees": worktrees}
     except NotRunning as error:
         click.echo(error, err=True)
+        if worktrees and not as_json:
+            print_worktrees(worktrees)
         raise SystemExit(1) from None
     if as_json:
         click.echo(json.dumps(state))
@@ -46,6 +50,9 @@ def _describe(state: dict[str, Any], home: Home) -> None:
             ("Agent", "Attached", "Calls in flight", "Workers", "Root"),
             [(it["name"], it["attached"], it["in_flight"], workers[it["name"]], it["root"]) for it in agents],
         )
+    if state["worktrees"]:
+        click.echo()
+        print_worktrees(state["worktrees"])
     if jobs := state["jobs"]:
         click.echo()
         print_table(

@@ -150,6 +150,15 @@ def call_tool(
     return interrupted()
 
 
+def remove_worktree(home: Home, folder: str) -> None:
+    """Starts the daemon if need be, since only its sandboxes run git."""
+    link, _ = request(home, "remove_worktree", _as_utf8({"folder": folder, "env": dict(os.environ)}), start=True)
+    with contextlib.closing(link):
+        reply = slow_reply(home, link) or {"error": "The daemon ended meanwhile. Try again."}
+    if "error" in reply:
+        raise SetupError(reply["error"])
+
+
 def _reply_to_call(home: Home, link: ControlConnection) -> Message | None:
     try:
         return slow_reply(home, link)

@@ -27,7 +27,7 @@ class ServerFlags:
         for key in flags.keys() & {"read_root", "write_root"}:
             self.flags[key] = [os.path.abspath(self.roots.absolute(path, self._cwd)) for path in flags[key]]
         if self.given.root not in (None, CHECKOUT):
-            self.flags["root"] = self.policy().root
+            self.flags["root"] = self.policy().named_root
 
     @property
     def names_a_root(self) -> bool:

@@ -99,6 +99,7 @@ class ControlServer:
             "status": self._status,
             "approvals": self._approvals,
             "settle": self._settle,
+            "remove_worktree": self._remove_worktree,
         }
 
     def accept(self, connection: socket.socket) -> None:
@@ -266,6 +267,13 @@ class ControlServer:
 
     async def _settle(self, conversation: Conversation, request: Message) -> None:
         await conversation.send(result=self._service.approvals.settle(request["id"], request["choice"]))
+
+    async def _remove_worktree(self, conversation: Conversation, request: Message) -> None:
+        with self._working():
+            await conversation.send(result={})
+            await self._service.worktrees.remove(request["folder"], request["env"])
+            self._service.settle()
+            await conversation.send(result={})
 
 
 def _release(version: str) -> list[int]:

@@ -36,7 +36,7 @@ def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> s
                 f"`stockade agent remove {name}` removes it."
             )
         policy = merge(config, name, given, cwd, roots)
-        values: dict[str, Any] = {} if own.root and not given.root else {"root": policy.root}
+        values: dict[str, Any] = {} if own.root and not given.root else {"root": policy.named_root}
         for key, value in msgspec.to_builtins(given).items():
             if key in ("read_root", "write_root"):
                 value = [os.path.realpath(roots.absolute(path, cwd)) for path in value]

@@ -22,6 +22,7 @@ class Section(Struct, frozen=True, kw_only=True):
     """`[defaults]`, one `[agents.NAME]`, or one command line. None is "not said"; paths are as written."""
 
     root: str | None = None
+    worktree: str | None = None
     read_root: tuple[str, ...] = ()
     write_root: tuple[str, ...] = ()
     approve: Approve | None = None
@@ -104,6 +105,12 @@ def host_rule(value: Any) -> str:
 variable_name = matching("a variable's name", r"[A-Za-z_]\w*")
 
 
+_worktree_name = matching(
+    "a name for a worktree and its branch: up to 64 letters and digits, with any of `_.-` between",
+    r"(?!HEAD$|.*\.\.|.*\.(lock)?$)[A-Za-z0-9][A-Za-z0-9_.-]{0,63}",
+)
+
+
 def variables(value: Any) -> dict[str, str]:
     for name, content in table(value).items():
         with under(name):
@@ -142,6 +149,7 @@ def _digest(value: Any) -> str:
 
 FLAG_KEYS: dict[str, Reader] = {
     "root": text,
+    "worktree": _worktree_name,
     "read_root": many(text, commas=False),
     "write_root": many(text, commas=False),
     "approve": one_of("an approval mode", Approve),

@@ -15,6 +15,7 @@ from broker.policy.config import Config
 from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
 from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
+from broker.policy.worktree import locate_worktree
 from catalog.programs import ANY
 from protocol.levels import DEFAULT_PERMISSIONS, Level
 from sandbox.discovery.system import DEFAULT_PATH
@@ -46,10 +47,14 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
     writes = [roots.absolute(path, base) for layer, base in based for path in layer.write_root]
     write_roots = _unique(roots.checked("--write-root", path) for path in writes)
     read_roots = _unique(roots.checked("--read-root", path) for path in reads)
+    named_root, worktree = root, None
+    if worktree_name := flags.worktree or own.worktree or defaults.worktree:
+        worktree = locate_worktree(worktree_name, named_root, roots)
+        root = worktree.root
     exposed = [roots.absolute(path, root) for layer in layers for path in layer.expose]
     for flag, paths in {"--root": [named], "--read-root": reads, "--write-root": writes, "--expose": exposed}.items():
         for path in paths:
-            refuse_planted_link(flag, path, (root, *write_roots))
+            refuse_planted_link(flag, path, (root, named_root, *write_roots))
 
     modes = [mode for mode in (own.approval_mode, flags.approval_mode) if mode]
     commands = [name for layer in layers for name in (*layer.allow_command, *[ANY] * bool(layer.hands_free))]
@@ -68,6 +73,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         expose=_unique(map(os.path.realpath, exposed)),
         pass_env=_unique(name for layer in layers for name in layer.pass_env),
         host_caches=all(switches) if switches else bool(defaults.host_caches),
+        worktree=worktree,
     )
 
 

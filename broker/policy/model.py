@@ -27,6 +27,23 @@ class Approve(StrEnum):
     ALL = "all"
 
 
+class Worktree(Struct, frozen=True, kw_only=True):
+    """An agent's own linked worktree, which may not have been made yet."""
+
+    name: str
+    folder: str
+    source: str
+    """The top of the checkout that it is made from."""
+    main: str
+    """The top of the repository's main checkout, if it has one, else `source`."""
+    named_root: str
+    """What the root would be without the worktree: `source`, or a folder in it."""
+
+    @property
+    def root(self) -> str:
+        return self.folder + self.named_root.removeprefix(self.source)
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """Defaults, the agent's section and its flags, merged. Paths are absolute, with links resolved."""
 
@@ -43,3 +60,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     host_caches: bool = False
+    worktree: Worktree | None = None
+    """If there is one, `root` lies in it."""
+
+    @property
+    def named_root(self) -> str:
+        """The root as `--root` would name it."""
+        return self.worktree.named_root if self.worktree else self.root

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from broker.policy.config import config_path
 from broker.store.home import Home
+from broker.store.worktrees import WorktreeStore
 from protocol.errors import SetupError
 from protocol.text import is_unicode, quoted
 from protocol.workspace import is_within
@@ -23,6 +24,7 @@ _ADVICE = "Name a project's folder instead."
 class Roots:
     def __init__(self, home: Home, user_home: str | None = None) -> None:
         """`user_home` is the caller's HOME, which may not be the daemon's."""
+        self.worktrees = WorktreeStore(home)
         # A policy file may be a link into a folder of dotfiles, where an agent could then rewrite it.
         files = [config_path(home), f"{home.config_dir}/tools", *glob.glob(f"{glob.escape(home.config_dir)}/tools/*")]
         links = [path for path in files if os.path.islink(path)]
@@ -63,7 +65,7 @@ class Roots:
         if real in self._homes:
             return f"it is the home folder, which holds your keys and settings. {_ADVICE}"
         for folder in self._private:
-            if is_within(folder, real) or is_within(real, folder):
+            if is_within(folder, real) or (is_within(real, folder) and not self.worktrees.holds(real)):
                 return (
                     f"it overlaps {quoted(folder, 1000)}, where Stockade keeps its policy, sockets or audit log. "
                     "Name another folder, or set STOCKADE_HOME to one outside it."

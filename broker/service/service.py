@@ -22,6 +22,7 @@ from broker.pool.readiness import ReadinessCheck
 from broker.pool.sandboxed import SandboxLauncher
 from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
 from broker.service.status import describe_work
+from broker.service.worktrees import Worktrees
 from broker.store.audit import AuditLog
 from broker.store.home import Home
 from protocol.limits import Limits
@@ -55,6 +56,8 @@ class Service:
         pipeline.executor.add_builtins(builtins_for(pipeline))
         pipeline.executor.recovery.start()
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
+        self.worktrees = Worktrees(home, self._roster, pipeline, self.audit)
+        pipeline.wait_for_worktree = self.worktrees.wait_for
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
@@ -62,6 +65,7 @@ class Service:
         if watching := self._watching:
             self._watching = None
             watching.cancel()
+            await self.worktrees.close()
             running = self._pipeline.tasks.all()
             for task in running:
                 task.stop(DAEMON_STOPPED)
@@ -98,11 +102,14 @@ class Service:
     async def tools(self, caller: Caller) -> list[dict[str, Any]]:
         self._refresh()
         # A client lists the tools as its session starts. `stockade call` does not, and may never run a command.
-        self._pipeline.executor.checkpoints.prepare(caller)
+        if not caller.awaits_worktree:
+            self._pipeline.executor.checkpoints.prepare(caller)
+        elif not caller.refusal:
+            self.worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe() for tool in listing.listed(caller, self._pipeline.admission.tools())]
 
     def instructions(self, caller: Caller) -> str:
-        return instructions(None if caller.refusal else caller.policy.root)
+        return instructions(None) if caller.refusal else instructions(caller.root, caller.project_folder)
 
     def call(
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange

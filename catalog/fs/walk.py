@@ -8,6 +8,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
+from catalog.checkouts import enclosing_checkout
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.globs import Patterns
@@ -51,9 +52,9 @@ def walk(
 ) -> Iterator[Found]:
     """All beneath `folder`, sorted by name, each folder before what it holds. Links are never followed.
 
-    What git ignores is left out, as are dependency folders. `show_ignored` yields it, marked, without entering it;
-    `everything` ignores nothing. A `folder` that is itself ignored has been asked for, so rules from above it do not
-    apply. Folders that cannot be listed are added to `unreadable`.
+    What git ignores is left out, as are dependency folders and linked worktrees of a checkout above. `show_ignored`
+    yields it, marked, without entering it; `everything` ignores nothing. A `folder` that is itself ignored has been
+    asked for, so rules from above it do not apply. Folders that cannot be listed are added to `unreadable`.
 
     `towards` makes it a search. That enters only folders where the patterns may select something, and enters `.git`
     or an ignored folder if they name it.
@@ -96,12 +97,12 @@ def _notable(ctx: Context, folder: str, everything: bool, towards: Patterns) -> 
         path, rules = ahead.pop()
         try:
             survey = _survey(path, rules)
-            if rules and survey.is_venv and path != walker.top:
+            if rules and path != walker.top and (survey.is_venv or (survey.has_rules and enclosing_checkout(path))):
                 if not towards.names(path[walker.skip :]):
                     yield path[walker.skip :], True
                     continue
-                survey = _survey(path, rules := None)
-            elif rules and survey.has_rules:
+                survey = _survey(path, rules := _rules_when_asked_for(path))
+            if rules and survey.has_rules:
                 survey = _survey(path, rules := rules.within(path, ctx))
         except OSError:
             continue
@@ -159,7 +160,7 @@ class _Walker:
     ) -> tuple[bool, IgnoreRules | None]:
         """Whether an entry is ignored, and the rules that it passes on."""
         if rules:
-            ignored = _is_ignored(entry, is_folder, rules) or (is_folder and _holds_dependencies(entry.path))
+            ignored = _is_ignored(entry, is_folder, rules) or (is_folder and _is_apart(entry.path))
         else:
             ignored = self._towards is not None and entry.name == ".git"
         if ignored and is_folder and self._towards and self._towards.names(entry.path[self.skip :]):
@@ -175,7 +176,7 @@ class _Walker:
             return IgnoreRules()
         above = self._inherited(parent)
         rules = above and above.within(parent, self._ctx)
-        if rules and (_holds_dependencies(folder) or rules.ignores(folder, True)):
+        if rules and (_is_apart(folder) or rules.ignores(folder, True)):
             return _rules_when_asked_for(folder)
         return rules
 
@@ -218,6 +219,11 @@ def _is_ignored(entry: os.DirEntry[str], is_folder: bool, rules: IgnoreRules | N
 
 def _holds_dependencies(folder: str) -> bool:
     return folder.rpartition("/")[2] in DEPENDENCY_FOLDERS or os.access(f"{folder}/{_VENV_MARKER}", os.F_OK)
+
+
+def _is_apart(folder: str) -> bool:
+    """Whether a folder is not this checkout's own work, whatever git ignores."""
+    return _holds_dependencies(folder) or enclosing_checkout(folder) is not None
 
 
 def _rules_when_asked_for(folder: str) -> IgnoreRules | None:

@@ -116,6 +116,12 @@ def gitdirs_in(common: str) -> Iterator[str]:
     yield from _modules(f"{common}/modules")
 
 
+def has_record_of(repository: RepositoryPaths, worktree: str) -> bool:
+    """Whether git counts a folder, which may be gone, among the repository's linked worktrees."""
+    records = (entry.path for entry in entries(f"{repository.common}/worktrees"))
+    return any(_resolve(record, read_text(f"{record}/gitdir")) == f"{worktree}/.git" for record in records)
+
+
 def _modules(folder: str, depth: int = 0) -> Iterator[str]:
     if depth > _DEEPEST_MODULE or os.path.realpath(folder) != folder:
         return

@@ -19,7 +19,7 @@ def run(own_daemon, root, tmp_path):
     """`run(*args, helps=...)`, where the client answers any check with `helps`."""
 
     def start(*args, helps=FLAGS):
-        script = f'#!/bin/sh\ncase "$*" in *help|*list|debug*) echo "{helps}";; *) echo started; exit 7; esac'
+        script = f'#!/bin/sh\ncase "$*" in *help|*list|debug*) echo "{helps}";; *) echo started; pwd >&2; exit 7; esac'
         for program in ("claude", "codex", "gemini", "opencode"):
             (write_tree(tmp_path / "bin", {program: script}) / program).chmod(0o755)
         env = {"HOME": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
@@ -36,6 +36,17 @@ def test_print_starts_nothing_and_a_run_ends_as_the_client_does(run, own_daemon)
     assert words[-2:] == ["-p", "it's $HOME"] and own_daemon.cli("status").returncode != 0
     started = run("claude")
     assert (started.returncode, started.stdout) == (7, "started\n") and own_daemon.status()
+
+
+def test_with_a_worktree_the_client_starts_in_it(run, own_daemon, root):
+    make_repository(root, {"a": ""})
+    assert f'"--worktree", "w", "--root", "{root}"' in run("claude", "--print", "--worktree", "w").stdout.replace(
+        '","', '", "'
+    )
+    assert git(root, "branch", "--list", "w") == ""
+    started = run("claude", "--worktree", "w")
+    assert started.stderr.splitlines()[-1] == own_daemon.status()["worktrees"][0]["folder"]
+    assert "could not be made" in (taken := run("claude", "--worktree", "main")).stderr and not taken.stdout
 
 
 def test_a_missing_client_is_named(own_daemon, root):

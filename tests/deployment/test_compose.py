@@ -161,6 +161,21 @@ def test_debuggers_and_terminals_work_inside(box):
     assert "TYPED" in answer[1]
 
 
+def test_an_agent_works_in_a_worktree_that_only_the_container_sees(box):
+    token = box.stockade("agent", "add", "apart", "--worktree", "apart", "--hands-free").strip()
+    results = box.calls(
+        token,
+        ("Write", {"path": "apart.txt", "content": "new"}),
+        ("GitCommit", {"message": "Add a file", "paths": ["apart.txt"]}),
+    )
+    assert [status for status, _ in results] == ["ok"] * 2 and not (box.root / "apart.txt").exists(), results
+    on_the_host = as_root("git", "-c", f"safe.directory={box.root}", "-C", box.root)
+    subprocess.run([*on_the_host, "worktree", "prune"], check=True)
+    assert subprocess.check_output([*on_the_host, "show", "apart:apart.txt"]) == b"new"
+    box.stockade("agent", "remove", "apart")
+    assert "Removed" in box.stockade("worktree", "remove", "apart")
+
+
 def test_token_and_audit_log_outlast_the_container(box):
     cat = ("Cat", {"path": "notes.txt"})
     assert box.calls("wrong", cat) == "refused"

@@ -84,6 +84,22 @@ def test_a_debugger_on_a_terminal(stockade):
         assert expected in log
 
 
+def test_a_worktree_is_made_used_and_removed(stockade):
+    def call(tool, *flags, **arguments):
+        done = stockade("call", tool, json.dumps(arguments), "--hands-free", *flags)
+        assert done.returncode == 0, done
+        return done.stdout
+
+    identity = stockade.root.with_name(".gitconfig")
+    subprocess.run(as_root("tee", identity), input=b"[user]\nname = T\nemail = t@example.invalid\n", check=True)
+    call("GitInit")
+    call("GitCommit", message="Start", allow_empty=True)
+    call("Write", "--worktree", "own", path="a", content="text")
+    call("GitCommit", "--worktree", "own", message="Add", paths=["a"])
+    assert (removed := stockade("worktree", "remove", "own")).returncode == 0, removed
+    assert "a" in call("GitDiff", ref="own") and "own" not in call("GitWorktreeList")
+
+
 @pytest.mark.parametrize("stockade", [0], indirect=True)
 def test_root_is_told_why_it_cannot_write_another_users_files(stockade):
     write = ("call", "PythonRun", json.dumps({"code": "open('new', 'w')"}), "--approve", "all")

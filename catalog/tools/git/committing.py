@@ -18,6 +18,7 @@ from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepFailed, StepRunner
+from catalog.tools.git.steps.authorship import others_work
 from catalog.tools.git.steps.credentialed import git_signed_tag_step
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
 from catalog.tools.git.steps.losses import git_set_aside_step
@@ -130,18 +131,21 @@ async def _preview_commit(args: GitCommitArgs, host: Host) -> str:
     what += f", as a fixup of {args.fixup}" if args.fixup else ""
     what += f", by {args.author}" if args.author else ""
     what += ", signed off in your name" if args.signoff else ""
-    return f"{verb} {what}, running the repository's hooks. Message:\n{args.message}\n\n{changes}"
+    others = "".join(f" {note}" for note in await others_work(host, args.paths, all=args.all))
+    return f"{verb} {what}, running the repository's hooks.{others} Message:\n{args.message}\n\n{changes}"
 
 
 @git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_commit)
 async def git_commit(args: GitCommitArgs, host: Host) -> Outcome:
     """Commit what is staged, or just `paths`. Runs the repository's hooks."""
     runner = StepRunner(host)
+    others = await others_work(host, args.paths, all=args.all)
     async with _keeping_unstaged(runner):
         made = await runner.step(git_commit_step, args)
     signed = await runner.sign(made)
     if signed.status.is_error:
         raise runner.stop(signed, await _take_back(runner, args))
+    runner.notes += others
     return runner.done()
 
 

@@ -106,15 +106,20 @@ class Folder(Args, frozen=True):
 
 @git.procedure(access=Access.READ, internal=True)
 def git_disposable_step(args: Folder, ctx: Context) -> str:
-    _require_disposable(args.path, ctx)
+    _require_inner_checkout(args.path, ctx)
+    _require_committed(args.path, ctx)
     return ""
 
 
-def _require_disposable(path: str, ctx: Context) -> None:
-    """Git's own check for uncommitted work runs filters, so it cannot be left to the step that deletes."""
+def _require_inner_checkout(path: str, ctx: Context) -> None:
     top = os.path.realpath(path)
     if top == ctx.workspace.root or not os.path.isfile(f"{top}/.git"):
         raise Failed(f"{quoted(path)} is not a checked-out worktree or submodule beneath the workspace's root.")
+
+
+def _require_committed(path: str, ctx: Context) -> None:
+    """Git's own check for uncommitted work runs filters, so it cannot be left to the step that deletes."""
+    top = os.path.realpath(path)
     if hidden := sorted(file for file in ctx.confinement.hidden if is_within(file, top)):
         raise Denied(f"It holds hidden files: {listed(hidden, ctx)}. Ask the user to remove them first.")
     if status := WorkingRepository(ctx, top).ask(
@@ -128,13 +133,14 @@ def _require_disposable(path: str, ctx: Context) -> None:
 def git_removable_step(args: Folder, ctx: Context) -> Outcome:
     """The data is the absolute path. Git would take a relative one for any worktree whose path ends that way."""
     if os.path.lexists(args.path):  # otherwise only git's record is left, which keeps its branch from being checked out
-        _require_removable(args.path, ctx)
+        _require_inner_checkout(args.path, ctx)
+        require_nothing_to_lose(args.path, ctx)
     return Outcome("", data=os.fsencode(os.path.realpath(args.path)))
 
 
-def _require_removable(path: str, ctx: Context) -> None:
+def require_nothing_to_lose(path: str, ctx: Context) -> None:
     """A worktree takes its submodules' repositories and its own reflog with it."""
-    _require_disposable(path, ctx)
+    _require_committed(path, ctx)
     tree = WorkingRepository(ctx, path)
     if any(not line.startswith("-") for line in tree.ask("submodule", "status").splitlines()):
         raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")

@@ -1,6 +1,7 @@
 import os
 from typing import Annotated
 
+from catalog.checkouts import worktree_around
 from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.host import Host
@@ -14,6 +15,7 @@ from catalog.tools.python.requirements import Distribution, PythonVersion, Requi
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
+from protocol.workspace import is_within
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "requirements.txt")
 
@@ -77,7 +79,9 @@ async def pip_install(args: PipInstallArgs, host: Host) -> Outcome:
 @python.procedure(access=Access.RUN, internal=True)
 def pip_install_step(args: InstallStepArgs, ctx: Context) -> Outcome:
     made, notes = "", []
-    if (venv := find_venv(ctx)) is None:
+    venv, worktree = find_venv(ctx), worktree_around(ctx.cwd)
+    # An editable install into the environment of the checkout above would make that one import this worktree's code.
+    if venv is None or (worktree and not is_within(venv, worktree[0])):
         # The system's packages are read-only in here, and the user's own would be gone after the call.
         venv = os.path.join(_project_folder(ctx), ".venv")
         if (finished := create_venv(ctx, venv, interpreter(ctx))).exit_code:

@@ -1,0 +1,34 @@
+"""Which folder `--worktree` makes an agent's root. Nothing is made here."""
+
+import os
+
+from broker.policy.model import Worktree
+from broker.policy.roots import Roots
+from protocol.errors import SetupError
+from protocol.text import quoted
+from protocol.workspace import Workspace
+from sandbox.git.layout import repository_at
+
+
+def locate_worktree(name: str, named_root: str, roots: Roots) -> Worktree:
+    checkout = roots.checkout(named_root)
+    repository = repository_at(checkout, Workspace(root=checkout)) if checkout else None
+    if repository is None:
+        raise SetupError(
+            f"--worktree needs a git checkout, and {quoted(named_root, 1000)} is in none. "
+            "Start in one, or name it with --root."
+        )
+    folder = roots.worktrees.folder_of(repository.common, name)
+    main = os.path.dirname(repository.common) if repository.common.endswith("/.git") else repository.top
+    worktree = Worktree(name=name, folder=folder, source=repository.top, main=main, named_root=named_root)
+    require_plain_root(worktree)
+    return worktree
+
+
+def require_plain_root(worktree: Worktree) -> None:
+    """A branch can have a link where the checkout has a folder."""
+    if os.path.realpath(worktree.root) != worktree.root:
+        raise SetupError(
+            f"--worktree: {quoted(worktree.root, 1000)} goes through a link, which an agent could point elsewhere. "
+            "Remove the link, or give the checkout's top as --root."
+        )
