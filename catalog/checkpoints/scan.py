@@ -108,7 +108,7 @@ class Scan:
             return NOTHING, []
         is_root = new.is_folder and path in coverage.roots
         is_restorable = new.is_file or new.is_folder or stat.S_ISLNK(new.mode) or stat.S_ISFIFO(new.mode)
-        if not is_root and (not is_restorable or coverage.is_never_covered(path.rpartition("/")[2], new.is_folder)):
+        if not is_root and (not is_restorable or coverage.is_never_covered(path, new.is_folder)):
             return NOTHING, []
         if coverage.is_guarded(path):
             return Entry(new.mode, Omission.NOT_COVERED), []

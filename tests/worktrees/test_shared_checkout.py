@@ -64,6 +64,8 @@ def test_a_worktree_in_an_agents_protected_folder_is_an_ordinary_checkout(connec
 
     agent.ok("Edit", path=f"{tree}/a.txt", old="old", new="new")
     assert command_writes(f"{tree}/a.txt") and not command_writes(f"{tree}/a.txt", sandbox="readonly")
+    assert command_writes(f"{tree}/a.txt")
+    agent.ok("Undo")
     agent.ok("GitCommit", message="Work", all=True, cwd=tree)
     assert git(root, "show", "w:a.txt") == "new\nx\n"
     inner = [f"{tree}/{name}" for name in (".git", ".envrc", ".claude/settings.json")]
