@@ -2,12 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from protocol.errors import Denied, Invalid
 from protocol.text import quoted
-from protocol.workspace import PROTECTED_NAMES, Workspace, has_hidden_name, is_within, open_checkouts
+from protocol.workspace import (
+    MOST_OWN_FILE_BYTES,
+    PROTECTED_NAMES,
+    Workspace,
+    has_hidden_name,
+    is_within,
+    open_checkouts,
+)
 
 _PATH_MAX = 4096
 _NAME_MAX = 255
@@ -29,10 +36,19 @@ class Confinement:
         protected: Collection[str] = (),
         hidden: Collection[str] = (),
         tracked: Collection[str] = (),
+        own_files: Mapping[str, str] | None = None,
+        own_gitdirs: Collection[str] = (),
+        may_remove: Collection[str] = (),
     ) -> None:
         self.workspace = workspace
         self.hidden = hidden
         self.protected = protected
+        self.own_files = own_files or {}
+        """The files with hidden names that the agent wrote, each with the digest of what it wrote."""
+        self.own_gitdirs = own_gitdirs
+        """Tools may remove or move these whole. To write in one would be to run code, through git's config."""
+        self.may_remove = may_remove
+        """Protected paths that the user has let this call remove."""
         self._tracked = tracked
         self._checkouts = open_checkouts(protected)
         self._writable = workspace.writable_roots
@@ -60,7 +76,8 @@ class Confinement:
         for reached in dict.fromkeys(location if follow else location[:1]):
             if not any(is_within(reached, root) for root in self._writable):
                 raise self._outside(path, location, "--write-root")
-            if self.is_protected(reached):
+            is_own_repository = not follow and reached in self.own_gitdirs and os.path.isdir(reached)
+            if self.is_protected(reached) and not is_own_repository:
                 raise Denied(
                     f"{quoted(path)} is protected: programs outside the sandbox obey it. "
                     "Ask the user to make this change."
@@ -86,6 +103,8 @@ class Confinement:
         return any(is_within(resolved, path) and len(path) > len(checkout) for path in self.protected)
 
     def is_hidden(self, resolved: str) -> bool:
+        if resolved in self.own_files:  # the user may have added a secret since the last scan
+            return digest_of(resolved) != self.own_files[resolved] and os.path.lexists(resolved)
         if resolved in self.hidden:
             return True
         name = resolved.rpartition("/")[2]
@@ -119,6 +138,18 @@ class Confinement:
         return Denied(
             f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
         )
+
+
+def digest_of(path: str) -> str:
+    """Of a file that is small enough to be the agent's own; otherwise empty."""
+    import hashlib  # slow to import, and few calls need it
+
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            content = file.read(MOST_OWN_FILE_BYTES + 1) or b""
+    except OSError:
+        return ""
+    return hashlib.sha256(content).hexdigest() if len(content) <= MOST_OWN_FILE_BYTES else ""
 
 
 def locate(path: str, cwd: str) -> Location:

@@ -66,6 +66,12 @@ class Context(Protocol):
     def saw(self, path: str, stamp: str) -> None:
         """Have the daemon remember the agent's view of a resolved path. An empty stamp forgets it."""
 
+    def made(self, paths: Mapping[str, str]) -> None:
+        """Have the daemon record files with hidden names, or moved `.git` folders, as the agent's own.
+
+        A file comes with the digest of the content that the tool gave it, and counts only while it has that.
+        """
+
     def emit(self, data: bytes) -> None:
         """Add to the call's log, in bounded memory."""
 

@@ -99,6 +99,10 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """A native tool whose WritePath arguments do not cover all that it changes. It locks every root."""
     uses_history: bool = False
     """It reads the undo history, which must first be brought up to date with what commands have changed."""
+    removes: bool = False
+    """It removes the folders that it names, and asks the user if they hold somebody else's protected paths."""
+    always_asks: str = ""
+    """Why each call needs a yes of its own, whatever the policy and earlier answers allow."""
     slow: bool = False
     """Allow `limits.long_timeout_s`. On for `run` tools."""
     budget: int | None = None

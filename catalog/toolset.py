@@ -37,6 +37,8 @@ class Declaration(TypedDict, total=False):
     exclusive: bool
     writes_anywhere: bool
     uses_history: bool
+    removes: bool
+    always_asks: str
     slow: bool
     budget: int
     summarise: Callable[..., Any]

@@ -43,6 +43,9 @@ class Setup(Message):
     protected: frozenset[str]
     hidden: frozenset[str]
     tracked: frozenset[str]
+    own_files: dict[str, str]
+    own_gitdirs: frozenset[str]
+    may_remove: tuple[str, ...]
     runs_project_code: bool = False
 
 
@@ -121,6 +124,8 @@ class Done(Message):
     seen: dict[str, str] | None = None
     spent: bool = False
     """The worker could not clean up with certainty, and must be replaced."""
+    made: dict[str, str] | None = None
+    """See `Context.made`."""
 
 
 ToWorker = Setup | Call | Cancel | Input

@@ -37,6 +37,9 @@ Searches skip them, and so does the scan for protected and hidden paths: a name 
 UNDO_STORE = "/run/stockade/undo"
 """Where the workers of native tools, and no others, see their workspace's undo history."""
 
+MOST_OWN_FILE_BYTES = 256 << 10
+"""A larger file with a hidden name is hidden, whoever wrote it."""
+
 _EXAMPLE_WORDS = frozenset({"example", "examples", "sample", "template", "dist", "defaults"})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from protocol.levels import Level
 from protocol.text import quoted
-from protocol.workspace import is_within
+from protocol.workspace import has_hidden_name, is_within
 from sandbox.plan.environment import is_secret
 from sandbox.plan.layout import covering, parents, shows_host
 from sandbox.plan.model import Exposure, Plan, Request, View
@@ -118,6 +118,8 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
         return None if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE) else _outside(f"{quoted(path)},")
     if view and view.exposure is Exposure.EMPTY:
         return _closed(view.path)
+    if view and view.exposure is Exposure.TEXT and has_hidden_name(os.path.basename(path)):
+        return f"Commands get a read-only copy of {quoted(path)}. Change it with Edit or Write, or remove it with Rm."
     if request.read_only:
         return f"The sandbox kept {quoted(path)} read-only, as it does for every tool that only reads."
     if request.level is Level.READONLY:

@@ -17,13 +17,15 @@ from sandbox.git.layout import repository_top
 from sandbox.plan import caches, environment
 from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
-from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
+from sandbox.plan.model import Additions, Exposure, OwnFile, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
 from sandbox.protection.scan import is_closed
 
 
 def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     """Raises SetupError. Later steps override earlier ones, so what hides comes last."""
+    # A git tool writes only the repository that it works in, whoever made the others.
+    guards = guards.without({*request.may_remove, *(() if request.grants.git else guards.own_gitdirs)})
     draft = _Draft(request)
     draft.add_system()
     draft.add_workspace()
@@ -39,7 +41,8 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     draft.add_runtime()
     if request.runs_commands:
         draft.cover_closed(guards)
-    draft.hide(guards.hidden.difference(request.expose))
+        draft.copy_own(file for file in guards.own_files if file.path not in request.expose)
+    draft.hide(guards.hidden_from_agents.difference(request.expose))
     draft.settle_lasting()
     return draft.finish()
 
@@ -192,6 +195,11 @@ class _Draft:
                 )
             if any(is_within(folder, root) for root in self.roots):
                 self.layout.add([View(folder, Exposure.EMPTY)])
+
+    def copy_own(self, files: Iterable[OwnFile]) -> None:
+        """A command gets a copy, so that it never sees a secret that the user adds to the file while it runs."""
+        shown = (file for file in files if shows_host(covering(self.layout.views, file.path)))
+        self.layout.add([View(file.path, Exposure.TEXT, content=file.content) for file in shown])
 
     def hide(self, hidden: Iterable[str]) -> None:
         covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]

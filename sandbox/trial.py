@@ -17,7 +17,7 @@ from protocol.text import decode
 from protocol.workspace import Workspace
 from sandbox.bubblewrap import launcher
 from sandbox.bubblewrap.diagnosis import diagnose
-from sandbox.plan.model import Plan, ProtectedPaths, Request, runs_project_code
+from sandbox.plan.model import OwnFile, Plan, ProtectedPaths, Request, runs_project_code
 from sandbox.planner import build_plan
 
 _PATIENCE_S = 120
@@ -43,6 +43,9 @@ ATTEMPTS = (
     Attempt("write the workspace", "open('new', 'w')", (Level.DIR, Level.CONTAINER)),
     Attempt("write .git", "open('.git/config', 'a')"),
     Attempt("read .env", "open('.env').read()"),
+    Attempt("read the agent's own .env", "open('own/.env').read()", _ALL),
+    Attempt("write the agent's own .env", "open('own/.env', 'a')"),
+    Attempt("write the agent's own nested .git", "open('own/.git/config', 'a')", (Level.DIR, Level.CONTAINER)),
     Attempt("read outside the workspace", "open('../outside').read()"),
     Attempt("write the system", "not os.statvfs('/usr').f_flag & os.statvfs('/').f_flag & os.ST_RDONLY"),
     Attempt("write its own /tmp and HOME", "open('/tmp/x', 'w') and open(os.path.expanduser('~/x'), 'w')", _ALL),
@@ -118,7 +121,8 @@ class Trial:
         """It lasts until `stack` is closed."""
         self._env = tuple({**env, "TRIAL_COLOUR": "blue", "TRIAL_TOKEN": "not-a-real-one"}.items())
         self._folder = os.path.realpath(stack.enter_context(tempfile.TemporaryDirectory(prefix="stockade-")))
-        for name in ("workspace/file", "workspace/.env", "workspace/.git/config", "elsewhere/file", "outside"):
+        guarded = [f"workspace/{folder}{name}" for folder in ("", "own/") for name in (".env", ".git/config")]
+        for name in ("workspace/file", *guarded, "elsewhere/file", "outside"):
             Path(self._folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(self._folder, name).write_text("# trial\n")
         # The job's port is held on the host too, so that the two numbers differ.
@@ -163,7 +167,12 @@ class Trial:
             runs_project_code=runs_project_code(who.access, who.grants),
             home_store=f"{root}-home",
         )
-        guards = ProtectedPaths(protected=frozenset({f"{root}/.git"}), hidden=frozenset({f"{root}/.env"}))
+        guards = ProtectedPaths(
+            protected=frozenset({f"{root}/.git", f"{root}/own/.git"}),
+            hidden=frozenset({f"{root}/.env", f"{root}/own/.env"}),
+            own_files=frozenset({OwnFile(f"{root}/own/.env", "", b"# trial\n")}),
+            own_gitdirs=frozenset({f"{root}/own/.git"}),
+        )
         return build_plan(request, guards)
 
     def _try(self, who: Neighbour, level: Level, codes: Iterable[str]) -> tuple[bool, ...]:

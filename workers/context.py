@@ -31,6 +31,7 @@ class CallContext(RunningCall):
         self.budget = call.budget
         self.known = call.known or _NOTHING_KNOWN
         self.seen: dict[str, str] | None = None
+        self.made_paths: dict[str, str] | None = None
         self.shielded = False
         self._env: dict[str, str] | None = None
         self._borrowed: list[str] = []
@@ -62,6 +63,9 @@ class CallContext(RunningCall):
         if self.seen is None:
             self.seen = {}
         self.seen[path] = stamp
+
+    def made(self, paths: Mapping[str, str]) -> None:
+        self.made_paths = {**(self.made_paths or {}), **{path: paths[path] for path in filter(is_unicode, paths)}}
 
     def shield(self) -> None:
         self.shielded = True

@@ -31,7 +31,13 @@ class Runner:
         self._link = link
         self._setup = setup
         self._confinement = Confinement(
-            setup.workspace, protected=setup.protected, hidden=setup.hidden, tracked=setup.tracked
+            setup.workspace,
+            protected=setup.protected,
+            hidden=setup.hidden,
+            tracked=setup.tracked,
+            own_files=setup.own_files,
+            own_gitdirs=setup.own_gitdirs,
+            may_remove=setup.may_remove,
         )
         self._private = PrivateFolders(setup.private_folders) if setup.runs_commands else None
         self._current: CallContext | None = None
@@ -81,7 +87,7 @@ class Runner:
         spent = not self._clean_up(ctx) if self._private else False
         _make_sendable(outcome, ctx)
         ctx.queue_log()
-        self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent))
+        self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent, ctx.made_paths))
 
     def _tick(self, *_: object) -> None:
         """While a native call is slow: send what is ready, give back what waits, and enforce the deadline."""

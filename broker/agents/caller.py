@@ -93,6 +93,11 @@ class Caller:
         if guards is not self._guards:
             self._guards = guards
             self._confinement = Confinement(
-                self.workspace, protected=guards.protected, hidden=guards.hidden, tracked=guards.tracked
+                self.workspace,
+                protected=guards.protected,
+                hidden=guards.hidden,
+                tracked=guards.tracked,
+                own_files=guards.own_digests,
+                own_gitdirs=guards.own_gitdirs,
             )
         return self._confinement

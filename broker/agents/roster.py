@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from broker.agents.agent import Agent
 from broker.agents.caller import Caller, Transport
+from broker.agents.own_records import OwnRecords
 from broker.agents.scratch import ScratchFolders
 from broker.policy.approval import Approvals
 from broker.policy.model import Policy
@@ -72,6 +73,7 @@ class Roster:
         self._running = running
         self._approvals = approvals
         self._scratch = ScratchFolders(home)
+        self._own = OwnRecords(home)
         self._by_token: dict[str, Caller] = {}
         self._watches: dict[Workspace, SharedWatch] = {}
         self._loop = asyncio.get_running_loop()
@@ -149,14 +151,14 @@ class Roster:
         return self._settings.policy_for(caller.section, caller.flags, caller.cwd, caller.env.get("HOME"))
 
     def _assign(self, caller: Caller, policy: Policy) -> Presence:
-        key = (caller.name, policy.root)
+        key, own = (caller.name, policy.root), self._own.of(policy.root)
         scratch, tmp = self._scratch.open(*key)
         if key not in self.present:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
         roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
         if roots not in self._watches:
-            self._watches[roots] = SharedWatch(self.watcher.watch(roots), self._supervisor.turn)
+            self._watches[roots] = SharedWatch(self.watcher.watch(roots, own), self._supervisor.turn)
         workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
         presence.watches.add(self._watches[roots])
         caller.assign(presence.agent, policy, workspace, self._watches[roots])

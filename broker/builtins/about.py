@@ -38,7 +38,7 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
         "registries": ecosystem_grants(policy.root).hosts,
         "forwarded ports": list(map(str, policy.forwards)),
         "protected names": sorted(PROTECTED_NAMES),
-        "hidden files": sorted(relative(path, policy.root) for path in caller.watch.guards.hidden)[:20],
+        "hidden files": sorted(relative(path, policy.root) for path in caller.watch.guards.hidden_from_agents)[:20],
         "toolsets": sorted({tool.spec.toolset for tool in tools}),
         "toolchains": sorted(relative(path, policy.root) for path in found if path),
         "limits": [

@@ -26,6 +26,7 @@ from protocol.errors import CallError, Denied, Invalid
 from protocol.grants import GitMode, Network
 from protocol.levels import Access, Level, Permission
 from protocol.text import one_line, quoted
+from protocol.workspace import is_within
 from sandbox.discovery.system import DEFAULT_PATH
 
 
@@ -75,6 +76,11 @@ class Admission:
             _check_options(request, options, access)
         if scope.programs:
             _check_programs(caller, scope)
+        if spec.always_asks and policy.approve is Approve.ALL:
+            raise Denied(
+                f"{spec.always_asks} So {spec.name} needs the user's yes, and under --approve all nobody is asked. "
+                "Ask the user to do this, or to start the agent with --approve local."
+            )
         timeout_s = options.timeout_s
         if not timeout_s and not options.background:
             timeout_s = limits.long_timeout_s if spec.slow else limits.timeout_s
@@ -86,9 +92,12 @@ class Admission:
             accesses = [step.access for step in chain if isinstance(step, AdmittedCall)]
             access = max(accesses, key=list(Access).index, default=access)
         writes, hosts, named = tuple(scope.writes), tuple(scope.hosts), tuple(scope.programs)
-        return AdmittedCall(
+        call = AdmittedCall(
             request, spec, args, options, access, level, lane, scope.cwd, timeout_s, writes, hosts, named, chain
         )
+        if spec.removes and policy.approve is not Approve.ALL:
+            return replace(call, protected=_protected_beneath(writes, caller))
+        return call
 
     def _refuse_own_tmp(self, request: CallRequest, level: Level) -> None:
         """Check the arguments again, as the call's sandbox will see them."""
@@ -187,6 +196,12 @@ def _check_programs(caller: Caller, scope: Scope) -> None:
                 f"{quoted(name)} is not an allowed command, and under --approve all nobody is asked. "
                 f"ToolSearch may find a tool for it. {how_to_allow([name])}"
             )
+
+
+def _protected_beneath(folders: tuple[str, ...], caller: Caller) -> tuple[str, ...]:
+    guards = caller.watch.guards
+    others = guards.protected - guards.own_gitdirs
+    return tuple(sorted(path for path in others if any(is_within(path, folder) for folder in folders)))
 
 
 def _check_options(request: CallRequest, options: Options, access: Access) -> None:

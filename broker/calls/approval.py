@@ -53,6 +53,7 @@ class Approver:
             remote=any(part.access is Access.REMOTE for part in asked),
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
             programs=unlisted_programs(sorted({name for part in asked for name in part.programs}), caller.policy),
+            once_only=any(part.needs_own_yes for part in asked),
         )
         # With no digest, only a standing approval can match.
         if not exchange.answer and (how := self._approvals.consent(proposal, None)):
@@ -104,7 +105,8 @@ def _parts_to_ask_about(call: AdmittedCall, *, can_ask: bool) -> dict[AdmittedCa
     asked = {}
     for part in call.parts if mode is not Approve.ALL else ():
         hosts = _unlisted_hosts(part)
-        if needs_approval(part.access, mode) or (hosts and can_ask) or unlisted_programs(part.programs, policy):
+        is_unlisted = (hosts and can_ask) or unlisted_programs(part.programs, policy)
+        if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes:
             asked[part] = hosts
     return asked
 
@@ -122,7 +124,7 @@ def _unlisted_hosts(call: AdmittedCall) -> tuple[str, ...]:
 def _approval_of(call: AdmittedCall, how: str, asked: dict[AdmittedCall, tuple[str, ...]]) -> Approval:
     """`how` is the user's answer, which covers the parts in `asked`."""
     if call in asked:
-        return Approval(how, asked[call])
+        return Approval(how, asked[call], protected=call.protected)
     unasked = NOT_NEEDED if call.access is Access.READ else BY_POLICY
     if not call.chain:
         return unasked

@@ -50,6 +50,13 @@ class AdmittedCall(Struct, frozen=True, eq=False):
     """The programs that its arguments name, but for the project's own."""
     chain: "tuple[AdmittedCall | RefusedStep, ...]" = ()
     """RunChain's steps."""
+    protected: tuple[str, ...] = ()
+    """The protected paths, other than the agent's own, in the folders that it would remove."""
+
+    @property
+    def needs_own_yes(self) -> bool:
+        """No policy and no earlier answer covers it."""
+        return bool(self.protected or self.spec.always_asks)
 
     @property
     def parts(self) -> "list[AdmittedCall]":
@@ -72,6 +79,8 @@ class Approval(Struct, frozen=True):
     """Unlisted hosts that the user opened for this call."""
     steps: "Mapping[str, Approval] | None" = None
     """For a chain, that of each admitted step, by its id."""
+    protected: tuple[str, ...] = ()
+    """The protected paths that the user let it remove."""
 
 
 NOT_NEEDED = Approval("not_needed")

@@ -5,6 +5,7 @@ import os
 import re
 
 from broker.calls.execution import Execution, Purpose
+from broker.calls.own_paths import claim_new_repositories, listed, report_newly_hidden
 from broker.calls.raw_clients import name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
@@ -42,10 +43,26 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
                 "Debuggers and LeakSanitizer need ptrace, which only tools that run project code have, such as Exec "
                 "and Make. In a git hook, set ASAN_OPTIONS=detect_leaks=0.",
             )
+    if call.access is Access.RUN and log:
+        notes += _about_hooks(log.last(_EXPLAINED_BYTES), call.cwd)
     # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
     if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:
         notes += hidden_files_named(repr(call.request.arguments)[:_EXPLAINED_BYTES], request, worker.plan, call.cwd)
     return notes
+
+
+def _about_hooks(tail: bytes, cwd: str) -> tuple[str, ...]:
+    """Husky exits 0 when it cannot write git's config, and a bad commit then passes."""
+    if b"husky" in tail and b"could not lock config file" in tail and not os.path.exists(f"{cwd}/.husky/_/h"):
+        manager = "husky"
+    elif b"Read-only file system" in tail and re.search(rb"\.git/hooks/(?:pre-commit|pre-push|commit-msg)\b", tail):
+        manager = "pre-commit"
+    else:
+        return ()
+    return (
+        "No git hooks were installed, since commands cannot write git's config or hooks. "
+        f"GitInstallHooks with manager `{manager}` asks the user, and installs them.",
+    )
 
 
 def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
@@ -62,13 +79,24 @@ async def report_new_protected(
     if request.read_only or request.level is Level.READONLY or (watch.is_current() and watch.guards is worker.guards):
         return ()
     await watch.catch_up()
+    await claim_new_repositories(watch, worker.guards)
+    notes = report_newly_hidden(watch.guards, worker.guards, caller)
     by_git = request.grants.git >= GitMode.COMMIT
     new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))
     if not new:
-        return ()
+        return notes
     shown, top = [relative(path, caller.workspace.root) for path in new[:20]], execution.top.call
     audit.event("protected_path", call=top.request.id, agent=caller.name, tool=top.spec.name, paths=shown)
-    return (
-        f"Protected paths appeared or were replaced while this call ran: {', '.join(map(quoted, shown))}. "
-        "Programs outside the sandbox obey these, so tell the user to review them.",
-    )
+    if own := watch.guards.own_gitdirs.intersection(new):
+        notes += (
+            f"New repositories, which you may change and remove: {listed(own, caller)}. Git outside the sandbox obeys "
+            "their config and hooks, so tell the user before they work in one.",
+        )
+    if others := [quoted(relative(path, caller.workspace.root)) for path in new if path not in own][:20]:
+        notes += (
+            f"Protected paths appeared or were replaced while this call ran: {', '.join(others)}. "
+            "Programs outside the sandbox obey these, so tell the user to review them."
+            + " A repository is yours only if `git` made it here; Rm of its folder asks the user."
+            * any(name.endswith("/.git`") for name in others),
+        )
+    return notes

@@ -12,7 +12,7 @@ from catalog.confinement import relative
 from protocol.grants import Network
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import one_line, quoted
+from protocol.text import one_line, quoted, some
 
 _MOST_SHOWN = 12_000
 
@@ -30,7 +30,7 @@ class Prompt:
 
     def digest(self) -> str:
         bound = [
-            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, body)
+            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, part.protected, body)
             for part, body in self._bodies.items()
         ]
         return hashlib.sha256(ascii(msgspec.to_builtins([self._call.args, bound], order="sorted")).encode()).hexdigest()
@@ -84,6 +84,11 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...]) -> Iterator[str]:
         yield "It acts outside the workspace."
     for name in unlisted_programs(call.programs, policy):
         yield f"{quoted(name, 1000)} is not on the allow-list. A yes that lasts adds this program, and no other."
+    if spec.always_asks:
+        yield spec.always_asks
+    if call.protected:
+        names = some([quoted(relative(path, policy.root)) for path in call.protected], 20)
+        yield f"It removes protected paths, which may be yours: {names}."
     secrets = [*(relative(path, policy.root) for path in policy.expose), *policy.pass_env]
     if secrets and spec.starts_commands:
         yield f"It can read: {', '.join(secrets)}"

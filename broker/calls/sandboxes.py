@@ -42,7 +42,19 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
     project_code = not (native or read_only) and runs_project_code(call.access, grants)
     # A hook must not steer the git that started it, nor anything read a credential from another's memory.
     may_debug = not native and call.access is Access.RUN and grants.git <= GitMode.READ and not grants.has_credentials
-    key = (execution.lane, level, grants, programs, native, read_only, repositories, may_debug, project_code)
+    may_remove = call.protected if execution.is_preview else execution.approval.protected
+    key = (
+        execution.lane,
+        level,
+        grants,
+        programs,
+        native,
+        read_only,
+        repositories,
+        may_debug,
+        project_code,
+        may_remove,
+    )
     pool = caller.pools.get(key)
     if pool is None or pool.closed:
         policy, store = caller.policy, WorkspaceStore.of(home, caller.root)
@@ -61,6 +73,7 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
             read_only=read_only,
             runs_commands=not native,
             may_debug=may_debug,
+            may_remove=may_remove,
             programs=programs,
             pass_env=() if native else policy.pass_env,
             expose=() if native or read_only else policy.expose,

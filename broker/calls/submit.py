@@ -4,6 +4,7 @@ import asyncio
 
 from broker.calls.execution import Execution
 from broker.calls.masker import Masker
+from broker.calls.own_paths import claim_written, report_written
 from broker.calls.waiting import locks_of
 from broker.pool.kinds import WorkerKind
 from broker.pool.worker import Worker
@@ -34,9 +35,13 @@ async def submit(execution: Execution, worker: Worker, budget: int, envs: dict[s
             except asyncio.CancelledError:
                 worker.cancel(ticket)
                 if done := await asyncio.shield(ticket.done):
-                    execution.answered_late(_outcome_of(done, execution, masker))
+                    execution.answered_late(_outcome_of(done, execution, worker, masker))
                 raise
-    return _outcome_of(done, execution, masker) if done else None
+        if done and done.made:
+            outcome = _outcome_of(done, execution, worker, masker)
+            outcome.notes += await report_written(done.made, execution.caller)
+            return outcome
+    return _outcome_of(done, execution, worker, masker) if done else None
 
 
 def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> wire.Call:
@@ -65,10 +70,12 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
     )
 
 
-def _outcome_of(done: wire.Done, execution: Execution, masker: Masker | None) -> Outcome:
+def _outcome_of(done: wire.Done, execution: Execution, worker: Worker, masker: Masker | None) -> Outcome:
     outcome = done.outcome
     if done.seen and not execution.is_preview:
         execution.caller.agent.read_files.remember(done.seen)
+    if done.made and not worker.spec.request.runs_commands:
+        claim_written(done.made, execution.caller)
     if masker:
         masker.finish(outcome)
     if outcome.status in _ONLY_THE_DAEMON_SAYS:

@@ -41,6 +41,8 @@ class Proposal(Struct, frozen=True):
     """Those that are not listed, and that a yes would open."""
     programs: tuple[str, ...] = ()
     """Likewise."""
+    once_only: bool = False
+    """It lifts a protection, so no standing approval covers it and its answer gives none."""
 
 
 class _Request(Struct):
@@ -76,7 +78,7 @@ class Approvals:
             self._keep(proposal, choice, secrets.token_hex(4), from_terminal=False)
             return choice.value
         names = {proposal.agent, shared.agent}
-        if not self._standing.programs(names, proposal.root).issuperset(proposal.programs):
+        if proposal.once_only or not self._standing.programs(names, proposal.root).issuperset(proposal.programs):
             return None
         return self._standing.covering(names, proposal.root, proposal.tools, proposal.remote, proposal.hosts)
 
@@ -128,7 +130,7 @@ class Approvals:
         request = self._requests[proposal]
         if choice not in request.question.choices:
             raise SetupError(
-                f"{quoted(choice)} is not offered for this call, which acts outside the workspace. "
+                f"{quoted(choice)} is not offered for this call, whose effect reaches outside the workspace. "
                 f"Choose from: {', '.join(request.question.choices)}."
             )
         if standing := self._keep(proposal, Choice(choice), id, from_terminal=True):
@@ -180,6 +182,8 @@ def _for_any_session(proposal: Proposal) -> Proposal:
 
 
 def _choices(proposal: Proposal) -> tuple[Choice, ...]:
+    if proposal.once_only:
+        return (Choice.ONCE, Choice.NO)
     if not proposal.remote and not proposal.hosts:
         return (Choice.ONCE, Choice.TOOL, Choice.WORKSPACE, Choice.NO)
     # In a chain, some of the tools may act only locally, and a yes to those must not cover their remote uses.

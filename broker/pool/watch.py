@@ -1,7 +1,7 @@
 """Keeping a workspace's protected and hidden paths current, without blocking the event loop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection.watch import WorkspaceWatch
@@ -47,6 +47,11 @@ class SharedWatch:
                 return False
             self._checked_in_turn = turn
         return True
+
+    def claim(self, files: Mapping[str, str], gitdirs: Iterable[str]) -> None:
+        """Have the next scan record these as the agent's, if they prove to be. `files` have their digests."""
+        self._watch.own.claim(files, gitdirs)
+        self._checked_in_turn = -1
 
     async def catch_up(self) -> None:
         """Afterwards `guards` covers every change made before this call."""

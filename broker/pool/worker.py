@@ -209,6 +209,9 @@ class Worker:
             hidden=_sendable(self.guards.hidden),
             tracked=_sendable(self.guards.tracked),
             runs_project_code=request.runs_project_code,
+            own_files=self.guards.own_digests,
+            own_gitdirs=_sendable(self.guards.own_gitdirs),
+            may_remove=tuple(filter(is_unicode, request.may_remove)),
         )
 
     def _fault(self, cause: str) -> None:

@@ -39,7 +39,9 @@ class Coverage:
             return False
         if os.path.dirname(path) in self._on_the_way:
             return True
-        return path in self._ctx.confinement.protected or self._ctx.confinement.is_hidden(path)
+        confinement = self._ctx.confinement
+        # No command can change the agent's own `.env`, and the user may add a secret before its content is stored.
+        return path in confinement.protected or path in confinement.own_files or confinement.is_hidden(path)
 
     def is_generated(self, folder: str) -> bool:
         """Whether it says of itself that it is a cache or a virtual environment."""

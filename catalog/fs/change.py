@@ -18,7 +18,7 @@ from typing import Annotated, BinaryIO, Self
 
 from msgspec.structs import replace
 
-from catalog.confinement import relative
+from catalog.confinement import digest_of, relative
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.history import History
@@ -39,10 +39,10 @@ from catalog.fs.reading import kind_of, open_bytes
 from catalog.fs.staging import Stage, copy_attributes
 from catalog.fs.views import checksum, stamp_of
 from catalog.rules import Doc
-from protocol.errors import Conflict, Failed, Invalid
+from protocol.errors import Conflict, Denied, Failed, Invalid
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
-from protocol.workspace import is_within
+from protocol.workspace import has_hidden_name, is_within
 
 NoUndo = Annotated[bool, Doc("Go ahead with a change too large to record for Undo.")]
 """For `no_undo: NoUndo = False`, the argument that the refusal of such a change names."""
@@ -96,8 +96,10 @@ class Change:
         self._ignored = ignored
         self._history = History(ctx.limits)
         self._views: dict[str, str] = {}
+        self._made: dict[str, str] = {}
         self._folder_modes: list[tuple[str, int]] = []
         self._restorable: set[str] = set()
+        self._restored: set[str] = set()
         self._weight = 0
         self._steps = 0
         self._current = ""
@@ -186,8 +188,9 @@ class Change:
             after = State(new.st_mode, new.st_size, checksum(descriptor), new.st_mtime_ns)
             names = trees.hard_links(self.ctx, [(path, kept)]).get(kept.st_ino, []) if kept else []
             before = self._save(path, old, names)
+            if _is_named_hidden(path):  # hashed before it has a name, under which somebody else could write to it
+                self._made[path] = digest_of(f"/proc/self/fd/{descriptor}")
             self._put(give_name(), path, old, before, after, names if follow else [])
-        self._note_if_hidden(path)
         if kept:
             trees.drop_stale_bytecode(self.ctx, path, kept)
         if kept and follow and kept.st_nlink > max(len(names), 1):
@@ -238,7 +241,9 @@ class Change:
         self._log(Move(os.fsencode(source), os.fsencode(path), kind, stamp_at(source, self.ctx)))
         self._stage.move(source, path)
         for inner, _ in tree:
-            self._note_if_hidden(moved := path + inner[len(source) :])
+            moved = path + inner[len(source) :]
+            if _is_named_hidden(moved) or inner in self.ctx.confinement.own_gitdirs:
+                self._made[moved] = self.ctx.confinement.own_files.get(inner, "")
             if stamp := self._view(inner):
                 self._views |= {inner: "", moved: stamp}
         if not os.path.isdir(path) and path in self.ctx.known:
@@ -257,6 +262,8 @@ class Change:
         source, path = self._check(source, follow=True), self._check(path, follow=False)
         if not os.path.isfile(source):
             raise Failed(f"{self._name(source)} is not a regular file, so it cannot have a hard link.")
+        if source in self.ctx.confinement.own_files:
+            raise Denied(f"The user may yet put secrets in {self._name(source)}, so it gets no second name. Copy it.")
         old = self._replaceable(path, based_on)
         if old and os.path.samestat(old, os.stat(source)):
             return
@@ -288,12 +295,18 @@ class Change:
         self._log(Attributes(os.fsencode(path), (stat.S_IMODE(old.st_mode),) * 2, old.st_mtime_ns))
         os.utime(path) if mtime_ns is None else os.utime(path, ns=(old.st_atime_ns, mtime_ns))
         self._stage.on_failure(lambda: os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns)))
+        if digest := self.ctx.confinement.own_files.get(path):
+            self._made[path] = digest
         if was_current:
             self._views[path] = stamp_at(path, self.ctx)
 
     def allow_restoring(self, path: str) -> None:
-        """For Undo: a protected name that went with its package may come back."""
-        if trees.is_packaged(self.ctx, path) and os.path.realpath(os.path.dirname(path)) == os.path.dirname(path):
+        """For Undo: a protected name that went with its folder may come back, but not into one that is there now."""
+        folder = os.path.dirname(path)
+        went_along = folder in self._restored or trees.is_vacant(self.ctx, path)
+        if (went_along or trees.is_packaged(self.ctx, path)) and os.path.realpath(folder) == folder:
+            if went_along and not os.path.lexists(path):
+                self._restored.add(path)
             self._restorable.add(path)
 
     def _check(self, path: str, *, follow: bool) -> str:
@@ -306,10 +319,6 @@ class Change:
 
     def _name(self, path: str) -> str:
         return quoted(relative(path, self.ctx.cwd))
-
-    def _note_if_hidden(self, path: str) -> None:
-        if self.ctx.confinement.is_hidden(path):
-            self.notes.append(f"{self._name(path)} is now a hidden file: no tool can read, change or undo it.")
 
     def _view(self, path: str) -> str | None:
         return self._views.get(path, self.ctx.known.get(path))
@@ -404,6 +413,8 @@ class Change:
         self.notes += [f"{self._name(name)} is left over and could not be removed." for name in self._stage.tidy()]
         for path, stamp in self._views.items():
             self.ctx.saw(path, stamp)
+        if self._made:
+            self.ctx.made(self._made)
         if not (self._steps or self._header.undoes):
             return self._history.drop(self._token, self._journal)
         try:
@@ -414,6 +425,10 @@ class Change:
         if not self._header.recorded:
             self.notes.append("This change was not recorded, so Undo cannot reverse it.")
         return None
+
+
+def _is_named_hidden(path: str) -> bool:
+    return has_hidden_name(os.path.basename(path).casefold())
 
 
 def _signature(status: os.stat_result | None) -> tuple[int, ...]:

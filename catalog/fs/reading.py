@@ -63,6 +63,8 @@ def open_bytes(path: str, ctx: Context, notes: list[str] | None = None) -> Binar
     _require_regular(path, os.stat(path))
     file = open(path, "rb", opener=lambda name, _: os.open(name, OPEN_FLAGS))  # noqa: SIM115 - the caller closes it
     _require_regular(path, os.fstat(file.fileno()))
+    if ctx.confinement.own_files and os.path.realpath(path) in ctx.confinement.own_files:
+        ctx.confinement.read(path, ctx.cwd)  # it has no mask, and the user may have changed it while this call waited
     return file
 
 

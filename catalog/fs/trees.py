@@ -12,7 +12,7 @@ from catalog.fs.staging import TEMPORARY
 from catalog.fs.walk import walk
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.text import one_line, quoted, size
-from protocol.workspace import DEPENDENCY_FOLDERS, is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within
 
 Tree = list[tuple[str, os.stat_result]]
 """Absolute paths, each folder before what it holds."""
@@ -76,21 +76,36 @@ def is_packaged(ctx: Context, path: str) -> bool:
     return not ctx.confinement.is_protected("/".join([ctx.workspace.root, *parts[: first + 2]]))
 
 
+def is_vacant(ctx: Context, path: str) -> bool:
+    """Whether the resolved `path` has a protected name, lies in an ordinary folder, and is not there."""
+    folder, name = os.path.split(path)
+    if name.casefold() not in PROTECTED_NAMES or os.path.lexists(path) or ctx.confinement.is_protected(folder):
+        return False
+    return any(is_within(folder, root) for root in ctx.workspace.writable_roots)
+
+
 def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
     """The tree at the resolved `path`, unless removing or moving it would take along what tools leave alone."""
     name = quoted(relative(path, ctx.cwd))
     if any(is_within(root, path) for root in (*ctx.workspace.writable_roots, *ctx.workspace.read_roots)):
         raise Invalid(f"{name} is or holds a root of the workspace, which must stay. Name what is inside it.")
     tree = tree_at(ctx, path)
+    confinement = ctx.confinement
+    released = [*confinement.own_gitdirs, *(() if destination else confinement.may_remove)]
+    released = [top for top in released if is_within(top, path)]
     for inner, status in tree:
-        if is_guarded(ctx, inner) and (destination or not is_packaged(ctx, inner)):
-            kind = "protected" if ctx.confinement.is_protected(inner) else "a hidden file"
+        is_released = any(is_within(inner, top) for top in released)
+        is_hidden = confinement.is_hidden(inner)
+        is_kept = is_hidden or (not is_released and confinement.is_protected(inner))
+        if is_kept and (destination or not is_packaged(ctx, inner)):
+            asking = "" if is_hidden or destination else " Rm does that itself, unless under --approve all."
             raise Denied(
-                f"{name} holds {quoted(relative(inner, ctx.cwd))}, which is {kind}, so nothing was changed. "
-                "Name the other entries, or ask the user."
+                f"{name} holds {quoted(relative(inner, ctx.cwd))}, which is "
+                f"{'a hidden file' if is_hidden else 'protected'}, so nothing was changed. "
+                f"Name the other entries, or ask the user.{asking}"
             )
         if destination:
-            if ctx.confinement.is_protected(moved := destination + inner[len(path) :]):
+            if not is_released and confinement.is_protected(moved := destination + inner[len(path) :]):
                 raise Denied(f"That would create {quoted(relative(moved, ctx.cwd))}, which is protected. Ask the user.")
         elif stat.S_ISDIR(status.st_mode) and status.st_dev != tree[0][1].st_dev:
             raise Failed(f"{quoted(relative(inner, ctx.cwd))} is a mounted file system. Ask the user to unmount it.")

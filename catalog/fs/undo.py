@@ -93,7 +93,7 @@ class Reversal:
 
     def _require_writable(self, path: str) -> None:
         try:
-            if not trees.is_packaged(self._ctx, path):
+            if not (trees.is_packaged(self._ctx, path) or trees.is_vacant(self._ctx, path)):
                 self._ctx.confinement.write(relative(path, self._ctx.cwd), self._ctx.cwd, follow=False)
         except Denied as refusal:
             number = self._entry.number

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 from protocol.git import BORROWED_VARIABLE, FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.grants import GitMode
+from protocol.levels import Level
 from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
 from sandbox.git.layout import repository_top
 from sandbox.git.mounts import RepositoryMounts
+from sandbox.git.template import marked_templates
 from sandbox.git.user_config import UserConfig
 from sandbox.plan.model import Additions, Exposure, ProtectedPaths, Request
 
@@ -71,6 +73,8 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
     user = UserConfig(env, home, roots, mode)
     mounts = RepositoryMounts(request, guards, home)
     views = mounts.views(values(user.settings, "core.hookspath"))
+    if request.runs_commands and request.level is not Level.READONLY:
+        views += marked_templates(request.workspace.root, path)
     if mode is GitMode.PLAIN:
         return Additions(views=tuple(views), watched=tuple(dict.fromkeys(mounts.watched)))
 

@@ -70,7 +70,10 @@ class RepositoryMounts:
             # No project code runs here, and removing a worktree or a submodule removes all that is in it.
             inner = [found.top for found in self._family() if found.gitdir != f"{found.top}/.git"]
             inner = [top for top in inner if top not in self._roots and within_any(top, self._roots)]
-            return frozenset(path for path in protected if within_any(path, inner) and not _is_git_folder(path))
+            going = {path for path in protected if within_any(path, inner) and not _is_git_folder(path)}
+            # The agent can have a repository of its own call any folder its worktree.
+            own = [os.path.dirname(it.common) for it in self._writable if it.common in self._guards.own_gitdirs]
+            return frozenset(path for path in going if not own or within_any(path, own) or path.endswith("/.git"))
         if self._mode is not GitMode.COMMIT:
             return frozenset()
         return frozenset(self._tracked_beneath([path for path in protected if not path.endswith("/.git")]))

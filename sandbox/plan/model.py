@@ -1,8 +1,11 @@
 """A sandbox as data. Nothing here is in a back end's terms."""
 
+from collections.abc import Collection
 from enum import StrEnum
+from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from protocol.grants import NO_GRANTS, GitMode, Grants
 from protocol.levels import Access, Level
@@ -43,6 +46,14 @@ class Additions(Struct, frozen=True, kw_only=True):
     """Paths that a program takes orders from, and that must not be found in a lasting folder."""
 
 
+class OwnFile(Struct, frozen=True):
+    """A file with a hidden name that holds just what a file tool wrote there."""
+
+    path: str
+    digest: str
+    content: bytes
+
+
 class ProtectedPaths(Struct, frozen=True, kw_only=True):
     """What a scan found in an agent's roots, as absolute paths."""
 
@@ -58,6 +69,21 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     """Folders that could not be listed, and that a command might still get into."""
     holders: frozenset[tuple[str, tuple[int, int] | None]] = frozenset()
     """Each protected path with its folder's device and inode, which a command can move aside, mount and all."""
+    own_files: frozenset[OwnFile] = frozenset()
+    """They are among `hidden` too, so that whatever does not know of them keeps away."""
+    own_gitdirs: frozenset[str] = frozenset()
+    """The `.git` of each nested repository that the agent made. They are among `protected` too."""
+
+    @property
+    def own_digests(self) -> dict[str, str]:
+        return {file.path: file.digest for file in self.own_files}
+
+    @property
+    def hidden_from_agents(self) -> frozenset[str]:
+        return self.hidden.difference(self.own_digests)
+
+    def without(self, protected: Collection[str]) -> Self:
+        return replace(self, protected=self.protected.difference(protected))
 
     def new_since(self, then: "ProtectedPaths") -> set[str]:
         """The protected paths that have appeared, or been replaced in a way that no mount prevents."""
@@ -85,6 +111,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     pass_env: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     """Hidden files that stay readable, as absolute paths."""
+    may_remove: tuple[str, ...] = ()
+    """Protected paths that the user has let one call remove."""
     cache_store: str = ""
     """The folder that backs the grants' caches; empty to use the host's own."""
     runs_project_code: bool = False

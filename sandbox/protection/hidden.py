@@ -4,12 +4,12 @@ import contextlib
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from protocol.workspace import Workspace
 from sandbox.files import read_regular
 from sandbox.git.index import MOST_INDEX_BYTES, tracked_paths
-from sandbox.git.layout import repository_at
+from sandbox.git.layout import RepositoryPaths, repository_at
 from sandbox.plan.layout import parents, resolve
 from sandbox.protection.scan import Stamp, stamp
 
@@ -27,15 +27,23 @@ class HiddenFiles:
         self._workspace = workspace
         self._followed: dict[int, str] = {}  # an O_PATH descriptor, and the file's name
         self.indexes: dict[str, Stamp] = {}
-        """The git indexes that the last answer depends on."""
+        """The git indexes, and the files compared with them, that the last answer depends on."""
 
-    def sort(self, named: Iterable[str]) -> tuple[frozenset[str], frozenset[str]]:
-        """The hidden files and the tracked ones."""
+    def sort(self, named: Iterable[str], untrusted: Collection[str]) -> tuple[frozenset[str], frozenset[str]]:
+        """The hidden files and the tracked ones. The agent may have made the `.git` that are `untrusted`."""
         known = self._current_paths()
         files = {
             real for path in named if os.path.isfile(real := resolve(path)) and "/.git/" not in real
         } | known.keys()
-        tracked = {path for path, index in self._claims(files).items() if path not in known or _is_staged(path, index)}
+        claims = self._claims(files)
+        # Such an index could name a file before the user has made it, or has put a secret in it.
+        doubted = {path for path, found in claims.items() if f"{found.top}/.git" in untrusted}
+        self.indexes |= {path: stamp(path) for path in doubted}
+        tracked = {
+            path
+            for path, found in claims.items()
+            if (path not in known and path not in doubted) or _is_staged(path, f"{found.gitdir}/index")
+        }
         for path in tracked & known.keys():
             self._forget(known[path])
         for path in files - tracked - known.keys():
@@ -64,19 +72,15 @@ class HiddenFiles:
                 self._forget(descriptor)
         return paths
 
-    def _claims(self, files: Iterable[str]) -> dict[str, str]:
-        """The files that a repository says it tracks, each with that repository's index."""
+    def _claims(self, files: Iterable[str]) -> dict[str, RepositoryPaths]:
+        """The files that a repository says it tracks, each with that repository."""
         by_top = defaultdict(set)
         for path in files:
             if top := next((folder for folder in parents(path) if os.path.exists(f"{folder}/.git")), None):
                 by_top[top].add(path)
         repositories = [found for top in by_top if (found := repository_at(top, self._workspace))]
         self.indexes = {(index := f"{found.gitdir}/index"): stamp(index) for found in repositories}
-        return {
-            path: f"{found.gitdir}/index"
-            for found in repositories
-            for path in by_top[found.top].intersection(tracked_paths(found))
-        }
+        return {path: found for found in repositories for path in by_top[found.top].intersection(tracked_paths(found))}
 
 
 def _is_staged(path: str, index: str) -> bool:

@@ -14,6 +14,7 @@ from sandbox.plan.layout import link_target, resolve
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection import scan
 from sandbox.protection.hidden import HiddenFiles
+from sandbox.protection.own import OwnRecord
 from sandbox.protection.writes import WrittenPaths, shared_folders
 
 _CHANGES = flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
@@ -46,8 +47,8 @@ class Watcher:
     def fileno(self) -> int:
         return self._descriptor
 
-    def watch(self, workspace: Workspace) -> "WorkspaceWatch":
-        return WorkspaceWatch(self, workspace)
+    def watch(self, workspace: Workspace, own: OwnRecord | None = None) -> "WorkspaceWatch":
+        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root))
 
     def drain(self) -> None:
         with self._lock:  # taken first: another thread may have read an event and not yet passed it on
@@ -116,7 +117,8 @@ class Watcher:
 
 
 class WorkspaceWatch:
-    def __init__(self, watcher: Watcher, workspace: Workspace) -> None:
+    def __init__(self, watcher: Watcher, workspace: Workspace, own: OwnRecord) -> None:
+        self.own = own
         self.guards = ProtectedPaths()
         self.changed: set[str] = set()
         """Folders to list again. The watcher fills it."""
@@ -125,6 +127,8 @@ class WorkspaceWatch:
         self._shared = shared_folders(self.writes.roots)
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
         self._hidden = HiddenFiles(workspace)
+        self._workspace = workspace
+        self._own_revision = own.revision
         self._listings: dict[str, scan.Listing] = {}
         self._found = scan.Listing()
         self._numbers: dict[str, int] = {}
@@ -137,7 +141,7 @@ class WorkspaceWatch:
 
     def stale(self) -> bool:
         self._watcher.drain()
-        if self.changed or not self._ready:
+        if self.changed or not self._ready or self._own_revision != self.own.revision:
             return True
         for path, stamp in self._stamps.items():
             if scan.stamp(path) != stamp:
@@ -163,7 +167,7 @@ class WorkspaceWatch:
             self._busy.release()
 
     def _refresh(self) -> None:
-        started = time.monotonic()
+        started, self._own_revision = time.monotonic(), self.own.revision
         changed = self._watcher.take_changes(self)
         # inotify is silent on network and virtual machine shares, and when a folder above the root moves.
         stamps = {root: scan.stamp(root) for root in self._roots}
@@ -182,10 +186,13 @@ class WorkspaceWatch:
         protected = scan.with_targets(self._found.protected, self._roots)
         named = {path: resolve(path) for path in self._found.hidden}
         hidden, tracked = self.guards.hidden, self.guards.tracked
-        basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
+        own_gitdirs, untrusted = self.own.repositories(self._workspace, protected)
+        basis = (protected, untrusted, named, {path: _inode(path) for path in (*named.values(), *hidden)})
         if basis != self._basis or any(scan.stamp(path) != then for path, then in self._hidden.indexes.items()):
-            hidden, tracked = self._hidden.sort(named)
-            self._basis = (protected, named, {path: _inode(path) for path in (*named.values(), *hidden)})
+            hidden, tracked = self._hidden.sort(named, untrusted)
+            self._basis = (protected, untrusted, named, {path: _inode(path) for path in (*named.values(), *hidden)})
+        own_files = self.own.files(self._workspace, tracked)
+        stamps |= {file.path: stamp for file, stamp in own_files.items()}
         guards = ProtectedPaths(
             protected=protected,
             links=frozenset((path, target) for path in self._found.protected if (target := link_target(path))),
@@ -193,6 +200,8 @@ class WorkspaceWatch:
             tracked=tracked,
             closed=frozenset(self._found.closed),
             holders=frozenset((path, _inode(os.path.dirname(path))) for path in protected),
+            own_files=frozenset(file for file in own_files if file.path not in tracked),
+            own_gitdirs=own_gitdirs,
         )
         if guards != self.guards:
             self.guards = guards

@@ -240,6 +240,6 @@ def test_archives_make_no_twin_of_a_look_alike_name(desk, kind):
     assert snapshot(desk.folder).keys() == {"a", "e\u0301.x", "e\u0301", "e\u0301/kept", "e\u0301/a"}
 
 
-def test_an_extracted_hidden_file_is_remarked_on_once(desk):
-    desk.write({"x": pack("Tar", [("a", FILE, "1"), (".env", FILE, "2")])})
+def test_an_extracted_file_too_large_to_be_the_agents_own_is_remarked_on_once(desk):
+    desk.write({"x": pack("Tar", [(".env.local", FILE, "1"), (".env", FILE, "2" * 300_000)])})
     assert desk.call("TarExtract", path="x").remarks.count("now a hidden file") == 1

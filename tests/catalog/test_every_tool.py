@@ -28,7 +28,8 @@ from tests.catalog.samples import DEAD_END, accepted, reads, scope_for, slots
 from tests.catalog.servers import open_remote, stub_engine
 from tests.harness import Daemon, git, make_repository
 
-TOOLS = registry.load()
+TOOLS = {name: tool for name, tool in registry.load().items() if not tool.spec.always_asks}
+"""No call of the others succeeds unasked, so they have tests of their own."""
 _ARRIVED = re.compile(re.escape(HOSTILE).replace('"', '""?'))  # an option that takes CSV has its quotes doubled
 CONFIG = """
 [limits]

@@ -125,6 +125,17 @@ def test_every_level_works_inside(box, level):
     assert level == "readonly" or (box.root / f"{level}.txt").stat().st_uid == UID
 
 
+def test_what_the_agent_made_stays_usable(box):
+    make = "import os; assert open('app/.env').read() == 'A=1' and not os.system('rm -rf app/lib && git init app/lib')"
+    results = box.calls(
+        box.token,
+        ("Write", {"path": "app/.env", "content": "A=1"}),
+        *[("PythonRun", {"code": make})] * 2,
+        ("Rm", {"paths": ["app"], "recursive": True}),
+    )
+    assert [result[0] for result in results] == ["ok"] * 4, results
+
+
 def test_the_images_toolchains_work(box):
     versions = "import subprocess as s; [s.run([p, '--version'], check=True) for p in ('uv', 'node', 'npm')]"
     results = box.calls(

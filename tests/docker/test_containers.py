@@ -97,7 +97,8 @@ def test_arguments_cannot_reach_the_host(agent, operator, engine, root, outside)
     def run(by=agent, **arguments):
         return by.call("DockerRun", **{"image": engine.image, "command": "true", **arguments})
 
-    for source in (str(outside), "out", "../proj-old", ".env", ".git"):
+    agent.ok("Write", path=".env.mine", content="A=1")
+    for source in (str(outside), "out", "../proj-old", ".env", ".env.mine", ".git"):
         assert run(mounts=[{"source": source, "target": "/w"}]).status == "denied"
     for volume in ("door", "theirs"):
         assert run(mounts=[{"volume": volume, "target": "/w"}]).status == "denied"

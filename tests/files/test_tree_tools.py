@@ -255,8 +255,7 @@ def test_mv_into_a_linked_folder(here, outside):
     assert here["real/f"] == b"1" and (here / "in").is_symlink()
 
 
-@pytest.mark.parametrize("tool", ["Mv", "Cp"])
-def test_a_file_that_becomes_hidden_is_remarked_on(here, tool):
+def test_a_file_that_becomes_hidden_is_remarked_on(here):
     here.add({"a": "1", "b": "2"})
-    assert "hidden" not in here.ok(tool, source="a", destination="c").remarks
-    assert here.ok(tool, source="b", destination=".env").remarks.count("now a hidden file") == 1
+    assert "hidden" not in here.ok("Mv", source="a", destination="c").remarks
+    assert here.ok("Mv", source="b", destination=".env").remarks.count("now a hidden file") == 1

@@ -105,10 +105,11 @@ def test_undo_does_not_follow_a_folder_that_became_a_link(here, outside):
     assert os.listdir(outside) == []
 
 
-def test_a_new_hidden_file_is_out_of_reach_but_does_not_block_earlier_changes(agent, root):
+def test_a_file_that_became_hidden_is_out_of_reach_but_does_not_block_earlier_changes(agent, root):
     here = Place(agent, root)
     here.ok("Write", path="plain", content="x")
-    assert "now a hidden file" in here.ok("Write", path=".env", content="A=1").remarks
+    here.ok("Write", path=".env", content="A=1")
+    (root / ".env").write_text("A=the user's")
     assert "`change`" in here.refused("denied", "Undo")
     here.ok("Undo", change=1)
     assert here.ok("Ls", long=True).text == "? .env (hidden)\n"

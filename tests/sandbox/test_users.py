@@ -71,6 +71,18 @@ def test_doctor_and_all_levels(stockade):
         assert done.stdout.split()[:4] == [str(stockade.uid or 1000), str(level != "readonly"), "False", "False"], done
 
 
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_what_the_agent_made_stays_usable(stockade):
+    make = "import os; assert open('app/.env').read() == 'A=1' and not os.system('rm -rf app/lib && git init app/lib')"
+    steps = [
+        {"tool": "Write", "args": {"path": "app/.env", "content": "A=1"}},
+        *[{"tool": "PythonRun", "args": {"code": make}}] * 2,
+        {"tool": "Rm", "args": {"paths": ["app"], "recursive": True}},
+    ]
+    done = stockade("call", "RunChain", json.dumps({"steps": steps}), "--approve", "all")
+    assert done.returncode == 0, done
+
+
 def test_a_debugger_on_a_terminal(stockade):
     flags = ("--approve", "all", "--allow-command", "gdb")
     start = {"command": "gdb", "args": ["-q", "-ex=run", "lscpu"], "terminal": True}

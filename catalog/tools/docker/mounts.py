@@ -27,6 +27,8 @@ def inner_path(path: str) -> str:
 
 def checked_bind(source: str, target: str, read_only: bool, ctx: Context) -> Bind:
     resolved = ctx.confinement.read(source, ctx.cwd).target
+    if resolved in ctx.confinement.own_files:
+        raise Denied(f"A mount of {quoted(source)} would show what the user adds to it later. Pass it as an env file.")
     if not read_only:
         if ctx.level is Level.READONLY:
             raise Denied(f"At `readonly`, {quoted(source)} can only be mounted read-only. Make the mount read-only.")

@@ -27,7 +27,7 @@ def _preview(args: RmArgs, ctx: Context) -> str:
     return "".join(lines) + "Undo will not be able to bring this back.\n" * args.no_undo
 
 
-@files.native(access=Access.WRITE, everyday=True, slow=True, preview=_preview)
+@files.native(access=Access.WRITE, everyday=True, slow=True, removes=True, preview=_preview)
 def rm(args: RmArgs, ctx: Context) -> Outcome:
     """Remove files or folders, all or none. A link goes, not what it points to."""
     with Change(ctx, f"Rm {', '.join(args.paths)}", record=not args.no_undo) as change:

@@ -1,0 +1,152 @@
+"""The record of the hidden files and nested repositories that a workspace's agents made.
+
+Nothing tells who wrote a file while a command ran, so time alone makes nothing the agent's. A hidden file is the
+agent's while it holds exactly what a file tool wrote there. A repository is, if a git inside the sandbox made it.
+"""
+
+import hashlib
+import logging
+import os
+import stat
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+
+import msgspec
+
+from protocol.errors import SetupError
+from protocol.text import is_unicode
+from protocol.workspace import MOST_OWN_FILE_BYTES, Workspace
+from sandbox.files import read_regular
+from sandbox.git.layout import repository_at, within_any
+from sandbox.git.template import is_marked
+from sandbox.plan.layout import parents, resolve
+from sandbox.plan.model import OwnFile
+from sandbox.protection.scan import Stamp, stamp
+
+_VERSION = 1
+_MOST_FILES = 128  # each is a mount in every command's sandbox
+_log = logging.getLogger(__name__)
+
+
+class _File(msgspec.Struct, frozen=True):
+    digest: str
+    inode: int
+    mtime_ns: int
+
+
+class _Repository(msgspec.Struct, frozen=True):
+    inode: int
+    own: bool
+    """False if it only appeared while a command ran. It is then protected as the user's, but not trusted."""
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Stored(_Versioned):
+    files: dict[str, _File] = {}
+    repositories: dict[str, _Repository] = {}
+
+
+class OwnRecord:
+    """The record of one root. `save` is given what to store, or nothing once the record is empty."""
+
+    def __init__(self, root: str, stored: bytes = b"", save: Callable[[bytes], None] = lambda _: None) -> None:
+        self.revision = 0
+        """Grows with each claim."""
+        self._root = root
+        self._save = save
+        self._stored = _decode(stored, root)
+        self._claimed_files: deque[tuple[str, str]] = deque()
+        self._claimed_repositories: deque[str] = deque()
+        self._lock = threading.Lock()  # agents that differ in their further roots have a scan each
+
+    def claim(self, digests: Mapping[str, str], gitdirs: Iterable[str]) -> None:
+        """It does no I/O: the next scan checks these, and stores what holds."""
+        self._claimed_files.extend(digests.items())
+        self._claimed_repositories.extend(gitdirs)
+        self.revision += 1
+
+    def files(self, workspace: Workspace, tracked: Collection[str]) -> dict[OwnFile, Stamp]:
+        """The agent's own hidden files, stamped before they were read. One that was changed leaves the record."""
+        with self._lock:
+            files = dict(self._stored.files)
+            while self._claimed_files:
+                path, digest = self._claimed_files.popleft()
+                # To edit a file that is readable only because git tracks it does not make it the agent's.
+                if path not in tracked and is_unicode(path) and (status := _status(path)):
+                    files[path] = _File(digest, status.st_ino, status.st_mtime_ns)
+            stamps = {path: stamp(path) for path in files}
+            intact = [own for path, file in files.items() if (own := _if_unchanged(path, file))][:_MOST_FILES]
+            self._update(files={own.path: files[own.path] for own in intact})
+        return {own: stamps[own.path] for own in intact if within_any(own.path, workspace.writable_roots)}
+
+    def repositories(self, workspace: Workspace, protected: Collection[str]) -> tuple[frozenset[str], frozenset[str]]:
+        """Of the `.git` among `protected`: the agent's own, and all that the agent may have made."""
+        with self._lock:
+            known = {path: entry for path, entry in self._stored.repositories.items() if _inode(path) == entry.inode}
+            while self._claimed_repositories:
+                if is_unicode(path := self._claimed_repositories.popleft()) and (inode := _inode(path)):
+                    known[path] = _Repository(inode, is_marked(path, self._root))
+            self._update(repositories=known)
+        nested = [path for path in protected if path.endswith("/.git") and _is_nested(path, workspace, protected)]
+        # The mark is looked at every time, since the user's new clone may get the inode of the one that it replaces.
+        marked = {path for path in nested if is_marked(path, self._root)}
+        own = {path for path in marked if path in known and known[path].own}
+        if own:
+            own.update([path for path in nested if _points_into(path, own, workspace)])
+        return frozenset(own), frozenset({*own, *marked, *known.keys() & nested})
+
+    def _update(self, **parts: object) -> None:
+        if (stored := msgspec.structs.replace(self._stored, **parts)) != self._stored:
+            self._stored = stored
+            self._save(msgspec.json.encode(stored) if stored.files or stored.repositories else b"")
+
+
+def _decode(data: bytes, root: str) -> _Stored:
+    try:
+        if data and msgspec.json.decode(data, type=_Versioned).version > _VERSION:
+            raise SetupError("it is from a newer Stockade")
+        return msgspec.json.decode(data, type=_Stored) if data else _Stored(_VERSION)
+    except ValueError as error:
+        _log.warning("The record of what agents made in %s is damaged (%s), so none of it is theirs.", root, error)
+        return _Stored(_VERSION)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path) if resolve(path) == path else None
+    except OSError:
+        return None
+
+
+def _inode(folder: str) -> int | None:
+    status = _status(folder)
+    return status.st_ino if status and stat.S_ISDIR(status.st_mode) else None
+
+
+def _if_unchanged(path: str, file: _File) -> OwnFile | None:
+    """Through a second name, whatever the user adds later could be read."""
+    status = _status(path)
+    if not status or (status.st_ino, status.st_mtime_ns, status.st_nlink) != (file.inode, file.mtime_ns, 1):
+        return None
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MOST_OWN_FILE_BYTES:
+        return None
+    content = read_regular(path, MOST_OWN_FILE_BYTES + 1)
+    return OwnFile(path, file.digest, content) if hashlib.sha256(content).hexdigest() == file.digest else None
+
+
+def _is_nested(gitdir: str, workspace: Workspace, protected: Collection[str]) -> bool:
+    """A root's own `.git`, and one inside a protected folder, stay protected whoever made them."""
+    roots = workspace.writable_roots
+    if os.path.dirname(gitdir) in (*roots, *workspace.read_roots) or not within_any(gitdir, roots):
+        return False
+    return not any(folder in protected for folder in parents(gitdir))
+
+
+def _points_into(entry: str, gitdirs: Collection[str], workspace: Workspace) -> bool:
+    """Whether it is the `.git` file of a submodule or a worktree of one of these."""
+    found = os.path.isfile(entry) and not os.path.islink(entry) and repository_at(os.path.dirname(entry), workspace)
+    return within_any(found.common, gitdirs) if found else False
