@@ -21,13 +21,11 @@ class ClientName(click.Choice[str]):
         return super().convert(canonical_name(value), param, ctx)
 
 
-class Moment(click.ParamType[datetime]):
-    """An age or a local time."""
-
-    name = "time"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        return parse_moment(value) or self.fail(f"Write {MOMENT_FORMS}.", param, ctx)
+def moment(written: str) -> datetime:
+    """The type of an option that takes an age or a local time."""
+    if parsed := parse_moment(written):
+        return parsed
+    raise click.BadParameter(f"Write {MOMENT_FORMS}.")
 
 
 def agent_flags(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 import msgspec
 
-from broker.cli.flags import Moment
+from broker.cli.flags import moment
 from broker.store.audit_files import VERSION, current_path, read_lines, unwritten_warning
 from broker.store.home import Home
 from protocol.errors import SetupError
@@ -37,8 +37,8 @@ _DECODER = msgspec.json.Decoder(Record)
 )
 @click.option("--kind", multiple=True, metavar="KIND", help="Only lines of this kind, such as call or connection.")
 @click.option("--errors", is_flag=True, help="Only calls that did not succeed.")
-@click.option("--since", type=Moment(), metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
-@click.option("--until", type=Moment(), metavar="WHEN", help="Up to this age or local time.")
+@click.option("--since", type=moment, metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
+@click.option("--until", type=moment, metavar="WHEN", help="Up to this age or local time.")
 @click.option(
     "-n", "--last", type=click.IntRange(0), metavar="N", help="Only the last N lines.  [default: all; 10 with -f]"
 )

@@ -1,10 +1,11 @@
 """`stockade undo`."""
 
 import sys
+from datetime import datetime
 
 import click
 
-from broker.cli.flags import agent_flags
+from broker.cli.flags import agent_flags, moment
 from broker.client.requests import call_tool
 from broker.store.home import Home
 
@@ -13,6 +14,8 @@ from broker.store.home import Home
 @click.argument("change", type=click.IntRange(min=1), required=False)
 @click.option("--list", "-l", "listing", is_flag=True, help="List the changes, newest first, and undo nothing.")
 @click.option("--limit", type=click.IntRange(1, 10_000), default=20, show_default=True, help="Most changes to list.")
+@click.option("--since", type=moment, metavar="WHEN", help="All changes from this age (15m, 2h) or local time on.")
+@click.option("--all", "everything", is_flag=True, help="All changes that the history has.")
 @click.option("--dry-run", is_flag=True, help="Only show what it would do.")
 @click.option("--force", is_flag=True, help="Even if files have changed since. That too can be undone.")
 @agent_flags
@@ -20,29 +23,40 @@ def undo(
     change: int | None,
     listing: bool,
     limit: int,
+    since: datetime | None,
+    everything: bool,
     dry_run: bool,
     force: bool,
     name: str | None,
     flags: dict[str, object],
 ) -> None:
-    """List or reverse what file tools changed in a workspace.
+    """List or reverse what agents changed in a workspace.
 
     \b
-    stockade undo --list   what every agent changed here
-    stockade undo          reverse the latest change; repeat to go further back
-    stockade undo 12       reverse change 12
+    stockade undo --list             what every agent changed here
+    stockade undo                    reverse the latest change; repeat to go further back
+    stockade undo 12                 reverse change 12
+    stockade undo --since 20m        reverse all of the last 20 minutes, as one change
+    stockade undo --agent ann --all  reverse all that ann changed
 
     Run it in the workspace's root, or give --root. With --agent, only that agent's changes count.
     """
     if listing and (change or dry_run or force):
         raise click.UsageError("--list takes no CHANGE, --dry-run or --force.")
-    arguments = {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
+    if sum(map(bool, (change, since, everything))) > 1:
+        raise click.UsageError("Give only one of CHANGE, --since and --all.")
+    arguments: dict[str, object] = (
+        {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
+    )
+    if since or everything:
+        arguments["since"] = since.isoformat() if since else "1"
     result = call_tool(
         Home.current(),
         "Changes" if listing else "Undo",
         {**arguments, "all_agents": name is None},
         name=name,
         flags={"approve": "all", **flags},  # typing the command is the approval
+        wait=True,
     )
     for block in result["content"]:
         if text := block["text"].removesuffix("\n"):

@@ -2,14 +2,15 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from catalog.confinement import locate, relative
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, stamp_at
 from catalog.fs.history import Entry
-from catalog.fs.journal import Attributes, Journal, Move, Put, State, Step, Workplace, paths_of, state_of
+from catalog.fs.journal import Attributes, Move, Put, State, Step, Workplace, paths_of, state_of
 from catalog.fs.staging import TEMPORARY
 from catalog.fs.views import CHECKED_BYTES
 from protocol.errors import Conflict, Denied, Failed
@@ -17,8 +18,18 @@ from protocol.text import quoted
 from protocol.workspace import is_within
 
 
+class Record(Protocol):
+    """What there is to reverse: a change's journal, or the net effect of several."""
+
+    def steps(self) -> tuple[Sequence[Step | Workplace], bool]: ...
+
+    def content(self, state: State) -> Iterator[bytes]: ...
+
+
 class Reversal:
-    def __init__(self, ctx: Context, entry: Entry, journal: Journal, *, force: bool) -> None:
+    def __init__(self, ctx: Context, entry: Entry, journal: Record, *, force: bool) -> None:
+        """An entry with the number 0 stands for several changes."""
+        self._refusal = f"Change {entry.number} was not undone" if entry.number else "Nothing was undone"
         self._ctx = ctx
         self._entry = entry
         self._journal = journal
@@ -50,7 +61,7 @@ class Reversal:
             seen.update(paths)
         if (doubt := self._entry.header.doubt) and not self._force:
             raise Conflict(
-                f"Change {self._entry.number} was not undone: {doubt}. With force=true and dry_run=true you see what "
+                f"{self._refusal}: {doubt}. With force=true and dry_run=true you see what "
                 "would be reversed, and with force=true alone it is (Undo can bring it back)."
             )
 
@@ -96,10 +107,7 @@ class Reversal:
             if not (trees.is_packaged(self._ctx, path) or trees.is_vacant(self._ctx, path)):
                 self._ctx.confinement.write(relative(path, self._ctx.cwd), self._ctx.cwd, follow=False)
         except Denied as refusal:
-            number = self._entry.number
-            raise Denied(
-                f"Change {number} was not undone: {refusal} An earlier one can be named with `change`."
-            ) from None
+            raise Denied(f"{self._refusal}: {refusal} An earlier change can be named with `change`.") from None
 
     def _is_needed(self, step: Step) -> bool:
         """False if things already are as they were before it. Raises Conflict if they are neither that nor after."""
@@ -116,7 +124,7 @@ class Reversal:
             return False
         if step.after is None or not step.after.matches(now):
             self._object(path, "has changed since" if now.mode else "has been removed since")
-        elif path in self._folders and (strangers := self._strangers(path, deep=True)):
+        elif path in self._folders and stat.S_ISDIR(now.mode) and (strangers := self._strangers(path, deep=True)):
             self._object(strangers[0], "has been added since")
         return True
 
@@ -197,8 +205,7 @@ class Reversal:
     def _conflict(self, path: str, what: str, *, can_force: bool) -> Conflict:
         forcing = ", or pass force=true to discard that (Undo can bring it back)" if can_force else ""
         return Conflict(
-            f"Change {self._entry.number} was not undone: {self._name(path)} {what}. Undo the later changes first "
-            f"(Changes lists them){forcing}."
+            f"{self._refusal}: {self._name(path)} {what}. Undo the later changes first (Changes lists them){forcing}."
         )
 
     def _name(self, path: str) -> str:

@@ -13,15 +13,18 @@ from catalog.fs import trees
 from catalog.fs.change import Change
 from catalog.fs.diffs import unified
 from catalog.fs.history import Entry, History
-from catalog.fs.journal import Journal, Put, Step
+from catalog.fs.journal import Put, Step
 from catalog.fs.names import shown
 from catalog.fs.reading import TextFile, open_text
-from catalog.fs.undo import Reversal
-from catalog.rules import Between, Doc
+from catalog.fs.undo import Record, Reversal
+from catalog.review.net import NetChange
+from catalog.review.rewind import Rewind
+from catalog.review.selection import Filter
+from catalog.rules import Between, Doc, Grammar
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import read_if_dry
-from protocol.errors import Denied, Failed, OverLimit
+from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.levels import Access
 from protocol.limits import MIB
 from protocol.outcome import Outcome
@@ -30,35 +33,58 @@ from protocol.text import one_line
 _LISTED_STEPS = 50
 
 
+_Since = Grammar("an age, a time or a change's number", r"[\w:.+ -]+")
+
+
 class ChangesArgs(Args, frozen=True):
     all_agents: Annotated[bool, Doc("Include other agents' changes in this workspace.")] = False
     limit: Annotated[int, Between(1, 10_000), Doc("Most changes to list.")] = 20
+    since: Annotated[str | None, _Since, Doc("An age (15m), ISO time or change number.")] = None
+    diff: Annotated[bool, Doc("Show their net diff.")] = False
 
 
 class UndoArgs(Args, frozen=True):
     change: Annotated[int | None, Between(1, 10**12), Doc("A change's number. Default: your latest.")] = None
     force: Annotated[bool, Doc("Even if files have changed since.")] = False
     dry_run: Annotated[bool, Doc("Only show what it would do.")] = False
-    all_agents: Annotated[bool, Doc("Take the latest change of any agent.")] = False
+    all_agents: Annotated[bool, Doc("Any agent's, not only yours.")] = False
+    since: Annotated[str | None, _Since, Doc("Undo all from this age (15m) or number on.")] = None
+
+    def __post_init__(self) -> None:
+        if self.change and self.since:
+            raise Invalid("Give `change` for one change or `since` for several, not both.")
 
 
 @files.native(access=Access.READ, uses_history=True)
 def changes(args: ChangesArgs, ctx: Context) -> Outcome:
     """List what file tools and commands changed, newest first: number for Undo, age, agent and what was done."""
-    entries = list(islice(_entries(ctx, args.all_agents), args.limit + 1))
+    wanted = Filter.of(ctx, args.since, all_agents=args.all_agents)
+    if args.diff:
+        from catalog.review.report import diff_outcome  # hashlib is slow to import, and every file worker loads this
+
+        return diff_outcome(ctx, NetChange(ctx, wanted))
+    entries = list(islice(wanted.entries(History(ctx.limits)), args.limit + 1))
     notes = ["There are older changes. Raise `limit` to see them."] * (len(entries) > args.limit)
     if not entries:
-        notes.append("No changes are recorded" + (f" for {ctx.workspace.root}." if args.all_agents else " for you."))
+        whose = ctx.workspace.root if args.all_agents else "you"
+        notes.append(f"No changes are recorded for {whose}{' since then' * bool(args.since)}.")
     return Outcome("".join(map(_row, entries[: args.limit])), notes=tuple(notes))
 
 
 def _preview(args: UndoArgs, ctx: Context) -> str:
+    if args.since:
+        rewind = _rewind(args, ctx)
+        return _plan(rewind.title, rewind.reversal, rewind, ctx) + "".join(f"{note}\n" for note in rewind.notes)
     entry = _chosen(args, ctx)
     with History(ctx.limits).open(entry.number) as journal:
         reversal = Reversal(ctx, entry, journal, force=args.force)
         reversal.check()
-        diffs = [_diff(step, journal, ctx) for step in reversal.steps[:_LISTED_STEPS]]
-        return _report("Would undo", entry, [reversal.describe(step) for step in reversal.steps]) + "".join(diffs)
+        return _plan(_title(entry), reversal, journal, ctx)
+
+
+def _plan(title: str, reversal: Reversal, journal: Record, ctx: Context) -> str:
+    diffs = [_diff(step, journal, ctx) for step in reversal.steps[:_LISTED_STEPS]]
+    return _report(f"Would undo {title}", [reversal.describe(step) for step in reversal.steps]) + "".join(diffs)
 
 
 @files.native(
@@ -74,6 +100,8 @@ def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
     """Reverse what a file tool or a command changed, deletions included. Repeat to go further back."""
     if args.dry_run:
         return _preview(args, ctx)
+    if args.since:
+        return _undo_several(_rewind(args, ctx))
     history = History(ctx.limits)
     entry = _chosen(args, ctx)
     with history.open(entry.number) as journal:
@@ -95,12 +123,21 @@ def undo(args: UndoArgs, ctx: Context) -> str | Outcome:
         change.notes.append("The ignored files that it changed stay as they are: the history had no room to keep them.")
     if record:
         change.notes.append(f"Undo with change={change.number} redoes it.")
-    return change.outcome(_report("Undid", entry, done))
+    return change.outcome(_report(f"Undid {_title(entry)}", done))
+
+
+def _rewind(args: UndoArgs, ctx: Context) -> Rewind:
+    return Rewind(ctx, NetChange(ctx, Filter.of(ctx, args.since, all_agents=args.all_agents)), force=args.force)
+
+
+def _undo_several(rewind: Rewind) -> Outcome:
+    change, done = rewind.run()
+    change.notes += [*rewind.notes, f"Undo with change={change.number} redoes it."]
+    return change.outcome(_report(f"Undid {rewind.title}", done))
 
 
 def _entries(ctx: Context, all_agents: bool) -> Iterator[Entry]:
-    entries = History(ctx.limits).entries()
-    return (entry for entry in entries if all_agents or entry.damaged or entry.header.agent == ctx.agent)
+    return Filter.of(ctx, None, all_agents=all_agents).entries(History(ctx.limits))
 
 
 def _chosen(args: UndoArgs, ctx: Context) -> Entry:
@@ -147,13 +184,17 @@ def _age(seconds: float) -> str:
     return f"{max(int(seconds // length), 0)} {unit} ago"
 
 
-def _report(verb: str, entry: Entry, steps: list[str]) -> str:
+def _title(entry: Entry) -> str:
+    return f"change {entry.number}: {entry.header.summary}"
+
+
+def _report(heading: str, steps: list[str]) -> str:
     more = [f"and {len(steps) - _LISTED_STEPS:,} more"] * (len(steps) > _LISTED_STEPS)
-    lines = [f"{verb} change {entry.number}: {entry.header.summary}", *steps[:_LISTED_STEPS], *more]
+    lines = [heading, *steps[:_LISTED_STEPS], *more]
     return "".join(f"{one_line(line)}\n" for line in lines)
 
 
-def _diff(step: Step, journal: Journal, ctx: Context) -> str:
+def _diff(step: Step, journal: Record, ctx: Context) -> str:
     """For a text file that would get its old content back."""
     if not (isinstance(step, Put) and stat.S_ISREG(step.before.mode) and step.before.size < MIB):
         return ""

@@ -1,0 +1,53 @@
+"""`stockade diff`."""
+
+import base64
+import os
+import sys
+from datetime import datetime
+
+import click
+from msgspec import msgpack
+
+from broker.cli.flags import agent_flags, moment
+from broker.client.requests import call_tool
+from broker.store.home import Home
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@click.option("--since", type=moment, metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
+@agent_flags
+def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> None:
+    """Show the net change that agents made in a workspace.
+
+    \b
+    stockade diff                         all that the history has
+    stockade diff --agent ann --since 1h  what ann changed in the last hour
+    stockade diff > work.patch            a patch for `git apply`
+
+    Run it in the workspace's root, or give --root. What the diff leaves out is named on stderr. Exits with 1 if that
+    is because something is too large, unreadable or damaged.
+    """
+    arguments = {"diff": True, "since": since and since.isoformat(), "all_agents": name is None}
+    result = call_tool(Home.current(), "Changes", arguments, name=name, flags=flags, wait=True, with_data=True)
+    if result["isError"]:
+        for block in result["content"]:
+            click.echo(block["text"].encode(), err=True)
+        sys.exit(1)
+    exact, readable, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, str, list[str]])
+    if sys.stdout.isatty():
+        click.echo((readable if os.environ.get("NO_COLOR") else _coloured(readable)).encode(), nl=False)
+    else:
+        click.echo(exact, nl=False)
+    for note in notes:
+        click.echo(f"stockade: {note}".encode(), err=True)
+    sys.exit(1 if result["_meta"]["stockade/run"]["incomplete"] else 0)
+
+
+def _coloured(patch: str) -> str:
+    lines, in_header = [], False
+    for line in patch.split("\n")[:-1]:
+        in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
+        lines.append(click.style(line, bold=True) if in_header else click.style(line, fg=_COLOURS.get(line[:1])))
+    return "".join(f"{line}\n" for line in lines)
