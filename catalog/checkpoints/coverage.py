@@ -31,7 +31,7 @@ class Coverage:
         name = path.rpartition("/")[2]
         if is_folder and name in DEPENDENCY_FOLDERS:
             return True
-        return name.startswith(".") and (name.startswith(TEMPORARY) or name.casefold() in PROTECTED_NAMES)
+        return name.startswith(TEMPORARY) or name.casefold() in PROTECTED_NAMES
 
     def is_guarded(self, path: str) -> bool:
         """Undo could not write it. The folders above it are known not to be guarded."""

@@ -30,8 +30,6 @@ def stamp(path: str) -> Stamp:
 
 
 def is_special(name: str) -> bool:
-    if not name.startswith("."):
-        return False
     name = name.casefold()
     return name in PROTECTED_NAMES or has_hidden_name(name)
 
