@@ -18,7 +18,7 @@ from broker.connect.server_flags import ServerFlags
 from broker.launchers import claude_code, codex, gemini, opencode
 from broker.launchers.plan import Launch, Request
 from broker.policy.model import Approve, Policy
-from broker.policy.roots import CHECKOUT
+from broker.policy.roots import CHECKOUT, Roots
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import one_line, printable
@@ -37,7 +37,7 @@ class _RunCommand(click.Command):
 @click.command(cls=_RunCommand)
 @click.argument("client_name", metavar="CLIENT", type=ClientName(list(_LAUNCHERS)))
 @click.argument("arguments", metavar="[-- CLIENT ARGS]", nargs=-1, type=click.UNPROCESSED)
-@click.option("--print", "only_print", is_flag=True, help="Show what would be started, and start nothing.")
+@click.option("--print", "only_print", is_flag=True, help="Check the client, and only show what would be started.")
 @agent_flags
 def run(
     client_name: str, arguments: tuple[str, ...], only_print: bool, name: str | None, flags: dict[str, Any]
@@ -83,7 +83,7 @@ def run(
     )
     if only_print:
         launch = launcher.plan(request)
-        _announce(request, launch, policy)
+        _announce(request, launch, policy, server.roots)
         if policy.worktree:
             click.echo(printable(f"cd {shlex.quote(policy.root)}"))
         _print(program, launch)
@@ -93,7 +93,7 @@ def run(
         attached = background.submit(list_tools, Home.current(), name=name, flags=server.flags)
         launch = launcher.plan(request)
         attached.result()
-    _announce(request, launch, policy)
+    _announce(request, launch, policy, server.roots)
     _become(program, launch)
 
 
@@ -108,7 +108,7 @@ def _enter_worktree(policy: Policy, name: str | None, flags: dict[str, Any]) -> 
     os.environ["PWD"] = policy.root
 
 
-def _announce(request: Request, launch: Launch, policy: Policy) -> None:
+def _announce(request: Request, launch: Launch, policy: Policy, roots: Roots) -> None:
     title = request.client.title
     if policy.approve is Approve.ALL:
         asking = "Nobody asks before a call."
@@ -118,9 +118,13 @@ def _announce(request: Request, launch: Launch, policy: Policy) -> None:
         before = "a remote call" if policy.approve is Approve.LOCAL else "a write, a run or a remote call"
         place = "Where no prompt appears, use" if request.client.prompts else "Answer with"
         asking = f"Stockade asks before {before}. {place} `stockade approvals` in a terminal."
-    follows = ", or in a worktree that it starts in" if request.flags.get("root") == CHECKOUT else ""
+    root = policy.root
+    if request.flags.get("root") == CHECKOUT:
+        if launch.folder:
+            root = roots.checkout(launch.folder) or roots.checked("--root", launch.folder)
+        root += ", or in a worktree that it starts in"
     for line in (
-        f"{title} works in {policy.root}{follows}. Its own shell and file tools are off.",
+        f"{title} works in {root}. Its own shell and file tools are off.",
         asking,
         f"Not confined: {launch.remains}.",
     ):
@@ -130,7 +134,9 @@ def _announce(request: Request, launch: Launch, policy: Policy) -> None:
 def _print(program: str, launch: Launch) -> None:
     for path, text in launch.files.items():
         click.echo("\n".join(f"# {one_line(line)}" for line in [f"{path}:", *text.splitlines()]))
-    variables = [f"{name}={shlex.quote(value)}" for name, value in launch.env.items()]
+    for name in launch.shown_env:
+        click.echo(f"# This is merged into your own {name}, which is not shown.")
+    variables = [f"{name}={shlex.quote(value)}" for name, value in (launch.env | launch.shown_env).items()]
     click.echo(printable(" ".join([*variables, shlex.join([program, *launch.arguments])])))
 
 

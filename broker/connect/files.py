@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from typing import Any
 
 from broker.connect.clients import Client
 from broker.connect.entry import Entry, superseded
@@ -45,12 +46,20 @@ def write(client: Client, path: str, server: str, entry: Entry, *, private: bool
 
 
 def entries(client: Client, path: str) -> dict[str, Entry]:
-    """The servers in a client's file, by name. A file that cannot be read is for the client to complain of."""
-    try:
-        servers = _editor(client, path, decode(path, read_bytes(path) or b"")).data.get(client.table)
-    except (SetupError, AttributeError):
-        return {}
+    """The servers in a client's file, by name."""
+    servers = setting(client, path, client.table)
     return {name: each for name, each in servers.items() if isinstance(each, dict)} if isinstance(servers, dict) else {}
+
+
+def setting(client: Client, path: str, *keys: str) -> Any:
+    """A value in a client's file, or None. A file that cannot be read is for the client to complain of."""
+    try:
+        value = _editor(client, path, decode(path, read_bytes(path) or b"")).data
+        for key in keys:
+            value = value.get(key)
+    except (SetupError, AttributeError):
+        return None
+    return value
 
 
 def _editor(client: Client, path: str, text: str) -> TomlEditor | JsoncEditor:

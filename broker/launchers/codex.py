@@ -41,6 +41,7 @@ def plan(request: Request) -> Launch:
             raise request.unconfined(f"its feature {name} does not turn off")
     return Launch(
         arguments=[*arguments, *request.arguments],
+        folder=next(iter(request.values("-C", "--cd")), None),
         remains=(
             "web search, your hooks, plugins and other MCP servers, and what you type after !. "
             "Its apply_patch stays: it writes nothing unless you allow that, but can test a guess at a file's line"

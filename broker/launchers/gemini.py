@@ -6,8 +6,11 @@ No flag adds a server, so it gets a home folder of links to the user's, with one
 import glob
 import json
 import os
+import re
 import sys
 import tempfile
+import tomllib
+from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -19,6 +22,7 @@ from broker.launchers import linked_home
 from broker.launchers.plan import SERVER, SPARE_SERVER, Launch, Request, tools_with
 from broker.store.home import Home
 from broker.version import VERSION
+from protocol.errors import SetupError
 from protocol.levels import Access
 
 PROGRAM = "gemini"
@@ -26,6 +30,8 @@ PACKAGE = "@google/gemini-cli"
 
 _EXTENSION = f".gemini/extensions/{SPARE_SERVER}"
 _SYSTEM_POLICIES = "/etc/gemini-cli/policies"
+_SYSTEM_SETTINGS = "/etc/gemini-cli/settings.json"
+_ALLOWING_SETTINGS = (("mcp", "allowed"), ("tools", "allowed"), ("tools", "core"), ("policyPaths",))
 
 
 def skill_folders() -> list[str]:
@@ -39,12 +45,14 @@ def plan(request: Request) -> Launch:
     # Even for --help it leaves files in its home, and would start twice.
     with tempfile.TemporaryDirectory() as empty:
         request.require_flags("--admin-policy", env={"GEMINI_CLI_HOME": empty, "GEMINI_CLI_NO_RELAUNCH": "true"})
-    unattended = request.given("-p", "--prompt", "-y", "--yolo") or "yolo" in request.values("--approval-mode")
-    client_asks = request.may_hand_over_asking and not unattended
 
     settings = (user_path(request.client), os.path.abspath(".gemini/settings.json"))
     taken = any(SERVER in files.entries(request.client, path) for path in settings)
     server = SPARE_SERVER if taken else SERVER
+    for path in settings if not request.given("--allowed-mcp-server-names") else ():
+        if (allowed := files.setting(request.client, path, "mcp", "allowed")) and server not in allowed:
+            raise SetupError(f'Gemini CLI would not attach Stockade. Add "{server}" to mcp.allowed in {path}.')
+    client_asks = request.may_hand_over_asking and _is_sure_to_ask(request, settings)
     allow = {"mcpName": server, "toolName": "*", "decision": "allow", "priority": 900}
     rules: list[dict[str, Any]] = [own_tools.GEMINI_RULE]
     if client_asks:
@@ -79,6 +87,31 @@ def plan(request: Request) -> Launch:
         client_asks=client_asks,
         remains="web search, your hooks, extensions and other MCP servers, and what you type after ! or @",
     )
+
+
+def _is_sure_to_ask(request: Request, settings: tuple[str, ...]) -> bool:
+    """False where an argument, a setting or a policy may allow our tools unasked, as a list of allowed servers does.
+
+    No rule of ours can overrule those, since it would overrule the user's "Allow for this session" too.
+    """
+    paths = (*settings, _SYSTEM_SETTINGS)
+    policies = glob.glob(f"{glob.escape(_users_home())}/.gemini/policies/*.toml")
+    return not (
+        request.given("--prompt", "--yolo", "--policy", "--admin-policy", "--allowed-tools")
+        or request.given("--allowed-mcp-server-names")
+        or any(re.match(r"-[a-z]*[py]", word) for word in request.arguments)  # short flags can be joined
+        or "yolo" in request.values("--approval-mode")
+        or any(files.setting(request.client, path, *keys) for path in paths for keys in _ALLOWING_SETTINGS)
+        or any(map(_allows_by_wildcard, policies))
+    )
+
+
+def _allows_by_wildcard(policy: str) -> bool:
+    try:
+        rules = tomllib.loads(Path(policy).read_text(encoding="utf-8")).get("rule", ())
+        return any(rule.get("decision") == "allow" and "*" in str(rule.get("toolName", "*")) for rule in rules)
+    except (OSError, ValueError, TypeError, AttributeError):
+        return True
 
 
 def _users_home() -> str:

@@ -1,5 +1,7 @@
 """Starting opencode."""
 
+import fnmatch
+import itertools
 import json
 import os
 from typing import Any
@@ -18,6 +20,9 @@ _VARIABLE = "OPENCODE_CONFIG_CONTENT"
 # The last rule that matches wins, and a merge leaves a key where the user's file has it. Written with a wildcard, as
 # `bas?`, ours are new keys, and so come after a rule of the user's such as "*": "allow".
 _DENIED = {f"{tool[:-1]}?": "deny" for tool in own_tools.OPENCODE}
+_NEVER_ASKING = ("--auto", "--yolo", "--dangerously-skip-permissions")
+
+_Settings = dict[tuple[str, ...], dict[str, Any]]
 
 
 def skill_folders() -> list[str]:
@@ -29,39 +34,51 @@ def plan(request: Request) -> Launch:
     attaching = request.given("--attach") or ("attach" if list(request.arguments[:1]) == ["attach"] else None)
     request.refuse(attaching, "uses a server that was started without Stockade")
     headless = "run" in request.arguments and not request.given("-i", "--interactive")
-    client_asks = request.may_hand_over_asking and not headless and not request.given("--auto")
+    client_asks = request.may_hand_over_asking and not headless and not request.given(*_NEVER_ASKING)
     asking = {f"{SERVER}_?*": "ask" if client_asks else "allow"}
     if client_asks:
         asking |= {f"{SERVER}_{tool}": "allow" for tool in (*tools_with(Access.READ), *tools_with(Access.REMOTE))}
-    config = JsoncEditor(f"${_VARIABLE}", os.environ.get(_VARIABLE, ""))
     entry = stdio_entry(request.client, request.server(client_asks=client_asks))
-    config.update(("mcp", SERVER), {**entry, "enabled": True})
-    config.update(("permission",), _DENIED | asking)
+    entry["environment"][_VARIABLE] = ""  # a provider's key in it would reach commands
+    ours: _Settings = {("mcp", SERVER): {**entry, "enabled": True}, ("permission",): _DENIED | asking}
+    users = os.environ.get(_VARIABLE, "")
+    folders = [*request.values("--dir"), *request.arguments[:1]]
+    folder = next((folder for folder in folders if folder != "run" and os.path.isdir(folder)), None)
 
+    resolved = _resolved(request, _merged(users, ours), folder)
+    rules = resolved.get("permission", {})
+    if not _DENIED.keys() <= rules.keys():
+        raise request.unconfined(f"it does not take permissions from {_VARIABLE}")
+    acting = [f"{SERVER}_{tool}" for access in (Access.RUN, Access.WRITE) for tool in tools_with(access)]
+    guarded = [*own_tools.OPENCODE, *(acting if client_asks else ())]
+    for pattern in itertools.dropwhile(lambda pattern: pattern not in _DENIED, rules):
+        if pattern not in asking and rules[pattern] != "deny" and fnmatch.filter(guarded, pattern):
+            raise request.unconfined(f"its rule for `{pattern}`, as from OPENCODE_PERMISSION, overrules Stockade's")
     # An agent's own rules come after the general ones, so each that the user has defined needs ours too.
-    resolved = _resolved(request, config.text())
     for name, agent in resolved.get("agent", {}).items():
-        allows_all = agent.get("permission", {}).get("*") == "allow"
-        config.update(("agent", name, "permission"), _DENIED | (asking if allows_all else {}))
+        allowed = [pattern for pattern, action in agent.get("permission", {}).items() if "allow" in str(action)]
+        allows_ours = any(fnmatch.filter(acting, pattern) for pattern in allowed if "*" in pattern)
+        ours["agent", name, "permission"] = _DENIED | (asking if allows_ours else {})
     return Launch(
         arguments=list(request.arguments),
-        env={_VARIABLE: json.dumps(config.data)},
+        env={_VARIABLE: _merged(users, ours)},
+        shown_env={_VARIABLE: _merged("", ours)} if users else {},
+        folder=folder,
         client_asks=client_asks,
         remains="web search, your plugins, custom tools and other MCP servers, and what you type after ! or @",
     )
 
 
-def _resolved(request: Request, config: str) -> Any:
+def _merged(users: str, ours: _Settings) -> str:
+    config = JsoncEditor(f"${_VARIABLE}", users)
+    for path, values in ours.items():
+        config.update(path, values)
+    return json.dumps(config.data)
+
+
+def _resolved(request: Request, config: str, folder: str | None) -> Any:
     """The configuration that opencode arrives at, from all its files and ours."""
-    folders = [*request.values("--dir"), *request.arguments[:1]]
-    project = next((folder for folder in folders if folder != "run" and os.path.isdir(folder)), None)
     try:
-        resolved = json.loads(request.ask_client("debug", "config", env={_VARIABLE: config}, cwd=project))
+        return json.loads(request.ask_client("debug", "config", env={_VARIABLE: config}, cwd=folder))
     except ValueError:
         raise request.unconfined("`opencode debug config` prints no JSON") from None
-    rules = list(resolved.get("permission", {}))
-    if not _DENIED.keys() <= set(rules):
-        raise request.unconfined(f"it does not take permissions from {_VARIABLE}")
-    if later := [rule for rule in rules[rules.index(next(iter(_DENIED))) :] if rule in ("*", *own_tools.OPENCODE)]:
-        raise request.unconfined(f"its rule for `{later[0]}`, as from OPENCODE_PERMISSION, overrules Stockade's")
-    return resolved

@@ -29,9 +29,13 @@ class Launch(Struct, frozen=True, kw_only=True):
     arguments: list[str]
     env: dict[str, str] = {}
     """Added to the user's environment."""
+    shown_env: dict[str, str] = {}
+    """For `--print`, in place of a value in `env` that holds the user's own settings, and so perhaps a key."""
     files: dict[str, str] = {}
     """What `prepare` writes, for `--print`."""
     prepare: Callable[[], None] | None = None
+    folder: str | None = None
+    """Where the user's arguments tell the client to work."""
     client_asks: bool = False
     remains: str
     """What the client can still do outside the sandbox."""
@@ -56,7 +60,7 @@ class Request(Struct, frozen=True, kw_only=True):
         """The first of these flags among the user's arguments, in any of the ways to write one."""
         for word in self._options():
             name = word.partition("=")[0] if word.startswith("--") else word[:2]
-            if name in flags:
+            if _hyphenated(name) in flags:
                 return name
         return None
 
@@ -65,7 +69,7 @@ class Request(Struct, frozen=True, kw_only=True):
         words, found = self._options(), []
         for word, following in zip(words, [*words[1:], ""], strict=False):
             name, attached = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:].lstrip("="))
-            if name in flags:
+            if _hyphenated(name) in flags:
                 found.append(attached or following)
         return found
 
@@ -110,6 +114,11 @@ class Request(Struct, frozen=True, kw_only=True):
 
     def _options(self) -> Sequence[str]:
         return self.arguments[: self.arguments.index("--")] if "--" in self.arguments else self.arguments
+
+
+def _hyphenated(flag: str) -> str:
+    """Gemini CLI and opencode take `--approvalMode` for `--approval-mode`."""
+    return re.sub(r"(?<=[a-z])[A-Z]", lambda capital: f"-{capital[0].lower()}", flag)
 
 
 def tools_with(access: Access) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import shlex
 import subprocess
 import sys
@@ -9,21 +10,30 @@ import sys
 import pytest
 
 from broker.agents.instructions import LEAD
-from tests.harness import eventually, git, make_repository, write_tree
+from broker.connect.own_tools import OPENCODE
+from tests.harness import STOCKADE, eventually, git, make_repository, write_tree
 
+OPENCODE_RULES = {f"{tool[:-1]}?": "deny" for tool in OPENCODE}
 FLAGS = "--mcp-config --allowedTools --disallowedTools --tools --admin-policy"
 
 
 @pytest.fixture
 def run(own_daemon, root, tmp_path):
-    """`run(*args, helps=...)`, where the client answers any check with `helps`."""
+    """`run(*args, helps=...)`, where the client answers any check with `helps`. A terminal's output is not kept."""
 
-    def start(*args, helps=FLAGS):
-        script = f'#!/bin/sh\ncase "$*" in *help|*list|debug*) echo "{helps}";; *) echo started; pwd >&2; exit 7; esac'
+    def start(*args, helps=FLAGS, on_terminal=False, **variables):
+        answer = f"echo {shlex.quote(helps)}"
+        script = f'#!/bin/sh\ncase "$*" in *help|*list|debug*) {answer};; *) echo started; pwd >&2; exit 7; esac'
         for program in ("claude", "codex", "gemini", "opencode"):
             (write_tree(tmp_path / "bin", {program: script}) / program).chmod(0o755)
         env = {"HOME": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
-        return own_daemon.cli("run", *args, cwd=root, env={**env, "STOCKADE_HOME": str(own_daemon.home)})
+        env |= {"STOCKADE_HOME": str(own_daemon.home), **variables}
+        if not on_terminal:
+            return own_daemon.cli("run", *args, cwd=root, env=env)
+        screen, terminal = pty.openpty()
+        with open(screen, "rb"), open(terminal, "wb"):
+            streams = {"stdin": terminal, "stdout": terminal, "stderr": subprocess.PIPE}
+            return subprocess.run([STOCKADE, "run", *args], cwd=root, env=env, text=True, check=True, **streams)
 
     return start
 
@@ -61,6 +71,7 @@ def test_a_missing_client_is_named(own_daemon, root):
         ("gemini", "--policy", "does not take --admin-policy"),
         ("codex", "shell_tool stable true\nview_image stable false", "shell_tool does not turn off"),
         ("opencode", "{}", "does not take permissions"),
+        ("opencode", json.dumps({"permission": OPENCODE_RULES | {"b*": "allow"}}), "rule for `b*`"),
     ],
 )
 def test_a_client_that_cannot_be_confined_is_not_started(run, client, helps, cause):
@@ -90,6 +101,38 @@ def test_arguments_that_would_undo_the_confinement_are_refused(run, arguments, c
 def test_harmless_forms_of_those_arguments_pass(run):
     helps = "shell_tool stable false\nview_image stable false"
     assert run("codex", "--print", "--", "exec", "-s", "read-only", "--", "--yolo", helps=helps).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "files", "who"),
+    [
+        ("gemini -- -d", {"policies/a.toml": '[[rule]]\ntoolName = "*"\ndecision = "ask_user"'}, "Gemini CLI"),
+        ("gemini", {"policies/a.toml": '[[rule]]\ntoolName = "*"\ndecision = "allow"'}, "Stockade"),
+        ("gemini", {"settings.json": '{"mcp": {"allowed": ["stockade"]}}'}, "Stockade"),
+        ("gemini -- --allowedMcpServerNames other", {}, "Stockade"),
+        ("gemini -- -dy", {}, "Stockade"),
+        ("opencode", {}, "opencode"),
+        ("opencode -- --yolo", {}, "Stockade"),
+    ],
+)
+def test_asking_is_left_only_to_a_client_that_will_ask(run, tmp_path, arguments, files, who):
+    write_tree(tmp_path / "user/.gemini", files)
+    helps = FLAGS if "gemini" in arguments else json.dumps({"permission": OPENCODE_RULES})
+    assert f"{who} asks before a write" in run("--print", *arguments.split(), helps=helps, on_terminal=True).stderr
+
+
+def test_gemini_is_not_started_when_it_would_leave_stockade_out(run, tmp_path):
+    write_tree(tmp_path / "user/.gemini", {"settings.json": '{"mcp": {"allowed": ["other"]}}'})
+    done = run("gemini", "--print")
+    assert done.returncode == 2 and 'Add "stockade" to mcp.allowed' in done.stderr
+
+
+def test_print_names_the_clients_folder_and_none_of_the_users_settings(run, outside):
+    users = json.dumps({"provider": {"mine": {"options": {"apiKey": "hunter2"}}}})
+    helps = json.dumps({"permission": OPENCODE_RULES})
+    done = run("opencode", "--print", "--", str(outside), helps=helps, OPENCODE_CONFIG_CONTENT=users)
+    assert "@checkout" in done.stdout and "hunter2" not in done.stdout + done.stderr
+    assert f"works in {outside}," in done.stderr
 
 
 def test_the_root_is_the_top_of_the_checkout_or_else_the_folder(connect, root, outside, tmp_path):
