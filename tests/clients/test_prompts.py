@@ -33,11 +33,11 @@ SCREENS = {
 }
 
 
-def answer_prompts(terminal, task, client):
+def answer_prompts(terminal, steps, client):
     """Returns the steps that were held by a prompt. Any other kind of prompt leaves the session stuck, and fails."""
     _, words, keys = SCREENS[client]
     held = []
-    for step, tool in zip(task.steps, ("Cat", "Edit", "Pytest", "GitCommit"), strict=True):
+    for step, tool in zip(steps, ("Cat", "Edit", "Pytest", "GitCommit"), strict=True):
         prompt = words.format(tool=tool)
         terminal.wait_until(lambda screen, step=step, prompt=prompt: step.result or prompt in screen)
         if not step.result:
@@ -50,16 +50,18 @@ def answer_prompts(terminal, task, client):
 
 @pytest.mark.parametrize(("client", "count"), [("claude-code", 1), ("codex", 1), ("gemini", 1), ("opencode", 3)])
 def test_one_party_asks(user, client, count):
-    task = user.model.task(*(work := fix_test_commit(client)))
-    terminal = Terminal(user, STOCKADE, "run", client, "--", *SCREENS[client][0], task.prompt)
-    assert answer_prompts(terminal, task, client) == list(work[1 : 1 + count])
-    assert_fixed(user.project, work)
+    work, flags = fix_test_commit(client), ["--worktree"] * (client == "codex")
+    # Codex also declines by itself, unseen. Its user's own no must still be reported as one.
+    declined = [call(client, "Write", path="new", content="x")] * (client == "codex")
+    task = user.model.task(*declined, *work)
+    terminal = Terminal(user, STOCKADE, "run", client, "--", *flags, *SCREENS[client][0], task.prompt)
+    checkout = user.project
+    for write in declined:
+        terminal.press("F6", after="f6 to decline", reading_s=1.5)
+        assert "The user declined" in eventually(lambda write=write: write.result)
+        checkout = user.worktree()
+    assert answer_prompts(terminal, work, client) == list(work[1 : 1 + count])
+    assert_fixed(checkout, work)
+    assert not (checkout / "new").exists() and (" - 1" in (user.project / "cart.py").read_text()) == bool(flags)
     approvals = [json.loads(line).get("approval") for line in user.stockade("log", "--json").stdout.splitlines()]
     assert approvals.count("workspace" if client in ("claude-code", "codex") else "policy") == 3
-
-
-def test_a_decline_by_the_user_of_codex_is_reported_as_one(user):
-    task = user.model.task(write := call("codex", "Write", path="new", content="x"))
-    terminal = Terminal(user, STOCKADE, "run", "codex", "--", task.prompt)
-    terminal.press("F6", after="f6 to decline", reading_s=1.5)
-    assert "The user declined" in eventually(lambda: write.result) and not (user.project / "new").exists()

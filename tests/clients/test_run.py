@@ -77,33 +77,31 @@ def test_an_agent_fixes_a_bug_with_no_tools_but_ours(user, client):
     assert {path: path.read_bytes() for path in files} == files and not git(user.project, "status", "--short")
 
 
-@pytest.mark.parametrize(("client", "flags"), [("claude-code", ["-w", "fix"]), ("codex", ["--worktree"])])
-def test_a_worktree_that_the_client_makes_is_the_root(user, client, flags):
-    task = user.model.task(*(work := fix_test_commit(client)))
-    user.stockade("run", client, "--approve", "local", "--", *HEADLESS[client], task.prompt, *flags)
-    assert_fixed(user.worktree(), work)
-    assert " - 1" in (user.project / "cart.py").read_text()
-
-
-@pytest.mark.parametrize(
-    ("client", "first", "again"),
-    [
-        ("claude-code", ["-p"], ["--continue", "-p"]),
-        ("codex", ["exec", "-c", "approval_policy=never"], ["exec", "resume", "--last"]),
-    ],
-)
-def test_an_approval_from_a_terminal_holds_for_the_next_run(user, client, first, again):
-    work = fix_test_commit(client)
+def refuse_approve_and_resume(user, client, first, again, cwd=None):
+    """Two headless runs with an approval between them, which holds only if both have the same root."""
     task = user.model.task(refused := call(client, "Edit", path="cart.py", old=" - 1", new=""))
-    user.stockade("run", client, "--", *first, task.prompt)
+    user.stockade("run", client, "--", *first, task.prompt, cwd=cwd)
     assert "approval_required" in refused.result and "declined" not in refused.result
     user.stockade("approve", "--workspace", re.search(r"stockade approve (\w+)", refused.result)[1])
 
-    resumed = user.model.task(*work, *(own := try_own_tools(client, user.project)))
+    checkout = user.worktree() if "-w" in first else user.project
+    resumed = user.model.task(*(work := fix_test_commit(client)), *(own := try_own_tools(client, checkout)))
     user.stockade("run", client, "--", *again, resumed.prompt)
     assert task.prompt in json.dumps(resumed.requests[0])
-    assert_fixed(user.project, work)
-    assert effects(own, user.project) == [False] * 3
+    assert_fixed(checkout, work)
+    assert effects(own, checkout) == [False] * 3
+    return resumed
+
+
+def test_an_approval_holds_for_claude_codes_next_run_in_its_worktree(user):
+    resumed = refuse_approve_and_resume(user, "claude-code", ["-w", "fix", "-p"], ["-w", "fix", "--continue", "-p"])
+    assert_only_stockade_is_offered("claude-code", resumed)
+    assert " - 1" in (user.project / "cart.py").read_text()
+
+
+def test_an_approval_holds_for_codexs_next_run_in_the_folder_that_it_was_given(user, outside):
+    first = ["exec", "-C", user.project, "-c", "approval_policy=never"]
+    refuse_approve_and_resume(user, "codex", first, ["exec", "resume", "--last"], cwd=outside)
 
 
 def test_gemini_in_a_worktree_beside_an_entry_of_the_first_release(user):

@@ -85,6 +85,7 @@ trust_level = "trusted"
     }
     provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{url}/v1"}, "models": {"model": {}}}
     opencode = {"$schema": "https://opencode.ai/config.json", "provider": {"scripted": provider}}
+    opencode |= {"snapshot": False, "agent": {"title": {"disable": True}}}  # git runs at each step, and a request
     claude = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": ["dummy"]},
@@ -137,6 +138,5 @@ class User:
         return Path(added)
 
     def close(self):
-        self.stockade("stop", check=False)
         self.offline.close()
         self.model.close()
