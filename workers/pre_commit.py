@@ -1,7 +1,7 @@
 """Letting `pre-commit run` work where `.git` is read-only.
 
 To check only what is staged, it writes a tree and checks out the index, and git locks the index for both. So it gets
-a copy of the index and a store for new objects, which go with the call.
+a `git` that uses a copy of the index and a store for new objects, which go with the call.
 """
 
 import itertools
@@ -12,25 +12,35 @@ from catalog.context import Context, Finished
 from protocol.text import quoted, some
 
 _PROGRAMS = ("pre-commit", "pre_commit")
+# The variables would break git in any other repository, such as a hook's own while it is being built.
+_GIT = """#!/bin/sh
+for word; do
+    case $word in -C | --git-dir* | clone | init) exec {git} "$@" ;; esac
+done
+[ . -ef {top} ] && export GIT_INDEX_FILE={folder}/index GIT_OBJECT_DIRECTORY={folder}/objects
+exec {git} "$@"
+"""
 
 
 def is_pre_commit_run(argv: Sequence[str]) -> bool:
     """Also behind another program, as in `poetry run pre-commit run`. Without a subcommand, it runs too."""
-    pairs = itertools.pairwise((*argv, "run"))
+    pairs = itertools.pairwise(argv if len(argv) > 1 else (*argv, "run"))
     return any(os.path.basename(word) in _PROGRAMS and following == "run" for word, following in pairs)
 
 
 def run_on_index_copy(ctx: Context, run: Callable[[dict[str, str]], Finished]) -> tuple[Finished, tuple[str, ...]]:
     """`run` starts it with more variables. Returns how it ended, and notes."""
 
-    import shutil  # every command's worker loads this module
+    import shlex  # every command's worker loads this module
+    import shutil
     import tempfile
 
     def git(*argv: str, env: dict[str, str] | None = None) -> list[str]:
-        done = ctx.run(argv, program="git", env=env, capture=True)
+        done = ctx.run(argv, program=real_git, env=env, capture=True)
         return [] if done.exit_code else os.fsdecode(done.output).split("\0" if "-z" in argv else "\n")[:-1]
 
-    places = ctx.which("git") and git("rev-parse", "--show-toplevel", "--git-path", "index", "--git-path", "objects")
+    real_git = ctx.which("git") or ""
+    places = real_git and git("rev-parse", "--show-toplevel", "--git-path", "index", "--git-path", "objects")
     if not places or len(places) != 3:
         return run({}), ()
     top, index, objects = (os.path.join(ctx.cwd, place) for place in places)
@@ -53,7 +63,10 @@ def run_on_index_copy(ctx: Context, run: Callable[[dict[str, str]], Finished]) -
             shutil.copy2(index, f"{folder}/index")  # with its time, by which git judges the entries
         env = {"GIT_INDEX_FILE": f"{folder}/index", "GIT_OBJECT_DIRECTORY": f"{folder}/objects"}
         staged = git("ls-files", "--stage", "-z", ":/", env=env)
-        finished = run(env)
+        os.mkdir(f"{folder}/bin")
+        with open(os.open(f"{folder}/bin/git", os.O_WRONLY | os.O_CREAT, 0o700), "wb") as script:
+            script.write(os.fsencode(_GIT.format(top=shlex.quote(top), folder=folder, git=shlex.quote(real_git))))
+        finished = run({"PATH": f"{folder}/bin:{ctx.env['PATH']}"})
         if git("ls-files", "--stage", "-z", ":/", env=env) == staged:
             return finished, ()
     return finished, ("A hook staged changes, and that was dropped: commands cannot write git's index. Use GitAdd.",)

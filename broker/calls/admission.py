@@ -102,6 +102,8 @@ class Admission:
     def _refuse_own_tmp(self, request: CallRequest, level: Level) -> None:
         """Check the arguments again, as the call's sandbox will see them."""
         caller = request.caller
+        if not caller.workspace.tmp:
+            return
         confinement = Confinement(caller.workspace_without_tmp(), tracked=caller.watch.guards.tracked)
         scope = Scope(confinement, caller.root, caller.policy.allow_commands, self._settings.limits)
         try:

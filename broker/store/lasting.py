@@ -83,7 +83,8 @@ class WorkspaceStore:
                 parent, name = os.path.split(folder)
                 bins.append(tempfile.mkdtemp(prefix=f"{name}.removed-", dir=parent))
                 os.rename(folder, bins[-1])
-        for folder in (*bins, *glob.glob(glob.escape(self.home_store) + "/*.removed-*")):
+        interrupted = (glob.glob(f"{glob.escape(start)}*.removed-*") for start in (f"{self.home_store}/", self.caches))
+        for folder in {*bins}.union(*interrupted):
             remove_tree(folder)
         return is_free
 

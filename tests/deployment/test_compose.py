@@ -136,6 +136,27 @@ def test_what_the_agent_made_stays_usable(box):
     assert [result[0] for result in results] == ["ok"] * 4, results
 
 
+def test_home_tmp_and_a_jobs_server_last_between_calls(box):
+    serve = (
+        "import os, socket\n"
+        "for path in ('/tmp/left', os.path.expanduser('~/left')): print('kept', file=open(path, 'w'), flush=True)\n"
+        "server = socket.create_server(('127.0.0.1', 5432))\n"
+        "while True: server.accept()[0].send(b'served')"
+    )
+    ask = (
+        "import os, socket, time\n"
+        "while (client := socket.socket()).connect_ex(('127.0.0.1', 5432)): time.sleep(0.1)\n"
+        "print(client.recv(9).decode(), open(os.path.expanduser('~/left')).read())"
+    )
+    token = box.stockade("agent", "add", "server", "--approve", "all").strip()
+    job = ("PythonRun", {"code": serve, "background": True})
+    _, asked, read = box.calls(token, job, ("PythonRun", {"code": ask}), ("Cat", {"path": "/tmp/left"}))
+    assert asked[1].split() == ["served", "kept"] and "kept" in read[1], (asked, read)
+    [other] = box.calls(box.token, ("PythonRun", {"code": "import socket; socket.socket().connect(('', 5432))"}))
+    assert "ConnectionRefusedError" in other[1]
+    assert str(box.root) in box.stockade("clean", "--dry-run")
+
+
 def test_the_images_toolchains_work(box):
     versions = "import subprocess as s; [s.run([p, '--version'], check=True) for p in ('uv', 'node', 'npm')]"
     results = box.calls(

@@ -40,7 +40,10 @@ def test_poetry_runs_what_it_installed(attach, root, tmp_path):
 
 
 def test_pre_commit_checks_what_is_staged_and_shares_its_environments_with_hooks(attach, root, env, tmp_path):
-    hooks = write_tree(tmp_path / "hooks", {"shout": '#!/bin/sh\ncat "$@"; ! grep -q bad "$@"\n'})
+    hooks = write_tree(
+        tmp_path / "hooks",
+        {"shout": '#!/bin/sh\n(cd "${0%/*}"; git log -1 --format=%s) && cat "$@" && ! grep -q bad "$@"\n'},
+    )
     (hooks / "shout").chmod(0o755)
     revision = git(make_repository(hooks, {".pre-commit-hooks.yaml": HOOKS}), "rev-parse", "HEAD").strip()
     config = f"repos: [{{repo: {hooks}, rev: '{revision}', hooks: [{{id: shout, verbose: true}}, {{id: stage}}]}}]"

@@ -140,7 +140,10 @@ def test_a_folder_of_the_home_that_turns_into_a_link_during_the_launch_stops_it(
 
 
 def test_a_workspace_beneath_home_keeps_both(attach, env):
-    agent = attach(at=write_tree(env["HOME"] / "code/proj", {"kept": "kept\n"}))
+    write_tree(env["HOME"], {"code/proj/kept": "kept\n", ".cache/browsers/one": ""})
+    agent = attach(f"--read-root={env['HOME']}/.cache/browsers", at=env["HOME"] / "code/proj")
+    says(agent, "touch ~/.cache/own")
+    assert says(agent, "ls ~/.cache").split() == ["browsers", "own"]
     result = sh(agent, f"{LEAVE}; echo lost > ../beside")
     assert "--write-root" in result.remarks, result
     assert says(agent, f"cat kept ../beside 2>/dev/null; {LOOK}").split() == ["kept", "home", "tmp"]
