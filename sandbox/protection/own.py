@@ -16,7 +16,7 @@ import msgspec
 
 from protocol.errors import SetupError
 from protocol.text import is_unicode
-from protocol.workspace import MOST_OWN_FILE_BYTES, Workspace
+from protocol.workspace import MOST_OWN_FILE_BYTES, Workspace, open_checkouts
 from sandbox.files import read_regular
 from sandbox.git.layout import repository_at, within_any
 from sandbox.git.template import is_marked
@@ -91,7 +91,8 @@ class OwnRecord:
                 if is_unicode(path := self._claimed_repositories.popleft()) and (inode := _inode(path)):
                     known[path] = _Repository(inode, is_marked(path, self._root))
             self._update(repositories=known)
-        nested = [path for path in protected if path.endswith("/.git") and _is_nested(path, workspace, protected)]
+        gitdirs, checkouts = (path for path in protected if path.endswith("/.git")), open_checkouts(protected)
+        nested = [path for path in gitdirs if _is_nested(path, workspace, protected, checkouts)]
         # The mark is looked at every time, since the user's new clone may get the inode of the one that it replaces.
         marked = {path for path in nested if is_marked(path, self._root)}
         own = {path for path in marked if path in known and known[path].own}
@@ -138,12 +139,15 @@ def _if_unchanged(path: str, file: _File) -> OwnFile | None:
     return OwnFile(path, file.digest, content) if hashlib.sha256(content).hexdigest() == file.digest else None
 
 
-def _is_nested(gitdir: str, workspace: Workspace, protected: Collection[str]) -> bool:
+def _is_nested(gitdir: str, workspace: Workspace, protected: Collection[str], checkouts: Collection[str]) -> bool:
     """A root's own `.git`, and one inside a protected folder, stay protected whoever made them."""
     roots = workspace.writable_roots
     if os.path.dirname(gitdir) in (*roots, *workspace.read_roots) or not within_any(gitdir, roots):
         return False
-    return not any(folder in protected for folder in parents(gitdir))
+    above = list(parents(gitdir))
+    # In a checkout such as `.claude/worktrees/w`, only what lies beneath its top counts.
+    depth = next((depth for depth, folder in enumerate(above) if folder in checkouts), len(above))
+    return depth > 0 and not any(folder in protected for folder in above[:depth])
 
 
 def _points_into(entry: str, gitdirs: Collection[str], workspace: Workspace) -> bool:

@@ -10,9 +10,9 @@ import pytest
 from catalog.confinement import Confinement, digest_of
 from protocol.workspace import Workspace
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
+from tests.own.support import WAIT
 
 SECRET = "KEY=hunter2\n"
-WAIT = "import os, time\nopen('started', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
 
 
 def seen_by_a_command(agent, path=".env"):

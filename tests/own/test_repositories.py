@@ -4,8 +4,8 @@ import shutil
 
 from tests.git.support import script, tree
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
+from tests.own.support import WAIT
 
-WAIT = "import os, time\nopen('started', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
 IDENTITY = "-c user.name=A -c user.email=a@example.invalid"
 
 
@@ -59,6 +59,13 @@ def test_the_roots_own_repository_and_editor_settings_stay_protected_whoever_mad
     assert can_write(agent, "sub") and not can_write(agent, ".") and not can_write(agent, ".claude/inner")
     assert run(agent, "touch sub/.vscode/tasks.json").status == "failed"
     assert agent.call("Rm", paths=["sub"], recursive=True).status == "denied"
+
+
+def test_one_made_in_a_checkout_beneath_a_protected_folder_is_the_agents(agent, root):
+    git(make_repository(root, {"a": "1"}), "worktree", "add", "--quiet", checkout := ".claude/worktrees/w")
+    assert run(agent, f"git init -q {checkout}/sub").status == "ok"
+    assert can_write(agent, f"{checkout}/sub") and run(agent, f"echo >> {checkout}/.git").status == "failed"
+    agent.ok("Rm", paths=[f"{checkout}/sub"], recursive=True)
 
 
 def test_the_users_repository_is_not_the_agents_whenever_it_was_made(agent, root):
