@@ -14,7 +14,8 @@ from protocol.text import one_line
 
 _DRIVES_A_TERMINAL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\udc80-\udc9f]|\r(?!\n)")
 _ODD_IN_A_NAME = re.compile(rb'[^ -~]|["\\]')
-_BINARY_LINE_BYTES = 52
+_LINE_BYTES = 52
+_BATCH_BYTES = 1000 * _LINE_BYTES
 _LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
@@ -106,7 +107,12 @@ def _binary(old: Blob, new: Blob) -> str:
 
 
 def _literal(data: bytes) -> str:
-    packed = zlib.compress(data)
-    pieces = (packed[at : at + _BINARY_LINE_BYTES] for at in range(0, len(packed), _BINARY_LINE_BYTES))
-    lines = (f"{_LENGTH_LETTERS[len(piece) - 1]}{base64.b85encode(piece, pad=True).decode()}\n" for piece in pieces)
+    packed = zlib.compress(data, zlib.Z_BEST_SPEED)
+    lines = []
+    for start in range(0, len(packed), _BATCH_BYTES):  # encoding line by line is slower
+        batch = packed[start : start + _BATCH_BYTES]
+        encoded = base64.b85encode(batch, pad=True).decode()
+        for at in range(0, len(batch), _LINE_BYTES):
+            length = _LENGTH_LETTERS[min(_LINE_BYTES, len(batch) - at) - 1]
+            lines.append(f"{length}{encoded[at // 4 * 5 : (at + _LINE_BYTES) // 4 * 5]}\n")
     return f"literal {len(data)}\n{''.join(lines)}\n"

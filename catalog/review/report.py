@@ -45,6 +45,9 @@ def diff_outcome(ctx: Context, net: NetChange) -> Outcome:
             continue
         if path in renames:
             patch = git_patch.renamed(relative(renames[path].path, root), relative(path, root))
+        elif max(one.old.state.size, one.now.size) > room:
+            remarks[_TOO_LARGE].append(path)
+            continue
         else:
             patch = git_patch.changed(relative(path, root), _blob(net, one.old), _blob(net, Version(one.now, path)))
         if (needed := len(patch.exact) + len(patch.readable.encode())) > room:
@@ -76,8 +79,6 @@ def _why_left_out(one: Difference, root: str) -> str:
         return "Left out, as outside the workspace's root"
     if min(old.size, now.size) < 0:
         return _UNREADABLE
-    if max(old.size, now.size) > _MOST_BYTES:
-        return _TOO_LARGE
     is_folder_made_or_removed = {stat.S_IFMT(old.mode), stat.S_IFMT(now.mode)} == {0, stat.S_IFDIR}
     if _as_git_sees(old) == _as_git_sees(now) and not is_folder_made_or_removed:
         return "Changed in a way that a patch cannot express, such as permissions"

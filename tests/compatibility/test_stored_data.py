@@ -125,3 +125,12 @@ def test_every_change_is_listed_and_can_be_undone(upgraded, place):
     assert (root / "run.sh").stat().st_mode & 0o777 == 0o644
     agent.ok("Undo", change=7)
     assert (root / "regretted.txt").read_text() == "x"
+
+
+def test_the_history_is_shown_as_a_patch_and_rewound_at_once(upgraded, place):
+    root = place / "workspace"
+    patch = upgraded.cli("diff", cwd=root).stdout
+    assert "-first\n+second\n" in patch and "rename from old.txt\n" in patch and "regretted" not in patch
+    assert upgraded.cli("undo", "--all", cwd=root).returncode == 0
+    assert sorted(os.listdir(root)) == ["notes.md", "old.txt", "run.sh", "tree"]
+    assert (root / "notes.md").read_text() == "first\n" and (root / "tree/twin").samefile(root / "tree/a.bin")

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import random
 import shutil
 import subprocess
 
@@ -35,7 +36,7 @@ def test_the_patch_holds_every_kind_of_change(daemon, agent, root, outside):
         "latin": b"caf\xe9\n",
         "unended": b"a\nb",
         "giant": b"x" * 9000 + b"\n",
-        "binary": bytes(range(256)) * 9,
+        "binary": random.Random(0).randbytes(60_000),
         "escape": b"plain\n",
         **dict.fromkeys(["gone", "script", "to-link", "to-folder", "dir/f", "moved/m", "private", "same"], b"old\n"),
         "empty": b"",

@@ -3,7 +3,7 @@
 import random
 import shutil
 
-from tests.checkpoints.support import run
+from tests.checkpoints.support import Paused, run
 from tests.checkpoints.test_properties import KINDS, SEEDS, act, contents, random_tree
 from tests.files.places import Place, picture
 from tests.review.test_diff import require_applies
@@ -95,3 +95,16 @@ def test_a_rewind_stops_at_damage_and_at_what_it_could_not_record(own_daemon, ro
     assert shown.returncode == 1 and "damaged" in shown.stderr and "b/bigger" in shown.stdout
     here.ok("Undo", since="3")
     assert here.picture().keys() == {"first", "big"}
+
+
+def test_what_anyone_may_have_written_is_not_rewound_unasked(connect, root):
+    ann, bob = (connect(root, "--agent", name) for name in ("ann", "bob"))
+    overlapping = Paused(bob)
+    run(ann, "echo a > either")
+    overlapping.finish()
+    assert "may include their edits" in ann.call("Changes", diff=True).remarks
+    assert "may hold others' work" in Place(ann, root).refused("conflict", "Undo", since="1h")
+    Paused(ann, "echo j > during-job", background=True)
+    rewound = ann.call("Undo", since="1h", force=True)
+    assert rewound.status == "ok" and "while a job ran" in rewound.remarks, rewound
+    assert not (root / "either").exists() and (root / "during-job").exists()

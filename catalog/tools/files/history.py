@@ -55,7 +55,7 @@ class UndoArgs(Args, frozen=True):
             raise Invalid("Give `change` for one change or `since` for several, not both.")
 
 
-@files.native(access=Access.READ, uses_history=True)
+@files.native(access=Access.READ, uses_history=True, slow=True)
 def changes(args: ChangesArgs, ctx: Context) -> Outcome:
     """List what file tools and commands changed, newest first: number for Undo, age, agent and what was done."""
     wanted = Filter.of(ctx, args.since, all_agents=args.all_agents)
