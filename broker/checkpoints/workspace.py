@@ -115,6 +115,8 @@ class WorkspaceCheckpoints:
             if view.covers_until >= asked:
                 return ""
             await view.watch.catch_up()
+            if self._asked > asked:  # others are waiting, and one whole checkpoint serves them all
+                near = None
             asked, ending = self._asked, self._ending(view, near)
             if self._is_needed(view, near):
                 paths = view.watch.writes.take(near)
