@@ -99,12 +99,12 @@ class Service:
         self._refresh()
         return self._roster.authenticate(token)
 
-    async def tools(self, caller: Caller) -> list[dict[str, Any]]:
+    async def tools(self, caller: Caller, *, expects_calls: bool = True) -> list[dict[str, Any]]:
+        """A client lists the tools as its session starts, so this begins what its first call would wait for."""
         self._refresh()
-        # A client lists the tools as its session starts. `stockade call` does not, and may never run a command.
-        if not caller.awaits_worktree:
+        if expects_calls and not caller.awaits_worktree:
             self._pipeline.executor.checkpoints.prepare(caller)
-        elif not caller.refusal:
+        elif caller.awaits_worktree and not caller.refusal:
             self.worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe() for tool in listing.listed(caller, self._pipeline.admission.tools())]
 

@@ -180,6 +180,7 @@ def test_more_events_than_the_kernel_queues_and_folders_without_a_watch(root):
 
 def test_checkpoints_can_be_turned_off_and_old_contents_do_not_pile_up(own_daemon, root):
     agent = own_daemon.connect(write_tree(root, WORK))
+    assert own_daemon.cli("tools", "--root", root).returncode == 0 and not own_daemon.workers("(checkpoints)")
     agent.tools()
     [index] = eventually(lambda: list(own_daemon.home.glob("state/undo/*/index")))
     for _ in range(4):
