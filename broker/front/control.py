@@ -271,7 +271,7 @@ class ControlServer:
     async def _remove_worktree(self, conversation: Conversation, request: Message) -> None:
         with self._working():
             await conversation.send(result={})
-            await self._service.worktrees.remove(request["folder"], request["env"])
+            await self._service.remove_worktree(request["folder"], request["env"])
             self._service.settle()
             await conversation.send(result={})
 

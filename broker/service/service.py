@@ -56,8 +56,8 @@ class Service:
         pipeline.executor.add_builtins(builtins_for(pipeline))
         pipeline.executor.recovery.start()
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
-        self.worktrees = Worktrees(home, self._roster, pipeline, self.audit)
-        pipeline.wait_for_worktree = self.worktrees.wait_for
+        self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
+        pipeline.wait_for_worktree = self._worktrees.wait_for
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
@@ -65,7 +65,7 @@ class Service:
         if watching := self._watching:
             self._watching = None
             watching.cancel()
-            await self.worktrees.close()
+            await self._worktrees.close()
             running = self._pipeline.tasks.all()
             for task in running:
                 task.stop(DAEMON_STOPPED)
@@ -105,7 +105,7 @@ class Service:
         if expects_calls and not caller.awaits_worktree:
             self._pipeline.executor.checkpoints.prepare(caller)
         elif caller.awaits_worktree and not caller.refusal:
-            self.worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
+            self._worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe() for tool in listing.listed(caller, self._pipeline.admission.tools())]
 
     def instructions(self, caller: Caller) -> str:
@@ -116,6 +116,10 @@ class Service:
     ) -> Coroutine[Any, Any, Reply | Question]:
         self._refresh()
         return self._pipeline.handle(caller, name, arguments, exchange)
+
+    async def remove_worktree(self, folder: str, env: Mapping[str, str]) -> None:
+        self._refresh()  # the agent that worked there may just have been removed
+        await self._worktrees.remove(folder, env)
 
     def settle(self) -> None:
         """A call is in the audit log before its reply leaves."""

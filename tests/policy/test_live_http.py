@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shutil
 import subprocess
 from contextlib import asynccontextmanager
 
@@ -10,7 +11,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.harness import PATIENCE, Daemon, eventually, is_gone, write_tree
+from tests.harness import PATIENCE, Daemon, eventually, git, is_gone, make_repository, write_tree
 
 MODERN = "2026-07-28"
 
@@ -67,6 +68,18 @@ def test_a_token_works_from_the_next_request_and_its_removal_ends_its_jobs(serve
     again = add(served, "gone", root)
     assert is_refused(served, gone)
     assert call(served, again, "Exec", command="pwd")[1] == f"{root}\n"
+
+
+def test_an_http_agent_keeps_its_worktree_even_from_a_git_that_cannot_see_it(served, root, outside):
+    token = add(served, "apart", make_repository(root, {"a": ""}), "--worktree", "apart")
+    folder = call(served, token, "Exec", command="pwd")[1].strip()
+    shutil.move(folder, outside / "unseen")
+    git(root, "worktree", "prune")
+    shutil.move(outside / "unseen", folder)
+    assert git(folder, "branch", "--show-current") == "apart\n"
+    assert "is working in it" in served.cli("worktree", "remove", "apart").stderr
+    served.cli("agent", "remove", "apart")
+    assert "Removed" in served.cli("worktree", "remove", "apart").stdout
 
 
 def test_an_http_agents_environment_and_root_follow_the_file(served, root, outside):
