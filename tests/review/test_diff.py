@@ -84,6 +84,7 @@ def test_filters_and_what_is_left_out(daemon, connect, root, outside):
     ann, bob = connect(root, "--agent", "ann", "--write-root", outside), connect(root, "--agent", "bob")
     ann.ok("Rm", paths=[str(outside / "theirs")])
     ann.ok("Write", path=".env", content="secret\n")
+    (root / ".env").write_text("the user's secret\n")
     run(ann, "echo 2 >> shared; echo built > a.o")
     last = bob.call("Write", path="bobs", content="b\n").facts["change"]
     (root / "shared").write_text("1\n2\nuser\n")
