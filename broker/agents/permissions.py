@@ -1,8 +1,9 @@
 """What a policy lets an agent do with a tool: the permissions that it needs, and the level at which it runs."""
 
 from broker.policy.model import Approve, Policy
-from catalog.spec import Args, Body, Spec
+from catalog.spec import Args, Spec
 from protocol.errors import Denied
+from protocol.grants import Grants
 from protocol.levels import Access, Level, Permission
 
 _FOR_READS = (Level.READONLY, Level.DIR, Level.CONTAINER)
@@ -52,13 +53,11 @@ def choose_level(spec: Spec, access: Access, wanted: Level | None, policy: Polic
     return level
 
 
-def reaches_own_tmp(spec: Spec, access: Access, level: Level) -> bool:
+def reaches_own_tmp(grants: Grants, level: Level, *, read_only: bool, runs_commands: bool) -> bool:
     """Whether a call may name files in the agent's lasting /tmp."""
-    if level is Level.READONLY and access is not Access.READ:
+    if level is Level.CONTAINER or (level is Level.READONLY and not read_only):
         return False
-    return level is not Level.CONTAINER and (
-        spec.body is Body.NATIVE or not (spec.grants.git or spec.grants.has_credentials)
-    )
+    return not (runs_commands and (grants.git or grants.has_credentials))
 
 
 def needs_approval(access: Access, mode: Approve) -> bool:

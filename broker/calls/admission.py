@@ -70,7 +70,10 @@ class Admission:
         access = spec.access_for(args) if spec.access_for else spec.access
         check_permissions(spec, args, access, policy)
         level = choose_level(spec, access, options.sandbox, policy)
-        if (level is Level.CONTAINER or spec.body is not Body.NATIVE) and not reaches_own_tmp(spec, access, level):
+        runs_commands = spec.body is not Body.NATIVE
+        if (runs_commands or level is Level.CONTAINER) and not reaches_own_tmp(
+            spec.grants, level, read_only=access is Access.READ, runs_commands=runs_commands
+        ):
             self._refuse_own_tmp(request, level)
         if options.envs or options.publish or options.background:
             _check_options(request, options, access)

@@ -1,5 +1,6 @@
 """Which sandbox an execution gets, and which network."""
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.agents.ecosystems import ecosystem_grants
@@ -7,6 +8,7 @@ from broker.agents.permissions import reaches_own_tmp
 from broker.calls.call import AdmittedCall
 from broker.calls.execution import Execution
 from broker.egress.policy import NetworkPolicy
+from broker.pool.kinds import Lane
 from broker.pool.pool import Pool
 from broker.pool.supervisor import Supervisor
 from broker.pool.worker import Worker
@@ -15,82 +17,103 @@ from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
 from catalog.programs import name_of
 from catalog.spec import Body
-from protocol.grants import NO_GRANTS, GitMode, Network
+from protocol.grants import NO_GRANTS, GitMode, Grants, Network
 from protocol.levels import Access, Level, Permission
 from protocol.workspace import UNDO_STORE
 from sandbox.git import repositories_of
 from sandbox.plan.model import Exposure, Request, View, runs_project_code
 
 
-def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
-    call, caller = execution.call, execution.caller
-    if execution.is_preview:
-        native, read_only, grants = call.spec.body is not Body.COMMAND, True, NO_GRANTS
-        level = Level.READONLY if native else call.level
-    else:
-        native, read_only = call.spec.body is Body.NATIVE, call.access is Access.READ
-        level, grants = call.level, call.spec.grants
+class SandboxNeeds(Struct, frozen=True):
+    """All that an execution decides about its sandbox. The rest comes from its caller, so equal needs share a pool."""
+
+    lane: Lane
+    level: Level
+    grants: Grants
+    read_only: bool
+    may_remove: tuple[str, ...]
+    runs_commands: bool = False
     programs: tuple[str, ...] = ()
-    if not native:
-        if call.spec.ecosystems and not execution.is_preview:
-            grants |= ecosystem_grants(caller.workspace.root)
-        if level is Level.CONTAINER:
-            programs = _programs_of(call)
     repositories: tuple[str, ...] = ()
-    if grants.git >= GitMode.COMMIT and call.spec.git_folders and not read_only:
-        repositories = repositories_of(call.spec.git_folders(call.args), call.cwd)
-    project_code = not (native or read_only) and runs_project_code(call.access, grants)
-    # A hook must not steer the git that started it, nor anything read a credential from another's memory.
-    may_debug = not native and call.access is Access.RUN and grants.git <= GitMode.READ and not grants.has_credentials
-    may_remove = call.protected if execution.is_preview else execution.approval.protected
-    key = (
-        execution.lane,
+    may_debug: bool = False
+    runs_project_code: bool = False
+
+
+def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
+    caller, needs = execution.caller, _needs_of(execution)
+    pool = caller.pools.get(needs)
+    if pool is None or pool.closed:
+        request = _request_for(needs, execution.call, home)
+        pool = caller.pools[needs] = supervisor.pool(caller.agent, needs.lane, request, caller.watch)
+    return pool
+
+
+def _needs_of(execution: Execution) -> SandboxNeeds:
+    call, lane = execution.call, execution.lane
+    spec, level, access = call.spec, call.level, call.access
+    if execution.is_preview:
+        if spec.body is not Body.COMMAND:
+            return SandboxNeeds(lane, Level.READONLY, NO_GRANTS, True, call.protected)
+        return SandboxNeeds(lane, level, NO_GRANTS, True, call.protected, True, _programs_of(call))
+    grants, read_only, may_remove = spec.grants, access is Access.READ, execution.approval.protected
+    if spec.body is Body.NATIVE:
+        return SandboxNeeds(lane, level, grants, read_only, may_remove)
+    if spec.ecosystems:
+        grants |= ecosystem_grants(execution.caller.root)
+    repositories: tuple[str, ...] = ()
+    if grants.git >= GitMode.COMMIT and spec.git_folders and not read_only:
+        repositories = repositories_of(spec.git_folders(call.args), call.cwd)
+    return SandboxNeeds(
+        lane,
         level,
         grants,
-        programs,
-        native,
         read_only,
-        repositories,
-        may_debug,
-        project_code,
         may_remove,
+        runs_commands=True,
+        programs=_programs_of(call),
+        repositories=repositories,
+        # A hook must not steer the git that started it, nor anything read a credential from another's memory.
+        may_debug=access is Access.RUN and grants.git <= GitMode.READ and not grants.has_credentials,
+        runs_project_code=runs_project_code(access, grants),
     )
-    pool = caller.pools.get(key)
-    if pool is None or pool.closed:
-        policy, store = caller.policy, WorkspaceStore.of(home, caller.root)
-        views: tuple[View, ...] = ()
-        if native:
-            histories, writes = Histories(home), not read_only and level is not Level.READONLY
-            if writes:
-                histories.register(caller.workspace)
-            views = (View(UNDO_STORE, Exposure.WRITE if writes else Exposure.READ, histories.folder_of(caller.root)),)
-        request = Request(
-            level=level,
-            workspace=caller.workspace,
-            env=tuple(sorted(caller.env.items())),
-            grants=grants,
-            repositories=repositories,
-            read_only=read_only,
-            runs_commands=not native,
-            may_debug=may_debug,
-            may_remove=may_remove,
-            programs=programs,
-            pass_env=() if native else policy.pass_env,
-            expose=() if native or read_only else policy.expose,
-            cache_store="" if policy.host_caches else store.caches,
-            runs_project_code=project_code,
-            home_store=store.home_store,
-            private=home.private,
-            views=views,
-        )
-        if not (request.lasts or reaches_own_tmp(call.spec, Access.READ if read_only else call.access, level)):
-            request = replace(request, workspace=caller.workspace_without_tmp())
-        if request.lasts and grants.git is GitMode.COMMIT and not policy.host_caches:
-            # Hooks then find in HOME what the same programs left there when they ran as commands.
-            caches = tuple(path for path in grants.caches if path not in call.spec.grants.caches)
-            request = replace(request, grants=replace(grants, caches=caches))
-        pool = caller.pools[key] = supervisor.pool(caller.agent, execution.lane, request, caller.watch)
-    return pool
+
+
+def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request:
+    caller, grants = call.request.caller, needs.grants
+    policy, store = caller.policy, WorkspaceStore.of(home, caller.root)
+    views: tuple[View, ...] = ()
+    if not needs.runs_commands:
+        histories, writes = Histories(home), not needs.read_only and needs.level is not Level.READONLY
+        if writes:
+            histories.register(caller.workspace)
+        views = (View(UNDO_STORE, Exposure.WRITE if writes else Exposure.READ, histories.folder_of(caller.root)),)
+    request = Request(
+        level=needs.level,
+        workspace=caller.workspace,
+        env=tuple(sorted(caller.env.items())),
+        grants=grants,
+        repositories=needs.repositories,
+        read_only=needs.read_only,
+        runs_commands=needs.runs_commands,
+        may_debug=needs.may_debug,
+        may_remove=needs.may_remove,
+        programs=needs.programs,
+        pass_env=policy.pass_env if needs.runs_commands else (),
+        expose=policy.expose if needs.runs_commands and not needs.read_only else (),
+        cache_store="" if policy.host_caches else store.caches,
+        runs_project_code=needs.runs_project_code,
+        home_store=store.home_store,
+        private=home.private,
+        views=views,
+    )
+    has_tmp = reaches_own_tmp(grants, needs.level, read_only=needs.read_only, runs_commands=needs.runs_commands)
+    if not (request.lasts or has_tmp):
+        return replace(request, workspace=caller.workspace_without_tmp())
+    if request.lasts and grants.git is GitMode.COMMIT and not policy.host_caches:
+        # Hooks then find in HOME what the same programs left there when they ran as commands.
+        caches = tuple(path for path in grants.caches if path not in call.spec.grants.caches)
+        return replace(request, grants=replace(grants, caches=caches))
+    return request
 
 
 def network_for(execution: Execution, worker: Worker, *, has_published: bool) -> NetworkPolicy | None:
@@ -125,5 +148,7 @@ def network_for(execution: Execution, worker: Worker, *, has_published: bool) ->
 
 def _programs_of(call: AdmittedCall) -> tuple[str, ...]:
     """At `container` only the called tool's toolchain is shown. Exec's is that of the command that it names."""
+    if call.level is not Level.CONTAINER:
+        return ()
     named = getattr(call.args, "command", None)
     return call.spec.programs or ((name_of(named),) if isinstance(named, str) else ())

@@ -309,3 +309,21 @@ async def test_a_chain_with_a_refused_step_frees_its_log_without_the_garbage_col
             assert log() is None
         finally:
             gc.enable()
+
+
+@in_event_loop
+async def test_a_preview_does_not_decide_what_the_reads_that_share_its_pool_can_see(root):
+    async with in_process(root) as stockade:
+        caller = stockade.attach()
+        asking = stockade.start(caller, "GitAdd", Exchange(Asker.CLIENT), paths=["a"])
+        await until(lambda: asking.done() or stockade.launcher.open_calls)
+        for process in stockade.launcher.processes:
+            assert process.request.workspace.tmp or process.request.grants.git
+            if process.calls:
+                process.answer()
+        await asking
+        reading = stockade.start(caller, "Cat", path="/tmp/shot.png")
+        reader = await stockade.launcher.working_on("Cat")
+        assert reader.request.workspace.tmp == caller.workspace.tmp != ""
+        reader.answer()
+        await reading
