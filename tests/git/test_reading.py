@@ -120,6 +120,7 @@ WRITES = {
     "GitFetch": {},
     "GitPull": {},
     "GitPush": {},
+    "GitInstallHooks": {"manager": "husky"},
 }
 READS = {tool: arguments for tool, arguments, _ in SAME_AS_GIT} | {"GitLog": {}, "GitRemoteList": {}}
 
