@@ -80,7 +80,7 @@ _PG8000 = [
         "test",
         [
             "psql -U postgres -c 'create extension hstore' -c \"alter user postgres with password 'pw'\"",
-            ".venv/bin/python -m pytest --benchmark-disable test",
+            ".venv/bin/python -m pytest --benchmark-skip test",
         ],
         server="postgres -D .venv/db -k '' -c fsync=off",
     ),
@@ -90,7 +90,7 @@ _POETRY = [
     Step("build", ["poetry build"]),
     Step("test", ["poetry run pytest tests"]),
 ]
-_AUTOTOOLS = [Step("install", ["autoreconf -i", "./configure"]), Step("build", ["make"]), Step("test", ["make check"])]
+_AUTOTOOLS = [Step("install", ["./bootstrap", "./configure"]), Step("build", ["make"]), Step("test", ["make check"])]
 
 PROJECTS = {
     "markupsafe": from_pypi("3.0.4"),  # has a C extension, whose tests are skipped if it was not built
@@ -99,7 +99,7 @@ PROJECTS = {
     "fast-json-stringify": from_npm("8.0.0", build="test:typescript", test="test:unit"),
     "find-my-way": from_npm("9.10.2", build="test:typescript", test="test"),
     "tomlkit": Project("PyPI", "0.15.3", _POETRY),
-    "jansson": Project("Debian", "2.14", _AUTOTOOLS),
+    "libyaml": Project("Debian", "0.2.5", _AUTOTOOLS),
     "pg8000": Project("PyPI", "1.31.8", _PG8000),
 }
 
