@@ -80,7 +80,8 @@ _PG8000 = [
         "test",
         [
             "psql -U postgres -c 'create extension hstore' -c \"alter user postgres with password 'pw'\"",
-            ".venv/bin/python -m pytest --benchmark-skip test",
+            # The README's examples ignore PGPORT, and would reach whatever has the host's port 5432.
+            ".venv/bin/python -m pytest --benchmark-skip --ignore=test/test_readme.py test",
         ],
         server="postgres -D .venv/db -k '' -c fsync=off",
     ),
