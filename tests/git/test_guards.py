@@ -151,7 +151,7 @@ def test_a_git_that_would_ignore_the_guards_is_refused(repo, user, agent, connec
     assert not (repo / "ran").exists() and old.ok("Cat", path="a.txt")
     agent.ok("GitBranch", name="topic")
 
-    doctor = daemon.cli("doctor", env=daemon.env | {"PATH": path})
+    doctor = daemon.cli("doctor", env=daemon.env | {"PATH": path}, cwd=repo)  # it runs nothing from its own folder
     assert doctor.returncode == 1 and "git 2.32 or later" in doctor.stdout
 
 
