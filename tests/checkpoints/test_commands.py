@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from broker.store.home import folder_name
 from protocol.workspace import Workspace
 from sandbox.protection.watch import Watcher
 from tests.checkpoints.support import Paused, run, shell
@@ -131,7 +132,8 @@ def test_what_is_covered(agent, daemon, root):
     agent.ok("Undo")
     assert (root / "env/bin/x").exists() and (root / "src/a.py").read_text() == "old"
     assert (root / "local.db").read_text() == "rows"
-    assert not any(b"/.env" in path.read_bytes() for path in daemon.home.glob("state/undo/*/*.change"))
+    journals = list(daemon.home.glob(f"state/undo/{folder_name(str(root))}/*.change"))
+    assert journals and not any(b"/.env" in path.read_bytes() for path in journals)
 
 
 def test_a_change_that_cannot_be_reversed_stops_undo_and_a_moved_file_is_never_removed(own_daemon, root):

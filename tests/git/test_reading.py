@@ -1,5 +1,7 @@
 """The read tools, for an agent that has only the `readonly` level."""
 
+import json
+
 import pytest
 
 from catalog.registry import load
@@ -152,7 +154,8 @@ def test_each_write_shows_what_it_would_do_and_waits(project, connect, daemon):
     agent = connect(repo, env=user.env, approve="ask")
     for tool, arguments in WRITES.items():
         assert agent.call(tool, **arguments).status == "approval_required", tool
-    shown = daemon.cli("approvals").stdout
+    waiting = json.loads(daemon.cli("approvals", "--json").stdout)
+    shown = "\n".join(each["message"] for each in waiting if each["root"] == str(repo))
     for expected in ("Would remove new.txt", "DISCARD all uncommitted changes", "?? new.txt", "Add a needle"):
         assert expected in shown
     assert '{"' not in shown.partition("GitInit")[2].partition("GitPush")[0] and "hunter2" not in shown
