@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from protocol.errors import SetupError
+from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.text import quoted
 from protocol.workspace import UNDO_STORE, is_within, open_checkouts
@@ -65,7 +66,9 @@ class _Draft:
         self.installs: list[str] = []
         self.secrets: list[str] = []
         self.obeyed: list[str] = []
-        self.uid = system.uid_for_project_code() if request.runs_project_code else None
+        # Git's index records each file's owner, so a git that writes it must see the same uid as the user's own.
+        writes_index = request.grants.git >= GitMode.COMMIT
+        self.uid = system.uid_for_project_code() if request.runs_project_code and not writes_index else None
         self.layout.add(View(folder, Exposure.PRIVATE) for folder in ("/tmp", "/dev/shm", self.home))
         self.lasting = None
         if request.lasts:

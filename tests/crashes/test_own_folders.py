@@ -14,7 +14,7 @@ def test_folders_that_a_cleaner_removes_are_made_again(own_daemon, root):
     agent.ok("Write", path="a", content="x")
     agent.ok("Changes")
     state = own_daemon.home / "state"
-    [scratch] = state.glob("scratch/*")
+    [scratch] = (path for path in state.glob("scratch/*") if not path.name.startswith("tmp-"))
     for folder in (state / "undo", state / "scratch", state / "audit", Path(home_of(own_daemon).runtime_dir, "w")):
         shutil.rmtree(folder)
         assert agent.ok("Exec", command="echo", args=["runs"], sandbox="container") == "runs\n"
