@@ -1,0 +1,204 @@
+"""Reading definitions off a syntax tree, by a language's table. It runs in a Parser."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from catalog.syntax.definitions import VALUES, Definition
+from catalog.syntax.languages import Form, Language
+from catalog.syntax.parser import parse
+
+if TYPE_CHECKING:
+    from ast_grep_py import SgNode
+
+_LONGEST_SIGNATURE = 200
+_LONGEST_NAME = 100
+_CODE = frozenset({"function", "method", "prototype", "test", "closure"})
+_TYPES = frozenset({"class", "struct", "union", "enum", "interface", "trait", "impl", "type"})
+_IN_A_TYPE = {"function": "method", "variable": "field"}
+# Nodes around a name: where each keeps it, or what it belongs to and then it.
+_AROUND_NAME = {
+    "member_expression": ("object", "property"),
+    "nested_identifier": ("object", "property"),
+    "qualified_identifier": ("scope", "name"),
+    **dict.fromkeys(("template_type", "template_function", "template_method"), ("name",)),
+    **dict.fromkeys(("scoped_type_identifier", "variable_declarator"), ("name",)),
+    **dict.fromkeys(("reference_type", "pointer_type", "generic_type", "type", "parenthesized_type"), ("type|0",)),
+}
+_NOT_NAMES = frozenset({"prototype", "this"})
+
+
+class _Scope(NamedTuple):
+    end: int
+    parts: tuple[str, ...]
+    kind: str
+    depth: int
+
+
+def extract(language: Language, text: str) -> list[Definition]:
+    return definitions_in(parse(language, text), language, text)
+
+
+def definitions_in(root: "SgNode", language: Language, text: str) -> list[Definition]:
+    return list(_Extraction(root, language, text).definitions())
+
+
+def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:
+    """In the file's order, each node before those in it."""
+    return root.find_all(any=[{"kind": kind} for kind in kinds.split()]) if kinds.strip() else []
+
+
+class _Extraction:
+    def __init__(self, root: "SgNode", language: Language, text: str) -> None:
+        self._text = text
+        self._comments = frozenset(language.comments.split())
+        self._decorators = frozenset(language.decorators.split())
+        self._wrappers = frozenset(language.wrappers.split())
+        self._closures = frozenset(language.closures.split())
+        self._forms: dict[str, list[Form]] = {}
+        for form in language.forms:
+            for kind in form.nodes.split():
+                self._forms.setdefault(kind, []).append(form)
+        self._nodes: list[tuple[SgNode, str]] = []
+        self._asides: list[tuple[int, int]] = []
+        """Comments and decorators, which a signature leaves out."""
+        self._comment_ending_on: dict[int, tuple[int, int]] = {}
+        """The line and column where each comment starts, if it has its lines to itself."""
+        plain = " ".join([language.comments, language.decorators, language.closures]).split()
+        rules: list[Any] = [{"kind": kind} for kind in plain]
+        rules += [{"kind": kind, **(form.when or {})} for kind, forms in self._forms.items() for form in forms]
+        for node in root.find_all(any=rules):
+            kind = node.kind()
+            if kind in self._comments or kind in self._decorators:
+                self._note_aside(node, kind in self._comments)
+            else:
+                self._nodes.append((node, kind))
+
+    def definitions(self) -> Iterator[Definition]:
+        scopes = [_Scope(len(self._text) + 1, (), "file", 0)]
+        for node, node_kind in self._nodes:
+            where = node.range()
+            start, end = where.start.index, where.end.index
+            while scopes[-1].end <= start:
+                scopes.pop()
+            scope = scopes[-1]
+            form = self._form_of(node, node_kind)
+            if form is None:
+                scopes.append(scope._replace(end=end, kind="closure"))
+            elif form.kind not in (*VALUES, "prototype") or scope.kind not in _CODE:
+                found = list(self._define(node, form, scope))
+                yield from found
+                if found:
+                    scopes.append(_Scope(end, found[0].parts, form.kind, scope.depth + 1))
+
+    def _form_of(self, node: "SgNode", kind: str) -> Form | None:
+        """The search has shown that some rule fits, so the last needs no second look."""
+        forms = self._forms.get(kind, [])
+        for form in forms:
+            is_last = form is forms[-1] and kind not in self._closures
+            if is_last or form.when is None or node.matches(**form.when):
+                return form
+        return None
+
+    def _define(self, node: "SgNode", form: Form, scope: _Scope) -> Iterator[Definition]:
+        names = _follow(node, form.name) if form.name else [node]
+        if not names:
+            return
+        outer = self._with_wrappers(node)
+        top = self._with_decorators(outer).range().start
+        first = top.line
+        while (comment := self._comment_ending_on.get(first - 1)) and comment[1] <= top.column:
+            first = comment[0]
+        where = outer.range()
+        body = _follow(node, form.body) if form.body else []
+        signature = self._signature(where.start.index, body[0].range().start.index if body else where.end.index)
+        owner = [part for one in _follow(node, form.owner) for part, _ in _name_parts(one)] if form.owner else []
+        kind = _IN_A_TYPE.get(form.kind, form.kind) if scope.kind in _TYPES else form.kind
+        last = self._last_line(outer)
+        for name in names:
+            if parts := _name_parts(name) if form.name else [("default", name)]:
+                qualified = (*scope.parts, *owner, *(part for part, _ in parts))
+                at = parts[-1][1].range().start.index
+                span = (top.index, where.end.index)
+                yield Definition(qualified, kind, signature, first + 1, last + 1, scope.depth, at, span)
+
+    def _note_aside(self, node: "SgNode", is_comment: bool) -> None:
+        where = node.range()
+        start, end = where.start, where.end
+        self._asides.append((start.index, end.index))
+        text = self._text
+        if not is_comment or text[start.index - start.column : start.index].strip():
+            return
+        # A line comment may take in its line break. `#!` and `//!` speak of the whole file.
+        is_alone = not end.column or _REST_IS_BLANK.match(text, end.index)
+        if is_alone and not text.startswith(("#!", "//!"), start.index):
+            self._comment_ending_on[end.line - (not end.column)] = (start.line, start.column)
+
+    def _with_wrappers(self, node: "SgNode") -> "SgNode":
+        kind = node.kind()
+        while (parent := node.parent()) and parent.kind() in self._wrappers:
+            if sum(child.kind() in (kind, "(") for child in parent.children()) > 1:
+                break  # it holds a group
+            node, kind = parent, parent.kind()
+        return node
+
+    def _with_decorators(self, node: "SgNode") -> "SgNode":
+        """Some grammars put decorators beside what they decorate."""
+        before = node.prev() if self._decorators else None
+        while before and ((kind := before.kind()) in self._decorators or kind in self._comments):
+            node = before if kind in self._decorators else node
+            before = before.prev()
+        return node
+
+    def _last_line(self, node: "SgNode") -> int:
+        """A block without a closing bracket takes in the comments after it, and a macro its line break."""
+        while children := [child for child in node.children()[-50:] if child.kind() not in self._comments]:
+            node = children[-1]
+        end = node.range().end
+        return end.line - (not end.column)
+
+    def _signature(self, start: int, end: int) -> str:
+        pieces = []
+        for index in range(bisect_left(self._asides, (start, 0)), len(self._asides)):
+            aside_start, aside_end = self._asides[index]
+            if aside_start >= end:
+                break
+            pieces.append(self._text[start:aside_start])
+            start = max(start, aside_end)
+        head = " ".join([*pieces, self._text[start:end]])[: 20 * _LONGEST_SIGNATURE]
+        head = re.sub(r"(?<=[(\[<])\s*\n\s*|,?\s*\n\s*(?=[)\]>])", "", head)
+        return _cut(" ".join(head.split()).rstrip(" :;,{\\"), _LONGEST_SIGNATURE)
+
+
+_REST_IS_BLANK = re.compile(r"[ \t\r]*$", re.M)
+
+
+def _follow(node: "SgNode", path: str) -> list["SgNode"]:
+    """The nodes that a Form's path leads to. `a|b` is `b` where there is no `a`."""
+    nodes = [node]
+    for step in filter(None, path.split(".")):
+        parent, nodes = nodes[0], []
+        for way in step.split("|"):
+            nodes = nodes or (parent.named_children()[int(way) :][:1] if way.isdigit() else parent.field_children(way))
+        if not nodes:
+            return []
+    if nodes[0].kind() in ("pattern_list", "tuple_pattern"):
+        nodes = [child for child in nodes[0].named_children() if child.kind() == "identifier"]
+    return [one for one in nodes if one.is_named()]
+
+
+def _name_parts(node: "SgNode") -> list[tuple[str, "SgNode"]]:
+    """The name within such as `*Stack[T]`, `(*handler)(int)` or `List<T>::size`, each part with its node."""
+    kind = node.kind()
+    if paths := _AROUND_NAME.get(kind) or (("declarator|0",) if kind.endswith("_declarator") else ()):
+        parts = [part for path in paths for inner in _follow(node, path)[:1] for part in _name_parts(inner)]
+        return [part for part in parts[:-1] if part[0] not in _NOT_NAMES] + parts[-1:]
+    if kind == "nested_namespace_specifier":
+        return [part for child in node.named_children() for part in _name_parts(child)]
+    name = node.text().partition("(")[0] if kind == "operator_cast" else node.text()
+    return [(_cut(" ".join(name.strip("'\"`").split()), _LONGEST_NAME), node)] if name else []
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[:longest] + "…"

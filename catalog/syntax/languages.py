@@ -1,0 +1,286 @@
+"""The languages that are read by syntax, each as a table of its grammar's node kinds."""
+
+import os
+from typing import Any, NamedTuple
+
+from protocol.errors import Invalid
+from protocol.text import quoted
+
+Rule = dict[str, Any]
+"""An ast-grep rule."""
+
+
+class Form(NamedTuple):
+    """One way to define something. Of the forms for a kind of node, the first that fits counts."""
+
+    nodes: str
+    """Kinds of node, with spaces between."""
+    kind: str
+    """What a reader calls it. A `function` in a type becomes a `method`, and a `variable` a `field`."""
+    name: str = "name"
+    """Fields or child numbers, with dots between, that lead to the name or names. Empty if it has none."""
+    body: str = "body"
+    """The same for the part before which the signature ends."""
+    when: Rule | None = None
+    owner: str = ""
+    """The same for a type that it belongs to without being inside it."""
+
+
+class Language(NamedTuple):
+    title: str
+    grammar: str
+    suffixes: str
+    forms: tuple[Form, ...]
+    hint: str
+    """A regular expression that some line matches if a file defines NAME. It spares parsing most files."""
+    comments: str = "comment"
+    decorators: str = ""
+    wrappers: str = ""
+    """Nodes such as `export …`, which are part of the one definition that they hold."""
+    closures: str = ""
+    """Functions without a name. Their variables are local."""
+    identifiers: str = "identifier"
+    imports: str = ""
+
+
+def _kinds(nodes: str) -> Rule:
+    return {"any": [{"kind": kind} for kind in nodes.split()]}
+
+
+def _has(field: str, nodes: str) -> Rule:
+    return {"has": {"field": field, **_kinds(nodes)}}
+
+
+def _in(nodes: str) -> Rule:
+    return {"inside": _kinds(nodes)}
+
+
+PYTHON = Language(
+    "Python",
+    "python",
+    ".py .pyi .pyw",
+    (
+        Form("class_definition", "class"),
+        Form("function_definition", "function"),
+        Form("type_alias_statement", "type", "left", ""),
+        Form("assignment", "variable", "left", "", _has("left", "identifier pattern_list tuple_pattern")),
+    ),
+    hint=r"\b(def|class|type)\s+NAME\b|^\s*\(?([\w.]+\s*[,=]\s*)*NAME\s*(:|(,[\w\s,]*)?\)?\s*=)",
+    decorators="decorator",
+    wrappers="decorated_definition",
+    imports="import_statement import_from_statement",
+)
+
+_JS_FUNCTIONS = "arrow_function function_expression generator_function"
+_JS_HOLDS_FUNCTION = _has("value", _JS_FUNCTIONS)
+_JS_IS_TEST = {
+    "all": [
+        {"has": {"field": "function", "regex": r"^(describe|suite|context|it|test)(\.\w+)*$"}},
+        {"has": {"field": "arguments", "has": _kinds(_JS_FUNCTIONS)}},
+        {"has": {"field": "arguments", "has": {"nthChild": 1, **_kinds("string template_string")}}},
+    ]
+}
+
+
+def _script_forms(field: str, field_name: str) -> tuple[Form, ...]:
+    """What JavaScript and TypeScript share. Their grammars differ in what they call a class's field."""
+    is_named = {
+        "has": {"field": "name", "regex": "."},
+        "not": _in(f"variable_declarator pair assignment_expression {field}"),
+    }
+    is_simple = _has("left", "identifier member_expression")
+    return (
+        Form("class_declaration", "class"),
+        Form("function_declaration generator_function_declaration", "function"),
+        Form("method_definition", "method"),
+        Form("class", "class", when=is_named),
+        Form("function_expression generator_function", "function", when=is_named),
+        Form("class", "class", "", when=_in("export_statement")),
+        Form(_JS_FUNCTIONS, "function", "", when=_in("export_statement")),
+        Form("variable_declarator", "function", "name", "value.body", _JS_HOLDS_FUNCTION),
+        Form("variable_declarator", "class", "name", "value.body", _has("value", "class")),
+        Form("variable_declarator", "variable", "name", "", _has("name", "identifier")),
+        Form(field, "method", field_name, "value.body", _JS_HOLDS_FUNCTION),
+        Form(field, "class", field_name, "value.body", _has("value", "class")),
+        Form(field, "field", field_name, ""),
+        Form("pair", "method", "key", "value.body", _JS_HOLDS_FUNCTION),
+        Form("pair", "class", "key", "value.body", _has("value", "class")),
+        Form(
+            "assignment_expression",
+            "function",
+            "left",
+            "right.body",
+            {"all": [is_simple, _has("right", _JS_FUNCTIONS)]},
+        ),
+        Form("assignment_expression", "class", "left", "right.body", {"all": [is_simple, _has("right", "class")]}),
+        Form("call_expression", "test", "arguments.0", "arguments.1", _JS_IS_TEST),
+    )
+
+
+JAVASCRIPT = Language(
+    "JavaScript",
+    "javascript",
+    ".js .jsx .mjs .cjs",
+    _script_forms("field_definition", "property"),
+    hint=r"\bNAME\b",
+    decorators="decorator",
+    wrappers="export_statement lexical_declaration variable_declaration",
+    closures=f"{_JS_FUNCTIONS} class_static_block for_statement",
+    identifiers="identifier property_identifier private_property_identifier shorthand_property_identifier "
+    "shorthand_property_identifier_pattern",
+    imports="import_statement",
+)
+
+TYPESCRIPT = JAVASCRIPT._replace(
+    title="TypeScript",
+    grammar="typescript",
+    suffixes=".ts .mts .cts",
+    forms=(
+        *_script_forms("public_field_definition", "name"),
+        Form("abstract_class_declaration", "class"),
+        Form("function_signature", "function"),
+        Form("method_signature abstract_method_signature", "method"),
+        Form("property_signature", "field", when=_in("interface_body")),
+        Form("interface_declaration", "interface"),
+        Form("enum_declaration", "enum"),
+        Form("enum_assignment", "field"),
+        Form("property_identifier", "field", ".", when=_in("enum_body")),
+        Form("type_alias_declaration", "type"),
+        Form("internal_module module", "namespace"),
+    ),
+    wrappers=f"{JAVASCRIPT.wrappers} ambient_declaration",
+    identifiers=f"{JAVASCRIPT.identifiers} type_identifier",
+)
+
+TSX = TYPESCRIPT._replace(grammar="tsx", suffixes=".tsx")
+
+RUST = Language(
+    "Rust",
+    "rust",
+    ".rs",
+    (
+        Form("function_item function_signature_item", "function"),
+        Form("struct_item", "struct"),
+        Form("union_item", "union"),
+        Form("enum_item", "enum"),
+        Form("trait_item", "trait"),
+        Form("impl_item", "impl", "type"),
+        Form("mod_item", "namespace"),
+        Form("type_item associated_type", "type"),
+        Form("macro_definition", "macro", body="1"),
+        Form("const_item static_item", "variable"),
+        Form("field_declaration enum_variant", "field"),
+    ),
+    hint=r"\bNAME\b",
+    comments="line_comment block_comment",
+    decorators="attribute_item",
+    identifiers="identifier type_identifier field_identifier shorthand_field_identifier",
+    imports="use_declaration",
+)
+
+GO = Language(
+    "Go",
+    "go",
+    ".go",
+    (
+        Form("function_declaration", "function"),
+        Form("method_declaration", "method", owner="receiver.0.type"),
+        Form("method_elem", "method"),
+        Form("type_spec", "struct", body="type.0", when=_has("type", "struct_type")),
+        Form("type_spec", "interface", body="type.0", when=_has("type", "interface_type")),
+        Form("type_spec type_alias", "type"),
+        Form("const_spec var_spec field_declaration", "variable"),
+    ),
+    hint=r"\bNAME\b",
+    wrappers="type_declaration const_declaration var_declaration",
+    closures="func_literal",
+    identifiers="identifier type_identifier field_identifier package_identifier",
+    imports="import_declaration",
+)
+
+JAVA = Language(
+    "Java",
+    "java",
+    ".java",
+    (
+        Form("class_declaration record_declaration", "class"),
+        Form("interface_declaration annotation_type_declaration", "interface"),
+        Form("enum_declaration", "enum"),
+        Form("method_declaration constructor_declaration compact_constructor_declaration", "method"),
+        Form("annotation_type_element_declaration", "method"),
+        Form("field_declaration constant_declaration", "field", "declarator"),
+        Form("enum_constant", "field"),
+    ),
+    hint=r"\bNAME\b",
+    comments="line_comment block_comment",
+    decorators="annotation marker_annotation",
+    identifiers="identifier type_identifier",
+    imports="import_declaration",
+)
+
+
+def _declares_function(pointers: str) -> Rule:
+    """`char *f(void)` does, but not the pointer `char (*f)(void)`."""
+    function = {
+        "kind": "function_declarator",
+        "not": {"has": {"kind": "parenthesized_declarator", "regex": r"^\(\s*[\w:\s]*[*&]"}},
+    }
+    return {"has": {**function, "stopBy": {"not": _kinds(pointers)}}}
+
+
+def _c_forms(pointers: str) -> tuple[Form, ...]:
+    has_body = {"has": {"field": "body", "regex": "."}}
+    return (
+        Form("function_definition", "function", "declarator"),
+        Form("declaration field_declaration", "prototype", "declarator", when=_declares_function(pointers)),
+        Form("declaration field_declaration", "variable", "declarator"),
+        Form("type_definition", "type", "declarator", "type.body"),
+        Form("struct_specifier", "struct", when=has_body),
+        Form("union_specifier", "union", when=has_body),
+        Form("enum_specifier", "enum", when=has_body),
+        Form("enumerator", "field"),
+        Form("preproc_function_def", "macro", body="value"),
+        Form("preproc_def", "variable"),
+    )
+
+
+C = Language(
+    "C",
+    "c",
+    ".c",
+    _c_forms("pointer_declarator attributed_declarator"),
+    hint=r"\bNAME\b",
+    identifiers="identifier type_identifier field_identifier",
+)
+
+# A header may be either language, and this grammar reads both.
+CPP = Language(
+    "C++",
+    "cpp",
+    ".h .cc .cpp .cxx .c++ .hh .hpp .hxx .h++ .ipp .tcc .inl .cu .cuh",
+    (
+        *_c_forms("pointer_declarator attributed_declarator reference_declarator"),
+        Form("class_specifier", "class", when={"has": {"field": "body", "regex": "."}}),
+        Form("namespace_definition", "namespace"),
+        Form("alias_declaration concept_definition", "type"),
+    ),
+    hint=r"\bNAME\b",
+    wrappers="template_declaration",
+    closures="lambda_expression",
+    identifiers=f"{C.identifiers} namespace_identifier",
+    imports="using_declaration",
+)
+
+LANGUAGES = (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, RUST, GO, JAVA, C, CPP)
+BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.suffixes.split()}
+TITLES = ", ".join(dict.fromkeys(language.title for language in LANGUAGES))
+
+
+def language_of(path: str) -> Language | None:
+    return BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+
+
+def require_language(path: str) -> Language:
+    if language := language_of(path):
+        return language
+    raise Invalid(f"{quoted(path)} is not named as a file in one of {TITLES}. Use Grep for it.")

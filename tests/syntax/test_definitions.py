@@ -1,0 +1,79 @@
+import pytest
+
+from catalog.syntax.definitions import definitions_of, find_definitions
+from catalog.syntax.errors import syntax_errors
+from catalog.syntax.parser import Parser
+from protocol.errors import Invalid
+from tests.syntax.samples import SAMPLES
+
+PYTHON = SAMPLES["shapes.py"][0]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("path", SAMPLES)
+def test_each_language_gives_its_definitions_and_no_error(path, ending):
+    text, expected = SAMPLES[path]
+    text = text.replace("\n", ending)
+    with Parser() as parser:
+        found = definitions_of(parser, path, text)
+    assert [f"{one.kind} {one.name} {one.first}-{one.last}" for one in found] == expected.split(", ")
+    assert syntax_errors(path, text) == []
+
+
+def test_a_signature_is_one_line_without_comments_or_decorators():
+    [area] = find_definitions("a.py", PYTHON, "Shape.area")
+    assert area.signature == 'async def area(self, unit="é😀") -> float'
+    [area] = find_definitions("a.java", SAMPLES["Shape.java"][0], "area")
+    assert area.signature == "public <T> int area(T unit)"
+
+
+def test_a_whole_name_wins_over_the_end_of_one():
+    text = "def get(): ...\nclass A:\n    def get(self): ...\n    def put(self): ...\n"
+    names = {
+        name: [one.name for one in find_definitions("a.py", text, name)] for name in ("get", "A::get", "put", "B.put")
+    }
+    assert names == {"get": ["get"], "A::get": ["A.get"], "put": ["A.put"], "B.put": []}
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "cause"),
+    [
+        ("a.rb", "def a; end", "Python, JavaScript"),
+        ("a.py", "a = 1\n" * 400_000, "parsed up to"),
+        ("a.js", "/* " * 40_000, "too long"),
+    ],
+    ids=["language", "size", "time"],
+)
+def test_what_cannot_be_parsed_points_to_grep(path, text, cause):
+    with pytest.raises(Invalid, match=f"{cause}.*Grep"):
+        find_definitions(path, text, "a")
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "line", "message"),
+    [
+        ("a.py", "def f():\nreturn 1\n", 2, "expected an indented block after function definition"),
+        ("a.py", "x = 1\n  y = 2\n", 2, "unexpected indent"),
+        ("a.py", 'def f[\n T = int](a):\n    x = f"{a["k"]}"\n      y = 2\n', 4, "unexpected indent"),
+        ("a.py", "x = (1,\n", 1, "'(' was never closed"),
+        ("a.c", "int f() {\n  int x = 1\n}\n", 2, "missing `;`"),
+        ("a.ts", "let a = 1;\nlet b = ) 2;\n", 2, "cannot parse `)`"),
+        ("a.rs", "fn f() {\n    g();\n", 1, "cannot parse `fn f() {`"),
+    ],
+)
+def test_a_syntax_error_has_its_line(path, text, line, message):
+    assert [(one.line, one.message) for one in syntax_errors(path, text)] == [(line, message)]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("a.py", 'class A[T]:\n    x = t"{1}"\ntry: pass\nexcept A, B: pass\n'),
+        ("a.py", "\ufeffx = '\udcff\\d'\n"),
+        ("a.py", ""),
+        ("a.js", ""),
+        ("a.txt", "def ("),
+    ],
+)
+def test_valid_code_and_other_languages_have_no_errors(path, text):
+    assert syntax_errors(path, text) == []
