@@ -1,6 +1,6 @@
 """What a worker hands to a tool."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from catalog.spec import Argv
 from protocol.levels import Level
 from protocol.limits import Limits
 from protocol.outcome import Outcome, Status
+from protocol.shown import Shown
 from protocol.text import decode
 from protocol.workspace import Workspace
 
@@ -54,6 +55,8 @@ class Context(Protocol):
     """The output feeds another step: emit it raw and whole, without line numbers or a summary."""
     known: Mapping[str, str]
     """What `saw` last recorded for this agent, for the files at or beneath this call's write paths."""
+    shown: Sequence[Shown]
+    """What `showed` recorded for those files, the oldest first. Only for a call that `goes_by_numbers`."""
 
     @property
     def stdin(self) -> bytes | None:
@@ -65,6 +68,9 @@ class Context(Protocol):
 
     def saw(self, path: str, stamp: str) -> None:
         """Have the daemon remember the agent's view of a resolved path. An empty stamp forgets it."""
+
+    def showed(self, shown: Shown) -> None:
+        """Have the daemon remember numbered rows that the agent is shown, of a file that it `saw`."""
 
     def made(self, paths: Mapping[str, str]) -> None:
         """Have the daemon record files with hidden names, or moved `.git` folders, as the agent's own.

@@ -97,6 +97,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """Exclude the toolset's other exclusive calls in this workspace."""
     writes_anywhere: bool = False
     """A native tool whose WritePath arguments do not cover all that it changes. It locks every root."""
+    goes_by_numbers: Callable[[Any], bool] | None = None
+    """Whether a call names lines or cells as the agent was shown them, and so needs `ctx.shown`."""
     uses_history: bool = False
     """It reads the undo history, which must first be brought up to date with what commands have changed."""
     removes: bool = False

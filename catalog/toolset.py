@@ -36,6 +36,7 @@ class Declaration(TypedDict, total=False):
     ecosystems: bool
     exclusive: bool
     writes_anywhere: bool
+    goes_by_numbers: Callable[[Any], bool]
     uses_history: bool
     removes: bool
     always_asks: str

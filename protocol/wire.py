@@ -11,6 +11,7 @@ from protocol.errors import WireError
 from protocol.levels import Level
 from protocol.limits import KIB, MIB, Limits
 from protocol.outcome import Outcome
+from protocol.shown import Shown
 from protocol.workspace import Workspace
 
 VERSION = 1
@@ -67,6 +68,7 @@ class Call(Message):
     preview: bool = False
     pipes_errors: bool = False
     terminal: bool = False
+    shown: list[Shown] | None = None
 
 
 class Cancel(Message):
@@ -126,6 +128,7 @@ class Done(Message):
     """The worker could not clean up with certainty, and must be replaced."""
     made: dict[str, str] | None = None
     """See `Context.made`."""
+    shown: list[Shown] | None = None
 
 
 ToWorker = Setup | Call | Cancel | Input

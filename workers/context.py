@@ -1,6 +1,6 @@
 """What a worker hands to a tool for one call."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from catalog import dependencies, programs
 from catalog.confinement import Confinement
@@ -9,6 +9,7 @@ from catalog.spec import Argv, ReadyCommand, Spec
 from protocol import wire
 from protocol.errors import Failed
 from protocol.levels import Access
+from protocol.shown import Shown
 from protocol.text import is_unicode, quoted
 from workers.call import RunningCall
 from workers.java import java_options
@@ -31,6 +32,8 @@ class CallContext(RunningCall):
         self.budget = call.budget
         self.known = call.known or _NOTHING_KNOWN
         self.seen: dict[str, str] | None = None
+        self.shown: Sequence[Shown] = call.shown or ()
+        self.newly_shown: list[Shown] | None = None
         self.made_paths: dict[str, str] | None = None
         self.shielded = False
         self._env: dict[str, str] | None = None
@@ -63,6 +66,10 @@ class CallContext(RunningCall):
         if self.seen is None:
             self.seen = {}
         self.seen[path] = stamp
+
+    def showed(self, shown: Shown) -> None:
+        if is_unicode(shown.path):
+            self.newly_shown = [*self.newly_shown, shown] if self.newly_shown else [shown]
 
     def made(self, paths: Mapping[str, str]) -> None:
         self.made_paths = {**(self.made_paths or {}), **{path: paths[path] for path in filter(is_unicode, paths)}}

@@ -87,7 +87,7 @@ class Runner:
         spent = not self._clean_up(ctx) if self._private else False
         _make_sendable(outcome, ctx)
         ctx.queue_log()
-        self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent, ctx.made_paths))
+        self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent, ctx.made_paths, ctx.newly_shown))
 
     def _tick(self, *_: object) -> None:
         """While a native call is slow: send what is ready, give back what waits, and enforce the deadline."""

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from broker.agents.read_files import ReadFiles
+from broker.agents.shown_rows import ShownRows
 from broker.pool.kinds import Lane
 from broker.store.output import Outputs
 
@@ -15,6 +16,7 @@ class Agent:
         self.tmp = tmp
         self.outputs = Outputs()
         self.read_files = ReadFiles()
+        self.shown_rows = ShownRows()
         self.in_flight: Counter[Lane] = Counter()
         """Its calls that were admitted and have had no reply yet."""
 

@@ -47,9 +47,11 @@ async def submit(execution: Execution, worker: Worker, budget: int, envs: dict[s
 def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> wire.Call:
     call, options, stdin = execution.call, execution.options, execution.stdin
     spec = call.spec
-    known = None
+    known = shown = None
     if (call.writes or call.access is not Access.READ) and spec.body is Body.NATIVE:
         known = execution.caller.agent.read_files.known_beneath(locks_of(execution) or list(call.writes))
+        if spec.goes_by_numbers and spec.goes_by_numbers(call.args):
+            shown = execution.caller.agent.shown_rows.of(known)
     return wire.Call(
         0,
         spec.module,
@@ -67,6 +69,7 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
         execution.is_preview,
         call.request.feeds_errors,
         options.terminal,
+        shown,
     )
 
 
@@ -74,6 +77,8 @@ def _outcome_of(done: wire.Done, execution: Execution, worker: Worker, masker: M
     outcome = done.outcome
     if done.seen and not execution.is_preview:
         execution.caller.agent.read_files.remember(done.seen)
+    if done.shown and not execution.is_preview:
+        execution.caller.agent.shown_rows.remember(done.shown, outcome.text)
     if done.made and not worker.spec.request.runs_commands:
         claim_written(done.made, execution.caller)
     if masker:

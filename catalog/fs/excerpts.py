@@ -8,6 +8,7 @@ from catalog.context import Context
 from catalog.fs.reading import CHUNK_BYTES, NotText, TextFile, open_bytes, visible
 from catalog.fs.views import CHECKED_BYTES, stamp_of
 from protocol.outcome import Outcome
+from protocol.shown import Shown
 from protocol.text import size
 
 
@@ -21,15 +22,17 @@ def show(path: str, ctx: Context, wanted: Range, encoding: str | None, budget: i
     """Numbered lines that fit in `budget` bytes, with a note on how to go on."""
     notes: list[str] = []
     with open_bytes(path, ctx, notes) as file:
-        stamp = stamp_of(file.fileno())
+        resolved, stamp = locate(file.name, ctx.cwd).target, stamp_of(file.fileno())
         if ctx.piped:
             outcome = _pipe(file, ctx, wanted, encoding)
         else:
             try:
                 outcome = _numbered(TextFile(file, file.name, ctx, encoding, notes), wanted, budget)
+                if rows := outcome.text if wanted.column == 1 else (outcome.text or "").partition("\n")[2]:
+                    ctx.showed(Shown(resolved, stamp, rows))
             except NotText as binary:
                 outcome = _binary(file, binary)
-        ctx.saw(locate(file.name, ctx.cwd).target, stamp)
+        ctx.saw(resolved, stamp)
     outcome.notes = (*notes, *outcome.notes)
     return outcome
 

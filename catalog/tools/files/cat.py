@@ -13,6 +13,7 @@ from catalog.tools.files import files
 from catalog.tools.files.arguments import EncodingName
 from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.shown import Shown
 
 _MOST = 10**12
 _FLAGS = OPEN_FLAGS | os.O_NOFOLLOW
@@ -65,5 +66,7 @@ def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
         text = b"".join(parts).decode()
     except UnicodeError:
         return None
-    ctx.saw(path if path[0] == "/" else f"{ctx.cwd}/{path.removeprefix('./')}", stamp(len(data), crc32(data), 0))
+    shown = Shown(path if path[0] == "/" else f"{ctx.cwd}/{path.removeprefix('./')}", stamp(len(data), crc32(data), 0))
+    ctx.saw(shown.path, shown.stamp)
+    ctx.showed(shown)
     return text

@@ -4,7 +4,8 @@ from catalog.context import Context
 from catalog.fs.batches import independent_spans
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.document import Document, Span
-from catalog.rules import Content, Doc, WritePath
+from catalog.fs.line_edits import LineEdit, LineEditor
+from catalog.rules import Between, Content, Doc, Grammar, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DryRun, EncodingName, read_if_dry
@@ -17,10 +18,36 @@ _LISTED_LINES = 20
 _MANY_EDITS = 32
 
 
-class Replacement(Args, frozen=True):
-    old: Annotated[str, Content]
+_Lines = Annotated[str | None, Grammar("a line or a range, such as `7` or `7-9`", r"[1-9][0-9]{0,8}(?:-[0-9]{1,9})?")]
+_After = Annotated[int | None, Between(0, 10**9)]
+
+
+class Replacement(Args, frozen=True, kw_only=True):
+    old: Annotated[str | None, Content] = None
     new: Annotated[str, Content]
     replace_all: bool = False
+    lines: _Lines = None
+    after: _After = None
+
+    def __post_init__(self) -> None:
+        if self.after is not None and (self.old or self.lines):
+            raise Invalid("`after` inserts, so it takes neither `old` nor `lines`.")
+        if self.old is None and not self.is_numbered:
+            raise Invalid("Say where `new` goes, with `old`, `lines` or `after`.")
+        if self.lines and (numbers := self.numbers)[0] > numbers[1]:
+            raise Invalid(f"lines: {quoted(self.lines)} ends before it starts. To insert, use `after`.")
+
+    @property
+    def is_numbered(self) -> bool:
+        return bool(self.lines) or self.after is not None
+
+    @property
+    def numbers(self) -> tuple[int, int]:
+        """The first and the last line that it replaces. An insertion replaces none."""
+        if self.after is not None:
+            return self.after + 1, self.after
+        first, _, last = (self.lines or "").partition("-")
+        return int(first), int(last or first)
 
 
 class EditArgs(Args, frozen=True):
@@ -28,47 +55,67 @@ class EditArgs(Args, frozen=True):
     old: Annotated[str | None, Content, Doc("Exact text that occurs once, without line numbers.")] = None
     new: Annotated[str | None, Content, Doc("What replaces it, literally.")] = None
     replace_all: Annotated[bool, Doc("Replace every occurrence.")] = False
+    lines: Annotated[_Lines, Doc("Or replace `7` or `7-9`, as Cat showed them.")] = None
+    after: Annotated[_After, Doc("Or insert after this line.")] = None
     edits: Annotated[tuple[Replacement, ...], Doc("Several, in order: all or none.")] = ()
     dry_run: DryRun = False
     encoding: EncodingName = None
     no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
-        if (self.old or self.new) if self.edits else (self.old is None or self.new is None):
-            raise Invalid("Give either `old` and `new`, or `edits`.")
+        has_place = self.old is not None or self.lines or self.after is not None
+        if (self.old or self.new or self.lines or self.after) if self.edits else (self.new is None or not has_place):
+            raise Invalid("Give either `old` and `new`, or `edits`. `lines` or `after` can stand for `old`.")
+        self.replacements()
+
+    def replacements(self) -> tuple[Replacement, ...]:
+        return self.edits or (Replacement(old=self.old, new=self.new or "", lines=self.lines, after=self.after),)
 
 
 def _preview(args: EditArgs, ctx: Context) -> str:
-    return _edited(args, ctx).diff()
+    return _edited(args, ctx)[0].diff()
 
 
-@files.native(access=Access.WRITE, access_for=read_if_dry, everyday=True, preview=_preview)
+def _by_number(args: EditArgs) -> bool:
+    return any(one.is_numbered for one in args.replacements())
+
+
+@files.native(access=Access.WRITE, access_for=read_if_dry, everyday=True, preview=_preview, goes_by_numbers=_by_number)
 def edit(args: EditArgs, ctx: Context) -> Outcome:
     """Replace text in a file and show the diff. Encoding, line endings and all other bytes stay."""
     if args.dry_run:
-        document = _edited(args, ctx)
+        document, _ = _edited(args, ctx)
         return Outcome(document.diff(), notes=(*document.notes, "Dry run: nothing was written."))
     with Change(ctx, f"Edit {args.path}", record=not args.no_undo) as change:
-        document = _edited(args, ctx)
+        document, by_line = _edited(args, ctx)
         change.notes += document.notes
         diff = document.diff()
         document.save(change)
+    if by_line:
+        by_line.remember()
     return change.outcome(diff)
 
 
-def _edited(args: EditArgs, ctx: Context) -> Document:
+def _edited(args: EditArgs, ctx: Context) -> tuple[Document, LineEditor | None]:
     document = Document.load(args.path, ctx, args.encoding)
-    edits = args.edits or (Replacement(args.old or "", args.new or "", args.replace_all),)
-    if len(edits) >= _MANY_EDITS and not args.replace_all and _apply_together(edits, document):
+    edits, by_line = args.replacements(), None
+    if numbered := [one for one in edits if one.is_numbered]:
+        by_line = LineEditor(document, ctx)
+        by_line.apply(
+            [LineEdit(*one.numbers, one.new, one.old or "", one.replace_all or args.replace_all) for one in numbered]
+        )
+    elif len(edits) >= _MANY_EDITS and not args.replace_all and _apply_together(edits, document):
         edits = ()
     for number, one in enumerate(edits, 1):
+        if one.is_numbered:
+            continue
         try:
             _apply(one, document, one.replace_all or args.replace_all, ctx)
         except (Failed, Invalid) as error:
             raise type(error)(f"Edit {number} of {len(edits)}: {error}" if args.edits else error) from None
     if not document.is_changed:
         raise Invalid("The old and new text are the same, so there is nothing to change.")
-    return document
+    return document, by_line
 
 
 def _apply_together(edits: tuple[Replacement, ...], document: Document) -> bool:
@@ -76,7 +123,7 @@ def _apply_together(edits: tuple[Replacement, ...], document: Document) -> bool:
     text = document.plain
     if "\r" in text or any(one.replace_all or not one.old or "\r" in one.old + one.new for one in edits):
         return False
-    spans = independent_spans(text, [(one.old, one.new) for one in edits])
+    spans = independent_spans(text, [(one.old or "", one.new) for one in edits])
     if spans:
         document.replace(spans)
     return bool(spans)
@@ -84,9 +131,10 @@ def _apply_together(edits: tuple[Replacement, ...], document: Document) -> bool:
 
 def _apply(edit: Replacement, document: Document, every: bool, ctx: Context) -> None:
     # A caller who spells out the file's carriage returns means the line endings as given.
-    is_exact = "\r" in edit.old and edit.old in document.text
-    text, old = (document.text, edit.old) if is_exact else (document.plain, edit.old.replace("\r\n", "\n"))
-    new = edit.new.replace("\r\n", "\n") if old != edit.old else edit.new
+    given = edit.old or ""
+    is_exact = "\r" in given and given in document.text
+    text, old = (document.text, given) if is_exact else (document.plain, given.replace("\r\n", "\n"))
+    new = edit.new.replace("\r\n", "\n") if old != given else edit.new
     if text and not old:
         raise Invalid("`old` is empty. Give the text to replace; to add at the end, use Write with mode=append.")
     starts = _occurrences(text, old, overlapping=not every) if old else [0]
