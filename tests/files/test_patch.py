@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import shutil
 import subprocess
 
@@ -182,7 +183,8 @@ def test_a_diff_of_two_folders_applies_as_by_patch_p1(here, tmp_path, old, new, 
     expected = shutil.copytree(tmp_path / old, tmp_path / "expected")
     subprocess.run(["patch", "-p1", "--binary", "--silent"], cwd=expected, input=diff.stdout, check=True)
     before = here.add(OLD_TREE).picture()
-    assert not here.ok("Patch", patch=diff.stdout.decode()).remarks
+    remarks = here.ok("Patch", patch=diff.stdout.decode()).remarks
+    assert re.fullmatch(r"(\[stockade\] The diff: .*)?", remarks)
     assert here.picture() == picture(expected) == picture(tmp_path / new)
     here.ok("Undo")
     assert here.picture() == before

@@ -11,6 +11,7 @@ from catalog.fs.document import Document, Span
 from catalog.fs.names import meant, shown
 from catalog.fs.patches import FilePatch, parse
 from catalog.fs.staging import TEMPORARY
+from catalog.fs.tallies import Tally, changed_lines, is_short, tallied
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -41,6 +42,13 @@ class _Target(NamedTuple):
         mode = f"new mode {self.mode:o} for {new}\n" if self.mode and (self.source or self.mode & 0o111) else ""
         return mode + self.document.diff(old, new)
 
+    def tally(self, ctx: Context) -> Tally:
+        names = " -> ".join(shown(name, ctx) for name in dict.fromkeys((self.source, self.path)) if name)
+        fate = " (new)" if self.source is None else " (removed)" if self.path is None else ""
+        mode = f" (mode {self.mode:o})" if self.mode and (self.source or self.mode & 0o111) else ""
+        diff = self.diff(ctx)
+        return Tally(self.path or self.source or "", f"{names}{fate}{mode}: {changed_lines(diff)}", diff)
+
 
 def _preview(args: PatchArgs, ctx: Context) -> str:
     if args.patch is None and ctx.stdin is None:
@@ -54,7 +62,8 @@ def patch(args: PatchArgs, ctx: Context) -> Outcome:
     notes: list[str] = []
     targets = _plan(args, ctx, notes)
     notes += [note for target in targets for note in target.document.notes]
-    diff = "".join(target.diff(ctx) for target in targets)
+    tallies = [target.tally(ctx) for target in targets]
+    diff = "".join(one.diff for one in tallies)
     if args.dry_run:
         return Outcome(diff, notes=(*notes, "Dry run: nothing was written."))
     names = [shown(target.path or target.source or "", ctx) for target in targets]
@@ -64,7 +73,10 @@ def patch(args: PatchArgs, ctx: Context) -> Outcome:
             _apply(target, change)
         for folder in {os.path.dirname(one.source) for one in targets if one.source and one.source != one.path}:
             _remove_if_emptied(folder, change)
-    return change.outcome(diff)
+    if is_short(change, tallies):
+        return change.outcome(diff)
+    headline = f"Patched {len(tallies):,} file{'s' * (len(tallies) > 1)}."
+    return tallied(change, headline, tallies, recorded=not args.no_undo)
 
 
 def _apply(target: _Target, change: Change) -> None:

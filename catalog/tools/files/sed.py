@@ -10,6 +10,7 @@ from catalog.fs.document import Document, Span
 from catalog.fs.mismatch import basic_syntax_hint
 from catalog.fs.names import existing, shown
 from catalog.fs.reading import NotText, open_text
+from catalog.fs.tallies import Tally, is_short, tallied
 from catalog.fs.walk import patterns_in, walk
 from catalog.rules import Content, Doc, Glob, WritePath
 from catalog.spec import Args
@@ -51,7 +52,7 @@ class _Substitution:
         self._replacement = _template(args.replacement, None if args.literal else self._pattern)
         self._means_breaks = args.literal or bool(re.search(r"\n|\\n|\(\?\w*s|\\s\\S", args.pattern))
         self._joined = 0
-        self._diffs: list[str] = []
+        self.tallies: list[Tally] = []
         self._room = _MOST_DIFF
         self._count = 0
         self.notes: list[str] = []
@@ -76,11 +77,14 @@ class _Substitution:
                     why = "too large to edit" if isinstance(error, OverLimit) else "not readable"
                     self.notes.append(f"Skipped {shown(path, self._ctx)}: it is {why}.")
                 continue
+            counted = self._count
             document.replace(self._spans(document.plain))
             if document.is_changed:
                 self.notes += document.notes
-                self._diffs.append(document.diff() if self._room > 0 else f"changed {shown(path, self._ctx)}\n")
-                self._room -= len(self._diffs[-1])
+                name = shown(path, self._ctx)
+                diff = document.diff() if self._room > 0 else f"changed {name}\n"
+                self.tallies.append(Tally(os.path.realpath(path), f"{name}: {self._count - counted:,}", diff))
+                self._room -= len(diff)
                 yield document
         if self._joined and not self._means_breaks:
             self.notes.append(
@@ -90,12 +94,14 @@ class _Substitution:
         if not self._count and not self._args.literal:
             self.notes += basic_syntax_hint(self._args.pattern)
 
+    def headline(self, verb: str) -> str:
+        matches, changed = self._count, len(self.tallies)
+        return f"{verb} {matches:,} match{'es' * (matches > 1)} in {changed:,} file{'s' * (changed > 1)}."
+
     def report(self, verb: str) -> str:
-        if not self._diffs:
+        if not self.tallies:
             return "No match, so nothing was changed."
-        matches, changed = self._count, len(self._diffs)
-        head = f"{verb} {matches:,} match{'es' * (matches > 1)} in {changed:,} file{'s' * (changed > 1)}.\n"
-        return head + "".join(self._diffs)
+        return f"{self.headline(verb)}\n" + "".join(one.diff for one in self.tallies)
 
     def _spans(self, text: str) -> Iterator[Span]:
         growth, end = 0, -1
@@ -143,7 +149,7 @@ def _dry_run(args: SedArgs, ctx: Context) -> Outcome:
 
 @files.native(access=Access.WRITE, access_for=read_if_dry, preview=lambda args, ctx: _dry_run(args, ctx).text or "")
 def sed(args: SedArgs, ctx: Context) -> Outcome:
-    """Replace every match of a pattern in many files, all or none, and show the diff. Other bytes stay."""
+    """Replace every match of a pattern in many files, all or none. Shows a short diff, or else counts."""
     if args.dry_run:
         return _dry_run(args, ctx)
     substitution = _Substitution(args, ctx)
@@ -151,7 +157,9 @@ def sed(args: SedArgs, ctx: Context) -> Outcome:
         for document in substitution.documents():
             document.save(change)
     change.notes += substitution.notes
-    return change.outcome(substitution.report("Replaced"))
+    if is_short(change, substitution.tallies):
+        return change.outcome(substitution.report("Replaced"))
+    return tallied(change, substitution.headline("Replaced"), substitution.tallies, recorded=not args.no_undo)
 
 
 def _compile(args: SedArgs) -> re.Pattern[str]:
