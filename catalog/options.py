@@ -61,11 +61,9 @@ class Options(Args, frozen=True):
 NO_OPTIONS = Options()
 
 EXPLANATION = (
-    "Paths are relative to `cwd`, which is the workspace root unless given. `sandbox` picks a level: readonly, "
-    "dir or container. Tools that start a command also take `envs` (variables), `isolated_env` (leave out the "
-    "user's variables), `timeout_s`, `background` (return a job at once), `terminal` (a job on a tty, "
-    "for JobInput) and `publish` (ports of a background "
-    "job to open on the host's loopback)."
+    "Every tool takes `cwd` (the root by default) and `sandbox` (readonly, dir or container). Commands also take "
+    "`envs`, `isolated_env` (without the user's variables), `timeout_s`, `background` (return a job at once), "
+    "`terminal` (a job on a tty, for JobInput) and `publish` (a job's ports to open on the host)."
 )
 
 
@@ -76,6 +74,13 @@ def options_of(spec: Spec) -> tuple[str, ...]:
         if spec.access is Access.RUN and spec.body is not Body.DAEMON:
             names += ["publish", "terminal"]
     return tuple(name for name in names if name not in spec.args.__struct_encode_fields__)
+
+
+def listed_options(spec: Spec) -> tuple[str, ...]:
+    """Those that `tools/list` repeats for a tool, since a model reaches for them there."""
+    if spec.access is Access.RUN:
+        return ("cwd", "envs", "timeout_s", "background", "publish", "terminal")
+    return ("cwd",) if spec.git_folders else ()
 
 
 def only_inert(envs: dict[str, str]) -> dict[str, str]:

@@ -8,8 +8,8 @@ from functools import cache
 from typing import Any
 
 from catalog import tools
-from catalog.options import IGNORED, NO_OPTIONS, Options, options_of
-from catalog.rules import PassThroughRule, Scope
+from catalog.options import IGNORED, NO_OPTIONS, Options, listed_options, options_of
+from catalog.rules import Listed, PassThroughRule, Scope
 from catalog.shapes import Record, rules_in
 from catalog.spec import Args, Body, Spec
 from catalog.toolset import DECLARED
@@ -18,7 +18,9 @@ from protocol.grants import GitMode, Network
 from protocol.levels import Access
 from protocol.limits import MIB
 
-_MOST_ARGUMENTS = 10
+_MOST_ARGUMENTS = 13
+_ASSUMED_HINTS = {"destructiveHint": True, "openWorldHint": True}
+"""What MCP has a client assume of a tool that does not say."""
 _OPTIONS = Record(Options)
 
 
@@ -42,16 +44,26 @@ class Tool:
             scope.cwd = options.cwd or scope.cwd
         return self.record.read(arguments, scope, self.options), options
 
-    def describe(self) -> dict[str, Any]:
-        """The MCP tool object. Options are explained once, in the server's instructions."""
+    def describe(self, *, short: bool = False) -> dict[str, Any]:
+        """The MCP tool object. Options are explained once, in the server's instructions.
+
+        The `short` form is for `tools/list`, which a model reads with every request. Its schema stays open, so what
+        it leaves out is still valid.
+        """
         spec = self.spec
         schema = self.record.schema()
+        properties = schema["properties"]
+        if short and not spec.is_custom:
+            for key, field in self.record.fields.items():
+                _drop_bounds(properties[key])
+                if field.listed is Listed.NAME:
+                    del properties[key]["description"]
+                elif field.listed is Listed.NOT:
+                    del properties[key]
         for name in self.options:
-            option = _OPTIONS.fields[name].shape.schema()
-            for described in (option, option.get("items", {})):
-                described.pop("minimum", None)
-                described.pop("maximum", None)
-            schema["properties"][name] = option
+            if not short or name in listed_options(spec):
+                properties[name] = _OPTIONS.fields[name].shape.schema()
+                _drop_bounds(properties[name])
         reads = spec.access is Access.READ
         annotations = {
             "readOnlyHint": reads,
@@ -59,12 +71,20 @@ class Tool:
         }
         if not reads:
             annotations["destructiveHint"] = spec.destructive
+        if short:
+            annotations = dict(pair for pair in annotations.items() if pair not in _ASSUMED_HINTS.items())
         return {
             "name": spec.name,
             "description": spec.description,
             "inputSchema": schema,
             "annotations": annotations,
         }
+
+
+def _drop_bounds(schema: dict[str, Any]) -> None:
+    for described in (schema, schema.get("items", {})):
+        described.pop("minimum", None)
+        described.pop("maximum", None)
 
 
 def _problem(spec: Spec, record: Record) -> str | None:

@@ -7,6 +7,7 @@ A toolset with a grammar of its own subclasses Rule or makes a Grammar.
 import os
 import re
 from collections.abc import Collection
+from enum import Enum, auto
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -35,11 +36,27 @@ class Scope:
         self.programs: list[str] = []
 
 
+class Listed(Enum):
+    """How much `tools/list` tells of an argument. ToolSearch and the reference always tell all."""
+
+    WHOLE = auto()
+    NAME = auto()  # its name and type say what its description does
+    NOT = auto()  # many tools share it, and the result that calls for it names it
+
+
 class Doc:
     """An argument's description. State its bounds in words: some clients drop the schema's."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, listed: Listed = Listed.WHOLE) -> None:
         self.text = text
+        self.listed = listed
+
+
+class Obvious(Doc):
+    """A description that the tool list can do without."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, Listed.NAME)
 
 
 class Rule:

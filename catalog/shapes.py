@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 import msgspec
 
-from catalog.rules import Doc, Keys, OneOf, Rule, Scope
+from catalog.rules import Doc, Keys, Listed, OneOf, Rule, Scope
 from protocol.errors import CallError, Invalid, SpecError
 from protocol.text import is_unicode, quoted
 
@@ -154,6 +154,7 @@ class Field(NamedTuple):
     doc: str
     required: bool
     default: Any
+    listed: Listed
 
 
 class Record(Shape):
@@ -208,9 +209,9 @@ def _field(struct: type, info: msgspec.structs.FieldInfo) -> Field:
         shape = _compile(info.type, marks)
     except SpecError as error:
         raise SpecError(f"{struct.__name__}.{info.name} {error}") from None
-    doc = next((mark.text for mark in marks if isinstance(mark, Doc)), "")
+    doc = next((mark for mark in marks if isinstance(mark, Doc)), Doc(""))
     default = None if info.default is msgspec.NODEFAULT else info.default
-    return Field(info.name, shape, doc, info.required, default)
+    return Field(info.name, shape, doc.text, info.required, default, doc.listed)
 
 
 def _compile(hint: Any, marks: list[Any]) -> Shape:

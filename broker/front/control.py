@@ -225,7 +225,7 @@ class ControlServer:
 
     async def _tools(self, conversation: Conversation, request: Message) -> None:
         with self._attached(conversation, request) as caller:
-            tools = await self._service.tools(caller, expects_calls=False)
+            tools = await self._service.tools(caller, expects_calls=False, short=False)
             await conversation.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
 
     async def _may_serve(self, conversation: Conversation, _request: Message) -> None:

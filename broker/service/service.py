@@ -99,14 +99,14 @@ class Service:
         self._refresh()
         return self._roster.authenticate(token)
 
-    async def tools(self, caller: Caller, *, expects_calls: bool = True) -> list[dict[str, Any]]:
+    async def tools(self, caller: Caller, *, expects_calls: bool = True, short: bool = True) -> list[dict[str, Any]]:
         """A client lists the tools as its session starts, so this begins what its first call would wait for."""
         self._refresh()
         if expects_calls and not caller.awaits_worktree:
             self._pipeline.executor.checkpoints.prepare(caller)
         elif caller.awaits_worktree and not caller.refusal:
             self._worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
-        return [tool.describe() for tool in listing.listed(caller, self._pipeline.admission.tools())]
+        return [tool.describe(short=short) for tool in listing.listed(caller, self._pipeline.admission.tools())]
 
     def instructions(self, caller: Caller) -> str:
         return instructions(None) if caller.refusal else instructions(caller.root, caller.project_folder)

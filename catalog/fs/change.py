@@ -32,12 +32,12 @@ from catalog.fs.reading import kind_of, open_bytes
 from catalog.fs.staging import copy_attributes
 from catalog.fs.transaction import Transaction
 from catalog.fs.views import checksum, stamp_of
-from catalog.rules import Doc
+from catalog.rules import Doc, Listed
 from protocol.errors import Conflict, Denied, Failed, Invalid
 from protocol.text import quoted
 from protocol.workspace import has_hidden_name, is_within
 
-NoUndo = Annotated[bool, Doc("Go ahead with a change too large to record for Undo.")]
+NoUndo = Annotated[bool, Doc("Go ahead with a change too large to record for Undo.", Listed.NOT)]
 """For `no_undo: NoUndo = False`, the argument that the refusal of such a change names."""
 
 

@@ -6,12 +6,12 @@ from typing import Annotated, TypedDict
 
 from catalog import programs
 from catalog.context import Context, Finished
-from catalog.rules import Doc, Grammar, PassThrough, ReadPath, Scope
+from catalog.rules import Grammar, Obvious, PassThrough, ReadPath, Scope
 from catalog.spec import Args
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
 
-MoreOptions = Annotated[tuple[str, ...], PassThrough, Doc("More options for the program, one an item.")]
+MoreOptions = Annotated[tuple[str, ...], PassThrough, Obvious("More options for the program, one an item.")]
 
 
 def may_start_project_code(args: Args) -> tuple[Permission, ...]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from catalog.rules import Between, Content, Doc, Name, Rule, Scope, Text
+from catalog.rules import Between, Content, Doc, Name, Obvious, Rule, Scope, Text
 from catalog.spec import Args, NoArgs
 from catalog.toolset import Toolset
 from protocol.errors import Invalid
@@ -14,7 +14,7 @@ jobs = Toolset("jobs", hint="A call that is still running after 50 s becomes a j
 
 
 class JobArgs(Args, frozen=True):
-    job: Annotated[str, Name, Doc("The job's id.")]
+    job: Annotated[str, Name, Obvious("The job's id.")]
 
 
 @jobs.builtin(access=Access.READ, needs_no_permission=True)

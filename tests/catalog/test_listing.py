@@ -2,10 +2,11 @@ import json
 import re
 
 import jsonschema
+import msgspec
 import pytest
 
 from catalog import registry
-from tests.harness import RpcError, make_repository, write_tree
+from tests.harness import PATIENCE, RpcError, make_repository, write_tree
 
 TOOLS = registry.load()
 PYTHON_PROJECT = {"pyproject.toml": "[project]\nname = 'a'\nversion = '1'\n", "a.py": ""}
@@ -25,9 +26,10 @@ def lint(schema):
         lint(inner)
 
 
+@pytest.mark.parametrize("short", [False, True])
 @pytest.mark.parametrize("name", TOOLS)
-def test_real_clients_accept_the_schema(name):
-    described = TOOLS[name].describe()
+def test_real_clients_accept_the_schema(name, short):
+    described = TOOLS[name].describe(short=short)
     schema = described["inputSchema"]
     jsonschema.Draft202012Validator.check_schema(schema)
     lint(schema)
@@ -39,9 +41,14 @@ def test_real_clients_accept_the_schema(name):
 
 def test_auto_is_small_for_a_python_project_under_git(root, connect):
     make_repository(root, PYTHON_PROJECT)
-    listed = connect(root).tools()
-    assert len(listed) <= 50
-    assert len(json.dumps(list(listed.values()))) <= 30_000
+    write_tree(root, {".venv/bin/ruff": "", ".venv/bin/uv": ""})
+    for program in (root / ".venv/bin").iterdir():
+        program.chmod(0o755)
+    agent = connect(root)
+    listed = agent.tools()
+    reply = {"jsonrpc": "2.0", "id": 2, "result": agent.request("tools/list", {}).result(PATIENCE)}
+    assert len(listed) <= 50 and {"RuffCheck", "UvRun"} <= listed.keys()
+    assert len(msgspec.json.encode(reply)) <= 20_000
     assert {
         "Cat",
         "Edit",
@@ -54,6 +61,25 @@ def test_auto_is_small_for_a_python_project_under_git(root, connect):
         "ToolSearch",
     } <= listed.keys()
     assert "NpmRun" not in listed
+
+
+def test_the_listed_schema_lacks_only_common_arguments():
+    for name, tool in TOOLS.items():
+        whole, short = tool.describe()["inputSchema"], tool.describe(short=True)["inputSchema"]
+        assert whole["properties"].keys() - short["properties"].keys() <= {*tool.options, "no_undo"}, name
+        assert short.get("required") == whole.get("required") and "additionalProperties" not in short
+
+
+def test_an_argument_that_is_not_listed_is_valid_and_tool_search_shows_it(root, agent):
+    write_tree(root, {"sub/a.txt": "inner\n"})
+    call = {"path": "a.txt", "cwd": "sub", "sandbox": "readonly"}
+    schema = agent.tools()["Cat"]["inputSchema"]
+    assert "cwd" not in schema["properties"]
+    jsonschema.validate(call, schema)
+    assert "inner" in agent.ok("Cat", **call)
+    assert "inner" in agent.ok("RunChain", steps=[{"tool": "Cat", "args": call}])
+    shown = json.loads(agent.ok("ToolSearch", query="Rm"))["inputSchema"]["properties"]
+    assert {"cwd", "sandbox", "no_undo"} <= shown.keys()
 
 
 def test_auto_follows_the_workspace(root, agent):

@@ -65,7 +65,7 @@ def assert_only_stockade_is_offered(client, task):
     ours = {name.removeprefix(PREFIXES[client]): offered[name] for name in offered if name.startswith(PREFIXES[client])}
     assert {"Cat", "Edit", "Pytest", "GitCommit", "RunChain"} < ours.keys()
     for name, tool in ours.items():
-        schema = registry.load()[name].describe()["inputSchema"]
+        schema = registry.load()[name].describe(short=True)["inputSchema"]
         if client != "codex":
             got = tool.get("input_schema") or tool.get("parametersJsonSchema") or tool["parameters"]
             assert set(_facts(schema)) <= set(_facts(got)), name

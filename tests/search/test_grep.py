@@ -86,8 +86,35 @@ def test_the_limit_is_a_total(desk):
 
 def test_context(desk):
     desk.write({"a": "1\nhit\n3\n4\n5\n6\nhit\n"})
-    assert desk.lines("Grep", pattern="hit", context=1) == ["a-1-1", "a:2:hit", "a-3-3", "--", "a-6-6", "a:7:hit"]
-    assert desk.lines("Grep", pattern="hit", context=1, limit=1) == ["a-1-1", "a:2:hit", "a-3-3"]
+    assert desk.lines("Grep", pattern="hit", context=1) == ["1-1", "a:2:hit", "3-3", "--", "6-6", "a:7:hit"]
+    assert desk.lines("Grep", pattern="hit", context=1, limit=1) == ["1-1", "a:2:hit", "3-3"]
+
+
+def test_before_and_after_each_outrank_context(desk):
+    desk.write({"a": "1\n2\nhit\n4\n5\n", "b": "0\nhit\n"})
+    assert desk.lines("Grep", pattern="hit", path="a", after=2) == ["a:3:hit", "4-4", "5-5"]
+    assert desk.lines("Grep", pattern="hit", before=1) == ["2-2", "a:3:hit", "--", "1-0", "b:2:hit"]
+    assert desk.lines("Grep", pattern="hit", path="a", context=2, after=0) == ["1-1", "2-2", "a:3:hit"]
+    assert desk.lines("Grep", pattern="hit", paths=["a", "b"], before=1, limit=1) == ["2-2", "a:3:hit"]
+    assert desk.lines("Grep", pattern="hit", after=1, mode="count") == ["a:1", "b:1"]
+    piped = desk.pipe(("Grep", {"pattern": "hit", "paths": ["a", "b"], "after": 1}), ("Head", {}))
+    assert "a:3:hit\na-4-4\nb:2:hit\n" in piped.text
+
+
+def test_several_paths(desk):
+    desk.write({**PROJECT, "blob": b"\x7fELF\0\0\0needle\n" + bytes(500), "wide": "needle\n".encode("utf-16")})
+    (desk.folder / "alias").symlink_to("src/app.py")
+    found = desk.lines("Grep", pattern="needle", path="wide", paths=["src/web", "debug.log"])
+    assert found == ["debug.log:1:needle", "src/web/page.ts:1:const needle = 2", "wide:1:needle"]
+    overlapping = ["src/app.py", "src", "./src/web/", "alias", "src"]
+    assert desk.lines("Grep", pattern="needle", paths=overlapping, mode="count") == [f"{p}:1" for p in VISIBLE[1:]]
+    assert desk.lines("Grep", pattern="needle", paths=["src", ".github"], include="*.yml", mode="files") == VISIBLE[:1]
+    cut = desk.call("Grep", pattern="needle", paths=["wide", "debug.log", "src"], limit=2)
+    assert len(cut.text.splitlines()) == 2 and cut.facts["truncated"]
+    mixed = desk.call("Grep", pattern="needle", paths=["blob", "wide"])
+    assert mixed.text == "wide:1:needle\n" and "Not searched: `blob`" in mixed.remarks
+    assert "`missing` does not exist" in desk.call("Grep", pattern="x", paths=["src", "missing"]).remarks
+    assert desk.call("Grep", pattern="secret", paths=["src", str(desk.outside)]).status == "denied"
 
 
 @pytest.mark.parametrize("pattern", ["--files", "-e", "=x", "$(touch x)", "a(b", "C:\\new", "f(x)\n  [y]"])

@@ -3,12 +3,12 @@
 import os
 from typing import Annotated, Protocol
 
-from catalog.rules import Doc, Name, PathRule, Scope, WritePath
+from catalog.rules import Doc, Name, Obvious, PathRule, Scope, WritePath
 from protocol.levels import Access
 
 EncodingName = Annotated[str | None, Name, Doc("Such as cp1250, if detection is wrong.")]
-DryRun = Annotated[bool, Doc("Only show the diff.")]
-Overwrite = Annotated[bool, Doc("Replace an existing file.")]
+DryRun = Annotated[bool, Obvious("Only show the diff.")]
+Overwrite = Annotated[bool, Obvious("Replace an existing file.")]
 
 
 class DestinationRule(PathRule):

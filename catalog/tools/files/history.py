@@ -20,7 +20,7 @@ from catalog.fs.undo import Record, Reversal
 from catalog.review.net import NetChange
 from catalog.review.rewind import Rewind
 from catalog.review.selection import Filter
-from catalog.rules import Between, Doc, Grammar
+from catalog.rules import Between, Doc, Grammar, Obvious
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import read_if_dry
@@ -46,8 +46,8 @@ class ChangesArgs(Args, frozen=True):
 class UndoArgs(Args, frozen=True):
     change: Annotated[int | None, Between(1, 10**12), Doc("A change's number. Default: your latest.")] = None
     force: Annotated[bool, Doc("Even if files have changed since.")] = False
-    dry_run: Annotated[bool, Doc("Only show what it would do.")] = False
-    all_agents: Annotated[bool, Doc("Any agent's, not only yours.")] = False
+    dry_run: Annotated[bool, Obvious("Only show what it would do.")] = False
+    all_agents: Annotated[bool, Obvious("Any agent's, not only yours.")] = False
     since: Annotated[str | None, _Since, Doc("Undo all from this age (15m) or number on.")] = None
 
     def __post_init__(self) -> None:

@@ -11,17 +11,17 @@ from catalog.context import Context
 from catalog.fs.names import existing, shown
 from catalog.fs.reading import kind_of
 from catalog.fs.walk import Found, walk
-from catalog.rules import Between, Doc, ReadPath
+from catalog.rules import Between, Doc, Obvious, ReadPath
 from catalog.spec import Args
 from catalog.tools.files import files
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import one_line, some
 
-Folder = Annotated[str, ReadPath, Doc("The folder.")]
-Depth = Annotated[int, Between(1, 100), Doc("Levels to show.")]
+Folder = Annotated[str, ReadPath, Obvious("The folder.")]
+Depth = Annotated[int, Between(1, 100), Obvious("Levels to show.")]
 Everything = Annotated[bool, Doc("Include what git ignores, node_modules and .venv.")]
-Limit = Annotated[int, Between(1, 100_000), Doc("Most entries.")]
+Limit = Annotated[int, Between(1, 100_000), Obvious("Most entries.")]
 
 
 class LsArgs(Args, frozen=True):

@@ -6,7 +6,7 @@ from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.names import existing
-from catalog.rules import Doc, WriteEntry
+from catalog.rules import Doc, Obvious, WriteEntry
 from catalog.spec import Args
 from catalog.tools.files import files
 from protocol.errors import Failed
@@ -18,7 +18,7 @@ from protocol.workspace import is_within
 
 class RmArgs(Args, frozen=True):
     paths: Annotated[tuple[str, ...], WriteEntry, Doc("Files, links or folders. No wildcards.")]
-    recursive: Annotated[bool, Doc("Allow folders that are not empty.")] = False
+    recursive: Annotated[bool, Obvious("Allow folders that are not empty.")] = False
     no_undo: NoUndo = False
 
 

@@ -10,7 +10,7 @@ from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.names import existing, meant, shown
 from catalog.fs.reading import CHUNK_BYTES, open_bytes
-from catalog.rules import Doc, ReadPath, WriteEntry
+from catalog.rules import Doc, Obvious, ReadPath, WriteEntry
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DestinationRule, Overwrite
@@ -24,15 +24,15 @@ _DESTINATION = Doc("The new path, or a folder to put it in.")
 
 
 class CpArgs(Args, frozen=True):
-    source: Annotated[str, ReadPath, Doc("A file or folder.")]
+    source: Annotated[str, ReadPath, Obvious("A file or folder.")]
     destination: Annotated[str, DestinationRule(writes=True, follow=True), _DESTINATION]
     overwrite: Overwrite = False
-    recursive: Annotated[bool, Doc("Allow a folder.")] = True
+    recursive: Annotated[bool, Obvious("Allow a folder.")] = True
     no_undo: NoUndo = False
 
 
 class MvArgs(Args, frozen=True):
-    source: Annotated[str, WriteEntry, Doc("A file, link or folder.")]
+    source: Annotated[str, WriteEntry, Obvious("A file, link or folder.")]
     destination: Annotated[str, DestinationRule(writes=True, follow=False), _DESTINATION]
     overwrite: Overwrite = False
     no_undo: NoUndo = False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Annotated
 
-from catalog.rules import Doc, Grammar, PathRule, ReadEntry, Rule, Scope
+from catalog.rules import Doc, Grammar, Obvious, PathRule, ReadEntry, Rule, Scope
 from protocol.errors import Invalid
 from protocol.text import quoted
 
@@ -64,7 +64,7 @@ class PathOrPatternRule(PathRule):
 
 
 PathsOrPatterns = Annotated[
-    tuple[str, ...], PathOrPatternRule(writes=False, follow=False), Doc("Only these files, folders or globs.")
+    tuple[str, ...], PathOrPatternRule(writes=False, follow=False), Obvious("Only these files, folders or globs.")
 ]
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from catalog.flags import flags
 from catalog.host import Host
-from catalog.rules import Doc, GitRef
+from catalog.rules import Doc, GitRef, Obvious
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
 from catalog.tools.git.arguments import OnlyPaths, RefName, given, pathspecs, require
@@ -69,7 +69,7 @@ async def git_branch(args: GitBranchArgs, host: Host) -> Outcome:
 
 class GitSwitchArgs(Args, frozen=True):
     branch: Annotated[str | None, RefName, Doc("A branch; one that only a remote has is tracked.")] = None
-    create: Annotated[bool, Doc("Create it first.")] = False
+    create: Annotated[bool, Obvious("Create it first.")] = False
     ref: Annotated[str | None, GitRef, Doc("Where a new branch starts; alone, a commit to detach at.")] = None
 
     def __post_init__(self) -> None:

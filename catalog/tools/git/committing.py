@@ -9,7 +9,7 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
-from catalog.rules import Doc, GitRef, Grammar, ReadEntry, Text
+from catalog.rules import Doc, GitRef, Grammar, Obvious, ReadEntry, Text
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
@@ -37,10 +37,10 @@ class GitCommitArgs(Args, frozen=True):
     message: Annotated[str, Text, Doc("Required, except with `amend` (keeps the old) or `fixup`.")] = ""
     paths: Annotated[tuple[str, ...], ReadEntry, Doc("Commit only these, as they are now, whatever is staged.")] = ()
     all: Annotated[bool, Doc("First stage every change to tracked files.")] = False
-    amend: Annotated[bool, Doc("Replace the last commit.")] = False
-    allow_empty: Annotated[bool, Doc("Commit even without changes.")] = False
+    amend: Annotated[bool, Obvious("Replace the last commit.")] = False
+    allow_empty: Annotated[bool, Obvious("Commit even without changes.")] = False
     author: Annotated[str | None, _Author, Doc("`Name <email>`, in place of the user.")] = None
-    signoff: Annotated[bool, Doc("Add the user's Signed-off-by.")] = False
+    signoff: Annotated[bool, Obvious("Add the user's Signed-off-by.")] = False
     fixup: Annotated[str | None, GitRef, Doc("Mark it for GitRebase's `autosquash` to fold into this commit.")] = None
 
     def __post_init__(self) -> None:

@@ -9,7 +9,7 @@ from catalog.context import Context
 from catalog.flags import flags
 from catalog.fs.change import NoUndo
 from catalog.host import Host
-from catalog.rules import Doc, GitRef, ReadEntry, WriteEntry
+from catalog.rules import Doc, GitRef, Obvious, ReadEntry, WriteEntry
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
@@ -35,10 +35,10 @@ def _undoable(no_undo: bool) -> str:
 
 
 class GitRestoreArgs(Args, frozen=True):
-    paths: Annotated[tuple[str, ...], WriteEntry, Doc("Files or folders.")]
+    paths: Annotated[tuple[str, ...], WriteEntry, Obvious("Files or folders.")]
     staged: Annotated[bool, Doc("Unstage instead, and leave the files as they are.")] = False
     ref: Annotated[str | None, GitRef, Doc("Take the content from this revision.")] = None
-    side: Annotated[Literal["ours", "theirs"] | None, Doc("Take one side of a conflict.")] = None
+    side: Annotated[Literal["ours", "theirs"] | None, Obvious("Take one side of a conflict.")] = None
     no_undo: NoUndo = False
 
     def __post_init__(self) -> None:

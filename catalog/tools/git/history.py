@@ -5,7 +5,7 @@ from typing import Annotated
 
 from catalog.context import Context, Finished
 from catalog.flags import flags
-from catalog.rules import Between, Doc, GitRef, ReadEntry, Text
+from catalog.rules import Between, Doc, GitRef, Obvious, ReadEntry, Text
 from catalog.spec import Args, Argv
 from catalog.tools.git import git
 from catalog.tools.git.arguments import PathsOrPatterns, given
@@ -15,18 +15,18 @@ from protocol.levels import Access
 _PLAIN = ("--no-show-signature", "--no-ext-diff")
 _SNIFFED_BYTES = 8000  # as git itself decides what is binary
 
-Limit = Annotated[int, Between(1, 10_000), Doc("Most to show.")]
+Limit = Annotated[int, Between(1, 10_000), Obvious("Most to show.")]
 
 
 class GitLogArgs(Args, frozen=True):
-    ref: Annotated[str | None, GitRef, Doc("Revision or range.")] = None
+    ref: Annotated[str | None, GitRef, Obvious("Revision or range.")] = None
     paths: PathsOrPatterns = ()
     limit: Limit = 20
     grep: Annotated[str | None, Text, Doc("Text in the message.")] = None
-    author: Annotated[str | None, Text, Doc("Part of a name or address.")] = None
+    author: Annotated[str | None, Text, Obvious("Part of a name or address.")] = None
     since: Annotated[str | None, Text, Doc("A date, or `2 weeks ago`.")] = None
     changing: Annotated[str | None, Text, Doc("Text that the commit adds or removes.")] = None
-    stat: Annotated[bool, Doc("List changed files.")] = False
+    stat: Annotated[bool, Obvious("List changed files.")] = False
 
 
 @git.command(access=Access.READ, everyday=True)
@@ -41,9 +41,9 @@ def git_log(args: GitLogArgs, ctx: Context) -> Argv:
 
 
 class GitShowArgs(Args, frozen=True):
-    ref: Annotated[str, GitRef, Doc("A commit, tag or stash.")] = "HEAD"
+    ref: Annotated[str, GitRef, Obvious("A commit, tag or stash.")] = "HEAD"
     paths: PathsOrPatterns = ()
-    stat: Annotated[bool, Doc("Only names and line counts.")] = False
+    stat: Annotated[bool, Obvious("Only names and line counts.")] = False
     file: Annotated[str | None, ReadEntry, Doc("Show this file as it was at `ref` instead.")] = None
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
-from catalog.rules import Doc
+from catalog.rules import Doc, Obvious
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
 from catalog.tools.git.arguments import RefName, WhichRemote, is_local
@@ -33,11 +33,11 @@ class GitPushArgs(Args, frozen=True):
     remote: WhichRemote = None
     branch: Annotated[str | None, RefName, Doc("A branch or tag; by default the current branch.")] = None
     to: Annotated[str | None, RefName, Doc("Its name on the remote, if that differs.")] = None
-    set_upstream: Annotated[bool, Doc("Track it afterwards.")] = False
-    tags: Annotated[bool, Doc("Also push every tag.")] = False
+    set_upstream: Annotated[bool, Obvious("Track it afterwards.")] = False
+    tags: Annotated[bool, Obvious("Also push every tag.")] = False
     force: Annotated[bool, Doc("Replace what was last fetched (--force-with-lease). Needs git:force.")] = False
     delete: Annotated[bool, Doc("Delete `branch` on the remote. Needs git:force.")] = False
-    dry_run: Annotated[bool, Doc("Only say what would be sent.")] = False
+    dry_run: Annotated[bool, Obvious("Only say what would be sent.")] = False
 
     def __post_init__(self) -> None:
         if self.delete and (not self.branch or self.to or self.tags or self.set_upstream):

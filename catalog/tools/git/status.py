@@ -4,7 +4,7 @@ from typing import Annotated
 
 from catalog.context import Context, Finished
 from catalog.flags import flags
-from catalog.rules import Between, Doc, GitRef
+from catalog.rules import Between, Doc, GitRef, Obvious
 from catalog.spec import Args, Argv, Command
 from catalog.tools.git import git
 from catalog.tools.git.arguments import PathsOrPatterns, given
@@ -25,10 +25,10 @@ def git_status(args: GitStatusArgs, ctx: Context) -> Command:
 
 class GitDiffArgs(Args, frozen=True):
     ref: Annotated[str | None, GitRef, Doc("Compare with this revision, or a range such as `main...HEAD`.")] = None
-    staged: Annotated[bool, Doc("Show what is staged.")] = False
+    staged: Annotated[bool, Obvious("Show what is staged.")] = False
     paths: PathsOrPatterns = ()
-    stat: Annotated[bool, Doc("Only names and line counts.")] = False
-    context: Annotated[int | None, Between(0, 1000), Doc("Lines around each change.")] = None
+    stat: Annotated[bool, Obvious("Only names and line counts.")] = False
+    context: Annotated[int | None, Between(0, 1000), Obvious("Lines around each change.")] = None
 
 
 def _without_usage(args: Args, finished: Finished, ctx: Context) -> str | None:

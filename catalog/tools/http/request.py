@@ -2,7 +2,7 @@ import re
 from typing import TYPE_CHECKING, Annotated
 
 from catalog.context import Context
-from catalog.rules import Between, Content, Doc, OneOf, Scope, Url
+from catalog.rules import Between, Content, Doc, Obvious, OneOf, Scope, Url
 from catalog.spec import Args
 from catalog.tools.http import http
 from catalog.tools.http.charsets import decode_body, encode_body
@@ -28,12 +28,12 @@ class Method(OneOf):
 
 
 class HttpRequestArgs(Args, frozen=True):
-    url: Annotated[str, Url, Doc("An http or https URL.")]
-    method: Annotated[str, Method(*_READING, "POST", "PUT", "PATCH", "DELETE"), Doc("The method.")] = "GET"
+    url: Annotated[str, Url, Obvious("An http or https URL.")]
+    method: Annotated[str, Method(*_READING, "POST", "PUT", "PATCH", "DELETE"), Obvious("The method.")] = "GET"
     headers: Headers = None
-    body: Annotated[str | None, Content, Doc("Text to send.")] = None
-    follow_redirects: Annotated[bool, Doc("Follow redirects.")] = True
-    all_headers: Annotated[bool, Doc("Show every response header.")] = False
+    body: Annotated[str | None, Content, Obvious("Text to send.")] = None
+    follow_redirects: Annotated[bool, Obvious("Follow redirects.")] = True
+    all_headers: Annotated[bool, Obvious("Show every response header.")] = False
     timeout_s: Annotated[float, Between(0.1, 600), Doc("Seconds, up to 600.")] = 30
 
 

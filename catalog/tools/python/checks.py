@@ -6,7 +6,7 @@ from catalog.programs import shown
 from catalog.reports import compilers, linters
 from catalog.reports.report import answer, answer_with, of_diagnostics
 from catalog.reports.running import JsonLines, as_log, decoded, run
-from catalog.rules import Doc, Grammar, ReadPath
+from catalog.rules import Doc, Grammar, Obvious, ReadPath
 from catalog.spec import Args, Argv, Command
 from catalog.tools.ecosystem import MoreOptions, Program, may_start_project_code
 from catalog.tools.python import python
@@ -17,7 +17,7 @@ from protocol.outcome import Outcome
 from protocol.text import decode
 
 RuleCode = Grammar("a rule's code or prefix, such as `E501` or `B`", r"[\w,-]+")
-Paths = Annotated[tuple[str, ...], ReadPath, Doc("Files or folders. Default: all.")]
+Paths = Annotated[tuple[str, ...], ReadPath, Obvious("Files or folders. Default: all.")]
 
 _CONCISE = "--output-format=concise"
 _RUFF = Program(programs=("ruff",), install="Install it with PipInstall, or UvAdd in a uv project.")
@@ -25,10 +25,10 @@ _RUFF = Program(programs=("ruff",), install="Install it with PipInstall, or UvAd
 
 class RuffCheckArgs(Args, frozen=True):
     paths: Paths = ()
-    fix: Annotated[bool, Doc("Apply the safe fixes.")] = False
-    unsafe_fixes: Annotated[bool, Doc("With `fix`, the others too.")] = False
-    select: Annotated[tuple[str, ...], RuleCode, Doc("Only these rules.")] = ()
-    ignore: Annotated[tuple[str, ...], RuleCode, Doc("Rules to leave out.")] = ()
+    fix: Annotated[bool, Obvious("Apply the safe fixes.")] = False
+    unsafe_fixes: Annotated[bool, Obvious("With `fix`, the others too.")] = False
+    select: Annotated[tuple[str, ...], RuleCode, Obvious("Only these rules.")] = ()
+    ignore: Annotated[tuple[str, ...], RuleCode, Obvious("Rules to leave out.")] = ()
 
 
 def _run_ruff(args: RuffCheckArgs, command: Command, ctx: Context) -> Outcome:

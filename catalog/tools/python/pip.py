@@ -5,7 +5,7 @@ from catalog.checkouts import worktree_around
 from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.host import Host
-from catalog.rules import Doc, ReadPath, WritePath
+from catalog.rules import Doc, Obvious, ReadPath, WritePath
 from catalog.spec import Args, Argv
 from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, folders_up
 from catalog.tools.python import python
@@ -45,9 +45,9 @@ def python_venv(args: PythonVenvArgs, ctx: Context) -> Outcome:
 
 class PipInstallArgs(Args, frozen=True):
     packages: Annotated[tuple[str, ...], Requirement, Doc("Such as `name>=2`, or paths such as `.[test]`.")] = ()
-    requirements: Annotated[tuple[str, ...], ReadPath, Doc("Requirements files.")] = ()
-    editable: Annotated[bool, Doc("Install the paths as with -e.")] = False
-    upgrade: Annotated[bool, Doc("Upgrade what is installed.")] = False
+    requirements: Annotated[tuple[str, ...], ReadPath, Obvious("Requirements files.")] = ()
+    editable: Annotated[bool, Obvious("Install the paths as with -e.")] = False
+    upgrade: Annotated[bool, Obvious("Upgrade what is installed.")] = False
     args: MoreOptions = ()
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from catalog.context import Context
 from catalog.reports import pytest as pytest_report
 from catalog.reports.report import answer, answer_with
 from catalog.reports.running import decoded, read_report, report_folder, reporter_source, run
-from catalog.rules import Between, Content, Doc, Grammar, PassThrough, PathRule, ReadPath, Scope, Text
+from catalog.rules import Between, Content, Doc, Grammar, Obvious, PassThrough, PathRule, ReadPath, Scope, Text
 from catalog.spec import Args, Command
 from catalog.tools.python import python
 from catalog.tools.python.environments import find_venv, interpreter
@@ -23,11 +23,11 @@ _WANT_THE_LOG = ("-s", "-v", "-r", "--capture", "--verbose", "--co", "--fixtures
 
 
 class PythonRunArgs(Args, frozen=True):
-    script: Annotated[str | None, ReadPath, Doc("File to run.")] = None
-    module: Annotated[str | None, Module, Doc("Module to run, as with -m.")] = None
+    script: Annotated[str | None, ReadPath, Obvious("File to run.")] = None
+    module: Annotated[str | None, Module, Obvious("Module to run, as with -m.")] = None
     code: Annotated[str | None, Text, Doc("Source to run, as with -c.")] = None
-    args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments.")] = ()
-    stdin: Annotated[str | None, Content, Doc("Its standard input.")] = None
+    args: Annotated[tuple[str, ...], PassThrough, Obvious("Its arguments.")] = ()
+    stdin: Annotated[str | None, Content, Obvious("Its standard input.")] = None
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.script, self.module, self.code))) != 1:
@@ -54,7 +54,7 @@ class PytestArgs(Args, frozen=True):
     paths: Annotated[tuple[str, ...], TestIdRule(writes=False, follow=True), Doc("Files, folders or file::test.")] = ()
     keyword: Annotated[str | None, Text, Doc("Name expression, as with -k.")] = None
     marker: Annotated[str | None, Text, Doc("Marker expression, as with -m.")] = None
-    max_failures: Annotated[int | None, Between(1, 10_000), Doc("Stop after this many.")] = None
+    max_failures: Annotated[int | None, Between(1, 10_000), Obvious("Stop after this many.")] = None
     args: Annotated[tuple[str, ...], PassThrough, Doc("More options, such as --lf or -s.")] = ()
 
 

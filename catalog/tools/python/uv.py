@@ -7,7 +7,7 @@ from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.reports import builds
 from catalog.reports.report import matched_nothing, summary
-from catalog.rules import Doc, PassThrough, ReadPath, WritePath
+from catalog.rules import Doc, Obvious, PassThrough, ReadPath, WritePath
 from catalog.spec import Args, Argv
 from catalog.tools.ecosystem import (
     INSTALL_COMMAND,
@@ -32,7 +32,7 @@ Extra = Annotated[str | None, Distribution, Doc("An extra, in place of the main 
 
 
 class UvSyncArgs(Args, frozen=True):
-    extras: Annotated[tuple[str, ...], Distribution, Doc("Extras to include.")] = ()
+    extras: Annotated[tuple[str, ...], Distribution, Obvious("Extras to include.")] = ()
     groups: Annotated[tuple[str, ...], Distribution, Doc("Dependency groups to include.")] = ()
     all_extras: Annotated[bool, Doc("Include every extra.")] = False
     locked: Annotated[bool, Doc("Fail if uv.lock would change.")] = False
@@ -107,9 +107,9 @@ def uv_lock(args: UvLockArgs) -> Argv:
 
 class UvRunArgs(Args, frozen=True, rename={"with_packages": "with"}):
     command: Annotated[str, ProjectCommand, Doc("A program of the environment, or a Python script.")]
-    args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments.")] = ()
+    args: Annotated[tuple[str, ...], PassThrough, Obvious("Its arguments.")] = ()
     with_packages: Annotated[tuple[str, ...], Requirement, Doc("Packages for this run only.")] = ()
-    extras: Annotated[tuple[str, ...], Distribution, Doc("Extras to include.")] = ()
+    extras: Annotated[tuple[str, ...], Distribution, Obvious("Extras to include.")] = ()
 
 
 @python.command(

@@ -5,7 +5,7 @@ decides, and ripgrep is only told which paths to pass over.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from catalog.context import Context
 from catalog.fs.globs import lineage
@@ -16,9 +16,11 @@ _SIMPLE_NAME = re.compile(r"(?!.*\*\*)[\w.*-]+(\{[\w.,-]+\})?", re.ASCII)
 
 
 class Folder:
-    def __init__(self, path: str, include: Sequence[str], everything: bool, ctx: Context) -> None:
+    def __init__(
+        self, path: str, include: Sequence[str], everything: bool, ctx: Context, all_folders: Collection[str]
+    ) -> None:
         self._prefix = "" if path == "." else path.removeprefix("./").rstrip("/") + "/"
-        self._patterns = patterns_in(ctx, path, include, everything)
+        self._patterns = patterns_in(ctx, path, include, everything, others=list(all_folders))
         self._passed_over = set(passed_over(ctx, path, everything, self._patterns))
         # The flags and the file only spare ripgrep work, so what they cannot express is left to `accepts`.
         prefixes = {self._prefix, self._prefix.lstrip("/")}  # ripgrep 13 drops the first `/` of an absolute path

@@ -10,11 +10,11 @@ from typing import Annotated, Literal
 from catalog.context import Context, Finished
 from catalog.fs.names import existing
 from catalog.fs.reading import NotText, TextFile, open_text
-from catalog.rules import Between, Doc, Glob, ReadPath, Text, as_argument
+from catalog.rules import Between, Doc, Glob, Obvious, ReadPath, Text, as_argument
 from catalog.spec import Args
 from catalog.tools.search import Ignored, search
 from catalog.tools.search.folder import Folder
-from catalog.tools.search.hits import PIPE, WIDTH, Hits, Input
+from catalog.tools.search.hits import PIPE, WIDTH, Around, Hits, Input
 from catalog.tools.search.pieces import has_giant_line, pieces
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access
@@ -47,24 +47,31 @@ _LABELS = {
 class GrepArgs(Args, frozen=True):
     pattern: Annotated[str, Text, Doc("A regular expression.")]
     path: Annotated[str | None, ReadPath, Doc("File or folder. By default the pipe, or `.`.")] = None
+    paths: Annotated[tuple[str, ...], ReadPath, Obvious("Several files or folders.")] = ()
     include: Annotated[tuple[str, ...], Glob, Doc("File patterns, such as `*.py`; `!` excludes.")] = ()
     literal: Annotated[bool, Doc("The pattern is plain text.")] = False
-    ignore_case: Annotated[bool, Doc("Match either case.")] = False
-    context: Annotated[int, Between(0, 100), Doc("Lines around each match.")] = 0
+    ignore_case: Annotated[bool, Obvious("Match either case.")] = False
+    context: Annotated[int, Between(0, 100), Obvious("Lines around each match.")] = 0
+    before: Annotated[int | None, Between(0, 1000), Doc("Lines before each match.")] = None
+    after: Annotated[int | None, Between(0, 1000), Obvious("Lines after each match.")] = None
     limit: Annotated[int | None, Between(1, 100_000), Doc(f"Most matches in all; {_DEFAULT_LIMIT} by default.")] = None
-    mode: Annotated[Literal["lines", "files", "count"], Doc("What to show.")] = "lines"
-    invert: Annotated[bool, Doc("Lines that do not match.")] = False
+    mode: Annotated[Literal["lines", "files", "count"], Obvious("What to show.")] = "lines"
+    invert: Annotated[bool, Obvious("Lines that do not match.")] = False
     ignored: Ignored = False
+
+    @property
+    def around(self) -> Around:
+        if self.mode != "lines":
+            return Around(0, 0)
+        return Around(*(self.context if count is None else count for count in (self.before, self.after)))
 
 
 @search.procedure(access=Access.READ, everyday=True, programs=("rg",), install="Install the `ripgrep` package.")
 def grep(args: GrepArgs, ctx: Context) -> Outcome:
-    """Search files' contents. Shows `path:line:text`."""
+    """Search files' contents. Shows `path:line:text`; a line without a path is in the same file."""
     job = _Search(args, ctx)
     try:
         job.run()
-    except NotText as binary:
-        return Outcome("", notes=(f"Not searched: {binary}",), facts={"matches": 0})
     finally:
         job.hits.flush()
     return job.outcome()
@@ -75,28 +82,42 @@ class _Search:
         self._args = args
         self._ctx = ctx
         self._notes: list[str] = []
-        self._path = (
-            "-" if args.path is None and ctx.stdin is not None else existing(args.path or ".", ctx, self._notes)
-        )
-        self._is_folder = self._path != "-" and os.path.isdir(self._path)
+        given = [*filter(None, [args.path]), *args.paths]
+        is_pipe = not given and ctx.stdin is not None
+        self._paths = ["-"] if is_pipe else [existing(path, ctx, self._notes) for path in dict.fromkeys(given or ["."])]
+        self._folders = {path for path in self._paths if path != "-" and os.path.isdir(path)}
+        self._in_folder = False
+        self._not_text = 0
+        self._has_odd_spaces = False
         self._limit = args.limit or (None if ctx.piped else _DEFAULT_LIMIT)
         self._engine: list[str] = []
-        context = args.context if args.mode == "lines" else 0
-        self._folder = Folder(self._path, args.include, args.ignored, ctx) if self._is_folder else None
-        accepts = self._folder.accepts if self._folder else lambda _: True
-        self.hits = Hits(ctx, args.mode, self._limit, context, accepts, bare=not self._is_folder)
+        self.hits = Hits(ctx, args.mode, self._limit, args.around, bare=len(self._paths) == 1 and not self._folders)
 
     def run(self) -> None:
-        if self._folder:
-            self._search_folder(self._folder)
-            return
+        args = self._args
+        for path in self._paths:
+            self._in_folder = path in self._folders
+            if self._in_folder:
+                folder = Folder(path, args.include, args.ignored, self._ctx, self._folders)
+                self.hits.choose(folder.accepts)
+                self._search_folder(path, folder)
+            else:
+                self.hits.choose(lambda _: True)
+                try:
+                    self._search_file(path)
+                except NotText as binary:
+                    self._notes.append(f"Not searched: {binary}")
+                    self._not_text += 1
+            if self.hits.is_cut:
+                return
+
+    def _search_file(self, path: str) -> None:
         ctx = self._ctx
-        is_pipe = self._path == "-"
-        with TextFile(io.BytesIO(ctx.stdin or b""), "stdin", ctx) if is_pipe else open_text(self._path, ctx) as text:
+        with TextFile(io.BytesIO(ctx.stdin or b""), "stdin", ctx) if path == "-" else open_text(path, ctx) as text:
             self._notes += text.notes
-            self._search_text(text, self._path)
-            if not self.hits.count and " " in self._args.pattern and re.search(_ODD_SPACES, next(text.chunks())):
-                self._notes.append(r"The text has no-break or other unusual spaces. `\s` matches those too.")
+            self._search_text(text, path)
+            if not self.hits.count and " " in self._args.pattern:
+                self._has_odd_spaces |= bool(re.search(_ODD_SPACES, next(text.chunks())))
 
     def _search_text(self, text: TextFile, path: str) -> None:
         codec = text.encoding.codec
@@ -116,11 +137,11 @@ class _Search:
             if self.hits.is_cut:
                 return
 
-    def _search_folder(self, folder: Folder) -> None:
+    def _search_folder(self, top: str, folder: Folder) -> None:
         # An ASCII pattern matches in the legacy encodings as it is. Any other needs those files recoded.
-        recoded = [] if self._args.pattern.isascii() else self._legacy_files(folder)
+        recoded = [] if self._args.pattern.isascii() else self._legacy_files(top, folder)
         self.hits.excluded = set(recoded)
-        self._search(self._path, folder.flags, Input(), folder.ignore_file)
+        self._search(top, folder.flags, Input(), folder.ignore_file)
         self.hits.excluded = set()
         for path in recoded:
             if not self.hits.is_cut:
@@ -128,10 +149,10 @@ class _Search:
                 with contextlib.suppress(Failed, OSError), open_text(path, self._ctx) as text:
                     self._search_text(text, as_argument(path, self._ctx.cwd))
 
-    def _legacy_files(self, folder: Folder) -> list[str]:
+    def _legacy_files(self, top: str, folder: Folder) -> list[str]:
         """`.` matches only valid UTF-8, so this lists the files that hold anything else."""
         argv = [*_ALWAYS, *folder.flags, "--files-with-matches", "--invert-match", "--regexp=^.*$"]
-        done = self._ctx.run([*argv, "--", self._path], stdin=folder.ignore_file, capture=True)
+        done = self._ctx.run([*argv, "--", top], stdin=folder.ignore_file, capture=True)
         names = done.output.split(b"\0")[:-1]
         if len(names) > _MOST_RECODED:
             self._notes.append(f"Only {_MOST_RECODED:,} of the files that are not UTF-8 were recoded. Narrow `path`.")
@@ -142,7 +163,7 @@ class _Search:
         args = self._args
         argv = [*_ALWAYS, *_MODES[args.mode], *flags, *self._pattern_flags()]
         if args.mode == "lines":
-            argv.append(f"--context={args.context}")
+            argv += [f"--before-context={args.around.before}", f"--after-context={args.around.after}"]
             argv += [f"--max-count={self._limit + 1}"] if self._limit else []
             argv += [] if self._ctx.piped else [f"--max-columns={WIDTH}", "--max-columns-preview"]
         self.hits.begin(source)
@@ -183,7 +204,7 @@ class _Search:
         # The sandbox masks hidden files, so ripgrep may fail to open them.
         lines = [line.removeprefix("rg: ") for line in errors.splitlines()]
         lines = [line for line in lines if not self._ctx.confinement.is_hidden(os.path.abspath(line.split(": ")[0]))]
-        if done.exit_code != 2 or (lines and not self._is_folder):
+        if done.exit_code != 2 or (lines and not self._in_folder):
             raise Failed(f"ripgrep failed with status {done.exit_code}: {errors[:1000]}")
         if lines:
             self._notes.append(f"{len(lines):,} path(s) could not be searched, such as {one_line(lines[0][:300])}")
@@ -197,12 +218,14 @@ class _Search:
             )
         if hits.binary:
             self._notes.append(f"{quoted(hits.binary[0])} turns binary, so the rest of it was not searched.")
-        if not hits.count:
+        if not hits.count and self._not_text < len(self._paths):
             from catalog.fs.mismatch import basic_syntax_hint
 
+            if self._has_odd_spaces:
+                self._notes.append(r"The text has no-break or other unusual spaces. `\s` matches those too.")
             skipped = " Folders are searched without binary files (UTF-16 that lacks a byte order mark counts as one)"
             skipped += "." if self._args.ignored else " and ignored ones; `ignored` adds the latter."
-            self._notes.append("No match." + (skipped if self._is_folder else ""))
+            self._notes.append("No match." + (skipped if self._folders else ""))
             self._notes += [] if self._args.literal else basic_syntax_hint(self._args.pattern)
         return Outcome(notes=tuple(self._notes), truncated=hits.is_cut, facts={"matches": hits.count})
 

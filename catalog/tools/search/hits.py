@@ -29,6 +29,13 @@ class Hit(NamedTuple):
     text: str
 
 
+class Around(NamedTuple):
+    """How many lines are shown on each side of a match."""
+
+    before: int
+    after: int
+
+
 class Input(NamedTuple):
     """What one run of ripgrep is given."""
 
@@ -40,11 +47,9 @@ class Input(NamedTuple):
 
 
 class Hits:
-    """Takes up to `limit` matches from files that `accepts` and the confinement allow."""
+    """Takes up to `limit` matches from files that the confinement and the latest `choose` allow."""
 
-    def __init__(
-        self, ctx: Context, mode: str, limit: int | None, context: int, accepts: Callable[[str], bool], bare: bool
-    ) -> None:
+    def __init__(self, ctx: Context, mode: str, limit: int | None, around: Around, bare: bool) -> None:
         """If `bare`, only one file or the pipe is searched, and lines go without its name."""
         self.count = 0
         self.is_cut = False
@@ -54,14 +59,24 @@ class Hits:
         self._ctx = ctx
         self._mode = mode
         self._limit = limit
-        self._context = context
-        self._accepts = accepts
+        self._around = around
+        self._accepts: Callable[[str], bool] = lambda _: True
+        self._matched: set[str] = set()
+        self._matched_earlier: set[str] = set()
+        """Resolved paths, so that a file is shown once however many of the given paths lead to it."""
         self._bare = bare
         self._pending = bytearray()
         self._files: dict[str, list[Hit]] = {}
         self._last: tuple[bytes, str | None] = (b"", None)
         self._last_match = ("", 0)
         self._encodings: dict[str, tuple[str, bool]] = {}
+
+    def choose(self, accepts: Callable[[str], bool]) -> None:
+        """Call this before each of the given paths is searched."""
+        self._accepts = accepts
+        self._matched_earlier.update(map(os.path.realpath, self._matched))
+        self._matched.clear()
+        self._last = (b"", None)
 
     def begin(self, source: Input) -> None:
         """Call this before each run of ripgrep."""
@@ -92,7 +107,7 @@ class Hits:
         previous: tuple[str, int] | None = None
         for path in sorted(self._files):
             for hit in self._files[path]:
-                if self._context and previous not in (None, (path, hit.number - 1)):
+                if any(self._around) and previous not in (None, (path, hit.number - 1)):
                     self._ctx.emit(b"--\n")
                 previous = (path, hit.number)
                 self._emit(path, hit)
@@ -105,7 +120,8 @@ class Hits:
             resolved = os.path.realpath(path)
             confinement = self._ctx.confinement
             is_open = is_piped_in or (confinement.contains(resolved) and not confinement.is_hidden(resolved))
-            self._last = (name, path if is_open and path not in self.excluded and self._accepts(path) else None)
+            is_new = path not in self.excluded and resolved not in self._matched_earlier
+            self._last = (name, path if is_open and is_new and self._accepts(path) else None)
         return self._last[1]
 
     def _take(self, path: str, fields: dict[str, bytes]) -> None:
@@ -117,11 +133,12 @@ class Hits:
         is_match = not number or fields["at"] is not None
         if self.count == self._limit:
             self.is_cut = is_match
-            if is_match or self._last_match[0] != path or number > self._last_match[1] + self._context:
+            if is_match or self._last_match[0] != path or number > self._last_match[1] + self._around.after:
                 return
         if is_match:
             self.count += 1
             self._last_match = (path, number)
+            self._matched.add(path)
         hit = Hit(number, is_match, self._text(path, fields))
         if self._ctx.piped and self._mode == "lines":
             self._emit(path, hit)
@@ -168,6 +185,8 @@ class Hits:
             line = one_line(path)
         elif self._bare and (self._ctx.piped or path == PIPE):
             line = text if self._ctx.piped or not hit.number else f"{hit.number}{mark}{text}"
+        elif not (hit.is_match or self._ctx.piped):  # the match beside it names the file
+            line = f"{hit.number}{mark}{text}"
         else:
             line = f"{one_line(path)}{mark}{f'{hit.number}{mark}' if hit.number else ''}{text}"
         self._ctx.emit(f"{line}\n".encode(errors="surrogateescape"))

@@ -12,7 +12,7 @@ from catalog.context import Context
 from catalog.fs.names import existing, shown
 from catalog.fs.reading import kind_of
 from catalog.fs.walk import Found, patterns_in, walk
-from catalog.rules import Between, Doc, Glob, Grammar, ReadPath
+from catalog.rules import Between, Doc, Glob, Grammar, Obvious, ReadPath
 from catalog.spec import Args
 from catalog.tools.search import Ignored, search
 from protocol.errors import Failed
@@ -25,7 +25,7 @@ _AMOUNT = r"(\d{1,15}(?:\.\d{1,9})?) ?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 Size = Grammar("a size, such as `500`, `10k` or `2M`", rf"(?i){_AMOUNT}(?:[kmgt]i?)?b?")
 Age = Grammar("an age, such as `90s`, `15m`, `2h`, `7d` or `4w`", rf"{_AMOUNT}[smhdw]")
-Folder = Annotated[str, ReadPath, Doc("Folder to search.")]
+Folder = Annotated[str, ReadPath, Obvious("Folder to search.")]
 Limit = Annotated[int | None, Between(1, 100_000), Doc(f"Most paths; {_DEFAULT_LIMIT} by default.")]
 
 

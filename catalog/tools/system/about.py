@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from catalog.rules import Between, Doc, Name, Text
+from catalog.rules import Between, Doc, Name, Obvious, Text
 from catalog.spec import Args, NoArgs
 from catalog.tools.system import system
 from protocol.levels import Access
@@ -16,7 +16,7 @@ def info(args: NoArgs) -> None:
 
 class ToolSearchArgs(Args, frozen=True):
     query: Annotated[str, Text, Doc("A tool's name, or keywords. Without it: all names.")] = ""
-    limit: Annotated[int, Between(1, 20), Doc("Most schemas, up to 20.")] = 5
+    limit: Annotated[int, Between(1, 20), Obvious("Most schemas, up to 20.")] = 5
 
 
 @system.builtin(access=Access.READ, needs_no_permission=True, everyday=True)

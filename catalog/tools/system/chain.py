@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from catalog.rules import Doc, Name
+from catalog.rules import Doc, Name, Obvious
 from catalog.shapes import Deferred
 from catalog.spec import Args
 from catalog.tools.system import system
@@ -25,7 +25,7 @@ class Step(Args, frozen=True):
 
 class RunChainArgs(Args, frozen=True):
     steps: Annotated[tuple[Step, ...], Doc(f"Up to {_MOST_STEPS} calls.")]
-    mode: Annotated[Literal["stop_on_error", "continue", "parallel"], Doc("How to run them.")] = "stop_on_error"
+    mode: Annotated[Literal["stop_on_error", "continue", "parallel"], Obvious("How to run them.")] = "stop_on_error"
 
     def __post_init__(self) -> None:
         if len(self.steps) > _MOST_STEPS:

@@ -1,6 +1,6 @@
 from typing import Annotated
 
-from catalog.rules import CommandName, Content, Doc, PassThrough
+from catalog.rules import CommandName, Content, Doc, Obvious, PassThrough
 from catalog.spec import Args, Command
 from catalog.tools.system import system
 from protocol.levels import Access
@@ -8,8 +8,8 @@ from protocol.levels import Access
 
 class ExecArgs(Args, frozen=True):
     command: Annotated[str, CommandName, Doc("The project's own program, or one on PATH; or a path.")]
-    args: Annotated[tuple[str, ...], PassThrough, Doc("Its arguments, one an item.")] = ()
-    stdin: Annotated[str | None, Content, Doc("Text for its standard input.")] = None
+    args: Annotated[tuple[str, ...], PassThrough, Obvious("Its arguments, one an item.")] = ()
+    stdin: Annotated[str | None, Content, Obvious("Text for its standard input.")] = None
 
 
 @system.command(access=Access.RUN, project_programs=True, everyday=True)
