@@ -42,7 +42,7 @@ class Approver:
     async def approve(self, call: AdmittedCall, exchange: Exchange) -> Approval | Question | Unapproved:
         """Raises NeedsAsking if only the SDK's path could ask."""
         caller = call.request.caller
-        asked = _parts_to_ask_about(call, can_ask=exchange.asker is not Asker.NOBODY)
+        asked = _parts_to_ask_about(call, self._new_programs, can_ask=exchange.asker is not Asker.NOBODY)
         if not asked:
             return _approval_of(call, "", asked)
         proposal = Proposal(
@@ -52,7 +52,7 @@ class Approver:
             digest="",
             remote=any(part.access is Access.REMOTE for part in asked),
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
-            programs=unlisted_programs(sorted({name for part in asked for name in part.programs}), caller.policy),
+            programs=tuple(sorted({name for part in asked for name in self._new_programs(part)})),
             once_only=any(part.needs_own_yes for part in asked),
         )
         # With no digest, only a standing approval can match.
@@ -64,7 +64,7 @@ class Approver:
         if (preview := previews.get(call)) and preview.status.is_error and call.spec.body is Body.NATIVE:
             return Unapproved(preview, NOT_NEEDED)  # it would fail, so there is nothing to ask
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
-        prompt = Prompt(call, previews, {part: asked.get(part, ()) for part in call.parts})
+        prompt = Prompt(call, previews, {part: asked.get(part, ()) for part in call.parts}, proposal.programs)
         proposal = replace(proposal, digest=prompt.digest())
         try:
             if how := self._approvals.consent(proposal, exchange.answer):
@@ -86,6 +86,12 @@ class Approver:
             Outcome(status=Status.APPROVAL_REQUIRED, notes=tuple(notes), facts={"approval": question.id}), PENDING
         )
 
+    def _new_programs(self, call: AdmittedCall) -> set[str]:
+        """Those that are neither on the allow-list nor kept for the workspace."""
+        policy = call.request.caller.policy
+        unlisted = set(unlisted_programs(call.programs, policy))
+        return unlisted and unlisted - self._approvals.kept_programs(policy.root)
+
     async def _preview(self, call: AdmittedCall) -> Outcome | None:
         if call.request.reads_pipe and call.spec.body is Body.NATIVE:
             return None  # what it writes depends on a step that has not run
@@ -98,14 +104,15 @@ class Approver:
             return None  # the arguments are shown instead
 
 
-def _parts_to_ask_about(call: AdmittedCall, *, can_ask: bool) -> dict[AdmittedCall, tuple[str, ...]]:
+def _parts_to_ask_about(
+    call: AdmittedCall, new_programs: Callable[[AdmittedCall], set[str]], *, can_ask: bool
+) -> dict[AdmittedCall, tuple[str, ...]]:
     """Each with the unlisted hosts that it names. Those alone are no reason to send the user to a terminal."""
-    policy = call.request.caller.policy
-    mode = policy.approve
+    mode = call.request.caller.policy.approve
     asked = {}
     for part in call.parts if mode is not Approve.ALL else ():
         hosts = _unlisted_hosts(part)
-        is_unlisted = (hosts and can_ask) or unlisted_programs(part.programs, policy)
+        is_unlisted = (hosts and can_ask) or new_programs(part)
         if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes:
             asked[part] = hosts
     return asked

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 import msgspec
 
 from broker.agents.ecosystems import ecosystem_grants
-from broker.calls.admission import unlisted_programs
 from broker.calls.call import AdmittedCall
 from catalog.confinement import relative
 from protocol.grants import Network
@@ -23,9 +22,11 @@ class Prompt:
         call: AdmittedCall,
         previews: Mapping[AdmittedCall, Outcome | None],
         unlisted: Mapping[AdmittedCall, tuple[str, ...]],
+        new_programs: tuple[str, ...],
     ) -> None:
         self._call = call
         self._unlisted = unlisted
+        self._new_programs = new_programs
         self._bodies = {part: _body(part, previews.get(part)) for part in unlisted}
 
     def digest(self) -> str:
@@ -39,7 +40,7 @@ class Prompt:
         chain, room = self._call.chain, self._room_for_each()
         sections, changed = [], False
         for part, body in self._bodies.items():
-            lines = list(_facts(part, self._unlisted[part]))
+            lines = list(_facts(part, self._unlisted[part], self._new_programs))
             if chain:
                 lines[0] = f"{chain.index(part) + 1}. {lines[0]}"
             if changed and part.access is not Access.READ:
@@ -68,7 +69,7 @@ def _body(call: AdmittedCall, preview: Outcome | None) -> str:
     return msgspec.json.encode(call.args).decode()
 
 
-def _facts(call: AdmittedCall, unlisted: tuple[str, ...]) -> Iterator[str]:
+def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[str, ...]) -> Iterator[str]:
     spec, options, policy = call.spec, call.options, call.request.caller.policy
     grants = spec.grants | ecosystem_grants(policy.root) if spec.ecosystems else spec.grants
     reach = [*(f"{host} (not listed)" for host in unlisted), *policy.allow_hosts, *grants.hosts]
@@ -82,8 +83,11 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...]) -> Iterator[str]:
         yield f"Sandbox: {call.level}. Network: {', '.join(reach) if online and reach else 'none'}."
     if call.access is Access.REMOTE:
         yield "It acts outside the workspace."
-    for name in unlisted_programs(call.programs, policy):
-        yield f"{quoted(name, 1000)} is not on the allow-list. A yes that lasts adds this program, and no other."
+    for name in filter(new_programs.__contains__, call.programs):
+        yield (
+            f"{quoted(name, 1000)} is not on the allow-list. A yes that lasts adds this program, and no other; "
+            "`workspace` keeps it for every agent here, until you take it back."
+        )
     if spec.always_asks:
         yield spec.always_asks
     if call.protected:

@@ -8,7 +8,7 @@ import click
 
 from broker.client.requests import NotRunning, control
 from broker.policy.questions import Choice
-from broker.policy.standing import StandingApprovals
+from broker.policy.standing import EVERY_AGENT, StandingApprovals
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import one_line
@@ -33,14 +33,18 @@ def approvals(as_json: bool) -> None:
     if standing := StandingApprovals(home, time.time).current():
         click.echo("Standing approvals (`stockade deny ID` takes one back):")
     for each in standing:
-        until = time.strftime("%a %H:%M", time.localtime(each.expires))
+        until = "taken back" if each.agent == EVERY_AGENT else time.strftime("%a %H:%M", time.localtime(each.expires))
         click.echo(one_line(f"{each.id}  {each.describe()} in {each.root}, until {until}"))
 
 
 @click.command()
 @click.argument("id")
 @click.option("--tool", is_flag=True, help="Also approve this agent's later calls of the same tool.")
-@click.option("--workspace", is_flag=True, help="Also approve all that this agent does inside its workspace.")
+@click.option(
+    "--workspace",
+    is_flag=True,
+    help="Also approve all that this agent does inside its workspace, and keep its programs for every agent there.",
+)
 def approve(id: str, tool: bool, workspace: bool) -> None:
     """Approve a waiting call. It runs, once, when the agent sends it again."""
     if tool and workspace:
@@ -59,7 +63,7 @@ def deny(id: str) -> None:
     except NotRunning:
         if not (revoked := StandingApprovals(home, time.time).revoke(id)):
             raise
-        click.echo(one_line(f"Revoked: {revoked.describe()}."))
+        click.echo(one_line(f"Revoked: {revoked}."))
 
 
 def _show(request: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from broker.policy.config import config_path
 from broker.policy.questions import Answer, Choice, Question
-from broker.policy.standing import Standing, StandingApprovals
+from broker.policy.standing import EVERY_AGENT, Standing, StandingApprovals, described
 from broker.store.home import Home
 from protocol.errors import Denied, SetupError
 from protocol.limits import Limits
@@ -82,6 +82,10 @@ class Approvals:
             return None
         return self._standing.covering(names, proposal.root, proposal.tools, proposal.remote, proposal.hosts)
 
+    def kept_programs(self, root: str) -> set[str]:
+        """Those that the user has added to the allow-list of every agent in this workspace."""
+        return self._standing.programs((EVERY_AGENT,), root)
+
     def open(self, proposal: Proposal, description: str) -> Question:
         """A call that is sent again while its question waits gets the same id."""
         self._drop_expired()
@@ -121,7 +125,7 @@ class Approvals:
         """Answer from a terminal, or take a yes back. Returns what to tell the user."""
         self._drop_expired()
         if choice == Choice.NO and (revoked := self._standing.revoke(id)):
-            return f"Revoked: {revoked.describe()}."
+            return f"Revoked: {revoked}."
         proposal = next((each for each, request in self._requests.items() if request.question.id == id), None)
         if proposal is None or (self._requests[proposal].verdict and choice != Choice.NO):
             raise SetupError(
@@ -135,7 +139,7 @@ class Approvals:
             )
         if standing := self._keep(proposal, Choice(choice), id, from_terminal=True):
             del self._requests[proposal]
-            return f"Approved: {standing.describe()}. `stockade deny {id}` takes it back."
+            return f"Approved: {described(standing)}. `stockade deny {id}` takes it back."
         request.verdict, request.expires = Choice(choice), self._deadline()
         tools = ", ".join(proposal.tools)
         if request.verdict is Choice.NO:
@@ -155,15 +159,18 @@ class Approvals:
         kept = {(name, root) for agent, root in present for name in (agent, _client_of(agent))}
         self._standing.forget(lambda each: (each.agent, each.root) not in kept)
 
-    def _keep(self, proposal: Proposal, choice: Choice, id: str, *, from_terminal: bool) -> Standing | None:
+    def _keep(self, proposal: Proposal, choice: Choice, id: str, *, from_terminal: bool) -> list[Standing]:
         if choice not in (Choice.TOOL, Choice.WORKSPACE):
-            return None
+            return []
         tools = proposal.tools if choice is Choice.TOOL else None
         expires = self._clock() + STANDING_S
         agent, root, remote = proposal.agent, proposal.root, proposal.remote
-        standing = Standing(id, agent, root, tools, remote, expires, proposal.hosts, from_terminal, proposal.programs)
-        self._standing.add(standing)
-        return standing
+        programs = proposal.programs if choice is Choice.TOOL else ()
+        kept = [Standing(id, agent, root, tools, remote, expires, proposal.hosts, from_terminal, programs)]
+        if proposal.programs and choice is Choice.WORKSPACE:
+            kept.append(Standing.of_programs(id, root, proposal.programs))
+        self._standing.add(kept)
+        return kept
 
     def _deadline(self) -> float:
         return self._clock() + self._limits().approval_ttl_s

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 
@@ -12,6 +12,9 @@ from broker.policy.rewrite import replace
 from broker.store.home import Home
 from protocol.errors import SetupError
 
+EVERY_AGENT = ""
+"""In the place of an agent's name, for programs that are kept for a workspace. These last until they are revoked."""
+_NEVER = 2.0**37
 _VERSION = 1
 _MOST = 4096
 _log = logging.getLogger(__name__)
@@ -33,10 +36,21 @@ class Standing(msgspec.Struct, frozen=True):
     programs: tuple[str, ...] = ()
     """The unlisted programs that the prompt named."""
 
+    @classmethod
+    def of_programs(cls, id: str, root: str, programs: tuple[str, ...]) -> "Standing":
+        """It covers no call. It only keeps these programs from being a reason to ask."""
+        return cls(id, EVERY_AGENT, root, (), False, _NEVER, programs=programs)
+
     def describe(self) -> str:
+        if self.agent == EVERY_AGENT:
+            return f"{', '.join(self.programs)} for every agent"
         what = "all that stays inside the workspace" if self.tools is None else ", ".join(self.tools)
         included = ", ".join(["remote calls"] * self.remote + [*self.hosts, *self.programs])
         return f"{what}{f' ({included} included)' if included else ''} for {self.agent}"
+
+
+def described(approvals: Iterable[Standing]) -> str:
+    return "; ".join(each.describe() for each in approvals)
 
 
 class _Stored(msgspec.Struct):
@@ -74,24 +88,25 @@ class StandingApprovals:
         own = (each for name in names for each in self._by_agent.get((name, root), ()))
         return {program for each in own if each.expires > now for program in each.programs}
 
-    def add(self, standing: Standing) -> None:
-        self._save(sorted([*self.current(), standing], key=lambda each: each.expires)[-_MOST:])
+    def add(self, approvals: Iterable[Standing]) -> None:
+        self._save(sorted([*self.current(), *approvals], key=lambda each: each.expires)[-_MOST:])
 
-    def revoke(self, id: str) -> Standing | None:
-        found = next((each for each in self.current() if each.id == id), None)
-        if found:
-            self._save([each for each in self.current() if each is not found])
-        return found
+    def revoke(self, id: str) -> str:
+        """Describes what that answer had approved. Empty if nothing stands under this id."""
+        if found := [each for each in self.current() if each.id == id]:
+            self._save([each for each in self.current() if each.id != id])
+        return described(found)
 
     def forget(self, unwanted: Callable[[Standing], bool]) -> None:
+        """A workspace's programs stay, since they rest on no agent's policy."""
         current = self.current()
-        if len(kept := [each for each in current if not unwanted(each)]) < len(current):
+        if len(kept := [each for each in current if each.agent == EVERY_AGENT or not unwanted(each)]) < len(current):
             self._save(kept)
 
     def forget_if_older_than(self, path: str) -> None:
         with contextlib.suppress(OSError):
             if os.stat(self._path).st_ctime_ns < os.stat(path).st_ctime_ns:
-                self._save([])
+                self.forget(lambda _: True)
 
     def _index(self, approvals: list[Standing]) -> None:
         self._by_agent = {}

@@ -87,8 +87,25 @@ def test_a_yes_opens_only_the_program_that_it_was_given_for(daemon, connect, roo
     ask(agent, "RunChain", steps=steps)
     daemon.cli("approve", kept, ask(agent, "Exec", command="sqlite3"))
     agent.ok("RunChain", steps=steps)
-    assert "(gcc included)" in daemon.cli("deny", id).stdout
+    assert "gcc" in daemon.cli("deny", id).stdout
     ask(agent, "Exec", **gcc)
+
+
+def test_a_program_that_is_kept_for_the_workspace_serves_its_later_agents(daemon, connect, root, outside):
+    gcc = {"command": "gcc", "args": ["-dumpversion"]}
+    first = connect(root, "--agent", "first-to-build", approve="local")
+    daemon.cli("approve", "--tool", ask(first, "Exec", command="sqlite3"))
+    daemon.cli("approve", "--workspace", id := ask(first, "Exec", **gcc))
+    first.close()
+    later = connect(root, "--agent", "next-to-build", approve="local")
+    later.ok("Exec", **gcc)
+    assert f"{id}  gcc for every agent in {root}, until taken back" in daemon.cli("approvals").stdout
+    ask(later, "Exec", command="sqlite3")
+    ask(connect(outside, approve="local"), "Exec", **gcc)
+    careful = connect(root, approve="ask").call("Exec", **gcc)
+    assert careful.status == "approval_required" and "allow-list" not in careful.remarks
+    daemon.cli("deny", id)
+    ask(later, "Exec", **gcc)
 
 
 def test_nobody_is_asked_under_approve_all_or_about_a_missing_program(connect, root):

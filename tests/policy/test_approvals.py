@@ -178,3 +178,15 @@ def test_an_answer_in_a_prompt_holds_for_that_session_alone(approvals):
     assert approvals.consent(second, None) == "tool"
     approvals.forget(second.agent, second.root)
     assert approvals.consent(second, None) is None
+
+
+def test_a_workspaces_programs_outlast_its_agents_their_policies_and_the_daemon(approvals, home, clock, config):
+    answer(approvals, replace(WRITE, programs=("gcc",)), Choice.WORKSPACE)
+    approvals.agent_left("a", "/proj")
+    approvals.forget_absent([])
+    time.sleep(0.02)
+    config.touch()
+    clock.now += 1000 * STANDING_S
+    later = Approvals(home, Limits, lambda: clock.now)
+    assert (later.kept_programs("/proj"), later.kept_programs("/other")) == ({"gcc"}, set())
+    assert later.consent(WRITE, None) is None
