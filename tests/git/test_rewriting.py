@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.git.support import system_git
+from tests.git.support import script, system_git
 from tests.harness import write_tree
 
 
@@ -32,6 +32,31 @@ def test_a_plan_reorders_rewords_joins_and_drops(repo, user, agent, series):
     squash = [{"commit": "HEAD~1"}, {"commit": "HEAD", "action": "squash", "message": "Both"}]
     agent.ok("GitRebase", ref="HEAD~2", plan=squash)
     assert messages(user, repo) == ["Both"]
+
+
+def test_a_squash_keeps_every_line_of_the_messages(repo, user, agent):
+    texts = ["#12 First", "Second\n\n#13 too", "Unwanted", "squash! Second\n\nMore"]
+    actions = ["pick", "squash", "fixup", "squash"]
+    plan = [
+        {"commit": user.commit(repo, {str(number): "new\n"}, text), "action": action}
+        for number, (text, action) in enumerate(zip(texts, actions, strict=True))
+    ]
+    agent.ok("GitRebase", ref="HEAD~4", plan=plan)
+    assert messages(user, repo) == ["#12 First\n\nSecond\n\n#13 too\n\nMore"]
+
+
+def test_the_commit_msg_hook_sees_a_plans_messages_before_anything_is_rewritten(repo, user, agent, series):
+    script(
+        repo / ".git/hooks/commit-msg", 'grep ^fix: "$1" || { echo No prefix; exit 1; }; printf "\\nId: 1\\n" >> "$1"'
+    )
+    reword = {"commit": series["q"], "action": "reword", "message": "fix: Q"}
+    plan = [reword, {"commit": series["r"]}, squash := {"commit": series["s"], "action": "squash", "message": "Both"}]
+    refused = agent.call("GitRebase", ref="HEAD~3", plan=plan)
+    assert refused.status == "failed" and "No prefix" in refused.text and series["s"] in refused.remarks, refused
+    assert user.git(repo, "rev-parse", "HEAD") == series["s"] and not (repo / ".git/rebase-merge").exists()
+    squash["message"] = "fix: Both"
+    agent.ok("GitRebase", ref="HEAD~3", plan=plan)
+    assert messages(user, repo) == ["P", "fix: Q\n\nId: 1", "fix: Both\n\nId: 1"]
 
 
 def test_a_plan_outlasts_a_stop_to_edit_and_a_conflict(repo, user, agent):

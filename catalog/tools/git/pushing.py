@@ -1,7 +1,5 @@
 """Pushing: the pre-push hook without credentials, then the transfer without hooks, then the tracking config."""
 
-import os
-import tempfile
 from typing import Annotated, NamedTuple
 
 from catalog.context import Context
@@ -11,14 +9,13 @@ from catalog.rules import Doc, Obvious
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
 from catalog.tools.git.arguments import RefName, WhichRemote, is_local
-from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.diagnosis import unreachable_hooks
+from catalog.tools.git.inside.hook_calls import find_hook, run_hook
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.remotes import Remote, RepositoryConfig
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.reading import Word
-from catalog.versions import require_version
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
@@ -26,7 +23,6 @@ from protocol.text import one_line, quoted
 
 _PUSHES: Preset = {**OVER_NETWORK, "access": Access.REMOTE}
 _HEADS, _TAGS = "refs/heads/", "refs/tags/"
-_HOOK_RUN_TAKES_STDIN = (2, 40)
 
 
 class GitPushArgs(Args, frozen=True):
@@ -145,33 +141,17 @@ class PrePush(Args, frozen=True):
     updates: Word
 
 
-def _hook_file(repository: WorkingRepository) -> str:
-    path = os.path.abspath(repository.ask("rev-parse", "--git-path", "hooks/pre-push"))
-    return path if os.access(path, os.X_OK) else ""
-
-
 @git.procedure(access=Access.READ, internal=True)
 def git_find_hook_step(args: NoArgs, ctx: Context) -> Outcome:
-    """The text is empty if there is no pre-push hook. A git without `hook list` has no hooks but files."""
+    """The text is empty if there is no pre-push hook."""
     repository = WorkingRepository(ctx)
-    # Listing fails for a hook that is declared wrongly, too. Running it then says why.
-    declared = repository.find("config", "--get-regexp", r"^hook\..*\.event$", "^pre-push$")
-    found = _hook_file(repository) or repository.find("hook", "list", "pre-push") or declared
-    return Outcome(found, notes=unreachable_hooks(repository))
+    return Outcome(find_hook(repository, "pre-push"), notes=unreachable_hooks(repository))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)
 def git_pre_push_step(args: PrePush, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx, env={"GIT_LFS_SKIP_PUSH": "1"})  # its hook would upload; the transfer does that
-    if require_version(ctx, "git") >= _HOOK_RUN_TAKES_STDIN:
-        with tempfile.NamedTemporaryFile(dir="/tmp") as updates:
-            updates.write(args.updates.encode())
-            updates.flush()
-            run = ["hook", "run", "--ignore-missing", f"--to-stdin={updates.name}", "pre-push"]
-            return change(repository, [*run, "--", args.remote, args.url])
-    # An alias starts the file in the same folder and way as git would.
-    argv = ["-c", "alias.run-hook=!cd . && exec", "run-hook", _hook_file(repository) or "true", args.remote, args.url]
-    return change(repository, argv, stdin=args.updates.encode())
+    return run_hook(repository, "pre-push", args.remote, args.url, stdin=args.updates.encode())
 
 
 async def _run_hook(runner: StepRunner, remote: Remote, updates: list[Update]) -> None:

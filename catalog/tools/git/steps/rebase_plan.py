@@ -1,12 +1,17 @@
 """Turning a typed rebase plan into the list that `git rebase --interactive` follows."""
 
+import re
+import tempfile
+from pathlib import Path
 from typing import Annotated, Literal
 
 from catalog.context import Context
 from catalog.rules import Doc, GitRef, Text
 from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
-from catalog.tools.git.inside.repository import WorkingRepository
+from catalog.tools.git.inside.diagnosis import unreachable_hooks
+from catalog.tools.git.inside.hook_calls import find_hook, run_hook
+from catalog.tools.git.inside.repository import CommandFailed, WorkingRepository
 from catalog.tools.git.steps.reading import Word
 from protocol.errors import Invalid
 from protocol.outcome import Outcome
@@ -14,6 +19,7 @@ from protocol.text import quoted
 
 MOST_ENTRIES = 1000
 _MOST_NAMED = 10
+_MARK = re.compile(rb"\A(?:squash|fixup|amend)! .*\s*")
 
 
 class PlanEntry(Args, frozen=True):
@@ -39,15 +45,26 @@ def git_rebase_plan_step(args: RebasePlan, ctx: Context) -> Outcome:
     """The list is the outcome's data. It holds only verbs and ids, so no text of the agent's can become a command."""
     repository = WorkingRepository(ctx)
     commits = _resolve(repository, args)
-    lines = []
+    has_hook = bool(find_hook(repository, "commit-msg"))
+    lines, notes = [], list(unreachable_hooks(repository) if any(entry.message for entry in args.entries) else ())
+    last: bytes | str | None = None  # the message so far; or the commit that has it; or None if `edit` may change it
     for entry, commit in zip(args.entries, commits, strict=True):
         if entry.message and entry.message.strip():
-            lines.append(f"{'pick' if entry.action == 'reword' else 'fixup'} {commit}")
-            lines.append(f"fixup -C {_message_carrier(repository, commit, entry.message)}")
+            last = f"{entry.message.strip()}\n".encode()
+            last = _checked_by_hook(repository, entry, last, notes) if has_hook else last
+        elif entry.action == "squash" and last:
+            # Git would join them as for an editor, and drop every line that starts with `#`.
+            before = last if isinstance(last, bytes) else _message_of(repository, last)
+            last = b"%s\n\n%s" % (before.rstrip(), _MARK.sub(b"", _message_of(repository, commit)))
         else:
             lines.append(f"{entry.action} {commit}")
-    notes = ("Under a plan, other branches stay where they are, though rebase.updateRefs is set.",)
-    return Outcome("", notes=notes if repository.is_on("rebase.updateRefs") else (), data="\n".join(lines).encode())
+            last = {"pick": commit, "edit": None}.get(entry.action, last)
+            continue
+        lines.append(f"{'pick' if entry.action == 'reword' else 'fixup'} {commit}")
+        lines.append(f"fixup -C {_message_carrier(repository, commit, last)}")
+    if repository.is_on("rebase.updateRefs"):
+        notes.append("Under a plan, other branches stay where they are, though rebase.updateRefs is set.")
+    return Outcome("", notes=tuple(dict.fromkeys(notes)), data="\n".join(lines).encode())
 
 
 def _resolve(repository: WorkingRepository, plan: RebasePlan) -> list[str]:
@@ -71,7 +88,26 @@ def _resolve(repository: WorkingRepository, plan: RebasePlan) -> list[str]:
     return commits
 
 
-def _message_carrier(repository: WorkingRepository, commit: str, message: str) -> str:
+def _message_of(repository: WorkingRepository, commit: str) -> bytes:
+    return repository.read("log", "-1", "--no-show-signature", "--format=%B", commit, "--")
+
+
+def _checked_by_hook(repository: WorkingRepository, entry: PlanEntry, message: bytes, notes: list[str]) -> bytes:
+    """The message as the commit-msg hook leaves it. It runs before the rebase, so that a refusal changes nothing."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        (file := Path(folder, "COMMIT_EDITMSG")).write_bytes(message)
+        outcome = run_hook(repository, "commit-msg", str(file))
+        notes += outcome.notes
+        if outcome.status.is_error:
+            outcome.notes = (
+                *notes,
+                f"The commit-msg hook refused the message for {quoted(entry.commit)}, so the rebase did not start.",
+            )
+            raise CommandFailed(outcome)
+        return file.read_bytes()
+
+
+def _message_carrier(repository: WorkingRepository, commit: str, message: bytes) -> str:
     """An empty commit whose message `fixup -C` takes. Unlike an editor's answer, it outlasts a stop at a conflict."""
     argv = ("commit-tree", "--no-gpg-sign", "-p", commit, f"{commit}^{{tree}}")
-    return repository.read(*argv, stdin=f"amend! {commit}\n\n{message.strip()}\n".encode()).decode().strip()
+    return repository.read(*argv, stdin=f"amend! {commit}\n\n".encode() + message.strip() + b"\n").decode().strip()
