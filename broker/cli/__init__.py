@@ -1,5 +1,6 @@
 """The `stockade` command."""
 
+import gc
 import os
 import sys
 
@@ -26,6 +27,8 @@ def main() -> None:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # else Python walks every object as it ends, for a tenth of a short command's time
 
 
 def _fail(reason: str) -> None:

@@ -14,7 +14,7 @@ from broker.client import text_calls
 from broker.client.requests import Rejected, call_tool
 from broker.link.connection import Message
 from broker.store.home import Home
-from protocol.errors import Invalid, SetupError
+from protocol.setup_error import SetupError
 from protocol.text import as_output, one_line, printable
 
 
@@ -72,6 +72,8 @@ def _read_stdin() -> str:
 
 
 def _find_in_reply() -> text_calls.ToolCall:
+    from protocol.errors import Invalid  # slow to import
+
     reply = _read_stdin()
     try:
         return text_calls.find_call(reply)

@@ -11,7 +11,7 @@ from broker.cli.flags import agent_flags
 from broker.client.requests import list_tools
 from broker.client.text_calls import describe, prompt
 from broker.store.home import Home
-from protocol.errors import SetupError
+from protocol.setup_error import SetupError
 from protocol.text import printable, quoted
 
 

@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from protocol.errors import Invalid
-
 ToolCall = tuple[str, dict[str, Any]]
 
 _SHAPE = '{"tool": "TOOL_NAME", "arguments": {"ARGUMENT": "VALUE"}}'
@@ -70,6 +68,8 @@ def _kind(field: dict[str, Any]) -> str:
 
 def find_call(reply: str) -> ToolCall:
     """Raises Invalid unless the reply holds one call: running the wrong one of two would be worse than asking again."""
+    from protocol.errors import Invalid  # slow to import, and every `stockade call` loads this module
+
     calls: list[ToolCall] = []
     damage = ""
     text = _THINKING.sub("", reply)

@@ -5,6 +5,7 @@ import os
 import sys
 
 from broker.client.launch import READY
+from broker.daemon.imports import quick_imports
 from broker.store.home import Home
 from protocol.setup_error import SetupError
 
@@ -20,7 +21,8 @@ def main() -> None:
             with contextlib.suppress(BrokenPipeError), channel:
                 channel.write(outcome)
 
-    from broker.daemon import process
+    with quick_imports():
+        from broker.daemon import process
 
     try:
         process.run(Home.current(), None, on_ready=lambda: report(READY))

@@ -46,6 +46,7 @@ class HttpListener(NamedTuple):
 
 def run(home: Home, web: HttpListener | None, *, on_ready: Callable[[], None]) -> None:
     """Serve until stopped. The daemon that agents start has no HTTP, and no terminal."""
+    gc.set_threshold(20_000)
     home.create()
     with _sole_daemon(home) as lock:
         _start_logging(home, to_terminal=web is not None)
@@ -112,7 +113,6 @@ async def _serve(home: Home, lock: int, web: HttpListener | None, on_ready: Call
         with contextlib.closing(_ControlSocket(home, control.accept)) as control_socket:
             # What start-up made lasts for good; the collector need not walk it again in the middle of a call.
             gc.freeze()
-            gc.set_threshold(20_000)
             logger.info("Stockade %s is running as pid %d", VERSION, os.getpid())
             on_ready()
             await _until_stopped(stopping, lambda: os.fstat(lock).st_nlink > 0 and control_socket.is_reachable())

@@ -3,7 +3,6 @@
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp_types import INVALID_REQUEST
-from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from broker.front import batches, bounds
@@ -147,6 +146,8 @@ class HttpApp:
         if path == "/metrics":
             if not self._names.loopback:  # the figures show which tools are used, and when
                 self._authenticate(headers)
+            from prometheus_client import CONTENT_TYPE_LATEST
+
             await respond(send, 200, self._service.metrics(), CONTENT_TYPE_LATEST.encode())
         elif path == "/readyz" and (problem := await self._service.ready()):
             await respond(send, 503, f"{problem}\n".encode(errors="backslashreplace"), TEXT)
