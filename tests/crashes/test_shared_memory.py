@@ -53,3 +53,13 @@ def test_shared_memory_counts_once(capped, kind):
 def test_system_v_objects_go_with_their_call(capped, table, create):
     code = f"{PRELUDE}\nlibc.{create}; print(len(open('/proc/sysvipc/{table}').readlines()) - 1)"
     assert [capped.ok("PythonRun", code=code) for _ in range(2)] == ["1\n", "1\n"]
+
+
+def test_a_posix_message_queue_goes_with_its_call(capped):
+    create = (
+        "import ctypes, os; print(ctypes.CDLL('librt.so.1').mq_open(b'/q', os.O_CREAT | os.O_EXCL, 0o600, None) > 0)"
+    )
+    assert [capped.ok("PythonRun", code=create) for _ in range(2)] == ["True\n", "True\n"]
+    # Otherwise the worker stays, so its process numbers go on.
+    first, second = (int(capped.ok("PythonRun", code="import os; print(os.getpid())")) for _ in range(2))
+    assert second > first
