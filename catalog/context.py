@@ -1,6 +1,6 @@
 """What a worker hands to a tool."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -80,6 +80,9 @@ class Context(Protocol):
 
     def emit(self, data: bytes) -> None:
         """Add to the call's log, in bounded memory."""
+
+    def note(self, notes: Iterable[str]) -> None:
+        """Add to the result's notes, whatever the outcome. One that is there already is not repeated."""
 
     def progress(self, message: str) -> None: ...
 

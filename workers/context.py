@@ -98,23 +98,23 @@ class CallContext(RunningCall):
 
         # Without its environment a program may well succeed, as the system's Python in place of the project's.
         if self.tool and self.tool.project_programs:
-            self._note(dependencies.unreachable_environments(self.cwd, self.workspace.root).values())
+            self.note(dependencies.unreachable_environments(self.cwd, self.workspace.root).values())
         merged = {**self.env, **env} if env else self.env
-        self._note(self._borrowed)
+        self.note(self._borrowed)
         running = Program(self, capture=capture or consume is not None, consume=consume, translate=translate)
         command = [self._resolve(program, merged), *argv]
         if self.setup.runs_project_code and not capture and pre_commit.is_pre_commit_run(command):
             finished, notes = pre_commit.run_on_index_copy(
                 self, lambda more: running.run(command, {**merged, **more}, stdin)
             )
-            self._note(notes)
+            self.note(notes)
         else:
             finished = running.run(command, merged, stdin)
         if finished.exit_code:
-            self._note(dependencies.explain_failure(finished.output + finished.errors, self.cwd, self.workspace.root))
+            self.note(dependencies.explain_failure(finished.output + finished.errors, self.cwd, self.workspace.root))
         return finished
 
-    def _note(self, notes: Iterable[str]) -> None:
+    def note(self, notes: Iterable[str]) -> None:
         self.notes = tuple(dict.fromkeys([*self.notes, *notes]))
 
     def _resolve(self, program: str | None, env: Mapping[str, str]) -> str:

@@ -4,14 +4,17 @@ import glob
 import os
 import re
 
+from catalog.confinement import relative
 from catalog.context import Context, Finished
 from catalog.dependencies import unreachable_environments
-from catalog.programs import find, project_path
+from catalog.programs import find, folders_up, project_path
 from protocol.errors import Failed
+from protocol.text import quoted
 from protocol.workspace import is_within
 
 OUTSIDE_A_VENV = {"PIP_REQUIRE_VIRTUALENV": "false"}
 """For the user's own pip, when it works on the project's behalf."""
+_MANAGERS = {"poetry.lock": "poetry", "Pipfile": "pipenv", "pdm.lock": "pdm", "uv.lock": "uv", "pixi.lock": "pixi"}
 
 
 def find_venv(ctx: Context) -> str | None:
@@ -40,6 +43,19 @@ def interpreter(ctx: Context) -> str:
             "environment again with PythonVenv and `clear`; the operator can show a folder with --read-root."
         )
     return python
+
+
+def note_other_environment(ctx: Context, program: str) -> None:
+    """Say so if `program` is not the project's Python, though the project has one."""
+    if find_venv(ctx) or ctx.env.get("VIRTUAL_ENV") or ctx.env.get("CONDA_DEFAULT_ENV", "base") != "base":
+        return
+    for folder in folders_up(ctx.cwd, ctx.workspace.root):
+        ways = [f"`{name} run`" for file, name in _MANAGERS.items() if os.path.exists(f"{folder}/{file}")]
+        for config in sorted(glob.glob(f"{glob.escape(folder)}/*/pyvenv.cfg", include_hidden=True)):
+            ways.append(quoted(relative(f"{os.path.dirname(config)}/bin/python", ctx.cwd)))
+        if ways:
+            ctx.note([f"With no `.venv`, this ran {quoted(program)}. For the project's own packages, Exec {ways[0]}."])
+            return
 
 
 def venv_version(venv: str) -> str | None:

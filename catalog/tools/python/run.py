@@ -11,7 +11,7 @@ from catalog.reports.running import decoded, read_report, report_folder, reporte
 from catalog.rules import Between, Content, Doc, Grammar, Obvious, PassThrough, PathRule, ReadPath, Scope, Text
 from catalog.spec import Args, Command
 from catalog.tools.python import python
-from catalog.tools.python.environments import find_venv, interpreter
+from catalog.tools.python.environments import find_venv, interpreter, note_other_environment
 from protocol.errors import Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -39,7 +39,8 @@ def python_run(args: PythonRunArgs, ctx: Context) -> Command:
     """Run one of a script, a module or code, with the project's .venv if it has one."""
     what = [args.script] if args.script else ["-m", args.module] if args.module else ["-c", args.code or ""]
     stdin = None if args.stdin is None else args.stdin.encode()
-    return Command([*what, *args.args], program=interpreter(ctx), stdin=stdin)
+    note_other_environment(ctx, program := interpreter(ctx))
+    return Command([*what, *args.args], program=program, stdin=stdin)
 
 
 class TestIdRule(PathRule):
@@ -106,5 +107,7 @@ def pytest(args: PytestArgs, ctx: Context) -> Command:
     if apart and not find_venv(ctx) and os.path.dirname(apart) != os.path.dirname(program):
         # pipx and uv install pytest in an environment of its own. `-m` would have made `cwd` importable.
         search = os.pathsep.join(filter(None, (ctx.cwd, ctx.env.get("PYTHONPATH"))))
+        note_other_environment(ctx, apart)
         return Command(argv, program=apart, env={"PYTHONPATH": search})
+    note_other_environment(ctx, program)
     return Command(["-m", "pytest", *argv], program=program)
