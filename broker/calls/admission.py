@@ -1,6 +1,7 @@
 """Whether a call may run, and at which level. Every transport and every step of a chain comes through here."""
 
 import itertools
+import os
 import secrets
 import shlex
 from collections.abc import Iterable
@@ -15,6 +16,8 @@ from broker.calls.exchange import UnknownTool
 from broker.policy.model import Approve, Policy
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
+from broker.store.home import Home
+from broker.store.lasting import WorkspaceStore
 from catalog import programs, registry
 from catalog.confinement import Confinement
 from catalog.options import NO_OPTIONS, Options, only_inert, require_inert
@@ -28,6 +31,7 @@ from protocol.levels import Access, Level, Permission
 from protocol.text import one_line, quoted
 from protocol.workspace import is_within
 from sandbox.discovery.system import DEFAULT_PATH
+from sandbox.plan.templates import home_of
 
 
 class ChainRefused(CallError):
@@ -78,7 +82,7 @@ class Admission:
         if options.envs or options.publish or options.background:
             _check_options(request, options, access)
         if scope.programs:
-            _check_programs(caller, scope)
+            _check_programs(caller, scope, self._settings.home)
         if spec.always_asks and policy.approve is Approve.ALL:
             raise Denied(
                 f"{spec.always_asks} So {spec.name} needs the user's yes, and under --approve all nobody is asked. "
@@ -191,10 +195,12 @@ def how_to_allow(unlisted: Iterable[str]) -> str:
     return f"The operator can allow it with {one_line(flags)}, or every program with --hands-free."
 
 
-def _check_programs(caller: Caller, scope: Scope) -> None:
+def _check_programs(caller: Caller, scope: Scope, home: Home) -> None:
     """An unlisted program is left for the user to decide on, if it exists and this agent's user is ever asked."""
     for name in unlisted_programs(scope.programs, caller.policy):
-        if not programs.find([name], (caller.env.get("PATH") or DEFAULT_PATH).split(":")):
+        path = (caller.env.get("PATH") or DEFAULT_PATH).split(":")
+        places = (os.path.join(folder, name) for folder in path)
+        if not (programs.find([name], path) or WorkspaceStore.of(home, caller.root).holds(places, home_of(caller.env))):
             raise no_such_program(name, scope)
         if caller.policy.approve is Approve.ALL:
             raise Denied(

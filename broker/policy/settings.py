@@ -33,7 +33,7 @@ class Settings:
         self.problem: str | None = None
         self.limits = Limits()
         self.custom_tools: Mapping[str, registry.Tool] = {}
-        self._home = home
+        self.home = home
         self._path = config_file.config_path(home)
         self._config = config_file.Config()
         self._config_problem: str | None = None
@@ -51,14 +51,14 @@ class Settings:
     ) -> Policy:
         if name is not None:
             check_name(name)
-        return merge(self._config, name, read_flags(flags), cwd, Roots(self._home, user_home))
+        return merge(self._config, name, read_flags(flags), cwd, Roots(self.home, user_home))
 
     def agent_for_token(self, token: str) -> str | None:
         """Looked up by hash, so the time that it takes says nothing about any token."""
         digest = tokens.digest(token)
         if (name := self._seen_tokens.get(digest)) is None and (name := self._owners.get(digest)) is not None:
             self._seen_tokens[digest] = name
-            tokens.note_use(self._home, digest)
+            tokens.note_use(self.home, digest)
         return name
 
     def environment_for(self, name: str) -> dict[str, str]:
@@ -79,7 +79,7 @@ class Settings:
                 on_change()
 
         # Not recursive: the state folder may lie beneath. The timeout covers links' targets and new folders.
-        folders = [folder for folder in (self._home.config_dir, self._custom.folder) if os.path.isdir(folder)]
+        folders = [folder for folder in (self.home.config_dir, self._custom.folder) if os.path.isdir(folder)]
         with contextlib.suppress(OSError, RuntimeError):  # such as no inotify instance left
             async for _ in watchfiles.awatch(
                 *folders, recursive=False, rust_timeout=_POLL_S * 1000, yield_on_timeout=True

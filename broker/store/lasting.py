@@ -12,6 +12,7 @@ from enum import StrEnum
 
 from broker.store.home import Home, folder_name
 from protocol.limits import KIB
+from protocol.workspace import is_within
 from sandbox.discovery.system import system_program
 
 _HOMES = "homes-1"  # the number is that of the layout
@@ -58,6 +59,11 @@ class WorkspaceStore:
             return glob.glob(glob.escape(self._tmp_prefix) + "*")
         paths = [self.caches] if kind is Kind.CACHES else [self.home, f"{self.home_store}/placeholders"]
         return list(filter(os.path.isdir, paths))
+
+    def holds(self, paths: Iterable[str], user_home: str) -> bool:
+        """Whether commands have left any of these in HOME, as `pip install --user` does in `~/.local/bin`."""
+        inside = (path for path in map(os.path.normpath, paths) if is_within(path, user_home))
+        return any(os.path.lexists(self.home + path.removeprefix(user_home)) for path in inside)
 
     def root(self) -> str:
         """The workspace, or empty if no project code has run in it since these folders were made."""

@@ -37,6 +37,18 @@ def test_poetry_runs_what_it_installed(attach, root, tmp_path):
         agent.ok("Exec", command="poetry", args=["install"])
     assert "tiny is here" in agent.ok("Exec", command="poetry", args=["run", "python", "-c", "import tiny"])
     assert not (root / ".venv").exists()
+    for other in (agent.call("PythonRun", code="print()"), agent.call("Pytest")):
+        assert "Exec `poetry run`" in other.remarks, other
+
+
+def test_a_program_that_a_command_installed_in_home_is_asked_about(daemon, connect, root, env):
+    agent = connect(
+        root, "--allow-command=sh", env=env | {"PATH": f"{env['HOME']}/.local/bin:/usr/bin"}, approve="local"
+    )
+    assert agent.call("Exec", command="greet").status == "denied"
+    says(agent, "mkdir -p ~/.local/bin; cp /bin/echo ~/echo; ln -s ~/echo ~/.local/bin/greet")
+    daemon.cli("approve", agent.call("Exec", command="greet", args=["hello"]).facts["approval"])
+    assert agent.ok("Exec", command="greet", args=["hello"]) == "hello\n"
 
 
 def test_pre_commit_checks_what_is_staged_and_shares_its_environments_with_hooks(attach, root, env, tmp_path):
