@@ -108,7 +108,9 @@ class Confinement:
         if resolved in self.hidden:
             return True
         name = resolved.rpartition("/")[2]
-        return has_hidden_name(name.casefold()) and resolved not in self._tracked and os.path.isfile(resolved)
+        if not has_hidden_name(name.casefold()) or resolved in self._tracked:
+            return False
+        return not self.workspace.is_agents_alone(resolved) and os.path.isfile(resolved)
 
     def in_own_tmp(self, path: str, *, follow: bool = True, reads: bool = True) -> str:
         """Where the file is that project code knows by this name. Check and use what this returns, never `path`."""

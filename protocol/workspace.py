@@ -58,6 +58,10 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
     def writable_roots(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.root, *self.write_roots, self.scratch, self.tmp)))
 
+    def is_agents_alone(self, path: str) -> bool:
+        """Whether it lies in the agent's scratch folder or its /tmp, where nothing is the user's."""
+        return any(is_within(path, folder) for folder in (self.scratch, self.tmp) if folder)
+
 
 def has_hidden_name(name: str) -> bool:
     """Whether a file of this name is hidden, unless git tracks it."""

@@ -1,5 +1,6 @@
 """After a call: recording what it made as the agent's, and saying what does not count as that."""
 
+import asyncio
 import os
 from collections.abc import Iterable, Mapping
 
@@ -8,6 +9,7 @@ from broker.pool.watch import SharedWatch
 from catalog.confinement import relative
 from protocol.text import quoted, some
 from sandbox.plan.model import ProtectedPaths
+from sandbox.protection.own import copied_examples
 
 
 def listed(paths: Iterable[str], caller: Caller) -> str:
@@ -16,8 +18,9 @@ def listed(paths: Iterable[str], caller: Caller) -> str:
 
 def claim_written(made: Mapping[str, str], caller: Caller) -> None:
     """`made` is a file worker's word. No other worker's counts, since project code runs beside those."""
-    gitdirs = [path for path in made if path.endswith("/.git")]
-    caller.watch.claim({path: digest for path, digest in made.items() if path not in gitdirs}, gitdirs)
+    paths = [path for path in made if not caller.workspace.is_agents_alone(path)]
+    gitdirs = [path for path in paths if path.endswith("/.git")]
+    caller.watch.claim({path: made[path] for path in paths if path not in gitdirs}, gitdirs)
 
 
 async def report_written(made: Mapping[str, str], caller: Caller) -> tuple[str, ...]:
@@ -41,10 +44,19 @@ async def claim_new_repositories(watch: SharedWatch, before: ProtectedPaths) -> 
         await watch.catch_up()
 
 
+async def claim_copied_examples(watch: SharedWatch, before: ProtectedPaths, caller: Caller) -> None:
+    if watch.guards.hidden == before.hidden:
+        return
+    if digests := await asyncio.to_thread(copied_examples, watch.guards, before, caller.workspace):
+        watch.claim(digests, ())
+        await watch.catch_up()
+
+
 def report_newly_hidden(now: ProtectedPaths, before: ProtectedPaths, caller: Caller) -> tuple[str, ...]:
     if new := now.hidden_from_agents - before.hidden_from_agents:
         return (
             f"Hidden from now on: {listed(new, caller)}. Nothing tells whether this call or the user wrote it. One "
-            "that you make with Write or Cp stays yours: ask the user to remove this one first, or to --expose it.",
+            "that you make with Write or Cp stays yours, as does a plain copy of `.env.example`: ask the user to "
+            "remove this one first, or to --expose it.",
         )
     return ()

@@ -93,6 +93,8 @@ def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
     confinement = ctx.confinement
     released = [*confinement.own_gitdirs, *(() if destination else confinement.may_remove)]
     released = [top for top in released if is_within(top, path)]
+    if not destination and ctx.workspace.is_agents_alone(path):
+        released = [path]
     for inner, status in tree:
         is_released = any(is_within(inner, top) for top in released)
         is_hidden = confinement.is_hidden(inner)

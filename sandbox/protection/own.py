@@ -1,7 +1,8 @@
 """The record of the hidden files and nested repositories that a workspace's agents made.
 
 Nothing tells who wrote a file while a command ran, so time alone makes nothing the agent's. A hidden file is the
-agent's while it holds exactly what a file tool wrote there. A repository is, if a git inside the sandbox made it.
+agent's while it holds exactly what a file tool wrote there, or what a command copied from a file that anyone can read.
+A repository is, if a git inside the sandbox made it.
 """
 
 import hashlib
@@ -16,12 +17,12 @@ import msgspec
 
 from protocol.errors import SetupError
 from protocol.text import is_unicode
-from protocol.workspace import MOST_OWN_FILE_BYTES, Workspace, open_checkouts
-from sandbox.files import read_regular
+from protocol.workspace import MOST_OWN_FILE_BYTES, Workspace, has_hidden_name, open_checkouts
+from sandbox.files import entries, read_regular
 from sandbox.git.layout import repository_at, within_any
 from sandbox.git.template import is_marked
 from sandbox.plan.layout import parents, resolve
-from sandbox.plan.model import OwnFile
+from sandbox.plan.model import OwnFile, ProtectedPaths
 from sandbox.protection.scan import Stamp, stamp
 
 _VERSION = 1
@@ -106,6 +107,25 @@ class OwnRecord:
             self._save(msgspec.json.encode(stored) if stored.files or stored.repositories else b"")
 
 
+def copied_examples(now: ProtectedPaths, before: ProtectedPaths, workspace: Workspace) -> dict[str, str]:
+    """Blocking. The digests of the new hidden files that hold no secret, as after `cp .env.example .env`."""
+    # One that has only moved is not new. Comparing it would tell a command whether it had guessed the content.
+    new = sorted(now.hidden - before.hidden)[:_MOST_FILES] if before.hidden <= now.hidden else []
+    digests = {}
+    for path in filter(lambda path: has_hidden_name(os.path.basename(path)), new):
+        content = read_regular(path, MOST_OWN_FILE_BYTES + 1)
+        examples = (
+            entry.path
+            for folder in parents(path)
+            if within_any(folder, workspace.writable_roots)
+            for entry in entries(folder)
+            if "env" in entry.name and entry.is_file(follow_symlinks=False) and entry.path not in now.hidden_from_agents
+        )
+        if not content or any(read_regular(example, len(content) + 1) == content for example in examples):
+            digests[path] = hashlib.sha256(content).hexdigest()
+    return digests
+
+
 def _decode(data: bytes, root: str) -> _Stored:
     try:
         if data and msgspec.json.decode(data, type=_Versioned).version > _VERSION:
@@ -136,7 +156,8 @@ def _if_unchanged(path: str, file: _File) -> OwnFile | None:
     if not stat.S_ISREG(status.st_mode) or status.st_size > MOST_OWN_FILE_BYTES:
         return None
     content = read_regular(path, MOST_OWN_FILE_BYTES + 1)
-    return OwnFile(path, file.digest, content) if hashlib.sha256(content).hexdigest() == file.digest else None
+    is_same = len(content) == status.st_size and hashlib.sha256(content).hexdigest() == file.digest
+    return OwnFile(path, file.digest, content) if is_same else None
 
 
 def _is_nested(gitdir: str, workspace: Workspace, protected: Collection[str], checkouts: Collection[str]) -> bool:

@@ -58,6 +58,35 @@ def test_file_tools_keep_it_the_agents_and_commands_cannot_change_it(agent, root
     agent.ok("Rm", paths=["web"], recursive=True)
 
 
+def test_a_commands_copy_of_an_example_is_the_agents_until_the_user_changes_it(connect, root):
+    write_tree(root, {".env.example": "KEY=example\n", "web/a": "", "theirs/.env": SECRET})
+    agent = connect(root, "--allow-command=sh")
+
+    def sh(script):
+        return agent.call("Exec", command="sh", args=["-c", script])
+
+    assert "Hidden" not in sh("cp .env.example .env; cp .env.example web/.env; touch web/.env.local").remarks
+    agent.ok("Edit", path=".env", old="example", new="mine")
+    assert seen_by_a_command(agent) == "KEY=mine"
+    agent.ok("Rm", paths=["web"], recursive=True)
+    write_tree(root, {".env": SECRET})
+    assert_hidden(agent)
+
+    assert "Hidden from now on" in sh("cp .env.example .env.test; echo MORE=1 >> .env.test").remarks
+    assert sh(f"mv theirs moved; printf '{SECRET}' > moved/.env.example").status == "ok"
+    assert agent.call("Cat", path="moved/.env").status == "denied"
+
+
+def test_nothing_in_the_agents_tmp_is_the_users(agent):
+    agent.ok("Write", path="/tmp/app/.env", content="A=1\n")
+    agent.ok("PythonRun", code="import os; os.system('git init -q /tmp/app; echo B=2 >> /tmp/app/.env')")
+    assert "B=2" in agent.ok("Cat", path="/tmp/app/.env")
+    assert agent.call("Mv", source="/tmp/app", destination="app").status == "denied"
+    agent.ok("Rm", paths=["/tmp/app"], recursive=True)
+    agent.ok("Undo")
+    assert "core" in agent.ok("Cat", path="/tmp/app/.git/config")
+
+
 def in_place_with_the_same_size_and_time(path):
     before = path.stat()
     path.write_text(SECRET)
