@@ -27,6 +27,22 @@ _REFUSED = re.compile(
     r"connection refused|ECONNREFUSED|ConnectionRefused|(?:couldn't|could not) connect to server", re.IGNORECASE
 )
 _LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)[\]'\"),: ]+(?:port[ =])?(\d{2,5})\b(?!\.\d)")
+_OUT_OF_REACH = {
+    re.compile(r"\b(?:kill|signal)\b.*No such process|attach: ptrace\(|^ptrace: ", re.MULTILINE): (
+        "A command sees only the processes of its own call. JobStop ends a job; to debug a program, start it under "
+        "the debugger."
+    ),
+    re.compile(
+        r"unshare.*not permitted|No usable sandbox|Failed to move to new namespace|creat\w+ (?:a )?new namespace"
+    ): (
+        "Commands cannot make namespaces, so no other sandbox works inside this one. Turn the program's own off, as "
+        "Chromium's --no-sandbox does."
+    ),
+    re.compile(r"connect to the Docker (?:daemon|API)", re.IGNORECASE): (
+        "Commands cannot reach Docker. The Docker tools can, if the operator gives the `docker` permission."
+    ),
+}
+"""What project code prints when it wants something that no setting gives it, and the way on."""
 _MOST_NOTES = 3
 _MOST_LINES = 20
 _LONGEST_LINE = 2048
@@ -41,6 +57,7 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
     notes += _about_owners(tail, request, cwd)
     notes += _about_hidden_files(tail, request, views, cwd)
     notes += _about_refused_connection(tail, request, plan)
+    notes += [note for sign, note in _OUT_OF_REACH.items() if request.runs_project_code and sign.search(tail)]
     return tuple(dict.fromkeys(notes))[:_MOST_NOTES]
 
 
@@ -54,13 +71,16 @@ def hidden_files_named(text: str, request: Request, plan: Plan, cwd: str) -> tup
 
 def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
     lines = [line for line in _URL.sub(" ", tail).splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
-    explained = False
+    explained: set[View | str] = set()
     for line in lines[-_MOST_LINES:]:
         about = _unwritable if _UNWRITABLE.search(line) else _missing
         for path in _paths_in(line, cwd):
             if note := about(path, request, views):
-                explained = True
-                yield note
+                # One note is enough for all that lies in one protected folder.
+                view = covering(views, path)
+                if (cause := view if view and view.exposure is Exposure.READ else path) not in explained:
+                    explained.add(cause)
+                    yield note
                 break
     if not explained and not request.read_only and "read-only file system" in tail.lower():
         yield _readonly("the workspace") if request.level is Level.READONLY else _outside("a path")
@@ -127,13 +147,17 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
     if view is None or view.exposure is Exposure.WRITE:
         return None
     advice = "Use the git tools." if "/.git/" in path + "/" else "Ask the user to make this change."
+    if os.path.dirname(view.path) not in workspace.writable_roots:
+        advice += " To remove a folder that holds it, use Rm, which asks the user."
     return f"{quoted(path)} is protected: programs outside the sandbox obey it, so commands cannot change it. {advice}"
 
 
 def _missing(path: str, request: Request, views: Mapping[str, View]) -> str | None:
     view = covering(views, path)
-    if shows_host(view) or path.startswith(("/proc/", "/dev/", "/sys/")) or (view and view.path == path):
+    if shows_host(view) or path.startswith(("/proc/", "/dev/")) or (view and view.path == path):
         return None
+    if path.startswith("/sys/"):
+        return "Of /sys, commands see only the CPUs and memory nodes." if os.path.lexists(path) else None
     if view and view.exposure is Exposure.EMPTY and is_within(view.path, request.workspace.root):
         return _closed(view.path)
     folder = os.path.dirname(path)

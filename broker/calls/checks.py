@@ -5,8 +5,8 @@ import os
 import re
 
 from broker.calls.execution import Execution, Purpose
-from broker.calls.own_paths import claim_new_repositories, listed, report_newly_hidden
-from broker.calls.raw_clients import name_the_tool
+from broker.calls.own_paths import claim_copied_examples, claim_new_repositories, listed, report_newly_hidden
+from broker.calls.raw_clients import hooks_not_installed, name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
@@ -44,25 +44,11 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
                 "and Make. In a git hook, set ASAN_OPTIONS=detect_leaks=0.",
             )
     if call.access is Access.RUN and log:
-        notes += _about_hooks(log.last(_EXPLAINED_BYTES), call.cwd)
+        notes += hooks_not_installed(call, decode(log.last(_EXPLAINED_BYTES)))
     # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
     if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:
         notes += hidden_files_named(repr(call.request.arguments)[:_EXPLAINED_BYTES], request, worker.plan, call.cwd)
     return notes
-
-
-def _about_hooks(tail: bytes, cwd: str) -> tuple[str, ...]:
-    """Husky exits 0 when it cannot write git's config, and a bad commit then passes."""
-    if b"husky" in tail and b"could not lock config file" in tail and not os.path.exists(f"{cwd}/.husky/_/h"):
-        manager = "husky"
-    elif b"Read-only file system" in tail and re.search(rb"\.git/hooks/(?:pre-commit|pre-push|commit-msg)\b", tail):
-        manager = "pre-commit"
-    else:
-        return ()
-    return (
-        "No git hooks were installed, since commands cannot write git's config or hooks. "
-        f"GitInstallHooks with manager `{manager}` asks the user, and installs them.",
-    )
 
 
 def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
@@ -80,6 +66,7 @@ async def report_new_protected(
         return ()
     await watch.catch_up()
     await claim_new_repositories(watch, worker.guards)
+    await claim_copied_examples(watch, worker.guards, caller)
     notes = report_newly_hidden(watch.guards, worker.guards, caller)
     by_git = request.grants.git >= GitMode.COMMIT
     new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))

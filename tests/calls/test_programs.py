@@ -149,9 +149,35 @@ def test_a_plain_git_or_gh_that_lacks_rights_names_the_tool(connect, root):
     assert "Use GitSwitch" in agent.call("Exec", command="git", args=["checkout", "-b", "x"]).remarks
     assert "The Git tools have" in agent.call("Exec", command="bash", args=["-c", "git add a"]).remarks
     assert "Use GhPrList" in agent.call("Exec", command="gh", args=["pr", "list"]).remarks
+    assert "Use GitStash" in agent.call("Exec", command="git", args=["stash"]).remarks
+    assert "The Git tools have" in agent.call("PythonRun", code="import os; exit(os.system('git add a') > 0)").remarks
     assert "tools have" not in agent.call("Exec", command="git", args=["show", "absent"]).remarks
+    own_failure = ["-c", "echo HTTP 401 Unauthorized: Authentication failed; false"]
+    assert "tools have" not in agent.call("Exec", command="bash", args=own_failure).remarks
     agent.ok("GitCommit", message="Change", all=True)
     assert git(root, "status", "--short") == ""
+
+
+def test_what_no_setting_gives_a_command_is_named(connect, root, outside):
+    agent = connect(root, "--hands-free")
+    for code, said in {
+        "kill 30000": "JobStop",
+        "strace -p 30000": "start it under the debugger",
+        "unshare --user true": "cannot make namespaces",
+        f"docker --host unix://{outside}/absent.sock ps": "The Docker tools",
+        "ls /sys/kernel": "Of /sys",
+    }.items():
+        assert said in agent.call("Exec", command="bash", args=["-c", code]).remarks, code
+    assert "Of /sys" not in agent.call("Exec", command="ls", args=["/sys/absent"]).remarks
+
+
+def test_a_python_that_is_not_the_projects_is_named(connect, root):
+    agent = connect(root)
+    assert not agent.call("PythonRun", code=WHERE).remarks
+    make_venv(root / "env")
+    assert "Exec `env/bin/python`" in agent.call("PythonRun", code=WHERE).remarks
+    activated = connect(root, env={"VIRTUAL_ENV": root / "env"}).call("PythonRun", code=WHERE)
+    assert (activated.text, activated.remarks) == (f"{root}/env\n", "")
 
 
 def test_an_environment_linked_to_another_checkout(connect, root, outside):

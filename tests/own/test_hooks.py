@@ -70,3 +70,15 @@ def test_nothing_is_installed_unasked_and_only_hooks_are(connect, agent, approve
     script(root / "node_modules/.bin/husky", "git config core.hooksPath /elsewhere")
     assert approved(agent, "GitInstallHooks", manager="husky")[1].status == "failed"
     assert (root / ".git/config").read_text() == config
+
+
+def test_other_ways_to_install_hooks_say_that_they_installed_none(agent, root):
+    caught = "try { fs.writeFileSync('.git/hooks/pre-commit', '') } catch (error) { console.log(error.message) }"
+    for command, *args in (("node", "-e", caught), ("git", "config", "core.hooksPath", "hooks")):
+        remarks = agent.call("Exec", command=command, args=args).remarks
+        assert "No git hooks were installed" in remarks and "ask the user" in remarks, remarks
+
+    make_repository(root / "vendor/lib", {"a": "1"})
+    remarks = agent.call("Exec", command="rm", args=["-rf", "vendor"]).remarks
+    assert remarks.count("use Rm, which asks the user") == 1
+    assert "No git hooks" not in remarks and "plain `git`" not in remarks

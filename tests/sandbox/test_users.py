@@ -83,6 +83,27 @@ def test_what_the_agent_made_stays_usable(stockade):
     assert done.returncode == 0, done
 
 
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_installing_hooks_and_removing_a_protected_path_ask(stockade):
+    def call(tool, **arguments):
+        return stockade("call", tool, json.dumps(arguments), "--hands-free", "--json")
+
+    def approved(tool, **arguments):
+        asked = json.loads(call(tool, **arguments).stdout)["_meta"]["stockade/run"]
+        assert stockade("approve", asked["approval"]).returncode == 0
+        assert (done := call(tool, **arguments)).returncode == 0, done
+
+    def exists(path):
+        return call("Exec", command="test", args=["-e", path]).returncode == 0
+
+    call("GitInit")
+    call("Exec", command="mkdir", args=["-p", "old/.vscode"])
+    assert exists("old") and not exists(".git/hooks/pre-commit")
+    approved("Rm", paths=["old"], recursive=True)
+    approved("GitInstallHooks", manager="pre-commit")
+    assert exists(".git/hooks/pre-commit") and not exists("old")
+
+
 def test_a_debugger_on_a_terminal(stockade):
     flags = ("--approve", "all", "--allow-command", "gdb")
     start = {"command": "gdb", "args": ["-q", "-ex=run", "lscpu"], "terminal": True}
