@@ -1,40 +1,8 @@
-"""`python -I -m workers SIDE_FD CLAIM_FD`, as pid 1 of a new sandbox."""
+"""`python -I -m workers SIDE_FD CLAIM_FD`: a worker that bubblewrap starts itself, where none can be forked."""
 
-import contextlib
-import ctypes
-import gc
-import os
-import signal
 import sys
 
-_PR_SET_DUMPABLE = 4
-
-
-def _harden() -> None:
-    # Clean-up signals every process that it can see, so it must see only its own namespace.
-    if os.getpid() != 1:
-        sys.exit("A Stockade worker runs only as pid 1 of a sandbox. Start `stockade serve` instead.")
-    # Commands inherit this: short of memory, the kernel takes them before the daemon.
-    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("800")
-    if ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0) != 0:
-        sys.exit("The worker could not hide its memory from commands.")
-    # Pid 1 receives from its own namespace only the signals that it handles.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def main() -> None:
-    _harden()
-    gc.disable()  # imports make much and free nothing
-    from workers.link import Link
-    from workers.runner import Runner
-
-    link = Link(side=int(sys.argv[1]), claim=int(sys.argv[2]))
-    runner = Runner(link, link.greet())
-    gc.freeze()
-    gc.enable()
-    runner.serve()
-
+from workers.start import serve
 
 if __name__ == "__main__":
-    main()
+    serve(side=int(sys.argv[1]), claim=int(sys.argv[2]))

@@ -1,18 +1,13 @@
-"""The launcher that starts each worker as a new Python in a sandbox of its own, linked by ZeroMQ."""
+"""The launcher that puts each worker in a sandbox of its own, linked by ZeroMQ."""
 
 import asyncio
-import compileall
 import contextlib
-import importlib.util
 import os
 import resource
 import shutil
-import signal
 import socket
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 
 import zmq
@@ -21,28 +16,26 @@ from msgspec.structs import replace
 from broker.pool.channel import Channel
 from broker.pool.launcher import WorkerExit
 from broker.pool.side_socket import SideSocket
+from broker.pool.starters import Starter, TemplateStarter
 from protocol import wire
 from protocol.errors import SetupError
 from protocol.limits import MIB
-from protocol.text import decode
-from sandbox.bubblewrap import launcher
 from sandbox.bubblewrap.probe import require_sandbox
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 from sandbox.planner import build_plan
 from sandbox.protection.freshness import Freshness
 
-_WORKER_COMMAND = (sys.executable, "-I", "-m", "workers")
-_WORKER_BYTES = 12 * MIB
+_WORKER_BYTES = 6 * MIB
 _WORKER_DESCRIPTORS = 8  # in the daemon
 _SHARE = 3
 
 
 class SandboxLauncher:
-    def __init__(self, folder: str, command: Sequence[str] = _WORKER_COMMAND) -> None:
+    def __init__(self, folder: str, starter: Starter | None = None) -> None:
         """`folder` is for the workers' endpoints."""
         self.capacity = _affordable_workers()
         self._folder = folder
-        self._command = command
+        self._starter = starter or TemplateStarter()
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._context.set(zmq.MAX_SOCKETS, 8192)
         # A sandbox dies with the thread that started it. An executor's threads last until its shutdown.
@@ -51,7 +44,7 @@ class SandboxLauncher:
 
     async def prepare(self) -> None:
         await asyncio.to_thread(require_sandbox)
-        await asyncio.to_thread(_compile_workers)
+        self._starters.submit(self._starter.prepare)
         shutil.rmtree(self._folder, ignore_errors=True)  # endpoints that a crashed daemon left
         os.makedirs(self._folder, mode=0o700)
 
@@ -73,13 +66,14 @@ class SandboxLauncher:
                 raise SetupError(str(error)) from None
             link.callback(channel.close)
             sandbox = await asyncio.get_running_loop().run_in_executor(
-                self._starters, _Sandbox, request, guards, folder, self._command
+                self._starters, _Sandbox, request, guards, folder, self._starter
             )
             side = SideSocket(sandbox.side, on_fault)
             return SandboxedProcess(sandbox, channel, side, self._reapers, link.pop_all())
 
     def close(self) -> None:
         self._starters.shutdown()
+        self._starter.close()
         self._reapers.shutdown()
         self._context.term()
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -88,7 +82,7 @@ class SandboxLauncher:
 class _Sandbox:
     """A sandbox with a worker starting in it. Making and reaping one block, so they run off the event loop."""
 
-    def __init__(self, request: Request, guards: ProtectedPaths, folder: str, command: Sequence[str]) -> None:
+    def __init__(self, request: Request, guards: ProtectedPaths, folder: str, starter: Starter) -> None:
         endpoint = View(wire.ENDPOINT_FOLDER, Exposure.READ, source=folder)
         self.plan = build_plan(replace(request, views=(*request.views, endpoint)), guards)
         with contextlib.ExitStack() as undo:
@@ -100,28 +94,18 @@ class _Sandbox:
             undo.callback(os.close, self._claim)
             with far:
                 os.ftruncate(self._claim, wire.CLAIM.size)
-                passed = (far.fileno(), self._claim)
-                self._sandboxed = launcher.launch(self.plan, [*command, *map(str, passed)], pass_fds=passed)
+                self._sandboxed, self.pid = starter.launch(self.plan, (far.fileno(), self._claim))
             undo.enter_context(self._sandboxed.held)
             self._resources = undo.pop_all()
-        self.pid: int = self._sandboxed.pid
 
     def kill(self) -> None:
-        """Does not block. Ending pid 1 ends its namespace."""
-        if self._sandboxed.process.poll() is None:  # otherwise the pid may be another's by now
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+        self._sandboxed.kill()
 
     def reap(self) -> WorkerExit:
-        process = self._sandboxed.process
-        try:
-            _, errors = process.communicate(timeout=10)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            _, errors = process.communicate()
+        errors = self._sandboxed.wait()
         with self._resources:
             page = os.pread(self._claim, wire.CLAIM.size, 0).ljust(wire.CLAIM.size, b"\xff")
-        return WorkerExit(wire.CLAIM.unpack(page)[0], decode(errors[-2000:]).strip())
+        return WorkerExit(wire.CLAIM.unpack(page)[0], errors)
 
 
 class SandboxedProcess:
@@ -164,13 +148,3 @@ def _affordable_workers() -> int:
         memory = min(memory, int(file.read()))
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return max(min(memory // _WORKER_BYTES, descriptors // _WORKER_DESCRIPTORS) // _SHARE, 16)
-
-
-def _compile_workers() -> None:
-    """A worker sees our code read-only, so without this it would compile it at every start."""
-    for package in ("protocol", "catalog", "workers"):
-        found = importlib.util.find_spec(package)
-        for folder in (found and found.submodule_search_locations) or ():
-            if os.access(folder, os.W_OK):
-                with contextlib.suppress(OSError):
-                    compileall.compile_dir(folder, quiet=2)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import signal
 import socket
 import stat
 import subprocess
@@ -14,12 +15,14 @@ from protocol.errors import SetupError
 from protocol.text import decode, quoted
 from sandbox.bubblewrap import arguments, mounts, seccomp
 from sandbox.bubblewrap.diagnosis import diagnose, missing
+from sandbox.bubblewrap.joining import LastSteps
 from sandbox.bubblewrap.loopback import shared_loopback
 from sandbox.discovery.system import system_program
 from sandbox.plan.model import Plan, View
 
 _MOST_WORDS = 8900  # bubblewrap takes 9,000
 _SET_UP_S = 60
+_END_S = 10
 _ATTEMPTS = 3
 
 
@@ -28,8 +31,39 @@ class Sandboxed(NamedTuple):
     """bubblewrap itself. The sandbox ends with it, and it ends with the thread that started it."""
     pid: int
     """The host's number for the program, which is pid 1 inside."""
+    folder: int
+    """A descriptor of the program's folder in /proc. Unlike the number, it never comes to mean another process."""
     held: contextlib.ExitStack
     """Close it once the sandbox has ended."""
+
+    def kill(self) -> None:
+        """Does not block. Ending pid 1 ends its namespace."""
+        if self.process.poll() is None:  # otherwise the pid may be another's by now
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+
+    def wait(self) -> str:
+        """After `kill`: wait until nothing of the sandbox is left, and return the end of its stderr."""
+        assert self.process.stderr
+        if self.process.stderr.closed:
+            return ""
+        try:
+            _, errors = self.process.communicate(timeout=_END_S)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            _, errors = self.process.communicate()
+        return decode(errors[-2000:]).strip()
+
+
+class _Start(NamedTuple):
+    argv: Sequence[str]
+    steps: LastSteps | None
+    """None where bubblewrap need not take them."""
+    pass_fds: Sequence[int] = ()
+    env: Mapping[str, str] = {}
+    cwd: str = "/"
+    stdin: int = subprocess.DEVNULL
+    stdout: int = subprocess.DEVNULL
 
 
 class _MountsChanged(SetupError):
@@ -38,7 +72,17 @@ class _MountsChanged(SetupError):
 
 def launch(plan: Plan, argv: Sequence[str], *, pass_fds: Sequence[int] = ()) -> Sandboxed:
     """Start `argv` with an empty environment. Returns once the sandbox stands, or raises SetupError."""
-    return _start(plan, argv, pass_fds, {}, "/", subprocess.DEVNULL)
+    return _start(plan, _Start(argv, last_steps(plan), pass_fds))
+
+
+def build(plan: Plan, lifeline: int) -> Sandboxed:
+    """A sandbox for `joining.join`. It ends once the pipe that `lifeline` reads has no writer."""
+    # The placeholder runs nothing, and whoever joins can neither see it nor keep its /proc.
+    return _start(plan, _Start(["/bin/sh", "-c", "read -r _"], None, stdin=lifeline))
+
+
+def last_steps(plan: Plan) -> LastSteps:
+    return LastSteps(_kernel_paths(), seccomp.program(may_debug=plan.may_debug))
 
 
 def run(
@@ -48,7 +92,7 @@ def run(
     env = dict((*(plan.inherited if inherit else ()), *plan.env))
     # The command waits for its input to close, so that it runs only in a sandbox that has passed its check.
     waiting = ["/bin/sh", "-c", 'read -r _; exec "$@"', "sh", *argv]
-    sandboxed = _start(plan, waiting, (), env, cwd, subprocess.PIPE)
+    sandboxed = _start(plan, _Start(waiting, last_steps(plan), (), env, cwd, subprocess.PIPE, subprocess.PIPE))
     with sandboxed.held, sandboxed.process as process:
         try:
             stdout, stderr = process.communicate(timeout=timeout)
@@ -65,18 +109,14 @@ def executable() -> str:
     raise SetupError(missing())
 
 
-def _start(
-    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
-) -> Sandboxed:
+def _start(plan: Plan, start: _Start) -> Sandboxed:
     for _ in range(_ATTEMPTS - 1):
         with contextlib.suppress(_MountsChanged):
-            return _attempt(plan, argv, pass_fds, env, cwd, streams)
-    return _attempt(plan, argv, pass_fds, env, cwd, streams)
+            return _attempt(plan, start)
+    return _attempt(plan, start)
 
 
-def _attempt(
-    plan: Plan, argv: Sequence[str], pass_fds: Sequence[int], env: Mapping[str, str], cwd: str, streams: int
-) -> Sandboxed:
+def _attempt(plan: Plan, start: _Start) -> Sandboxed:
     views = mounts.mountable(plan.views)
     if path := mounts.displaced(plan, views):
         raise SetupError(f"{quoted(path)} was replaced while the sandbox was being built. Try again.")
@@ -87,14 +127,13 @@ def _attempt(
             program = [executable()]
             if plan.loopback:
                 program[:0] = held.enter_context(shared_loopback(plan.loopback, program[0]))
-            extra = ["--chdir", cwd, "--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
-            extra += arguments.identity(plan)
-            extra += [word for pair in env.items() for word in ("--setenv", *pair)]
-            handed = (*pass_fds, their_info.fileno(), their_gate.fileno())
-            system_calls = seccomp.program(may_debug=plan.may_debug)
-            process = _spawn(program, views, null_device, system_calls, extra, argv, handed, streams)
+            extra = ["--info-fd", str(their_info.fileno()), "--block-fd", str(their_gate.fileno())]
+            extra += ["--chdir", start.cwd, *arguments.identity(plan)]
+            extra += [word for pair in start.env.items() for word in ("--setenv", *pair)]
+            handed = (*start.pass_fds, their_info.fileno(), their_gate.fileno())
+            process = _spawn(program, views, null_device, extra, start._replace(pass_fds=handed))
         try:
-            return Sandboxed(process, _supervise(process, views, info, gate), held.pop_all())
+            return Sandboxed(process, *_supervise(process, views, info, gate, held), held.pop_all())
         except BaseException:
             process.kill()
             with process:
@@ -102,14 +141,7 @@ def _attempt(
 
 
 def _spawn(
-    program: Sequence[str],
-    views: Sequence[View],
-    null_device: str,
-    system_calls: bytes,
-    extra: list[str],
-    argv: Sequence[str],
-    pass_fds: Sequence[int],
-    streams: int,
+    program: Sequence[str], views: Sequence[View], null_device: str, extra: list[str], start: _Start
 ) -> subprocess.Popen[bytes]:
     opened: list[int] = []
 
@@ -121,11 +153,12 @@ def _spawn(
         return opened[-1]
 
     try:
-        words = arguments.options(
-            views, kernel_paths=_kernel_paths(), null_device=null_device, descriptor_for=descriptor_for
-        )
-        words += ["--seccomp", str(descriptor_for(system_calls)), *extra]
-        if len(words) + len(argv) > _MOST_WORDS:
+        covered = start.steps.kernel_paths if start.steps else ()
+        words = arguments.options(views, kernel_paths=covered, null_device=null_device, descriptor_for=descriptor_for)
+        if start.steps:
+            words += ["--seccomp", str(descriptor_for(start.steps.system_calls))]
+        words += extra
+        if len(words) + len(start.argv) > _MOST_WORDS:
             raise SetupError(
                 f"This workspace has too many protected and hidden paths to confine ({len(views):,} mounts). "
                 "Choose a smaller folder as --root."
@@ -135,13 +168,13 @@ def _spawn(
         # Options go through a descriptor, because every user can read a command line.
         listed = descriptor_for(b"".join(os.fsencode(word) + b"\0" for word in words))
         return subprocess.Popen(
-            [*program, "--args", str(listed), "--", *argv],
-            stdin=streams,
-            stdout=streams,
+            [*program, "--args", str(listed), "--", *start.argv],
+            stdin=start.stdin,
+            stdout=start.stdout,
             stderr=subprocess.PIPE,
             env={},
             cwd="/",
-            pass_fds=(*pass_fds, *opened),
+            pass_fds=(*start.pass_fds, *opened),
             start_new_session=True,
         )
     except OSError as error:
@@ -151,13 +184,21 @@ def _spawn(
             os.close(descriptor)
 
 
-def _supervise(process: subprocess.Popen[bytes], views: list[View], info: socket.socket, gate: socket.socket) -> int:
-    """Wait for the sandbox to stand, check it, and return the program's pid."""
+def _supervise(
+    process: subprocess.Popen[bytes],
+    views: list[View],
+    info: socket.socket,
+    gate: socket.socket,
+    held: contextlib.ExitStack,
+) -> tuple[int, int]:
+    """Wait for the sandbox to stand, check it, and return the program's pid and its folder in /proc."""
     info.settimeout(_SET_UP_S)
     gate.settimeout(_SET_UP_S)
     try:
         with info.makefile("rb") as reply:
             pid = int(json.load(reply)["child-pid"])
+        # It has yet to take the byte below, so if it does, the number was still its own.
+        held.callback(os.close, folder := os.open(f"/proc/{pid}", os.O_PATH))
         # bubblewrap takes this byte after its last mount and hangs up. If it fails sooner, the unread byte makes
         # the hang-up an error.
         gate.send(b"\0")
@@ -170,7 +211,7 @@ def _supervise(process: subprocess.Popen[bytes], views: list[View], info: socket
     with contextlib.suppress(OSError):  # the program has ended already, which its caller will see
         if path := mounts.misplaced(views, pid):
             raise _MountsChanged(f"{quoted(path)} kept changing while the sandbox was being built. Try again.")
-    return pid
+    return pid, folder
 
 
 @functools.cache

@@ -15,9 +15,8 @@ from collections.abc import Iterator
 from protocol.errors import SetupError
 from protocol.text import decode
 from sandbox.bubblewrap.diagnosis import diagnose
+from sandbox.bubblewrap.joining import NS_GET_USERNS
 from sandbox.discovery.system import PROGRAM_FOLDERS, system_program
-
-_NS_GET_USERNS = 0xB701
 
 
 class _Namespaces:
@@ -64,4 +63,4 @@ def _make(bubblewrap: str) -> tuple[int, int]:
         if not (pid := process.stdout.readline().strip()).isdigit():
             raise SetupError(diagnose(decode(process.communicate()[1])))
         with open(f"/proc/{int(pid)}/ns/net", "rb") as network:
-            return fcntl.ioctl(network, _NS_GET_USERNS), os.dup(network.fileno())
+            return fcntl.ioctl(network, NS_GET_USERNS), os.dup(network.fileno())

@@ -14,14 +14,18 @@ from sandbox.plan.model import Plan
 _PATIENCE_S = 60
 
 
+def bare_plan(*paths: str) -> Plan:
+    """Shows the system's programs and `paths`, read-only."""
+    layout = Layout()
+    for path in (*system.PROGRAM_FOLDERS, "/nix/store", *paths):
+        layout.show(path)
+    return Plan(views=layout.finish(), env=())
+
+
 def require_sandbox() -> None:
     """Start a real one, or raise SetupError with the cause and its remedy."""
-    layout = Layout()
-    for folder in (*system.PROGRAM_FOLDERS, "/nix/store"):
-        layout.show(folder)
-    plan = Plan(views=layout.finish(), env=())
     try:
-        done = launcher.run(plan, ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
+        done = launcher.run(bare_plan(), ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
     except subprocess.TimeoutExpired:
         raise SetupError(diagnose("")) from None
     if done.returncode:

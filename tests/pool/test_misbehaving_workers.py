@@ -12,6 +12,7 @@ import pytest
 from broker.agents.agent import Agent
 from broker.pool.kinds import Lane
 from broker.pool.sandboxed import SandboxLauncher
+from broker.pool.starters import Starter
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from protocol import wire
@@ -52,7 +53,7 @@ class Deaf:
 def with_pool(root, source, scenario):
     async def main():
         supervisor = Supervisor(
-            SandboxLauncher(tempfile.mkdtemp(dir="/tmp"), (sys.executable, "-I", "-c", source)), Limits
+            SandboxLauncher(tempfile.mkdtemp(dir="/tmp"), Starter((sys.executable, "-I", "-c", source))), Limits
         )
         watcher, workspace = Watcher(), Workspace(root=str(root))
         request = Request(level=Level.READONLY, workspace=workspace, env=(), runs_commands=False)
