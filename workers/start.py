@@ -7,8 +7,13 @@ import os
 import signal
 import sys
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_NAME = 4, 15
 _prctl = ctypes.CDLL(None).prctl
+
+
+def set_name(name: str) -> None:
+    """What `ps` and `top` call this process."""
+    _prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def _harden() -> None:
@@ -25,6 +30,7 @@ def _harden() -> None:
 
 
 def serve(side: int, claim: int) -> None:
+    set_name("stockade-worker")
     _harden()
     gc.disable()  # imports make much and free nothing
     from workers.link import Link

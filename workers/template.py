@@ -15,7 +15,7 @@ import sys
 from msgspec import msgpack
 
 from sandbox.bubblewrap.joining import LastSteps, join
-from workers.start import serve
+from workers.start import serve, set_name
 
 _MOST_BYTES, _MOST_DESCRIPTORS = 65536, 5
 # What nearly every agent uses. All workers share the pages of what is loaded here.
@@ -54,6 +54,7 @@ def _next_worker(orders: socket.socket) -> tuple[LastSteps, list[int]]:
 
 
 def main() -> None:
+    set_name("stockade-forks")
     _load()
     steps, (placeholder, report, lifeline, *link) = _next_worker(socket.socket(fileno=int(sys.argv[1])))
     try:

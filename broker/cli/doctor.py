@@ -50,6 +50,7 @@ def doctor() -> None:
 
 
 def _sandbox() -> None:
+    from broker.pool.starters import TemplateStarter
     from sandbox import explain, trial
     from sandbox.bubblewrap import probe
 
@@ -63,6 +64,8 @@ def _sandbox() -> None:
     click.echo()
     rows = [(each.title, *("yes" if found else "no" for found in shared[each])) for each in shared]
     print_table(("What a job shares with", *trial.SHARED), rows)
+    with contextlib.closing(TemplateStarter()) as starter:
+        click.echo(starter.why_not_forked() or "Workers are forked from a template.")
     if os.getuid() == 0:
         click.echo("You are root. Commands get no capability, but an ordinary user is safer.")
     if note := explain.foreign_owner("."):

@@ -51,25 +51,26 @@ class TemplateStarter(Starter):
         super().__init__()
         self._template = Template(TEMPLATE_COMMAND)
         self._deciding = threading.Lock()
-        self._can_fork: bool | None = None
+        self._why_not: str | None = None
 
     def prepare(self) -> None:
-        self._forks()
+        if problem := self.why_not_forked():
+            _log.warning("%s", problem)
         super().prepare()
 
     def launch(self, plan: Plan, pass_fds: Sequence[int]) -> tuple[Sandboxed, int]:
-        return self._template.launch(plan, pass_fds) if self._forks() else super().launch(plan, pass_fds)
+        return super().launch(plan, pass_fds) if self.why_not_forked() else self._template.launch(plan, pass_fds)
 
     def close(self) -> None:
         self._template.close()
 
-    def _forks(self) -> bool:
+    def why_not_forked(self) -> str:
+        """Empty if workers are forked. The first call decides, by a trial."""
         with self._deciding:
-            if self._can_fork is None:
+            if self._why_not is None:
                 try:
                     self._template.start()
-                    self._can_fork = True
+                    self._why_not = ""
                 except (SetupError, OSError) as error:
-                    _log.warning("Each worker will be a new Python, which is as safe but slower. %s", error)
-                    self._can_fork = False
-            return self._can_fork
+                    self._why_not = f"Each worker is a new Python, which is as safe but slower. {error}"
+            return self._why_not

@@ -14,6 +14,7 @@ from tests.calls.test_debuggers import WAYS_IN
 from tests.deployment import debian
 from tests.engine import Engine, as_root
 from tests.harness import eventually, make_repository, write_tree
+from tests.pool.test_template import COMPARE_STARTS, assert_starts_agree
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -123,6 +124,12 @@ def test_every_level_works_inside(box, level):
     assert (read[0], read[1].split()) == ("ok", ["hello", "False"])
     assert write[0] == ("failed" if level == "readonly" else "ok")
     assert level == "readonly" or (box.root / f"{level}.txt").stat().st_uid == UID
+
+
+def test_workers_are_forked_and_confined_like_those_that_bubblewrap_starts(box):
+    assert_starts_agree(box.compose("exec", "-T", "stockade", "/opt/stockade/bin/python", "-I", "-c", COMPARE_STARTS))
+    [(_, worker)] = box.calls(box.token, ("PythonRun", {"code": "print(open('/proc/1/cmdline').read())"}))
+    assert "workers.template" in worker
 
 
 def test_what_the_agent_made_stays_usable(box):

@@ -107,7 +107,8 @@ def test_idle_workers_end(own_daemon, root):
     agent = own_daemon.connect(root)
     agent.ok("Exec", command="true")
     eventually(lambda: own_daemon.status()["workers"] == [])
-    assert psutil.Process(own_daemon.status()["pid"]).children() == []
+    left = psutil.Process(own_daemon.status()["pid"]).children(recursive=True)
+    assert [process.name() for process in left] == ["stockade-forks"]
     assert agent.ok("Exec", command="echo", args=["back"]) == "back\n"
 
 
