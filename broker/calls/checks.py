@@ -66,7 +66,7 @@ async def report_new_protected(
         return ()
     await watch.catch_up()
     await claim_new_repositories(watch, worker.guards)
-    await claim_copied_examples(watch, worker.guards, caller)
+    await claim_copied_examples(watch, worker.guards, execution)
     notes = report_newly_hidden(watch.guards, worker.guards, caller)
     by_git = request.grants.git >= GitMode.COMMIT
     new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))

@@ -2,14 +2,18 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Iterable, Mapping
 
 from broker.agents.caller import Caller
+from broker.calls.execution import Execution
 from broker.pool.watch import SharedWatch
 from catalog.confinement import relative
 from protocol.text import quoted, some
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection.own import copied_examples
+
+_TICK_S = 0.01  # a file's times lag behind the clock by this much at most
 
 
 def listed(paths: Iterable[str], caller: Caller) -> str:
@@ -44,10 +48,12 @@ async def claim_new_repositories(watch: SharedWatch, before: ProtectedPaths) -> 
         await watch.catch_up()
 
 
-async def claim_copied_examples(watch: SharedWatch, before: ProtectedPaths, caller: Caller) -> None:
-    if watch.guards.hidden == before.hidden:
-        return
-    if digests := await asyncio.to_thread(copied_examples, watch.guards, before, caller.workspace):
+async def claim_copied_examples(watch: SharedWatch, before: ProtectedPaths, execution: Execution) -> None:
+    new = watch.guards.hidden - before.hidden
+    since = time.time() - (time.monotonic() - execution.started) - _TICK_S
+    if new and (
+        digests := await asyncio.to_thread(copied_examples, watch.guards, new, since, execution.caller.workspace)
+    ):
         watch.claim(digests, ())
         await watch.catch_up()
 

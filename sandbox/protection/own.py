@@ -107,12 +107,13 @@ class OwnRecord:
             self._save(msgspec.json.encode(stored) if stored.files or stored.repositories else b"")
 
 
-def copied_examples(now: ProtectedPaths, before: ProtectedPaths, workspace: Workspace) -> dict[str, str]:
-    """Blocking. The digests of the new hidden files that hold no secret, as after `cp .env.example .env`."""
-    # One that has only moved is not new. Comparing it would tell a command whether it had guessed the content.
-    new = sorted(now.hidden - before.hidden)[:_MOST_FILES] if before.hidden <= now.hidden else []
+def copied_examples(now: ProtectedPaths, new: Collection[str], since: float, workspace: Workspace) -> dict[str, str]:
+    """Blocking. The digests of those `new` hidden files that hold no secret, as after `cp .env.example .env`."""
     digests = {}
-    for path in filter(lambda path: has_hidden_name(os.path.basename(path)), new):
+    for path in sorted(new)[:_MOST_FILES]:
+        # An older one came with its folder. Comparing it would tell a command whether it had guessed the content.
+        if not (status := _status(path)) or status.st_ctime < since or not has_hidden_name(os.path.basename(path)):
+            continue
         content = read_regular(path, MOST_OWN_FILE_BYTES + 1)
         examples = (
             entry.path

@@ -73,7 +73,9 @@ def test_a_commands_copy_of_an_example_is_the_agents_until_the_user_changes_it(c
     assert_hidden(agent)
 
     assert "Hidden from now on" in sh("cp .env.example .env.test; echo MORE=1 >> .env.test").remarks
-    assert sh(f"mv theirs moved; printf '{SECRET}' > moved/.env.example").status == "ok"
+    assert (
+        sh(f"mv theirs moved; mkdir theirs; touch theirs/.env; printf '{SECRET}' > moved/.env.example").status == "ok"
+    )
     assert agent.call("Cat", path="moved/.env").status == "denied"
 
 
