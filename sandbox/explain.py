@@ -134,7 +134,8 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
     workspace = request.workspace
     if view and view.exposure is Exposure.MASKED:
         return _hidden(path)
-    if not any(is_within(path, root) for root in (workspace.root, *workspace.write_roots)):
+    is_in_git = "/.git/" in path + "/" and shows_host(view)  # a worktree's lies outside its root
+    if not (is_in_git or any(is_within(path, root) for root in (workspace.root, *workspace.write_roots))):
         return None if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE) else _outside(f"{quoted(path)},")
     if view and view.exposure is Exposure.EMPTY:
         return _closed(view.path)
@@ -146,8 +147,8 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
         return _readonly(quoted(path))
     if view is None or view.exposure is Exposure.WRITE:
         return None
-    advice = "Use the git tools." if "/.git/" in path + "/" else "Ask the user to make this change."
-    if os.path.dirname(view.path) not in workspace.writable_roots:
+    advice = "Use the git tools." if is_in_git else "Ask the user to make this change."
+    if is_within(os.path.dirname(view.path), f"{workspace.root}/"):
         advice += " To remove a folder that holds it, use Rm, which asks the user."
     return f"{quoted(path)} is protected: programs outside the sandbox obey it, so commands cannot change it. {advice}"
 

@@ -16,7 +16,7 @@ _LACKS_RIGHTS = {
         r"|Could not read from remote repository|unable to access)|(?:Author|Committer) identity unknown"
     ),
     "gh": re.compile(r"gh auth login|GH_TOKEN environment variable"),
-    "glab": re.compile(r"glab auth login|/api/v4/\S*: 401"),
+    "glab": re.compile(r"glab auth login|/api/v4/\S*:\s+401|401\s+\{message"),
 }
 _OTHER_NAMES = {"GitCheckout": "GitSwitch", "GitAm": "GitApply", "GitLsRemote": "GitFetch"}
 _HOOK = re.compile(r"\.git/hooks/[a-z-]+(?![\w.-])")

@@ -157,6 +157,10 @@ def test_a_plain_git_or_gh_that_lacks_rights_names_the_tool(connect, root):
     agent.ok("GitCommit", message="Change", all=True)
     assert git(root, "status", "--short") == ""
 
+    git(root, "worktree", "add", "--quiet", linked := root.with_name("linked"))
+    remarks = connect(linked, "--hands-free").call("Exec", command="git", args=["tag", "v1"]).remarks
+    assert "Use GitTag" in remarks and "--write-root" not in remarks
+
 
 def test_what_no_setting_gives_a_command_is_named(connect, root, outside):
     agent = connect(root, "--hands-free")
