@@ -9,7 +9,6 @@ from benchmarks.compare import ROUNDS, agent_of, measure, show
 from broker.load.driver import Driver
 from broker.load.mix import Mix, MixEntry, read_mix
 from broker.load.run import throwaway_target
-from protocol.limits import MIB
 from sandbox.bubblewrap.launcher import executable
 
 TRUE = {"command": "true"}
