@@ -67,7 +67,7 @@ class Build:
     def __init__(self) -> None:
         self._diagnostics: dict[Problem, None] = {}
         self._text = bytearray()
-        self._has_ended = False
+        self.has_ended = False
         self.has_failed = False
 
     def add_text(self, text: bytes) -> None:
@@ -77,11 +77,11 @@ class Build:
 
     def take(self, line: bytes) -> bytes:
         """The line as cargo would have printed it for people."""
-        message = None if self._has_ended else decoded(line, _Message)
+        message = None if self.has_ended else decoded(line, _Message)
         if message is None:
             self.add_text(line)
             return line
-        self._has_ended = message.reason == "build-finished"
+        self.has_ended = message.reason == "build-finished"
         self.has_failed = not message.success
         if not message.message or (problem := message.message.problem()) in self._diagnostics:
             return b""

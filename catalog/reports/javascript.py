@@ -8,7 +8,9 @@ from msgspec import Struct
 from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
 
 _FRAME = re.compile(r"(?<![^\s('\"])(?:file://)?([^\s()'\"]+\.[cm]?[jt]sx?):(\d+):\d+")
-_FOREIGN_FRAME = re.compile(r"^.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?(?: \{)?\n?", re.MULTILINE)
+_FOREIGN_FRAME = re.compile(
+    r"^(?:.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?|.* \(<anonymous>\)$)(?: \{)?\n?", re.MULTILINE
+)
 _TAP_NOISE = re.compile(r"^\s*(?:---|\.\.\.|(?:duration_ms|type|failureType|location|code|name):.*)$\n?", re.MULTILINE)
 
 

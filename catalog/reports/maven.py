@@ -16,7 +16,7 @@ _FOREIGN_FRAME = re.compile(r"^\tat (?:\S+/)?(?:org\.junit|org\.apache\.maven|ju
 def parse(log: str, cases: Sequence[junit.Case], *, failed: bool) -> Report | None:
     own = _TESTING.sub("", log)
     verdicts = re.findall(r"^\[INFO\] BUILD (\w+)$", own, re.MULTILINE)
-    found, _ = compilers.scan(own)
+    found, unread = compilers.scan(own)
     # Maven tells each compiler error twice, the second time with its detail behind a prefix.
     problems = list({(problem.place, problem.message): problem for problem in reversed(found)}.values())[::-1]
     if cases or _TOTALS.search(own):
@@ -28,6 +28,8 @@ def parse(log: str, cases: Sequence[junit.Case], *, failed: bool) -> Report | No
     else:
         return None
     goals = re.findall(r"^\[ERROR\] Failed to execute goal .*", own, re.MULTILINE)
+    if not failed:
+        goals += [line for line in unread if line.startswith("[WARNING] ")]
     verdict = "FAILURE" if failed or verdicts[-1:] == ["FAILURE"] else "SUCCESS"
     return Report(f"BUILD {verdict}: {report.headline}", report.problems, goals, counts=report.counts)
 

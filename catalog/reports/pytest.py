@@ -11,6 +11,7 @@ _SECTION = re.compile(r"^=+ (.+?) =+$", re.MULTILINE)
 _CASE = re.compile(r"^_+ (?!_ )(.+?) _+$", re.MULTILINE)
 _FRAME = re.compile(r'^(?:([^\s:][^:\n]*):(\d+):(?: |$)|file (.+), line (\d+)$|E +File "(.+)", line (\d+))', re.M)
 _VERDICT = re.compile(r"(FAILED|ERROR) (.+?(?:\[.*?\])?)(?: - (.*))?")
+_CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
 _ORDER = ("failed", "passed", "skipped", "deselected", "xfailed", "xpassed", "warnings", "error")
 
 
@@ -37,7 +38,7 @@ class Results(Struct):
         totals = ", ".join(f"{count} {kind}" for kind, count in counts.items()) or "no tests ran"
         problems = []
         for failure in self.failures:
-            trace = parsable(failure.trace)
+            trace = _CARETS.sub("", parsable(failure.trace))
             detail = f"{trace}\n{parsable(failure.output)}"
             problems.append(Problem(_place(failure.name, trace), f"{failure.kind.upper()} {failure.name}", detail))
         rest = _SECTION.sub(r"\1:", parsable(self.remarks))
@@ -80,7 +81,7 @@ def parse(log: str) -> Report | None:
 def _problem(kind: str, name: str, body: str) -> Problem:
     trace = re.split(r"^-+ Captured ", body, maxsplit=1, flags=re.MULTILINE)[0]
     detail = re.sub(r"^-+ (Captured .*?) -+$", r"\1:", body, flags=re.MULTILINE)
-    return Problem(_place(name, trace), f"{kind} {name}", detail)
+    return Problem(_place(name, trace), f"{kind} {name}", _CARETS.sub("", detail))
 
 
 def _place(name: str, trace: str) -> str:

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from catalog.context import Context, Finished
+from catalog.reports.endings import LOG_TOO_LONG, WARNS, brief_if_ok, ending
+from catalog.reports.repeats import without_repeats
 from catalog.spec import Args
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line, printable
@@ -15,7 +18,8 @@ _ALARMING = re.compile(
     r"\b(error|fatal|failed|panic(ked)?|abort(ed)?|killed|segmentation fault|undefined reference)\b|\*\*\*|^FAIL",
     re.IGNORECASE,
 )
-LOG_TOO_LONG = "The log is too long to be summarised whole: search it with Output."
+_ROOM_FOR_A_BUILDS_WARNINGS = 2500
+_LEAST_REPEAT = 120
 _MOST_STRAYS = 20
 _LONGEST_LINE = 500
 _LONGEST_PARSED = 1000
@@ -62,19 +66,22 @@ def of_tests(
     return Report(headline, problems, unread, rest, counts)
 
 
-def summary(parse: Parser, *, with_log: bool = False) -> Callable[[Args, Finished, Context], Outcome]:
+def summary(
+    parse: Parser, *, with_log: bool = False, is_build: bool = False
+) -> Callable[[Args, Finished, Context], Outcome]:
     """A command's `summarise`."""
 
     def summarise(args: Args, finished: Finished, ctx: Context) -> Outcome:
-        return unless_empty(answer(parse, finished, ctx, with_log=with_log), args, finished)
+        outcome = answer(parse, finished, ctx, with_log=with_log, is_build=is_build)
+        return unless_empty(outcome, args, finished, brief_if_ok(finished, ctx) if is_build else None)
 
     return summarise
 
 
-def unless_empty(outcome: Outcome, args: Args, finished: Finished) -> Outcome:
+def unless_empty(outcome: Outcome, args: Args, finished: Finished, instead: Outcome | None = None) -> Outcome:
     """An option such as --version or --showConfig is passed for what it prints, which "0 errors" would hide."""
     if getattr(args, "args", ()) and finished.output.strip() and not any((outcome.facts or {}).values()):
-        return finished.outcome()
+        return instead or finished.outcome()
     return outcome
 
 
@@ -88,14 +95,19 @@ def ran_no_test(outcome: Outcome) -> bool:
     return not outcome.exit_code and "passed" in counts and not any(counts.values())
 
 
-def answer(parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:
-    """The counts, then the problems. `with_log` adds the log, for programs whose output is the point."""
+def answer(
+    parse: Parser, finished: Finished, ctx: Context, *, with_log: bool = False, is_build: bool = False
+) -> Outcome:
+    """The counts, then the problems. `with_log` adds the rest of the log, for programs whose output is the point.
+
+    If it `is_build`, warnings get little room, and a long log is cut to its ending.
+    """
     if ctx.piped:
         return finished.outcome()
     report = parse(parsable(finished.text))
     if report is None:
-        return finished.outcome()
-    outcome = answer_with(report, finished, ctx, with_log=with_log)
+        return brief_if_ok(finished, ctx) if is_build else finished.outcome()
+    outcome = answer_with(report, finished, ctx, with_log=with_log, is_build=is_build)
     if not finished.complete:
         outcome.notes += (LOG_TOO_LONG,)
     return outcome
@@ -106,11 +118,13 @@ def parsable(text: str) -> str:
     return "\n".join(line[:_LONGEST_PARSED] for line in printable(text).replace("\r\n", "\n").split("\n"))
 
 
-def answer_with(report: Report, finished: Finished, ctx: Context, *, with_log: bool = False) -> Outcome:
+def answer_with(
+    report: Report, finished: Finished, ctx: Context, *, with_log: bool = False, is_build: bool = False
+) -> Outcome:
     """As `answer`, for a report that was read from a machine format."""
     log = printable(finished.text).replace("\r\n", "\n")
     report = replace(report, problems=[_seen_from(ctx.cwd, problem) for problem in report.problems])
-    text = render(report, log if with_log else "", log, failed=finished.exit_code != 0, budget=ctx.budget)
+    text = render(report, log, ctx, failed=finished.exit_code != 0, with_log=with_log, is_build=is_build)
     notes = []
     if "passed" in report.counts and not (any(report.counts.values()) or report.rest or finished.exit_code or with_log):
         notes.append("No test ran. If some should have, check the filter and the folder.")
@@ -131,27 +145,34 @@ def _seen_from(cwd: str, problem: Problem) -> Problem:
     return Problem(place, message, re.sub(frame, "", problem.detail), problem.is_error)
 
 
-def render(report: Report, shown_log: str, log: str, *, failed: bool, budget: int) -> str:
+def render(report: Report, log: str, ctx: Context, *, failed: bool, with_log: bool, is_build: bool) -> str:
     problems = sorted(report.problems, key=lambda problem: not problem.is_error)
-    errors = sum(problem.is_error for problem in problems)
+    errors, budget = sum(problem.is_error for problem in problems), ctx.budget
     if not errors and (failed or report.counts.get("failed")):
         # "0 errors" above a failed command would mislead, and whatever went wrong is only in the log.
         verdict = "it failed" if failed else "its exit code is 0"
         return (f"{report.headline}, but {verdict}. The log:\n" if any(report.counts.values()) else "") + log
-    headline = report.headline
+    headline = report.headline + (", but its exit code is 0. The log follows." if errors and not failed else "")
     # Either the parser or the exit code is wrong, or failures are missing, and only the log can tell.
-    if errors and not failed:
-        headline, shown_log = f"{headline}, but its exit code is 0. The log follows.", log
-    elif report.counts.get("failed", 0) > errors or (failed and _says_all_passed(report)):
-        shown_log = log
-    parts = [headline, *_listed(problems, budget // 2 if shown_log else budget * 3 // 4)]
-    if shown_log:
-        parts += ["", _shortened(shown_log.rstrip("\n"), budget * 9 // 10 - sum(map(len, parts)))]
-    elif failed and (strays := list(dict.fromkeys(line for line in report.unread if _ALARMING.search(line)))):
-        parts += ["", *(line[:_LONGEST_LINE] for line in strays[:_MOST_STRAYS])]
+    is_doubtful = report.counts.get("failed", 0) > errors or (_says_all_passed(report) if failed else errors > 0)
+    with_log = with_log or is_doubtful
+    room = budget // 2 if with_log else budget * 3 // 4
+    listed = _listed(problems, room, min(room, _ROOM_FOR_A_BUILDS_WARNINGS) if is_build else room)
+    parts = [headline, *listed]
+    told = [_entry(problem) for problem in problems]
+    if with_log:
+        rest = "\n".join(without_repeats(log.split("\n"), told, ctx.cwd))
+        if is_build and not (is_doubtful and failed):
+            rest = ending(rest, _ALARMING) if failed else ending(rest)
+        rest = _shortened(rest.strip("\n"), budget * 9 // 10 - sum(map(len, parts)))
+        return "\n".join([*parts, "", rest] if rest else parts) + "\n"
+    if failed or is_build:
+        unread = [line for line in report.unread if (_ALARMING if failed else WARNS).search(line)]
+        strays = list(dict.fromkeys(without_repeats(unread, [*told, report.rest], ctx.cwd)))
+        parts += ["", *(line[:_LONGEST_LINE] for line in strays[:_MOST_STRAYS])] if strays else []
         if len(strays) > _MOST_STRAYS:
             parts.append(f"… and {len(strays) - _MOST_STRAYS} more such lines in the log")
-    if report.rest and not shown_log:
+    if report.rest:
         parts += ["", report.rest.strip("\n")]
     return "\n".join(parts) + "\n"
 
@@ -160,29 +181,57 @@ def _says_all_passed(report: Report) -> bool:
     return "passed" in report.counts and not any(report.counts.get(name) for name in ("failed", "error", "errors"))
 
 
-def _listed(problems: Sequence[Problem], room: int) -> list[str]:
+def _heading(problem: Problem) -> str:
+    return f"{problem.place}: {problem.message}" if problem.place else problem.message
+
+
+def _entry(problem: Problem) -> str:
+    return f"{_heading(problem)}\n{problem.detail}"
+
+
+def _listed(problems: Sequence[Problem], room: int, room_for_warnings: int) -> list[str]:
     """Every problem's own line comes before any problem's detail has a claim on the room."""
+
+    def claim(problem: Problem, text: str) -> bool:
+        nonlocal room, room_for_warnings
+        if len(text) >= (room if problem.is_error else min(room, room_for_warnings)):
+            return False
+        room -= len(text) + 1
+        room_for_warnings -= 0 if problem.is_error else len(text) + 1
+        return True
+
     lines = []
     for problem in problems:
-        line = f"{problem.place}: {problem.message}" if problem.place else problem.message
-        line = line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
-        if len(line) >= room:
+        line = _heading(problem)
+        if not claim(problem, line := line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"):
             break
-        room -= len(line) + 1
         lines.append(line)
     left_out = problems[len(lines) :]
     share = max(room // max(len(lines), 1), 1500)
+    above: list[str] = []
     for index, problem in enumerate(problems[: len(lines)]):
-        if problem.detail.strip():
-            detail = "\n".join(f"  {line}".rstrip() for line in problem.detail.strip("\n").split("\n"))
-            detail = _shortened(detail, min(share, 6000))
-            if len(detail) < room:
-                room -= len(detail) + 1
-                lines[index] += "\n" + detail
+        own = [f"  {line}".rstrip() for line in problem.detail.strip("\n").split("\n")]
+        whole = "\n".join(_unlike(own, above))
+        detail, above = _shortened(whole, min(share, 6000)), []
+        if problem.detail.strip() and claim(problem, detail):
+            lines[index] += "\n" + detail
+            above = own
     if left_out:
         errors = sum(problem.is_error for problem in left_out)
         lines.append(f"… and {counted(errors, 'error')} and {counted(len(left_out) - errors, 'warning')} more")
     return lines
+
+
+def _unlike(lines: list[str], above: list[str]) -> list[str]:
+    """One cause often fails many tests. Long runs of lines that the problem above has too are counted."""
+    if lines == above and len("".join(lines)) > _LEAST_REPEAT // 4:
+        return ["  (the same as above)"]
+    known, result = set(above), []
+    for is_known, group in groupby(lines, known.__contains__):
+        run = list(group)
+        is_long = is_known and len(run) > 2 and len("".join(run)) > _LEAST_REPEAT and "\n".join(run) in "\n".join(above)
+        result += [f"  ({len(run)} lines as above)"] if is_long else run
+    return result
 
 
 def _shortened(text: str, most: int) -> str:

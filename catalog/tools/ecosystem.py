@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 from catalog import programs
 from catalog.context import Context, Finished
+from catalog.reports.endings import brief_if_ok
 from catalog.rules import Grammar, Obvious, PassThrough, ReadPath, Scope
 from catalog.spec import Args
 from protocol.levels import Access, Permission
@@ -42,8 +43,9 @@ class _InstallCommand(_Install):
     summarise: Callable[[Args, Finished, Context], Outcome]
 
 
-def explain_refusal(args: Args, finished: Finished, ctx: Context) -> Outcome:
-    outcome = finished.outcome()
+def summarise_install(args: Args, finished: Finished, ctx: Context) -> Outcome:
+    # A dry run is made for what it prints.
+    outcome = finished.outcome() if getattr(args, "dry_run", False) else brief_if_ok(finished, ctx)
     if finished.exit_code and re.search(rb"(?i)\bE?401\b|unauthorized|no token found", finished.output):
         outcome.notes = (
             "A registry wants credentials, and commands that run project code get none. PipInstall, NpmInstall and "
@@ -53,7 +55,7 @@ def explain_refusal(args: Args, finished: Finished, ctx: Context) -> Outcome:
     return outcome
 
 
-INSTALL_COMMAND = _InstallCommand(**INSTALLS, summarise=explain_refusal)
+INSTALL_COMMAND = _InstallCommand(**INSTALLS, summarise=summarise_install)
 
 
 def explicit(path: str) -> str:

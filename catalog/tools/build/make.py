@@ -35,7 +35,7 @@ class MakeArgs(Args, frozen=True):
     access=Access.RUN,
     programs=("make", "gmake"),
     install="Install GNU Make.",
-    summarise=summary(builds.parse_anything, with_log=True),
+    summarise=summary(builds.parse_anything, with_log=True, is_build=True),
     everyday=True,
 )
 def make(args: MakeArgs) -> Argv:
@@ -54,7 +54,7 @@ class CmakeConfigureArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@build.command(**_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, with_log=True))
+@build.command(**_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, with_log=True, is_build=True))
 def cmake_configure(args: CmakeConfigureArgs) -> Argv:
     """Configure a CMake project."""
     definitions = {**({"CMAKE_BUILD_TYPE": args.build_type} if args.build_type else {}), **(args.definitions or {})}
@@ -72,7 +72,7 @@ class CmakeBuildArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@build.command(**_CMAKE, access=Access.RUN, summarise=summary(compilers.parse))
+@build.command(**_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, is_build=True))
 def cmake_build(args: CmakeBuildArgs) -> Argv:
     """Build a configured CMake project. Answers with the counts, then each error with its file and line."""
     # Without a number, CMake has make start as many compilers as there are files.

@@ -7,6 +7,7 @@ from catalog.context import Context
 from catalog.flags import flags
 from catalog.reports import junit
 from catalog.reports import maven as maven_report
+from catalog.reports.endings import brief_if_ok
 from catalog.reports.report import answer_with, matched_nothing, parsable, ran_no_test
 from catalog.reports.running import read_report, run
 from catalog.rules import Doc, Grammar, Keys, Name, PassThrough
@@ -59,11 +60,12 @@ def _run_maven(args: MavenArgs, command: Command, ctx: Context) -> Outcome:
     logged = maven_report.tests_logged(log)
     report = maven_report.parse(log, cases, failed=finished.exit_code != 0)
     # A plugin's own goal, such as `dependency:tree`, is run for what it prints.
-    with_log = any(":" in goal for goal in args.goals) or logged not in (0, len(cases))
+    prints = any(":" in goal for goal in args.goals)
+    with_log = prints or logged not in (0, len(cases))
     if report is None or (logged and not cases):
-        outcome = finished.outcome()
+        outcome = finished.outcome() if prints else brief_if_ok(finished, ctx)
     else:
-        outcome = answer_with(report, finished, ctx, with_log=with_log)
+        outcome = answer_with(report, finished, ctx, with_log=with_log, is_build=not prints)
     if finished.exit_code:
         return outcome
     if absent := [name for name in args.profiles if f'The requested profile "{name}" could not be activated' in log]:

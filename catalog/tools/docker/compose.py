@@ -8,6 +8,7 @@ from typing import Annotated
 from catalog.context import Context
 from catalog.host import Host
 from catalog.options import VariableRule
+from catalog.reports.endings import brief_if_ok
 from catalog.rules import Doc, Keys, ReadPath, Text
 from catalog.spec import Args
 from catalog.tools.docker import PLUGINS, ObjectName, docker
@@ -105,8 +106,9 @@ def compose_start(args: StartArgs, ctx: Context) -> Outcome:
         file.flush()
         where = [f"--project-name={name}", f"--project-directory={folder}", "--env-file=/dev/null"]
         flags = [flag for flag, on in (("--build", args.request.build), ("--wait", args.request.wait)) if on]
-        outcome = engine.compose([*where, f"--file={file.name}", "up", "--detach", "--quiet-pull", *flags]).outcome()
-    outcome.notes = tuple(project.notes)
+        finished = engine.compose([*where, f"--file={file.name}", "up", "--detach", "--quiet-pull", *flags])
+    outcome = brief_if_ok(finished, ctx)
+    outcome.notes += tuple(project.notes)
     return outcome
 
 

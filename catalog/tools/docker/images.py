@@ -4,6 +4,7 @@ import os
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.reports.endings import brief_if_ok
 from catalog.rules import Doc, Keys, ReadPath, Text
 from catalog.spec import Args
 from catalog.tools.docker import ImageName, ObjectName, Variable, docker
@@ -41,7 +42,7 @@ def docker_build(args: DockerBuildArgs, ctx: Context) -> Outcome:
         *(["--no-cache"] if args.no_cache else []),
         *(["--network=none"] if args.offline else []),
     ]
-    return Engine(ctx).run([*argv, "--", folder]).outcome()
+    return brief_if_ok(Engine(ctx).run([*argv, "--", folder]), ctx)
 
 
 class DockerPullArgs(Args, frozen=True):

@@ -6,6 +6,7 @@ from typing import Annotated
 from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.reports import compilers, gotest
+from catalog.reports.endings import brief_if_ok
 from catalog.reports.report import answer_with, summary
 from catalog.reports.running import JsonLines, has_option, run
 from catalog.rules import Content, Doc, Name, PassThrough, ReadPath, Text, WritePath
@@ -24,7 +25,6 @@ Package = PackageOrPath(
 Packages = Annotated[tuple[str, ...], Package, Doc("Such as `./...` or `./cmd/x`.")]
 Tags = Annotated[tuple[str, ...], Name, Doc("Build tags.")]
 
-_FINDINGS = summary(compilers.parse_findings)
 _NOT_SOURCE = re.compile(r"vendor|testdata|node_modules|[._].*")
 
 
@@ -41,13 +41,13 @@ class GoBuildArgs(Selection, frozen=True):
     output: Annotated[str | None, WritePath, Doc("Where to put the program.")] = None
 
 
-@go.command(access=Access.RUN, summarise=_FINDINGS, everyday=True)
+@go.command(access=Access.RUN, summarise=summary(compilers.parse_findings, is_build=True), everyday=True)
 def go_build(args: GoBuildArgs) -> Argv:
     """Compile Go packages. Answers with the count, then each error with its file and line."""
     return ["build", *flags(o=args.output), *args.argv()]
 
 
-@go.command(access=Access.RUN, summarise=_FINDINGS, everyday=True)
+@go.command(access=Access.RUN, summarise=summary(compilers.parse_findings), everyday=True)
 def go_vet(args: Selection) -> Argv:
     """Find likely mistakes with go vet."""
     return ["vet", *args.argv()]
@@ -57,7 +57,7 @@ class GoGenerateArgs(Selection, frozen=True):
     run: Annotated[str | None, Text, Doc("Only directives that match this regular expression.")] = None
 
 
-@go.command(access=Access.RUN)
+@go.command(access=Access.RUN, summarise=lambda args, finished, ctx: brief_if_ok(finished, ctx))
 def go_generate(args: GoGenerateArgs) -> Argv:
     """Run the project's //go:generate directives."""
     return ["generate", "-x", *flags(run=args.run), *args.argv()]

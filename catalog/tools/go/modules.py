@@ -4,7 +4,7 @@ from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.rules import Doc, Grammar, Text
 from catalog.spec import Args, Argv, NoArgs
-from catalog.tools.ecosystem import INSTALLS, explain_refusal, may_start_project_code
+from catalog.tools.ecosystem import INSTALLS, may_start_project_code, summarise_install
 from catalog.tools.go import go
 from catalog.tools.go.compile import Package
 from protocol.grants import NO_GRANTS
@@ -15,7 +15,7 @@ _MODULE_STORE = "storage.googleapis.com"
 
 
 def _explain_download(args: Args, finished: Finished, ctx: Context) -> Outcome:
-    outcome = explain_refusal(args, finished, ctx)
+    outcome = summarise_install(args, finished, ctx)
     if finished.exit_code and f"https://{_MODULE_STORE}/" in finished.text:
         outcome.notes += (
             f"Go's module proxy sends some downloads on to {_MODULE_STORE}. Anybody can receive uploads there, so it "

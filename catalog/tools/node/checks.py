@@ -50,7 +50,7 @@ def _config_of_references(args: TscArgs, ctx: Context) -> str | None:
 
 
 def _summarise_tsc(args: TscArgs, finished: Finished, ctx: Context) -> Outcome:
-    outcome = summary(compilers.parse)(args, finished, ctx)
+    outcome = summary(compilers.parse, is_build=args.build)(args, finished, ctx)
     if not args.build and re.search(rb"error TS(5094|6305|6310):", finished.output):
         outcome.notes += ("These projects cannot be checked without writing their output. Pass `build`.",)
     return outcome

@@ -16,7 +16,7 @@ from protocol.levels import Access
 
 _PNPM = Program(programs=("pnpm",), install="Install it with `npm install --global pnpm`.")
 _YARN = Program(programs=("yarn", "yarnpkg"), install="Install it with `npm install --global yarn`.")
-_SUMMARY = summary(builds.parse_anything, with_log=True)
+_SUMMARY = summary(builds.parse_anything, with_log=True, is_build=True)
 
 
 class InstallArgs(Args, frozen=True):

@@ -21,7 +21,7 @@ class NpmRunArgs(Args, frozen=True):
     workspace: Member = None
 
 
-@node.command(access=Access.RUN, summarise=summary(builds.parse_anything, with_log=True), everyday=True)
+@node.command(access=Access.RUN, summarise=summary(builds.parse_anything, with_log=True, is_build=True), everyday=True)
 def npm_run(args: NpmRunArgs) -> Argv:
     """Run a script of package.json with npm. For a dev server, pass `background`."""
     return ["run", *flags(workspace=args.workspace), args.script, "--", *args.args]

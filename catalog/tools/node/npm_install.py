@@ -7,9 +7,10 @@ from typing import Annotated
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
+from catalog.reports.endings import ending
 from catalog.rules import Doc
 from catalog.spec import Args
-from catalog.tools.ecosystem import INSTALLS, MoreOptions, explain_refusal
+from catalog.tools.ecosystem import INSTALLS, MoreOptions, summarise_install
 from catalog.tools.node import NPM_SETTINGS, REGISTRY, node
 from catalog.tools.node.arguments import Dev, Member, PackageName, Packages
 from catalog.tools.node.projects import require_manager
@@ -100,7 +101,7 @@ def npm_install_step(args: Install, ctx: Context) -> Outcome:
     """Hands back data if a registry turned it away."""
     require_manager("npm", ctx)
     finished = ctx.run([*args.command, *flags(ignore_scripts=args.ignore_scripts), "--", *args.packages])
-    outcome = explain_refusal(args, finished, ctx)
+    outcome = summarise_install(args, finished, ctx)
     if finished.exit_code and _TURNED_AWAY.search(finished.output):
         outcome.data = b"turned away"
     return outcome
@@ -124,7 +125,7 @@ def npm_fetch_private(args: Install, ctx: Context) -> Outcome:
     )
     # To copy a folder, npm before 11 packs it, and that runs its `prepare` whatever these options say.
     finished = ctx.run([*args.command, *sealed, "--install-links=false", "--", *args.packages])
-    outcome = finished.outcome(finished.text)
+    outcome = finished.outcome(finished.text if finished.exit_code else ending(finished.text))
     outcome.data = b"tried"
     if version < (11,):
         outcome.notes += (_GIT_DEPENDENCIES,)
@@ -141,7 +142,7 @@ def npm_build_step(args: Install, ctx: Context) -> Outcome:
             # --ignore-scripts leaves out only `pre` and `post` here, which are in the list by themselves.
             finished = ctx.run(["run", "--if-present", "--ignore-scripts", script])
             told += finished.text
-    return finished.outcome(told)
+    return finished.outcome(told if finished.exit_code else ending(told))
 
 
 def _has_credentials(ctx: Context) -> bool:

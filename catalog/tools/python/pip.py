@@ -5,6 +5,7 @@ from catalog.checkouts import worktree_around
 from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.host import Host
+from catalog.reports.endings import brief_if_ok
 from catalog.rules import Doc, Obvious, ReadPath, WritePath
 from catalog.spec import Args, Argv
 from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, folders_up
@@ -95,13 +96,13 @@ def pip_install_step(args: InstallStepArgs, ctx: Context) -> Outcome:
         notes.append("This is a uv project: UvSync removes what uv.lock does not list. UvAdd records a dependency.")
     finished = _pip(ctx, ["install", "--progress-bar=off", *args.argv])
     told = _installed(finished)
-    outcome = finished.outcome(told and made + told)
-    outcome.notes = tuple(notes)
+    outcome = finished.outcome(made + told) if told else brief_if_ok(finished, ctx)
+    outcome.notes += tuple(notes)
     return outcome
 
 
 def _installed(finished: Finished) -> str | None:
-    """What pip did, or None if its whole log should be read."""
+    """What pip did, or None if its log should be read."""
     lines = finished.text.split("\n")
     # pip reports broken dependencies as an ERROR, and then exits 0.
     if finished.exit_code or any(line.startswith("ERROR") for line in lines):
@@ -142,4 +143,4 @@ def pip_uninstall(args: PipUninstallArgs, ctx: Context) -> Outcome:
     """Remove packages from the project's .venv."""
     if find_venv(ctx) is None:
         raise Failed("The project has no virtual environment, and packages outside one are not Stockade's to remove.")
-    return _pip(ctx, ["uninstall", "--yes", *args.packages]).outcome()
+    return brief_if_ok(_pip(ctx, ["uninstall", "--yes", *args.packages]), ctx)

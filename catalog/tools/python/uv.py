@@ -15,8 +15,8 @@ from catalog.tools.ecosystem import (
     MoreOptions,
     Program,
     ProjectCommand,
-    explain_refusal,
     folders_up,
+    summarise_install,
 )
 from catalog.tools.python import python
 from catalog.tools.python.requirements import Distribution, PythonVersion, Requirement
@@ -96,7 +96,7 @@ def _check_upgraded(args: UvLockArgs, finished: Finished, ctx: Context) -> Outco
         if absent := [name for name in args.upgrade_packages if re.sub(r"[-_.]+", "-", name).lower() not in locked]:
             note = f"uv.lock has no {', '.join(absent)}. Check the name, or add the package with UvAdd."
             return matched_nothing(finished.outcome(), note)
-    return explain_refusal(args, finished, ctx)
+    return summarise_install(args, finished, ctx)
 
 
 @python.command(**_UV, **INSTALLS, summarise=_check_upgraded)
@@ -131,7 +131,7 @@ class UvBuildArgs(Args, frozen=True):
     package: Member = None
 
 
-@python.command(**_UV, access=Access.RUN)
+@python.command(**_UV, access=Access.RUN, summarise=summarise_install)
 def uv_build(args: UvBuildArgs) -> Argv:
     """Build the project's wheel and source distribution."""
     kinds = flags(wheel=args.only == "wheel", sdist=args.only == "sdist")

@@ -4,7 +4,8 @@ from typing import Annotated
 from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.reports import cargo
-from catalog.reports.report import LOG_TOO_LONG, answer_with, matched_nothing, ran_no_test, unless_empty
+from catalog.reports.endings import LOG_TOO_LONG
+from catalog.reports.report import answer_with, matched_nothing, ran_no_test, unless_empty
 from catalog.reports.running import JsonLines, has_option, run
 from catalog.rules import Content, Doc, Name, PassThrough
 from catalog.spec import Args, Argv, Command
@@ -44,7 +45,9 @@ def _build(command: Command, ctx: Context) -> tuple[cargo.Build, Finished]:
 
 def _diagnose(args: Selection, command: Command, ctx: Context) -> Outcome:
     build, finished = _build(command, ctx)
-    return unless_empty(answer_with(build.report(cargo.parse_build), finished, ctx), args, finished)
+    # Clippy is run for its warnings.
+    outcome = answer_with(build.report(cargo.parse_build), finished, ctx, is_build=command.argv[0] != "clippy")
+    return outcome if build.has_ended else unless_empty(outcome, args, finished)
 
 
 class CargoBuildArgs(Selection, frozen=True):
@@ -118,7 +121,9 @@ class CargoRunArgs(Selection, frozen=True):
 
 def _run_program(args: CargoRunArgs, command: Command, ctx: Context) -> Outcome:
     build, finished = _build(command, ctx)
-    return answer_with(build.report(cargo.parse_build), finished, ctx) if build.has_failed else finished.outcome()
+    if build.has_failed:
+        return answer_with(build.report(cargo.parse_build), finished, ctx, is_build=True)
+    return finished.outcome()
 
 
 @rust.command(access=Access.RUN, run_and_report=_run_program, everyday=True)

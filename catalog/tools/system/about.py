@@ -15,7 +15,7 @@ def info(args: NoArgs) -> None:
 
 
 class ToolSearchArgs(Args, frozen=True):
-    query: Annotated[str, Text, Doc("A tool's name, or keywords. Without it: all names.")] = ""
+    query: Annotated[str, Text, Doc("Tools' names, or what you need. Without it: all names.")] = ""
     limit: Annotated[int, Between(1, 20), Obvious("Most schemas, up to 20.")] = 5
 
 
