@@ -1,6 +1,5 @@
 """Which tools an agent is shown."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -38,27 +37,6 @@ def listed(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
         if tool.spec.toolset in wanted
         or (found is not None and (tool.spec.is_custom or (tool.spec.everyday and tool.spec.toolset in found)))
     ]
-
-
-def search(tools: Iterable[Tool], query: str) -> list[Tool]:
-    """Best first. An exact name finds that tool alone."""
-    tools = list(tools)
-    words = re.findall(r"[a-z0-9]+", query.lower())
-    if exact := [tool for tool in tools if tool.spec.name.lower() == "".join(words)]:
-        return exact
-
-    def score(tool: Tool) -> int:
-        spec = tool.spec
-        parts = [part.lower() for part in re.findall(r"[A-Z][a-z0-9]*", spec.name)]
-        about = f"{spec.toolset} {' '.join(spec.programs)} {spec.description}".lower()
-        return sum(
-            8 * (word == spec.name.lower())
-            + 4 * (word in parts or word.removesuffix("s") in parts)
-            + (len(word) > 2) * (2 * (word in spec.name.lower()) + (word.removesuffix("s") in about))
-            for word in words
-        )
-
-    return sorted(filter(score, tools), key=score, reverse=True)
 
 
 class _Finder:

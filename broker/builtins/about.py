@@ -5,16 +5,22 @@ from collections import defaultdict
 import msgspec
 
 from broker.agents import listing
-from broker.agents.ecosystems import ecosystem_grants
+from broker.agents.ecosystems import ecosystem_grants, toolsets_in
+from broker.agents.ranking import rank
 from broker.calls.execution import Execution
 from broker.calls.pipeline import CallPipeline
 from catalog import programs
 from catalog.confinement import relative
+from catalog.registry import Tool
 from catalog.spec import NoArgs
 from catalog.tools.system.about import ToolSearchArgs
 from protocol.outcome import Outcome
 from protocol.text import quoted, size
 from protocol.workspace import PROTECTED_NAMES
+
+_AS_GOOD = 0.85
+"""A tool that scores less than this share of the best is only named."""
+_MOST_OTHERS = 6
 
 
 async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Outcome:
@@ -54,22 +60,32 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
 
 
 async def tool_search(pipeline: CallPipeline, args: ToolSearchArgs, execution: Execution) -> Outcome:
-    query, limit = args.query[:200], args.limit
-    tools = listing.usable(execution.caller, pipeline.admission.tools())
-    found = listing.search(tools, query)
-    if not found:
+    query, caller = args.query[:200], execution.caller
+    tools = list(pipeline.admission.tools())
+    usable = listing.usable(caller, tools)
+    if not query.strip():
         names = defaultdict(list)
-        for tool in tools:
+        for tool in usable:
             names[tool.spec.toolset].append(tool.spec.name)
-        note = f"No tool that you can use matches {quoted(query)}. " if query else ""
         text = "\n".join(f"{toolset}: {', '.join(members)}" for toolset, members in names.items())
-        return Outcome(text, notes=(f"{note}Search for a name to get its schema.",))
-    lines = []
-    for tool in found[:limit]:
-        described = tool.describe()
-        del described["annotations"]
-        lines.append(msgspec.json.encode(described).decode())
-    notes = ['Call a tool that is not listed through RunChain: steps=[{"tool": NAME, "args": {...}}].']
-    if others := [tool.spec.name for tool in found[limit : limit + 20]]:
-        notes.append(f"Also: {', '.join(others)}.")
-    return Outcome("\n".join(lines), notes=tuple(notes))
+        return Outcome(text, notes=("Search for a name to get its schema.",))
+    ranked = rank(tools, query, toolsets_in(caller.project_folder))
+    best = [match.tool for match in ranked if match.fits and match.score >= _AS_GOOD * ranked[0].score]
+    shown = [tool for tool in best if tool in usable][: args.limit]
+    others = [match.tool.spec.name for match in ranked if match.tool in usable and match.tool not in shown]
+    others = others[:_MOST_OTHERS]
+    if shown:
+        notes = ['Call a tool that is not listed through RunChain: steps=[{"tool": NAME, "args": {...}}].']
+    else:
+        notes = [f"No tool that you can use fits {quoted(query)}. Exec runs programs; no `query` lists all tools."]
+    if best and best[0] not in usable:
+        notes.append(f"{best[0].spec.name} fits, but lacks its program or permission. Calling it says which.")
+    if others:
+        notes.append(f"{'Also' if shown else 'Nearest'}: {', '.join(others)}.")
+    return Outcome("\n".join(map(_schema, shown)), notes=tuple(notes))
+
+
+def _schema(tool: Tool) -> str:
+    described = tool.describe()
+    del described["annotations"]
+    return msgspec.json.encode(described).decode()
