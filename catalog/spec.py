@@ -128,6 +128,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """A daemon tool that takes `envs`, `timeout_s` and the rest, and hands them to its steps."""
     everyday: bool = False
     """Listed under `--toolsets auto`, where the toolset applies."""
+    markers: tuple[str, ...] = ()
+    """An everyday tool with these is listed only if the root has one of the names, or a folder just below it has."""
     internal: bool = False
     """Only a step of a daemon tool: never listed, and unknown to callers."""
     destructive: bool = True

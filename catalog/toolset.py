@@ -47,6 +47,7 @@ class Declaration(TypedDict, total=False):
     preview: Callable[..., Any]
     steps_are_commands: bool
     everyday: bool
+    markers: tuple[str, ...]
     internal: bool
     destructive: bool
 

@@ -7,8 +7,10 @@ import os
 import re
 import time
 from functools import cache, lru_cache, reduce
+from typing import NamedTuple
 
-from catalog.toolset import TOOLSETS
+from catalog.spec import Spec
+from catalog.toolset import DECLARED, TOOLSETS
 from protocol.grants import NO_GRANTS, Grants
 from protocol.workspace import DEPENDENCY_FOLDERS
 
@@ -19,7 +21,21 @@ _MOST_NAMES = 1000
 _NOT_THE_PROJECT = DEPENDENCY_FOLDERS | {"venv", "target", "vendor", "build", "dist"}
 
 
+class _Found(NamedTuple):
+    toolsets: frozenset[str]
+    names: frozenset[str]
+
+
 def toolsets_in(root: str) -> frozenset[str]:
+    return _found_in(root).toolsets
+
+
+def is_everyday_in(root: str, spec: Spec) -> bool:
+    toolsets, names = _found_in(root)
+    return spec.everyday and spec.toolset in toolsets and not (spec.markers and names.isdisjoint(spec.markers))
+
+
+def _found_in(root: str) -> _Found:
     try:
         changed = os.stat(root).st_mtime_ns
     except OSError:
@@ -32,16 +48,17 @@ def ecosystem_grants(root: str) -> Grants:
 
 
 @lru_cache(256)
-def _detect(root: str, *_version: float) -> frozenset[str]:
+def _detect(root: str, *_version: float) -> _Found:
     names, folders = _list(root)
     for folder in folders[:_MOST_FOLDERS]:
         names += _list(folder)[0]
     while root != "/":  # a root inside a monorepo is under git too
         root = os.path.dirname(root)
         names += [".git"] if os.path.lexists(f"{root}/.git") else []
-    return frozenset(
+    toolsets = frozenset(
         name for name, toolset in TOOLSETS.items() if not toolset.markers or any(map(_matcher(name).match, names))
     )
+    return _Found(toolsets, frozenset(names) & {name for spec in DECLARED.values() for name in spec.markers})
 
 
 def _list(folder: str) -> tuple[list[str], list[str]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from broker.agents.caller import Caller
-from broker.agents.ecosystems import toolsets_in
+from broker.agents.ecosystems import is_everyday_in
 from broker.agents.permissions import is_permitted
 from catalog import programs, registry
 from catalog.registry import Tool
@@ -30,12 +30,11 @@ def listed(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
     tools = usable(caller, tools)
     if not tools or "all" in (wanted := caller.policy.toolsets):
         return tools
-    found = toolsets_in(caller.project_folder) if "auto" in wanted else None
     return [
         tool
         for tool in tools
         if tool.spec.toolset in wanted
-        or (found is not None and (tool.spec.is_custom or (tool.spec.everyday and tool.spec.toolset in found)))
+        or ("auto" in wanted and (tool.spec.is_custom or is_everyday_in(caller.project_folder, tool.spec)))
     ]
 
 

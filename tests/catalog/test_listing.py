@@ -86,6 +86,10 @@ def test_auto_follows_the_workspace(root, agent):
     assert not {"GitStatus", "NpmRun"} & agent.tools().keys()
     write_tree(root, {"web/package.json": "{}"})
     assert "NpmRun" in agent.tools()
+    write_tree(root, {"Makefile": ""})
+    assert {"Make", "CmakeBuild", "Maven"} & agent.tools().keys() == {"Make"}
+    write_tree(root, {"CMakeLists.txt": ""})
+    assert {"Make", "CmakeBuild", "Maven"} & agent.tools().keys() == {"Make", "CmakeBuild"}
 
 
 def test_named_toolsets_and_all(root, connect):

@@ -6,5 +6,4 @@ build = Toolset(
     "build",
     markers=("Makefile", "GNUmakefile", "makefile", "CMakeLists.txt", "pom.xml"),
     project_programs=True,
-    hint="ToolSearch finds tools for CMake, CTest, Maven and ShellCheck.",
 )

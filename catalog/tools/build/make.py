@@ -21,6 +21,7 @@ Jobs = Annotated[int | None, Between(1, 256), Doc("How many at once, up to 256."
 Configuration = Annotated[str | None, Name, Doc("Such as Debug or Release.")]
 
 _CMAKE = Program(programs=("cmake",), install="Install CMake.")
+_PROJECT = ("CMakeLists.txt",)
 
 
 class MakeArgs(Args, frozen=True):
@@ -54,7 +55,13 @@ class CmakeConfigureArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@build.command(**_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, with_log=True, is_build=True))
+@build.command(
+    **_CMAKE,
+    access=Access.RUN,
+    summarise=summary(compilers.parse, with_log=True, is_build=True),
+    everyday=True,
+    markers=_PROJECT,
+)
 def cmake_configure(args: CmakeConfigureArgs) -> Argv:
     """Configure a CMake project."""
     definitions = {**({"CMAKE_BUILD_TYPE": args.build_type} if args.build_type else {}), **(args.definitions or {})}
@@ -72,7 +79,9 @@ class CmakeBuildArgs(Args, frozen=True):
     args: MoreOptions = ()
 
 
-@build.command(**_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, is_build=True))
+@build.command(
+    **_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, is_build=True), everyday=True, markers=_PROJECT
+)
 def cmake_build(args: CmakeBuildArgs) -> Argv:
     """Build a configured CMake project. Answers with the counts, then each error with its file and line."""
     # Without a number, CMake has make start as many compilers as there are files.
@@ -102,7 +111,14 @@ def _run_ctest(args: CtestArgs, command: Command, ctx: Context) -> Outcome:
     return answer(builds.parse_ctest, finished, ctx)
 
 
-@build.command(programs=("ctest",), install=_CMAKE["install"], access=Access.RUN, run_and_report=_run_ctest)
+@build.command(
+    programs=("ctest",),
+    install=_CMAKE["install"],
+    access=Access.RUN,
+    run_and_report=_run_ctest,
+    everyday=True,
+    markers=_PROJECT,
+)
 def ctest(args: CtestArgs) -> Argv:
     """Run a CMake project's tests. Answers with the counts, then each failure with its output."""
     argv = ["--test-dir", explicit(args.build_dir), "--output-on-failure", "--no-tests=error"]

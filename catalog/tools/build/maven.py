@@ -76,7 +76,13 @@ def _run_maven(args: MavenArgs, command: Command, ctx: Context) -> Outcome:
 
 
 @build.command(
-    access=Access.RUN, programs=("mvn",), install="Install Maven.", grants=CENTRAL, run_and_report=_run_maven
+    access=Access.RUN,
+    programs=("mvn",),
+    install="Install Maven.",
+    grants=CENTRAL,
+    run_and_report=_run_maven,
+    everyday=True,
+    markers=("pom.xml",),
 )
 def maven(args: MavenArgs) -> Command:
     """Run Maven. Answers with the counts, then each compile error and failed test with its file and line."""

@@ -147,7 +147,9 @@ def _dry_run(args: SedArgs, ctx: Context) -> Outcome:
     return Outcome(substitution.report("Would replace"), notes=(*substitution.notes, "Dry run: nothing was written."))
 
 
-@files.native(access=Access.WRITE, access_for=read_if_dry, preview=lambda args, ctx: _dry_run(args, ctx).text or "")
+@files.native(
+    access=Access.WRITE, access_for=read_if_dry, everyday=True, preview=lambda args, ctx: _dry_run(args, ctx).text or ""
+)
 def sed(args: SedArgs, ctx: Context) -> Outcome:
     """Replace every match of a pattern in many files, all or none. Shows a short diff, or else counts."""
     if args.dry_run:
