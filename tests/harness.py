@@ -61,7 +61,7 @@ def make_repository(folder, files):
     git(folder, "config", "user.name", "Test")
     git(folder, "config", "user.email", "test@example.invalid")
     git(folder, "add", "--all")
-    git(folder, "commit", "--quiet", "--allow-empty", "--message=Start")
+    git(folder, "-c", "gc.auto=0", "commit", "--quiet", "--allow-empty", "--message=Start")
     return Path(folder)
 
 

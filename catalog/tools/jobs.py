@@ -23,8 +23,8 @@ def job_list(args: NoArgs) -> None:
 
 
 class JobWaitArgs(JobArgs, frozen=True):
-    pattern: Annotated[str | None, Text, Doc("Return once a line of output matches this regex.")] = None
-    timeout_s: Annotated[float, Between(0, 86_400), Doc("Most seconds to wait; one wait lasts 50 at most.")] = 50
+    pattern: Annotated[str | None, Text, Doc("Return once a line matches this regex.")] = None
+    timeout_s: Annotated[float, Between(0, 86_400), Doc("One wait lasts 50 s at most.")] = 50
 
 
 @jobs.builtin(access=Access.READ, needs_no_permission=True, everyday=True)

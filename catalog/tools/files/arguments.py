@@ -3,10 +3,10 @@
 import os
 from typing import Annotated, Protocol
 
-from catalog.rules import Doc, Name, Obvious, PathRule, Scope, WritePath
+from catalog.rules import Name, Obvious, PathRule, Scope, WritePath
 from protocol.levels import Access
 
-EncodingName = Annotated[str | None, Name, Doc("Such as cp1250, if detection is wrong.")]
+EncodingName = Annotated[str | None, Name, Obvious("Such as cp1250, if detection is wrong.")]
 DryRun = Annotated[bool, Obvious("Only show the diff.")]
 Overwrite = Annotated[bool, Obvious("Replace an existing file.")]
 

@@ -17,7 +17,7 @@ from protocol.workspace import is_within
 
 
 class RmArgs(Args, frozen=True):
-    paths: Annotated[tuple[str, ...], WriteEntry, Doc("Files, links or folders. No wildcards.")]
+    paths: Annotated[tuple[str, ...], WriteEntry, Doc("No wildcards.")]
     recursive: Annotated[bool, Obvious("Allow folders that are not empty.")] = False
     no_undo: NoUndo = False
 

@@ -12,7 +12,7 @@ from catalog.fs.names import existing, shown
 from catalog.fs.reading import NotText, open_text
 from catalog.fs.tallies import Tally, is_short, tallied
 from catalog.fs.walk import patterns_in, walk
-from catalog.rules import Content, Doc, Glob, WritePath
+from catalog.rules import Content, Doc, Glob, Obvious, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DryRun, EncodingName, read_if_dry
@@ -27,14 +27,12 @@ _REFERENCE = r"\\(\\?)(?:([1-9])|g<(\w+)>)"
 
 
 class SedArgs(Args, frozen=True):
-    pattern: Annotated[str, Content, Doc("A Python regular expression. `^` and `$` match at each line.")]
-    replacement: Annotated[
-        str, Content, Doc(r"Written as sent, but for `\1` or `\g<name>` where the pattern has that group.")
-    ]
-    paths: Annotated[tuple[str, ...], WritePath, Doc("Files, or folders to go through, less what git ignores.")]
-    include: Annotated[tuple[str, ...], Glob, Doc("In folders, file patterns, such as `*.py`; `!` excludes.")] = ()
-    literal: Annotated[bool, Doc("The pattern is plain text.")] = False
-    ignore_case: Annotated[bool, Doc("Match either case.")] = False
+    pattern: Annotated[str, Content, Doc("A Python regex; `^` and `$` match at each line.")]
+    replacement: Annotated[str, Content, Doc(r"Literal, but for groups: `\1` or `\g<name>`.")]
+    paths: Annotated[tuple[str, ...], WritePath, Doc("Files, or folders less what git ignores.")]
+    include: Annotated[tuple[str, ...], Glob, Doc("File patterns, such as `*.py`; `!` excludes.")] = ()
+    literal: Annotated[bool, Obvious("The pattern is plain text.")] = False
+    ignore_case: Annotated[bool, Obvious("Match either case.")] = False
     dry_run: DryRun = False
     encoding: EncodingName = None
     no_undo: NoUndo = False
@@ -151,7 +149,7 @@ def _dry_run(args: SedArgs, ctx: Context) -> Outcome:
     access=Access.WRITE, access_for=read_if_dry, everyday=True, preview=lambda args, ctx: _dry_run(args, ctx).text or ""
 )
 def sed(args: SedArgs, ctx: Context) -> Outcome:
-    """Replace every match of a pattern in many files, all or none. Shows a short diff, or else counts."""
+    """Replace every match in many files, all or none."""
     if args.dry_run:
         return _dry_run(args, ctx)
     substitution = _Substitution(args, ctx)

@@ -12,7 +12,7 @@ RefName = Grammar("a branch or tag name, such as `fix/login` or `v1.2`", r"(?!.*
 """Unlike a revision, it can never be read as a refspec: `+main` would force a push."""
 RemoteName = Grammar("a remote's name, such as `origin`", r"\w[\w.-]*")
 
-WhichRemote = Annotated[str | None, RemoteName, Doc("By default the branch's own, or `origin`.")]
+WhichRemote = Annotated[str | None, RemoteName, Obvious("By default the branch's own, or `origin`.")]
 OnlyPaths = Annotated[tuple[str, ...], ReadEntry, Doc("Only these files or folders.")]
 
 LITERAL = ":(literal)"

@@ -39,9 +39,9 @@ class GitCommitArgs(Args, frozen=True):
     all: Annotated[bool, Doc("First stage every change to tracked files.")] = False
     amend: Annotated[bool, Obvious("Replace the last commit.")] = False
     allow_empty: Annotated[bool, Obvious("Commit even without changes.")] = False
-    author: Annotated[str | None, _Author, Doc("`Name <email>`, in place of the user.")] = None
+    author: Annotated[str | None, _Author, Doc("`Name <email>`.")] = None
     signoff: Annotated[bool, Obvious("Add the user's Signed-off-by.")] = False
-    fixup: Annotated[str | None, GitRef, Doc("Mark it for GitRebase's `autosquash` to fold into this commit.")] = None
+    fixup: Annotated[str | None, GitRef, Doc("The commit that `autosquash` folds it into.")] = None
 
     def __post_init__(self) -> None:
         if not (self.message.strip() or self.amend or self.fixup):

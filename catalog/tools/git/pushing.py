@@ -27,7 +27,7 @@ _HEADS, _TAGS = "refs/heads/", "refs/tags/"
 
 class GitPushArgs(Args, frozen=True):
     remote: WhichRemote = None
-    branch: Annotated[str | None, RefName, Doc("A branch or tag; by default the current branch.")] = None
+    branch: Annotated[str | None, RefName, Doc("A branch or tag. Default: the current.")] = None
     to: Annotated[str | None, RefName, Doc("Its name on the remote, if that differs.")] = None
     set_upstream: Annotated[bool, Obvious("Track it afterwards.")] = False
     tags: Annotated[bool, Obvious("Also push every tag.")] = False

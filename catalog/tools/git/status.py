@@ -18,13 +18,13 @@ class GitStatusArgs(Args, frozen=True):
 
 @git.command(access=Access.READ, everyday=True)
 def git_status(args: GitStatusArgs, ctx: Context) -> Command:
-    """Show the branch and changed files. Columns: staged, unstaged; `??` is untracked, `UU` a conflict."""
+    """Show the branch and changed files, as `git status --short` does."""
     # The short form is the same in every locale, and loading one is a twentieth of git's time.
     return Command(["status", "--short", "--branch", *pattern_pathspecs(args.paths, ctx)], env={"LC_ALL": "C"})
 
 
 class GitDiffArgs(Args, frozen=True):
-    ref: Annotated[str | None, GitRef, Doc("Compare with this revision, or a range such as `main...HEAD`.")] = None
+    ref: Annotated[str | None, GitRef, Doc("A revision, or a range such as `main...HEAD`.")] = None
     staged: Annotated[bool, Obvious("Show what is staged.")] = False
     paths: PathsOrPatterns = ()
     stat: Annotated[bool, Obvious("Only names and line counts.")] = False

@@ -25,7 +25,7 @@ _WANT_THE_LOG = ("-s", "-v", "-r", "--capture", "--verbose", "--co", "--fixtures
 class PythonRunArgs(Args, frozen=True):
     script: Annotated[str | None, ReadPath, Obvious("File to run.")] = None
     module: Annotated[str | None, Module, Obvious("Module to run, as with -m.")] = None
-    code: Annotated[str | None, Text, Doc("Source to run, as with -c.")] = None
+    code: Annotated[str | None, Text, Obvious("Source to run, as with -c.")] = None
     args: Annotated[tuple[str, ...], PassThrough, Obvious("Its arguments.")] = ()
     stdin: Annotated[str | None, Content, Obvious("Its standard input.")] = None
 
@@ -53,8 +53,8 @@ class TestIdRule(PathRule):
 
 class PytestArgs(Args, frozen=True):
     paths: Annotated[tuple[str, ...], TestIdRule(writes=False, follow=True), Doc("Files, folders or file::test.")] = ()
-    keyword: Annotated[str | None, Text, Doc("Name expression, as with -k.")] = None
-    marker: Annotated[str | None, Text, Doc("Marker expression, as with -m.")] = None
+    keyword: Annotated[str | None, Text, Doc("As with -k.")] = None
+    marker: Annotated[str | None, Text, Obvious("Marker expression, as with -m.")] = None
     max_failures: Annotated[int | None, Between(1, 10_000), Obvious("Stop after this many.")] = None
     args: Annotated[tuple[str, ...], PassThrough, Doc("More options, such as --lf or -s.")] = ()
 

@@ -7,4 +7,4 @@ from catalog.toolset import Toolset
 
 search = Toolset("search")
 
-Ignored = Annotated[bool, Doc("Also search what git ignores, node_modules and .venv.")]
+Ignored = Annotated[bool, Doc("Also what git ignores, node_modules and .venv.")]

@@ -45,14 +45,14 @@ _LABELS = {
 
 
 class GrepArgs(Args, frozen=True):
-    pattern: Annotated[str, Text, Doc("A regular expression.")]
-    path: Annotated[str | None, ReadPath, Doc("File or folder. By default the pipe, or `.`.")] = None
+    pattern: Annotated[str, Text, Doc("A regex.")]
+    path: Annotated[str | None, ReadPath, Doc("File or folder. Default: the pipe, or `.`.")] = None
     paths: Annotated[tuple[str, ...], ReadPath, Obvious("Several files or folders.")] = ()
     include: Annotated[tuple[str, ...], Glob, Doc("File patterns, such as `*.py`; `!` excludes.")] = ()
-    literal: Annotated[bool, Doc("The pattern is plain text.")] = False
+    literal: Annotated[bool, Obvious("The pattern is plain text.")] = False
     ignore_case: Annotated[bool, Obvious("Match either case.")] = False
     context: Annotated[int, Between(0, 100), Obvious("Lines around each match.")] = 0
-    before: Annotated[int | None, Between(0, 1000), Doc("Lines before each match.")] = None
+    before: Annotated[int | None, Between(0, 1000), Obvious("Lines before each match.")] = None
     after: Annotated[int | None, Between(0, 1000), Obvious("Lines after each match.")] = None
     limit: Annotated[int | None, Between(1, 100_000), Doc(f"Most matches in all; {_DEFAULT_LIMIT} by default.")] = None
     mode: Annotated[Literal["lines", "files", "count"], Obvious("What to show.")] = "lines"
@@ -68,7 +68,7 @@ class GrepArgs(Args, frozen=True):
 
 @search.procedure(access=Access.READ, everyday=True, programs=("rg",), install="Install the `ripgrep` package.")
 def grep(args: GrepArgs, ctx: Context) -> Outcome:
-    """Search files' contents. Shows `path:line:text`; a line without a path is in the same file."""
+    """Search files' contents. Shows `path:line:text`."""
     job = _Search(args, ctx)
     try:
         job.run()

@@ -28,7 +28,7 @@ class OutputArgs(Args, frozen=True):
     call: Annotated[str, Name, Doc("The id in a result's [stockade] block, or a job.")]
     offset: Annotated[int, Between(-(2**50), 2**50), Doc("First byte; negative counts from the end.")] = 0
     limit: Annotated[int | None, Between(16, MIB), Doc("Most bytes.")] = None
-    pattern: Annotated[str | None, Text, Doc("Show only lines that match this regex.")] = None
+    pattern: Annotated[str | None, Text, Doc("Only lines that match this regex.")] = None
 
 
 @system.builtin(access=Access.READ, needs_no_permission=True, everyday=True)

@@ -15,7 +15,7 @@ _MOST_STEPS = 50
 class Step(Args, frozen=True):
     tool: Annotated[str, Name]
     args: Annotated[dict[str, Any] | None, Deferred] = None
-    pipe: Annotated[bool, Doc("Read the previous step's output as input.")] = False
+    pipe: Annotated[bool, Doc("Read the previous step's output.")] = False
     pipe_errors: Annotated[bool, Doc("Like pipe, with stderr, even if it failed.")] = False
 
     @property
