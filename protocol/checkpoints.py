@@ -24,6 +24,8 @@ class WatchedCommand(Struct):
     """A change that one of its own steps recorded, and that becomes part of its change."""
     neighbours: tuple[str, ...] = ()
     """Other agents that wrote in its roots from another workspace, whose history this one cannot read."""
+    long_from_ns: int = 0
+    """From this time on it has run as long as a job does, and the user can be expected to work beside it."""
 
 
 class CheckpointOrder(Struct, frozen=True):
@@ -33,6 +35,8 @@ class CheckpointOrder(Struct, frozen=True):
     """Those that ran since the last checkpoint."""
     ended: frozenset[str]
     """The calls among them whose changes are now to be put in the history."""
+    about_to_write: list[bytes]
+    """Where a file tool waits to write. What commands have changed there must enter the history before it."""
 
 
 class FiledChange(Struct, frozen=True):

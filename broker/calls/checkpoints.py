@@ -1,7 +1,8 @@
 """The checkpoints around an execution, by which what a command writes becomes a change that Undo can reverse."""
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from broker.agents.caller import Caller
 from broker.calls.execution import Execution, Purpose
@@ -19,8 +20,7 @@ from protocol.outcome import Outcome
 from protocol.workspace import is_within
 
 Run = Callable[[], Awaitable[Outcome]]
-
-_LONG_CHECKPOINT_S = 0.1
+T = TypeVar("T")
 
 
 class Checkpoints:
@@ -54,16 +54,18 @@ class Checkpoints:
         if execution.purpose is Purpose.TOOL_STEP:
             return self._join_its_command(execution, await run())
         workspace = self._of(caller)
-        if workspace.running:
-            view = self._view(caller)
-            await workspace.take(view, None if workspace.has_unfiled(view) else paths)
+        # If a running command's work were filed before an Undo, that is what it would undo.
+        if workspace.running and not execution.call.spec.uses_history:
+            await workspace.before_writing(self._view(caller), paths)
+        elif workspace.running:
+            await workspace.take(self._view(caller), paths)
         outcome = None
         try:
             self._tell_neighbours(caller, paths)
             return (outcome := await run())
         finally:
             self._tell_neighbours(caller, paths)
-            if workspace.running and outcome and outcome.facts:
+            if workspace.is_watching and outcome and outcome.facts:
                 execution.answered_late(outcome)  # the change is made, even if the call is cancelled now
                 await workspace.take(self._view(caller), paths)
 
@@ -72,7 +74,7 @@ class Checkpoints:
         caller = execution.caller
         workspace, problem = self._of(caller), ""
         if workspace.running:
-            problem = await self._take(execution, workspace, view := self._view(caller))
+            problem = await self._waiting(execution, partial(workspace.take, view := self._view(caller)))
             problem = problem if workspace.has_unfiled(view) else ""
         lacking = f"The latest command's change is not in the history yet. {problem}"
         if problem and execution.call.access is not Access.READ:
@@ -84,16 +86,10 @@ class Checkpoints:
     async def _record(self, execution: Execution, run: Run) -> Outcome:
         caller, call = execution.caller, execution.call
         workspace, view = self._of(caller), self._view(caller)
-        began = time.monotonic()
-        problem = await self._take(execution, workspace, view)
-        if not problem and time.monotonic() - began > _LONG_CHECKPOINT_S:  # the user may have saved a file meanwhile
-            problem = await self._take(execution, workspace, view)
-        command = WatchedCommand(
-            call.request.id, caller.name, call.spec.name, view.roots, call.cwd, call.options.background, not problem
+        running = RunningCommand(
+            WatchedCommand(call.request.id, caller.name, call.spec.name, view.roots, call.cwd, call.options.background)
         )
-        running = RunningCommand(command)
-        running.problem = problem
-        await workspace.add(running)
+        await self._waiting(execution, partial(workspace.begin, running, view))
         self._commands[execution] = running
         self._tell_neighbours(caller, view.roots)
         for other, its in self._commands.items():
@@ -115,12 +111,12 @@ class Checkpoints:
             outcome.facts = {**(outcome.facts or {}), "change": number}
         return outcome
 
-    async def _take(self, execution: Execution, workspace: WorkspaceCheckpoints, view: Viewpoint) -> str:
+    async def _waiting(self, execution: Execution, checkpoint: Callable[[], Awaitable[T]]) -> T:
         if self._recovery.is_due(execution.caller.workspace):
             await self._recovery.wait(execution.caller.workspace)
         execution.report("Taking a checkpoint")
         try:
-            return await workspace.take(view)
+            return await checkpoint()
         finally:
             execution.report("")
 

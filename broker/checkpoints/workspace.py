@@ -7,7 +7,7 @@ throughout, and each difference can be put down to those.
 import asyncio
 import os
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Coroutine
 
 from broker.checkpoints.markers import Markers
 from broker.checkpoints.worker import CheckpointWorker
@@ -16,8 +16,10 @@ from protocol.checkpoints import INDEX_NAME, CheckpointOrder, CheckpointReport, 
 from protocol.errors import CallError
 from protocol.limits import Limits
 from protocol.workspace import is_within
+from sandbox.protection.writes import among
 
 _HEARTBEAT_S = 0.1
+_LONG_CHECKPOINT_S = 0.1
 _MOST_FILED = 3
 
 
@@ -44,6 +46,8 @@ class Viewpoint:
         self.worker = worker
         self.covers_until = 0
         """How many checkpoints had been asked for when the last whole one began."""
+        self.covered_at = 0.0
+        """When that was."""
 
     def sees(self, path: str) -> bool:
         return any(is_within(path, root) for root in self.roots)
@@ -56,15 +60,48 @@ class WorkspaceCheckpoints:
         self._markers = Markers(history)
         self.running = {one.call: RunningCommand(one, has_ended=True) for one in self._markers.left_over()}
         """By call. One that has ended stays until its change is in the history."""
+        self._starting: set[RunningCommand] = set()
         self._turn = asyncio.Lock()
+        self._looking_at: set[str] = set()
+        """The paths of the checkpoint that is under way."""
         self._asked = 0
         self._tasks: set[asyncio.Task[str]] = set()
         self._heartbeat: asyncio.TimerHandle | None = None
 
-    async def add(self, running: RunningCommand) -> None:
-        """The command may start once this returns."""
-        async with self._turn:  # a checkpoint under way does not know of it, and would take its writes for old
-            self.running[running.command.call] = running
+    @property
+    def is_watching(self) -> bool:
+        """Whether what a file tool writes now could be overwritten, or taken for a command's work."""
+        return bool(self.running or self._starting)
+
+    async def begin(self, running: RunningCommand, view: Viewpoint) -> None:
+        """Take the checkpoint before a command, which may start once this returns."""
+        await view.watch.catch_up()
+        if not (self._turn.locked() or self._is_needed(view, None)):
+            return self._add(running, "")
+        self._starting.add(running)
+        try:
+            await asyncio.shield(self._spawn(self._begin_in_turn(running, view, self._ask())))
+        except asyncio.CancelledError:
+            if running.command.call in self.running:
+                self._remove(running)
+            raise
+        finally:
+            self._starting.discard(running)
+
+    async def _begin_in_turn(self, running: RunningCommand, view: Viewpoint, asked: int) -> str:
+        """It is added within the turn: a checkpoint under way would not know of it, and take its writes for old."""
+        async with self._turn:
+            problem = await self._take(view, None, asked)
+            if not problem and time.monotonic() - view.covered_at > _LONG_CHECKPOINT_S:
+                problem = await self._take(view, None, self._ask())  # the user may have saved a file meanwhile
+            if running in self._starting:
+                self._add(running, problem)
+            return problem
+
+    def _add(self, running: RunningCommand, problem: str) -> None:
+        running.problem, running.command.has_checkpoint = problem, not problem
+        running.command.long_from_ns = time.time_ns() + int(self._limits().promote_after_s * 1e9)
+        self.running[running.command.call] = running
         self.save(running)
         if not self._heartbeat:
             self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_S, self._beat)
@@ -92,55 +129,87 @@ class WorkspaceCheckpoints:
         commands = (one.command for one in self.running.values())
         return any(one.last_seen_ns and one.has_checkpoint and any(map(view.sees, one.roots)) for one in commands)
 
-    async def take(self, view: Viewpoint, near: Collection[str] | None = None) -> str:
+    async def before_writing(self, view: Viewpoint, paths: Collection[str]) -> None:
+        """Put what commands have changed at these paths in the history, ahead of a file tool's change."""
+        if self.has_unfiled(view):
+            await self.take(view)
+        await self.take(view, paths, about_to_write=paths)
+
+    async def take(
+        self, view: Viewpoint, near: Collection[str] | None = None, *, about_to_write: Collection[str] = ()
+    ) -> str:
         """Take a checkpoint if one is needed, of all or only of what is `near` these paths. Returns why it failed.
 
         It goes on if the caller is cancelled.
         """
         await view.watch.catch_up()
-        if not (self._turn.locked() or self._is_needed(view, near)):
+        must_wait = self._turn.locked() if near is None else bool(among(self._looking_at, near))
+        if not (must_wait or self._is_needed(view, near) or self._may_precede(about_to_write)):
             for running in self._ending(view, near):
                 self._remove(running)
             return ""
-        return await asyncio.shield(self.start(view, near))
+        return await asyncio.shield(self._spawn(self._take_in_turn(view, near, self._ask(), about_to_write)))
 
-    def start(self, view: Viewpoint, near: Collection[str] | None = None) -> "asyncio.Task[str]":
+    def start(self, view: Viewpoint) -> None:
+        """Take a whole checkpoint in the background."""
+        self._spawn(self._take_in_turn(view, None, self._ask(), ()))
+
+    def _ask(self) -> int:
         self._asked += 1
-        self._tasks.add(task := asyncio.create_task(self._take_in_turn(view, near, self._asked)))
+        return self._asked
+
+    def _spawn(self, work: Coroutine[None, None, str]) -> "asyncio.Task[str]":
+        self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _take_in_turn(self, view: Viewpoint, near: Collection[str] | None, asked: int) -> str:
+    async def _take_in_turn(
+        self, view: Viewpoint, near: Collection[str] | None, asked: int, about_to_write: Collection[str]
+    ) -> str:
         async with self._turn:
-            if view.covers_until >= asked:
-                return ""
-            await view.watch.catch_up()
-            if self._asked > asked:  # others are waiting, and one whole checkpoint serves them all
-                near = None
-            asked, ending = self._asked, self._ending(view, near)
-            if self._is_needed(view, near):
-                paths = view.watch.writes.take(near)
-                commands = [one.command for one in self.running.values()]
-                ended = frozenset(one.command.call for one in ending)
-                order = CheckpointOrder(list(map(os.fsencode, paths)), commands, ended)
-                try:
-                    report = await view.worker.take(order, self._limits())
-                except CallError as error:
-                    view.watch.writes.add(paths)
-                    for running in self.running.values():
-                        running.has_differences = True
-                    return str(error)
-                view.watch.writes.add(map(os.fsdecode, report.postponed))
-                self._note(report)
-            for running in ending:
-                running.command.roots = tuple(root for root in running.command.roots if not view.sees(root))
-                if running.command.roots:
-                    self.save(running)
-                else:
-                    self._remove(running)
-            if near is None:
-                view.covers_until = asked
+            return await self._take(view, near, asked, about_to_write)
+
+    async def _take(
+        self, view: Viewpoint, near: Collection[str] | None, asked: int, about_to_write: Collection[str] = ()
+    ) -> str:
+        if view.covers_until >= asked and not self._may_precede(about_to_write):
             return ""
+        await view.watch.catch_up()
+        if self._asked > asked:  # others are waiting, and one whole checkpoint serves them all
+            near = None
+        asked, began, ending = self._asked, time.monotonic(), self._ending(view, near)
+        if self._is_needed(view, near) or self._may_precede(about_to_write):
+            self._looking_at = paths = view.watch.writes.take(near)
+            order = CheckpointOrder(
+                list(map(os.fsencode, paths)),
+                [one.command for one in self.running.values()],
+                frozenset(one.command.call for one in ending),
+                list(map(os.fsencode, about_to_write)),
+            )
+            try:
+                report = await view.worker.take(order, self._limits())
+            except CallError as error:
+                view.watch.writes.add(paths)
+                for running in self.running.values():
+                    running.has_differences = True
+                return str(error)
+            finally:
+                self._looking_at = set()
+            view.watch.writes.add(map(os.fsdecode, report.postponed))
+            self._note(report)
+        for running in ending:
+            running.command.roots = tuple(root for root in running.command.roots if not view.sees(root))
+            if running.command.roots:
+                self.save(running)
+            else:
+                self._remove(running)
+        if near is None:
+            view.covers_until, view.covered_at = asked, began
+        return ""
+
+    def _may_precede(self, about_to_write: Collection[str]) -> bool:
+        """Whether a command may have changed these paths. Only the index knows."""
+        return bool(about_to_write) and any(one.has_differences for one in self.running.values())
 
     def _is_needed(self, view: Viewpoint, near: Collection[str] | None) -> bool:
         if view.watch.writes.has_any(near) or not os.path.exists(self._index):

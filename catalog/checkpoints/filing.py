@@ -37,13 +37,16 @@ def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledCha
         found = {path: _net_of(one) for path, one in differences.items() if path not in recorded}
         losses = {path: loss for path in found if (loss := _loss_of(differences[path]))}
         losses |= _beyond_the_limits(ctx, {path: net for path, net in found.items() if path not in losses})
-        losses |= _only_copies({path: differences[path] for path in found}, losses)
+        only_copies = _only_copies({path: differences[path] for path in found}, losses)
+        losses |= {path: loss for path, loss in only_copies.items() if not found[path].before.mode}
         changed = [
             ChangedPath(path, net.before.mode, net.after.mode, net.ignored, losses.get(path))
             for path, net in sorted((found | recorded).items())
         ]
         nets = {path: net for path, net in found.items() if path not in losses} | recorded
         doubt = wording.doubt(command, differences.values())
+        if overwritten := sorted(only_copies.keys() - losses.keys()):
+            doubt = doubt or wording.overwrites_only_copy(overwritten[0], ctx.workspace.root)
         number = 0
         # Undo must not pass over a change to real work in silence, even if it can do nothing about it.
         if nets or not (command.is_job or all(one.ignored for one in changed)):
@@ -66,9 +69,8 @@ def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledCha
                         step = replace(step, before=journal.add_content(step.before, blocks))
                     journal.add(step)
                 number = history.publish(journal, replacing=command.step_change if own else 0)
-    return FiledChange(
-        command.call, number, wording.notes(ctx, command, changed, differences.values(), number if nets else 0)
-    )
+    notes = wording.notes(ctx, command, changed, differences.values(), number if nets else 0, bool(doubt))
+    return FiledChange(command.call, number, notes)
 
 
 def _recorded_in(journal: Journal) -> dict[str, NetPath]:
@@ -122,5 +124,5 @@ def _only_copies(differences: dict[str, Difference], losses: dict[str, Loss]) ->
     return {
         path: loss
         for path, one in differences.items()
-        if not one.before.mode and (loss := lost.get((one.after.inode, one.after.size, one.after.mtime_ns)))
+        if path not in losses and (loss := lost.get((one.after.inode, one.after.size, one.after.mtime_ns)))
     }

@@ -10,9 +10,11 @@ import sqlite3
 import stat
 import zlib
 from enum import IntEnum
+from typing import Self
 
 from msgspec import Struct, msgpack
 
+from catalog.fs.trees import lineage, status_of
 from protocol.checkpoints import INDEX_NAME, WatchedCommand
 from protocol.errors import Failed
 from protocol.limits import MIB
@@ -101,6 +103,8 @@ class Difference(Struct, frozen=True, array_like=True):
     """Who else could have done it: each agent, with its tool if that is known."""
     is_late: bool
     """It happened after the command was last seen running."""
+    is_in_long_run: bool = False
+    """It happened after the command had begun to count as a job."""
 
 
 _encode = msgpack.Encoder().encode
@@ -120,22 +124,47 @@ def discard() -> None:
 
 
 class Index:
-    """Nothing lasts until `commit`."""
+    """Nothing lasts until `commit`, and the end of a `with` block drops the rest.
+
+    It stays open between the blocks, since opening it costs as much as a small checkpoint.
+    """
+
+    _db: sqlite3.Connection
 
     def __init__(self) -> None:
-        self._db = sqlite3.connect(_PATH, timeout=_LOCK_S)
+        self._opened: os.stat_result | None = None
         self._released: set[bytes] = set()
 
-    def prepare(self) -> None:
+    def __enter__(self) -> Self:
+        try:
+            if not (self._opened and (now := status_of(_PATH)) and os.path.samestat(self._opened, now)):
+                self._open()
+            self._db.execute("BEGIN")  # or each query would take the file's lock anew
+            if not (found := self._number("PRAGMA user_version")):
+                self._db.rollback()
+                self._db.executescript(_SCHEMA)
+            elif found > FORMAT:
+                raise Failed(f"The checkpoint has format {found}, and this Stockade knows {FORMAT}. Upgrade Stockade.")
+        except BaseException:
+            self._close()
+            raise
+        return self
+
+    def __exit__(self, kind: object, _error: object, _trace: object) -> None:
+        self._released.clear()
+        self._close() if kind else self._db.rollback()
+
+    def _open(self) -> None:
+        self._close()
+        self._db = sqlite3.connect(_PATH, timeout=_LOCK_S)
+        self._opened = os.stat(_PATH)
         self._db.execute("PRAGMA synchronous = OFF")  # like the journals, which are not synced either
         self._db.execute("PRAGMA secure_delete = OFF")
-        if not (found := self._number("PRAGMA user_version")):
-            self._db.executescript(_SCHEMA)
-        elif found > FORMAT:
-            raise Failed(f"The checkpoint has format {found}, and this Stockade knows {FORMAT}. Upgrade Stockade.")
 
-    def close(self) -> None:
-        self._db.close()
+    def _close(self) -> None:
+        if self._opened:
+            self._opened = None
+            self._db.close()
 
     def commit(self) -> None:
         self._db.executemany(
@@ -145,6 +174,7 @@ class Index:
         )
         self._released.clear()
         self._db.commit()
+        self._db.execute("BEGIN")
 
     @property
     def size(self) -> int:
@@ -211,6 +241,12 @@ class Index:
         row = self._db.execute(query, (call, os.fsencode(path))).fetchone()
         return _decode_difference(row[0]) if row else None
 
+    def has_difference_near(self, call: str, path: str) -> bool:
+        """At, above or beneath the path."""
+        query = "SELECT 1 FROM differences WHERE call = ? AND path > ? AND path < ?"
+        beneath = self._db.execute(query, (call, (raw := os.fsencode(path)) + b"/", raw + b"0")).fetchone()
+        return bool(beneath) or any(self.difference(call, place) for place in lineage(path))
+
     def differences(self, call: str) -> dict[str, Difference]:
         rows = self._db.execute("SELECT path, difference FROM differences WHERE call = ?", (call,))
         return {os.fsdecode(path): _decode_difference(difference) for path, difference in rows}
@@ -228,6 +264,10 @@ class Index:
 
     def _number(self, query: str) -> int:
         return int(self._db.execute(query).fetchone()[0])
+
+
+INDEX = Index()
+"""A worker sees one history for life."""
 
 
 def _signed(inode: int) -> int:

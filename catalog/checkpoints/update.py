@@ -3,7 +3,10 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 from zlib import crc32
 
 from msgspec.structs import replace
@@ -27,6 +30,12 @@ _BATCH_PATHS = 4000
 _RESERVE_BYTES = 64 * MIB
 
 
+class _Found(NamedTuple):
+    command: WatchedCommand
+    path: str
+    difference: Difference
+
+
 class Update:
     def __init__(self, ctx: Context, index: Index, order: CheckpointOrder) -> None:
         self._ctx = ctx
@@ -39,6 +48,7 @@ class Update:
         self._postponed: list[bytes] = []
         self._twins: dict[str, tuple[bytes, ...]] = {}
         self._stored_bytes = index.size
+        self._began_ns = time.time_ns()
 
     def run(self) -> CheckpointReport:
         index, order = self._index, self._order
@@ -48,17 +58,36 @@ class Update:
         for path, old, _, _ in scan.candidates.values():
             if old.links > 1:
                 self._twins[path] = tuple(os.fsencode(name) for name in index.names_of(old) if name != path)
-        for batch in self._batches(list(scan.candidates.values())):
+        for place, batch in enumerate(self._batches(list(scan.candidates.values()))):
+            if place:
+                index.commit()
+                self._stored_bytes = index.size
             self._apply(batch)
         if index.last_change != self._tools.last_change:
             index.last_change = self._tools.last_change
-        # One that the daemon no longer knows has ended too.
-        for command in {one.call: one for one in (*index.commands(), *order.commands)}.values():
-            if command.is_job or command.call in order.ended or command not in order.commands:
-                self._file(command)
         index.commit()
+        if due := self._due():
+            for command in due:
+                self._file(command)
+            index.commit()
         unfiled = frozenset(command.call for command in index.commands())
         return CheckpointReport(tuple(self._filed), unfiled, tuple(self._postponed), afresh)
+
+    def _due(self) -> list[WatchedCommand]:
+        """The commands whose differences now go into the history."""
+        order, due = self._order, []
+        holders = {one.call: one for one in self._index.commands()}
+        running = {one.call: one for one in order.commands}
+        for call, command in (holders | running).items():
+            # One that the daemon no longer knows has ended too.
+            if command.is_job or call in order.ended or call not in running:
+                due += [command] * (call in holders or bool(command.step_change))
+            elif call in holders and self._has_changed(command, map(os.fsdecode, order.about_to_write)):
+                due.append(replace(command, step_change=0))
+        return due
+
+    def _has_changed(self, command: WatchedCommand, paths: Iterable[str]) -> bool:
+        return any(self._index.has_difference_near(command.call, path) for path in paths)
 
     def _batches(self, candidates: list[Candidate]) -> Iterator[list[Candidate]]:
         """Each is committed by itself, so that a first checkpoint that is cut short need not begin again.
@@ -85,6 +114,7 @@ class Update:
         self._require_reserve()
         read = [one._replace(new=self._with_content(one)) for one in batch]
         unfinished = self._tools.under_way()
+        kept, found = [], []
         for candidate in read:
             path, old, new, is_discovery = candidate
             if path in unfinished:
@@ -92,12 +122,15 @@ class Update:
                 if not is_discovery:
                     index.release(new.digest)
                     continue
+            kept.append(candidate)
             if self._order.commands and not (is_discovery and not old.mode):
-                self._attribute(path, old, new)
+                found += self._attributed(path, old, new)
+        self._file_overtaken(found)
+        for command, path, difference in found:
+            self._add(command, path, difference)
+        for path, old, new, _ in kept:
             if new != old:
                 index.replace(path, old, new)
-        index.commit()
-        self._stored_bytes = index.size
 
     def _require_reserve(self) -> None:
         """A precaution must not take the last of the disk from the audit log and the file tools."""
@@ -140,7 +173,7 @@ class Update:
             return Omission.NO_ROOM
         return Omission.NONE
 
-    def _attribute(self, path: str, old: Entry, new: Entry) -> None:
+    def _attributed(self, path: str, old: Entry, new: Entry) -> Iterator[_Found]:
         if new.omission is Omission.NOT_COVERED and new.is_folder and not old.is_folder:
             new = NOTHING
         if Omission.NOT_COVERED in (old.omission, new.omission) or old.is_like(new):
@@ -150,22 +183,50 @@ class Update:
         running = [one for one in self._order.commands if any(is_within(path, root) for root in one.roots)]
         able = [one for one in running if one.has_checkpoint]
         ignored = self._coverage.is_ignored(path, (new if new.mode else old).is_folder)
-        # A job's record is only for what no other command's holds.
-        for command in [one for one in able if not one.is_job] or able[:1]:
+        changed_at = _changed_at(path)
+        in_front = [one for one in able if not one.is_job]
+        brief = [one for one in in_front if one.long_from_ns > self._began_ns]
+        # A job's record is only for what no other command's holds, and so is that of a command that has become one.
+        for command in brief or in_front or able[:1]:
             alongside = {(other.agent, other.tool) for other in running if other is not command}
             alongside |= {(agent, "") for agent in (*command.neighbours, *self._tools.agents_at(path))}
-            is_late = bool(command.last_seen_ns) and _changed_at(path) >= command.last_seen_ns
+            is_late, is_long = (0 < moment <= changed_at for moment in (command.last_seen_ns, command.long_from_ns))
             twins = self._twins.get(path, ())[:MOST_TWINS]
-            self._add(command, path, Difference(old, new, ignored, twins, frozenset(alongside), is_late))
+            yield _Found(command, path, Difference(old, new, ignored, twins, frozenset(alongside), is_late, is_long))
+
+    def _file_overtaken(self, found: list[_Found]) -> None:
+        """End the changes that these differences cannot continue. The history must have a path's versions in order."""
+        if not (found and (holders := {one.call for one in self._index.commands()})):
+            return
+        owners: dict[str, set[str]] = defaultdict(set)
+        for command, path, _ in found:
+            owners[path].add(command.call)
+        for holder in [one for one in self._order.commands if one.call in holders]:
+            if any(self._overtakes(one, holder, owners[one.path]) for one in found):
+                self._file(replace(holder, step_change=0))
+
+    def _overtakes(self, found: _Found, holder: WatchedCommand, owners: set[str]) -> bool:
+        command, path, difference = found
+        held = self._index.difference(holder.call, path)
+        if command is holder:  # then a file tool came between
+            return held is not None and not held.after.is_like(difference.before)
+        if not self._has_changed(holder, [path]):
+            return False
+        if holder.call not in owners or not self._has_changed(command, [path]):
+            return True
+        # Commands that have shared all that happened to a path can enter the history in any order.
+        own = self._index.difference(command.call, path)
+        return (held and held.before) != (own and own.before)
 
     def _add(self, command: WatchedCommand, path: str, difference: Difference) -> None:
         if earlier := self._index.difference(command.call, path):
-            if earlier.after.is_like(difference.before):
-                alongside = earlier.alongside | difference.alongside
-                is_late = earlier.is_late or difference.is_late
-                difference = replace(earlier, after=difference.after, alongside=alongside, is_late=is_late)
-            else:  # a file tool came between, and one change could not be reversed without losing that version
-                self._file(replace(command, step_change=0))
+            difference = replace(
+                earlier,
+                after=difference.after,
+                alongside=earlier.alongside | difference.alongside,
+                is_late=earlier.is_late or difference.is_late,
+                is_in_long_run=earlier.is_in_long_run or difference.is_in_long_run,
+            )
         self._index.set_difference(command, path, difference)
 
     def _file(self, command: WatchedCommand) -> None:

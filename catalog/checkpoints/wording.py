@@ -49,17 +49,29 @@ def doubt(command: WatchedCommand, differences: Collection[Difference]) -> str:
     writers = {writer for one in differences for writer in one.alongside}
     if others := _named(writer for writer in writers if writer[0] != command.agent):
         return f"it may include the work of {others}, which ran at the same time"
+    if any(one.is_in_long_run and not one.ignored for one in differences):
+        return "its command ran as long as a job, so it may include the user's edits"
     return ""
 
 
+def overwrites_only_copy(path: str, root: str) -> str:
+    """The doubt of a change that moved a file, which could not be saved, over another."""
+    return f"{quoted(relative(path, root), _NAME_CHARACTERS)} is now the only copy of a file that could not be saved"
+
+
 def notes(
-    ctx: Context, command: WatchedCommand, changed: list[ChangedPath], differences: Collection[Difference], number: int
+    ctx: Context,
+    command: WatchedCommand,
+    changed: list[ChangedPath],
+    differences: Collection[Difference],
+    number: int,
+    needs_force: bool,
 ) -> tuple[str, ...]:
     line = f"Changed while it ran: {_listed(changed, command.cwd)}."
     if others := _named(writer for one in differences for writer in one.alongside):
         line += f" That may include the work of {others}, which ran at the same time."
     if number:
-        line += f" Undo{' with `force`' * bool(doubt(command, differences))} reverses it (change {number})."
+        line += f" Undo{' with `force`' * needs_force} reverses it (change {number})."
     lines = [line]
     reasons = {
         Loss.TOO_LARGE: f"larger than {size(ctx.limits.checkpoint_file_bytes)} (limits.checkpoint_file_bytes)",

@@ -68,7 +68,7 @@ class Header(Struct, frozen=True):
     owned: bool = True
     """False for what changed while a job ran. It is undone only if its number is named."""
     doubt: str = ""
-    """Why it may hold others' edits, so that undoing it needs `force`."""
+    """Why undoing it needs `force`: mostly, that it may hold others' edits."""
     has_ignored: bool = False
     """Some of its steps are marked `ignored`."""
     lost_ignored: bool = False

@@ -59,7 +59,7 @@ def diff_outcome(ctx: Context, net: NetChange) -> Outcome:
     if net.damaged:
         notes.append(f"Left out, since its record is damaged: change {some(list(map(str, net.damaged)))}.")
     if doubtful := [str(entry.number) for entry in net.entries if entry.header.doubt and not entry.undone]:
-        notes.append(f"Others wrote during change {some(doubtful)}, so the diff may include their edits.")
+        notes.append(f"Others may have written during change {some(doubtful)}, so the diff may include their edits.")
     if not net.differences:
         notes.append("There is no net change.")
     whole = FilePatch(b"".join(one.exact for one in patches), "".join(one.readable for one in patches))

@@ -100,9 +100,7 @@ def _require_reversible(net: NetChange, *, force: bool) -> None:
     if edited := [one.path for one in net.differences if one.old.foreign]:
         raise Conflict(f"Nothing was undone: the user or another agent has also changed {net.names(edited)}. {forcing}")
     if doubtful := next((entry for entry in net.entries if entry.header.doubt and not entry.undone), None):
-        raise Conflict(
-            f"Nothing was undone: change {doubtful.number} may hold others' work, as {doubtful.header.doubt}. {forcing}"
-        )
+        raise Conflict(f"Nothing was undone, because of change {doubtful.number}: {doubtful.header.doubt}. {forcing}")
 
 
 def _differs_only_in_mode(old: State, now: State) -> bool:

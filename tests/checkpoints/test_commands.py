@@ -144,6 +144,11 @@ def test_a_change_that_cannot_be_reversed_stops_undo_and_a_moved_file_is_never_r
     assert "cannot reverse `data` (removed), `moved` (new): the change is too large" in moved.remarks, moved
     agent.ok("Undo")
     assert (root / "moved").read_bytes() == files["data"] and (root / "a.py").read_text() == "old"
+    assert "Undo with `force`" in run(agent, "mv extra a.py").remarks
+    assert "only copy" in agent.call("Undo").remarks and agent.call("Undo", force=True).status == "limit"
+    (root / "a.py").rename(root / "extra")
+    agent.ok("Undo", force=True)
+    assert (root / "extra").read_bytes() == files["extra"] and (root / "a.py").read_text() == "old"
     removed = run(agent, "rm extra")
     assert "the checkpoint is full" in removed.remarks and "Undo reverses" not in removed.remarks, removed
     assert "was not recorded" in agent.call("Undo").remarks

@@ -1,9 +1,11 @@
 """Undo never reverts somebody else's edit without `force`, though nothing tells who wrote a file."""
 
+import time
+
 import pytest
 
-from tests.checkpoints.support import Paused, run
-from tests.harness import write_tree
+from tests.checkpoints.support import Paused, run, shell
+from tests.harness import PATIENCE, write_tree
 
 
 @pytest.fixture
@@ -82,3 +84,47 @@ def test_a_job_owns_no_change_but_what_it_overwrites_can_be_brought_back(pair, r
     ann.ok("Undo", change=3, force=True)
     ann.ok("Undo", change=2, force=True)
     assert texts(root, "a", "b") == ["old", "by a tool"]
+
+
+@pytest.mark.parametrize("second", ["tool", "command"])
+@pytest.mark.parametrize("last", [":", "echo last >> a"])
+def test_a_file_that_a_running_command_has_written_is_rewound_through_each_version(pair, root, second, last):
+    ann, _ = pair
+    command = Paused(ann, "echo first > a; mkdir made", last)
+    if second == "tool":
+        ann.ok("Edit", path="a", old="first", new="second")
+        ann.ok("Write", path="made/file", content="")
+    else:
+        run(ann, "echo second > a; touch made/file")
+    command.finish()
+    shown = ann.call("Changes", diff=True)
+    assert "\n-old\n+second\n" in shown.text and "another agent" not in shown.remarks, shown
+    rewound = ann.call("Undo", since="1")
+    assert rewound.status == "ok" and texts(root, "a") == ["old"] and not (root / "made").exists(), rewound
+
+
+def test_what_changes_after_a_command_has_become_a_job_needs_force_unless_it_is_ignored(own_daemon, root):
+    agent = own_daemon.connect(write_tree(root, {".gitignore": "*.o\n", "a": "old", "b": "old", "c": "old"}))
+    run(agent, "true")
+    own_daemon.configure("[limits]\npromote_after_s = 1\n")
+
+    def promoted(then):
+        command = Paused(agent, then=then)
+        job = command.call.result(PATIENCE).facts["job"]
+        time.sleep(1)  # its own time began a little after the call's
+        return command, job
+
+    def ended(result, job=None):
+        job = job or result.facts.get("job")
+        while result.status == "running":
+            result = agent.call("JobWait", job=job)
+        return result
+
+    server, job = promoted(":")
+    (root / "a").write_text("the user's")
+    assert "`b`." in ended(agent.call("PythonRun", **shell("echo new > b"))).remarks
+    assert "ran: `a`. Undo with `force`" in ended(server.finish(), job).remarks
+    refused = agent.call("Undo")
+    assert refused.status == "conflict" and texts(root, "a") == ["the user's"], refused
+    build, job = promoted("touch built.o")
+    assert "`built.o` (new). Undo reverses it" in ended(build.finish(), job).remarks

@@ -103,7 +103,7 @@ def test_what_anyone_may_have_written_is_not_rewound_unasked(connect, root):
     run(ann, "echo a > either")
     overlapping.finish()
     assert "may include their edits" in ann.call("Changes", diff=True).remarks
-    assert "may hold others' work" in Place(ann, root).refused("conflict", "Undo", since="1h")
+    assert "may include the work of `bob`" in Place(ann, root).refused("conflict", "Undo", since="1h")
     Paused(ann, "echo j > during-job", background=True)
     rewound = ann.call("Undo", since="1h", force=True)
     assert rewound.status == "ok" and "while a job ran" in rewound.remarks, rewound

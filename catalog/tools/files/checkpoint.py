@@ -1,6 +1,5 @@
 """The step by which the daemon has a worker take a checkpoint."""
 
-import contextlib
 import errno
 import os
 
@@ -28,8 +27,7 @@ def checkpoint_step(args: NoArgs, ctx: Context) -> Outcome:
     order = msgpack.decode(ctx.stdin or b"", type=CheckpointOrder)
 
     def take() -> CheckpointReport:
-        with contextlib.closing(index.Index()) as opened:
-            opened.prepare()
+        with index.INDEX as opened:
             return Update(ctx, opened, order).run()
 
     try:
