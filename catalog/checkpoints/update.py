@@ -185,9 +185,10 @@ class Update:
         ignored = self._coverage.is_ignored(path, (new if new.mode else old).is_folder)
         changed_at = _changed_at(path)
         in_front = [one for one in able if not one.is_job]
-        brief = [one for one in in_front if one.long_from_ns > self._began_ns]
-        # A job's record is only for what no other command's holds, and so is that of a command that has become one.
-        for command in brief or in_front or able[:1]:
+        briefly = {one.agent for one in in_front if one.long_from_ns > self._began_ns}
+        owners = [one for one in in_front if one.long_from_ns > self._began_ns or one.agent not in briefly]
+        # A job's record is only for what no other command's holds. A long command yields to its agent's brief ones.
+        for command in owners or able[:1]:
             alongside = {(other.agent, other.tool) for other in running if other is not command}
             alongside |= {(agent, "") for agent in (*command.neighbours, *self._tools.agents_at(path))}
             is_late, is_long = (0 < moment <= changed_at for moment in (command.last_seen_ns, command.long_from_ns))
