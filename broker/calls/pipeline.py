@@ -32,9 +32,6 @@ _FILE_QUEUE_FACTOR = 8  # a file tool's call takes a moment, so many more may wa
 
 
 class CallPipeline:
-    wait_for_worktree: Callable[[Caller], Awaitable[None]]
-    """The service sets it, since making a worktree takes this pipeline's executor."""
-
     def __init__(
         self, home: Home, settings: Settings, supervisor: Supervisor, approvals: Approvals, audit: AuditLog
     ) -> None:
@@ -47,9 +44,17 @@ class CallPipeline:
         self._approver = Approver(approvals, self.executor, self.renderer.new_log)
 
     async def handle(
-        self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
+        self,
+        caller: Caller,
+        name: str,
+        arguments: dict[str, Any],
+        exchange: Exchange,
+        prepare: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply | Question:
-        """Every call is recorded once, cancelled or not. A Question or NeedsAsking means that it will come again."""
+        """Every call is recorded once, cancelled or not. A Question or NeedsAsking means that it will come again.
+
+        `prepare` is awaited before admission, and its failure is the call's.
+        """
         started, call_id = time.monotonic(), next(self.admission.ids)
         try:
             request = CallRequest(call_id, caller, self.admission.find(name), arguments)
@@ -57,8 +62,8 @@ class CallPipeline:
             self.recorder.record_unknown_tool(call_id, caller, name, arguments)
             raise
         try:
-            if caller.awaits_worktree and not caller.refusal:
-                await self.wait_for_worktree(caller)
+            if prepare:
+                await prepare()
             if not caller.refusal and not caller.watch.is_current():
                 await caller.catch_up()
             call = self.admission.admit(request)

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 from broker.agents import listing
@@ -57,7 +58,6 @@ class Service:
         pipeline.executor.recovery.start()
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
-        pipeline.wait_for_worktree = self._worktrees.wait_for
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
@@ -115,7 +115,8 @@ class Service:
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
     ) -> Coroutine[Any, Any, Reply | Question]:
         self._refresh()
-        return self._pipeline.handle(caller, name, arguments, exchange)
+        prepare = partial(self._worktrees.wait_for, caller) if caller.awaits_worktree and not caller.refusal else None
+        return self._pipeline.handle(caller, name, arguments, exchange, prepare)
 
     async def remove_worktree(self, folder: str, env: Mapping[str, str]) -> None:
         self._refresh()  # the agent that worked there may just have been removed
