@@ -7,7 +7,7 @@ from typing import TypeVar
 from broker.agents.caller import Caller
 from broker.calls.execution import Execution, Purpose
 from broker.checkpoints.worker import CheckpointWorker
-from broker.checkpoints.workspace import RunningCommand, Viewpoint, WorkspaceCheckpoints
+from broker.checkpoints.workspace import RunningCommand, Viewpoint, WorkspaceCheckpoints, overlap
 from broker.policy.settings import Settings
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
@@ -17,7 +17,6 @@ from protocol.checkpoints import WatchedCommand
 from protocol.errors import CallError, Failed
 from protocol.levels import Access, Level, Permission
 from protocol.outcome import Outcome
-from protocol.workspace import is_within
 
 Run = Callable[[], Awaitable[Outcome]]
 T = TypeVar("T")
@@ -136,8 +135,7 @@ class Checkpoints:
         if execution.caller.root == writer.root:
             return
         command = (running := self._commands[execution]).command
-        overlaps = any(is_within(path, root) or is_within(root, path) for path in paths for root in command.roots)
-        if overlaps and writer.name not in command.neighbours:
+        if overlap(paths, command.roots) and writer.name not in command.neighbours:
             command.neighbours += (writer.name,)
             self._of(execution.caller).save(running)
 

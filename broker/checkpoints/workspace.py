@@ -16,11 +16,14 @@ from protocol.checkpoints import INDEX_NAME, CheckpointOrder, CheckpointReport, 
 from protocol.errors import CallError
 from protocol.limits import Limits
 from protocol.workspace import is_within
-from sandbox.protection.writes import among
 
 _HEARTBEAT_S = 0.1
 _LONG_CHECKPOINT_S = 0.1
 _MOST_FILED = 3
+
+
+def overlap(paths: Collection[str], others: Collection[str]) -> bool:
+    return any(is_within(path, other) or is_within(other, path) for path in paths for other in others)
 
 
 class RunningCommand:
@@ -143,7 +146,7 @@ class WorkspaceCheckpoints:
         It goes on if the caller is cancelled.
         """
         await view.watch.catch_up()
-        must_wait = self._turn.locked() if near is None else bool(among(self._looking_at, near))
+        must_wait = self._turn.locked() if near is None else overlap(self._looking_at, near)
         if not (must_wait or self._is_needed(view, near) or self._may_precede(about_to_write)):
             for running in self._ending(view, near):
                 self._remove(running)

@@ -48,15 +48,10 @@ class WrittenPaths:
 
     def _select(self, near: Collection[str] | None) -> set[str]:
         paths = self._paths.union(self.unwatched)
-        return paths if near is None else among(paths, near)
-
-
-def among(paths: Collection[str], near: Collection[str]) -> set[str]:
-    """Those of `paths` that lie at, above or beneath the paths `near`."""
-    if not paths:
-        return set()
-    beneath, above = _prefixes_of(near), {folder for one in near for folder in (one, *parents(one))}
-    return {path for path in paths if path in above or path.startswith(beneath)}
+        if near is None:
+            return paths
+        beneath, above = _prefixes_of(near), {folder for one in near for folder in (one, *parents(one))}
+        return {path for path in paths if path in above or path.startswith(beneath)}
 
 
 def _prefixes_of(folders: Iterable[str]) -> tuple[str, ...]:
