@@ -1,36 +1,29 @@
-"""What a file defines."""
+"""What a file defines, and where it uses a name."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from catalog.syntax.parser import Parser
+from catalog.syntax.extraction import VALUES, Extraction
+from catalog.syntax.extraction import Definition as Definition
+from catalog.syntax.languages import Language
+from catalog.syntax.parser import Parser, parse
 
-VALUES = frozenset({"variable", "field"})
-"""The kinds that only name a value."""
+_EXCERPT = 160
 
 
-class Definition(NamedTuple):
-    parts: tuple[str, ...]
-    """Its name, after those of what it belongs to."""
-    kind: str
-    """Such as `class`, `function`, `method`, `variable` or `field`."""
-    signature: str
-    """Its head on one line, without decorators or comments. A long one is cut."""
-    first: int
-    """The line, from 1, of its first decorator or of the comments right above."""
-    last: int
-    depth: int
-    """How many definitions it lies in."""
-    name_at: int
-    """The offset of its name in the text."""
-    span: tuple[int, int]
-    """Its offsets in the text, with its decorators."""
+class Use(NamedTuple):
+    line: int
+    excerpt: str
+    within: Definition | None
 
-    @property
-    def name(self) -> str:
-        """Such as `Class.method`, in every language."""
-        return ".".join(self.parts)
+
+class Survey(NamedTuple):
+    """What was asked of one file, in the file's order."""
+
+    definitions: list[Definition]
+    uses: list[Use]
+    broken_at: int
+    """The first line that the parser had to skip, or 0."""
 
 
 def split_name(name: str) -> tuple[str, ...]:
@@ -38,21 +31,54 @@ def split_name(name: str) -> tuple[str, ...]:
     return tuple(filter(None, re.split(r"\.|::|(?<=\w)#", name.strip())))
 
 
-def named(definitions: Iterable[Definition], name: str) -> list[Definition]:
-    """Those whose qualified name ends in `name`."""
-    parts = split_name(name)
-    return [one for one in definitions if one.parts[-len(parts) :] == parts or one.parts[-1] == name]
+def outline(language: Language, text: str) -> Survey:
+    """For a Parser: every definition."""
+    extraction = Extraction(parse(language, text), language, text)
+    return Survey(list(extraction.definitions()), [], extraction.broken_at)
 
 
-def definitions_of(parser: Parser, path: str, text: str) -> list[Definition]:
-    """All of them, in the file's order. Raises Invalid for another language, and for a file that is too much."""
-    from catalog.syntax.extraction import extract
+def look_up(language: Language, text: str, name: str, with_uses: bool = False) -> Survey:
+    """For a Parser: the definitions whose qualified name ends in `name`, and a use of its last part for each line."""
+    parts = split_name(name) or (name,)
+    root = parse(language, text)
+    extraction = Extraction(root, language, text)
+    around = list(extraction.definitions(mentioning="" if parts == ("default",) else parts[-1]))
+    found = [one for one in around if one.parts[-len(parts) :] == parts or one.parts[-1] == name]
+    uses: dict[int, Use] = {}
+    if with_uses:
+        defined_at = {one.name_at for one in around if one.kind != "impl"}
+        # A variable inside something says less about a use than that thing does.
+        ahead = [one for one in reversed(around) if not (one.kind in VALUES and one.depth)]
+        ahead.sort(key=lambda one: -one.span[0])
+        begun: list[Definition] = []
+        spelling = "".join(f"\\x{{{ord(character):x}}}" for character in parts[-1])
+        for node in root.find_all(any=[{"kind": kind} for kind in language.identifiers.split()], regex=f"^{spelling}$"):
+            at = node.range().start
+            while ahead and ahead[-1].span[0] <= at.index:
+                begun.append(ahead.pop())
+            while begun and begun[-1].span[1] <= at.index:
+                begun.pop()
+            if at.index not in defined_at and at.line not in uses:
+                uses[at.line] = Use(at.line + 1, excerpt(text, at.index), begun[-1] if begun else None)
+    return Survey(found, list(uses.values()), extraction.broken_at)
 
-    return parser.run(extract, path, text)
+
+def excerpt(text: str, at: int) -> str:
+    """The line around an offset, or a long one's part."""
+    start = max(at - _EXCERPT, 0)
+    before = text[start:at].rpartition("\n")[2].lstrip()
+    after = text[at : at + 2 * _EXCERPT].partition("\n")[0].rstrip()
+    if len(before + after) <= _EXCERPT:
+        return before + after
+    line = (before if len(before) <= _EXCERPT // 2 else "…" + before[-_EXCERPT // 2 :]) + after
+    return line if len(line) <= _EXCERPT else line[:_EXCERPT] + "…"
 
 
 def find_definitions(path: str, text: str, name: str) -> list[Definition]:
-    """Those with exactly this qualified name, or else those whose name ends in it. Raises as `definitions_of` does."""
+    """Those with exactly this qualified name, or else those whose name ends in it.
+
+    Raises Invalid for another language, and for a file that is too much for the parser.
+    """
     with Parser() as parser:
-        found = named(definitions_of(parser, path, text), name)
+        found = parser.run(look_up, path, text, name).definitions
     return [one for one in found if one.parts == split_name(name)] or found

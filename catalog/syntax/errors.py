@@ -33,12 +33,13 @@ def syntax_errors(path: str, text: str) -> list[SyntaxProblem]:
         return []
     try:
         with Parser() as parser:
-            return parser.run(_problems, path, text.removeprefix("\ufeff"))
+            return parser.run(problems_of, path, text.removeprefix("\ufeff"))
     except Unparsable:
         return []
 
 
-def _problems(language: Language, text: str) -> list[SyntaxProblem]:
+def problems_of(language: Language, text: str) -> list[SyntaxProblem]:
+    """For a Parser."""
     if language is PYTHON:
         # Its grammar here overlooks bad indentation and much else, so Python itself judges.
         return _python_problems(text) and _python_problems(_without_new_syntax(text))

@@ -5,9 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from catalog.syntax.definitions import VALUES, Definition
 from catalog.syntax.languages import Form, Language
-from catalog.syntax.parser import parse
 
 if TYPE_CHECKING:
     from ast_grep_py import SgNode
@@ -27,6 +25,33 @@ _AROUND_NAME = {
     **dict.fromkeys(("reference_type", "pointer_type", "generic_type", "type", "parenthesized_type"), ("type|0",)),
 }
 _NOT_NAMES = frozenset({"prototype", "this"})
+_REST_IS_BLANK = re.compile(r"[ \t\r]*$", re.M)
+
+VALUES = frozenset({"variable", "field"})
+"""The kinds that only name a value."""
+
+
+class Definition(NamedTuple):
+    parts: tuple[str, ...]
+    """Its name, after those of what it belongs to."""
+    kind: str
+    """Such as `class`, `function`, `method`, `variable` or `field`."""
+    signature: str
+    """Its head on one line, without decorators or comments. A long one is cut."""
+    first: int
+    """The line, from 1, of its first decorator or of the comments right above."""
+    last: int
+    depth: int
+    """How many definitions it lies in."""
+    name_at: int
+    """The offset of its name in the text."""
+    span: tuple[int, int]
+    """Its offsets in the text, with its decorators."""
+
+    @property
+    def name(self) -> str:
+        """Such as `Class.method`, in every language."""
+        return ".".join(self.parts)
 
 
 class _Scope(NamedTuple):
@@ -36,20 +61,12 @@ class _Scope(NamedTuple):
     depth: int
 
 
-def extract(language: Language, text: str) -> list[Definition]:
-    return definitions_in(parse(language, text), language, text)
-
-
-def definitions_in(root: "SgNode", language: Language, text: str) -> list[Definition]:
-    return list(_Extraction(root, language, text).definitions())
-
-
 def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:
     """In the file's order, each node before those in it."""
     return root.find_all(any=[{"kind": kind} for kind in kinds.split()]) if kinds.strip() else []
 
 
-class _Extraction:
+class Extraction:
     def __init__(self, root: "SgNode", language: Language, text: str) -> None:
         self._text = text
         self._comments = frozenset(language.comments.split())
@@ -65,21 +82,27 @@ class _Extraction:
         """Comments and decorators, which a signature leaves out."""
         self._comment_ending_on: dict[int, tuple[int, int]] = {}
         """The line and column where each comment starts, if it has its lines to itself."""
-        plain = " ".join([language.comments, language.decorators, language.closures]).split()
+        self.broken_at = 0
+        plain = " ".join(["ERROR", language.comments, language.decorators, language.closures]).split()
         rules: list[Any] = [{"kind": kind} for kind in plain]
         rules += [{"kind": kind, **(form.when or {})} for kind, forms in self._forms.items() for form in forms]
         for node in root.find_all(any=rules):
             kind = node.kind()
             if kind in self._comments or kind in self._decorators:
                 self._note_aside(node, kind in self._comments)
+            elif kind == "ERROR":
+                self.broken_at = self.broken_at or node.range().start.line + 1
             else:
                 self._nodes.append((node, kind))
 
-    def definitions(self) -> Iterator[Definition]:
+    def definitions(self, mentioning: str = "") -> Iterator[Definition]:
+        """Those with this text somewhere in them or their decorators."""
         scopes = [_Scope(len(self._text) + 1, (), "file", 0)]
         for node, node_kind in self._nodes:
             where = node.range()
             start, end = where.start.index, where.end.index
+            if self._text.find(mentioning, self._start_of(node) if mentioning else start, end) < 0:
+                continue
             while scopes[-1].end <= start:
                 scopes.pop()
             scope = scopes[-1]
@@ -91,6 +114,9 @@ class _Extraction:
                 yield from found
                 if found:
                     scopes.append(_Scope(end, found[0].parts, form.kind, scope.depth + 1))
+
+    def _start_of(self, node: "SgNode") -> int:
+        return self._with_decorators(self._with_wrappers(node)).range().start.index
 
     def _form_of(self, node: "SgNode", kind: str) -> Form | None:
         """The search has shown that some rule fits, so the last needs no second look."""
@@ -169,9 +195,6 @@ class _Extraction:
         head = " ".join([*pieces, self._text[start:end]])[: 20 * _LONGEST_SIGNATURE]
         head = re.sub(r"(?<=[(\[<])\s*\n\s*|,?\s*\n\s*(?=[)\]>])", "", head)
         return _cut(" ".join(head.split()).rstrip(" :;,{\\"), _LONGEST_SIGNATURE)
-
-
-_REST_IS_BLANK = re.compile(r"[ \t\r]*$", re.M)
 
 
 def _follow(node: "SgNode", path: str) -> list["SgNode"]:

@@ -31,8 +31,12 @@ class Language(NamedTuple):
     grammar: str
     suffixes: str
     forms: tuple[Form, ...]
-    hint: str
-    """A regular expression that some line matches if a file defines NAME. It spares parsing most files."""
+    hints: tuple[str, ...]
+    """RE2 expressions for a line that may define NAME, the surest first. They choose the files to parse."""
+    strings: str
+    """Literals that can span lines, and so are never indented anew."""
+    contexts: tuple[str, ...] = ("…",)
+    """Code around `…` in which a pattern is read. The first that parses counts."""
     comments: str = "comment"
     decorators: str = ""
     wrappers: str = ""
@@ -40,7 +44,6 @@ class Language(NamedTuple):
     closures: str = ""
     """Functions without a name. Their variables are local."""
     identifiers: str = "identifier"
-    imports: str = ""
 
 
 def _kinds(nodes: str) -> Rule:
@@ -65,10 +68,13 @@ PYTHON = Language(
         Form("type_alias_statement", "type", "left", ""),
         Form("assignment", "variable", "left", "", _has("left", "identifier pattern_list tuple_pattern")),
     ),
-    hint=r"\b(def|class|type)\s+NAME\b|^\s*\(?([\w.]+\s*[,=]\s*)*NAME\s*(:|(,[\w\s,]*)?\)?\s*=)",
+    hints=(
+        r"\b(def|class)\s+NAME\b",
+        r"^\s*(type\s+NAME\b|\(?([\w.]+\s*[,=]\s*)*NAME\s*(:|(,[\w\s,]*)?\)?\s*=([^=].*)?[^,=]$))",
+    ),
+    strings="string",
     decorators="decorator",
     wrappers="decorated_definition",
-    imports="import_statement import_from_statement",
 )
 
 _JS_FUNCTIONS = "arrow_function function_expression generator_function"
@@ -122,13 +128,19 @@ JAVASCRIPT = Language(
     "javascript",
     ".js .jsx .mjs .cjs",
     _script_forms("field_definition", "property"),
-    hint=r"\bNAME\b",
+    hints=(
+        r"\b(class|function|interface|enum|type|namespace|module)[\s*]+([\w$]+\.)*NAME\b",
+        r"^\s*([a-z]+\s+)*[*'\"]?NAME['\"]?\??\s*(<.*)?\((.*(\{|\{.*\},?|\):.*))?\s*$"
+        r"|^(export )?(declare )?(const|let|var) NAME\b|NAME['\"]?\s*[:=]\s*(async\b|function\b|class\b|.*=>)",
+        r"(^|[^.\w$])NAME['\"]?[?!]?\s*([:=]($|[^=>])|\(.*\)\s*\{)|^\s*([a-z]+\s+)*NAME\s*([(<]|[,;]?\s*$)",
+    ),
+    strings="string template_string",
+    contexts=("…", "class _ {\n…\n}", "_ = {\n…\n}"),
     decorators="decorator",
     wrappers="export_statement lexical_declaration variable_declaration",
     closures=f"{_JS_FUNCTIONS} class_static_block for_statement",
     identifiers="identifier property_identifier private_property_identifier shorthand_property_identifier "
     "shorthand_property_identifier_pattern",
-    imports="import_statement",
 )
 
 TYPESCRIPT = JAVASCRIPT._replace(
@@ -152,7 +164,7 @@ TYPESCRIPT = JAVASCRIPT._replace(
     identifiers=f"{JAVASCRIPT.identifiers} type_identifier",
 )
 
-TSX = TYPESCRIPT._replace(grammar="tsx", suffixes=".tsx")
+TSX = TYPESCRIPT._replace(title="TSX", grammar="tsx", suffixes=".tsx")
 
 RUST = Language(
     "Rust",
@@ -171,11 +183,16 @@ RUST = Language(
         Form("const_item static_item", "variable"),
         Form("field_declaration enum_variant", "field"),
     ),
-    hint=r"\bNAME\b",
+    hints=(
+        r"\b(fn|struct|enum|union|trait|mod|type|const|static( mut)?|macro_rules!)\s+NAME\b"
+        r"|^\s*(unsafe )?impl\b.*\bNAME\b",
+        r"^\s*(pub\S* |for )?NAME\s*(:($|[^:])|[,({=<]|$)|\b(struct|enum)\b.*\bNAME\b",
+    ),
+    strings="string_literal raw_string_literal",
+    contexts=("fn _f() {\n…\n}", "fn _f() {\n…;\n}", "…"),
     comments="line_comment block_comment",
     decorators="attribute_item",
     identifiers="identifier type_identifier field_identifier shorthand_field_identifier",
-    imports="use_declaration",
 )
 
 GO = Language(
@@ -191,11 +208,15 @@ GO = Language(
         Form("type_spec type_alias", "type"),
         Form("const_spec var_spec field_declaration", "variable"),
     ),
-    hint=r"\bNAME\b",
+    hints=(
+        r"^\s*(func( \(.*\))?|type|var|const)\s+(\w+,\s*)*NAME\b",
+        r"^\s+(\w+,\s*)*NAME(\s+[^\s:]|[,\[]|\s*$|\(.*\))|\b(struct|interface)\s*\{.*\bNAME\b",
+    ),
+    strings="raw_string_literal",
+    contexts=("func _() {\n…\n}", "…\n"),
     wrappers="type_declaration const_declaration var_declaration",
     closures="func_literal",
     identifiers="identifier type_identifier field_identifier package_identifier",
-    imports="import_declaration",
 )
 
 JAVA = Language(
@@ -211,11 +232,21 @@ JAVA = Language(
         Form("field_declaration constant_declaration", "field", "declarator"),
         Form("enum_constant", "field"),
     ),
-    hint=r"\bNAME\b",
+    hints=(
+        r"\b(class|interface|enum|record)\s+NAME\b|[\w>\]]\s+NAME\s*\(|^\s*NAME\s*\(.*[{,]\s*$",
+        r"[\w>\],]\s+NAME\s*[=;,\[]|^\s*NAME\s*([,;({]|$)|\benum\b.*\bNAME\b",
+    ),
+    strings="string_literal",
+    contexts=(
+        "class _C { void _f() {\n…\n} }",
+        "class _C { Object _o =\n…; }",
+        "class _C { void _f() {\n…;\n} }",
+        "class _C {\n…\n}",
+        "…",
+    ),
     comments="line_comment block_comment",
     decorators="annotation marker_annotation",
     identifiers="identifier type_identifier",
-    imports="import_declaration",
 )
 
 
@@ -249,7 +280,13 @@ C = Language(
     "c",
     ".c",
     _c_forms("pointer_declarator attributed_declarator"),
-    hint=r"\bNAME\b",
+    hints=(
+        r"^(\w[^=(]*[\s*&:~])?NAME\s*\(|\b(struct|union|enum|class|namespace)\s+([\w:]+[\s:])?NAME\b\s*([{:<]|final|$)"
+        r"|#\s*define\s+NAME\b|\b(typedef|using|concept)\b.*\bNAME\b|\}\s*\**NAME\b",
+        r"[\w>*&,][\s*&~]+NAME\s*[(=;,:\[{]|^\s*~?NAME\s*([,=(]|/[*/]|$)|\*\s*NAME\)|\benum\b.*\bNAME\b",
+    ),
+    strings="string_literal",
+    contexts=("void _f() { _v =\n…; }", "void _f() {\n…\n}", "void _f() {\n…;\n}", "…\n"),
     identifiers="identifier type_identifier field_identifier",
 )
 
@@ -264,16 +301,17 @@ CPP = Language(
         Form("namespace_definition", "namespace"),
         Form("alias_declaration concept_definition", "type"),
     ),
-    hint=r"\bNAME\b",
+    hints=C.hints,
+    strings="string_literal raw_string_literal",
+    contexts=(*C.contexts, "class _C {\n…\n};"),
     wrappers="template_declaration",
     closures="lambda_expression",
     identifiers=f"{C.identifiers} namespace_identifier",
-    imports="using_declaration",
 )
 
 LANGUAGES = (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, RUST, GO, JAVA, C, CPP)
 BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.suffixes.split()}
-TITLES = ", ".join(dict.fromkeys(language.title for language in LANGUAGES))
+TITLES = ", ".join(language.title for language in LANGUAGES if language is not TSX)
 
 
 def language_of(path: str) -> Language | None:

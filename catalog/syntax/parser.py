@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ast_grep_py import SgNode
 
 MOST_BYTES = 2 * MIB
+_MEMORY = 2048 * MIB
 _CPU_S = 1.0
 _CPU_S_PER_MIB = 4.0
 
@@ -110,6 +111,8 @@ def _start() -> "tuple[int, Connection]":
 def _serve(connection: "Connection") -> NoReturn:
     try:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        allowed = resource.getrlimit(resource.RLIMIT_DATA)[0]
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY if allowed < 0 else min(allowed, _MEMORY),) * 2)
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         while True:
             function, path, text, args, kwargs = connection.recv()

@@ -45,6 +45,9 @@ EXAMPLES = {
     "Edit": {"old": "one", "new": "1"},
     "Edit.edits": {},
     "Sed": {"pattern": "one", "literal": True},
+    "Outline": {"path": "sub"},
+    "Symbol": {"path": "sub"},
+    "Rewrite": {"pattern": "one", "replacement": "two", "paths": ["sub"]},
     "Patch": {"patch": PATCH},
     "Patch.path": {"patch": "@@ -1 +1 @@\n-one\n+1\n"},
     "GitApply": {"patch": PATCH},
@@ -96,6 +99,8 @@ NOT_IN_ARGV = {
     "GitApply.patch",
     "GitCommit.message",
     "Grep.include",
+    "Symbol.include",
+    "Symbol.name",
     "Yq.path",
 }
 """Arguments that the tool uses itself, or sends on stdin. The call must succeed instead."""

@@ -1,6 +1,6 @@
 import pytest
 
-from catalog.syntax.definitions import definitions_of, find_definitions
+from catalog.syntax.definitions import find_definitions, outline
 from catalog.syntax.errors import syntax_errors
 from catalog.syntax.parser import Parser
 from protocol.errors import Invalid
@@ -15,7 +15,7 @@ def test_each_language_gives_its_definitions_and_no_error(path, ending):
     text, expected = SAMPLES[path]
     text = text.replace("\n", ending)
     with Parser() as parser:
-        found = definitions_of(parser, path, text)
+        found = parser.run(outline, path, text).definitions
     assert [f"{one.kind} {one.name} {one.first}-{one.last}" for one in found] == expected.split(", ")
     assert syntax_errors(path, text) == []
 

@@ -1,0 +1,170 @@
+"""Symbol: where a name is defined and used."""
+
+import os
+from itertools import groupby
+from typing import Annotated
+
+from catalog.context import Context
+from catalog.fs.names import existing
+from catalog.rules import Between, Doc, Obvious, ReadPath, Text
+from catalog.spec import Args
+from catalog.syntax.definitions import Definition, Survey, Use, look_up, split_name
+from catalog.syntax.languages import TITLES, require_language
+from catalog.syntax.parser import Parser
+from catalog.tools.code import Include, code, line_range
+from catalog.tools.code.candidates import UNLIKELY, Candidate, candidates
+from catalog.tools.code.sources import PassedOver, read_source, refuse_minified
+from protocol.errors import Invalid
+from protocol.levels import Access
+from protocol.limits import KIB, MIB
+from protocol.outcome import Outcome
+from protocol.text import one_line, quoted, some
+
+_DEFINITIONS = 20
+_USES = 50
+_LONGEST_NAME = 300
+# Characters to parse, without a `limit`: for more once something is found, and for anything at all.
+_PARSED_FOR_MORE = 300 * KIB
+_PARSED_FOR_USES = 1 * MIB
+_PARSED_FOR_ANY = 4 * MIB
+
+
+class SymbolArgs(Args, frozen=True):
+    name: Annotated[str, Text, Doc("Such as `get` or `Class.get`.")]
+    path: Annotated[str, ReadPath, Obvious("File or folder.")] = "."
+    include: Include = ()
+    uses: Annotated[bool, Obvious("Also show its uses, by the definition that each is in.")] = False
+    limit: Annotated[
+        int | None, Between(1, 100_000), Obvious(f"Most definitions ({_DEFINITIONS}), and most uses ({_USES}).")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if not split_name(self.name) or "\n" in self.name or len(self.name) > _LONGEST_NAME:
+            raise Invalid("name: Give one name, such as `get` or `Class.get`. Grep searches for other text.")
+
+
+@code.procedure(access=Access.READ, everyday=True, programs=("rg",), install="Install the `ripgrep` package.")
+def symbol(args: SymbolArgs, ctx: Context) -> Outcome:
+    """Find a name's definitions and uses, by syntax, not types."""
+    lookup = _Lookup(args, ctx)
+    lookup.run()
+    return lookup.outcome()
+
+
+class _Lookup:
+    def __init__(self, args: SymbolArgs, ctx: Context) -> None:
+        self._args = args
+        self._ctx = ctx
+        self._parts = split_name(args.name)
+        self._notes: list[str] = []
+        self._passed_over = PassedOver()
+        path = existing(args.path, ctx, self._notes)
+        self._is_file = not os.path.isdir(path)
+        if self._is_file:
+            require_language(path)
+            self._files = [Candidate(0, False, path, 1)]
+        else:
+            self._files = candidates(ctx, path, args.include, self._parts[-1])
+        self._is_thorough = args.limit is not None or ctx.piped
+        unasked = 100_000 if ctx.piped else 0
+        self._most_definitions = args.limit or unasked or _DEFINITIONS
+        self._most_uses = args.limit or unasked or _USES
+        self._definitions: list[tuple[str, Definition]] = []
+        self._uses: list[tuple[str, Use]] = []
+        self._broken: list[str] = []
+        self._unread: list[Candidate] = []
+        self._parsed = 0
+
+    def run(self) -> None:
+        with Parser() as parser:
+            for file in self._files:
+                self._ctx.check()
+                if not (self._wants_uses() or self._wants_definitions(file)):
+                    self._unread.append(file)
+                    continue
+                with self._passed_over.trying(file.path, file.path, is_named=self._is_file):
+                    self._add(file, self._survey(parser, file))
+
+    def _wants_uses(self) -> bool:
+        has_time = self._is_thorough or self._parsed < (_PARSED_FOR_USES if self._uses else _PARSED_FOR_ANY)
+        return self._args.uses and len(self._uses) <= self._most_uses and has_time
+
+    def _wants_definitions(self, file: Candidate) -> bool:
+        if len(self._definitions) >= self._most_definitions:
+            return False
+        if self._is_thorough:
+            return True
+        if file.rank == UNLIKELY:
+            return not self._definitions and self._parsed < _PARSED_FOR_MORE
+        return self._parsed < (_PARSED_FOR_MORE if self._definitions else _PARSED_FOR_ANY)
+
+    def _survey(self, parser: Parser, file: Candidate) -> Survey:
+        text = read_source(file.path, self._ctx, self._notes if self._is_file else None)
+        with_uses = self._wants_uses()
+        if not with_uses and not all(part in text for part in self._parts) and not self._is_file:
+            return Survey([], [], 0)
+        if not self._is_file:
+            refuse_minified(text)
+        self._parsed += len(text)
+        return parser.run(look_up, file.path, text, self._args.name, with_uses)
+
+    def _add(self, file: Candidate, survey: Survey) -> None:
+        name = one_line(file.path)
+        self._definitions += [(name, one) for one in survey.definitions]
+        self._uses += [(name, use) for use in survey.uses]
+        if survey.broken_at and file.rank == 0 and not survey.definitions:
+            self._broken.append(f"{name}:{survey.broken_at}")
+
+    def outcome(self) -> Outcome:
+        definitions, uses = self._definitions[: self._most_definitions], self._uses[: self._most_uses]
+        lines = [f"{path}:{line_range(one.first, one.last)} {_owner(one)}{one.signature}" for path, one in definitions]
+        lines += ["Uses:"] * bool(uses)
+        for path, in_file in groupby(uses, lambda found: found[0]):
+            lines.append(path)
+            for within, group in groupby((use for _, use in in_file), lambda use: use.within):
+                lines += [f" {within.name} {line_range(within.first, within.last)}"] if within else []
+                lines += [f"{' ' * (1 + bool(within))}{use.line}: {use.excerpt}" for use in group]
+        left = self._left_out(len(self._definitions) - len(definitions), len(self._uses) - len(uses))
+        notes = [*self._notes, *self._doubts(), *self._passed_over.notes, *left]
+        text = "".join(f"{one_line(line.expandtabs(1))}\n" for line in lines)
+        return Outcome(text, notes=tuple(notes), truncated=bool(left), facts={"matches": len(definitions) + len(uses)})
+
+    def _left_out(self, definitions: int, uses: int) -> list[str]:
+        lacks = [f"{count:,} more {what}" for count, what in ((definitions, "definitions"), (uses, "uses")) if count]
+        unread = self._unread
+        likely = [one_line(file.path) for file in unread if file.rank < UNLIKELY]
+        # Once `Class.get` is found, the many files that define another `get` are not worth a word.
+        if likely and (len(self._parts) == 1 or not self._definitions):
+            lacks.append(f"{len(likely):,} files that may define it ({some(likely, 3)})")
+        if unread and (self._args.uses or not self._definitions):
+            lacks.append(f"{sum(file.mentions for file in unread):,} lines that mention it, in {len(unread):,} files")
+        advice = "Narrow `path` or `name`, or set a higher `limit`."
+        return [f"Left out: {'; '.join(lacks)}. {advice}"] if lacks else []
+
+    def _doubts(self) -> list[str]:
+        notes = []
+        if self._broken:
+            notes.append(f"The parser skipped code at {some(self._broken, 3)}, so definitions may be missing.")
+        if not self._definitions:
+            notes.append(f"No definition of {quoted(self._args.name)} was found. {self._way_on()}")
+        if self._args.uses and not self._uses:
+            notes.append("No use was found. Strings and comments do not count.")
+        elif self._uses and len(self._parts) > 1:
+            notes.append(f"Uses go by syntax, not types: these are of any {quoted(self._parts[-1])}.")
+        return notes
+
+    def _way_on(self) -> str:
+        if len(self._parts) > 1:
+            return (
+                f"Names are qualified by classes, not modules, and it may be inherited: try {quoted(self._parts[-1])}."
+            )
+        if self._files and not self._is_file:
+            return "It may be local, or come from a dependency." + " `uses` shows where it occurs." * (
+                not self._args.uses
+            )
+        return f"The name must be whole, and in one of {TITLES}. Grep finds any text."
+
+
+def _owner(one: Definition) -> str:
+    """A signature has the name itself, but for that of a C type or a group of variables."""
+    return f"{one.name}: " if len(one.parts) > 1 or one.parts[0] not in one.signature else ""

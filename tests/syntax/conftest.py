@@ -1,0 +1,1 @@
+from tests.files.conftest import here, new_place, workspace  # noqa: F401 - fixtures

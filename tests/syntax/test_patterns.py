@@ -1,0 +1,161 @@
+import pytest
+
+from catalog.syntax.parser import Parser
+from catalog.syntax.patterns import Unreadable
+from catalog.syntax.rewriting import rewrite
+
+
+@pytest.fixture(scope="module")
+def parser():
+    with Parser() as parser:
+        yield parser
+
+
+def rewritten(parser, suffix, pattern, replacement, text):
+    result = parser.run(rewrite, f"a.{suffix}", text, pattern, replacement)
+    for start, end, new in reversed(result.edits):
+        text = text[:start] + new + text[end:]
+    return text, result
+
+
+CALLS = {
+    "py": "x = 'é😀', {}  # old(1, 2)\n",
+    "js": "let x = {};",
+    "jsx": "let x = <b a={{{}}} />;",
+    "ts": "let x: number = {};",
+    "tsx": "let x = <b>{{{}}}</b>;",
+    "rs": "fn f() {{ {}; }}",
+    "go": "package a\nfunc f() {{ {} }}\n",
+    "java": "class A {{ int f() {{ return {}; }} }}",
+    "c": "int f() {{ {}; }}",
+    "cpp": "int f() {{ return {}; }}",
+}
+
+
+@pytest.mark.parametrize("suffix", CALLS)
+def test_calls_are_rewritten_in_each_language(parser, suffix):
+    around = CALLS[suffix].format
+    for pattern, replacement, before, after in [
+        ("old($A, $$$REST)", "now($$$REST, $A)", "old(a,  b, c)", "now(b, c, a)"),
+        ("old($A)", "now($A)", "old(old(a))", "now(now(a))"),
+        ("old($$$A)", "now(1, $$$A)", "old()", "now(1)"),
+        ("$X.old($A)", "now($X, $A)", "a.old(b).old(c)", "now(now(a, b), c)"),
+    ]:
+        assert rewritten(parser, suffix, pattern, replacement, around(before))[0] == around(after)
+
+
+CASES = {
+    "a repeated variable": ("py", "$A == $A", "True", "a == a, a == b", "True, a == b"),
+    "wildcards": ("py", "f($_, $_, $$$)", "g()", "f(1, 2, 3)", "g()"),
+    "a dollar sign": ("js", "home($A)", r'"\$HOME" + $A', "home(1)", '"$HOME" + 1'),
+    "a capture that would come apart": (
+        "py",
+        "twice($A)",
+        "$A * 2",
+        "twice(a + b), twice(a * b)",
+        "(a + b) * 2, a * b * 2",
+    ),
+    "a replacement that would": ("js", "add($A, $B)", "$A + $B", "add(a, b) * 2; add(a, b);", "(a + b) * 2; a + b;"),
+    "a new block": (
+        "py",
+        "locked($A)",
+        "with lock:\n    run($A)",
+        "def f():\n    locked([\n        '''a\n    b''',\n    ])\n",
+        "def f():\n    with lock:\n        run([\n            '''a\n    b''',\n        ])\n",
+    ),
+    "a block less": (
+        "py",
+        "with old():\n    $$$BODY",
+        "$$$BODY",
+        "def f():\n    with old():\n        a()\n\n        if b:\n            c()\n    d()\n",
+        "def f():\n    a()\n\n    if b:\n        c()\n    d()\n",
+    ),
+    "arguments on their own lines": (
+        "py",
+        "old($$$A)",
+        "now($$$A)",
+        "old(\n    a,  # why\n    b,\n)\n",
+        "now(\n    a,  # why\n    b,\n)\n",
+    ),
+    "one argument on its line": ("py", "old($A)", "now($A)", "old(\n    a,\n)\n", "now(\n    a,\n)\n"),
+    "a closing comma": ("py", "old($$$A)", "now($$$A, z)", "old(a, b,)", "now(a, b, z)"),
+    "a body on one line": (
+        "js",
+        "function $F() { $$$B }",
+        "const $F = () => { $$$B }",
+        "function f() {\n  a();\n}\n",
+        "const f = () => {\n  a();\n}\n",
+    ),
+    "tabs": (
+        "go",
+        "check($A)",
+        "if $A != nil {\n    return\n}",
+        "func f() {\n\tcheck(err)\n}\n",
+        "func f() {\n\tif err != nil {\n\t\treturn\n\t}\n}\n",
+    ),
+    "a semicolon": ("js", "var $A = $B", "let $A = $B", "var a = 1;\nvar b = 2\n", "let a = 1;\nlet b = 2\n"),
+    "an else": (
+        "js",
+        "if (!$A) { $$$B }",
+        "if (no($A)) { $$$B }",
+        "if (!a) { b(); } else { c(); }",
+        "if (no(a)) { b(); } else { c(); }",
+    ),
+    "an async": (
+        "py",
+        "def old($$$A): $$$B",
+        "def now($$$A): $$$B",
+        "async def old(a):\n    b\n",
+        "async def now(a):\n    b\n",
+    ),
+    "a whole line": ("js", "console.log($$$)", "", "a();\n  console.log(1);\nb();\n", "a();\nb();\n"),
+    "a method": ("ts", "old() { $$$B }", "now() { $$$B }", "class A { old() { a(); } }", "class A { now() { a(); } }"),
+    "a function": (
+        "rs",
+        "fn old($$$A) { $$$B }",
+        "fn now($$$A) { $$$B }",
+        "fn old(a: u8) { b(); }",
+        "fn now(a: u8) { b(); }",
+    ),
+    "a statement": ("c", "return $A;", "return check($A);", "int f() { return 1; }", "int f() { return check(1); }"),
+    "a class": (
+        "java",
+        "class A { $$$M }",
+        "class B { $$$M }",
+        "class A { int a; int b; }",
+        "class B { int a; int b; }",
+    ),
+    "a Go function": (
+        "go",
+        "func old() { $$$B }",
+        "func now() { $$$B }",
+        "func old() {\n\ta()\n\tb()\n}\n",
+        "func now() {\n\ta()\n\tb()\n}\n",
+    ),
+    "a name": ("py", "old", "now", "old(older, 'old')  # old", "now(older, 'old')  # old"),
+    "an element": ("jsx", "<Old a={$A} />", "<Now b={$A} />", "x = <Old a={1} />;", "x = <Now b={1} />;"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_rewrite_keeps_what_the_code_means_and_how_it_looks(parser, case):
+    *given, expected = CASES[case]
+    text, result = rewritten(parser, *given)
+    assert (text, result.left, result.problem) == (expected, [], None)
+
+
+def test_a_match_that_would_lose_a_comment_is_left_and_named(parser):
+    text, result = rewritten(parser, "js", "old($A, $B)", "now($B, $A)", "old(a, b);\nold(a, /* why */ b);\n")
+    assert text == "now(b, a);\nold(a, /* why */ b);\n"
+    assert result.left == [(2, "it holds `/* why */`, which the pattern lacks")]
+
+
+def test_of_two_matches_that_overlap_the_outer_is_replaced(parser):
+    text, result = rewritten(parser, "py", "f(f($A))", "g($A)", "f(f(f(1)))")
+    assert (text, result.replaced, result.left) == ("g(f(1))", 1, [(1, "it overlaps another")])
+
+
+@pytest.mark.parametrize(("pattern", "why"), [("old($A", "cannot parse"), ("a()\nb()", "not one expression")])
+def test_a_pattern_that_is_no_code_says_why(parser, pattern, why):
+    with pytest.raises(Unreadable, match=why):
+        rewritten(parser, "py", pattern, "", "old(1)")
