@@ -29,17 +29,15 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     Run it in the workspace's root, or give --root. What the diff leaves out is named on stderr. Exits with 1 if that
     is because something is too large, unreadable or damaged.
     """
-    arguments = {"diff": True, "since": since and since.isoformat(), "all_agents": name is None}
+    exact = not sys.stdout.isatty()
+    arguments = {"diff": True, "exact": exact, "since": since and since.isoformat(), "all_agents": name is None}
     result = call_tool(Home.current(), "Changes", arguments, name=name, flags=flags, wait=True, with_data=True)
     if result["isError"]:
         for block in result["content"]:
             click.echo(block["text"].encode(), err=True)
         sys.exit(1)
-    exact, readable, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, str, list[str]])
-    if sys.stdout.isatty():
-        click.echo((readable if os.environ.get("NO_COLOR") else _coloured(readable)).encode(), nl=False)
-    else:
-        click.echo(exact, nl=False)
+    patch, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, list[str]])
+    click.echo(patch if exact or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
     for note in notes:
         click.echo(f"stockade: {note}".encode(), err=True)
     sys.exit(1 if result["_meta"]["stockade/run"]["incomplete"] else 0)

@@ -1,4 +1,8 @@
-"""One file's entry in a patch, in git's format: exact for `git apply`, and marked up for reading."""
+"""One file's entry in a patch, in git's format.
+
+An `exact` entry is for `git apply`. The other form is for reading: it has no binary data or giant lines, and its
+control characters are marked.
+"""
 
 import base64
 import hashlib
@@ -31,14 +35,12 @@ class Blob(NamedTuple):
         return hashlib.sha1(whole, usedforsecurity=False).hexdigest() if self.mode else "0" * 40
 
     @property
+    def is_binary(self) -> bool:
+        return b"\0" in self.data
+
+    @property
     def text(self) -> str:
         return self.data.decode(errors="surrogateescape")
-
-
-class FilePatch(NamedTuple):
-    exact: bytes
-    readable: str
-    """Without binary data or giant lines, and with control characters marked."""
 
 
 def git_mode(mode: int) -> int:
@@ -48,35 +50,37 @@ def git_mode(mode: int) -> int:
     return stat.S_IFLNK if stat.S_ISLNK(mode) else 0
 
 
-def renamed(old_name: str, name: str) -> FilePatch:
-    def entry(old: str, new: str, heading: str) -> str:
-        return f"{heading}similarity index 100%\nrename from {old}\nrename to {new}\n"
-
-    exact = entry(_quoted(old_name), _quoted(name), _heading(_quoted(f"a/{old_name}"), _quoted(f"b/{name}")))
-    old_name, name = one_line(old_name), one_line(name)
-    return FilePatch(exact.encode(), entry(old_name, name, _heading(f"a/{old_name}", f"b/{name}")))
+def renamed(old_name: str, name: str, *, exact: bool) -> bytes:
+    spelt = _quoted if exact else one_line
+    heading = _heading(spelt(f"a/{old_name}"), spelt(f"b/{name}"))
+    return f"{heading}similarity index 100%\nrename from {spelt(old_name)}\nrename to {spelt(name)}\n".encode()
 
 
-def changed(name: str, old: Blob, new: Blob) -> FilePatch:
+def changed(name: str, old: Blob, new: Blob, *, exact: bool) -> bytes:
     if old.mode and new.mode and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        removal, creation = changed(name, old, Blob()), changed(name, Blob(), new)
-        return FilePatch(removal.exact + creation.exact, removal.readable + creation.readable)
-    exact_names = _quoted(f"a/{name}"), _quoted(f"b/{name}")
-    readable_names = one_line(f"a/{name}"), one_line(f"b/{name}")
-    exact, readable = (_heading(*names) + _modes(old, new) for names in (exact_names, readable_names))
-    if old.id != new.id:
-        exact += f"index {old.id}..{new.id}{f' {old.mode:o}' if old.mode == new.mode else ''}\n"
-    if b"\0" in old.data or b"\0" in new.data:
-        if old.data != new.data:
-            exact += _binary(old, new)
-            readable += f"Binary file: {len(old.data):,} bytes before, {len(new.data):,} now\n"
-    elif old.data != new.data:
-        hunks = hunks_between(old.text, new.text, exact=True)
-        # A patch reaches terminals too, through `cat` or `tee`. In binary form it applies just the same.
-        exact += _binary(old, new) if _DRIVES_A_TERMINAL.search(hunks) else _labels(exact_names, old, new) + hunks
-        lines = re.split(r"\r?\n", hunks_between(old.text, new.text, exact=False))
-        readable += _labels(readable_names, old, new) + "\n".join(map(one_line, lines))
-    return FilePatch(exact.encode(errors="surrogateescape"), readable)
+        return changed(name, old, Blob(), exact=exact) + changed(name, Blob(), new, exact=exact)
+    spelt = _quoted if exact else one_line
+    names = spelt(f"a/{name}"), spelt(f"b/{name}")
+    entry = _heading(*names) + _modes(old, new)
+    if exact and (old_id := old.id) != (new_id := new.id):
+        entry += f"index {old_id}..{new_id}{f' {old.mode:o}' if old.mode == new.mode else ''}\n"
+    if old.data != new.data:
+        entry += (_exact_body if exact else _readable_body)(_labels(names, old, new), old, new)
+    return entry.encode(errors="surrogateescape")
+
+
+def _exact_body(labels: str, old: Blob, new: Blob) -> str:
+    if old.is_binary or new.is_binary:
+        return _binary(old, new)
+    hunks = hunks_between(old.text, new.text, exact=True)
+    # A patch reaches terminals too, through `cat` or `tee`. In binary form it applies just the same.
+    return _binary(old, new) if _DRIVES_A_TERMINAL.search(hunks) else labels + hunks
+
+
+def _readable_body(labels: str, old: Blob, new: Blob) -> str:
+    if old.is_binary or new.is_binary:
+        return f"Binary file: {len(old.data):,} bytes before, {len(new.data):,} now\n"
+    return labels + "\n".join(map(one_line, re.split(r"\r?\n", hunks_between(old.text, new.text, exact=False))))
 
 
 def _heading(old_name: str, new_name: str) -> str:

@@ -9,22 +9,22 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.journal import State
 from catalog.review import git_patch
-from catalog.review.git_patch import Blob, FilePatch, git_mode
+from catalog.review.git_patch import Blob, git_mode
 from catalog.review.net import Difference, NetChange, Version
 from protocol.limits import MIB
-from protocol.outcome import Outcome
+from protocol.outcome import Fact, Outcome
 from protocol.text import size, some
 from protocol.workspace import is_within
 
 _MOST_BYTES = 20 * MIB
-"""Of both forms together. With the text for the model, they must fit in one frame from the worker."""
-_MOST_TEXT_CHARACTERS = MIB // 2
+"""With the text for the model, it must fit in one frame from the worker."""
+_MOST_TEXT_BYTES = MIB // 2
 _TOO_LARGE = f"Left out, since a diff holds {size(_MOST_BYTES)} at most"
 _UNREADABLE = "Left out, as unreadable"
 
 
-def diff_outcome(ctx: Context, net: NetChange) -> Outcome:
-    """Its data, for `stockade diff`, is MessagePack of the exact patch, the readable one and the notes."""
+def diff_outcome(ctx: Context, net: NetChange, *, exact: bool) -> Outcome:
+    """Its data, for `stockade diff`, is MessagePack of the whole patch and the notes."""
     root = ctx.workspace.root
     remarks: dict[str, list[str]] = defaultdict(list)
     files = {}
@@ -44,17 +44,18 @@ def diff_outcome(ctx: Context, net: NetChange) -> Outcome:
         if path in old_names:
             continue
         if path in renames:
-            patch = git_patch.renamed(relative(renames[path].path, root), relative(path, root))
+            patch = git_patch.renamed(relative(renames[path].path, root), relative(path, root), exact=exact)
         elif max(one.old.state.size, one.now.size) > room:
             remarks[_TOO_LARGE].append(path)
             continue
         else:
-            patch = git_patch.changed(relative(path, root), _blob(net, one.old), _blob(net, Version(one.now, path)))
-        if (needed := len(patch.exact) + len(patch.readable.encode())) > room:
+            old, new = _blob(net, one.old), _blob(net, Version(one.now, path))
+            patch = git_patch.changed(relative(path, root), old, new, exact=exact)
+        if len(patch) > room:
             remarks[_TOO_LARGE].append(path)
         else:
             patches.append(patch)
-            room -= needed
+            room -= len(patch)
     notes = [*net.notes, *(f"{remark}: {net.names(paths)}." for remark, paths in remarks.items())]
     if net.damaged:
         notes.append(f"Left out, since its record is damaged: change {some(list(map(str, net.damaged)))}.")
@@ -62,13 +63,14 @@ def diff_outcome(ctx: Context, net: NetChange) -> Outcome:
         notes.append(f"Others may have written during change {some(doubtful)}, so the diff may include their edits.")
     if not net.differences:
         notes.append("There is no net change.")
-    whole = FilePatch(b"".join(one.exact for one in patches), "".join(one.readable for one in patches))
-    if len(whole.readable) > _MOST_TEXT_CHARACTERS:
-        text = whole.readable[:_MOST_TEXT_CHARACTERS] + "\n… The rest is cut. Choose a later `since`.\n"
-    else:
-        text = whole.readable
-    is_incomplete = bool(net.damaged or _TOO_LARGE in remarks or _UNREADABLE in remarks)
-    return Outcome(text, notes=tuple(notes), facts={"incomplete": is_incomplete}, data=msgpack.encode((*whole, notes)))
+    whole = b"".join(patches)
+    facts: dict[str, Fact] = {"incomplete": bool(net.damaged or _TOO_LARGE in remarks or _UNREADABLE in remarks)}
+    if ctx.piped:
+        ctx.emit(whole)
+        return Outcome(notes=tuple(notes), facts=facts)
+    text = whole[:_MOST_TEXT_BYTES].decode(errors="surrogateescape")
+    text += "\n… The rest is cut. Choose a later `since`.\n" * (len(whole) > _MOST_TEXT_BYTES)
+    return Outcome(text, notes=tuple(notes), facts=facts, data=msgpack.encode((whole, notes)))
 
 
 def _why_left_out(one: Difference, root: str) -> str:

@@ -64,6 +64,10 @@ def test_the_patch_holds_every_kind_of_change(daemon, agent, root, outside):
     assert b"rename from moved/m\n" in done.stdout and b"-7\n+seven\n" in done.stdout
     assert done.stderr.endswith(b"such as permissions: `private`.\n")
     require_applies(done.stdout, before, root, outside)
+    assert "GIT binary patch" not in agent.ok("Changes", diff=True)
+    saving = {"tool": "Write", "args": {"path": "net.patch"}, "pipe": True}
+    agent.ok("RunChain", steps=[{"tool": "Changes", "args": {"exact": True}}, saving])
+    assert (root / "net.patch").read_bytes() == done.stdout
 
 
 def test_a_terminal_gets_colours_and_nothing_that_a_file_says(daemon, agent, root):

@@ -41,6 +41,7 @@ class ChangesArgs(Args, frozen=True):
     limit: Annotated[int, Between(1, 10_000), Doc("Most changes to list.")] = 20
     since: Annotated[str | None, _Since, Doc("An age (15m), ISO time or change number.")] = None
     diff: Annotated[bool, Doc("Show their net diff.")] = False
+    exact: Annotated[bool, Doc("The diff as a patch for git apply.")] = False
 
 
 class UndoArgs(Args, frozen=True):
@@ -59,10 +60,10 @@ class UndoArgs(Args, frozen=True):
 def changes(args: ChangesArgs, ctx: Context) -> Outcome:
     """List what file tools and commands changed, newest first: number for Undo, age, agent and what was done."""
     wanted = Filter.of(ctx, args.since, all_agents=args.all_agents)
-    if args.diff:
+    if args.diff or args.exact:
         from catalog.review.report import diff_outcome  # hashlib is slow to import, and every file worker loads this
 
-        return diff_outcome(ctx, NetChange(ctx, wanted))
+        return diff_outcome(ctx, NetChange(ctx, wanted), exact=args.exact)
     entries = list(islice(wanted.entries(History(ctx.limits)), args.limit + 1))
     notes = ["There are older changes. Raise `limit` to see them."] * (len(entries) > args.limit)
     if not entries:
