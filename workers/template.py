@@ -4,10 +4,7 @@ It has one thread and no environment. An order holds a filter and descriptors, a
 learns whom it serves only once it is inside its sandbox.
 """
 
-import gc
-import importlib
 import os
-import pkgutil
 import signal
 import socket
 import sys
@@ -15,26 +12,10 @@ import sys
 from msgspec import msgpack
 
 from sandbox.bubblewrap.joining import LastSteps, join
+from workers.preload import preload
 from workers.start import serve, set_name
 
 _MOST_BYTES, _MOST_DESCRIPTORS = 65536, 5
-# What nearly every agent uses. All workers share the pages of what is loaded here.
-_TOOLSETS = ("files", "search", "system", "git")
-_MODULES = (
-    *("workers.link", "workers.runner", "workers.program", "workers.pre_commit"),
-    *("catalog.fs.excerpts", "catalog.checkpoints.update", "difflib", "hashlib"),
-)
-
-
-def _load() -> None:
-    gc.disable()  # imports make much and free nothing
-    for name in _MODULES:
-        importlib.import_module(name)
-    for name in _TOOLSETS:
-        package = importlib.import_module(f"catalog.tools.{name}")
-        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-    gc.freeze()
 
 
 def _next_worker(orders: socket.socket) -> tuple[LastSteps, list[int]]:
@@ -55,7 +36,7 @@ def _next_worker(orders: socket.socket) -> tuple[LastSteps, list[int]]:
 
 def main() -> None:
     set_name("stockade-forks")
-    _load()
+    preload()
     steps, (placeholder, report, lifeline, *link) = _next_worker(socket.socket(fileno=int(sys.argv[1])))
     try:
         join(placeholder, steps, keep=(report, lifeline, *link))

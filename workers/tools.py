@@ -21,7 +21,7 @@ _STATUS_OF_ERRNO = {errno.EROFS: Status.DENIED, errno.ENOMEM: Status.LIMIT}
 
 
 @cache
-def _load(module: str, name: str) -> tuple[Spec, msgspec.msgpack.Decoder[Any]]:
+def load_tool(module: str, name: str) -> tuple[Spec, msgspec.msgpack.Decoder[Any]]:
     importlib.import_module(module)
     spec = DECLARED[name]
     return spec, msgspec.msgpack.Decoder(spec.args)
@@ -37,7 +37,7 @@ def run_tool(ctx: CallContext) -> Outcome:
     if not call.module:
         ctx.tool = ready = msgspec.msgpack.decode(call.args, type=ReadyCommand)
         return _run_command(ready.command, None, ctx)
-    spec, decoder = _load(call.module, call.tool)
+    spec, decoder = load_tool(call.module, call.tool)
     ctx.tool = spec
     args = decoder.decode(call.args)
     if call.preview:

@@ -18,6 +18,7 @@ from protocol.errors import CallError
 
 _MOST_PIPELINED_WORKERS = 4
 _STARTS_AT_ONCE = 2
+_SPARES = 2  # so that calls back to back keep two cores starting workers
 _START_ATTEMPTS = 3
 
 
@@ -82,7 +83,7 @@ class Pool:
                 waiter.set_exception(type(reason)(str(reason)))
 
     def workers_to_start(self) -> int:
-        """How many more it should have now. A spare is asked for once, after a single-use worker has served."""
+        """How many more it should have now. Spares are asked for once, after a single-use worker has served."""
         wants_spare, self._wants_spare = self._wants_spare, False
         if self.closed:
             return 0
@@ -91,7 +92,7 @@ class Pool:
         needed -= sum(worker.state is WorkerState.STARTING for worker in serving)
         if self.spec.kind is WorkerKind.PIPELINED:
             needed = min(needed, _MOST_PIPELINED_WORKERS - len(serving))
-        return max(needed, int(wants_spare and not serving))
+        return max(needed, _SPARES - len(serving) if wants_spare else 0)
 
     def note_start(self) -> None:
         self._failed_starts = 0

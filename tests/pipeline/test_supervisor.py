@@ -149,14 +149,14 @@ async def test_a_stale_worker_finishes_its_call_and_takes_no_other():
 
 
 @in_event_loop
-async def test_a_single_use_worker_is_followed_by_one_spare():
+async def test_a_single_use_worker_is_followed_by_two_spares():
     async with supervised(Level.CONTAINER, runs_commands=True) as (supervisor, pool, launcher):
         worker = await supervisor.wait(pool)
         submit(worker)
         worker.launched.answer()
         supervisor.release(pool, worker)
         await until(lambda: worker.launched.stopped and any(other.is_idle for other in pool.workers))
-        assert pool.take().launched is launcher.processes[1] and len(launcher.processes) == 2
+        assert pool.take().launched is launcher.processes[1] and len(launcher.processes) == 3
 
 
 @in_event_loop
