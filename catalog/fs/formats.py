@@ -6,6 +6,7 @@ from typing import NamedTuple
 from protocol.text import size
 
 _READERS = {
+    "Cat": ("pdf", "sqlite"),
     "TarList": ("x-tar", "gzip", "bzip2", "x-xz"),
     "ZipList": ("zip", "java-archive", "openxmlformats", "opendocument"),
 }

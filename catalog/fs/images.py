@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from protocol import outcome
 from protocol.limits import KIB
 from protocol.outcome import Outcome
-from protocol.text import one_line, quoted, size
+from protocol.text import one_line, size
 
 _MOST_BYTES = 3584 * KIB
 """As base64 it stays under the 5 MB that models take."""
@@ -20,10 +20,10 @@ _TAKEN = ("PNG", "JPEG", "GIF", "WEBP")
 _CONVERTED = ("BMP", "TIFF", "ICO", "AVIF")
 
 
-def show_image(file: BinaryIO, media_type: str) -> Outcome:
+def show_image(file: BinaryIO, media_type: str, name: str) -> Outcome:
     """The file itself if a model takes it, else a copy that fits, else a description."""
-    length = os.fstat(file.fileno()).st_size
-    what = f"{quoted(file.name)} is an image ({media_type}, {size(length)})"
+    length = file.seek(0, os.SEEK_END)
+    what = f"{name} is an image ({media_type}, {size(length)})"
     try:
         with warnings.catch_warnings(action="ignore"):
             # Decoding takes four bytes a pixel, in a worker that other calls share.
@@ -38,7 +38,8 @@ def show_image(file: BinaryIO, media_type: str) -> Outcome:
             ):
                 image.verify()  # finds a PNG that lacks only its end, but leaves `image` unusable
                 Image.open(file, formats=_TAKEN).load()
-                return Outcome(f"{what}.", image=outcome.Image(media_type, os.pread(file.fileno(), length, 0)))
+                file.seek(0)
+                return Outcome(f"{what}.", image=outcome.Image(Image.MIME[image.format], file.read(length)))
             return _show_copy(image, what)
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         return Outcome(f"{what} with too many pixels to show. Make a smaller copy.")

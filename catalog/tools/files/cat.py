@@ -7,7 +7,7 @@ from zlib import crc32
 
 from catalog.context import Context
 from catalog.fs.views import OPEN_FLAGS, stamp
-from catalog.rules import Between, Doc, ReadPath
+from catalog.rules import Between, Doc, Grammar, ReadPath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import EncodingName
@@ -20,6 +20,7 @@ _FLAGS = OPEN_FLAGS | os.O_NOFOLLOW
 _PLAIN_BYTES = b"\t\n" + bytes(range(0x20, 0x7F))
 _NUMBERS = tuple(f"\n{number}\t".encode() for number in range(2, 1500))
 _ROOM_PER_NUMBER = 5
+_Symbol = Grammar("a name, such as `Class.method`", r"[^\0\n]{1,500}")
 
 
 class CatArgs(Args, frozen=True):
@@ -27,18 +28,19 @@ class CatArgs(Args, frozen=True):
     offset: Annotated[int, Between(-_MOST, _MOST), Doc("First line, from 1; negative counts from the end.")] = 1
     limit: Annotated[int | None, Between(1, _MOST), Doc("Most lines.")] = None
     column: Annotated[int, Between(1, _MOST), Doc("Start this far into the first line.")] = 1
+    symbol: Annotated[str | None, _Symbol, Doc("Only this definition, such as `Class.method`.")] = None
     encoding: EncodingName = None
 
 
 @files.native(access=Access.READ, everyday=True)
 def cat(args: CatArgs, ctx: Context) -> str | Outcome:
-    """Read a text file of any size or encoding, each line after its number and a tab. Shows images."""
-    is_whole = args.offset == 1 and args.column == 1 and not (args.encoding or ctx.piped)
+    """Read any text file, each line after its number and a tab. Shows images, PDFs by page, SQLite."""
+    is_whole = args.offset == 1 and args.column == 1 and not (args.encoding or args.symbol or ctx.piped)
     if is_whole and (text := _small_and_plain(args.path, args.limit or _MOST, ctx)):
         return text
     from catalog.fs.excerpts import Range, show
 
-    return show(args.path, ctx, Range(args.offset, args.limit, args.column), args.encoding, ctx.budget)
+    return show(args.path, ctx, Range(args.offset, args.limit, args.column, args.symbol), args.encoding, ctx.budget)
 
 
 def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
@@ -53,6 +55,8 @@ def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
         data = os.read(descriptor, status.st_size)
     finally:
         os.close(descriptor)
+    if data[:5] == b"%PDF-" or path[-6:] == ".ipynb":
+        return None
     # Taking out plain ASCII leaves the other characters of UTF-8 whole.
     if (odd := data.translate(None, _PLAIN_BYTES)) and not odd.decode(errors="surrogateescape").isprintable():
         return None
