@@ -82,6 +82,7 @@ class Change(Transaction):
         An existing file keeps its mode, unless `mode` is given, and its symbolic and hard links; with `follow`
         off, only the name is replaced, as an archive needs. Replacing a file that changed since the agent read
         it is a Conflict, unless the new content is derived from the file whose status is `based_on`.
+        `seen` says that the agent wrote the text, so it is told of the syntax errors that it introduced.
         """
         path = self._check(path, follow=follow)
         old = self._replaceable(path, based_on, writable=follow)
@@ -100,6 +101,8 @@ class Change(Transaction):
                 os.utime(descriptor, ns=(mtime_ns, mtime_ns))
             new = os.fstat(descriptor)
             after = State(new.st_mode, new.st_size, checksum(descriptor), new.st_mtime_ns)
+            if seen:
+                self._syntax.add(path, kept, descriptor)
             names = trees.hard_links(self.ctx, [(path, kept)]).get(kept.st_ino, []) if kept else []
             before = self._save(path, old, names)
             if _is_named_hidden(path):  # hashed before it has a name, under which somebody else could write to it

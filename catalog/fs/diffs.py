@@ -32,7 +32,7 @@ def hunks_between(old: str, new: str, *, exact: bool) -> str:
         end = old.find("\n", end) + 1 or len(old)
     before, after = _lines(old[start:end]), _lines(new[start : end + len(new) - len(old)])
     skipped = old.count("\n", 0, start)
-    groups = _groups(_differences(before, after))
+    groups = _groups(differences(before, after))
     return "".join(line for group in groups for line in _hunk(group, before, after, skipped, exact))
 
 
@@ -53,7 +53,7 @@ def _lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def _differences(old: Sequence[str], new: Sequence[str]) -> list[Difference]:
+def differences(old: Sequence[str], new: Sequence[str]) -> list[Difference]:
     first, old_end, new_end = 0, len(old), len(new)
     while first < min(old_end, new_end) and old[first] == new[first]:
         first += 1
@@ -96,9 +96,9 @@ def _in_step(old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
         at, new_at = end, new_end
 
 
-def _groups(differences: list[Difference]) -> list[list[Difference]]:
+def _groups(found: list[Difference]) -> list[list[Difference]]:
     groups: list[list[Difference]] = []
-    for difference in differences:
+    for difference in found:
         if groups and difference[0] - groups[-1][-1][1] <= 2 * _CONTEXT:
             groups[-1].append(difference)
         else:

@@ -18,6 +18,7 @@ from catalog.fs.journal import (
     Workplace,
 )
 from catalog.fs.staging import Stage
+from catalog.fs.syntax_check import SyntaxCheck
 from protocol.errors import Failed
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
@@ -55,6 +56,7 @@ class Transaction:
         )
         self._ignored = ignored
         self._history = History(ctx.limits)
+        self._syntax = SyntaxCheck(ctx)
         self._views: dict[str, str] = {}
         self._made: dict[str, str] = {}
         self._folder_modes: list[tuple[str, int]] = []
@@ -105,7 +107,8 @@ class Transaction:
 
     def outcome(self, text: str) -> Outcome:
         """After the block: `text` with this change's notes, and its number as the fact `change`."""
-        return Outcome(text, notes=tuple(self.notes), facts={"change": self.number} if self.number else None)
+        notes = (*self._syntax.notes(), *self.notes)
+        return Outcome(text, notes=notes, facts={"change": self.number} if self.number else None)
 
     def _name(self, path: str) -> str:
         return quoted(relative(path, self.ctx.cwd))

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Annotated
 
 from catalog.context import Context, Finished
+from catalog.fs.data_syntax import without_comments
 from catalog.fs.reading import TextFile
 from catalog.rules import Doc, Keys, Text
 from catalog.spec import Args
@@ -29,7 +30,6 @@ _INSTALL = "Install the `jq` package."
 _PRELUDE = 'def modulemeta: error("modules are not available"); '
 _MOST_JSON = 16 * MIB  # jq needs ten times a document's size
 _MOST_YAML = 4 * MIB
-_STRING = r'("(?:[^"\\]++|\\.)*+")'
 _LONG_INTEGER = re.compile(rb"(?<![\w.\"])(?:\d{16,}|\d(?:\.\d+)?e\+\d\d)")
 
 
@@ -65,7 +65,7 @@ def jq(args: JqArgs, ctx: Context) -> Outcome:
         with plain_file(source, by_lines=False) as path:
             done = ctx.run([*argv, path], consume=printed.take)
         if _is_malformed(done) and not printed.length and source.size <= _MOST_JSON:
-            strict = _without_comments("".join(source.chunks())).encode(errors="surrogateescape")
+            strict = without_comments("".join(source.chunks())).encode(errors="surrogateescape")
             again = ctx.run(argv, stdin=strict, consume=printed.take)
             if not _is_malformed(again):
                 source.notes.append("This is not strict JSON: comments and trailing commas were ignored.")
@@ -139,13 +139,6 @@ def _is_json_lines(source: TextFile) -> bool:
     except (ValueError, RecursionError):
         return False
     return bool(first)
-
-
-def _without_comments(source: str) -> str:
-    """JSON as tsconfig.json and editors' settings have it. Line numbers stay."""
-    comments = rf"{_STRING}|//[^\n]*|/\*.*?\*/"
-    source = re.sub(comments, lambda match: match[1] or "\n" * match[0].count("\n") + " ", source, flags=re.DOTALL)
-    return re.sub(rf"{_STRING}|,(?=\s*[]}}])", lambda match: match[1] or "", source, flags=re.DOTALL)
 
 
 def _conclude(done: Finished, printed: _Printed, source: TextFile, ctx: Context) -> Outcome:

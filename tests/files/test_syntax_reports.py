@@ -1,0 +1,79 @@
+"""A change that introduces a syntax error is written, and says so."""
+
+import pytest
+
+from tests.files.test_editing import replacing
+
+# Sound text, one of its lines, and a broken form of that line.
+CASES = {
+    "a.py": ("def f():\n    return (1)\n", "    return (1)", "    return (1"),
+    "a.js": ("let a;\nf(1, 2);\n", "f(1, 2);", "f(1, 2;"),
+    "a.ts": ("let a: number;\nf<T>(1);\n", "f<T>(1);", "f<T>(1;"),
+    "a.rs": ("fn f() {\n    g(1);\n}\n", "    g(1);", "    g(1;"),
+    "a.go": ("package a\nvar b = f(1)\n", "var b = f(1)", "var b = f(1))"),
+    "A.java": ("class A {\n  int a = 1;\n}\n", "  int a = 1;", "  int a = 1"),
+    "a.c": ("int f(void) {\n  return (1);\n}\n", "  return (1);", "  return (1;"),
+    "a.cpp": ("class A {\n  int f(int a);\n};\n", "  int f(int a);", "  int f(int a;"),
+    "package.json": ('{\n"a": [1]\n}\n', '"a": [1]', '"a": [1,]'),
+    "tsconfig.json": ('{ // c\n"a": "//1", /* d */\n}\n', '"a": "//1", /* d */', '"a" 1,'),
+    "a.toml": ("[a]\nb = 1\n", "b = 1", "b = one"),
+    "a.yaml": ("a: !Ref b\nc: &d '{{ 1 }}'\n---\ne: ${{ f }}\n", "c: &d '{{ 1 }}'", "c: d: 1"),
+    "alias.yml": ("a: &b 1\nc: *b\n", "c: *b", "c: *d"),
+    "twice.yml": ("a: [a, a]\nb: {a: a}\n", "b: {a: a}", "a: 1"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_new_error_is_reported_once(here, name):
+    text, line, broken = CASES[name]
+    assert not here.ok("Write", path=name, content=text).remarks
+    assert f"new syntax error: {name}:2:" in here.ok("Edit", path=name, old=line, new=broken).remarks
+    assert here[name].decode() == text.replace(line, broken)
+    assert not here.ok("Write", path=name, content="\n\n" + here[name].decode(), mode="overwrite").remarks
+    assert not here.ok("Edit", path=name, old=broken, new=line).remarks
+
+
+@pytest.mark.parametrize("tool", ["Edit", "Sed", "Patch"])
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16"])
+def test_every_editor_reports_in_any_encoding(here, tool, codec):
+    here.add({"a.py": "a = 'é'\r\nb = 1\r\n".encode(codec)})
+    assert "syntax" not in here.ok(tool, **replacing(tool, "a.py", "b = 1", "b = 2")).remarks
+    assert "a.py:2:5: invalid syntax, in `b = = 2`" in here.ok(tool, **replacing(tool, "a.py", "b = 2", "b = = 2")).all
+
+
+def test_a_new_file_and_an_addition_are_checked_but_a_copy_or_an_undo_is_not(here):
+    assert "a.json:1:2" in here.ok("Write", path="a.json", content="{").remarks
+    assert "syntax" not in here.ok("Cp", source="a.json", destination="b.json").remarks
+    assert "syntax" not in here.ok("Write", path="a.json", content="}", mode="append").remarks
+    assert "syntax" not in here.ok("Undo").remarks
+    assert "c.py:2" in here.add({"c.py": "a = 1\n"}).ok("Write", path="c.py", content=" b\n", mode="append").remarks
+    assert not here.ok("Write", path="a.txt", content="{").remarks
+
+
+def test_an_error_that_another_hid_is_not_new_but_one_before_it_is(here):
+    here.add({"a.py": "a = 1\n\n\nb = = 2\n\n\nc = = 3\n"})
+    assert not here.ok("Edit", path="a.py", old="b = =", new="b =").remarks
+    assert not here.ok("Edit", path="a.py", old="c =", new="renamed =").remarks
+    assert "a.py:1" in here.ok("Edit", path="a.py", old="a = 1", new="a = = 1").remarks
+
+
+def test_macros_that_the_grammar_cannot_read_do_not_hide_a_new_error(here):
+    here.add({"a.c": "API(int) f(void) NOTHROW {\n  EACH(a, int *) { g(); }\n}\n\nint h(void) {\n  return 1;\n}\n"})
+    assert not here.ok("Edit", path="a.c", old="g()", new="other()").remarks
+    assert "a.c:6" in here.ok("Edit", path="a.c", old="return 1", new="return (1").remarks
+
+
+def test_templates_and_json_that_had_comments_pass(here):
+    here.add({"values.yaml": "a: 1\n", "any.json": '{"a": 1} // c\n', "strict.json": '{"a": 1}\n'})
+    assert not here.ok("Edit", path="values.yaml", old="a: 1", new="{{- if .A }}\na: 1\n{{- end }}").remarks
+    assert not here.ok("Edit", path="any.json", old="1", new="1, /* d */").remarks
+    assert here.ok("Edit", path="strict.json", old="1", new="1, /* d */").remarks
+
+
+def test_many_huge_and_hostile_files_are_written_with_a_short_answer(here):
+    here.add({f"{number}.json": "[1]" for number in range(40)} | {"huge.json": "[1]" + " " * 2**20})
+    remarks = here.ok("Sed", paths=["."], pattern="1", replacement="1,").remarks
+    assert remarks.count("new syntax error:") == 5 and "and 32 more" in remarks and "`huge.json` was not" in remarks
+    for name, text in ("a.json", "[" * 200_000), ("a.yaml", "- " * 500), ("a.toml", "a." * 200_000 + "a = 1"):
+        assert "not checked" in here.ok("Write", path=name, content=text).remarks
+        assert here[name].decode() == text
