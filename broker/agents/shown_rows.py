@@ -1,7 +1,7 @@
 """What an agent was shown of each file under which number, so that an edit by number can be a `conflict`."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from protocol.limits import MIB
 from protocol.shown import Shown
@@ -32,9 +32,9 @@ class ShownRows:
                 while self._characters > _MOST_CHARACTERS or len(excerpts) > _MOST_EXCERPTS:
                     self._drop(next(iter(excerpts)))
 
-    def of(self, paths: Iterable[str]) -> list[Shown]:
-        wanted = set(paths)
-        return [Shown(*key) for key in self._excerpts if key[0] in wanted]
+    def of(self, paths: Container[str] | None) -> list[Shown]:
+        """None stands for every file."""
+        return [Shown(*key) for key in self._excerpts if paths is None or key[0] in paths]
 
     def _drop(self, key: tuple[str, str, str]) -> None:
         del self._excerpts[key]

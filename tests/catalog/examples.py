@@ -17,6 +17,7 @@ CLIMBING_PATCH = PATCH.replace("added.txt", "../proj-old/planted")
 FILES = {
     "a.txt": f"one\na.txt\n{HOSTILE}\n",
     "a.json": "{}\n",
+    "a.ipynb": '{"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}\n',
     "a.patch": PATCH,
     "sub/b.txt": "three\n",
     "sub/compose.yaml": "services: {web: {image: busybox}}\n",
@@ -44,6 +45,7 @@ EXAMPLES = {
     "Write": {"path": "new", "content": "x"},
     "Edit": {"old": "one", "new": "1"},
     "Edit.edits": {},
+    "Notebook": {"path": "a.ipynb", "action": "insert", "source": "x"},
     "Sed": {"pattern": "one", "literal": True},
     "Outline": {"path": "sub"},
     "Symbol": {"path": "sub"},
