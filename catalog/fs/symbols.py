@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 
 from catalog.fs.reading import TextFile
-from catalog.syntax.definitions import Definition, definitions_of, find_definitions, split_name
+from catalog.syntax.definitions import Definition, find_definitions, outline, split_name
 from catalog.syntax.languages import require_language
 from catalog.syntax.parser import Parser, check_size
 from protocol.errors import Failed
@@ -36,7 +36,7 @@ def lines_of(symbol: str, text: TextFile) -> list[tuple[int, int]]:
 
 def _no_match(symbol: str, path: str, source: str) -> str:
     with Parser() as parser:
-        every = definitions_of(parser, path, source)
+        every = parser.run(outline, path, source).definitions
     own = "".join(split_name(symbol)[-1:]).lower()
     close = get_close_matches(own, {one.parts[-1].lower() for one in every}, cutoff=0.7)
     near = [one for name in close for one in every if one.parts[-1].lower() == name]
