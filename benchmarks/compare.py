@@ -1,6 +1,6 @@
 """Stockade, with every check on, beside unsandboxed servers and beside a sandboxing command.
 
-uv run python -m benchmarks.compare [--chart FILE] [NAME ...]
+uv run python -m benchmarks.compare [--chart FILE] [ROW ...]
 """
 
 import argparse
@@ -8,11 +8,14 @@ import asyncio
 import statistics
 import subprocess
 import time
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import uvloop
 
 from benchmarks import peers
+from benchmarks.blocking_client import BlockingClient
 from broker.load.chart import bar_chart
 from broker.load.clients import HttpLoadClient
 from broker.load.driver import Driver, Pace
@@ -23,19 +26,36 @@ from broker.load.targets import memory_of, process_tree
 from protocol.limits import MIB
 
 ROUNDS = 7
+WARM_UP_READS = 10_000
 CAT, GIT_STATUS = read_mix("cat"), read_mix("git-status")
-PANELS = {}
 
 
-def show(title, figures, *, at_least=None, at_most=None):
-    """`figures` has Stockade's first; the target is for its ratio to the second."""
-    (ours, mine), (theirs, other) = figures.items()
-    ratio = mine / other
-    met = ratio >= at_least if at_least else ratio <= at_most
-    target = f"at least {at_least}" if at_least else f"at most {at_most}"
-    verdict = "met" if met else "MISSED"
-    print(f"{title}: {ours} {mine:,.3f}, {theirs} {other:,.3f}; ratio {ratio:.3g}, target {target}: {verdict}")
-    PANELS[title] = figures
+@dataclass
+class Figure:
+    """Some measurements by name. With a target there are two, and it is for the ratio of the first to the second."""
+
+    title: str
+    values: dict[str, float]
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def __str__(self):
+        line = f"{self.title}: " + ", ".join(f"{name} {round(value, 3):,g}" for name, value in self.values.items())
+        if not self.has_target:
+            return line
+        mine, other = self.values.values()
+        ratio = mine / other
+        met = ratio >= self.at_least if self.at_least else ratio <= self.at_most
+        target = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
+        return f"{line}; ratio {ratio:.3g}, target {target}: {'met' if met else 'MISSED'}"
+
+    @property
+    def has_target(self):
+        return bool(self.at_least or self.at_most)
+
+
+def show(title, values, **target):
+    print(Figure(title, values, **target))
 
 
 async def agent_of(target, mix):
@@ -50,11 +70,16 @@ async def measure(driver, concurrency, **length):
 
 async def alternate(drivers, concurrency, figure):
     """The median of alternating rounds, so that a noisy moment falls on both sides."""
-    rounds = {name: [] for name in drivers}
+    rounds = []
     for _ in range(ROUNDS):
-        for name, driver in drivers.items():
-            rounds[name].append(getattr(await measure(driver, concurrency, seconds=1), figure))
-    return {name: statistics.median(values) for name, values in rounds.items()}
+        rounds.append(
+            {name: getattr(await measure(it, concurrency, seconds=1), figure) for name, it in drivers.items()}
+        )
+    return medians(rounds)
+
+
+def medians(rounds):
+    return {name: statistics.median(values[name] for values in rounds) for name in rounds[0]}
 
 
 async def on_stdio(work, mix, peer, server, peer_mix, *, warm_up, rate, latency):
@@ -62,17 +87,55 @@ async def on_stdio(work, mix, peer, server, peer_mix, *, warm_up, rate, latency)
         drivers = {"Stockade": await agent_of(ours, mix), peer: await agent_of(theirs, peer_mix)}
         for driver in drivers.values():
             await measure(driver, 16, calls=warm_up)
-        show(f"{work}, 16 in flight (calls/s)", await alternate(drivers, 16, "rate"), at_least=rate)
-        show(f"{work}, one at a time (median ms)", await alternate(drivers, 1, "p50_ms"), at_most=latency)
+        return [
+            Figure(f"{work}, 16 in flight (calls/s)", await alternate(drivers, 16, "rate"), at_least=rate),
+            Figure(f"{work}, one at a time (median ms)", await alternate(drivers, 1, "p50_ms"), at_most=latency),
+        ]
 
 
 async def cat():
     peer = ("server-filesystem", peers.FILESYSTEM, peers.READ_FILE)
-    await on_stdio("4 KB Cat on stdio", CAT, *peer, warm_up=10_000, rate=2, latency=0.9)
+    return await on_stdio("4 KB Cat on stdio", CAT, *peer, warm_up=WARM_UP_READS, rate=2.5, latency=0.9)
+
+
+async def cat_blocking():
+    async with throwaway_target(CAT) as ours, throwaway_target(peers.READ_FILE, server=peers.FILESYSTEM) as theirs:
+        with BlockingClient(ours, CAT) as mine, BlockingClient(theirs, peers.READ_FILE) as other:
+            clients = {"Stockade": mine, "server-filesystem": other}
+            for client in clients.values():
+                client.rate(WARM_UP_READS, 16)
+            rounds = [{name: client.rate(3000, 16) for name, client in clients.items()} for _ in range(ROUNDS)]
+    return [Figure("4 KB Cat on stdio, 16 in flight, blocking client (calls/s)", medians(rounds), at_least=2.5)]
+
+
+async def cpu():
+    """The CPU time of each thread that a Cat passes through."""
+    calls, figures = 1000, []
+    async with throwaway_target(CAT) as ours:
+        driver = await agent_of(ours, CAT)
+        await measure(driver, 16, calls=3000)
+        for concurrency, pace in ((1, "one at a time"), (16, "16 in flight")):
+            workers, rounds = [worker["pid"] for worker in ours.status()["workers"]], []
+            for _ in range(ROUNDS):
+                before = cpu_ns(ours.process.pid, workers)
+                await measure(driver, concurrency, calls=calls)
+                after = cpu_ns(ours.process.pid, workers)
+                rounds.append({part: round((after[part] - before[part]) / calls / 1000) for part in after})
+            figures.append(Figure(f"CPU time for one Cat, {pace} (µs)", medians(rounds)))
+    return figures
+
+
+def cpu_ns(daemon, workers):
+    used = Counter()
+    for part, pid in (("daemon", daemon), *(("worker", pid) for pid in workers)):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            is_zeromq = (thread / "comm").read_text().startswith("ZMQ")
+            used["ZeroMQ's threads" if is_zeromq else part] += int((thread / "schedstat").read_text().split()[0])
+    return {**used, "client": time.thread_time_ns()}
 
 
 async def git():
-    await on_stdio(
+    return await on_stdio(
         "GitStatus", GIT_STATUS, "mcp-server-git", peers.GIT, peers.GIT_STATUS, warm_up=500, rate=2.5, latency=0.8
     )
 
@@ -84,8 +147,9 @@ async def http():
             drivers = {"Stockade": await agent_of(ours, CAT), "plain SDK server": Driver([plain], CAT, str(ours.root))}
             for driver in drivers.values():
                 await measure(driver, 32, calls=3000)
-            show("4 KB Cat on HTTP, 32 connections (calls/s)", await alternate(drivers, 32, "rate"), at_least=4)
+            rates = await alternate(drivers, 32, "rate")
             await plain.close()
+    return [Figure("4 KB Cat on HTTP, 32 connections (calls/s)", rates, at_least=4)]
 
 
 async def sandboxed():
@@ -101,12 +165,13 @@ async def sandboxed():
             )
             theirs.append((time.perf_counter() - started) * 1000)
             assert "changed.txt" in done.stdout, done.stderr
-        figures = {"Stockade": statistics.median(mine[1:]), "sandbox-runtime": statistics.median(theirs[1:])}
-        show("git status, sandboxed (median ms)", figures, at_most=1 / 50)
+    values = {"Stockade": statistics.median(mine[1:]), "sandbox-runtime": statistics.median(theirs[1:])}
+    return [Figure("git status, sandboxed (median ms)", values, at_most=1 / 50)]
 
 
 async def flood():
     """All the other agent's workers sleep, and its queue is long. Short sleeps add the cost of starting commands."""
+    figures = []
     for seconds, in_flight in ((2, 48), (0.2, 200)):
         sleeps = Mix((MixEntry("Exec", {"command": "sleep", "args": [str(seconds)]}),))
         async with throwaway_target(CAT) as ours:
@@ -118,8 +183,10 @@ async def flood():
                 flooding = asyncio.create_task(measure(flooder, in_flight, seconds=2))
                 flooded.append((await measure(reader, 1, seconds=2)).p99_ms)
                 await flooding
-            figures = {"flooded": statistics.median(flooded), "idle": statistics.median(idle)}
-            show(f"Cat while another agent keeps {in_flight} `sleep {seconds}` in flight (p99 ms)", figures, at_most=3)
+        title = f"Cat while another agent keeps {in_flight} `sleep {seconds}` in flight (p99 ms)"
+        values = {"flooded": statistics.median(flooded), "idle": statistics.median(idle)}
+        figures.append(Figure(title, values, at_most=3))
+    return figures
 
 
 async def attach():
@@ -132,8 +199,8 @@ async def attach():
                 await measure(await agent_of(target, mix), 1, calls=1)
                 seconds.append((time.perf_counter() - started) * 1000)
                 await asyncio.sleep(0.2)
-        figures = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
-        show("From start to the first result (median ms)", figures, at_most=1)
+    values = {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return [Figure("From start to the first result (median ms)", values, at_most=1)]
 
 
 async def idle():
@@ -142,12 +209,16 @@ async def idle():
         await measure(Driver(await ours.connect(100), CAT, str(ours.root)), 1, calls=100)
         await asyncio.sleep(10)
         total = memory_of(process_tree(ours.process.pid)) / 1e6
-        show("100 idle agents: daemon and workers (MB of PSS)", {"Stockade": total, "target": 200}, at_most=1)
-        print(f"  and each `stockade stdio`: {memory_of(ours.stdio_processes()) / 100 / 1e6:.1f} MB")
+        each = memory_of(ours.stdio_processes()) / 100 / 1e6
+    return [
+        Figure("100 idle agents: daemon and workers (MB of PSS)", {"Stockade": total, "target": 200}, at_most=1),
+        Figure("100 idle agents (MB of PSS)", {"each `stockade stdio`": each}),
+    ]
 
 
 async def growth():
     """Each agent has one call in flight."""
+    figures = []
     for name in ("cat", "mixed"):
         mix = read_mix(name)
         for agents in (1, 10, 100):
@@ -156,25 +227,30 @@ async def growth():
                 await measure(driver, 1, seconds=2 + agents * len(mix.call) / 5)  # until every worker has started
                 workers = len(ours.status()["workers"])
                 it = await measure(driver, 1, seconds=8)
-                print(
-                    f"{name}, {agents} agents: {it.rate:,.0f} calls/s, p50 {it.p50_ms:.2f} ms, p99 {it.p99_ms:.2f} ms, "
-                    f"{workers} workers, {ours.memory()[''] / MIB:,.0f} MiB"
-                )
+                values = {"calls/s": it.rate, "p50 ms": it.p50_ms, "p99 ms": it.p99_ms, "workers": workers}
+                figures.append(Figure(f"{name}, {agents} agents", {**values, "MiB": round(ours.memory()[""] / MIB)}))
+    return figures
 
 
-def main():
-    benchmarks = {function.__name__: function for function in (cat, git, http, sandboxed, flood, attach, idle, growth)}
+ROWS = (cat, cat_blocking, cpu, git, http, sandboxed, flood, attach, idle, growth)
+
+
+def main(rows=ROWS):
+    """A row is an async function that returns a list of figures."""
+    named = {row.__name__: row for row in rows}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(benchmarks)}; all by default")
-    parser.add_argument("--chart", type=Path, help="write a chart to this SVG file")
+    parser.add_argument("names", nargs="*", metavar="ROW", help=f"of: {', '.join(named)}; all by default")
+    parser.add_argument("--chart", type=Path, help="write a chart of the figures that have targets to this SVG file")
     options = parser.parse_args()
-    if unknown := set(options.names) - benchmarks.keys():
-        parser.error(f"no benchmark is called {', '.join(unknown)}")
+    if unknown := set(options.names) - named.keys():
+        parser.error(f"no row is called {', '.join(unknown)}")
     peers.install()
-    for name in options.names or benchmarks:
-        uvloop.run(benchmarks[name]())
+    figures = []
+    for name in options.names or named:
+        figures += (measured := uvloop.run(named[name]()))
+        print(*measured, sep="\n", flush=True)
     if options.chart:
-        options.chart.write_text(bar_chart(PANELS))
+        options.chart.write_text(bar_chart({it.title: it.values for it in figures if it.has_target}))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,9 @@ class LoadTarget:
     def __init__(self, root: Path, command: Sequence[str] = ()) -> None:
         self.root = root
         self.clients: list[LoadClient] = []
-        self._command = [fill(word, 0, str(root)) for word in command]
+        self.command = [fill(word, 0, str(root)) for word in command]
+        """What an agent on stdio starts."""
+        self.env: dict[str, str] | None = None
 
     async def connect(self, agents: int) -> list[LoadClient]:
         added: list[LoadClient] = []
@@ -68,7 +70,7 @@ class LoadTarget:
         return added
 
     async def _connect(self, number: int) -> LoadClient:
-        return await StdioLoadClient.start(self._command, str(self.root), None)
+        return await StdioLoadClient.start(self.command, str(self.root), self.env)
 
     def stdio_processes(self) -> list[psutil.Process]:
         return [
@@ -90,7 +92,8 @@ class ThrowawayDaemon(LoadTarget):
     """A Stockade daemon with a home of its own, so that the user's daemon and files are not touched."""
 
     def __init__(self, root: Path, home: Path, *, http: bool) -> None:
-        super().__init__(root)
+        self._flags = ("--root", str(root), "--approve", "all")
+        super().__init__(root, (*STOCKADE, "stdio", *self._flags))
         self.home, self.env = home_in(home)
         self.survivors: list[int] = []
         """After `close`: its processes that did not end with it."""
@@ -111,10 +114,9 @@ class ThrowawayDaemon(LoadTarget):
         self.process = psutil.Process(self._process.pid)
 
     async def _connect(self, number: int) -> LoadClient:
-        flags = ("--root", str(self.root), "--approve", "all")
         if not self._http:
-            return await StdioLoadClient.start([*STOCKADE, "stdio", *flags], str(self.root), self.env)
-        command = [*STOCKADE, "agent", "add", f"load-{number}", *flags]
+            return await super()._connect(number)
+        command = [*STOCKADE, "agent", "add", f"load-{number}", *self._flags]
         added = await asyncio.to_thread(subprocess.run, command, env=self.env, capture_output=True, text=True)
         if added.returncode:
             raise SetupError(added.stderr.strip())
