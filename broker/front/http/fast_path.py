@@ -39,6 +39,7 @@ class FastPath:
         self._service = service
         self._sessions = server.http_sessions
         self._running: set[_FastResponse] = set()
+        self._timer: asyncio.TimerHandle | None = None
 
     async def serve(self, caller: Caller, headers: Headers, body: bytes, receive: Receive, send: Send) -> bool:
         """Answer the request if it is a plain call. False if it must take the SDK path."""
@@ -56,10 +57,20 @@ class FastPath:
             return False
         response = _FastResponse(call, session_id, receive, send)
         self._running.add(response)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_SLOW_S, self._find_slow)
         try:
             return await response.answer(self._service, caller)
         finally:
             self._running.discard(response)
+
+    def _find_slow(self) -> None:
+        """One timer serves all calls, since most end long before it fires."""
+        self._timer = None
+        for response in self._running:
+            if response.may_turn_slow and time.monotonic() - response.started >= _SLOW_S:
+                response.on_slow()
+        if any(response.may_turn_slow for response in self._running):
+            self._timer = asyncio.get_running_loop().call_later(_SLOW_S, self._find_slow)
 
     def end_session(self, caller: Caller, headers: Headers) -> None:
         """Cancel the calls of a session that its owner is deleting."""
@@ -106,6 +117,7 @@ class _FastResponse:
     def __init__(self, call: ToolCallRequest, session_id: str | None, receive: Receive, send: Send) -> None:
         self.id: RequestId = call.id
         self.session_id = session_id
+        self.started = time.monotonic()
         self._call = call
         self._receive, self._send = receive, send
         self._task = asyncio.current_task()
@@ -117,7 +129,6 @@ class _FastResponse:
 
     async def answer(self, service: Service, caller: Caller) -> bool:
         modern = self.session_id is None
-        timer = asyncio.get_running_loop().call_later(_SLOW_S, self._on_slow)
         try:
             try:
                 reply = await fast.answer(service, caller, self._call, modern, self._on_progress)
@@ -132,7 +143,6 @@ class _FastResponse:
             reply = fast.error_line(self.id, _REQUEST_CANCELLED, "Request cancelled")
         finally:
             self._task = None
-            timer.cancel()
             for task in self._tasks_while_slow:
                 task.cancel()
         await asyncio.sleep(0)  # so that calls which ended together share one write to the audit log
@@ -153,7 +163,11 @@ class _FastResponse:
         if self._has_progress:
             self._has_progress.set()
 
-    def _on_slow(self) -> None:
+    @property
+    def may_turn_slow(self) -> bool:
+        return self._task is not None and not self._tasks_while_slow
+
+    def on_slow(self) -> None:
         self._has_progress = asyncio.Event()
         self._tasks_while_slow.append(asyncio.create_task(self._stream(self._has_progress)))
         if self.session_id is None:  # a legacy call outlives its connection

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import sys
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -21,6 +22,24 @@ _MOST_PIPELINED = 256
 _KEEP_ALIVE_S = 300  # longer than clients keep a connection, so that none is closed just as it is reused
 
 
+class _JoinedWrites:
+    """One response's transport. uvicorn writes the head and the body apart, and each write wakes the client."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and data.startswith(b"HTTP/1.1 200 ") and b"\r\ncontent-length: " in data:
+            self._head = data  # not a stream, so its body follows at once
+        else:
+            self._transport.write(self._head + data if self._head else data)
+            self._head = b""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._transport, name)
+
+
 class _BoundedProtocol(HttpToolsProtocol):
     """Adds the bounds that uvicorn lacks: on headers, on pipelined requests, and on a refused request's body."""
 
@@ -35,6 +54,11 @@ class _BoundedProtocol(HttpToolsProtocol):
             self.transport.abort()
         elif self._head_bytes > _MOST_HEAD_BYTES and not self.transport.is_closing():
             self.send_400_response("The request's headers are too long.")
+
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        if self.cycle and self.cycle.scope["method"] == "POST":
+            self.cycle.transport = cast(asyncio.Transport, _JoinedWrites(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
