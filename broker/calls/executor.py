@@ -31,6 +31,7 @@ from broker.store.home import Home
 from catalog import programs
 from catalog.spec import Body, Spec
 from protocol.errors import WorkerLost
+from protocol.levels import Access
 from protocol.outcome import Outcome, Status
 
 Builtin = Callable[[Any, Execution], Awaitable[Outcome]]
@@ -125,14 +126,20 @@ class Executor:
                 await caller.catch_up()
             if pool.closed:
                 pool = pool_for(execution, self._home, self._supervisor)
-            worker = pool.take() or await self.queues.wait_for(execution, self._supervisor.wait(pool), "a worker")
+            is_pipelined = pool.spec.kind is WorkerKind.PIPELINED
+            reads = is_pipelined and execution.call.access is Access.READ
+            if reads:
+                self.queues.pacer.last_read = execution.started
+            warm = pool.take(confirm=not reads)
+            worker = warm or await self.queues.wait_for(execution, self._supervisor.wait(pool), "a worker")
             try:
                 # Only now, since a worker may have died while this call waited for its locks or for this worker.
                 if self.recovery.is_due(workspace):
                     await self.queues.wait_for(execution, self.recovery.wait(workspace), "the recovery from a crash")
                     continue
-                if pool.spec.kind is WorkerKind.PIPELINED:
-                    outcome = await submit(execution, worker, self._settings.limits.result_bytes, None)
+                if is_pipelined:
+                    unconfirmed_in = pool if reads and warm else None
+                    outcome = await submit(execution, worker, self._settings.limits.result_bytes, None, unconfirmed_in)
                     if outcome and outcome.status is Status.FAILED:
                         outcome.notes += checks.explain_file_tool(execution, outcome, worker)
                 else:

@@ -33,7 +33,7 @@ class Recorder:
             level=result.level,
             approval=result.approval.how,
             status=status,
-            duration_ms=round(seconds * 1000, 2),
+            duration_ms=round(seconds * 100_000) / 100,
             secrets=caller.secrets,
             facts=facts,
             reason=outcome.notes[0] if outcome.notes and status.is_error else "",

@@ -45,9 +45,9 @@ class Renderer:
                 notes += (paging_note(name, omitted),)
         status = outcome.status
         facts: dict[str, Fact] = {
-            "status": status.value,
-            "level": result.level.value if result.level else "none",
-            "duration_ms": round((time.monotonic() - result.started) * 1000, 2),
+            "status": str(status),
+            "level": str(result.level or "none"),
+            "duration_ms": round((time.monotonic() - result.started) * 100_000) / 100,
             "truncated": truncated,
         }
         if outcome.exit_code is not None:

@@ -7,6 +7,7 @@ from broker.calls.masker import Masker
 from broker.calls.own_paths import claim_written, report_written
 from broker.calls.waiting import locks_of
 from broker.pool.kinds import WorkerKind
+from broker.pool.pool import Pool
 from broker.pool.worker import Worker
 from catalog.spec import Body
 from protocol import wire
@@ -16,12 +17,20 @@ from protocol.outcome import Outcome, Status
 _ONLY_THE_DAEMON_SAYS = (Status.RUNNING, Status.APPROVAL_REQUIRED)
 
 
-async def submit(execution: Execution, worker: Worker, budget: int, envs: dict[str, str] | None) -> Outcome | None:
-    """None if the worker never began it, so that it can go to another."""
+async def submit(
+    execution: Execution, worker: Worker, budget: int, envs: dict[str, str] | None, unconfirmed_in: Pool | None = None
+) -> Outcome | None:
+    """None if it had no effect on this worker, so that it can go to another.
+
+    A file tool's read may come with the pool that has yet to confirm its worker, which is done while that reads.
+    """
     secrets = worker.plan.secrets
     masker = Masker(execution, secrets) if secrets else None
     ticket = worker.submit(_message(execution, budget, envs), masker or execution)
     if execution.call.access is Access.READ and worker.spec.kind is WorkerKind.PIPELINED:
+        if unconfirmed_in and not unconfirmed_in.confirm(worker):
+            worker.abandon(ticket)
+            return None
         try:
             done = await ticket.done
         except asyncio.CancelledError:

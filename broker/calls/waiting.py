@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import TypeVar
 
 from broker.calls.execution import Execution, Purpose
 from broker.policy.settings import Settings
-from broker.pool.gate import Gate
+from broker.pool.gate import Gate, Pacer
 from broker.pool.kinds import Lane
 from broker.pool.locks import PathLocks
 from catalog.spec import Body
@@ -37,6 +38,7 @@ def locks_of(execution: Execution) -> list[str]:
 class Queues:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self.pacer = Pacer()
         self._locks = PathLocks()
         self._gates: dict[Lane, Gate[asyncio.Future[None]]] = {lane: Gate(total=1, each=1) for lane in Lane}
         self.apply_limits()
@@ -83,6 +85,8 @@ class Queues:
             if not gate.enter(agent):
                 gate.wait(agent, place := asyncio.get_running_loop().create_future())
                 await self.wait_for(execution, place, "this agent's other commands")
+            if execution.lane is Lane.RUN and gate.held_by(agent) > 1 and (delay := self.pacer.delay(time.monotonic())):
+                await asyncio.sleep(delay)
             yield
         finally:
             if not (place and gate.give_up(agent, place)):

@@ -67,7 +67,8 @@ class Settings:
     def refresh(self) -> bool:
         """Reload if a file changed. True if that changed the policy, the tools or the problem."""
         for path, stamp in self._stamps:
-            if _stamp(path) != stamp:
+            # Most of these files do not exist, and `access` finds that out without an exception.
+            if _stamp(path) != stamp if stamp else os.access(path, os.F_OK):
                 return self._reload()
         return False
 

@@ -28,6 +28,8 @@ class Channel:
         self._on_message = on_message
         self._on_fault = on_fault
         self._outbox: list[wire.Message] = []
+        self._sent_in_turn = 0
+        self._expects_company = False
         self._path = f"{folder}/{wire.ENDPOINT_NAME}"
         self._open = True
         self._linked = False
@@ -52,16 +54,20 @@ class Channel:
             os.unlink(self._path)
 
     def send(self, message: wire.Message) -> None:
-        """Messages of one turn of the loop share frames."""
-        if not self._outbox:
-            self._loop.call_soon(self._end_turn)
+        """Messages of one turn of the loop share frames. While they come singly, each goes at once."""
         self._outbox.append(message)
-        if len(self._outbox) >= _MESSAGES_PER_FRAME:
+        self._sent_in_turn += 1
+        is_first = self._sent_in_turn == 1
+        if (is_first and not self._expects_company) or len(self._outbox) >= _MESSAGES_PER_FRAME:
             self._flush()
+        if is_first:
+            self._loop.call_soon(self._end_turn)
 
     def _end_turn(self) -> None:
+        self._expects_company, self._sent_in_turn = self._sent_in_turn > 1, 0
         self._flush()
-        self.drain()  # the descriptor signals edges, and a send can swallow one
+        if self._has_frame():  # the descriptor signals edges, and a send can swallow one
+            self.drain()
 
     def _flush(self) -> None:
         messages, self._outbox = self._outbox, []
@@ -73,15 +79,23 @@ class Channel:
             except UnicodeEncodeError as error:
                 self._on_fault(f"{quoted(error.object)} is not UTF-8, and could not be sent to it")
 
+    def _has_frame(self) -> bool:
+        return self._open and bool(self._socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+
     def drain(self) -> None:
+        if not self._open:
+            return
         try:
             for _ in range(_FRAMES_PER_TURN):
-                if not (self._open and self._socket.get(_EVENTS) & _POLLIN):  # type: ignore[operator]
-                    return
+                frame = self._socket.recv(_DONTWAIT)
                 if not self._linked:
                     self._hide_endpoint()
-                for message in wire.decode_to_daemon(self._socket.recv(_DONTWAIT)):
+                for message in wire.decode_to_daemon(frame):
                     self._on_message(message)
+                if not self._has_frame():
+                    return
+        except zmq.Again:
+            pass  # the descriptor also signals what only concerns ZeroMQ
         except WireError as error:
             self._on_fault(f"it sent {error}")
             self.close()

@@ -50,15 +50,22 @@ class Pool:
     def used_since(self, moment: float) -> bool:
         return any(worker.last_used > moment for worker in self.workers)
 
-    def take(self) -> Worker | None:
-        """Hold a warm worker that has room. Those whose sandbox no longer matches the workspace are retired."""
+    def take(self, *, confirm: bool = True) -> Worker | None:
+        """Hold a warm worker that has room. Without `confirm`, the caller does that before it uses any answer."""
         for worker in self.workers:
-            if worker.state is WorkerState.READY and worker.users < self.spec.calls_at_once:
-                if worker.is_fresh(self.watch.guards, self.watch.turn.now()):
-                    worker.hold()
-                    return worker
-                worker.retire()
+            if worker.state is not WorkerState.READY or worker.users >= self.spec.calls_at_once:
+                continue
+            if (not confirm and worker.guards is self.watch.guards) or self.confirm(worker):
+                worker.hold()
+                return worker
         return None
+
+    def confirm(self, worker: Worker) -> bool:
+        """Whether a worker's sandbox still matches the workspace. If not, it is retired."""
+        if worker.is_fresh(self.watch.guards, self.watch.turn.now()):
+            return True
+        worker.retire()
+        return False
 
     def give_back(self, worker: Worker) -> bool:
         """Returns whether the pool now needs the supervisor."""

@@ -33,6 +33,16 @@ class OutputSink(Protocol):
     def show(self, picture: wire.Picture | None) -> None: ...
 
 
+class _Nowhere:
+    """The sink of a call whose answer is not wanted."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def report(self, message: str) -> None: ...
+
+    def show(self, picture: wire.Picture | None) -> None: ...
+
+
 class Ticket:
     """A call in a worker's hands. `done` gets its end, or None if it was never begun and may be sent again."""
 
@@ -173,6 +183,11 @@ class Worker:
         if ticket.id in self._tickets:
             ticket.deadline = min(ticket.deadline, time.monotonic() + _GRACE_S)
             self._send(wire.Cancel(ticket.id))
+
+    def abandon(self, ticket: Ticket) -> None:
+        """Cancel a call that can have no effect, and drop all that it sends."""
+        ticket.sink = _Nowhere()
+        self.cancel(ticket)
 
     def feed(self, message: wire.Input) -> None:
         self._send(message)

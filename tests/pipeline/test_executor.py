@@ -327,3 +327,40 @@ async def test_a_preview_does_not_decide_what_the_reads_that_share_its_pool_can_
         assert reader.request.workspace.tmp == caller.workspace.tmp != ""
         reader.answer()
         await reading
+
+
+@in_event_loop
+async def test_nothing_that_a_stale_worker_says_of_a_read_is_used(root):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        assert await succeeds(stockade, caller, "Cat", READ)
+        (stale,) = stockade.launcher.processes
+        await settle()
+        earlier = stockade.start(caller, "Ls")  # it keeps the worker alive
+        await stockade.launcher.working_on("Ls")
+        stale.fresh = False
+        call = stockade.start(caller, "Cat", **READ)
+        await until(lambda: stale.cancelled)
+        stale.answer()
+        stale.say(wire.Chunk(stale.calls[0].id, b"secret"))
+        stale.answer(Outcome("secret"))
+        fresh = await stockade.launcher.working_on("Cat")
+        fresh.say(wire.Chunk(fresh.calls[0].id, b"public"))
+        fresh.answer(Outcome())
+        assert [(await earlier).text, (await call).text] == ["done", "public"]
+        await until(lambda: stale.stopped)
+        assert stockade.recorded() == [("Cat", "ok"), ("Ls", "ok"), ("Cat", "ok")]
+
+
+@in_event_loop
+async def test_a_write_is_never_sent_to_a_stale_worker(root):
+    async with in_process(root, FREE) as stockade:
+        caller = stockade.attach()
+        first = stockade.start(caller, "Write", **WRITE)
+        stale = await stockade.launcher.working_on("Write")
+        stale.answer()
+        await first
+        await settle()
+        stale.fresh = False
+        assert await succeeds(stockade, caller, "Write", WRITE)
+        assert stale.stopped and not stale.calls and len(stockade.launcher.processes) == 2

@@ -8,11 +8,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from broker.pool.backoff import Backoff
-from broker.pool.gate import Gate
+from broker.pool.gate import Gate, Pacer
 from broker.pool.locks import PathLocks
 from protocol import wire
 from protocol.errors import WireError
 from protocol.outcome import Outcome
+
+
+def test_starts_are_spread_out_only_while_files_are_read():
+    pacer = Pacer()
+    assert [pacer.delay(10) for _ in range(3)] == [0, 0, 0]
+    pacer.last_read = 10
+    first, second, third = (pacer.delay(10) for _ in range(3))
+    assert first == 0 < second and third == pytest.approx(2 * second)
+    assert [pacer.delay(11) for _ in range(3)] == [0, 0, 0]
+    pacer.last_read = 12
+    assert pacer.delay(12) == 0
 
 
 def test_agents_are_served_in_turn():

@@ -132,8 +132,12 @@ class StdioClient:
             if self._fast.pop(call.id, None):
                 self._to_sdk(line)
         else:
-            if self._fast.pop(call.id, None):  # a cancelled call is never answered, however it ended
+            if not self._fast.pop(call.id, None):
+                return  # a cancelled call is never answered, however it ended
+            if self._fast or call.id in self._replies:
                 self._replies.add(call.id, reply)
+            else:
+                self._pipes.write_now(reply)  # no other reply could share the write
 
     def _to_sdk(self, line: bytes) -> None:
         line = line.decode(errors="replace").encode()  # as the SDK will read it

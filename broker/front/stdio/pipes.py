@@ -68,6 +68,11 @@ class ClientPipes:
             self._loop.call_soon(self.flush)
         self._unrecorded.append(line)
 
+    def write_now(self, line: bytes) -> None:
+        """Not while lines are being delivered: a new journal would lack those that the handler has yet to see."""
+        self._unrecorded.append(line)
+        self.flush()
+
     def flush(self) -> None:
         if self._open and self._unrecorded:
             self._record_output()
