@@ -12,6 +12,7 @@ from catalog.context import Context
 from catalog.fs.diffs import differences
 from catalog.fs.reading import NotText, TextFile, open_bytes
 from catalog.syntax.languages import language_of
+from catalog.syntax.parser import Parser
 from protocol.errors import CallError
 from protocol.limits import MIB
 from protocol.text import one_line, quoted, some
@@ -62,16 +63,17 @@ class SyntaxCheck:
     def notes(self) -> list[str]:
         found: dict[str, str] = {}
         enough = time.monotonic() + _ENOUGH_S
-        for path, versions in self._files.items():
-            try:
-                if time.monotonic() > enough:
+        with Parser() as parser:
+            for path, versions in self._files.items():
+                try:
+                    if time.monotonic() > enough:
+                        self._unchecked.append(path)
+                    elif note := self._note(path, versions, parser):
+                        found[path] = note
+                except NotText:
+                    pass  # such as a video named `.ts`
+                except (CallError, RecursionError, MemoryError, OSError):
                     self._unchecked.append(path)
-                elif note := self._note(path, versions):
-                    found[path] = note
-            except NotText:
-                pass  # such as a video named `.ts`
-            except (CallError, RecursionError, MemoryError, OSError):
-                self._unchecked.append(path)
         notes = list(found.values())[:_MOST_NOTES]
         if more := list(found)[_MOST_NOTES:]:
             notes.append(f"There are new syntax errors in {self._names(more)} too.")
@@ -79,14 +81,14 @@ class SyntaxCheck:
             notes.append(f"The syntax of {self._names(self._unchecked)} was not checked: that is too much to parse.")
         return notes
 
-    def _note(self, path: str, versions: _Versions) -> str:
+    def _note(self, path: str, versions: _Versions, parser: Parser) -> str:
         new = self._text(path, versions.new)
         old = self._text(path, versions.old)
-        if not (problems := _errors(path, new, old)):
+        if not (problems := _errors(path, new, old, parser)):
             return ""
         lines = new.split("\n")
         if old.strip():
-            problems = _introduced(problems, lines, _errors(path, old, old), old.split("\n"))
+            problems = _introduced(problems, lines, _errors(path, old, old, parser), old.split("\n"))
         if not problems:
             return ""
         line, column, message = problems[0]
@@ -111,13 +113,13 @@ def _format_of(path: str) -> str | None:
     return _DATA_FORMATS.get(os.path.splitext(path)[1].lower())
 
 
-def _errors(path: str, text: str, before: str) -> "list[SyntaxProblem]":
+def _errors(path: str, text: str, before: str, parser: Parser) -> "list[SyntaxProblem]":
     from catalog.fs.data_syntax import json_errors, toml_errors, yaml_errors
-    from catalog.syntax.errors import syntax_errors
+    from catalog.syntax.errors import problems_of
 
     if kind := _format_of(path):
         return {"json": json_errors, "toml": toml_errors, "yaml": yaml_errors}[kind](path, text, before)
-    return syntax_errors(path, text)
+    return parser.run(problems_of, path, text)
 
 
 def _introduced(

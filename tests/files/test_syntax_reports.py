@@ -41,6 +41,12 @@ def test_every_editor_reports_in_any_encoding(here, tool, codec):
     assert "a.py:2:5: invalid syntax, in `b = = 2`" in here.ok(tool, **replacing(tool, "a.py", "b = 2", "b = = 2")).all
 
 
+def test_rewrite_reports_too(here):
+    here.add({"a.js": "f(1);\n"})
+    assert "syntax error" not in here.ok("Rewrite", paths=["a.js"], pattern="f($A)", replacement="g($A)").remarks
+    assert "error: a.js:1" in here.ok("Rewrite", paths=["a.js"], pattern="g($A)", replacement="g($A").remarks
+
+
 def test_a_new_file_and_an_addition_are_checked_but_a_copy_or_an_undo_is_not(here):
     assert "a.json:1:2" in here.ok("Write", path="a.json", content="{").remarks
     assert "syntax" not in here.ok("Cp", source="a.json", destination="b.json").remarks

@@ -55,7 +55,7 @@ class CellDisplay:
             data = base64.b64decode(encoded + "==")
         except ValueError:
             data = b""
-        return show_image(io.BytesIO(data), media_type, f"Image {number} of {len(self.pictures)}")
+        return show_image(io.BytesIO(data), media_type, f"Number {number} of {len(self.pictures)}")
 
     def _output(self, output: dict[str, Any]) -> str:
         kind = output.get("output_type")
