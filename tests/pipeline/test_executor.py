@@ -364,3 +364,22 @@ async def test_a_write_is_never_sent_to_a_stale_worker(root):
         stale.fresh = False
         assert await succeeds(stockade, caller, "Write", WRITE)
         assert stale.stopped and not stale.calls and len(stockade.launcher.processes) == 2
+
+
+@in_event_loop
+async def test_only_a_command_beside_others_of_its_agent_is_paced_and_it_can_be_cancelled_meanwhile(root):
+    async with in_process(root, FREE + "[limits]\ncommands_per_agent = 2\n") as stockade:
+        caller, delays = stockade.attach(), [0, 600]
+        stockade.service._pipeline.executor.queues.pacer.delay = lambda now: delays.pop()
+        first = stockade.start(caller, "Exec", **RUN)
+        worker = await stockade.launcher.working_on("Exec")
+        assert len(delays) == 2
+        paced = stockade.start(caller, "Exec", **RUN)
+        await until(lambda: len(delays) == 1)
+        await cancel(paced)
+        assert stockade.launcher.open_calls == ["Exec"]
+        third = stockade.start(caller, "Exec", **RUN)
+        await until(lambda: len(stockade.launcher.open_calls) == 2)
+        worker.answer()
+        (await stockade.launcher.working_on("Exec")).answer()
+        assert [(await call).status for call in (first, third)] == ["ok", "ok"]
