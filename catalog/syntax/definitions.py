@@ -6,7 +6,7 @@ from typing import NamedTuple
 from catalog.syntax.extraction import VALUES, Extraction
 from catalog.syntax.extraction import Definition as Definition
 from catalog.syntax.languages import Language
-from catalog.syntax.parser import Parser, parse
+from catalog.syntax.parser import Parser
 
 _EXCERPT = 160
 
@@ -33,15 +33,14 @@ def split_name(name: str) -> tuple[str, ...]:
 
 def outline(language: Language, text: str) -> Survey:
     """For a Parser: every definition."""
-    extraction = Extraction(parse(language, text), language, text)
+    extraction = Extraction(language, text)
     return Survey(list(extraction.definitions()), [], extraction.broken_at)
 
 
 def look_up(language: Language, text: str, name: str, with_uses: bool = False) -> Survey:
     """For a Parser: the definitions whose qualified name ends in `name`, and a use of its last part for each line."""
     parts = split_name(name) or (name,)
-    root = parse(language, text)
-    extraction = Extraction(root, language, text)
+    extraction = Extraction(language, text, spared=parts[-1])
     around = list(extraction.definitions(mentioning="" if parts == ("default",) else parts[-1]))
     found = [one for one in around if one.parts[-len(parts) :] == parts or one.parts[-1] == name]
     uses: dict[int, Use] = {}
@@ -52,7 +51,9 @@ def look_up(language: Language, text: str, name: str, with_uses: bool = False) -
         ahead.sort(key=lambda one: -one.span[0])
         begun: list[Definition] = []
         spelling = "".join(f"\\x{{{ord(character):x}}}" for character in parts[-1])
-        for node in root.find_all(any=[{"kind": kind} for kind in language.identifiers.split()], regex=f"^{spelling}$"):
+        for node in extraction.root.find_all(
+            any=[{"kind": kind} for kind in language.identifiers.split()], regex=f"^{spelling}$"
+        ):
             at = node.range().start
             while ahead and ahead[-1].span[0] <= at.index:
                 begun.append(ahead.pop())

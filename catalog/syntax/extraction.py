@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from catalog.syntax.languages import Form, Language
+from catalog.syntax.macros import without_annotations
+from catalog.syntax.parser import parse
 
 if TYPE_CHECKING:
     from ast_grep_py import SgNode
@@ -25,6 +27,7 @@ _AROUND_NAME = {
     **dict.fromkeys(("reference_type", "pointer_type", "generic_type", "type", "parenthesized_type"), ("type|0",)),
 }
 _NOT_NAMES = frozenset({"prototype", "this"})
+_BLANK = re.compile(r"\s*")
 _REST_IS_BLANK = re.compile(r"[ \t\r]*$", re.M)
 
 VALUES = frozenset({"variable", "field"})
@@ -67,8 +70,9 @@ def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:
 
 
 class Extraction:
-    def __init__(self, root: "SgNode", language: Language, text: str) -> None:
-        self._text = text
+    def __init__(self, language: Language, text: str, spared: str = "") -> None:
+        self._text = text = without_annotations(text, spared) if language.has_macros else text
+        self.root = root = parse(language, text)
         self._comments = frozenset(language.comments.split())
         self._decorators = frozenset(language.decorators.split())
         self._wrappers = frozenset(language.wrappers.split())
@@ -134,7 +138,8 @@ class Extraction:
         outer = self._with_wrappers(node)
         top = self._with_decorators(outer).range().start
         first = top.line
-        while (comment := self._comment_ending_on.get(first - 1)) and comment[1] <= top.column:
+        starts_line = _BLANK.fullmatch(self._text, top.index - top.column, top.index)
+        while starts_line and (comment := self._comment_ending_on.get(first - 1)) and comment[1] <= top.column:
             first = comment[0]
         where = outer.range()
         body = _follow(node, form.body) if form.body else []
@@ -154,7 +159,7 @@ class Extraction:
         start, end = where.start, where.end
         self._asides.append((start.index, end.index))
         text = self._text
-        if not is_comment or text[start.index - start.column : start.index].strip():
+        if not is_comment or not _BLANK.fullmatch(text, start.index - start.column, start.index):
             return
         # A line comment may take in its line break. `#!` and `//!` speak of the whole file.
         is_alone = not end.column or _REST_IS_BLANK.match(text, end.index)
@@ -208,7 +213,7 @@ def _follow(node: "SgNode", path: str) -> list["SgNode"]:
             return []
     if nodes[0].kind() in ("pattern_list", "tuple_pattern"):
         nodes = [child for child in nodes[0].named_children() if child.kind() == "identifier"]
-    return [one for one in nodes if one.is_named()]
+    return [one for one in nodes if one.is_named() and one.kind() != "gnu_asm_expression"]
 
 
 def _name_parts(node: "SgNode") -> list[tuple[str, "SgNode"]]:

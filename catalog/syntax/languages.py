@@ -44,6 +44,7 @@ class Language(NamedTuple):
     closures: str = ""
     """Functions without a name. Their variables are local."""
     identifiers: str = "identifier"
+    has_macros: bool = False
 
 
 def _kinds(nodes: str) -> Rule:
@@ -70,7 +71,7 @@ PYTHON = Language(
     ),
     hints=(
         r"\b(def|class)\s+NAME\b",
-        r"^\s*(type\s+NAME\b|\(?([\w.]+\s*[,=]\s*)*NAME\s*(:|(,[\w\s,]*)?\)?\s*=([^=].*)?[^,=]$))",
+        r"^\s*(type\s+NAME\b|\(?([\w.]+\s*[,=]\s*)*NAME\s*(:|(,[\w\s,]*\)?\s|\)?\s*)=([^=].*)?[^,=]$))",
     ),
     strings="string",
     decorators="decorator",
@@ -186,7 +187,7 @@ RUST = Language(
     hints=(
         r"\b(fn|struct|enum|union|trait|mod|type|const|static( mut)?|macro_rules!)\s+NAME\b"
         r"|^\s*(unsafe )?impl\b.*\bNAME\b",
-        r"^\s*(pub\S* |for )?NAME\s*(:($|[^:])|[,({=<]|$)|\b(struct|enum)\b.*\bNAME\b",
+        r"^\s*(pub\S* |for )?NAME\s*(:($|[^:])|[,({=<]|$)|(\b(struct|enum)\b|^\s*[A-Z]\w* \{).*\bNAME\b",
     ),
     strings="string_literal raw_string_literal",
     contexts=("fn _f() {\n…\n}", "fn _f() {\n…;\n}", "…"),
@@ -234,7 +235,7 @@ JAVA = Language(
     ),
     hints=(
         r"\b(class|interface|enum|record)\s+NAME\b|[\w>\]]\s+NAME\s*\(|^\s*NAME\s*\(.*[{,]\s*$",
-        r"[\w>\],]\s+NAME\s*[=;,\[]|^\s*NAME\s*([,;({]|$)|\benum\b.*\bNAME\b",
+        r"[\w>\],]\s+NAME\s*([=;,\[]|$)|^\s*NAME\s*([,;({]|$)|\benum\b.*\bNAME\b",
     ),
     strings="string_literal",
     contexts=(
@@ -281,13 +282,14 @@ C = Language(
     ".c",
     _c_forms("pointer_declarator attributed_declarator"),
     hints=(
-        r"^(\w[^=(]*[\s*&:~])?NAME\s*\(|\b(struct|union|enum|class|namespace)\s+([\w:]+[\s:])?NAME\b\s*([{:<]|final|$)"
+        r"^(\w[^=(]*[\s*&:~])?NAME\s*\(|\b(struct|union|enum|class|namespace)\s+([\w:]+[\s:])?NAME\b\s*([{:<]|final|_*[A-Z]|$)"
         r"|#\s*define\s+NAME\b|\b(typedef|using|concept)\b.*\bNAME\b|\}\s*\**NAME\b",
-        r"[\w>*&,][\s*&~]+NAME\s*[(=;,:\[{]|^\s*~?NAME\s*([,=(]|/[*/]|$)|\*\s*NAME\)|\benum\b.*\bNAME\b",
+        r"[\w>*&,)][\s*&~]+NAME\s*[(=;,:\[{]|^\s*~?NAME\s*([,;=(]|/[*/]|$)|\*\s*NAME\)|\benum\b.*\bNAME\b",
     ),
     strings="string_literal",
     contexts=("void _f() { _v =\n…; }", "void _f() {\n…\n}", "void _f() {\n…;\n}", "…\n"),
     identifiers="identifier type_identifier field_identifier",
+    has_macros=True,
 )
 
 # A header may be either language, and this grammar reads both.
@@ -304,9 +306,10 @@ CPP = Language(
     hints=C.hints,
     strings="string_literal raw_string_literal",
     contexts=(*C.contexts, "class _C {\n…\n};"),
-    wrappers="template_declaration",
+    wrappers="template_declaration linkage_specification",
     closures="lambda_expression",
     identifiers=f"{C.identifiers} namespace_identifier",
+    has_macros=True,
 )
 
 LANGUAGES = (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, RUST, GO, JAVA, C, CPP)

@@ -27,6 +27,30 @@ def test_a_signature_is_one_line_without_comments_or_decorators():
     assert area.signature == "public <T> int area(T unit)"
 
 
+def test_macros_that_annotate_do_not_hide_a_declaration():
+    text = """\
+__BEGIN_DECLS
+namespace lib LIB_VISIBILITY(default) {
+class LIB_API Shape {
+  // Its sides.
+  LIB_INLINE List<Side> sides() const LIB_NOEXCEPT;
+};
+extern int count(char *s) __THROW __nonnull ((1));
+MY_BOOL ready(void) { return (int) MY_TRUE; }
+}
+"""
+    with Parser() as parser:
+        survey = parser.run(outline, "a.h", text)
+    assert [(one.name, one.first) for one in survey.definitions] == [
+        ("lib", 2),
+        ("lib.Shape", 3),
+        ("lib.Shape.sides", 4),
+        ("lib.count", 7),
+        ("lib.ready", 8),
+    ]
+    assert not survey.broken_at
+
+
 def test_a_whole_name_wins_over_the_end_of_one():
     text = "def get(): ...\nclass A:\n    def get(self): ...\n    def put(self): ...\n"
     names = {

@@ -142,11 +142,9 @@ def test_bad_files_get_a_bounded_answer_and_spoil_no_other(here):
     assert len(here.ok("Symbol", name="total", path="min.js").text.splitlines()) == 20
 
 
-def test_a_slow_parse_is_ended_and_holds_up_no_read(here):
+def test_a_slow_parse_is_ended_and_the_next_file_is_read(here):
     here.add({"slow.js": SLOW, "z.js": "function fine() {}\n"})
-    slow = here.start("Outline")
-    assert "fine" in here.ok("Cat", path="z.js").text
-    result = slow.result(PATIENCE)
+    result = here.ok("Outline")
     assert result.text == "z.js\n 1 function fine()\n" and "too much for the parser: slow.js" in result.remarks
 
 

@@ -23,9 +23,10 @@ from protocol.text import one_line, quoted, some
 _DEFINITIONS = 20
 _USES = 50
 _LONGEST_NAME = 300
-# Characters to parse, without a `limit`: for more once something is found, and for anything at all.
+# Without a `limit`, the characters to parse: for more definitions, for more uses or a less likely first definition,
+# and for anything at all.
 _PARSED_FOR_MORE = 300 * KIB
-_PARSED_FOR_USES = 1 * MIB
+_PARSED_FOR_USES = 700 * KIB
 _PARSED_FOR_ANY = 4 * MIB
 
 
@@ -96,7 +97,9 @@ class _Lookup:
             return True
         if file.rank == UNLIKELY:
             return not self._definitions and self._parsed < _PARSED_FOR_MORE
-        return self._parsed < (_PARSED_FOR_MORE if self._definitions else _PARSED_FOR_ANY)
+        if self._definitions:
+            return self._parsed < _PARSED_FOR_MORE
+        return self._parsed < (_PARSED_FOR_USES if file.rank else _PARSED_FOR_ANY)
 
     def _survey(self, parser: Parser, file: Candidate) -> Survey:
         text = read_source(file.path, self._ctx, self._notes if self._is_file else None)
@@ -137,7 +140,8 @@ class _Lookup:
         if likely and (len(self._parts) == 1 or not self._definitions):
             lacks.append(f"{len(likely):,} files that may define it ({some(likely, 3)})")
         if unread and (self._args.uses or not self._definitions):
-            lacks.append(f"{sum(file.mentions for file in unread):,} lines that mention it, in {len(unread):,} files")
+            lines, names = sum(file.mentions for file in unread), [one_line(file.path) for file in unread]
+            lacks.append(f"{lines:,} lines that mention it" + (f" in {some(names, 3)}" if not likely else ""))
         advice = "Narrow `path` or `name`, or set a higher `limit`."
         return [f"Left out: {'; '.join(lacks)}. {advice}"] if lacks else []
 
