@@ -9,4 +9,4 @@ class Shown(Struct, frozen=True, array_like=True, gc=False):
     stamp: str
     """The version of the file. An empty one forgets all that was shown of it before."""
     rows: str | None = None
-    """Lines that each start with a number and a tab. None stands for the call's own text, which is then sent once."""
+    """Lines that each start with a number and a tab. None if they are the whole file and the call's own text."""

@@ -13,8 +13,8 @@ _MOST_EXCERPTS = 2000
 
 class ShownRows:
     def __init__(self) -> None:
-        self._excerpts: OrderedDict[tuple[str, str, str], None] = OrderedDict()
-        """Path, stamp and rows, the oldest first."""
+        self._excerpts: OrderedDict[Shown, str] = OrderedDict()
+        """Each with its rows, the oldest first. The text of a plain Cat is only referred to, never hashed or copied."""
         self._characters = 0
 
     def remember(self, shown: Iterable[Shown], text: str | None) -> None:
@@ -22,20 +22,23 @@ class ShownRows:
         excerpts = self._excerpts
         for one in shown:
             if not one.stamp:
-                for key in [key for key in excerpts if key[0] == one.path]:
+                for key in [key for key in excerpts if key.path == one.path]:
                     self._drop(key)
-            elif (key := (one.path, one.stamp, one.rows or text or "")) in excerpts:
-                excerpts.move_to_end(key)
+            elif one in excerpts:
+                excerpts.move_to_end(one)
             else:
-                excerpts[key] = None
-                self._characters += sum(map(len, key))
+                excerpts[one] = rows = one.rows or text or ""
+                self._characters += len(one.path) + len(one.stamp) + len(rows)
                 while self._characters > _MOST_CHARACTERS or len(excerpts) > _MOST_EXCERPTS:
                     self._drop(next(iter(excerpts)))
 
     def of(self, paths: Container[str] | None) -> list[Shown]:
         """None stands for every file."""
-        return [Shown(*key) for key in self._excerpts if paths is None or key[0] in paths]
+        return [
+            Shown(key.path, key.stamp, rows)
+            for key, rows in self._excerpts.items()
+            if paths is None or key.path in paths
+        ]
 
-    def _drop(self, key: tuple[str, str, str]) -> None:
-        del self._excerpts[key]
-        self._characters -= sum(map(len, key))
+    def _drop(self, key: Shown) -> None:
+        self._characters -= len(key.path) + len(key.stamp) + len(self._excerpts.pop(key))

@@ -1,5 +1,6 @@
 """A SQLite file's tables: their schema, size and first rows. No file is made or changed, not even a `-shm`."""
 
+import contextlib
 import os
 import sqlite3
 import threading
@@ -128,6 +129,10 @@ class _Database:
         try:
             count = self._query(f"SELECT count(*) FROM {_identifier(name)}")[0][0]
         except (sqlite3.Error, UnicodeError) as error:
+            with contextlib.suppress(sqlite3.Error, UnicodeError):
+                last = self._query(f"SELECT max(_rowid_) FROM {_identifier(name)}")[0][0]
+                if isinstance(last, int):
+                    return f"rows not counted ({_reason(error)}); the largest rowid is {last:,}"
             return f"rows not counted ({_reason(error)})"
         return f"{count:,} row{'s' * (count != 1)}"
 

@@ -122,7 +122,7 @@ def _numbered(text: TextFile, wanted: Range, budget: int, *, says_more: bool = T
     notes: list[str] = []
     has_more = is_full = is_marked = False
     lines: Iterable[tuple[int, str]] = enumerate(text.lines(start, longest=longest, skip=wanted.column - 1), first)
-    if is_notebook := text.path.endswith(".ipynb"):
+    if is_notebook := text.path.lower().endswith(".ipynb"):
         from catalog.fs.base64_runs import lines_without_base64
 
         lines = lines_without_base64(lines)

@@ -96,6 +96,14 @@ def test_after_its_own_edit_the_agent_can_use_the_numbers_that_did_not_shift(her
     assert here["f"].startswith(b"same\nsame\nd\ne\nsame\nline 1\nline 2\na\nb\nline 4\nx\nline 7\n")
 
 
+def test_lines_that_were_read_long_ago_are_forgotten(here):
+    read(here).add({f"{number}.txt": ("x" * 99 + "\n") * 280 for number in range(40)})
+    for number in range(40):
+        here.ok("Cat", path=f"{number}.txt")
+    assert "have not read" in here.refused("conflict", "Edit", path="f", lines="1", new="x")
+    here.ok("Edit", path="10.txt", lines="1", new="x")
+
+
 def test_a_change_elsewhere_is_kept_and_is_no_conflict(here):
     read(here).add({"f": TEN.replace("line 2", "theirs").replace("line 9\n", "")})
     here.refused("conflict", "Edit", path="f", lines="2", new="x")

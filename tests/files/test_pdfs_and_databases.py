@@ -148,6 +148,14 @@ def test_a_locked_or_damaged_database_says_so(here, write):
     assert "malformed" in here.refused("failed", "Cat", path="bad.db")
 
 
+def test_a_table_that_cannot_be_counted_still_shows_its_first_rows(here):
+    database(here / "a.db", PEOPLE + 'DROP INDEX by_name; UPDATE "peo""ple" SET name = hex(zeroblob(99)) WHERE id > 3')
+    data = here["a.db"]
+    middle = len(data) // 8192 * 4096
+    text = here.add({"a.db": data[:middle] + b"\xff" * 4096 + data[middle + 4096 :]}).ok("Cat", path="a.db").text
+    assert "malformed); the largest rowid is 1,500" in text and "3 | 'é\\n3'" in text
+
+
 def test_endless_views_unknown_modules_and_many_tables_get_a_bounded_answer(here):
     database(
         here / "a.db",

@@ -55,7 +55,7 @@ def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
         data = os.read(descriptor, status.st_size)
     finally:
         os.close(descriptor)
-    if data[:5] == b"%PDF-" or path[-6:] == ".ipynb":
+    if data[:5] == b"%PDF-" or path[-6:].lower() == ".ipynb":
         return None
     # Taking out plain ASCII leaves the other characters of UTF-8 whole.
     if (odd := data.translate(None, _PLAIN_BYTES)) and not odd.decode(errors="surrogateescape").isprintable():

@@ -96,7 +96,7 @@ class NotebookFile:
     @classmethod
     def load(cls, path: str, ctx: Context, *, creates: bool = False) -> Self:
         notes: list[str] = []
-        if creates and path.endswith(".ipynb") and not os.path.lexists(meant(path, ctx, [])):
+        if creates and path.lower().endswith(".ipynb") and not os.path.lexists(meant(path, ctx, [])):
             return cls(Document(locate(path, ctx.cwd).target, _EMPTY, ctx), "")
         with open_bytes(path, ctx, notes) as file:
             status, stamp = os.fstat(file.fileno()), stamp_of(file.fileno())
