@@ -1,6 +1,7 @@
 """Deciding which files with a hidden name stay hidden: all but those that git tracks."""
 
 import contextlib
+import functools
 import hashlib
 import os
 from collections import defaultdict
@@ -10,7 +11,7 @@ from protocol.workspace import Workspace
 from sandbox.files import read_regular
 from sandbox.git.index import MOST_INDEX_BYTES, tracked_paths
 from sandbox.git.layout import RepositoryPaths, repository_at
-from sandbox.plan.layout import parents, resolve
+from sandbox.plan.layout import parents
 from sandbox.protection.scan import Stamp, stamp
 
 _MOST_FOLLOWED = 256
@@ -30,11 +31,12 @@ class HiddenFiles:
         """The git indexes, and the files compared with them, that the last answer depends on."""
 
     def sort(self, named: Iterable[str], untrusted: Collection[str]) -> tuple[frozenset[str], frozenset[str]]:
-        """The hidden files and the tracked ones. The agent may have made the `.git` that are `untrusted`."""
+        """The hidden files and the tracked ones. `named` have their links resolved.
+
+        The agent may have made the `.git` that are `untrusted`.
+        """
         known = self._current_paths()
-        files = {
-            real for path in named if os.path.isfile(real := resolve(path)) and "/.git/" not in real
-        } | known.keys()
+        files = {path for path in named if os.path.isfile(path) and "/.git/" not in path} | known.keys()
         claims = self._claims(files)
         # Such an index could name a file before the user has made it, or has put a secret in it.
         doubted = {path for path, found in claims.items() if f"{found.top}/.git" in untrusted}
@@ -75,8 +77,9 @@ class HiddenFiles:
     def _claims(self, files: Iterable[str]) -> dict[str, RepositoryPaths]:
         """The files that a repository says it tracks, each with that repository."""
         by_top = defaultdict(set)
+        is_top = functools.cache(lambda folder: os.path.exists(f"{folder}/.git"))
         for path in files:
-            if top := next((folder for folder in parents(path) if os.path.exists(f"{folder}/.git")), None):
+            if top := next(filter(is_top, parents(path)), None):
                 by_top[top].add(path)
         repositories = [found for top in by_top if (found := repository_at(top, self._workspace))]
         self.indexes = {(index := f"{found.gitdir}/index"): stamp(index) for found in repositories}

@@ -1,23 +1,28 @@
 """Finding the protected and hidden paths in an agent's roots. Only names are read."""
 
+import itertools
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, has_hidden_name, is_within
 from sandbox.plan.layout import resolve
 
 Stamp = tuple[int, int, int] | None
+Identity = tuple[int, int] | None
 
 
 class Listing(NamedTuple):
     """What matters in one folder, as absolute paths."""
 
-    folders: tuple[str, ...] = ()
-    protected: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
-    closed: tuple[str, ...] = ()
+    folders: Sequence[str] = ()
+    special: Sequence[str] = ()
+    """The entries with a protected or a hidden name."""
+    is_closed: bool = False
+    is_generated: bool = False
+    size: int = 0
+    """How many entries it has of any kind."""
 
 
 def stamp(path: str) -> Stamp:
@@ -29,6 +34,15 @@ def stamp(path: str) -> Stamp:
     return found.st_dev, found.st_ino, found.st_ctime_ns
 
 
+def identity(path: str) -> Identity:
+    """Differs once it is replaced, unless the new one got the number of the old."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
+
+
 def is_special(name: str) -> bool:
     name = name.casefold()
     return name in PROTECTED_NAMES or has_hidden_name(name)
@@ -36,10 +50,10 @@ def is_special(name: str) -> bool:
 
 def is_closed(folder: str) -> bool:
     """Whether a folder's mode keeps a scan out but not a command, which may know a name in it or change the mode."""
-    return not os.access(folder, os.R_OK | os.X_OK) and _can_be_entered(folder)
+    return not os.access(folder, os.R_OK | os.X_OK) and can_be_entered(folder)
 
 
-def _can_be_entered(folder: str) -> bool:
+def can_be_entered(folder: str) -> bool:
     try:
         found = os.lstat(folder)
     except OSError:
@@ -47,40 +61,35 @@ def _can_be_entered(folder: str) -> bool:
     return stat.S_ISDIR(found.st_mode) and (found.st_uid == os.getuid() or os.access(folder, os.X_OK))
 
 
-def list_folder(folder: str, *, is_root: bool) -> Listing:
+def list_folder(folder: str, *, is_root: bool, most: int | None = None) -> Listing | None:
+    """None if it has more than `most` entries."""
     try:
         # The dot makes it fail where the names can be read but not followed.
         with os.scandir(f"{folder}/.") as found:
-            entries = list(found)
+            entries = list(itertools.islice(found, most))
     except OSError:
-        return Listing(closed=(folder,) if _can_be_entered(folder) else ())
-    folders: list[str] = []
-    protected: list[str] = []
-    hidden: list[str] = []
-    for entry in entries:
-        name = entry.name
-        if is_special(name):
-            (protected if name.casefold() in PROTECTED_NAMES else hidden).append(f"{folder}/{name}")
-        if name not in DEPENDENCY_FOLDERS and entry.is_dir(follow_symlinks=False):
-            folders.append(f"{folder}/{name}")
-    generated = not is_root and folder.endswith("/target") and any(entry.name == "CACHEDIR.TAG" for entry in entries)
-    return Listing(() if generated else tuple(folders), tuple(protected), tuple(hidden))
+        return Listing(is_closed=can_be_entered(folder))
+    if len(entries) == most:
+        return None
+    folders = [
+        f"{folder}/{entry.name}"
+        for entry in entries
+        if entry.is_dir(follow_symlinks=False) and entry.name not in DEPENDENCY_FOLDERS
+    ]
+    special = [f"{folder}/{entry.name}" for entry in entries if is_special(entry.name)]
+    generated = not is_root and is_generated(folder)
+    return Listing(() if generated else folders, special, is_generated=generated, size=len(entries))
 
 
-def walk(roots: Iterable[str], lister: Callable[[str], Listing]) -> dict[str, Listing]:
-    listings: dict[str, Listing] = {}
-    ahead = list(roots)
-    while ahead:
-        if (folder := ahead.pop()) not in listings:
-            listings[folder] = lister(folder)
-            ahead += listings[folder].folders
-    return listings
+def is_generated(folder: str) -> bool:
+    """Whether it is cargo's `target`, whose folders are not searched."""
+    return folder.endswith("/target") and os.path.lexists(f"{folder}/CACHEDIR.TAG")
 
 
-def with_targets(paths: Iterable[str], roots: tuple[str, ...]) -> frozenset[str]:
-    """Protected paths and, for links among them, what they lead to inside the roots."""
+def with_targets(paths: Iterable[str], links: Iterable[str], roots: tuple[str, ...]) -> frozenset[str]:
+    """Protected paths and, for the `links` among them, what they lead to inside the roots."""
     found = set(paths)
-    for target in [resolve(path) for path in found if os.path.islink(path)]:
+    for target in map(resolve, found.intersection(links)):
         if target not in roots and any(is_within(target, root) for root in roots) and os.path.exists(target):
             found.add(target)
     return frozenset(found)

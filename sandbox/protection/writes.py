@@ -11,6 +11,8 @@ from sandbox.plan.layout import parents
 _MOST_PATHS = 20_000
 _SHARED = re.compile(rb"nfs.*|cifs|smb.*|9p|virtiofs|vboxsf|ceph|fakeowner|fuse|fuse\.(?!fuse-overlayfs).*")
 """File systems on which another machine's writes raise no event."""
+_LOCAL = re.compile(rb"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|tmpfs|overlay")
+"""Those on which every change is known to raise one."""
 
 
 class WrittenPaths:
@@ -19,8 +21,9 @@ class WrittenPaths:
     def __init__(self, roots: tuple[str, ...], drain: Callable[[], None]) -> None:
         """`drain` delivers the events that are waiting."""
         self.roots = roots
-        self.unwatched: tuple[str, ...] = ()
-        """Folders that raise no events, and so always count as written."""
+        self.unwatched: set[str] = set()
+        """Folders without a watch. Like those on a share, they always count as written."""
+        self._shared = [place for place, kind in _file_systems(roots).items() if _SHARED.fullmatch(kind)]
         self._prefixes = _prefixes_of(roots)
         self._drain = drain
         self._lock = threading.Lock()
@@ -47,7 +50,8 @@ class WrittenPaths:
         return taken
 
     def _select(self, near: Collection[str] | None) -> set[str]:
-        paths = self._paths.union(self.unwatched)
+        unwatched = [folder for folder in self.unwatched.copy() if f"{folder}/".startswith(self._prefixes)]
+        paths = self._paths.union(self._shared, unwatched)
         if near is None:
             return paths
         beneath, above = _prefixes_of(near), {folder for one in near for folder in (one, *parents(one))}
@@ -58,17 +62,21 @@ def _prefixes_of(folders: Iterable[str]) -> tuple[str, ...]:
     return tuple(f"{folder.rstrip('/')}/" for folder in folders)
 
 
-def shared_folders(roots: Collection[str]) -> list[str]:
-    """The parts of these roots that lie on a network or virtual machine share."""
+def is_local(roots: Collection[str]) -> bool:
+    """Whether inotify is sure to report every change in these roots."""
+    return all(map(_LOCAL.fullmatch, _file_systems(roots).values()))
+
+
+def _file_systems(roots: Collection[str]) -> dict[str, bytes]:
+    """The kind of file system at each root, and at each mount point inside one."""
     with open("/proc/self/mounts", "rb") as file:
         rows = [line.split() for line in file]
     kinds = {
         os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), row[1])): row[2] for row in rows
     }
-    found = []
+    found: dict[str, bytes] = {}
     for root in roots:
         holder = max((place for place in kinds if is_within(root, place)), key=len, default=None)
         inside = {place: kind for place, kind in kinds.items() if is_within(place, root)}
-        places = {root: kinds[holder], **inside} if holder else inside
-        found += [place for place, kind in places.items() if _SHARED.fullmatch(kind)]
+        found |= {root: kinds[holder], **inside} if holder else inside
     return found
