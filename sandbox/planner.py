@@ -1,6 +1,7 @@
 """From what a sandbox is wanted for to what it shows."""
 
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -14,15 +15,16 @@ from protocol.workspace import UNDO_STORE, is_within, open_checkouts
 from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
-from sandbox.git.layout import repository_top
+from sandbox.git.layout import repository_top, within_any
 from sandbox.plan import caches, environment
 from sandbox.plan.lasting import LastingFolders
-from sandbox.plan.layout import FROM_HOST, Layout, covering, parents, resolve, shows_host, trace
+from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
 from sandbox.plan.model import Additions, Exposure, OwnFile, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
-from sandbox.protection.scan import is_closed
+from sandbox.protection.scan import can_be_entered, is_closed
 
 
+@one_look()
 def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     """Raises SetupError. Later steps override earlier ones, so what hides comes last."""
     # A git tool writes only the repository that it works in, whoever made the others.
@@ -45,7 +47,13 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
         draft.copy_own(file for file in guards.own_files if file.path not in request.expose)
     draft.hide(guards.hidden_from_agents.difference(request.expose))
     draft.settle_lasting()
-    return draft.finish()
+    return draft.finish(guards)
+
+
+def _is_guard(view: View, guards: ProtectedPaths) -> bool:
+    if view.exposure is Exposure.MASKED:
+        return view.path in guards.hidden
+    return view.path in guards.protected and view.exposure is Exposure.READ and shows_host(view)
 
 
 class _Draft:
@@ -57,6 +65,7 @@ class _Draft:
         self.roots = (*self.writable, *workspace.read_roots)
         self.plantable = workspace.writable_roots
         self.wide = request.runs_commands and request.level is not Level.CONTAINER
+        self.runtime = tuple(map(resolve, system.runtime()))
         self.layout = Layout()
         home = home_of(self.caller)
         self.home = self.layout.follow(home)
@@ -146,11 +155,10 @@ class _Draft:
         self.env |= dict(grants.env) | held
 
     def add_protected(self, paths: Iterable[str]) -> None:
+        """A link takes no mount, so the scan lists its target as well."""
         for path in filter(self._is_writable, paths):
-            if os.path.exists(path) and resolve(path) == path:
+            if self._mode_of(path) and resolve(path) == path:
                 self.layout.add([View(path, Exposure.READ)])
-            else:  # a link takes no mount, so the scan lists its target as well
-                self.watched.append(path)
 
     def reopen(self, checkouts: Iterable[str]) -> None:
         """Make checkouts that lie in a protected folder as writable as the workspace."""
@@ -189,15 +197,16 @@ class _Draft:
         for path in (*guards.protected, *guards.hidden):
             if not os.path.lexists(path):
                 closed.update(filter(is_closed, parents(path)))
-                self.watched.append(path)
         for folder in closed:
             if folder in self.roots:
                 raise SetupError(
                     f"{quoted(folder)} cannot be listed, so its protected and hidden files cannot be found. "
                     "Give its owner read and execute permission: `chmod u+rx`."
                 )
-            if any(is_within(folder, root) for root in self.roots):
+            if within_any(folder, self.roots):
                 self.layout.add([View(folder, Exposure.EMPTY)])
+        if closed:
+            self.layout.remove([path for path in guards.protected if not closed.isdisjoint(parents(path))])
 
     def copy_own(self, files: Iterable[OwnFile]) -> None:
         """A command gets a copy, so that it never sees a secret that the user adds to the file while it runs."""
@@ -231,9 +240,10 @@ class _Draft:
             self.layout.add([View(path, Exposure.TEXT) for path in map(resolve, self.obeyed) if lasting.covers(path)])
         self.watched += lasting.prepare()
 
-    def finish(self) -> Plan:
+    def finish(self, guards: ProtectedPaths) -> Plan:
         views = self.layout.finish()
-        self.watched += [view.path for view in views if self._can_go_stale(view)]
+        guarded = dict.fromkeys(view.path for view in views if _is_guard(view, guards))
+        self.watched += [view.path for view in views if view.path not in guarded and self._can_go_stale(view)]
         return Plan(
             views=views,
             env=tuple(self.env.items()),
@@ -241,6 +251,7 @@ class _Draft:
             may_debug=self.request.may_debug,
             hosts=tuple(dict.fromkeys(self.hosts)),
             watched=tuple(dict.fromkeys(self.watched)),
+            guarded=tuple(guarded),
             installs=tuple(dict.fromkeys(self.installs)),
             secrets=tuple(dict.fromkeys(self.secrets)),
             lasting=self.lasting.paths if self.lasting else (),
@@ -250,10 +261,19 @@ class _Draft:
 
     def _can_be_masked(self, path: str) -> bool:
         """A command can aim a link named `.env` at a file that the next worker needs in order to start."""
-        needed = (is_system(path) and not any(is_within(path, root) for root in self.roots)) or any(
-            is_within(path, resolve(part)) for part in system.runtime()
-        )
-        return not needed and os.path.isfile(path)
+        needed = (is_system(path) and not within_any(path, self.roots)) or within_any(path, self.runtime)
+        return not needed and stat.S_ISREG(self._mode_of(path))
+
+    def _mode_of(self, guard: str) -> int:
+        """Zero if it needs no mount."""
+        try:
+            return os.stat(guard).st_mode
+        except OSError as error:
+            self.watched.append(guard)
+            # A command may be closing and opening a folder on the way, so that `cover_closed` finds it open.
+            nearest = next(filter(os.path.lexists, parents(guard)), "/")
+            may_open = isinstance(error, PermissionError) and self.request.runs_commands and can_be_entered(nearest)
+            return stat.S_IFREG if may_open else 0
 
     def _inherited(self) -> Iterator[tuple[str, str]]:
         for name, value in environment.inherited(self.request).items():
@@ -265,7 +285,7 @@ class _Draft:
 
     def _can_go_stale(self, view: View) -> bool:
         """A mount on a host's file goes when the host replaces the file, and a mount of one keeps the old text."""
-        if view.exposure is Exposure.MASKED or any(is_within(view.path, root) for root in self.roots):
+        if view.exposure is Exposure.MASKED or within_any(view.path, self.roots):
             return True
         return self.request.runs_commands and view.exposure in FROM_HOST and os.path.isfile(view.path)
 
@@ -273,16 +293,16 @@ class _Draft:
         for path in sorted(paths, key=len):
             links, real = trace(path)
             # An agent can aim a link in its workspace anywhere.
-            planted = any(is_within(link.path, root) for link in links for root in self.plantable)
+            planted = any(within_any(link.path, self.plantable) for link in links)
             if not (planted or self._is_private(real) or is_within(self.home, real) or system.is_provided(real)):
                 self.layout.show(path)
 
     def _is_writable(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self.writable)
+        return within_any(path, self.writable)
 
     def _is_private(self, path: str) -> bool:
         private = self.request.private
-        if not any(is_within(path, folder) for folder in private):
+        if not within_any(path, private):
             return False
         # An agent's worktree is kept among Stockade's state, and the root may be only a part of it.
         top = repository_top(self.request.workspace.root)

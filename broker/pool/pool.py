@@ -4,10 +4,11 @@ A pool starts nothing. It says how many workers it lacks, and the supervisor sta
 """
 
 import asyncio
+import logging
 import random
 import time
 from collections import deque
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from broker.pool.backoff import Backoff
 from broker.pool.kinds import WorkerKind, WorkerSpec
@@ -20,6 +21,8 @@ _MOST_PIPELINED_WORKERS = 4
 _STARTS_AT_ONCE = 2
 _SPARES = 2  # so that calls back to back keep two cores starting workers
 _START_ATTEMPTS = 3
+_MOST_OUTDATED_STARTS = 2
+_log = logging.getLogger(__name__)
 
 
 class PoolOwner(Protocol):
@@ -28,6 +31,13 @@ class PoolOwner(Protocol):
     @property
     def has_open_calls(self) -> bool:
         """Whether a call of its is under way, whether or not that has reached a pool."""
+
+
+class Outset(NamedTuple):
+    """How things stood before a worker's sandbox was planned."""
+
+    waiters: tuple[asyncio.Future[Worker], ...]
+    moves: int
 
 
 class Pool:
@@ -42,6 +52,7 @@ class Pool:
         """It takes no more calls: ask the supervisor for a new one."""
         self._wants_spare = False
         self._failed_starts = 0
+        self._outdated_starts = 0
 
     @property
     def is_unused(self) -> bool:
@@ -101,8 +112,32 @@ class Pool:
             needed = min(needed, _MOST_PIPELINED_WORKERS - len(serving))
         return max(needed, _SPARES - len(serving) if wants_spare else 0)
 
-    def note_start(self) -> None:
+    def outset(self) -> Outset:
+        return Outset(tuple(self.waiters), self.watch.moves)
+
+    def note_start(self, worker: Worker, outset: Outset) -> None:
+        """Where the host changes guarded files faster than a sandbox can be built, no worker is ever fresh.
+
+        Then one serves the calls that came before it was planned: it lacks only what changed after they were made.
+        That does not hold if a folder was moved, since a command could so take an old secret from under its mount.
+        """
         self._failed_starts = 0
+        if worker.is_fresh(self.watch.guards, self.watch.turn.now()) or self.watch.moves != outset.moves:
+            self._outdated_starts = 0
+            return
+        self._outdated_starts += 1
+        if self._outdated_starts > _MOST_OUTDATED_STARTS:
+            if self._outdated_starts == _MOST_OUTDATED_STARTS + 1:
+                _log.warning(
+                    "Protected or hidden files in %s change faster than a sandbox starts. A command can reach "
+                    "one that is made or replaced after its call.",
+                    self.spec.request.workspace.root,
+                )
+            for waiter in [one for one in outset.waiters if not one.done()][: self.spec.calls_at_once]:
+                worker.hold()
+                waiter.set_result(worker)
+            self.waiters = deque(waiter for waiter in self.waiters if not waiter.done())
+        worker.retire()
 
     def note_crash(self, reason: CallError, *, had_started: bool) -> None:
         self.backoff.failed(time.monotonic(), random.random())

@@ -96,6 +96,8 @@ class _Sandbox:
                 os.ftruncate(self._claim, wire.CLAIM.size)
                 self._sandboxed, self.pid = starter.launch(self.plan, (far.fileno(), self._claim))
             undo.enter_context(self._sandboxed.held)
+            with contextlib.suppress(OSError):  # it has ended already, which its link will tell
+                self.freshness.follow(self._sandboxed.folder)
             self._resources = undo.pop_all()
 
     def kill(self) -> None:

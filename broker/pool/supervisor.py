@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from broker.pool.kinds import Lane, WorkerSpec
 from broker.pool.launcher import Launcher
-from broker.pool.pool import Pool, PoolOwner
+from broker.pool.pool import Outset, Pool, PoolOwner
 from broker.pool.watch import SharedWatch, Turn
 from broker.pool.worker import Worker
 from protocol.errors import Busy, CallError, WorkerLost
@@ -101,7 +101,7 @@ class Supervisor:
         for _ in range(lacking):
             if self._make_room(pool.spec.lane):
                 pool.workers.append(worker := Worker(pool.spec, pool.watch.guards))
-                self._lives.add(life := loop.create_task(self._live(pool, worker)))
+                self._lives.add(life := loop.create_task(self._live(pool, worker, pool.outset())))
                 life.add_done_callback(self._lives.discard)
             elif not any(worker.in_service for worker in pool.workers):
                 pool.fail_waiters(Busy("Every worker is in use (limits.workers). Try again shortly."))
@@ -111,13 +111,13 @@ class Supervisor:
         del self._retries[pool]
         self._reconcile(pool)
 
-    async def _live(self, pool: Pool, worker: Worker) -> None:
+    async def _live(self, pool: Pool, worker: Worker, outset: Outset) -> None:
         """One worker's whole life."""
         try:
             async with self._run_starts if pool.spec.lane is Lane.RUN else self._other_starts:
-                had_started = await worker.start(self._launcher, self._limits())
+                had_started = await worker.start(self._launcher, self._limits(), pool.watch.catch_up)
             if had_started:
-                pool.note_start()
+                pool.note_start(worker, outset)
                 self._reconcile(pool)
             reason = await worker.until_gone()
         finally:

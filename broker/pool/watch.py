@@ -33,6 +33,8 @@ class SharedWatch:
 
     def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
         self.guards = ProtectedPaths()
+        self.moves = 0
+        """See `WorkspaceWatch.moves`."""
         self.writes = watch.writes
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
@@ -65,7 +67,7 @@ class SharedWatch:
     async def _refresh(self) -> None:
         try:
             await asyncio.to_thread(self._watch.refresh)
-            self.guards = self._watch.guards
+            self.guards, self.moves = self._watch.guards, self._watch.moves
         finally:
             self._refreshing = None
 

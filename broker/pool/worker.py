@@ -5,6 +5,7 @@ import logging
 import math
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from broker.pool.kinds import WorkerKind, WorkerSpec
@@ -96,8 +97,8 @@ class Worker:
         assert self.launched
         return self.launched.plan
 
-    async def start(self, launcher: Launcher, limits: Limits) -> bool:
-        """Launch its process and wait for the greeting. False if it is stopping instead."""
+    async def start(self, launcher: Launcher, limits: Limits, catch_up: Callable[[], Awaitable[None]]) -> bool:
+        """Launch its process, and wait for the greeting and then for `catch_up`. False if it is stopping instead."""
         if self.state is WorkerState.STARTING:
             try:
                 self.launched = await launcher.launch(self.spec.request, self.guards, self._receive, self._fault)
@@ -109,6 +110,8 @@ class Worker:
             await asyncio.wait((self._greeting, self._ending), timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
             if not self._greeting.done():
                 self._fault(f"it did not start within {_START_S} s")
+            if self.state is WorkerState.STARTING:
+                await catch_up()
         self._move(WorkerEvent.GREETED)
         if self.state is not WorkerState.READY:
             return False

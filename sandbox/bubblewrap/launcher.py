@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from protocol.errors import SetupError
 from protocol.text import decode, quoted
-from sandbox.bubblewrap import arguments, mounts, seccomp
+from sandbox.bubblewrap import arguments, covers, mounts, seccomp
 from sandbox.bubblewrap.diagnosis import diagnose, missing
 from sandbox.bubblewrap.joining import LastSteps
 from sandbox.bubblewrap.loopback import shared_loopback
@@ -67,7 +67,7 @@ class _Start(NamedTuple):
 
 
 class _MountsChanged(SetupError):
-    """The folders changed while they were being mounted."""
+    """The folders changed while they were being mounted, or may have."""
 
 
 def launch(plan: Plan, argv: Sequence[str], *, pass_fds: Sequence[int] = ()) -> Sandboxed:
@@ -110,15 +110,21 @@ def executable() -> str:
 
 
 def _start(plan: Plan, start: _Start) -> Sandboxed:
+    covers_later = len(plan.guarded) > covers.WORTH_A_PROCESS
     for _ in range(_ATTEMPTS - 1):
-        with contextlib.suppress(_MountsChanged):
-            return _attempt(plan, start)
-    return _attempt(plan, start)
+        try:
+            return _attempt(plan, start, covers_later)
+        except _MountsChanged:
+            covers_later = True
+        except covers.CannotCover:
+            covers_later = False
+    return _attempt(plan, start, covers_later)
 
 
-def _attempt(plan: Plan, start: _Start) -> Sandboxed:
-    views = mounts.mountable(plan.views)
-    if path := mounts.displaced(plan, views):
+def _attempt(plan: Plan, start: _Start, covers_later: bool) -> Sandboxed:
+    first, later = covers.set_aside(plan) if covers_later else (plan.views, ())
+    views = mounts.mountable(first)
+    if path := mounts.displaced(plan, [*views, *later]):
         raise SetupError(f"{quoted(path)} was replaced while the sandbox was being built. Try again.")
     info, their_info = socket.socketpair()
     gate, their_gate = socket.socketpair()
@@ -133,7 +139,9 @@ def _attempt(plan: Plan, start: _Start) -> Sandboxed:
             handed = (*start.pass_fds, their_info.fileno(), their_gate.fileno())
             process = _spawn(program, views, null_device, extra, start._replace(pass_fds=handed))
         try:
-            return Sandboxed(process, *_supervise(process, views, info, gate, held), held.pop_all())
+            pid, folder = _supervise(process, views, info, gate, held)
+            covers.cover(later, folder)
+            return Sandboxed(process, pid, folder, held.pop_all())
         except BaseException:
             process.kill()
             with process:
@@ -207,7 +215,7 @@ def _supervise(
         raise SetupError("bubblewrap did not finish setting up. Look for a hung mount under the workspace.") from None
     except (OSError, ValueError):
         stderr = decode(process.communicate(timeout=_SET_UP_S)[1])
-        raise (SetupError if mounts.mountable(views) == views else _MountsChanged)(diagnose(stderr)) from None
+        raise _MountsChanged(diagnose(stderr)) from None
     with contextlib.suppress(OSError):  # the program has ended already, which its caller will see
         if path := mounts.misplaced(views, pid):
             raise _MountsChanged(f"{quoted(path)} kept changing while the sandbox was being built. Try again.")

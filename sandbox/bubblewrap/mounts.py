@@ -2,17 +2,16 @@
 
 import contextlib
 import os
-import re
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from sandbox.plan.layout import FROM_HOST, above, parents, resolve, shows_host
+from sandbox.mount_table import DEVICE, ROOT, Table, escaped, table_of
+from sandbox.plan.layout import FROM_HOST, above, one_look, parents, resolve, shows_host
 from sandbox.plan.model import Exposure, Plan, View
 
-_ESCAPED = re.compile(rb"\\([0-7]{3})")
 
-
+@one_look()
 def mountable(views: Sequence[View]) -> list[View]:
     """Leave out views whose place has gone, or has become a link, since the plan was made.
 
@@ -25,10 +24,19 @@ def mountable(views: Sequence[View]) -> list[View]:
             place = (outer.source or outer.path) + view.path[len(outer.path) :]
             # In a cache's backing folder, which is ours, a mount point may be made.
             ours = not shows_host(outer) and outer.exposure is Exposure.WRITE and view.exposure is not Exposure.LINK
-            if resolve(place) != place or not (ours or os.path.exists(place)):
+            if resolve(place) != place or (not ours and _is_gone(place)):
                 continue
         kept[view.path] = view
     return list(kept.values())
+
+
+def _is_gone(path: str) -> bool:
+    """Not if a folder on the way is closed: a command could open it again once the sandbox stands."""
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
 
 
 def displaced(plan: Plan, kept: Sequence[View]) -> str | None:
@@ -70,32 +78,19 @@ def misplaced(views: Sequence[View], pid: int) -> str | None:
     ]
     if not exposed:
         return None
-    inside, host = _table(str(pid)), _table("self")
+    inside, host = table_of(pid), table_of("self")
     for view in exposed:
         # The source of a folder in a lasting HOME can be swapped as well as its place.
         has_origin = shows_host(view) or view.exposure is Exposure.WRITE
-        origins = _origins(host, view.source or view.path)
-        if view.path not in inside or (has_origin and inside[view.path] not in origins):
+        row = inside.get(escaped(view.path))
+        if not row or (has_origin and (row[DEVICE], row[ROOT].rstrip(b"/")) not in _origins(host, view)):
             return view.path
     return None
 
 
-def _table(process: str) -> dict[str, tuple[str, str]]:
-    """For each mount point, the device and the path within it."""
-    table = {}
-    with open(f"/proc/{process}/mountinfo", "rb") as lines:
-        for line in lines:
-            device, root, point = (
-                os.fsdecode(_ESCAPED.sub(lambda match: bytes([int(match[1], 8)]), field))
-                for field in line.split(b" ")[2:5]
-            )
-            table[point] = (device, root.rstrip("/"))
-    return table
-
-
-def _origins(host: dict[str, tuple[str, str]], path: str) -> Iterator[tuple[str, str]]:
-    """What `path` is on each mount above it. The nearest may lie hidden beneath a later one."""
+def _origins(host: Table, view: View) -> Iterator[tuple[bytes, bytes]]:
+    """The device and the path within it of a view's source, on each mount above it. The nearest may lie hidden."""
+    path = view.source or view.path
     for point in (path, *parents(path), "/"):
-        if point in host:
-            device, root = host[point]
-            yield device, root + path[len(point.rstrip("/")) :]
+        if row := host.get(escaped(point)):
+            yield row[DEVICE], row[ROOT].rstrip(b"/") + escaped(path[len(point.rstrip("/")) :])

@@ -141,4 +141,4 @@ def _matches(folder: str, pattern: str) -> list[str]:
     if "*" in pattern:
         return sorted(glob.glob(f"{glob.escape(folder)}/{pattern}"))
     path = f"{folder}/{pattern}".rstrip("/")
-    return [path] if os.path.exists(path) else []
+    return [path] if os.access(path, os.F_OK) else []

@@ -14,6 +14,7 @@ from sandbox.plan.model import View
 from sandbox.plan.templates import home_of
 
 _START_BYTES = 1024
+_SYSTEM_PREFIXES = tuple(f"{folder}/" for folder in PROGRAM_FOLDERS)
 _VENV_NAMES = (".venv", "venv")
 _VENV_HOME = re.compile(rb"^home *= *(/[^\0\r\n]*)", re.MULTILINE)
 
@@ -30,7 +31,7 @@ def search_path(env: Mapping[str, str], default: str, writable: Sequence[str]) -
 
 
 def is_system(path: str) -> bool:
-    return any(is_within(path, folder) for folder in PROGRAM_FOLDERS)
+    return f"{path}/".startswith(_SYSTEM_PREFIXES)
 
 
 def _is_users(folder: str) -> bool:
@@ -105,7 +106,7 @@ class Toolchains:
         ]
 
     def _add_python(self, link: str) -> None:
-        if not os.path.exists(link):
+        if not os.access(link, os.F_OK):
             return
         if not os.path.islink(link):  # made with --copies
             named = _VENV_HOME.search(read_regular(link.removesuffix("bin/python") + "pyvenv.cfg", _START_BYTES))

@@ -1,5 +1,6 @@
 """Git's config syntax. The daemon runs nothing on a workspace, so it cannot ask git."""
 
+import functools
 import os
 import re
 import shlex
@@ -18,6 +19,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_MOST_REMEMBERED = 64 << 10
 _VALUE_PIECE = re.compile(r"\\[\s\S]|[\s\S]")
 _ESCAPES = {"\\n": "\n", "\\t": "\t", "\\b": "\b", "\\\n": ""}
 
@@ -79,7 +81,14 @@ def _unquote(raw: str) -> str:
 
 
 def load(path: str) -> list[Setting]:
-    return parse(read_text(path))
+    text = read_text(path)
+    return list(_parsed(text)) if len(text) <= _MOST_REMEMBERED else parse(text)
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(text: str) -> tuple[Setting, ...]:
+    """Each plan reads the same few files."""
+    return tuple(parse(text))
 
 
 def render(settings: Iterable[Setting]) -> bytes:

@@ -29,7 +29,10 @@ class RepositoryPaths(NamedTuple):
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(is_within(path, folder) for folder in folders)
+    for folder in folders:  # noqa: SIM110 - each plan asks hundreds of times, and a generator costs more
+        if path.startswith(folder) and is_within(path, folder):
+            return True
+    return False
 
 
 def repositories(workspace: Workspace, protected: Iterable[str], home: str) -> list[RepositoryPaths]:

@@ -1,12 +1,15 @@
 """Collecting views, and reducing them to the ones that change what a sandbox sees."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
 
 from sandbox.plan.model import Exposure, View
 
 _MOST_LINKS = 40
 FROM_HOST = (Exposure.READ, Exposure.WRITE)
+_TRACED: ContextVar[dict[str, tuple[tuple[View, ...], str]] | None] = ContextVar("traced", default=None)
 
 
 def parents(path: str) -> Iterator[str]:
@@ -17,7 +20,10 @@ def parents(path: str) -> Iterator[str]:
 
 def above(views: Mapping[str, View], path: str) -> View | None:
     """The view that `path` lies in, leaving aside one of `path` itself."""
-    return next((views[folder] for folder in parents(path) if folder in views), None)
+    while path := path.rpartition("/")[0]:
+        if path in views:
+            return views[path]
+    return None
 
 
 def covering(views: Mapping[str, View], path: str) -> View | None:
@@ -30,10 +36,32 @@ def shows_host(view: View | None) -> bool:
     return view is not None and view.exposure in FROM_HOST and view.source in (None, view.path)
 
 
-def trace(path: str) -> tuple[list[View], str]:
+@contextlib.contextmanager
+def one_look() -> Iterator[None]:
+    """Within the block, each name is asked once whether it is a link. A plan's paths share most of their folders."""
+    token = _TRACED.set({})
+    try:
+        yield
+    finally:
+        _TRACED.reset(token)
+
+
+def trace(path: str) -> tuple[tuple[View, ...], str]:
     """The links on the way to `path`, and where they lead. A sandbox needs both for the name to work."""
-    links: list[View] = []
-    reached, ahead = "", path.split("/")[::-1]
+    if (known := _TRACED.get()) is None:
+        return _trace((), "", path)
+    unknown = []
+    while path and path not in known:
+        unknown.append(path)
+        path = path.rpartition("/")[0]
+    links, reached = found = known.get(path, ((), "/"))
+    for step in reversed(unknown):
+        links, reached = found = known[step] = _trace(links, reached.rstrip("/"), step.rpartition("/")[2])
+    return found
+
+
+def _trace(links: tuple[View, ...], reached: str, rest: str) -> tuple[tuple[View, ...], str]:
+    ahead = rest.split("/")[::-1]
     while ahead:
         part = ahead.pop()
         if part == "..":
@@ -41,7 +69,7 @@ def trace(path: str) -> tuple[list[View], str]:
         elif part not in ("", "."):
             step = f"{reached}/{part}"
             if len(links) < _MOST_LINKS and (target := link_target(step)):
-                links.append(View(step, Exposure.LINK, target))
+                links += (View(step, Exposure.LINK, target),)
                 ahead += target.split("/")[::-1]
                 step = "" if target.startswith("/") else reached
             reached = step
@@ -67,7 +95,12 @@ class Layout:
         self.views: dict[str, View] = {}
 
     def add(self, views: Iterable[View]) -> None:
-        self.views.update((view.path, view) for view in views)
+        for view in views:
+            self.views[view.path] = view
+
+    def remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.views.pop(path, None)
 
     def follow(self, path: str) -> str:
         """Make the links on the way to `path` exist, and return where they lead."""
@@ -81,7 +114,7 @@ class Layout:
 
     def show(self, path: str) -> None:
         """Let `path` be read, if it exists and no view shows it already."""
-        if os.path.exists(path):
+        if os.access(path, os.F_OK):
             real = self.follow(path)
             if not shows_host(covering(self.views, real)):
                 self.add([View(real, Exposure.READ)])

@@ -149,6 +149,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Host rules that the grants and the user's own settings allow."""
     watched: tuple[str, ...] = ()
     """The sandbox is stale once one of these host paths appears, goes or is replaced."""
+    guarded: tuple[str, ...] = ()
+    """The views that protect or hide what the workspace's watch found. It reports their changes, so none is polled."""
     installs: tuple[str, ...] = ()
     """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
     secrets: tuple[str, ...] = ()

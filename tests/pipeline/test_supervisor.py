@@ -24,7 +24,7 @@ from tests.pipeline.scripted import ScriptedLauncher, in_event_loop, settle, unt
 async def supervised(level=Level.READONLY, runs_commands=False, **limits):
     launcher = ScriptedLauncher()
     supervisor = Supervisor(launcher, lambda: Limits(**limits))
-    watch = SimpleNamespace(guards=ProtectedPaths(), turn=supervisor.turn, catch_up=settle)
+    watch = SimpleNamespace(guards=ProtectedPaths(), moves=0, turn=supervisor.turn, catch_up=settle)
     request = Request(level=level, workspace=Workspace(root="/p"), env=(), runs_commands=runs_commands)
     try:
         yield supervisor, supervisor.pool(Agent("a", "/p", ""), Lane.READ, request, watch), launcher
@@ -181,3 +181,26 @@ async def test_at_the_limit_an_idle_worker_makes_way_and_a_busy_one_does_not():
         supervisor.release(pool, worker)
         assert (await supervisor.wait(other)).spec.agent == "b"
         await until(lambda: worker.launched.stopped)
+
+
+@pytest.mark.parametrize("moves", [False, True])
+@in_event_loop
+async def test_where_no_worker_is_ever_fresh_one_serves_the_calls_that_came_before_it(moves):
+    async with supervised() as (supervisor, pool, launcher):
+        later = []
+
+        async def catch_up():
+            pool.watch.guards = ProtectedPaths()
+            pool.watch.moves += moves
+            if len(launcher.processes) == 3:
+                later.append(asyncio.create_task(supervisor.wait(pool)))
+                await settle()
+
+        pool.watch.catch_up = catch_up
+        first = asyncio.create_task(supervisor.wait(pool))
+        if moves:
+            await until(lambda: len(launcher.processes) > 6)
+            assert not first.done()
+            pool.watch.catch_up = settle
+        worker, other = await first, await later[0]
+        assert moves or [worker.launched, other.launched] == launcher.processes[2:]

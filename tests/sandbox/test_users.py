@@ -156,7 +156,7 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
         return python(code).stdout.partition("[stockade]")[0]
 
     modes = {"none": 0o000, "unlisted": 0o300, "unsearched": 0o600}
-    made = "for name in %r: os.mkdir(name); [open(f'{name}/{f}', 'w').write('kept') for f in ('.env', '.envrc', 'a')]"
+    made = "for name in %r: os.mkdir(name); [open(f'{name}/{f}', 'w').write(f) for f in ('.env', '.envrc', 'a')]"
     assert python(made % [*modes]).returncode == 0
     assert python(f"for pair in {modes}.items(): os.chmod(*pair)").returncode == 0
     look = (
@@ -165,7 +165,8 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
         "    print(os.access(name + '/.envrc', os.W_OK), os.path.isfile(name + '/.env'), os.path.isfile(name + '/a'))"
     )
     assert [line.split()[:2] for line in printed(look).splitlines()] == [["False", "False"]] * 3
-    python("os.chmod('unlisted', 0o300)")  # known guards were mounted in this one, so it could be opened
+    # Where the guards were mounted already, the folder could be opened.
+    python(f"import contextlib\nfor pair in {modes}.items():\n    with contextlib.suppress(OSError): os.chmod(*pair)")
     stockade("stop")  # the next daemon has never seen what is in them
     assert printed(look).split() == ["False", "False", "False"] * 3
     refused = python("open('unlisted/a')")

@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from protocol.workspace import Workspace
+from sandbox.bubblewrap import launcher
 from sandbox.protection.freshness import Freshness
 from sandbox.protection.watch import Watcher
 from tests.harness import eventually, git, make_repository, write_tree
@@ -170,8 +171,31 @@ def replace_file(path):
 )
 def test_freshness(root, change):
     write_tree(root, {".env": "", "a/.envrc": "", ".vscode/x": ""})
-    with contextlib.closing(Freshness(Box(root).plan)) as freshness:
-        write_tree(root, {"ordinary": "", ".vscode/y": ""})
+    plan = Box(root).plan
+    with contextlib.closing(Freshness(plan)) as freshness, standing(plan) as sandboxed:
+        freshness.follow(sandboxed.folder)
+        write_tree(root, {"ordinary": "", ".vscode/y": "", ".env": "in place", "a/.envrc": "in place"})
         assert freshness.holds()
         change(root)
-        assert not freshness.holds()
+        assert not freshness.holds() and not freshness.holds()
+
+
+def test_a_sandbox_that_missed_a_guard_is_never_fresh(root):
+    plan = Box(write_tree(root, {"a/.env": ""})).plan
+    with contextlib.closing(Freshness(plan)) as freshness:
+        (root / "a").rename(root / "away")
+        with standing(plan) as sandboxed:
+            (root / "away").rename(root / "a")
+            freshness.follow(sandboxed.folder)
+            assert not freshness.holds()
+
+
+@contextlib.contextmanager
+def standing(plan):
+    sandboxed = launcher.launch(plan, ["/bin/sleep", "600"])
+    with sandboxed.held:
+        try:
+            yield sandboxed
+        finally:
+            sandboxed.kill()
+            sandboxed.wait()
