@@ -24,6 +24,7 @@ _MASK = int(
 )
 _MOVED_AWAY = int(flags.MOVED_FROM | flags.MOVE_SELF)
 _IS_FOLDER, _OVERFLOW = int(flags.ISDIR), int(flags.Q_OVERFLOW)
+_OF_ENTRIES = ~(_WRITES | _IS_FOLDER)
 _HEADER = struct.Struct("iIII")
 _MOST_CHANGES = 50_000
 
@@ -36,6 +37,8 @@ class Changes:
         """Folders, and entries with a protected or hidden name, that came, went or were replaced."""
         self.moved: set[str] = set()
         """The folders among them that were renamed."""
+        self.touched: set[str] = set()
+        """Folders whose mode may have changed."""
         self.is_incomplete = False
         """Events were lost, so anything may have happened."""
 
@@ -47,14 +50,15 @@ class Inbox:
         self.writes = writes
         self.changes: Changes | None = None
 
-    def note(self, path: str | None, *, moved: bool = False) -> None:
-        """Without a path, events were lost."""
+    def note(self, path: str, mask: int, *, is_folder: bool) -> None:
         changes = self.changes = self.changes or Changes()
-        if path is None or len(changes.entries) >= _MOST_CHANGES:
+        if mask & _OVERFLOW or len(changes.entries) + len(changes.touched) >= _MOST_CHANGES:
             changes.is_incomplete = True
+        elif not mask & _OF_ENTRIES:
+            changes.touched.add(path)
         else:
             changes.entries.add(path)
-            if moved:
+            if is_folder and mask & _MOVED_AWAY:
                 changes.moved.add(path)
 
 
@@ -86,19 +90,19 @@ class FolderEvents:
             for (number, raw_name), mask in self._read().items():
                 if mask & _OVERFLOW:
                     for inbox in {inbox for listeners in self._listeners.values() for inbox, _ in listeners}:
-                        inbox.note(None)
+                        inbox.note("", mask, is_folder=True)
                         inbox.writes.add(inbox.writes.roots)
                     continue
                 name = os.fsdecode(raw_name.rstrip(b"\0"))
                 is_folder = bool(mask & _IS_FOLDER) or not name
                 is_skipped = is_folder and name in DEPENDENCY_FOLDERS
-                matters = mask & ~(_WRITES | _IS_FOLDER) and ((is_folder and not is_skipped) or is_special(name))
+                matters = (is_folder and not is_skipped) or (mask & _OF_ENTRIES and is_special(name))
                 for inbox, folder in self._listeners.get(number, ()):
                     path = f"{folder}/{name}" if name else folder
                     if not is_skipped:
                         written.setdefault(inbox, []).append(path)
                     if matters:
-                        inbox.note(path, moved=is_folder and bool(mask & _MOVED_AWAY))
+                        inbox.note(path, mask, is_folder=is_folder)
             for inbox, paths in written.items():
                 inbox.writes.add(paths)
 

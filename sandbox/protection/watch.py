@@ -108,6 +108,7 @@ class WorkspaceWatch:
     def _take_changes(self) -> None:
         changes = self._events.take(self._inbox)
         self._tree.look_at(self._roots if changes.is_incomplete else changes.entries)
+        self._tree.look_at(filter(scan.is_closed, changes.touched & self._above_guards))
         if changes.is_incomplete or not changes.moved.isdisjoint(self._above_guards):
             self.moves += 1
             self._is_displaced = True

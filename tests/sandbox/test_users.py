@@ -165,8 +165,6 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
         "    print(os.access(name + '/.envrc', os.W_OK), os.path.isfile(name + '/.env'), os.path.isfile(name + '/a'))"
     )
     assert [line.split()[:2] for line in printed(look).splitlines()] == [["False", "False"]] * 3
-    # Where the guards were mounted already, the folder could be opened.
-    python(f"import contextlib\nfor pair in {modes}.items():\n    with contextlib.suppress(OSError): os.chmod(*pair)")
     stockade("stop")  # the next daemon has never seen what is in them
     assert printed(look).split() == ["False", "False", "False"] * 3
     refused = python("open('unlisted/a')")
