@@ -45,6 +45,8 @@ class Language(NamedTuple):
     """Functions without a name. Their variables are local."""
     identifiers: str = "identifier"
     has_macros: bool = False
+    statement_lists: str = ""
+    """Only where a line break outside brackets ends a statement: the nodes that hold statements."""
 
 
 def _kinds(nodes: str) -> Rule:
@@ -76,6 +78,7 @@ PYTHON = Language(
     strings="string",
     decorators="decorator",
     wrappers="decorated_definition",
+    statement_lists="module block",
 )
 
 _JS_FUNCTIONS = "arrow_function function_expression generator_function"
@@ -203,7 +206,7 @@ GO = Language(
     (
         Form("function_declaration", "function"),
         Form("method_declaration", "method", owner="receiver.0.type"),
-        Form("method_elem", "method"),
+        Form("method_elem", "method", when={"inside": _in("type_spec type_alias")}),
         Form("type_spec", "struct", body="type.0", when=_has("type", "struct_type")),
         Form("type_spec", "interface", body="type.0", when=_has("type", "interface_type")),
         Form("type_spec type_alias", "type"),

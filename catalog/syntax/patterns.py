@@ -34,6 +34,8 @@ class Capture(NamedTuple):
     end: int
     kind: str
     """Of its node, if it is one."""
+    needs_brackets: bool
+    """It has a line break that would end the statement, were it not in brackets."""
 
 
 class Match(NamedTuple):
@@ -117,6 +119,7 @@ class Pattern:
         code = VARIABLE.sub(named, code)
         fragment = read_fragment(language, code)
         self.kind = fragment.node.kind()
+        self._statement_lists = language.statement_lists.split()
         self._rule: Any = {"context": fragment.context, "selector": self.kind}
         variables = list(VARIABLE.finditer(code))
         self._times = Counter(map(variable_name, variables))
@@ -139,7 +142,7 @@ class Pattern:
                 kind = "" if is_many else nodes[0].kind()
                 last = nodes[-1].text()  # in Go, a statement's line break is part of it
                 end = range_of(nodes[-1])[1] - (len(last) - len(last.rstrip("\n") or last))
-                captures[name] = Capture(range_of(nodes[0])[0], end, kind)
+                captures[name] = Capture(range_of(nodes[0])[0], end, kind, self._needs_brackets(nodes))
                 for _ in range(self._times[name] - 1):
                     expected.update(token.text() for one in nodes for token in _tokens(one, []))
         holes = [(capture.start, capture.end) for capture in captures.values()]
@@ -156,6 +159,30 @@ class Pattern:
         ranges = [*holes, *map(range_of, tokens[:1] + tokens[-1:])] or [range_of(node)]
         amid = next((text for text in +extra if text not in _SEPARATORS), "")
         return Match(min(start for start, _ in ranges), max(end for _, end in ranges), captures, amid)
+
+    def _needs_brackets(self, nodes: list["SgNode"]) -> bool:
+        lists, line = self._statement_lists, nodes[0].range().start.line
+        if not lists or line == nodes[-1].range().end.line:
+            return False
+        if any(node and node.kind() in lists for node in (*nodes, nodes[0].parent())):
+            return False
+        depth = 0
+        for token in (token for node in nodes for token in _tokens(node, [])):
+            where = token.range()
+            if not depth and where.start.line > line and not _is_inside_string(token):
+                return True
+            depth += bracket_depth(token.kind())
+            line = where.end.line
+        return False
+
+
+def _is_inside_string(token: "SgNode") -> bool:
+    return token.kind() in ("escape_sequence", "escape_interpolation", "string_end")
+
+
+def bracket_depth(code: str) -> int:
+    """How many more brackets it opens than it closes."""
+    return sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
 
 
 def _tokens(node: "SgNode", holes: Iterable[Range]) -> Iterator["SgNode"]:

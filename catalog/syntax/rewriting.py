@@ -21,6 +21,7 @@ from catalog.syntax.patterns import (
     Pattern,
     Range,
     Unreadable,
+    bracket_depth,
     node_at,
     range_of,
     read_fragment,
@@ -50,7 +51,7 @@ class Rewritten(NamedTuple):
     left: list[tuple[int, str]]
     """The line of each match that was left alone, and why."""
     problem: SyntaxProblem | None
-    """A syntax error that the edits bring in."""
+    """A syntax error that the edits bring in, if that was asked."""
 
 
 def pattern_kind(language: Language, _text: str, pattern: str) -> str:
@@ -64,7 +65,7 @@ def search(language: Language, text: str, pattern: str) -> list[tuple[int, str]]
     return [(lines.number(one.start), excerpt(text, one.start)) for one in matches]
 
 
-def rewrite(language: Language, text: str, pattern: str, replacement: str) -> Rewritten:
+def rewrite(language: Language, text: str, pattern: str, replacement: str, checks_syntax: bool) -> Rewritten:
     root = parse(language, text)
     if not (matches := Pattern(language, pattern).matches(root)):
         return Rewritten([], 0, [], None)
@@ -75,7 +76,7 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str) -> Re
         tree = parse(language, writer.text)
         if torn := {key for key, where in writer.loose if not node_at(tree, *where)}:
             writer = _Writer(source, matches, template, torn)
-    after = problems_of(language, writer.text)
+    after = problems_of(language, writer.text) if checks_syntax else []
     problem = None
     if after and len(after) > len(before := problems_of(language, text)):
         known = {one.message for one in before}
@@ -211,6 +212,8 @@ class _Writer:
             if capture := match.captures.get(variable_name(variable)):
                 start, end, before, after = self._padded(match, capture, max(before, at), after, at)
                 self._write_lines(template, at, before, "", indent)
+                if capture.needs_brackets and bracket_depth(template.text[:before]) <= 0:
+                    self._torn.add((index, number))
                 inner = self._open((index, number))
                 self._copy(start, end, self._source.indent_at(start), _indent(self._line), index)
                 self._close((index, number), inner, capture.kind if (start, end) == capture[:2] else "")

@@ -12,7 +12,7 @@ def parser():
 
 
 def rewritten(parser, suffix, pattern, replacement, text):
-    result = parser.run(rewrite, f"a.{suffix}", text, pattern, replacement)
+    result = parser.run(rewrite, f"a.{suffix}", text, pattern, replacement, True)
     for start, end, new in reversed(result.edits):
         text = text[:start] + new + text[end:]
     return text, result
@@ -56,6 +56,13 @@ CASES = {
         "(a + b) * 2, a * b * 2",
     ),
     "a replacement that would": ("js", "add($A, $B)", "$A + $B", "add(a, b) * 2; add(a, b);", "(a + b) * 2; a + b;"),
+    "lines that leave their brackets": (
+        "py",
+        "check($A)",
+        "assert $A",
+        "check(\n    'a'\n    'b'\n)\ncheck([\n    1,\n])\ncheck('''\\t\n\\t\n''')\n",
+        "assert ('a'\n'b')\nassert [\n    1,\n]\nassert '''\\t\n\\t\n'''\n",
+    ),
     "a new block": (
         "py",
         "locked($A)",
@@ -67,8 +74,8 @@ CASES = {
         "py",
         "with old():\n    $$$BODY",
         "$$$BODY",
-        "def f():\n    with old():\n        a()\n\n        if b:\n            c()\n    d()\n",
-        "def f():\n    a()\n\n    if b:\n        c()\n    d()\n",
+        "def f():\n    with old():\n        # Why.\n        a()\n\n        if b:\n            c()\n    d()\n",
+        "def f():\n    # Why.\n    a()\n\n    if b:\n        c()\n    d()\n",
     ),
     "arguments on their own lines": (
         "py",

@@ -179,5 +179,7 @@ def test_rewrite_explains_itself(here):
     assert "Give code" in here.refused("invalid", "Rewrite", pattern="$A", **call)
     assert "Grep" in here.refused("invalid", "Rewrite", pattern="x.old($A)", replacement="", paths=["a.rb"])
     assert "not Python" in here.ok("Rewrite", pattern="x.old($A) === $B", **call).remarks
-    result = here.ok("Rewrite", pattern="x.old($A)", replacement="now($A", paths=["."])
-    assert "syntax error: a.py:1" in result.remarks and here["a.py"] == b"now(1\n"
+    for dry_run in True, False:
+        result = here.ok("Rewrite", pattern="x.old($A)", replacement="now($A", paths=["."], dry_run=dry_run)
+        assert result.remarks.count("syntax error: a.py:1") == 1
+    assert here["a.py"] == b"now(1\n"

@@ -92,14 +92,14 @@ class _Rewriting:
             notes.append(f"These are {len(kept)} of {len(lines):,} matches.")
         return Outcome("".join(kept), notes=tuple(notes), facts={"matches": len(lines)})
 
-    def documents(self) -> Iterator[Document]:
-        """The files that change, one at a time."""
+    def documents(self, *, is_dry: bool) -> Iterator[Document]:
+        """The files that change, one at a time. A real change checks their syntax by itself."""
         replacement, room = rewriting.tidy(self._args.replacement or ""), _MOST_DIFF
         for path, is_named in self._candidates():
             name, result = shown(path, self._ctx), None
             with self._passed_over.trying(name, path, is_named=is_named):
                 document = Document.load(path, self._ctx)
-                result = self._parser.run(rewriting.rewrite, path, document.plain, self._pattern, replacement)
+                result = self._parser.run(rewriting.rewrite, path, document.plain, self._pattern, replacement, is_dry)
             if result is None:
                 continue
             self._left += [f"{name}:{line} ({one_line(why)})" for line, why in result.left]
@@ -126,7 +126,7 @@ class _Rewriting:
     def notes(self) -> list[str]:
         notes = [*self._notes, *self._passed_over.notes]
         if self._problems:
-            notes.append(f"The replacement brings in a syntax error: {some(self._problems, 3)}.")
+            notes.append(f"The replacement would bring in a syntax error: {some(self._problems, 3)}.")
         if self._left:
             notes.append(f"{len(self._left):,} match(es) were left alone: {some(self._left, 5)}.")
         notes += [f"The pattern is not {title}, so those files were passed over." for title in sorted(self._missed)]
@@ -195,7 +195,7 @@ def _without_writing(args: RewriteArgs, ctx: Context) -> Outcome:
         job = _Rewriting(args, ctx, parser)
         if args.replacement is None:
             return job.listing()
-        for _ in job.documents():
+        for _ in job.documents(is_dry=True):
             pass
     return Outcome(job.report("Would replace"), notes=(*job.notes(), "Dry run: nothing was written."))
 
@@ -214,7 +214,7 @@ def rewrite(args: RewriteArgs, ctx: Context) -> Outcome:
     title = f"Rewrite {args.pattern[:60]} in {', '.join(args.paths)}"
     with Parser() as parser:
         job = _Rewriting(args, ctx, parser)
-        documents = list(job.documents())  # first, so that no child is forked while a change is open
+        documents = list(job.documents(is_dry=False))
     with Change(ctx, title, record=not args.no_undo) as change:
         for document in documents:
             document.save(change)
