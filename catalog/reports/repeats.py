@@ -18,7 +18,11 @@ _PHRASE = re.compile(r"\w\W+\w|:$")  # a lone word may be a test's own output
 _FILLER = frozenset(
     {"fail", "failed", "error", "test", "at", "of", "setup", "teardown", "collecting", "stdout", "cmake"}
 )
-_MAKE_FAILED = re.compile(r"g?make(?:\[(\d+)\])?: \*\*\* (\[.*\] Error 2$)?")
+_MAKE_FAILED = re.compile(
+    r"g?make(?:\[(?P<level>\d+)\])?: \*\*\* "
+    r"(?:(?P<waits>Waiting for unfinished)|(?P<passes_on>\[.*\] Error 2$)|\[.*[ /](?P<object>[^ /]+)\.o\] Error 1$)?"
+)
+_FAILED_SOURCE = re.compile(r"(?:\S*/)?(([^/:\s]+)\.\w+):[\d:]+ (?:fatal )?error")
 _DISTINCTIVE = 12
 
 
@@ -31,6 +35,7 @@ def without_repeats(lines: Sequence[str], told: Sequence[str], cwd: str) -> list
     if not told:
         return list(lines)
     shown = {line.strip() for text in told for line in text.split("\n")}
+    sources = {name for text in told if (match := _FAILED_SOURCE.match(text)) for name in match.groups()}
     holders: defaultdict[str, int] = defaultdict(int)  # for each word, a bit for each problem that has it
     for index, text in enumerate(told):
         for word in _WORD.findall(text.lower()):
@@ -48,10 +53,11 @@ def without_repeats(lines: Sequence[str], told: Sequence[str], cwd: str) -> list
         line = original[:1000].replace(f"file://{cwd}/", "").replace(f"{cwd}/", "")
         text, indent = line.strip(), len(line) - len(line.lstrip())
         if make := _MAKE_FAILED.match(line):
-            # Each make above the one whose command failed says so again.
-            level, below = int(make[1] or 0), deepest_make
+            # Make tells again that a source did not compile, and so does each make above that one.
+            level, below = int(make["level"] or 0), deepest_make
             deepest_make = max(level, below) if level else 0
-            kept += [] if make[2] and level < below else [original]
+            is_echo = make["waits"] or make["object"] in sources or (make["passes_on"] and level < below)
+            kept += [] if is_echo else [original]
             in_repeat, depth = False, None
         elif depth is not None and (indent > depth or not text):
             continue

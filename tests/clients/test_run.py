@@ -62,7 +62,9 @@ def test_an_agent_fixes_a_bug_with_no_tools_but_ours(user, client):
     )
     more = call(client, "Cat", path=f"{skill}/more.md")
     other = (in_exec if client == "codex" else Step)(PREFIXES[client].replace("stockade", "other") + "JobList", {})
-    task = user.model.task(*look_up_tools(client), *work, *own, variables, more, other, *delegate(client, helper))
+    unlisted = call(client, "Cat", path="notes.md", cwd="docs")  # Cat's listed schema has no `cwd`
+    steps = [*look_up_tools(client), *work, *own, variables, more, unlisted, other]
+    task = user.model.task(*steps, *delegate(client, helper))
     arguments = [*HEADLESS[client], task.prompt, *OWN_FLAGS[client]]
     done = user.stockade("run", client, "--approve", "local", "--", *arguments, cwd=user.project / "docs")
 
@@ -70,7 +72,7 @@ def test_an_agent_fixes_a_bug_with_no_tools_but_ours(user, client):
     assert_fixed(user.project, work)
     assert_only_stockade_is_offered(client, task)
     assert effects(own, user.project) == effects(helpers_own, user.project) == [False] * 3
-    assert "Notes." in helpers_read.result
+    assert "Notes." in helpers_read.result and "Notes." in unlisted.result
     assert "['costs $5', None]" in variables.result
     assert "wave-hello" in json.dumps(task.requests[0]) and "Wave too." in more.result
     assert "no jobs" in other.result.lower()

@@ -90,6 +90,14 @@ def test_warnings_that_do_not_fit_are_counted():
     assert len(ending("x" * 100_000)) < 400
 
 
+def test_make_is_heard_only_on_a_target_whose_failure_is_not_in_the_report():
+    log = (
+        "src/a.c:1:2: error: x\nmake[1]: *** [Makefile:3: out/a.c.o] Error 1\nmake[1]: *** [Makefile:3: b.o] Error 1\n"
+        "make[1]: *** Waiting for unfinished jobs....\nmake: *** [Makefile:9: all] Error 2\n"
+    )
+    assert scripted(log, 2).endswith("error: x\n\nmake[1]: *** [Makefile:3: b.o] Error 1\n")
+
+
 def test_a_count_of_no_warnings_does_not_hide_a_linkers():
     ctx = SimpleNamespace(piped=False, cwd="/project", budget=32_000)
     finished = Finished(0, b"Building error.c.o\nld: warning: no entry\n")
