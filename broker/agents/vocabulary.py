@@ -88,7 +88,7 @@ ALSO_CALLED = {
     "Maven": "java mvn junit",
     "Mkdir": "create directory",
     "Notebook": "jupyter ipynb",
-    "Outline": "structure overview",
+    "Outline": "structure overview function list",
     "PipList": "installed freeze",
     "Pytest": "test unit suite python coverage",
     "PythonVenv": "virtualenv",

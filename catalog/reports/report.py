@@ -185,6 +185,13 @@ def _heading(problem: Problem) -> str:
     return f"{problem.place}: {problem.message}" if problem.place else problem.message
 
 
+def _detail(problem: Problem) -> str:
+    """Without a first frame that says no more than the heading, as pytest's does when a test itself asserts."""
+    first, _, rest = (whole := problem.detail.strip("\n")).partition("\n")
+    place, _, function = first.partition(": in ")
+    return rest if rest and function and place == problem.place and function in problem.message else whole
+
+
 def _entry(problem: Problem) -> str:
     return f"{_heading(problem)}\n{problem.detail}"
 
@@ -210,7 +217,7 @@ def _listed(problems: Sequence[Problem], room: int, room_for_warnings: int) -> l
     share = max(room // max(len(lines), 1), 1500)
     above: list[str] = []
     for index, problem in enumerate(problems[: len(lines)]):
-        own = [f"  {line}".rstrip() for line in problem.detail.strip("\n").split("\n")]
+        own = [f"  {line}".rstrip() for line in _detail(problem).split("\n")]
         whole = "\n".join(_unlike(own, above))
         detail, above = _shortened(whole, min(share, 6000)), []
         if problem.detail.strip() and claim(problem, detail):

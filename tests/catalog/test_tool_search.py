@@ -54,6 +54,10 @@ ASKED = {
     "download https://example.org/data.csv": "Download",
     "undo my last commit": "GitReset",
     "view the end of a file": "Tail",
+    "list the classes in a file": "Outline",
+    "where is a function defined": "Symbol",
+    "structural search and replace": "Rewrite",
+    "edit a notebook cell": "Notebook",
     "what time is it": "Date",
 }
 NOT_OFFERED = [

@@ -122,7 +122,7 @@ def test_a_failure_is_told_once(agent, root, tool, arguments):
     assert len(re.findall(r"(?i)fail.*adds|adds.*fail", result.text)) <= 1, result
     assert result.text.count("*** ") <= 1 and "Output(" in result.remarks, result
     if tool == "Pytest":
-        assert "test_a.py::test_adds 3\n" in result.text
+        assert "test_a.py::test_adds 3\n" in result.text and "in test_adds" not in result.text
         assert (result.text.count("no database"), result.text.count("(the same as above)")) == (1, 2)
 
 
