@@ -9,9 +9,9 @@ import re
 import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
-from catalog.syntax.extraction import find_kinds
-from catalog.syntax.languages import PYTHON, Language, language_of
-from catalog.syntax.parser import Parser, Unparsable, parse
+from catalog.syntax.extraction import find_kinds, for_the_grammar
+from catalog.syntax.languages import PYTHON, Language
+from catalog.syntax.parser import parse
 
 if TYPE_CHECKING:
     from ast_grep_py import SgNode
@@ -27,23 +27,12 @@ class SyntaxProblem(NamedTuple):
     message: str
 
 
-def syntax_errors(path: str, text: str) -> list[SyntaxProblem]:
-    """In the file's order; for Python, the first only. Empty for another language, or a file that is too much."""
-    if language_of(path) is None:
-        return []
-    try:
-        with Parser() as parser:
-            return parser.run(problems_of, path, text.removeprefix("\ufeff"))
-    except Unparsable:
-        return []
-
-
 def problems_of(language: Language, text: str) -> list[SyntaxProblem]:
-    """For a Parser."""
+    """For a Parser. In the file's order; for Python, the first only."""
     if language is PYTHON:
         # Its grammar here overlooks bad indentation and much else, so Python itself judges.
         return _python_problems(text) and _python_problems(_without_new_syntax(text))
-    return problems_in(parse(language, text))
+    return problems_in(parse(language, for_the_grammar(language, text)))
 
 
 def problems_in(root: "SgNode") -> list[SyntaxProblem]:

@@ -64,6 +64,13 @@ class _Scope(NamedTuple):
     depth: int
 
 
+def for_the_grammar(language: Language, text: str, spared: str = "") -> str:
+    """With spaces for what is valid but would confuse it. Every offset stays as it was."""
+    if language.too_new:
+        text = re.sub(language.too_new, lambda found: " " * len(found[0]), text)
+    return without_annotations(text, spared) if language.has_macros else text
+
+
 def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:
     """In the file's order, each node before those in it."""
     return root.find_all(any=[{"kind": kind} for kind in kinds.split()]) if kinds.strip() else []
@@ -71,7 +78,7 @@ def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:
 
 class Extraction:
     def __init__(self, language: Language, text: str, spared: str = "") -> None:
-        self._text = text = without_annotations(text, spared) if language.has_macros else text
+        self._text = text = for_the_grammar(language, text, spared)
         self.root = root = parse(language, text)
         self._comments = frozenset(language.comments.split())
         self._decorators = frozenset(language.decorators.split())

@@ -45,6 +45,8 @@ class Language(NamedTuple):
     """Functions without a name. Their variables are local."""
     identifiers: str = "identifier"
     has_macros: bool = False
+    too_new: str = ""
+    """A regular expression for valid words that the grammar does not know, and that the code parses without."""
     statement_lists: str = ""
     """Only where a line break outside brackets ends a statement: the nodes that hold statements."""
 
@@ -165,6 +167,7 @@ TYPESCRIPT = JAVASCRIPT._replace(
         Form("internal_module module", "namespace"),
     ),
     wrappers=f"{JAVASCRIPT.wrappers} ambient_declaration",
+    too_new=r"(?<=export )type(?= \*)|(?:(?<=<)|(?<=, ))(?:in out|in|out)(?= [A-Z])",
     identifiers=f"{JAVASCRIPT.identifiers} type_identifier",
 )
 
@@ -196,6 +199,7 @@ RUST = Language(
     contexts=("fn _f() {\n…\n}", "fn _f() {\n…;\n}", "…"),
     comments="line_comment block_comment",
     decorators="attribute_item",
+    too_new=r"\bsafe(?= (?:fn|static) )",
     identifiers="identifier type_identifier field_identifier shorthand_field_identifier",
 )
 

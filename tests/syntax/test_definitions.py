@@ -1,12 +1,17 @@
 import pytest
 
 from catalog.syntax.definitions import find_definitions, outline
-from catalog.syntax.errors import syntax_errors
+from catalog.syntax.errors import problems_of
 from catalog.syntax.parser import Parser
 from protocol.errors import Invalid
 from tests.syntax.samples import SAMPLES
 
 PYTHON = SAMPLES["shapes.py"][0]
+
+
+def syntax_errors(path, text):
+    with Parser() as parser:
+        return parser.run(problems_of, path, text)
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
@@ -93,11 +98,13 @@ def test_a_syntax_error_has_its_line(path, text, line, message):
     ("path", "text"),
     [
         ("a.py", 'class A[T]:\n    x = t"{1}"\ntry: pass\nexcept A, B: pass\n'),
-        ("a.py", "\ufeffx = '\udcff\\d'\n"),
+        ("a.py", "x = '\udcff\\d'\n"),
         ("a.py", ""),
         ("a.js", ""),
-        ("a.txt", "def ("),
+        ("a.ts", 'export type * from "x";\ninterface I<in out T, out U> {}\nusing a = b satisfies C;\n'),
+        ("a.rs", 'unsafe extern "C" { safe fn g(); }'),
+        ("a.h", "class LIB_API A { LIB_INLINE A() {} };\n"),
     ],
 )
-def test_valid_code_and_other_languages_have_no_errors(path, text):
+def test_valid_code_has_no_errors(path, text):
     assert syntax_errors(path, text) == []
