@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, git, make_repository
 from tests.syntax.samples import SAMPLES
 
 SHOP = '''\
@@ -99,10 +99,13 @@ def test_a_common_name_is_bounded_and_tests_come_last(here):
 
 def test_they_choose_files_as_grep_does(here):
     source = "def total(): total(1)\n"
-    files = ["a.py", ".config/b.py", "app/[id]/c.py", "ignored/d.py", "node_modules/e.py", "tree/f.py", "venv/g.py"]
+    files = ["a.py", ".config/b.py", "app/[id]/c.py", "ignored/d.py", "node_modules/e.py", "venv/g.py"]
     here.add(dict.fromkeys(files, source) | {".gitignore": "ignored\n", "venv/pyvenv.cfg": ""})
+    make_repository(here.folder, {})
+    git(here.folder, "worktree", "add", "--quiet", "tree")
+    assert (here / "tree/a.py").exists() and "tree/" not in here.ok("Outline").text
     (here / "link.py").symlink_to("a.py")
-    for include in [], ["app/[id]/*"], ["!*.py"], ["ignored/*.py"], ["*.{py,js}", "!tree"]:
+    for include in [], ["app/[id]/*"], ["!*.py"], ["ignored/*.py"], ["*.{py,js}", "!app"]:
         expected = set(here.ok("Grep", pattern="total", include=include, mode="files").text.split())
         for tool, arguments in [
             ("Outline", {}),
