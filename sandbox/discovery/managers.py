@@ -139,6 +139,9 @@ def parts_of(kind: Kind, top: str, env: Mapping[str, str]) -> list[str]:
 
 def _matches(folder: str, pattern: str) -> list[str]:
     if "*" in pattern:
+        # Most of these folders do not exist, and glob is slow to find that out.
+        if not os.access(f"{folder}/{pattern.partition('*')[0].rpartition('/')[0]}", os.F_OK):
+            return []
         return sorted(glob.glob(f"{glob.escape(folder)}/{pattern}"))
     path = f"{folder}/{pattern}".rstrip("/")
     return [path] if os.access(path, os.F_OK) else []

@@ -9,7 +9,6 @@ import sysconfig
 import time
 from collections.abc import Iterator
 
-from protocol.workspace import is_within
 from sandbox.plan.layout import resolve
 from sandbox.plan.model import Exposure, View
 
@@ -58,7 +57,7 @@ def is_provided(path: str) -> bool:
     """Whether a sandbox has its own `path`, which the host's must not replace. Settings often name /dev/null."""
     if path.startswith("/dev/shm/"):
         return False
-    return path == "/tmp" or any(is_within(path, folder) for folder in ("/dev", "/proc", "/sys"))
+    return path == "/tmp" or f"{path}/".startswith(("/dev/", "/proc/", "/sys/"))
 
 
 def etc_secrets() -> tuple[View, ...]:

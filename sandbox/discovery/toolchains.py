@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from protocol.workspace import is_within
 from sandbox.discovery import managers
 from sandbox.discovery.managers import Kind
 from sandbox.discovery.system import PROGRAM_FOLDERS
@@ -21,11 +20,11 @@ _VENV_HOME = re.compile(rb"^home *= *(/[^\0\r\n]*)", re.MULTILINE)
 
 def search_path(env: Mapping[str, str], default: str, writable: Sequence[str]) -> list[str]:
     """The caller's PATH, less the folders in which an agent could plant a program."""
-    folders = []
+    folders, plantable = [], tuple(f"{root.rstrip('/')}/" for root in writable)
     for entry in (env.get("PATH") or default).split(":"):
         if entry.startswith("/"):
             links, real = trace(entry)
-            if not any(is_within(path, root) for path in (real, *(link.path for link in links)) for root in writable):
+            if not any(f"{path}/".startswith(plantable) for path in (real, *(link.path for link in links))):
                 folders.append(os.path.normpath(entry))
     return list(dict.fromkeys(folders)) or default.split(":")
 
@@ -49,9 +48,12 @@ class Toolchains:
         self.kinds: dict[tuple[str, str], None] = {}
         self._env = env
         self._path = path
-        self._writable = writable
+        self._writable = tuple(f"{root.rstrip('/')}/" for root in writable)
         self._home = resolve(home_of(env))
         self._seen: set[str] = set()
+        self._found: dict[str, str | None] = {}
+        self._shared = {"/", "/tmp", "/var", "/run", f"{self._home}/.local"}
+        self._shared.update(folder for inner in (self._home, *writable) for folder in (inner, *parents(inner)))
 
     def add_all(self) -> None:
         for folder in self._path:
@@ -164,17 +166,17 @@ class Toolchains:
             self.variables.update((name, self._env[name]) for name in kind.variables if name in self._env)
 
     def _find(self, name: str) -> str | None:
-        candidates = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in self._path]
-        return next(filter(_is_program, candidates), None)
+        if name not in self._found:
+            candidates = [name] if name.startswith("/") else [f"{folder}/{name}" for folder in self._path]
+            self._found[name] = next(filter(_is_program, candidates), None)
+        return self._found[name]
 
     def _in_workspace(self, path: str) -> bool:
-        return any(is_within(path, root) for root in self._writable)
+        return f"{path}/".startswith(self._writable)
 
     def _is_shared(self, folder: str) -> bool:
         """Whether a folder holds much besides a toolchain."""
-        return folder in ("/tmp", "/var", "/run", f"{self._home}/.local") or any(
-            is_within(inner, folder) for inner in (self._home, *self._writable)
-        )
+        return (folder.rstrip("/") or "/") in self._shared
 
 
 def _is_program(path: str) -> bool:

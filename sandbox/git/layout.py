@@ -70,7 +70,7 @@ def top_above(root: str, home: str) -> str | None:
     folder = root
     while not os.path.lexists(f"{folder}/.git"):
         folder = os.path.dirname(folder)
-        if folder == "/" or folder in _SHARED_FOLDERS or is_within(os.path.realpath(home), folder):
+        if folder == "/" or folder in _SHARED_FOLDERS or is_within(resolve(home), folder):
             return None
     return folder if folder != root and os.lstat(f"{folder}/.git").st_uid == os.getuid() else None
 
@@ -78,7 +78,7 @@ def top_above(root: str, home: str) -> str | None:
 def repository_at(top: str, workspace: Workspace) -> RepositoryPaths | None:
     entry = f"{top}/.git"
     if os.path.isdir(entry):
-        gitdir = os.path.realpath(entry)
+        gitdir = resolve(entry)
     elif (pointer := read_text(entry)).startswith("gitdir: "):
         gitdir = _resolve(top, pointer.removeprefix("gitdir: "))
     else:

@@ -11,6 +11,7 @@ from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.index import tracked_paths, tracked_starting_with
 from sandbox.git.layout import RepositoryPaths, borrowed_stores, gitdirs_in, repositories, within_any
+from sandbox.plan.layout import resolve
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
@@ -55,7 +56,7 @@ class RepositoryMounts:
         for path in self._obeyed(global_hooks):
             self.watched.append(path)
             # Resolved first: a mount follows links, and a link may have been planted to lead anywhere.
-            real = os.path.realpath(path)
+            real = resolve(path)
             if os.path.exists(real) and within_any(real, open_folders) and self._can_be_guarded(real):
                 shown.setdefault(real, Exposure.READ)
         # A root inside git's own folder, as beside a bare repository, keeps the view that the planner gave it.
@@ -147,7 +148,7 @@ class RepositoryMounts:
                     if setting.is_include and setting.value and len(files) < _MOST_INCLUDES:
                         files.append(configfile.expand(setting.value, self._home, os.path.dirname(file)))
             hooks += [configfile.expand(folder, self._home, repository.top) for folder in folders]
-        hooks += [os.path.realpath(f"{found.common}/hooks") for found in guarded]
+        hooks += [resolve(f"{found.common}/hooks") for found in guarded]
         if self._mode is GitMode.COMMIT:  # a checkout must be able to update hooks that are tracked
             data = [found.common for found in self._repositories]
             # Husky's folder ignores itself. Not asking about it spares a new sandbox after each change to the index.

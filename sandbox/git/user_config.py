@@ -16,6 +16,7 @@ from sandbox.files import entries
 from sandbox.git import configfile
 from sandbox.git.configfile import Setting, command_words, expand, interpolate
 from sandbox.git.layout import within_any
+from sandbox.plan.layout import resolve
 from sandbox.plan.model import Exposure, View
 
 COPIES = "/run/stockade/git"
@@ -70,6 +71,8 @@ def is_harmless(setting: Setting) -> bool:
 
 
 def is_kept(setting: Setting, mode: GitMode) -> bool:
+    if mode is GitMode.PLAIN:  # such a sandbox gets no copy, but the hooks must be guarded in it
+        return (setting.is_include or setting.key == "core.hookspath") and is_harmless(setting)
     if mode is GitMode.TRANSFER:
         return is_data(setting.full_key) or is_for_transfers(setting.full_key)
     return is_harmless(setting) and (mode is not GitMode.CONFIG or is_data(setting.full_key))
@@ -86,7 +89,7 @@ def unless_in_workspace(command: str, home: str, roots: Sequence[str]) -> str:
 def _system_config(env: Mapping[str, str]) -> str:
     """A git that is not the system's, such as conda's or Homebrew's, keeps this file under its own prefix."""
     program = shutil.which("git", path=env["PATH"]) or "/usr/bin/git"
-    own = (os.path.normpath(f"{path}/../../etc/gitconfig") for path in (os.path.realpath(program), program))
+    own = (os.path.normpath(f"{path}/../../etc/gitconfig") for path in (resolve(program), program))
     return env.get("GIT_CONFIG_SYSTEM") or next(filter(os.path.isfile, own), "/etc/gitconfig")
 
 
@@ -124,7 +127,7 @@ class UserConfig:
 
     def _copy(self, path: str) -> str | None:
         """Where the sandbox finds this config file."""
-        real = os.path.realpath(path)
+        real = resolve(path) if path.startswith("/") else os.path.realpath(path)
         if within_any(real, self._roots):  # the agent can edit it, so it is no more trusted than the repository's
             return None if self._mode >= GitMode.CONFIG else real
         self.watched += [path, real]

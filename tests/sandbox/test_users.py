@@ -12,6 +12,7 @@ import pytest
 
 from sandbox.plan.layout import parents
 from tests.engine import as_root
+from tests.growth import trees
 from tests.harness import PATIENCE, STOCKADE, write_tree
 from tests.lasting.support import postgres_programs
 
@@ -194,3 +195,15 @@ def test_postgres_runs_as_a_job_and_keeps_its_data_in_tmp(stockade):
     assert "listen_addresses" in call("Cat", path="/tmp/data/postgresql.conf")
     assert stockade("stop").returncode == 0
     assert "Freed" in stockade("clean").stdout and "Nothing is kept" in stockade("clean", "--all").stdout
+
+
+def test_many_guards_are_mounted_after_bubblewrap(stockade):
+    trees.packages(stockade.root, 20)
+    subprocess.run(as_root("chown", "-R", f"{stockade.uid}:{stockade.uid}", stockade.root), check=True)
+    # bubblewrap's masks are not read-only mounts.
+    code = (
+        "import os; os.chdir('packages/p9')\n"
+        "print(len(open('.env').read()), os.access('.vscode', os.W_OK), os.statvfs('.env').f_flag & os.ST_RDONLY)"
+    )
+    done = stockade("call", "PythonRun", json.dumps({"code": code}), "--approve", "all")
+    assert done.stdout.split()[:3] == ["0", "False", "1"], done
