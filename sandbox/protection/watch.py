@@ -184,11 +184,13 @@ class WorkspaceWatch:
             own_files=frozenset(file for file in own_files if file.path not in tracked),
             own_gitdirs=own_gitdirs,
         )
-        if is_replaced or guards != self.guards:
-            self.guards = guards
         for path in (*protected, *hidden):
             if not (self._is_local and path in names and tree.is_watched(path.rpartition("/")[0])):
                 unreported.setdefault(path, scan.identity(path))
+        if is_replaced or guards != self.guards:
+            self.guards = guards
+        else:  # one may have been replaced while this ran
+            unreported = {path: self._unreported.get(path, identity) for path, identity in unreported.items()}
         self._above_guards = {folder for path in {*names, *protected, *hidden} for folder in parents(path)}
         self._stamps, self._unreported, self._basis = stamps | self._hidden.indexes, unreported, basis
         self._own_revision, self._tree_revision, self._is_displaced = own_revision, tree.revision, False

@@ -54,11 +54,13 @@ def test_ordinary_changes_keep_the_same_guards(watch, root):
     assert current(watch) is before
 
 
-def test_it_agrees_with_a_new_scan_after_random_changes(watch, root):
-    chance = random.Random(7)
+@pytest.mark.parametrize(("seed", "folders"), [(7, "abc"), (8, ["a", ".claude", "node_modules"])])
+def test_it_agrees_with_a_new_scan_after_random_changes(watch, root, seed, folders):
+    chance = random.Random(seed)
     for _ in range(400):
-        one, other = (root.joinpath(*chance.choices("abc", k=chance.randint(1, 3))) for _ in range(2))
-        name = chance.choice([".env", ".envrc", "file"])
+        one, other = (root.joinpath(*chance.choices(folders, k=chance.randint(1, 3))) for _ in range(2))
+        # A hidden file stays hidden in node_modules, where a new scan would not find it.
+        name = chance.choice([".envrc" if "node_modules" in folders else ".env", ".envrc", "file"])
         with contextlib.suppress(OSError):
             match chance.randrange(6):
                 case 0:
