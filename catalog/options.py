@@ -61,9 +61,9 @@ class Options(Args, frozen=True):
 NO_OPTIONS = Options()
 
 EXPLANATION = (
-    "Every tool takes `cwd` (the root by default) and `sandbox` (readonly, dir or container). Commands also take "
-    "`envs`, `isolated_env` (without the user's variables), `timeout_s`, `background` (return a job at once), "
-    "`terminal` (a job on a tty, for JobInput) and `publish` (a job's ports to open on the host)."
+    "Every tool takes `cwd` (the root by default), and `sandbox` picks a level: readonly, dir or container. "
+    "Commands also take `envs`, `isolated_env` (without the user's variables), `timeout_s`, `background` (return a "
+    "job at once), `terminal` (a job on a tty, for JobInput) and `publish` (a job's ports to open on the host)."
 )
 
 

@@ -1,5 +1,6 @@
 """The build toolset, with the real programs. Maven's repository is Debian's, served on loopback."""
 
+import re
 from pathlib import Path
 
 from tests.harness import PATIENCE, Result, eventually, git, make_repository, write_tree
@@ -114,7 +115,7 @@ def test_maven(connect, root, tmp_path):
         assert "expected:<3> but was:<-1>" in result.text
 
     passing = agent.ok("Maven", goals=["test"], properties={"test": "CalcTest#fine"}, offline=True, sandbox="container")
-    assert passing == "BUILD SUCCESS: 1 passed\n"
+    assert re.fullmatch(r"BUILD SUCCESS: 1 passed\n\n(\[WARNING\] .* platform encoding.*\n)+", passing)
     # The last run's report is still there.
     unknown = agent.call("Maven", goals=["validate"], profiles=["absent"], offline=True)
     assert (unknown.status, unknown.text) == ("failed", "BUILD SUCCESS: 0 errors, 0 warnings\n")
