@@ -169,7 +169,8 @@ def render(report: Report, log: str, ctx: Context, *, failed: bool, with_log: bo
     if failed or is_build:
         unread = [line for line in report.unread if (_ALARMING if failed else WARNS).search(line)]
         strays = list(dict.fromkeys(without_repeats(unread, [*told, report.rest], ctx.cwd)))
-        parts += ["", *(line[:_LONGEST_LINE] for line in strays[:_MOST_STRAYS])] if strays else []
+        label = "" if failed else "Not counted, from the log:"
+        parts += [label, *(line[:_LONGEST_LINE] for line in strays[:_MOST_STRAYS])] if strays else []
         if len(strays) > _MOST_STRAYS:
             parts.append(f"… and {len(strays) - _MOST_STRAYS} more such lines in the log")
     if report.rest:

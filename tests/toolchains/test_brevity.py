@@ -101,7 +101,7 @@ def test_make_is_heard_only_on_a_target_whose_failure_is_not_in_the_report():
 def test_a_count_of_no_warnings_does_not_hide_a_linkers():
     ctx = SimpleNamespace(piped=False, cwd="/project", budget=32_000)
     finished = Finished(0, b"Building error.c.o\nld: warning: no entry\n")
-    assert answer(compilers.parse, finished, ctx, is_build=True).text.endswith("warnings\n\nld: warning: no entry\n")
+    assert answer(compilers.parse, finished, ctx, is_build=True).text.endswith("the log:\nld: warning: no entry\n")
 
 
 @pytest.mark.parametrize(

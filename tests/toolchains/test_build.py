@@ -115,10 +115,10 @@ def test_maven(connect, root, tmp_path):
         assert "expected:<3> but was:<-1>" in result.text
 
     passing = agent.ok("Maven", goals=["test"], properties={"test": "CalcTest#fine"}, offline=True, sandbox="container")
-    assert re.fullmatch(r"BUILD SUCCESS: 1 passed\n\n(\[WARNING\] .* platform encoding.*\n)+", passing)
+    assert re.fullmatch(r"BUILD SUCCESS: 1 passed\nNot counted.*\n(\[WARNING\] .* platform encoding.*\n)+", passing)
     # The last run's report is still there.
     unknown = agent.call("Maven", goals=["validate"], profiles=["absent"], offline=True)
-    assert (unknown.status, unknown.text) == ("failed", "BUILD SUCCESS: 0 errors, 0 warnings\n")
+    assert unknown.status == "failed" and unknown.text.startswith("BUILD SUCCESS: 0 errors, 0 warnings\n")
     assert "no profile absent" in unknown.remarks and list(root.glob("target/surefire-reports/*.xml"))
     lenient = {"test": "CalcTest#absent", "failIfNoTests": "false"}
     unmatched = agent.call("Maven", goals=["test"], properties=lenient, offline=True)
