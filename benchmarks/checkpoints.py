@@ -1,6 +1,6 @@
 """What checkpoints cost, through two real daemons: one with them and one without.
 
-    uv run python -m benchmarks.checkpoints [--files 3000 100000] [--skip-npm]
+    uv run python -m benchmarks.checkpoints [--only trees c npm] [--files 3000 100000]
 
 It needs make, a C compiler and the npm registry, and exits 1 if a target is missed. The two daemons take turns, so
 that other load on the machine falls on both.
@@ -19,6 +19,7 @@ from pathlib import Path
 from benchmarks.large_files import make_tree
 from tests.harness import PATIENCE, Daemon, write_tree
 
+PARTS = ("trees", "c", "npm")
 MOST_EXTRA_MS = 2
 MOST_RATIO = 1.1
 PACKAGES = {"express": "4.21.2", "eslint": "9.17.0", "typescript": "5.7.2"}
@@ -133,14 +134,15 @@ def main():
     parser.add_argument("--runs", type=int, default=200, help="of each quick command")
     parser.add_argument("--builds", type=int, default=5, help="runs of the C build and of npm ci")
     parser.add_argument("--sources", type=int, default=100, help="files in the C build")
-    parser.add_argument("--skip-npm", action="store_true", help="where there is no registry")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
     options = parser.parse_args()
     print(f"{'Milliseconds':<52}{'without':>10}{'with':>10}")
     with tempfile.TemporaryDirectory(prefix="stockade-benchmark-") as name:
         top = Path(name)
-        met = [on_a_tree(top / str(files), files, options.runs) for files in options.files]
-        met.append(c_build(top / "c", options.sources, options.builds))
-        if not options.skip_npm:
+        met = [on_a_tree(top / str(files), files, options.runs) for files in options.files if "trees" in options.only]
+        if "c" in options.only:
+            met.append(c_build(top / "c", options.sources, options.builds))
+        if "npm" in options.only:
             met.append(npm_ci(top / "npm", options.builds))
     sys.exit(0 if all(met) else 1)
 
