@@ -22,7 +22,10 @@ from tests.harness import PATIENCE, Daemon, write_tree
 PARTS = ("trees", "c", "npm")
 MOST_EXTRA_MS = 2
 MOST_RATIO = 1.1
-PACKAGES = {"express": "4.21.2", "eslint": "9.17.0", "typescript": "5.7.2"}
+PACKAGES = {"express": "4.21.2", "typescript": "5.7.2"}
+# Without the addresses in its lock file, `npm ci` asks the registry for each package.
+QUIET = {f"npm_config_{key}": "false" for key in ("audit", "update_notifier", "omit_lockfile_registry_resolved")}
+OFFLINE = {**QUIET, "npm_config_offline": "true"}  # or the registry's delays would drown the difference
 MAKEFILE = "app: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -o $@ $^\nCFLAGS = -O2 -g\n"
 
 
@@ -118,13 +121,14 @@ def c_build(folder, sources, runs):
 def npm_ci(folder, runs):
     def install(agent):
         shutil.rmtree(agent.root / "node_modules")
-        return milliseconds(agent, "NpmCi")
+        return milliseconds(agent, "NpmCi", envs=OFFLINE)
 
     manifest = json.dumps({"name": "benchmark", "version": "1.0.0", "dependencies": PACKAGES})
-    with two_agents(folder, lambda root: write_tree(root, {"package.json": manifest})) as agents:
-        for agent in agents:
-            agent.ok("NpmInstall")
-        off, on = medians(agents, runs, install)
+    with two_agents(folder, lambda root: write_tree(root, {"package.json": manifest})) as (first, second):
+        first.ok("NpmInstall", envs=QUIET)
+        shutil.copy(first.root / "package-lock.json", second.root)
+        second.ok("NpmCi", envs=QUIET)
+        off, on = medians((first, second), runs, install)
     return report("npm ci, from a warm cache", off, on, on <= off * MOST_RATIO)
 
 
