@@ -9,6 +9,7 @@ import click
 from msgspec import msgpack
 
 from broker.cli.flags import agent_flags, moment
+from broker.cli.worktree import require_existing
 from broker.client.requests import call_tool
 from broker.store.home import Home
 
@@ -29,6 +30,7 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     Run it in the workspace's root, or give --root. What the diff leaves out is named on stderr. Exits with 1 if that
     is because something is too large, unreadable or damaged.
     """
+    require_existing(flags, Home.current())
     exact = not sys.stdout.isatty()
     arguments = {"diff": True, "exact": exact, "since": since and since.isoformat(), "all_agents": name is None}
     result = call_tool(Home.current(), "Changes", arguments, name=name, flags=flags, wait=True, with_data=True)

@@ -6,6 +6,7 @@ from datetime import datetime
 import click
 
 from broker.cli.flags import agent_flags, moment
+from broker.cli.worktree import require_existing
 from broker.client.requests import call_tool
 from broker.store.home import Home
 
@@ -45,6 +46,7 @@ def undo(
         raise click.UsageError("--list takes no CHANGE, --dry-run or --force.")
     if sum(map(bool, (change, since, everything))) > 1:
         raise click.UsageError("Give only one of CHANGE, --since and --all.")
+    require_existing(flags, Home.current())
     arguments: dict[str, object] = (
         {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
     )

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -59,6 +60,17 @@ def print_worktrees(found: list[dict[str, Any]]) -> None:
     print_table(("Worktree", "Of", "Folder"), [tuple(each.values()) for each in found])
 
 
+def require_existing(flags: Mapping[str, object], home: Home) -> None:
+    """For a command that only looks at past work, so that a mistyped --worktree makes none."""
+    name = flags.get("worktree")
+    if isinstance(name, str) and not any(record.name == name for record in WorktreeStore(home).records()):
+        raise _unknown(name)
+
+
+def _unknown(name: str) -> SetupError:
+    return SetupError(f"There is no worktree {quoted(name, 1000)}. `stockade worktree list` shows them.")
+
+
 def _folder_named(name: str, home: Home) -> str:
     folders = [
         it.folder for it in WorktreeStore(home).records() if name == it.name or os.path.realpath(name) == it.folder
@@ -69,5 +81,5 @@ def _folder_named(name: str, home: Home) -> str:
                 return own
         raise SetupError(f"Several repositories have a worktree {quoted(name)}. Name its folder: {', '.join(folders)}")
     if not folders:
-        raise SetupError(f"There is no worktree {quoted(name, 1000)}. `stockade worktree list` shows them.")
+        raise _unknown(name)
     return folders[0]

@@ -130,6 +130,10 @@ def test_a_root_in_a_subfolder_is_the_same_folder_of_the_worktree(daemon, connec
     agent = connect(root / "app", "--worktree", "part")
     agent.ok("Write", path="a", content="3\n", mode="overwrite")
     folder = folder_of(daemon, "part")
+    assert "+3" in daemon.cli("diff", "--worktree", "part", "--root", "app", cwd=root).stdout
+    for command in ("diff", "undo"):
+        assert "no worktree" in daemon.cli(command, "--worktree", "prat", cwd=root).stderr
+    assert git(root, "branch", "--list", "prat") == ""
     write_tree(folder, {"lib/.env": "secret"})
     assert agent.call("Write", path="../lib/b", content="").status == "denied"
     look = "import os; print(open('../lib/b').read().strip(), open('../lib/.env').read(), os.access('../lib', os.W_OK))"
