@@ -36,6 +36,8 @@ class _Ledger(_Version):
     last: int = 0
     bytes: int = 0
     oldest_time: float = 0
+    thinned: int = 0
+    """No change up to this number has ignored files left to drop."""
 
 
 class Entry(NamedTuple):
@@ -199,16 +201,14 @@ class History:
         # The slack here and in `_sweep` keeps a full history from being listed after every change.
         if totals.bytes > self._limits.undo_bytes or time.time() > totals.oldest_time + self._limits.undo_age_s * 1.02:
             with contextlib.suppress(OSError):
-                self._write(ledger, self._sweep(totals.last))
+                self._write(ledger, self._sweep(totals.last, totals.thinned))
         return number
 
-    def _sweep(self, last: int) -> _Ledger:
-        self._thin(last)
-        numbers = self._numbers()
-        totals = _Ledger(FORMAT, max([last, *numbers]), 0, time.time())
+    def _sweep(self, last: int, thinned: int = 0) -> _Ledger:
+        statuses = {number: os.stat(self._path(number)) for number in self._numbers()}
+        totals = _Ledger(FORMAT, max([last, *statuses]), 0, time.time(), self._thin(statuses, last, thinned))
         expiry, is_full = time.time() - self._limits.undo_age_s, False
-        for number in reversed(numbers):
-            status = os.stat(self._path(number))
+        for number, status in reversed(statuses.items()):
             is_full = is_full or totals.bytes + _on_disk(status) > self._limits.undo_bytes * 0.9
             if number != last and (is_full or status.st_mtime < expiry):
                 os.unlink(self._path(number))
@@ -217,25 +217,34 @@ class History:
                 totals.oldest_time = min(totals.oldest_time, status.st_mtime)
         return totals
 
-    def _thin(self, last: int) -> None:
-        """Make room by dropping ignored files from the oldest changes, before any real work has to go."""
-        statuses = {number: os.stat(self._path(number)) for number in self._numbers()}
-        excess = sum(map(_on_disk, statuses.values())) - self._limits.undo_bytes * 0.9
-        for number, status in statuses.items():
-            if excess > 0 and number != last:
-                with contextlib.suppress(OSError, Failed):  # on a full disk, or if it is damaged
-                    excess -= _on_disk(status) - self._drop_ignored(number, status)
+    def _thin(self, statuses: dict[int, os.stat_result], last: int, thinned: int) -> int:
+        """Make room by dropping ignored files from the oldest changes, before any real work has to go.
 
-    def _drop_ignored(self, number: int, status: os.stat_result) -> int:
-        """Returns the room that the change then takes."""
+        Keeps `statuses` true, and returns the number up to which that is now done.
+        """
+        excess = sum(map(_on_disk, statuses.values())) - self._limits.undo_bytes * 0.9
+        for number in [number for number in statuses if number > thinned and number != last]:
+            if excess <= 0:
+                break
+            thinned, status = number, statuses[number]
+            with contextlib.suppress(OSError, Failed):  # on a full disk, or if it is damaged
+                if smaller := self._drop_ignored(number, status):
+                    statuses[number] = smaller
+                else:
+                    del statuses[number]
+                excess -= _on_disk(status) - (_on_disk(smaller) if smaller else 0)
+        return thinned
+
+    def _drop_ignored(self, number: int, status: os.stat_result) -> os.stat_result | None:
+        """Returns the journal's status afterwards, or None if nothing was left of it."""
         with self.open(number) as old:
             start = old.header()
             if not start or start[1] or not start[0].has_ignored or not (found := old.steps())[1]:
-                return _on_disk(status)
+                return status
             steps = [step for step in found[0] if not (isinstance(step, Put) and step.ignored)]
             if not (steps or start[0].undoes):
                 os.unlink(self._path(number))
-                return 0
+                return None
             with _drafted(_THINNED, replace(start[0], has_ignored=False, lost_ignored=True)) as new:
                 for step in steps:
                     if isinstance(step, Put) and stat.S_ISREG(step.before.mode) and start[0].recorded:
@@ -244,7 +253,7 @@ class History:
                 new.end()
                 os.utime(_THINNED, ns=(status.st_atime_ns, status.st_mtime_ns))  # it expires by that time
                 os.rename(_THINNED, self._path(number))
-        return _on_disk(os.stat(self._path(number)))
+        return os.stat(self._path(number))
 
     def _pending(self) -> list[str]:
         """The names of the unfinished journals, the one written longest ago first."""
