@@ -59,7 +59,7 @@ class Confinement:
 
     def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:
         """Refuse `path` unless it may be read. With `follow` off, a link stands for itself."""
-        location = locate(path, cwd)
+        location = locate(path, cwd, follow=follow)
         reached = location.target if follow else location.entry
         if not (self.contains(location.entry) and self.contains(reached)):
             raise self._outside(path, location, "--read-root")
@@ -72,7 +72,7 @@ class Confinement:
 
     def write(self, path: str, cwd: str, *, follow: bool = True) -> Location:
         """Refuse `path` unless it may be created, changed or removed."""
-        location = locate(path, cwd)
+        location = locate(path, cwd, follow=follow)
         for reached in dict.fromkeys(location if follow else location[:1]):
             if not any(is_within(reached, root) for root in self._writable):
                 raise self._outside(path, location, "--write-root")
@@ -154,8 +154,11 @@ def digest_of(path: str) -> str:
     return hashlib.sha256(content).hexdigest() if len(content) <= MOST_OWN_FILE_BYTES else ""
 
 
-def locate(path: str, cwd: str) -> Location:
-    """Resolve `path` against the resolved folder `cwd`. Its tail may be missing."""
+def locate(path: str, cwd: str, *, follow: bool = True) -> Location:
+    """Resolve `path` against the resolved folder `cwd`. Its tail may be missing.
+
+    With `follow` off, it may be a loop of links, which is then its own target.
+    """
     if not path:
         raise Invalid("A path is empty. Use `.` for the current folder.")
     if "\0" in path:
@@ -170,7 +173,12 @@ def locate(path: str, cwd: str) -> Location:
         return Location(resolved, resolved)
     parent = _resolve(folder + "/", cwd) if "/" in path else cwd
     entry = f"{parent.rstrip('/')}/{name}"
-    return Location(entry, _follow(entry) if os.path.islink(entry) else entry)
+    try:
+        return Location(entry, _follow(entry) if os.path.islink(entry) else entry)
+    except Invalid:
+        if follow:
+            raise
+        return Location(entry, entry)
 
 
 def _resolve(path: str, cwd: str) -> str:

@@ -34,6 +34,9 @@ DEPENDENCY_FOLDERS = frozenset(
 Searches skip them, and so does the scan for protected and hidden paths: a name added here goes unguarded inside.
 """
 
+TEMPORARY = ".stockade-tmp-"
+"""How the names of a file tool's temporary files begin."""
+
 UNDO_STORE = "/run/stockade/undo"
 """Where the workers of native tools, and no others, see their workspace's undo history."""
 

@@ -4,8 +4,7 @@ import os
 
 from catalog.context import Context
 from catalog.fs.ignores import IgnoreRules
-from catalog.fs.staging import TEMPORARY
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within, open_checkouts
+from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, TEMPORARY, is_within, open_checkouts
 
 _GENERATED_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 

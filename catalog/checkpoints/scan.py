@@ -89,13 +89,19 @@ class Scan:
             if new.is_folder and new.omission:
                 # What cannot be seen has not been removed.
                 for inner in [inner for inner in unseen if inner.startswith(path + "/")] if old.is_folder else ():
-                    del unseen[inner]
+                    self._lose_sight_of(inner, unseen.pop(inner), path, new)
             if not self._is_unchanged(path, old, new):
                 self.candidates[path] = Candidate(path, old, new, is_discovery)
             is_discovery = is_discovery or (old.is_folder and bool(old.omission))
             ahead += [(f"{path}/{name}", is_discovery) for name in names]
         for path, old in unseen.items():
             self.candidates[path] = Candidate(path, old, NOTHING, False)
+
+    def _lose_sight_of(self, path: str, old: Entry, folder: str, closed: Entry) -> None:
+        """A file that was written before its folder was closed must be taken for changed."""
+        was_written = any(place in self._suspects for place in lineage(path) if len(place) > len(folder))
+        if was_written and old.digest and closed.omission is Omission.UNREADABLE:
+            self.candidates[path] = Candidate(path, old, Entry(old.mode, Omission.UNREADABLE), False)
 
     def _inspect(self, path: str, old: Entry) -> tuple[Entry, list[str]]:
         """What is at a path, and the names in it if it is a covered folder."""

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from catalog.checkpoints.index import Difference
+from catalog.checkpoints.index import Difference, Omission
 from catalog.confinement import relative
 from catalog.context import Context
 from protocol.checkpoints import WatchedCommand
@@ -49,6 +49,9 @@ def doubt(command: WatchedCommand, differences: Collection[Difference]) -> str:
     writers = {writer for one in differences for writer in one.alongside}
     if others := _named(writer for writer in writers if writer[0] != command.agent):
         return f"it may include the work of {others}, which ran at the same time"
+    unread = (one for one in differences if one.before.digest and one.after.omission is Omission.UNREADABLE)
+    if any(one.after.is_file for one in unread):
+        return "a file could not be read after its command, so nothing tells whether it has changed since"
     if any(one.is_in_long_run and not one.ignored for one in differences):
         return "its command ran as long as a job, so it may include the user's edits"
     return ""

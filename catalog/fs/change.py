@@ -88,14 +88,15 @@ class Change(Transaction):
         old = self._replaceable(path, based_on, writable=follow)
         kept = old if old and stat.S_ISREG(old.st_mode) else None
         self._make_parents(path)
-        with self._stage.new_file(path, 0o666 if kept is None and mode is None else 0o600) as (descriptor, give_name):
+        mode = kept.st_mode if kept and mode is None else mode
+        with self._stage.new_file(path, mode) as (descriptor, give_name):
             # The descriptor outlives the file object, which a library that is handed it may close.
             with open(descriptor, "r+b", closefd=False) as file:
                 yield file
             if kept:
                 copy_attributes(path, kept, descriptor)
-                mode = kept.st_mode if mode is None else mode
-            if mode is not None:
+            # A needless one would raise an event under a made-up name, and cost the next command a checkpoint.
+            if mode is not None and stat.S_IMODE(mode) != stat.S_IMODE(os.fstat(descriptor).st_mode):
                 os.fchmod(descriptor, stat.S_IMODE(mode))
             if mtime_ns is not None:
                 os.utime(descriptor, ns=(mtime_ns, mtime_ns))

@@ -13,6 +13,7 @@ from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
 from catalog.fs.reading import CHUNK_BYTES
+from catalog.fs.trees import status_of
 from catalog.fs.views import OPEN_FLAGS, checksum, stamp
 from protocol.errors import Conflict, Failed
 from protocol.text import quoted
@@ -122,9 +123,7 @@ def paths_of(step: Step) -> list[str]:
 
 
 def state_of(path: str, status: os.stat_result | None = None) -> State:
-    try:
-        status = status or os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
+    if not (status := status or status_of(path)):
         return ABSENT
     if stat.S_ISLNK(status.st_mode):
         return State(status.st_mode, target=os.fsencode(os.readlink(path)))

@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-TEMPORARY = ".stockade-tmp-"
+from protocol.workspace import TEMPORARY
 
 
 def temporary_prefix(token: str) -> str:
@@ -68,16 +68,20 @@ class Stage:
         self._ways_back.append(way_back)
 
     @contextlib.contextmanager
-    def new_file(self, path: str, mode: int) -> Iterator[tuple[int, Callable[[], str]]]:
-        """A file that has no name, and so dies with the worker, and a function that gives it a temporary one."""
+    def new_file(self, path: str, mode: int | None) -> Iterator[tuple[int, Callable[[], str]]]:
+        """A file that has no name, and so dies with the worker, and a function that gives it a temporary one.
+
+        `mode` is the one that the caller will give it, if not the default. Mostly it has that already.
+        """
+        private, likely = (0o666, 0o666) if mode is None else (0o600, mode & 0o777 | 0o600)
         name = self.name_beside(path)
         self.on_failure(lambda: erase(name))  # before the folder that was made for it is removed
         try:
-            descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_RDWR, mode), False
+            descriptor, is_named = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_RDWR, likely), False
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR, errno.EINVAL):
                 raise
-            descriptor, is_named = os.open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, mode), True
+            descriptor, is_named = os.open(name, os.O_CREAT | os.O_EXCL | os.O_RDWR, private), True
 
         def give_name() -> str:
             if not is_named:

@@ -1,6 +1,7 @@
 """What a removal, a move or a replacement would touch, found before anything is changed."""
 
 import contextlib
+import errno
 import os
 import stat
 import time
@@ -8,11 +9,10 @@ from collections.abc import Iterable, Iterator
 
 from catalog.confinement import relative
 from catalog.context import Context
-from catalog.fs.staging import TEMPORARY
 from catalog.fs.walk import walk
 from protocol.errors import Denied, Failed, Invalid, OverLimit
 from protocol.text import one_line, quoted, size
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, TEMPORARY, is_within
 
 Tree = list[tuple[str, os.stat_result]]
 """Absolute paths, each folder before what it holds."""
@@ -24,8 +24,10 @@ ENTRY_BYTES = 200
 def status_of(path: str) -> os.stat_result | None:
     try:
         return os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise
 
 
 def lineage(path: str) -> Iterator[str]:

@@ -5,17 +5,17 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from catalog.confinement import locate, relative
+from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.change import Change, stamp_at
 from catalog.fs.history import Entry
 from catalog.fs.journal import Attributes, Move, Put, State, Step, Workplace, paths_of, state_of
-from catalog.fs.staging import TEMPORARY
+from catalog.fs.net_steps import still_in_effect
 from catalog.fs.views import CHECKED_BYTES
 from protocol.errors import Conflict, Denied, Failed
 from protocol.text import quoted
-from protocol.workspace import is_within
+from protocol.workspace import TEMPORARY, is_within
 
 
 class Record(Protocol):
@@ -37,6 +37,8 @@ class Reversal:
         steps, is_whole = journal.steps()
         if not (is_whole or entry.interrupted):
             raise Failed(f"The record of change {entry.number} is damaged, so it cannot be undone.")
+        if entry.header.call:
+            steps = still_in_effect(steps, state_of)
         self.steps: list[Step] = [
             step
             for step in reversed(steps)
@@ -113,7 +115,7 @@ class Reversal:
         """False if things already are as they were before it. Raises Conflict if they are neither that nor after."""
         path = os.fsdecode(step.path)
         for one in paths_of(step):
-            if locate(one, "/").entry != one:
+            if any(map(os.path.islink, trees.lineage(os.path.dirname(one)))):
                 raise self._conflict(one, "is now behind a link", can_force=False)
         if isinstance(step, Move):
             return self._is_moved(step, path)

@@ -13,11 +13,14 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.history import Entry, History
 from catalog.fs.journal import ABSENT, Attributes, Move, Put, State, Workplace, paths_of, state_of
+from catalog.fs.net_steps import still_in_effect
 from catalog.fs.reading import CHUNK_BYTES, open_bytes
-from catalog.fs.staging import TEMPORARY
 from catalog.review.selection import Filter, select
 from protocol.errors import Failed
 from protocol.text import quoted, some
+from protocol.workspace import TEMPORARY
+
+_UNSEEN_MODE = stat.S_IFREG | 0o600
 
 
 class Version(NamedTuple):
@@ -89,6 +92,8 @@ class NetChange:
         if entry.damaged or not (is_whole or entry.interrupted):
             self.damaged.append(entry.number)
             return
+        if entry.header.call:
+            steps = still_in_effect(steps, lambda path: self._at(path).state if self._is_reachable(path) else ABSENT)
         for step in reversed(steps):
             self._ctx.check()
             if isinstance(step, Workplace) or not all(map(self._is_reachable, paths_of(step))):
@@ -185,7 +190,8 @@ def _present(path: str) -> State:
     try:
         return state_of(path) if os.path.realpath(folder) == folder else ABSENT
     except PermissionError:
-        return State(os.lstat(path).st_mode, size=-1)  # it can be named, but matches nothing
+        is_closed = not os.access(folder, os.X_OK)
+        return State(_UNSEEN_MODE if is_closed else os.lstat(path).st_mode, size=-1)  # it matches nothing
 
 
 def _is_same(left: State, state: State) -> bool:

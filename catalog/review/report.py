@@ -62,7 +62,7 @@ def diff_outcome(ctx: Context, net: NetChange, *, exact: bool) -> Outcome:
     if doubtful := [str(entry.number) for entry in net.entries if entry.header.doubt and not entry.undone]:
         notes.append(f"Others may have written during change {some(doubtful)}, so the diff may include their edits.")
     if not net.differences:
-        notes.append("There is no net change.")
+        notes.append(f"There is no net change in {root}.")
     whole = b"".join(patches)
     facts: dict[str, Fact] = {"incomplete": bool(net.damaged or _TOO_LARGE in remarks or _UNREADABLE in remarks)}
     if ctx.piped:

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Collection, Iterable
 
-from protocol.workspace import is_within
+from protocol.workspace import TEMPORARY, is_within
 from sandbox.plan.layout import parents
 
 _MOST_PATHS = 20_000
@@ -30,7 +30,8 @@ class WrittenPaths:
         self._paths = set(roots)
 
     def add(self, paths: Iterable[str]) -> None:
-        """Those outside the roots are left out."""
+        """Those outside the roots are left out, and so are the temporary names of file tools."""
+        paths = [path for path in paths if not path.rpartition("/")[2].startswith(TEMPORARY)]
         with self._lock:
             self._paths.update(path for path in paths if f"{path}/".startswith(self._prefixes))
             if len(self._paths) > _MOST_PATHS:

@@ -101,6 +101,21 @@ def test_writes_that_keep_size_and_time_or_go_through_another_name_are_seen(agen
     assert picture(root) == before
 
 
+def test_a_link_to_itself_is_undone_redone_and_removed(agent, root):
+    before = picture(write_tree(root, WORK))
+    run(agent, "echo lost > a.py; rm -r b.py docs; ln -s b.py b.py; ln -s docs docs; ln -s new new")
+    after = picture(root)
+    assert "+b.py" in agent.ok("Changes", diff=True) and "remove new" in agent.ok("Undo", dry_run=True)
+    agent.ok("Undo")
+    assert picture(root) == before
+    agent.ok("Undo", change=2)
+    assert picture(root) == after and agent.call("Cat", path="new").status == "invalid"
+    agent.ok("Mv", source="new", destination="renamed")
+    agent.ok("Rm", paths=["docs"])
+    agent.ok("Undo", since="1")
+    assert picture(root) == before
+
+
 def test_files_in_read_only_folders_come_back(agent, root):
     write_tree(root, {f"{name}/file": "old" for name in ("closed", "opened", "reclosed", "removed")} | {"unread": "x"})
     for name in ("opened", "reclosed", "removed"):
@@ -109,6 +124,17 @@ def test_files_in_read_only_folders_come_back(agent, root):
     script = "chmod 755 */; for f in */file; do echo new > $f; done; rm -r removed; mkdir made; touch made/file"
     run(agent, f"{script}; chmod 555 closed reclosed made; chmod 0 unread")
     agent.ok("Undo")
+    assert picture(root) == before
+
+
+@pytest.mark.parametrize("which", [{}, {"since": "1"}])
+def test_what_was_overwritten_and_then_made_unreadable_comes_back_with_force(agent, root, which):
+    before = picture(write_tree(root, {**WORK, "docs/gone": "text", "docs/same": "text"}))
+    result = run(agent, "for f in ?.py docs/index.md; do echo lost > $f; done; rm docs/gone; chmod 0 a.py docs")
+    assert "`docs/gone`, `docs/index.md`. Undo with `force`" in result.remarks, result
+    assert "unreadable: `a.py`, `docs/gone`, `docs/index.md`" in agent.call("Changes", diff=True).remarks
+    assert agent.call("Undo", **which).status == "conflict"
+    agent.ok("Undo", force=True, **which)
     assert picture(root) == before
 
 

@@ -5,6 +5,7 @@ import os
 import random
 
 from tests.files.places import picture
+from tests.harness import PATIENCE, eventually
 
 NAMES = ["a", "b", "c.o", "sp ace", "é\n"]
 KINDS = ["write", "write", "append", "replace", "remove", "rename", "mkdir", "symlink", "link", "chmod", "fifo"]
@@ -150,3 +151,51 @@ def test_with_two_agents_and_a_user_an_undo_touches_only_what_its_change_left(co
                         assert restored == (found if old == left else wanted), (seed, name, result)
                         assert restored == found or found == left or old[1] == left[1], (seed, name, result)
     assert outcomes == {"ok", "conflict"}
+
+
+class Puppet:
+    """A command that performs operations when it is told to, until it is told none."""
+
+    def __init__(self, agent, signals):
+        self._order = signals / str(len(list(signals.iterdir())))
+        self._order.with_suffix(".taken").touch()
+        program = (
+            f"{inspect.getsource(perform)}\nimport os, time\nwhile True:\n"
+            f"    while not os.path.exists(order := {str(self._order)!r}): time.sleep(0.005)\n"
+            "    perform(told := eval(open(order).read()))\n    os.unlink(order)\n"
+            "    if told is END: break"
+        )
+        self._call = agent.start("PythonRun", code=f"END = ()\n{program}")
+        self.tell([])
+
+    def tell(self, operations):
+        self._order.with_suffix(".new").write_text(ascii(operations))
+        self._order.with_suffix(".new").rename(self._order)
+        eventually(lambda: not self._order.exists())
+
+    def end(self):
+        self.tell(())
+        assert self._call.result(PATIENCE).status == "ok"
+
+
+def test_commands_and_file_tools_that_overlap_are_rewound_without_force(connect, tmp_path):
+    kinds = [kind for kind in KINDS if kind != "link"]
+    for seed in SEEDS[: max(len(SEEDS) // 2, 1)]:
+        rng = random.Random(seed)
+        (signals := tmp_path / f"root{seed}/.tox").mkdir(parents=True)
+        top = random_tree(rng, signals.parent, seed, kinds)
+        agent, start, puppets = connect(signals.parent), contents(top), []
+        for _ in range(14):
+            if not puppets or (len(puppets) < 2 and rng.random() < 0.3):
+                puppets.append(Puppet(agent, signals))
+            if (choice := rng.random()) < 0.5:
+                rng.choice(puppets).tell(operations(rng, top, 3, kinds))
+            elif choice < 0.85:
+                act(rng, agent, top, kinds)
+            else:
+                puppets.pop(rng.randrange(len(puppets))).end()
+        for puppet in puppets:
+            puppet.end()
+        rewound = agent.call("Undo", since="1")
+        assert contents(top) == start, (seed, rewound, agent.ok("Changes"))
+        agent.close()

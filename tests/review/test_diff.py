@@ -100,6 +100,10 @@ def test_filters_and_what_is_left_out(daemon, connect, root, outside):
     anns = daemon.cli("diff", "--agent", "ann", "--since", "1h", cwd=root).stdout
     assert "b/shared" in anns and "bobs" not in anns
     nothing = daemon.cli("diff", "--since", "2999-01-01", cwd=root)
-    assert (nothing.returncode, nothing.stdout, nothing.stderr) == (0, "", "stockade: There is no net change.\n")
+    assert (nothing.returncode, nothing.stdout, nothing.stderr) == (
+        0,
+        "",
+        f"stockade: There is no net change in {root}.\n",
+    )
     assert daemon.cli("diff", "--since", "soon", cwd=root).returncode == 2
     assert bob.call("Changes", since="soon").status == "invalid"
