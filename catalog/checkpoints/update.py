@@ -114,7 +114,8 @@ class Update:
         self._require_reserve()
         read = [one._replace(new=self._with_content(one)) for one in batch]
         unfinished = self._tools.under_way()
-        kept, found = [], []
+        kept = []
+        found: list[_Found] = []
         for candidate in read:
             path, old, new, is_discovery = candidate
             if path in unfinished:

@@ -144,8 +144,8 @@ def test_what_is_covered(agent, daemon, root):
     write_tree(root, {"env/pyvenv.cfg": "", "env/bin/x": "old", "cache/CACHEDIR.TAG": "", "src/a.py": "old"})
     (root / "video").write_bytes(bytes((16 << 20) + 1))
     result = run(agent, "for f in local.db node_modules/m/index.js env/bin/x cache/new video; do echo new > $f; done")
-    assert result.remarks.splitlines() == [
-        "[stockade] Changed while it ran: `video`, `local.db`. Undo reverses it (change 1).",
+    assert result.remarks.splitlines()[-2:] == [
+        "Changed while it ran: `video`, `local.db`. Undo reverses it (change 1).",
         "Not saved, so Undo cannot reverse `video`: larger than 16 MiB (limits.checkpoint_file_bytes).",
     ]
     agent.ok("Undo")

@@ -10,7 +10,6 @@ from catalog.fs.diffs import NOTHING
 from catalog.fs.document import Document, Span
 from catalog.fs.names import meant, shown
 from catalog.fs.patches import FilePatch, parse
-from catalog.fs.staging import TEMPORARY
 from catalog.fs.tallies import Tally, changed_lines, is_short, tallied
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
@@ -20,7 +19,7 @@ from protocol.errors import Denied, Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import quoted
-from protocol.workspace import is_within
+from protocol.workspace import TEMPORARY, is_within
 
 
 class PatchArgs(Args, frozen=True):
