@@ -4,6 +4,7 @@ A pool starts nothing. It says how many workers it lacks, and the supervisor sta
 """
 
 import asyncio
+import functools
 import logging
 import random
 import time
@@ -127,12 +128,7 @@ class Pool:
             return
         self._outdated_starts += 1
         if self._outdated_starts > _MOST_OUTDATED_STARTS:
-            if self._outdated_starts == _MOST_OUTDATED_STARTS + 1:
-                _log.warning(
-                    "Protected or hidden files in %s change faster than a sandbox starts. A command can reach "
-                    "one that is made or replaced after its call.",
-                    self.spec.request.workspace.root,
-                )
+            _warn_once(self.spec.request.workspace.root)
             for waiter in [one for one in outset.waiters if not one.done()][: self.spec.calls_at_once]:
                 worker.hold()
                 waiter.set_result(worker)
@@ -152,3 +148,12 @@ class Pool:
         self.fail_waiters(reason)
         for worker in self.workers:
             worker.retire()
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_once(root: str) -> None:
+    _log.warning(
+        "Protected or hidden files in %s change faster than a sandbox starts. "
+        "A command can reach one that is made or replaced after its call.",
+        root,
+    )
