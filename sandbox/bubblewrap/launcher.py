@@ -90,12 +90,13 @@ def run(
 ) -> subprocess.CompletedProcess[bytes]:
     """Run one command with `plan.env`, and `plan.inherited` if asked. Raises SetupError or TimeoutExpired."""
     env = dict((*(plan.inherited if inherit else ()), *plan.env))
-    # The command waits for its input to close, so that it runs only in a sandbox that has passed its check.
-    waiting = ["/bin/sh", "-c", 'read -r _; exec "$@"', "sh", *argv]
+    # The command waits for a line, so that it runs only in a sandbox that has passed its check. The end of its input
+    # would not do: a sandbox that was given up can outlive bubblewrap.
+    waiting = ["/bin/sh", "-c", 'read -r _ && exec "$@"', "sh", *argv]
     sandboxed = _start(plan, _Start(waiting, last_steps(plan), (), env, cwd, subprocess.PIPE, subprocess.PIPE))
     with sandboxed.held, sandboxed.process as process:
         try:
-            stdout, stderr = process.communicate(timeout=timeout)
+            stdout, stderr = process.communicate(b"\n", timeout=timeout)
         except BaseException:
             process.kill()
             raise

@@ -1,6 +1,7 @@
 """Sandboxes with more protected and hidden paths than bubblewrap should mount."""
 
 import os
+import subprocess
 
 import psutil
 import pytest
@@ -34,6 +35,14 @@ def test_they_are_guarded_alike_whoever_mounts_them(root, monkeypatch, covered_l
     assert box.says(LOOK).splitlines() == SEEN
     assert (root / "packages/p0/.env").read_text() == trees.SECRET
     assert len(box.plan.views) - sizes[-1] == (81 if covered_later else 0)
+
+
+def test_a_command_never_runs_in_a_sandbox_that_was_given_up(root, monkeypatch):
+    """Even if that sandbox outlives bubblewrap, as it does when it has not yet asked to die with it."""
+    monkeypatch.setattr(covers, "_PROGRAM", ("/bin/false",))
+    monkeypatch.setattr(subprocess.Popen, "kill", lambda _: None)
+    Box(trees.packages(root, 20)).says("echo ran >> runs")
+    assert (root / "runs").read_text() == "ran\n"
 
 
 def test_a_path_that_has_gone_or_become_a_link_is_left_out(root, outside):
