@@ -1,33 +1,29 @@
 """Rewrite: search and replace by syntax, across files."""
 
-import os
 import re
 from collections.abc import Iterator
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.document import Document, Span
-from catalog.fs.names import existing, shown
-from catalog.fs.tallies import Tally, is_short, tallied
+from catalog.fs.names import shown
+from catalog.fs.replacements import Replacements, chosen_files
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.syntax import rewriting
-from catalog.syntax.languages import TITLES, require_language
+from catalog.syntax.languages import TITLES, language_of, require_language
 from catalog.syntax.parser import Parser
 from catalog.syntax.patterns import VARIABLE, Unreadable, variable_name
 from catalog.tools.code import Include, code
-from catalog.tools.code.sources import PassedOver, read_source, refuse_minified, sources_in
+from catalog.tools.code.sources import PassedOver, read_source, refuse_minified
 from catalog.tools.files.arguments import DryRun
 from protocol.errors import Invalid
 from protocol.levels import Access
-from protocol.limits import MIB
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted, some
 
 _LONGEST_PATTERN = 20_000
-_MOST_DIFF = 2 * MIB
 _MOST_LISTED = 100
 
 
@@ -75,7 +71,7 @@ class _Rewriting:
         self._left: list[str] = []
         self._problems: list[str] = []
         self._notes: list[str] = []
-        self.tallies: list[Tally] = []
+        self.replacements = Replacements("Nothing was changed.")
 
     def listing(self) -> Outcome:
         lines = []
@@ -94,7 +90,7 @@ class _Rewriting:
 
     def documents(self, *, is_dry: bool) -> Iterator[Document]:
         """The files that change, one at a time. A real change checks their syntax by itself."""
-        replacement, room = rewriting.tidy(self._args.replacement or ""), _MOST_DIFF
+        replacement = rewriting.tidy(self._args.replacement or "")
         for path, is_named in self._candidates():
             name, result = shown(path, self._ctx), None
             with self._passed_over.trying(name, path, is_named=is_named):
@@ -109,19 +105,8 @@ class _Rewriting:
                 self._notes += document.notes
                 if result.problem:
                     self._problems.append(f"{name}:{result.problem.line} ({one_line(result.problem.message)})")
-                diff = document.diff() if room > 0 else f"changed {name}\n"
-                room -= len(diff)
-                self.tallies.append(Tally(document.path, f"{name}: {result.replaced:,}", diff))
+                self.replacements.add(document, name, result.replaced)
                 yield document
-
-    def headline(self, verb: str) -> str:
-        matches, changed = self._count, len(self.tallies)
-        return f"{verb} {matches:,} match{'es' * (matches > 1)} in {changed:,} file{'s' * (changed > 1)}."
-
-    def report(self, verb: str) -> str:
-        if not self.tallies:
-            return "Nothing was changed."
-        return f"{self.headline(verb)}\n" + "".join(one.diff for one in self.tallies)
 
     def notes(self) -> list[str]:
         notes = [*self._notes, *self._passed_over.notes]
@@ -148,7 +133,8 @@ class _Rewriting:
 
     def _candidates(self) -> Iterator[tuple[str, bool]]:
         """The files that have the pattern's words, in a language that can read it."""
-        files = self._files()
+        chosen = chosen_files(self._args.paths, self._args.include, self._ctx, self._notes)
+        files = [(path, is_named) for path, is_named in chosen if is_named or language_of(path)]
         for title, path in {require_language(path).title: path for path, _ in files}.items():
             try:
                 self._read_as[title] = self._parser.run(rewriting.pattern_kind, path, "", self._pattern)
@@ -174,21 +160,6 @@ class _Rewriting:
                 self._searched += 1
                 yield path, is_named
 
-    def _files(self) -> list[tuple[str, bool]]:
-        """Each file once, however many names it has, and whether the call names it."""
-        ctx = self._ctx
-        given = [existing(path, ctx, self._notes) for path in self._args.paths]
-        folders = list(filter(os.path.isdir, given))
-        files = [(path, True) for path in given if path not in folders]
-        for folder in folders:
-            inner = sources_in(ctx, folder, self._args.include, folders)
-            files += [(one.path, False) for one in inner if not trees.is_guarded(ctx, one.path)]
-        unique: dict[tuple[int, int], tuple[str, bool]] = {}
-        for path, is_named in files:
-            status = os.stat(path)
-            unique.setdefault((status.st_dev, status.st_ino), (path, is_named))
-        return list(unique.values())
-
 
 def _without_writing(args: RewriteArgs, ctx: Context) -> Outcome:
     with Parser() as parser:
@@ -197,7 +168,7 @@ def _without_writing(args: RewriteArgs, ctx: Context) -> Outcome:
             return job.listing()
         for _ in job.documents(is_dry=True):
             pass
-    return Outcome(job.report("Would replace"), notes=(*job.notes(), "Dry run: nothing was written."))
+    return job.replacements.of_dry_run(job.notes())
 
 
 def _access(args: RewriteArgs) -> Access:
@@ -218,7 +189,4 @@ def rewrite(args: RewriteArgs, ctx: Context) -> Outcome:
     with Change(ctx, title, record=not args.no_undo) as change:
         for document in documents:
             document.save(change)
-    change.notes += job.notes()
-    if is_short(change, job.tallies):
-        return change.outcome(job.report("Replaced"))
-    return tallied(change, job.headline("Replaced"), job.tallies, recorded=not args.no_undo)
+    return job.replacements.of_change(change, job.notes(), recorded=not args.no_undo)

@@ -20,9 +20,9 @@ class Minified(Unparsable):
     """Nobody reads or edits such a file, so it is passed over unless it is named."""
 
 
-def sources_in(ctx: Context, folder: str, include: Sequence[str], others: Sequence[str] = ()) -> Iterator[Found]:
+def sources_in(ctx: Context, folder: str, include: Sequence[str]) -> Iterator[Found]:
     """The files in a known language, chosen as Grep and Sed choose."""
-    patterns = patterns_in(ctx, folder, include, others=others)
+    patterns = patterns_in(ctx, folder, include)
     for found in walk(ctx, folder, towards=patterns):
         if language_of(found.relative) and found.is_readable_file and patterns.selects(found.relative):
             yield found

@@ -1,28 +1,23 @@
-import os
 import re
 from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs import trees
 from catalog.fs.change import Change, NoUndo
 from catalog.fs.document import Document, Span
 from catalog.fs.mismatch import basic_syntax_hint
-from catalog.fs.names import existing, shown
+from catalog.fs.names import shown
 from catalog.fs.reading import NotText, open_text
-from catalog.fs.tallies import Tally, is_short, tallied
-from catalog.fs.walk import patterns_in, walk
+from catalog.fs.replacements import Replacements, chosen_files
 from catalog.rules import Content, Doc, Glob, Obvious, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DryRun, EncodingName, read_if_dry
 from protocol.errors import Invalid, OverLimit
 from protocol.levels import Access
-from protocol.limits import MIB
 from protocol.outcome import Outcome
 from protocol.text import size
 
-_MOST_DIFF = 2 * MIB
 _REFERENCE = r"\\(\\?)(?:([1-9])|g<(\w+)>)"
 
 
@@ -50,8 +45,7 @@ class _Substitution:
         self._replacement = _template(args.replacement, None if args.literal else self._pattern)
         self._means_breaks = args.literal or bool(re.search(r"\n|\\n|\(\?\w*s|\\s\\S", args.pattern))
         self._joined = 0
-        self.tallies: list[Tally] = []
-        self._room = _MOST_DIFF
+        self.replacements = Replacements("No match, so nothing was changed.")
         self._count = 0
         self.notes: list[str] = []
         if self._pattern.groups and re.search(r"\$\{?\d", args.replacement):
@@ -63,7 +57,7 @@ class _Substitution:
 
     def documents(self) -> Iterator[Document]:
         """The files that change, one at a time."""
-        for path, is_named in self._files():
+        for path, is_named in chosen_files(self._args.paths, self._args.include, self._ctx, self.notes):
             try:
                 if self._args.encoding and not is_named:  # that would make text of any file
                     open_text(path, self._ctx).file.close()
@@ -79,10 +73,7 @@ class _Substitution:
             document.replace(self._spans(document.plain))
             if document.is_changed:
                 self.notes += document.notes
-                name = shown(path, self._ctx)
-                diff = document.diff() if self._room > 0 else f"changed {name}\n"
-                self.tallies.append(Tally(os.path.realpath(path), f"{name}: {self._count - counted:,}", diff))
-                self._room -= len(diff)
+                self.replacements.add(document, shown(path, self._ctx), self._count - counted)
                 yield document
         if self._joined and not self._means_breaks:
             self.notes.append(
@@ -91,15 +82,6 @@ class _Substitution:
             )
         if not self._count and not self._args.literal:
             self.notes += basic_syntax_hint(self._args.pattern)
-
-    def headline(self, verb: str) -> str:
-        matches, changed = self._count, len(self.tallies)
-        return f"{verb} {matches:,} match{'es' * (matches > 1)} in {changed:,} file{'s' * (changed > 1)}."
-
-    def report(self, verb: str) -> str:
-        if not self.tallies:
-            return "No match, so nothing was changed."
-        return f"{self.headline(verb)}\n" + "".join(one.diff for one in self.tallies)
 
     def _spans(self, text: str) -> Iterator[Span]:
         growth, end = 0, -1
@@ -116,33 +98,12 @@ class _Substitution:
                 self._joined += match[0].count("\n") > new.count("\n")
                 yield Span(match.start(), match.end(), new)
 
-    def _files(self) -> list[tuple[str, bool]]:
-        """Each file once, however many names it has."""
-        ctx = self._ctx
-        given = [existing(path, ctx, self.notes) for path in self._args.paths]
-        folders = list(filter(os.path.isdir, given))
-        found: dict[tuple[int, int], tuple[str, bool]] = {}
-        for path in given:
-            if is_named := path not in folders:
-                paths = [path]
-            else:
-                patterns = patterns_in(ctx, path, self._args.include, others=folders)
-                paths = [
-                    one.path
-                    for one in walk(ctx, path, towards=patterns)
-                    if one.is_readable_file and patterns.selects(one.relative) and not trees.is_guarded(ctx, one.path)
-                ]
-            for path in paths:
-                status = os.stat(path)
-                found.setdefault((status.st_dev, status.st_ino), (path, is_named))
-        return list(found.values())
-
 
 def _dry_run(args: SedArgs, ctx: Context) -> Outcome:
     substitution = _Substitution(args, ctx)
     for _ in substitution.documents():
         pass
-    return Outcome(substitution.report("Would replace"), notes=(*substitution.notes, "Dry run: nothing was written."))
+    return substitution.replacements.of_dry_run(substitution.notes)
 
 
 @files.native(
@@ -156,10 +117,7 @@ def sed(args: SedArgs, ctx: Context) -> Outcome:
     with Change(ctx, f"Sed {args.pattern[:60]} in {', '.join(args.paths)}", record=not args.no_undo) as change:
         for document in substitution.documents():
             document.save(change)
-    change.notes += substitution.notes
-    if is_short(change, substitution.tallies):
-        return change.outcome(substitution.report("Replaced"))
-    return tallied(change, substitution.headline("Replaced"), substitution.tallies, recorded=not args.no_undo)
+    return substitution.replacements.of_change(change, substitution.notes, recorded=not args.no_undo)
 
 
 def _compile(args: SedArgs) -> re.Pattern[str]:
