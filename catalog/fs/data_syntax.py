@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import cycle
 from typing import NamedTuple
 
+from catalog.fs.isolation import isolated
 from catalog.syntax.errors import SyntaxProblem
 
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
@@ -17,6 +18,7 @@ _TAKES_COMMENTS = (
 # Helm, Jinja and ERB, where they keep a file from being YAML. A quoted "{{ name }}" and `${{ name }}` do not.
 _TEMPLATE = r"(?m)(?:^|[:-] )[ \t]*+\{\{|\{%|<%|\{\{-? *\.(?:Values|Release|Chart)\b"
 _DEEPEST = 200
+_TAME_TOML = 32_000
 
 
 class _Collection(NamedTuple):
@@ -55,8 +57,6 @@ def _json_errors(text: str) -> list[SyntaxProblem]:
 def toml_errors(path: str, text: str, _before: str) -> list[SyntaxProblem]:
     import tomllib
 
-    from catalog.fs.isolation import isolated
-
     def errors() -> list[SyntaxProblem]:
         try:
             tomllib.loads(text)
@@ -66,7 +66,9 @@ def toml_errors(path: str, text: str, _before: str) -> list[SyntaxProblem]:
             return [SyntaxProblem(line, column, message)]
         return []
 
-    return isolated(errors, list[SyntaxProblem], path, cpu_s=2)  # dotted keys take it quadratic time and memory
+    # The parts of a dotted key take it quadratic time and memory.
+    is_tame = len(text) < _TAME_TOML and all(line.count(".") < _DEEPEST for line in text.split("\n"))
+    return errors() if is_tame else isolated(errors, path, cpu_s=2)
 
 
 def yaml_errors(_path: str, text: str, _before: str) -> list[SyntaxProblem]:

@@ -39,7 +39,7 @@ _CAUSES = {
 
 def show_database(file: BinaryIO, wanted: Range, budget: int) -> Outcome:
     """`wanted` counts tables, or the rows of the table that is its `symbol`."""
-    return isolated(lambda: _show(file, wanted, budget), Outcome, file.name)
+    return isolated(lambda: _show(file, wanted, budget), file.name)
 
 
 def _show(file: BinaryIO, wanted: Range, budget: int) -> Outcome:

@@ -1,17 +1,20 @@
 """Running a parser of untrusted files in a forked child, which can be ended and takes only itself down.
 
-The worker waits for it as for any file, so it keeps its deadline and hands back the calls behind a slow one.
+Native code keeps Python's lock, so no signal handler runs meanwhile. Some files take it quadratic time, and it can
+overflow the stack. The worker waits for the child as for any file, so it keeps its deadline and hands back the calls
+behind a slow one.
 """
 
+import contextlib
+import gc
 import os
+import pickle
 import resource
 import signal
-from collections.abc import Callable
-from typing import BinaryIO, NoReturn, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple, NoReturn, Self, TypeVar
 
-import msgspec
-
-from protocol.errors import OverLimit
+from protocol.errors import CallError, OverLimit
 from protocol.limits import MIB
 from protocol.text import quoted, size
 
@@ -20,35 +23,111 @@ _MEMORY = 1024 * MIB
 T = TypeVar("T")
 
 
-def isolated(function: Callable[[], T], kind: type[T], path: str, *, cpu_s: float = 10) -> T:
-    """What `function` makes of the file `path`. Raises OverLimit if it crashes, or passes its time or memory."""
-    reading, writing = os.pipe()
-    with open(reading, "rb") as answer:
-        with open(writing, "wb") as pipe:
-            if not (pid := os.fork()):
-                _serve(function, pipe, cpu_s)
+class ChildDied(Exception):
+    def __init__(self, *, was_slow: bool) -> None:
+        self.was_slow = was_slow
+
+
+class _Process(NamedTuple):
+    pid: int
+    jobs: BinaryIO
+    answers: BinaryIO
+
+
+class Child:
+    """`with Child() as child:`. One process serves every job, and is replaced if it dies."""
+
+    def __init__(self, memory: int = _MEMORY) -> None:
+        self._memory = memory
+        self._process: _Process | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def call(self, job: Callable[[], T], cpu_s: float) -> T:
+        """Its result or its CallError, or else ChildDied. Jobs after the first are pickled."""
         try:
-            data = answer.read()
-        finally:
+            if self._process:
+                _send((job, cpu_s), self._process.jobs)
+            else:
+                with _uninterrupted():
+                    self._process = _start(job, cpu_s, self._memory)
+            result: T | CallError = pickle.load(self._process.answers)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise ChildDied(was_slow=self._stop() == signal.SIGPROF) from None
+        if isinstance(result, CallError):
+            raise result
+        return result
+
+    def _stop(self) -> int:
+        """Returns the signal that ended the process."""
+        if self._process is None:
+            return 0
+        with _uninterrupted():
+            (pid, jobs, answers), self._process = self._process, None
             os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
+            answers.close()
+            with contextlib.suppress(BrokenPipeError):
+                jobs.close()
+            return -os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def isolated(job: Callable[[], T], path: str, *, cpu_s: float = 10) -> T:
+    """What `job` makes of the file `path`. Raises OverLimit if it crashes, or passes its time or memory."""
     try:
-        return msgspec.msgpack.decode(data, type=kind)
-    except msgspec.DecodeError:
+        with Child() as child:
+            return child.call(job, cpu_s)
+    except ChildDied:
         raise OverLimit(
             f"{quoted(path)} is damaged, or takes more than {cpu_s:g} s or {size(_MEMORY)} to read. "
             "Ask for another part of it, or use a script."
         ) from None
 
 
-def _serve(function: Callable[[], object], pipe: BinaryIO, cpu_s: float) -> NoReturn:
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A cancellation is raised from the worker's timer. Amid a start or a stop, that would leave the process behind."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
-        most = min(_MEMORY, resource.getrlimit(resource.RLIMIT_DATA)[0] % 2**63)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGALRM})
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _send(value: object, pipe: BinaryIO) -> None:
+    pickle.dump(value, pipe)
+    pipe.flush()
+
+
+def _start(job: Callable[[], object], cpu_s: float, memory: int) -> _Process:
+    (their_jobs, jobs), (answers, their_answers) = os.pipe(), os.pipe()
+    with open(their_jobs, "rb") as reading, open(their_answers, "wb") as writing, contextlib.ExitStack() as ours:
+        ends = ours.enter_context(open(jobs, "wb")), ours.enter_context(open(answers, "rb"))
+        if not (pid := os.fork()):
+            ours.close()
+            _serve(job, cpu_s, memory, reading, writing)
+        ours.pop_all()
+    return _Process(pid, *ends)
+
+
+def _serve(job: Callable[[], Any], cpu_s: float, memory: int, jobs: BinaryIO, answers: BinaryIO) -> NoReturn:
+    try:
+        gc.freeze()  # a collection would copy the pages of all the worker's objects
+        most = min(memory, resource.getrlimit(resource.RLIMIT_DATA)[0] % 2**63)
         resource.setrlimit(resource.RLIMIT_DATA, (most, most))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, cpu_s)
-        pipe.write(msgspec.msgpack.encode(function()))
-        pipe.flush()
+        while True:
+            signal.setitimer(signal.ITIMER_PROF, cpu_s)  # processor time, so that a busy machine gives the same answers
+            try:
+                result = job()
+            except CallError as error:
+                result = error
+            _send(result, answers)
+            job, cpu_s = pickle.load(jobs)
     finally:
-        os._exit(0)
+        os._exit(1)

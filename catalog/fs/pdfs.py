@@ -20,7 +20,7 @@ _LOCKED = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
 
 def show_pdf(file: BinaryIO, wanted: Range, budget: int) -> Outcome:
     """`wanted` counts pages, and its `column` the characters of the first."""
-    return isolated(lambda: _show(file, wanted, budget), Outcome, file.name)
+    return isolated(lambda: _show(file, wanted, budget), file.name)
 
 
 def _show(file: BinaryIO, wanted: Range, budget: int) -> Outcome:

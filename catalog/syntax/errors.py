@@ -4,8 +4,8 @@ A grammar may not know a language's newest syntax, and knows no C macro. So what
 and after an edit. Messages hold no line numbers, so that they can be compared.
 """
 
-import ast
 import re
+import symtable
 import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -55,7 +55,8 @@ def problems_in(root: "SgNode") -> list[SyntaxProblem]:
 def _python_problems(text: str) -> list[SyntaxProblem]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            ast.parse(re.sub("[\ud800-\udfff]", "_", text))
+            # Unlike `ast.parse`, this makes no object for each node.
+            symtable.symtable(re.sub("[\ud800-\udfff]", "_", text), "", "exec")
     except SyntaxError as error:
         message = re.sub(r" \(detected at line \d+\)| on line \d+", "", error.msg)
         return [SyntaxProblem(error.lineno or 1, max(error.offset or 1, 1), message)]
