@@ -20,6 +20,7 @@ VARIABLE = re.compile(r"(?<![\w$\\])(?:(\$\$\$)([A-Z_][A-Z_0-9]*)?|\$([A-Z_][A-Z
 _STAND_IN = "\u00b5"
 """Takes the place of `$`, which few grammars allow in a name."""
 _SEPARATORS = frozenset({",", ";"})
+_TAKES_A_BODY = re.compile(r"(if|for|for_in|enhanced_for|while|do|with)_statement|else_clause|for_range_loop")
 _ONLY_VARIABLES = re.compile(rf"(\s|[,;]|{_STAND_IN}\w*)*")
 
 Range = tuple[int, int]
@@ -36,6 +37,8 @@ class Capture(NamedTuple):
     """Of its node, if it is one."""
     needs_brackets: bool
     """It has a line break that would end the statement, were it not in brackets."""
+    ends_in_comment: bool
+    """It would take in the rest of its line."""
 
 
 class Match(NamedTuple):
@@ -43,8 +46,10 @@ class Match(NamedTuple):
     end: int
     captures: dict[str, Capture]
     """An empty `$$$` has none."""
-    extra: str
-    """What lies amid it that the pattern does not account for, such as a comment. A replacement would drop that."""
+    obstacle: str
+    """Why it is to be left alone, such as a comment amid it that a replacement would drop."""
+    is_bare_body: bool
+    """It is the statement of an `if` or a loop, with no block of its own that could hold more or fewer."""
 
 
 def variable_name(variable: re.Match[str]) -> str:
@@ -142,7 +147,8 @@ class Pattern:
                 kind = "" if is_many else nodes[0].kind()
                 last = nodes[-1].text()  # in Go, a statement's line break is part of it
                 end = range_of(nodes[-1])[1] - (len(last) - len(last.rstrip("\n") or last))
-                captures[name] = Capture(range_of(nodes[0])[0], end, kind, self._needs_brackets(nodes))
+                is_comment = nodes[-1].kind().endswith("comment") and not last.startswith("/*")
+                captures[name] = Capture(range_of(nodes[0])[0], end, kind, self._needs_brackets(nodes), is_comment)
                 for _ in range(self._times[name] - 1):
                     expected.update(token.text() for one in nodes for token in _tokens(one, []))
         holes = [(capture.start, capture.end) for capture in captures.values()]
@@ -158,7 +164,22 @@ class Pattern:
                 extra[tokens.pop(side).text()] -= 1
         ranges = [*holes, *map(range_of, tokens[:1] + tokens[-1:])] or [range_of(node)]
         amid = next((text for text in +extra if text not in _SEPARATORS), "")
-        return Match(min(start for start, _ in ranges), max(end for _, end in ranges), captures, amid)
+        start, end = min(start for start, _ in ranges), max(end for _, end in ranges)
+        obstacle = amid and f"it holds `{amid[:30]}`, which the pattern lacks"
+        if self.kind == "comparison_operator" and (start, end) != range_of(node):
+            obstacle = "it is part of a chain of comparisons"
+        return Match(start, end, captures, obstacle, self._is_bare_body(node))
+
+    def _is_bare_body(self, node: "SgNode") -> bool:
+        parent = node.parent()
+        if parent and parent.kind() == "expression_statement":
+            node, parent = parent, parent.parent()
+        if not parent or not node.kind().endswith("_statement"):
+            return False
+        if self._statement_lists:  # a block by indentation, unless it is on the line of its `:`
+            colon = parent.prev() if parent.kind() == "block" else None
+            return bool(colon and colon.range().end.line == node.range().start.line)
+        return bool(_TAKES_A_BODY.fullmatch(parent.kind()))
 
     def _needs_brackets(self, nodes: list["SgNode"]) -> bool:
         lists, line = self._statement_lists, nodes[0].range().start.line

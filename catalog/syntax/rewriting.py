@@ -37,9 +37,9 @@ if TYPE_CHECKING:
 _MOST_GROWTH = 10 * MIB
 # The kinds of expression, in any of the grammars, that a neighbouring operator can pull apart.
 _LOOSE = re.compile(
-    r"(binary|boolean|comparison|not|unary)_operator|lambda|await|arrow_function"
+    r"(binary|boolean|comparison|not|unary)_operator|lambda|await|yield|expression_list|arrow_function"
     r"|(binary|unary|conditional|ternary|assignment|augmented_assignment|named|await|yield|lambda|closure|range|as"
-    r"|satisfies|cast|type_cast|instanceof|pointer|reference|update|sequence|comma)_expression"
+    r"|satisfies|sizeof|cast|type_cast|instanceof|pointer|reference|update|sequence|comma)_expression"
 )
 _INDENT = re.compile(r"[ \t]*")
 _SEPARATOR_AHEAD = re.compile(r"\s*,\s*")
@@ -71,6 +71,9 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str, check
         return Rewritten([], 0, [], None)
     source = _Source(text, _literals(root, language))
     template = _Template(language, replacement, uses_tabs=text.count("\n\t") > text.count("\n  "))
+    if not template.kind:
+        why = "it is the body of an `if` or a loop, and needs a block of its own first"
+        matches = [match._replace(obstacle=why) if match.is_bare_body else match for match in matches]
     writer = _Writer(source, matches, template, set())
     if writer.loose:
         tree = parse(language, writer.text)
@@ -162,7 +165,7 @@ class _Writer:
 
     def left(self) -> list[tuple[Match, str]]:
         return [
-            (match, f"it holds `{match.extra[:30]}`, which the pattern lacks" if match.extra else "it overlaps another")
+            (match, match.obstacle or "it overlaps another")
             for index, match in enumerate(self._matches)
             if index not in self._done
             and not any(start <= match.start and match.end <= end for start, end in self._dropped)
@@ -172,7 +175,7 @@ class _Writer:
         """Part of the source with its matches replaced, and the indentation `old` changed to `new`."""
         index = max(bisect_left(self._starts, start), outer + 1)
         while index < len(self._matches) and (match := self._matches[index]).start < end:
-            if match.end <= end and not match.extra:
+            if match.end <= end and not match.obstacle:
                 first, last = self._extent(match, start, end)
                 self._write_lines(self._source, start, first, old, new)
                 pieces = len(self._pieces)
@@ -216,6 +219,9 @@ class _Writer:
                     self._torn.add((index, number))
                 inner = self._open((index, number))
                 self._copy(start, end, self._source.indent_at(start), _indent(self._line), index)
+                following = template.text[after:] or self._source.text[match.end : match.end + 1]
+                if capture.ends_in_comment and end == capture.end and following[:1] != "\n":
+                    self._write(f"\n{indent}")
                 self._close((index, number), inner, capture.kind if (start, end) == capture[:2] else "")
             else:  # an empty list takes a comma with it
                 if comma := _SEPARATOR_AHEAD.match(template.text, after):

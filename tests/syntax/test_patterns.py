@@ -85,6 +85,15 @@ CASES = {
         "now(\n    a,  # why\n    b,\n)\n",
     ),
     "one argument on its line": ("py", "old($A)", "now($A)", "old(\n    a,\n)\n", "now(\n    a,\n)\n"),
+    "a closing comment": ("js", "old($$$A)", "now($$$A, z)", "old(a // why\n);", "now(a // why\n, z);"),
+    "a bare tuple": ("py", "x = $A", "put($A)", "x = 1, 2\n", "put((1, 2))\n"),
+    "a bare body for another": (
+        "c",
+        "old($A);",
+        "now($A);",
+        "void f() { if (a) old(1); }",
+        "void f() { if (a) now(1); }",
+    ),
     "a closing comma": ("py", "old($$$A)", "now($$$A, z)", "old(a, b,)", "now(a, b, z)"),
     "a body on one line": (
         "js",
@@ -166,3 +175,21 @@ def test_of_two_matches_that_overlap_the_outer_is_replaced(parser):
 def test_a_pattern_that_is_no_code_says_why(parser, pattern, why):
     with pytest.raises(Unreadable, match=why):
         rewritten(parser, "py", pattern, "", "old(1)")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pattern", "replacement", "kept", "before", "after"),
+    [
+        ("js", "log($A)", "", "if (a)\n  log(1);\nb();\n", "if (a) { log(1); }", "if (a) {  }"),
+        ("js", "log($A);", "a($A); b();", "if (a) c(); else log(1);\n", "log(1);", "a(1); b();"),
+        ("c", "log($A)", "", "void f() { while (a) log(1); b(); }\n", "void g() { log(1); }", "void g() {  }"),
+        ("java", "log($A);", "", "class A { { for (T a : b) log(1); c(); } }\n", "class B {{log(1);}}", "class B {{}}"),
+        ("py", "log($A)", "a($A)\nb()", "if a: log(1)\n", "if a:\n  log(1)\n", "if a:\n  a(1)\n  b()\n"),
+        ("py", "$A < $B", "less($A, $B)", "a < b < c\n", "a < b\n", "less(a, b)\n"),
+    ],
+)
+def test_a_match_that_would_change_the_code_around_it_is_named(
+    parser, suffix, pattern, replacement, kept, before, after
+):
+    text, result = rewritten(parser, suffix, pattern, replacement, kept + before)
+    assert text == kept + after and len(result.left) == 1
