@@ -70,7 +70,7 @@ class Context(Protocol):
         """Have the daemon remember the agent's view of a resolved path. An empty stamp forgets it."""
 
     def showed(self, shown: Shown) -> None:
-        """Have the daemon remember numbered rows that the agent is shown, of a file that it `saw`."""
+        """Have the daemon remember numbered rows that the agent is shown."""
 
     def made(self, paths: Mapping[str, str]) -> None:
         """Have the daemon record files with hidden names, or moved `.git` folders, as the agent's own.

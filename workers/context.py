@@ -69,7 +69,8 @@ class CallContext(RunningCall):
 
     def showed(self, shown: Shown) -> None:
         if is_unicode(shown.path):
-            self.newly_shown = [*self.newly_shown, shown] if self.newly_shown else [shown]
+            self.newly_shown = self.newly_shown or []
+            self.newly_shown.append(shown)
 
     def made(self, paths: Mapping[str, str]) -> None:
         self.made_paths = {**(self.made_paths or {}), **{path: paths[path] for path in filter(is_unicode, paths)}}

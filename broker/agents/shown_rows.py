@@ -8,7 +8,7 @@ from protocol.shown import Shown
 
 _MOST_CHARACTERS = MIB
 """About what a model's context holds."""
-_MOST_EXCERPTS = 2000
+_MOST_EXCERPTS = 10_000
 
 
 class ShownRows:

@@ -60,7 +60,7 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
     if (call.writes or call.access is not Access.READ) and spec.body is Body.NATIVE:
         known = execution.caller.agent.read_files.known_beneath(locks_of(execution) or list(call.writes))
         if spec.goes_by_numbers and spec.goes_by_numbers(call.args):
-            shown = execution.caller.agent.shown_rows.of(known if call.writes else None)
+            shown = execution.caller.agent.shown_rows.of({*known, *call.writes} if call.writes else None)
     return wire.Call(
         0,
         spec.module,

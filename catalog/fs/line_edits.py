@@ -7,6 +7,7 @@ from zlib import crc32
 
 from catalog.context import Context
 from catalog.fs.document import Document, Span
+from catalog.fs.glimpses import glimpse_stamp
 from catalog.fs.numbering import Numbering
 from catalog.fs.views import stamp
 from protocol.errors import Conflict, Failed, Invalid, OverLimit
@@ -40,7 +41,8 @@ class LineEditor:
         self._text = text + "\n" * self._ends_open
         self._lines = _lines_of(document)
         self._starts = [0, *accumulate(len(line) + 1 for line in self._lines)]
-        self._numbering = Numbering(document.path, self._lines, _stamp_of(document), ctx)
+        glimpse = glimpse_stamp(document.status) if document.status else ""
+        self._numbering = Numbering(document.path, self._lines, _stamp_of(document), glimpse, ctx)
         self._kept: list[tuple[int, int]] = []
         self._result = ""
 
@@ -105,7 +107,7 @@ class LineEditor:
         )
 
     def _replaced_within(self, edit: LineEdit, old: str, new: str) -> str:
-        """The text vouches for the place, so the numbers may come from Grep or a compiler."""
+        """The text vouches for the place, so the numbers may come from Outline or a compiler."""
         name, count = quoted(self._document.name), len(self._lines)
         is_repeated = self._text.count(old) > 1
         text = self._text[self._starts[min(edit.first - 1, count)] : self._starts[min(edit.last, count)]]

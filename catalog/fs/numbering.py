@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from catalog.context import Context
+from catalog.fs.glimpses import MARK
 from catalog.fs.reading import visible
 from protocol.shown import Shown
 
@@ -21,9 +22,12 @@ class _Row(NamedTuple):
 
 
 class Numbering:
-    """A file's `lines` in the version `stamp`, against the latest row that the agent saw under each number."""
+    """A file's `lines` in the version `stamp`, against the latest row that the agent saw under each number.
 
-    def __init__(self, path: str, lines: list[str], stamp: str, ctx: Context) -> None:
+    A search calls the same version `glimpse`.
+    """
+
+    def __init__(self, path: str, lines: list[str], stamp: str, glimpse: str, ctx: Context) -> None:
         self._path = path
         self._lines = lines
         self._stamp = stamp
@@ -34,8 +38,20 @@ class Numbering:
         for shown in ctx.shown:
             if shown.path == path:
                 for number, text in re.findall(_ROW, shown.rows or ""):
-                    self._rows[int(number)] = _Row(shown.stamp, text)
-                    self._versions[shown.stamp][int(number)] = text
+                    self._learn(int(number), _Row(shown.stamp, text), glimpse)
+
+    def _learn(self, number: int, row: _Row, glimpse: str) -> None:
+        if row.stamp == glimpse:
+            line = visible("".join(self._lines[number - 1 : number]))
+            if line.split() != row.text.split():
+                return  # it was cut, or the search counted lines in another way
+            row = _Row(self._stamp, line)
+        elif (
+            row.stamp.startswith(MARK) and number in self._rows and self._rows[number].text.split() == row.text.split()
+        ):
+            return  # the earlier reading has its neighbours too
+        self._rows[number] = row
+        self._versions[row.stamp][number] = row.text
 
     def holds(self, first: int, last: int) -> bool:
         """Whether these lines are where the agent saw them, and unchanged. In an unchanged file, the ends will do."""

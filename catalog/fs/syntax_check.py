@@ -94,8 +94,10 @@ class SyntaxCheck:
         line, column, message = problems[0]
         excerpt = _line(lines, line)[max(column - 80, 0) :].strip()
         others = sorted({one.line for one in problems} - {line})
+        has_macros = (language := language_of(path)) and language.has_macros
+        doubt = ", unless a macro or `#if` explains it," if has_macros else ""
         return (
-            f"Written, but with a new syntax error: {one_line(relative(path, self._ctx.cwd))}:{line}:{column}: "
+            f"Written, but{doubt} with a new syntax error: {one_line(relative(path, self._ctx.cwd))}:{line}:{column}: "
             f"{one_line(message[:200])}{f', in {quoted(excerpt, 120)}' if excerpt else ''}."
             + (f" More on lines {some(list(map(str, others)), 5)}." if others else "")
         )

@@ -124,9 +124,30 @@ def test_equal_text_that_has_moved_into_the_place_is_a_conflict(here):
     here.ok("Edit", path="f", lines="4", new="x")
 
 
-def test_with_old_the_numbers_may_come_from_grep(here):
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("search", [("Grep", {"pattern": "old"}), ("Symbol", {"name": "old", "uses": True})])
+def test_lines_that_a_search_showed_count_as_read(here, search, newline):
+    tool, arguments = search
+    text = f"def f():\n\told(1)\n\tother()\n\told(2)\n\told(2)\n\told({'3' * 500})\n".replace("\n", newline)
+    here.add({"a.py": text}).pipe((tool, arguments), ("Wc", {}))
+    here.refused("conflict", "Edit", path="a.py", lines="2", new="x")
+    here.ok(tool, **arguments)
+    for unseen in "3", "6":
+        assert "have not read" in here.refused("conflict", "Edit", path="a.py", lines=unseen, new="x")
+    here.ok("Edit", path="a.py", lines="4", new="\tnow(2)")
+    here.ok("Edit", path="a.py", lines="2", new="\tnow(1)")
+    assert here["a.py"].decode() == text.replace("old", "now", 2)
+    here.add({"a.py": text}).ok(tool, **arguments)
+    here.add({"a.py": newline + text}).refused("conflict", "Edit", path="a.py", lines="5", new="its equal moved here")
+
+
+def test_a_search_does_not_spoil_a_reading(here):
+    read(here).ok("Grep", pattern="line 5")
+    here.add({"f": TEN + "more\n"}).ok("Edit", path="f", lines="5", new="x")
+
+
+def test_with_old_the_numbers_may_come_from_elsewhere(here):
     here.add({"f": "a = 1\nb = 1\nc = 1 + 1\n"})
-    assert "2:b = 1" in here.ok("Grep", pattern="b", path="f").text
     assert "`old`" in here.refused("conflict", "Edit", path="f", lines="2", new="x")
     assert "a = 1" in here.refused("conflict", "Edit", path="f", lines="1", old="b", new="x")
     here.refused("failed", "Edit", path="f", lines="3", old="1", new="2")

@@ -44,7 +44,8 @@ def test_every_editor_reports_in_any_encoding(here, tool, codec):
 def test_rewrite_reports_too(here):
     here.add({"a.js": "f(1);\n"})
     assert "syntax error" not in here.ok("Rewrite", paths=["a.js"], pattern="f($A)", replacement="g($A)").remarks
-    assert "error: a.js:1" in here.ok("Rewrite", paths=["a.js"], pattern="g($A)", replacement="g($A").remarks
+    remarks = here.ok("Rewrite", paths=["a.js"], pattern="g($A)", replacement="g($A").remarks
+    assert "error: a.js:1" in remarks and remarks.count("syntax error") == 1
 
 
 def test_a_new_file_and_an_addition_are_checked_but_a_copy_or_an_undo_is_not(here):
@@ -66,7 +67,8 @@ def test_an_error_that_another_hid_is_not_new_but_one_before_it_is(here):
 def test_macros_that_the_grammar_cannot_read_do_not_hide_a_new_error(here):
     here.add({"a.c": "API(int) f(void) NOTHROW {\n  EACH(a, int *) { g(); }\n}\n\nint h(void) {\n  return 1;\n}\n"})
     assert not here.ok("Edit", path="a.c", old="g()", new="other()").remarks
-    assert "a.c:6" in here.ok("Edit", path="a.c", old="return 1", new="return (1").remarks
+    remarks = here.ok("Edit", path="a.c", old="return 1", new="return (1").remarks
+    assert "a.c:6" in remarks and "unless a macro" in remarks
 
 
 def test_templates_and_json_that_had_comments_pass(here):

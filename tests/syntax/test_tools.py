@@ -97,6 +97,14 @@ def test_a_common_name_is_bounded_and_tests_come_last(here):
     assert result.text.count(": def get(): get()") == 50 and "`limit`" in result.remarks
 
 
+def test_symbol_owns_up_to_files_that_it_did_not_parse(here):
+    assert not here.add({"a.py": "def total(): ...\n"}).ok("Symbol", name="total").remarks
+    result = here.add({"odd.py": "def \\\n total(): ...\n"}).ok("Symbol", name="total")
+    assert "odd.py" not in result.text and "1 more file(s) mention it" in result.remarks
+    result = here.ok("Symbol", name="total", limit=20)
+    assert "odd.py:1-2" in result.text and not result.remarks
+
+
 def test_they_choose_files_as_grep_does(here):
     source = "def total(): total(1)\n"
     files = ["a.py", ".config/b.py", "app/[id]/c.py", "ignored/d.py", "node_modules/e.py", "venv/g.py"]

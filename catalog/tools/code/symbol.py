@@ -1,11 +1,14 @@
 """Symbol: where a name is defined and used."""
 
 import os
+import time
 from itertools import groupby
 from typing import Annotated
 
 from catalog.context import Context
+from catalog.fs.glimpses import glimpsed
 from catalog.fs.names import existing
+from catalog.fs.reading import visible
 from catalog.rules import Between, Doc, Obvious, ReadPath, Text
 from catalog.spec import Args
 from catalog.syntax.definitions import Definition, Survey, Use, look_up, split_name
@@ -56,6 +59,7 @@ class _Lookup:
     def __init__(self, args: SymbolArgs, ctx: Context) -> None:
         self._args = args
         self._ctx = ctx
+        self._began_ns = time.time_ns()
         self._parts = split_name(args.name)
         self._notes: list[str] = []
         self._passed_over = PassedOver()
@@ -114,7 +118,7 @@ class _Lookup:
     def _add(self, file: Candidate, survey: Survey) -> None:
         name = one_line(file.path)
         self._definitions += [(name, one) for one in survey.definitions]
-        self._uses += [(name, use) for use in survey.uses]
+        self._uses += [(file.path, use) for use in survey.uses]
         if survey.broken_at and file.rank == 0 and not survey.definitions:
             self._broken.append(f"{name}:{survey.broken_at}")
 
@@ -123,20 +127,24 @@ class _Lookup:
         lines = [f"{path}:{line_range(one.first, one.last)} {_owner(one)}{one.signature}" for path, one in definitions]
         lines += ["Uses:"] * bool(uses)
         for path, in_file in groupby(uses, lambda found: found[0]):
-            lines.append(path)
+            lines.append(one_line(path))
             for within, group in groupby((use for _, use in in_file), lambda use: use.within):
                 lines += [f" {within.name} {line_range(within.first, within.last)}"] if within else []
                 lines += [f"{' ' * (1 + bool(within))}{use.line}: {use.excerpt}" for use in group]
         left = self._left_out(len(self._definitions) - len(definitions), len(self._uses) - len(uses))
         notes = [*self._notes, *self._doubts(), *self._passed_over.notes, *left]
         text = "".join(f"{one_line(line.expandtabs(1))}\n" for line in lines)
+        if not self._ctx.piped and len(text.encode()) < self._ctx.budget:
+            for path, in_file in groupby(uses, lambda found: found[0]):
+                glimpsed(path, [(use.line, visible(use.excerpt)) for _, use in in_file], self._began_ns, self._ctx)
+        notes += [] if left else self._unparsed()
         return Outcome(text, notes=tuple(notes), truncated=bool(left), facts={"matches": len(definitions) + len(uses)})
 
     def _left_out(self, definitions: int, uses: int) -> list[str]:
         lacks = [f"{count:,} more {what}" for count, what in ((definitions, "definitions"), (uses, "uses")) if count]
         unread = self._unread
         likely = [one_line(file.path) for file in unread if file.rank < UNLIKELY]
-        # Once `Class.get` is found, the many files that define another `get` are not worth a word.
+        # Once `Class.get` is found, the many files that define another `get` are hardly worth a word.
         if likely and (len(self._parts) == 1 or not self._definitions):
             lacks.append(f"{len(likely):,} files that may define it ({some(likely, 3)})")
         if unread and (self._args.uses or not self._definitions):
@@ -144,6 +152,11 @@ class _Lookup:
             lacks.append(f"{lines:,} lines that mention it" + (f" in {some(names, 3)}" if not likely else ""))
         advice = "Narrow `path` or `name`, or set a higher `limit`."
         return [f"Left out: {'; '.join(lacks)}. {advice}"] if lacks else []
+
+    def _unparsed(self) -> list[str]:
+        """One of the files in which no line looks like its definition may still have it, laid out oddly."""
+        count = len(self._unread)
+        return [f"{count:,} more file(s) mention it, and are parsed only with a `limit`."] * bool(count)
 
     def _doubts(self) -> list[str]:
         notes = []

@@ -3,11 +3,13 @@
 import codecs
 import os
 import re
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 from catalog.context import Context
 from catalog.fs.encoding import SAMPLE_BYTES, UTF8, detect
+from catalog.fs.glimpses import glimpsed
 from catalog.fs.reading import open_bytes, visible
 from protocol.text import one_line
 
@@ -70,6 +72,8 @@ class Hits:
         self._last: tuple[bytes, str | None] = (b"", None)
         self._last_match = ("", 0)
         self._encodings: dict[str, tuple[str, bool]] = {}
+        self._began_ns = time.time_ns()
+        self._emitted = 0
 
     def choose(self, accepts: Callable[[str], bool]) -> None:
         """Call this before each of the given paths is searched."""
@@ -111,6 +115,10 @@ class Hits:
                     self._ctx.emit(b"--\n")
                 previous = (path, hit.number)
                 self._emit(path, hit)
+        if self._mode == "lines" and self._emitted < self._ctx.budget:  # of more, the agent sees only a part
+            for path in self._files.keys() - {PIPE}:
+                rows = [(hit.number, visible(hit.text.removesuffix("\r"))) for hit in self._files[path]]
+                glimpsed(path, rows, self._began_ns, self._ctx)
 
     def allowed(self, name: bytes) -> str | None:
         """The path to show for a name that ripgrep printed, or None to leave the file out."""
@@ -189,4 +197,5 @@ class Hits:
             line = f"{hit.number}{mark}{text}"
         else:
             line = f"{one_line(path)}{mark}{f'{hit.number}{mark}' if hit.number else ''}{text}"
-        self._ctx.emit(f"{line}\n".encode(errors="surrogateescape"))
+        self._ctx.emit(data := f"{line}\n".encode(errors="surrogateescape"))
+        self._emitted += len(data)
