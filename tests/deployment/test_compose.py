@@ -15,6 +15,7 @@ from tests.deployment import debian
 from tests.engine import Engine, as_root
 from tests.harness import eventually, make_repository, write_tree
 from tests.pool.test_template import COMPARE_STARTS, assert_starts_agree
+from tests.syntax import everywhere
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -162,6 +163,14 @@ def test_home_tmp_and_a_jobs_server_last_between_calls(box):
     [other] = box.calls(box.token, ("PythonRun", {"code": "import socket; socket.socket().connect(('', 5432))"}))
     assert "ConnectionRefusedError" in other[1]
     assert str(box.root) in box.stockade("clean", "--dry-run")
+
+
+def test_code_notebooks_pdfs_and_databases(box):
+    calls = everywhere.calls()
+    for (status, text), (tool, _, expected) in zip(
+        box.calls(box.token, *(one[:2] for one in calls)), calls, strict=True
+    ):
+        assert status == "ok" and expected in text, (tool, text)
 
 
 def test_the_images_toolchains_work(box):

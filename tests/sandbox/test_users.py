@@ -15,6 +15,7 @@ from tests.engine import as_root
 from tests.growth import trees
 from tests.harness import PATIENCE, STOCKADE, write_tree
 from tests.lasting.support import postgres_programs
+from tests.syntax import everywhere
 
 NO_ACCOUNT = 54321
 
@@ -103,6 +104,14 @@ def test_installing_hooks_and_removing_a_protected_path_ask(stockade):
     approved("Rm", paths=["old"], recursive=True)
     approved("GitInstallHooks", manager="pre-commit")
     assert exists(".git/hooks/pre-commit") and not exists("old")
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_code_notebooks_pdfs_and_databases(stockade):
+    steps = [{"tool": tool, "args": arguments} for tool, arguments, _ in everywhere.calls()]
+    done = stockade("call", "RunChain", json.dumps({"steps": steps}), "--approve", "all")
+    assert done.returncode == 0 and "not checked" not in done.stdout + done.stderr, done
+    assert all(expected in done.stdout for _, _, expected in everywhere.calls()), done
 
 
 def test_a_debugger_on_a_terminal(stockade):

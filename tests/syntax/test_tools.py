@@ -1,10 +1,12 @@
 """Outline, Symbol and Rewrite, through the daemon."""
 
 import codecs
+import re
 
+import psutil
 import pytest
 
-from tests.harness import PATIENCE, git, make_repository
+from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
 from tests.syntax.samples import SAMPLES
 
 SHOP = '''\
@@ -157,6 +159,42 @@ def test_a_slow_parse_is_ended_and_the_next_file_is_read(here):
     here.add({"slow.js": SLOW, "z.js": "function fine() {}\n"})
     result = here.ok("Outline")
     assert result.text == "z.js\n 1 function fine()\n" and "too much for the parser: slow.js" in result.remarks
+
+
+def test_a_parser_ends_with_its_call(daemon, tmp_path):
+    def parsers():
+        return [child for worker in daemon.workers("parsing") for child in psutil.Process(worker["pid"]).children()]
+
+    agent = daemon.connect(write_tree(tmp_path, {"slow.js": SLOW * 10, "a.py": "a = 1\n"}), "--agent", "parsing")
+    call = agent.start("Outline", path="slow.js")
+    [parser] = eventually(parsers)
+    agent.cancel(call)
+    eventually(lambda: not parser.is_running(), 5)  # left alone, it has 7 s of processor time
+    assert agent.ok("Outline", path="a.py") and not parsers()
+
+
+def test_hidden_files_and_those_outside_are_not_read(here, tmp_path):
+    source = "def total(): total(1)\n"
+    here.add({"open.py": source, ".env.py": source, ".env.ipynb": '{"cells": []}'})
+    (here / "hidden.py").symlink_to(".env.py")
+    (here / "outside.py").symlink_to(write_tree(tmp_path, {"a.py": source}) / "a.py")
+    for tool, arguments in [
+        ("Outline", lambda path: {"path": path}),
+        ("Symbol", lambda path: {"path": path, "name": "total"}),
+        ("Rewrite", lambda path: {"paths": [path], "pattern": "total($A)"}),
+    ]:
+        assert re.findall(r"[\w.]+\.py", here.ok(tool, **arguments(".")).all) == ["open.py"]
+        for path in ".env.py", "hidden.py", "outside.py":
+            here.refused("denied", tool, **arguments(path))
+    here.refused("denied", "Cat", path="hidden.py", symbol="total")
+    here.refused("denied", "Notebook", path=".env.ipynb")
+
+
+def test_rewrite_names_what_it_left_alone(here):
+    here.add({"a.c": "void f() {\n  if (a) free(a);\n  if (b) free(b);\n  free(c);\n}\n"})
+    result = here.ok("Rewrite", pattern="free($A)", replacement="", paths=["."])
+    assert "2 match(es) left alone, as it is the body" in result.remarks and "a.c:2, a.c:3" in result.remarks
+    assert here["a.c"] == b"void f() {\n  if (a) free(a);\n  if (b) free(b);\n}\n"
 
 
 def test_rewrite_has_a_dry_run_counts_and_undo(here):

@@ -25,6 +25,7 @@ from protocol.text import one_line, quoted, some
 
 _LONGEST_PATTERN = 20_000
 _MOST_LISTED = 100
+_MOST_REASONS = 3
 
 
 class RewriteArgs(Args, frozen=True):
@@ -68,7 +69,8 @@ class _Rewriting:
         """Languages that cannot read the pattern, though a file has all its words."""
         self._searched = 0
         self._count = 0
-        self._left: list[str] = []
+        self._left: dict[str, list[str]] = {}
+        """The places of the matches that were left alone, by reason."""
         self._problems: list[str] = []
         self._notes: list[str] = []
         self.replacements = Replacements("Nothing was changed.")
@@ -98,7 +100,8 @@ class _Rewriting:
                 result = self._parser.run(rewriting.rewrite, path, document.plain, self._pattern, replacement, is_dry)
             if result is None:
                 continue
-            self._left += [f"{name}:{line} ({one_line(why)})" for line, why in result.left]
+            for line, why in result.left:
+                self._left.setdefault(one_line(why), []).append(f"{name}:{line}")
             document.replace(Span(*edit) for edit in result.edits)
             if document.is_changed:
                 self._count += result.replaced
@@ -112,8 +115,10 @@ class _Rewriting:
         notes = [*self._notes, *self._passed_over.notes]
         if self._problems:
             notes.append(f"The replacement would bring in a syntax error: {some(self._problems, 3)}.")
-        if self._left:
-            notes.append(f"{len(self._left):,} match(es) were left alone: {some(self._left, 5)}.")
+        for why, places in list(self._left.items())[:_MOST_REASONS]:
+            notes.append(f"{len(places):,} match(es) left alone, as {why}: {some(places, 5)}.")
+        if more := [place for places in list(self._left.values())[_MOST_REASONS:] for place in places]:
+            notes.append(f"{len(more):,} more left alone: {some(more, 5)}.")
         notes += [f"The pattern is not {title}, so those files were passed over." for title in sorted(self._missed)]
         if not self._count and not self._left:
             notes.append(self._why_nothing())
