@@ -115,8 +115,14 @@ class Supervisor:
         """One worker's whole life."""
         try:
             async with self._run_starts if pool.spec.lane is Lane.RUN else self._other_starts:
-                had_started = await worker.start(self._launcher, self._limits(), pool.watch.catch_up)
-            if had_started:
+                await worker.start(self._launcher)
+            # To judge this sandbox or, if it failed, to plan the next. A long scan must not hold up other starts.
+            try:
+                if worker.in_service or worker.crashed:
+                    await pool.watch.catch_up()
+            except Exception as error:
+                worker.fail_to_start(error)
+            if had_started := worker.set_up(self._limits()):
                 pool.note_start(worker, outset)
                 self._reconcile(pool)
             reason = await worker.until_gone()
@@ -125,8 +131,6 @@ class Supervisor:
         if worker.crashed:
             self.crashes += 1
             pool.note_crash(reason, had_started=had_started)
-            if not had_started:
-                await pool.watch.catch_up()
         self._reconcile(pool)
 
     def _make_room(self, lane: Lane) -> bool:

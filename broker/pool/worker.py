@@ -5,7 +5,6 @@ import logging
 import math
 import socket
 import time
-from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from broker.pool.kinds import WorkerKind, WorkerSpec
@@ -97,21 +96,25 @@ class Worker:
         assert self.launched
         return self.launched.plan
 
-    async def start(self, launcher: Launcher, limits: Limits, catch_up: Callable[[], Awaitable[None]]) -> bool:
-        """Launch its process, and wait for the greeting and then for `catch_up`. False if it is stopping instead."""
+    async def start(self, launcher: Launcher) -> None:
+        """Launch its process, and wait until that greets or fails."""
         if self.state is WorkerState.STARTING:
             try:
                 self.launched = await launcher.launch(self.spec.request, self.guards, self._receive, self._fault)
             except Exception as error:
-                if not isinstance(error, SetupError | OSError):
-                    _log.exception("Starting a worker failed inside the daemon")
-                self.crashed = True
-                self.stop(Failed(f"No sandbox could be started, so nothing ran. {error}"))
+                self.fail_to_start(error)
             await asyncio.wait((self._greeting, self._ending), timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
             if not self._greeting.done():
                 self._fault(f"it did not start within {_START_S} s")
-            if self.state is WorkerState.STARTING:
-                await catch_up()
+
+    def fail_to_start(self, error: Exception) -> None:
+        if not isinstance(error, SetupError | OSError):
+            _log.error("Starting a worker failed inside the daemon", exc_info=error)
+        self.crashed = True
+        self.stop(Failed(f"No sandbox could be started, so nothing ran. {error}"))
+
+    def set_up(self, limits: Limits) -> bool:
+        """After `start`: make it ready for calls. False if it is stopping instead."""
         self._move(WorkerEvent.GREETED)
         if self.state is not WorkerState.READY:
             return False

@@ -204,3 +204,31 @@ async def test_where_no_worker_is_ever_fresh_one_serves_the_calls_that_came_befo
             pool.watch.catch_up = settle
         worker, other = await first, await later[0]
         assert moves or [worker.launched, other.launched] == launcher.processes[2:]
+
+
+@in_event_loop
+async def test_a_scan_that_fails_after_a_start_ends_the_worker_and_the_call():
+    async with supervised() as (supervisor, pool, launcher):
+
+        async def catch_up():
+            raise OSError("File name too long")
+
+        pool.watch.catch_up = catch_up
+        with pytest.raises(Failed, match="File name too long"):
+            await supervisor.wait(pool)
+        assert launcher.processes[0].stopped
+
+
+@in_event_loop
+async def test_long_scans_of_one_workspace_hold_up_no_start_in_another():
+    async with supervised() as (supervisor, pool, launcher):
+        scanned = asyncio.Event()
+        slow = SimpleNamespace(**vars(pool.watch) | {"catch_up": scanned.wait})
+        pools = [supervisor.pool(Agent(name, "/q", ""), Lane.READ, pool.spec.request, slow) for name in "bcde"]
+        held_up = asyncio.gather(*map(supervisor.wait, pools))
+        try:
+            await until(lambda: len(launcher.processes) == 4)
+            assert (await supervisor.wait(pool)).spec.agent == "a" and not held_up.done()
+        finally:
+            scanned.set()
+        await held_up
