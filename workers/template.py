@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import time
 
 from msgspec import msgpack
 
@@ -42,6 +43,7 @@ def main() -> None:
         join(placeholder, steps, keep=(report, lifeline, *link))
     except OSError as error:
         sys.exit(str(error))
+    time.tzset()  # the machine's zone may have changed since the template read it
     os.set_inheritable(lifeline, False)
     os.write(report, b"\0")
     os.close(report)

@@ -6,6 +6,7 @@ It needs nothing but Stockade, so that it also runs as another user and in the c
 import json
 import os
 import socket
+import struct
 import sys
 import tempfile
 
@@ -13,11 +14,11 @@ from protocol.levels import Level
 from protocol.workspace import Workspace
 from sandbox.bubblewrap import launcher
 from sandbox.bubblewrap.template import Template
-from sandbox.plan.model import ProtectedPaths, Request
+from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 from sandbox.planner import build_plan
 
 DESCRIBE = r"""
-import ctypes, fcntl, json, os, platform, resource, socket, stat, struct, sys
+import ctypes, fcntl, json, os, platform, resource, socket, stat, struct, sys, time
 from sandbox.bubblewrap import seccomp
 
 def text(name):
@@ -58,6 +59,7 @@ def describe(side, claim):
         "program is read-only": bool(os.statvfs("/proc/self/exe").f_flag & os.ST_RDONLY),
         "refusals": refusals(),
         "limits": text("limits"),
+        "time zone": time.localtime().tm_zone,
         "environment": [text("environ"), dict(os.environ)],
     }
     os.write(side, json.dumps(found).encode() + b"\n")
@@ -65,6 +67,7 @@ def describe(side, claim):
 """
 FORKED = f"{DESCRIBE}\nfrom workers import template\ntemplate.serve = describe\ntemplate.main()"
 STARTED = f"{DESCRIBE}\ndescribe(*map(int, sys.argv[1:]))"
+OTHER_ZONE = struct.pack(">4s16x6IiBB4s", b"TZif", 0, 0, 0, 0, 1, 4, 3600, 0, 0, b"NEW")
 
 
 def requests(folder):
@@ -73,8 +76,9 @@ def requests(folder):
         pass
     common = {"workspace": Workspace(root=root, tmp=f"{folder}/tmp"), "env": (("HOME", "/home/someone"),)}
     project = {"runs_project_code": True, "may_debug": True, "home_store": f"{folder}/home"}
+    zone = View(os.path.realpath("/etc/localtime"), Exposure.TEXT, content=OTHER_ZONE)
     return {
-        "files": Request(level=Level.READONLY, runs_commands=False, **common),
+        "files": Request(level=Level.READONLY, runs_commands=False, views=(zone,), **common),
         "dir": Request(level=Level.DIR, **project, **common),
         "container": Request(level=Level.CONTAINER, **project, **common),
     }

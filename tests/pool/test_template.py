@@ -50,6 +50,7 @@ def assert_starts_agree(printed):
         assert forked["processes"] == ["1"] and forked["program is read-only"]
         assert {value for key, value in forked["status"].items() if key.startswith("Cap")} == {"0" * 16}
         assert forked["refusals"]["bpf"] == forked["refusals"]["new user namespace"] == errno.EPERM
+        assert (forked["time zone"] == "NEW") == (name == "files")
         assert (forked["refusals"]["ptrace"] == errno.EPERM) == (name == "files")
 
 
