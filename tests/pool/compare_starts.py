@@ -41,7 +41,8 @@ def refusals():
     calls = {name: (row[column], -1) for name, row in seccomp.DENIED.items() if row[column]}
     calls |= {"new user namespace": (seccomp.INSPECTED["unshare"][column], 0x10000000)}
     calls |= {"vsock": (seccomp.INSPECTED["socket"][column], 40)}
-    return {name: libc.syscall(*call, 0, 0, 0, 0, 0) and ctypes.get_errno() for name, call in calls.items()}
+    zeros = [ctypes.c_long(0)] * 5  # the last goes on the stack, where an int leaves half of it to chance
+    return {name: libc.syscall(*call, *zeros) and ctypes.get_errno() for name, call in calls.items()}
 
 def describe(side, claim):
     status = dict(line.split(":\t", 1) for line in text("status").splitlines() if ":\t" in line)
