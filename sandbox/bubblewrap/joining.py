@@ -61,7 +61,7 @@ def join(placeholder: int, steps: LastSteps, keep: Collection[int]) -> None:
     if not os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
         _check(_setns(user, 0), "enter the user namespace")
     os.setsid()
-    # Not `os.closerange`: in a Python built for old systems, as conda's is, that tries every number up to the limit.
+    # Not `os.closerange`: in a Python built for old systems, that tries every number up to the limit.
     for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *keep}:
         with contextlib.suppress(OSError):  # the listing's own
             os.close(descriptor)
