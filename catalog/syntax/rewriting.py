@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _MOST_GROWTH = 10 * MIB
 # The kinds of expression, in any of the grammars, that a neighbouring operator can pull apart.
 _LOOSE = re.compile(
-    r"(binary|boolean|comparison|not|unary)_operator|lambda|await|yield|expression_list|arrow_function"
+    r"(binary|boolean|comparison|not|unary)_operator|lambda|await|yield|expression_list|arrow_function|object"
     r"|(binary|unary|conditional|ternary|assignment|augmented_assignment|named|await|yield|lambda|closure|range|as"
     r"|satisfies|sizeof|cast|type_cast|instanceof|pointer|reference|update|sequence|comma)_expression"
 )
@@ -77,7 +77,7 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str, check
     writer = _Writer(source, matches, template, set())
     if writer.loose:
         tree = parse(language, writer.text)
-        if torn := {key for key, where in writer.loose if not node_at(tree, *where)}:
+        if torn := {key for key, where in writer.loose if _comes_apart(node_at(tree, *where))}:
             writer = _Writer(source, matches, template, torn)
     after = problems_of(language, writer.text) if checks_syntax else []
     problem = None
@@ -87,6 +87,14 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str, check
     lines = _Lines(text)
     left = [(lines.number(match.start), why) for match, why in writer.left()]
     return Rewritten(writer.edits, writer.count, left, problem)
+
+
+def _comes_apart(node: "SgNode | None") -> bool:
+    """After `=>`, JavaScript reads an object's braces as a block, though the grammar does not."""
+    if node is None:
+        return True
+    before = node.prev() if node.kind() == "object" else None
+    return before is not None and before.kind() == "=>"
 
 
 class _Lines:

@@ -86,6 +86,8 @@ CASES = {
     ),
     "one argument on its line": ("py", "old($A)", "now($A)", "old(\n    a,\n)\n", "now(\n    a,\n)\n"),
     "a closing comment": ("js", "old($$$A)", "now($$$A, z)", "old(a // why\n);", "now(a // why\n, z);"),
+    "a captured object": ("js", "same($A)", "$A", "f(() => same({a: 1}), same({b}));", "f(() => ({a: 1}), {b});"),
+    "a new object": ("ts", "box($A)", "{a: $A}", "f(() => box(1), box(2));", "f(() => ({a: 1}), {a: 2});"),
     "a bare tuple": ("py", "x = $A", "put($A)", "x = 1, 2\n", "put((1, 2))\n"),
     "a bare body for another": (
         "c",
