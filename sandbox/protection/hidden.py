@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -15,6 +16,7 @@ from sandbox.plan.layout import parents
 from sandbox.protection.scan import Stamp, stamp
 
 _MOST_FOLLOWED = 256
+_log = logging.getLogger(__name__)
 
 
 class HiddenFiles:
@@ -27,6 +29,7 @@ class HiddenFiles:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._followed: dict[int, str] = {}  # an O_PATH descriptor, and the file's name
+        self._has_warned = False
         self.indexes: dict[str, Stamp] = {}
         """The git indexes, and the files compared with them, that the last answer depends on."""
 
@@ -52,6 +55,13 @@ class HiddenFiles:
             if len(self._followed) < _MOST_FOLLOWED:
                 with contextlib.suppress(OSError):
                     self._followed[os.open(path, os.O_PATH | os.O_NOFOLLOW)] = os.path.basename(path)
+            elif not self._has_warned:
+                self._has_warned = True
+                _log.warning(
+                    "%s has more than %d hidden files. A command can uncover the others by moving their folders.",
+                    self._workspace.root,
+                    _MOST_FOLLOWED,
+                )
         return frozenset(files - tracked), frozenset(tracked)
 
     def close(self) -> None:
