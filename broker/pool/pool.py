@@ -38,7 +38,7 @@ class Outset(NamedTuple):
     """How things stood before a worker's sandbox was planned."""
 
     waiters: tuple[asyncio.Future[Worker], ...]
-    moves: int
+    moves: int | None
 
 
 class Pool:
@@ -120,10 +120,11 @@ class Pool:
         """Where the host changes guarded files faster than a sandbox can be built, no worker is ever fresh.
 
         Then one serves the calls that came before it was planned: it lacks only what changed after they were made.
-        That does not hold if a folder was moved, since a command could so take an old secret from under its mount.
+        That does not hold if a folder may have moved: a command could so take an old secret from under its mount.
         """
         self._failed_starts = 0
-        if worker.is_fresh(self.watch.guards, self.watch.turn.now()) or self.watch.moves != outset.moves:
+        may_have_moved = outset.moves is None or self.watch.moves != outset.moves
+        if may_have_moved or worker.is_fresh(self.watch.guards, self.watch.turn.now()):
             self._outdated_starts = 0
             return
         self._outdated_starts += 1

@@ -33,7 +33,7 @@ class SharedWatch:
 
     def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
         self.guards = ProtectedPaths()
-        self.moves = 0
+        self.moves: int | None = None
         """See `WorkspaceWatch.moves`."""
         self.writes = watch.writes
         self.on_close: list[Callable[[], None]] = []

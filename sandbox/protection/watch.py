@@ -29,8 +29,11 @@ class WorkspaceWatch:
         self.own = own
         self.guards = ProtectedPaths()
         """A new object, even if an equal one, once a path in it has been replaced or moved."""
-        self.moves = 0
-        """Grows whenever a folder above a guarded path may have been renamed, which a command can do."""
+        self.moves: int | None = None
+        """Grows whenever a folder above a guarded path may have been renamed, which a command can do.
+
+        None while such a folder has no watch, since it could then be renamed and put back unseen.
+        """
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
         self._events = events
         self._inbox = Inbox(self.writes)
@@ -42,6 +45,7 @@ class WorkspaceWatch:
         self._own_revision = own.revision
         self._tree_revision = -1
         self._is_displaced = False
+        self._moves = 0
         self._above_guards: set[str] = set()
         self._root_stamps: dict[str, scan.Stamp] = {}
         self._stamps: dict[str, scan.Stamp] = {}
@@ -110,7 +114,7 @@ class WorkspaceWatch:
         self._tree.look_at(self._roots if changes.is_incomplete else changes.entries)
         self._tree.look_at(filter(scan.is_closed, changes.touched & self._above_guards))
         if changes.is_incomplete or not changes.moved.isdisjoint(self._above_guards):
-            self.moves += 1
+            self._moves += 1
             self._is_displaced = True
 
     def _check_roots(self, most: int | None) -> bool:
@@ -138,13 +142,13 @@ class WorkspaceWatch:
         if polling := self._poll_at is not None and started > self._poll_at:
             tree.poll()
         tree.advance()
-        for path, identity in self._unreported.items():
-            if scan.identity(path) != identity:
-                self._is_displaced = True
-                # Without events, a path that was replaced cannot be told from one whose folder was swapped.
-                self.moves += within_any(path, self._roots) and not tree.is_watched(os.path.dirname(path))
+        if any(scan.identity(path) != identity for path, identity in self._unreported.items()):
+            self._is_displaced = True
         if not self._guards_hold():
             self._find_guards()
+        is_blind = any(not tree.is_watched(folder) and within_any(folder, self._roots) for folder in self._above_guards)
+        self._moves += is_blind
+        self.moves = None if is_blind else self._moves
         if not tree.unwatched:
             self._poll_at = None
         elif polling or self._poll_at is None:

@@ -75,6 +75,24 @@ def test_only_the_move_of_a_folder_with_guards_counts_as_one(watch, root):
     assert watch.moves == 1 and watch.guards == before and watch.guards is not before
 
 
+def test_moves_are_unknown_while_a_hidden_file_lies_where_nothing_is_watched(watch, root):
+    assert watch.moves == 0
+    (root / "node_modules").mkdir()
+    (root / "app").rename(root / "node_modules/app")
+    watch.refresh()
+    assert watch.guards.hidden == {f"{root}/node_modules/app/.env"} and watch.moves is None
+    (root / "node_modules/app").rename(root / "app")
+    watch.refresh()
+    assert watch.moves > 0
+
+
+def test_the_log_says_once_that_not_every_hidden_file_is_followed(watch, root, caplog):
+    for count, warnings in ((255, 0), (256, 1), (257, 1)):  # beside app/.env
+        write_tree(root, {f"many/.env.{number}": "" for number in range(count)})
+        watch.refresh()
+        assert caplog.text.count("more than 256 hidden files") == warnings
+
+
 @pytest.mark.parametrize("name", [".env.local", ".envrc", "linked"])
 def test_a_file_rewritten_in_place_retires_no_worker(daemon, connect, root, name):
     write_tree(root, {"a": "text", ".env.local": trees.SECRET, ".envrc": "", "linked": trees.SECRET})

@@ -183,7 +183,7 @@ async def test_at_the_limit_an_idle_worker_makes_way_and_a_busy_one_does_not():
         await until(lambda: worker.launched.stopped)
 
 
-@pytest.mark.parametrize("moves", [False, True])
+@pytest.mark.parametrize("moves", ["none", "seen", "unseen"])
 @in_event_loop
 async def test_where_no_worker_is_ever_fresh_one_serves_the_calls_that_came_before_it(moves):
     async with supervised() as (supervisor, pool, launcher):
@@ -191,19 +191,21 @@ async def test_where_no_worker_is_ever_fresh_one_serves_the_calls_that_came_befo
 
         async def catch_up():
             pool.watch.guards = ProtectedPaths()
-            pool.watch.moves += moves
+            if moves == "seen":
+                pool.watch.moves += 1
             if len(launcher.processes) == 3:
                 later.append(asyncio.create_task(supervisor.wait(pool)))
                 await settle()
 
         pool.watch.catch_up = catch_up
+        pool.watch.moves = None if moves == "unseen" else 0
         first = asyncio.create_task(supervisor.wait(pool))
-        if moves:
+        if moves != "none":
             await until(lambda: len(launcher.processes) > 6)
             assert not first.done()
             pool.watch.catch_up = settle
         worker, other = await first, await later[0]
-        assert moves or [worker.launched, other.launched] == launcher.processes[2:]
+        assert moves != "none" or [worker.launched, other.launched] == launcher.processes[2:]
 
 
 @in_event_loop
