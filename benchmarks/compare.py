@@ -1,61 +1,25 @@
-"""Stockade, with every check on, beside unsandboxed servers and beside a sandboxing command.
+"""Stockade, with every check on, beside unsandboxed servers and beside a sandboxing command."""
 
-uv run python -m benchmarks.compare [--chart FILE] [ROW ...]
-"""
-
-import argparse
 import asyncio
 import statistics
 import subprocess
 import time
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
-
-import uvloop
 
 from benchmarks import peers
 from benchmarks.blocking_client import BlockingClient
-from broker.load.chart import bar_chart
+from benchmarks.figure import Figure
 from broker.load.clients import HttpLoadClient
 from broker.load.driver import Driver, Pace
 from broker.load.mix import Mix, MixEntry, read_mix
 from broker.load.report import total_of
 from broker.load.run import throwaway_target
 from broker.load.targets import memory_of, process_tree
-from protocol.limits import MIB
 
 ROUNDS = 7
 WARM_UP_READS = 10_000
 CAT, GIT_STATUS = read_mix("cat"), read_mix("git-status")
-
-
-@dataclass
-class Figure:
-    """Some measurements by name. With a target there are two, and it is for the ratio of the first to the second."""
-
-    title: str
-    values: dict[str, float]
-    at_least: float | None = None
-    at_most: float | None = None
-
-    def __str__(self):
-        line = f"{self.title}: " + ", ".join(f"{name} {round(value, 3):,g}" for name, value in self.values.items())
-        if not self.has_target:
-            return line
-        mine, other = self.values.values()
-        ratio = mine / other
-        met = ratio >= self.at_least if self.at_least else ratio <= self.at_most
-        target = f"at least {self.at_least}" if self.at_least else f"at most {self.at_most}"
-        return f"{line}; ratio {ratio:.3g}, target {target}: {'met' if met else 'MISSED'}"
-
-    @property
-    def has_target(self):
-        return bool(self.at_least or self.at_most)
-
-
-def show(title, values, **target):
-    print(Figure(title, values, **target))
 
 
 async def agent_of(target, mix):
@@ -216,42 +180,4 @@ async def idle():
     ]
 
 
-async def growth():
-    """Each agent has one call in flight."""
-    figures = []
-    for name in ("cat", "mixed"):
-        mix = read_mix(name)
-        for agents in (1, 10, 100):
-            async with throwaway_target(mix) as ours:
-                driver = Driver(await ours.connect(agents), mix, str(ours.root))
-                await measure(driver, 1, seconds=2 + agents * len(mix.call) / 5)  # until every worker has started
-                workers = len(ours.status()["workers"])
-                it = await measure(driver, 1, seconds=8)
-                values = {"calls/s": it.rate, "p50 ms": it.p50_ms, "p99 ms": it.p99_ms, "workers": workers}
-                figures.append(Figure(f"{name}, {agents} agents", {**values, "MiB": round(ours.memory()[""] / MIB)}))
-    return figures
-
-
-ROWS = (cat, cat_blocking, cpu, git, http, sandboxed, flood, attach, idle, growth)
-
-
-def main(rows=ROWS):
-    """A row is an async function that returns a list of figures."""
-    named = {row.__name__: row for row in rows}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="ROW", help=f"of: {', '.join(named)}; all by default")
-    parser.add_argument("--chart", type=Path, help="write a chart of the figures that have targets to this SVG file")
-    options = parser.parse_args()
-    if unknown := set(options.names) - named.keys():
-        parser.error(f"no row is called {', '.join(unknown)}")
-    peers.install()
-    figures = []
-    for name in options.names or named:
-        figures += (measured := uvloop.run(named[name]()))
-        print(*measured, sep="\n", flush=True)
-    if options.chart:
-        options.chart.write_text(bar_chart({it.title: it.values for it in figures if it.has_target}))
-
-
-if __name__ == "__main__":
-    main()
+ROWS = (cat, cat_blocking, cpu, git, http, sandboxed, flood, attach, idle)
