@@ -7,7 +7,7 @@ from protocol.text import one_line
 
 NOTHING = "/dev/null"
 
-_CONTEXT = 3
+CONTEXT = 3
 _LONGEST_LINE = 2000
 _MOST_COMPARED_LINES = 4000
 _INVISIBLE = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)"
@@ -16,24 +16,24 @@ Difference = tuple[int, int, int, int]
 """A range of old lines, and the range of new lines that replaces it."""
 
 
-def unified(old: str, new: str, old_name: str, new_name: str) -> str:
+def unified(old: str, new: str, old_name: str, new_name: str, context: int = CONTEXT) -> str:
     """Either name may be NOTHING. Line endings stay; bad bytes are marked; giant lines are shown in part."""
-    body = re.sub(_INVISIBLE, lambda match: one_line(match[0]), hunks_between(old, new, exact=False))
+    body = re.sub(_INVISIBLE, lambda match: one_line(match[0]), hunks_between(old, new, exact=False, context=context))
     return f"--- {_label('a/', old_name)}\n+++ {_label('b/', new_name)}\n{body}"
 
 
-def hunks_between(old: str, new: str, *, exact: bool) -> str:
+def hunks_between(old: str, new: str, *, exact: bool, context: int = CONTEXT) -> str:
     """A diff without its header. Unless it is `exact`, giant lines are shown in part."""
     start = old.rfind("\n", 0, common_prefix(old, new)) + 1
     end = len(old) - common_prefix(old[start:][::-1], new[start:][::-1])
-    for _ in range(_CONTEXT):
+    for _ in range(context):
         start = old.rfind("\n", 0, max(start - 1, 0)) + 1
-    for _ in range(_CONTEXT + 1):
+    for _ in range(context + 1):
         end = old.find("\n", end) + 1 or len(old)
     before, after = _lines(old[start:end]), _lines(new[start : end + len(new) - len(old)])
     skipped = old.count("\n", 0, start)
-    groups = _groups(differences(before, after))
-    return "".join(line for group in groups for line in _hunk(group, before, after, skipped, exact))
+    groups = _groups(differences(before, after), context)
+    return "".join(line for group in groups for line in _hunk(group, before, after, skipped, exact, context))
 
 
 def common_prefix(one: str, other: str) -> int:
@@ -96,18 +96,20 @@ def _in_step(old: Sequence[str], new: Sequence[str]) -> Iterator[Difference]:
         at, new_at = end, new_end
 
 
-def _groups(found: list[Difference]) -> list[list[Difference]]:
+def _groups(found: list[Difference], context: int) -> list[list[Difference]]:
     groups: list[list[Difference]] = []
     for difference in found:
-        if groups and difference[0] - groups[-1][-1][1] <= 2 * _CONTEXT:
+        if groups and difference[0] - groups[-1][-1][1] <= 2 * context:
             groups[-1].append(difference)
         else:
             groups.append([difference])
     return groups
 
 
-def _hunk(group: list[Difference], old: list[str], new: list[str], skipped: int, exact: bool) -> Iterator[str]:
-    lead, trail = min(_CONTEXT, group[0][0]), min(_CONTEXT, len(old) - group[-1][1])
+def _hunk(
+    group: list[Difference], old: list[str], new: list[str], skipped: int, exact: bool, context: int
+) -> Iterator[str]:
+    lead, trail = min(context, group[0][0]), min(context, len(old) - group[-1][1])
     at, end = group[0][0] - lead, group[-1][1] + trail
     yield f"@@ -{_range(at, end, skipped)} +{_range(group[0][2] - lead, group[-1][3] + trail, skipped)} @@\n"
     for first, stop, new_first, new_stop in group:

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.change import Change
-from catalog.fs.diffs import unified
+from catalog.fs.diffs import CONTEXT, unified
 from catalog.fs.encoding import UTF8, Encoding, declared_by
 from catalog.fs.reading import TextFile, open_bytes
 from protocol.errors import Failed, Invalid, OverLimit
@@ -89,11 +89,11 @@ class Document:
     def is_changed(self) -> bool:
         return self.text != self.original
 
-    def diff(self, old_name: str | None = None, new_name: str | None = None) -> str:
+    def diff(self, old_name: str | None = None, new_name: str | None = None, context: int = CONTEXT) -> str:
         old, new = self.original, self.text
         if self._only_cr:
             old, new = old.replace("\r", "\n"), new.replace("\r", "\n")
-        return unified(old, new, old_name or self.name, new_name or self.name)
+        return unified(old, new, old_name or self.name, new_name or self.name, context)
 
     def save(self, change: Change) -> None:
         change.write(self.path, self.data, based_on=self.status)

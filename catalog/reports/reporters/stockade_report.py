@@ -7,13 +7,17 @@ out of it.
 from __future__ import annotations
 
 import json
+import linecache
+import re
 import time
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 _REPORT = Path(__file__).with_suffix(".json")
+_LINES_BEFORE = 2
 
 
 def pytest_configure(config: Any) -> None:
@@ -81,8 +85,22 @@ class Recorder:
             "kind": kind,
             "name": _valid(self._config.cwd_relative_nodeid(report.nodeid)),
             "trace": _valid(report.longreprtext),
+            "lead_up": _valid(self._lead_up(report)),
             "output": _valid("\n".join(sections)),
         }
+
+    def _lead_up(self, report: Any) -> str:
+        """The lines right above the one at which the test failed. They often make what it asserts."""
+        try:
+            frame = report.longrepr.reprtraceback.reprentries[0]
+            path, number = str(self._config.invocation_params.dir / frame.reprfileloc.path), frame.reprfileloc.lineno
+        except (AttributeError, IndexError):  # no trace, as for a doctest or a strict xfail
+            return ""
+        *above, failed = (linecache.getline(path, line) for line in range(number - _LINES_BEFORE, number + 1))
+        # Only those of the same block, since the trace shows its line without the indent.
+        in_block = re.compile(re.escape(failed[: len(failed) - len(failed.lstrip())]) + r"[^\s)\]}]")
+        kept = [*takewhile(in_block.match, reversed(above))] if frame.style == "short" and failed[:1].isspace() else []
+        return "".join(f"    {line.lstrip()}" for line in reversed(kept))
 
 
 def _valid(text: str) -> str:

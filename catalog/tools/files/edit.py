@@ -89,7 +89,9 @@ def edit(args: EditArgs, ctx: Context) -> Outcome:
     with Change(ctx, f"Edit {args.path}", record=not args.no_undo) as change:
         document, by_line = _edited(args, ctx)
         change.notes += document.notes
-        diff = document.diff()
+        # An agent that has quoted the one place knows what is around it.
+        is_known = not (by_line or ctx.piped or args.replace_all or any(one.replace_all for one in args.edits))
+        diff = document.diff(context=0) if is_known else document.diff()
         document.save(change)
     if by_line:
         by_line.remember()
