@@ -1,11 +1,5 @@
-"""Large and busy trees, through real daemons with checkpoints on.
+"""Large and busy trees, through real daemons with checkpoints on."""
 
-    uv run python -m benchmarks.growth [NAME ...]
-
-Each function returns its rows. It takes about two minutes, and exits 1 if a target is missed.
-"""
-
-import argparse
 import contextlib
 import difflib
 import os
@@ -15,10 +9,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
+from benchmarks.figure import Figure
 from tests.growth import trees
 from tests.harness import PATIENCE, Daemon, write_tree
 
@@ -32,27 +26,6 @@ for number in itertools.count():
         file.write("x" * 1000)
     time.sleep(max(0, started + number / int(sys.argv[1]) - time.monotonic()))
 """
-
-
-class Row(NamedTuple):
-    title: str
-    figures: dict[str, float]
-    """The target is for the ratio of the first to the second."""
-    at_most: float | None = None
-
-    @property
-    def ratio(self):
-        first, second = self.figures.values()
-        return first / second
-
-    @property
-    def is_missed(self):
-        return self.at_most is not None and self.ratio > self.at_most
-
-    def __str__(self):
-        figures = ", ".join(f"{name} {value:,.3f}".removesuffix(".000") for name, value in self.figures.items())
-        target = f", target at most {self.at_most}: {'MISSED' if self.is_missed else 'met'}" if self.at_most else ""
-        return f"{self.title}: {figures}; ratio {self.ratio:.3g}{target}"
 
 
 @contextlib.contextmanager
@@ -116,8 +89,10 @@ def cat_beside_a_build(folders=20_000, folders_per_second=1000):
             busy.ok("Cat", path="file")
     own_idle, other_idle, own, others = map(statistics.median, zip(*rounds, strict=True))
     return [
-        Row(f"Cat beside a host build in {folders:,} folders (mean ms)", {"building": own, "idle": own_idle}, 3),
-        Row("The same, in another workspace (mean ms)", {"building": others, "idle": other_idle}, 1.5),
+        Figure(
+            f"Cat beside a host build in {folders:,} folders (mean ms)", {"building": own, "idle": own_idle}, at_most=3
+        ),
+        Figure("The same, in another workspace (mean ms)", {"building": others, "idle": other_idle}, at_most=1.5),
     ]
 
 
@@ -135,8 +110,8 @@ def first_exec(sizes=(1000, 100)):
                 descriptors.setdefault(f"{size:,} packages", process.num_fds() - before)
     figures = {f"{size:,} packages": statistics.median(times[size]) for size in sizes}
     return [
-        Row("The first Exec, each package with .env and .vscode (ms)", figures, 12),
-        Row("Descriptors that it adds to the daemon", descriptors),
+        Figure("The first Exec, each package with .env and .vscode (ms)", figures, at_most=12),
+        Figure("Descriptors that it adds to the daemon", descriptors),
     ]
 
 
@@ -159,7 +134,7 @@ def patch_and_edit(sizes=(50_000, 5000)):
                     runs.append(milliseconds(agent, tool, **arguments))
                     assert (agent.root / "file").read_text() == "".join(new)
                 times[tool][f"{size:,} lines"] = statistics.median(runs[1:])
-    return [Row(f"{tool} at ten times the size (ms)", figures, 12) for tool, figures in times.items()]
+    return [Figure(f"{tool} at ten times the size (ms)", figures, at_most=12) for tool, figures in times.items()]
 
 
 def changing_env_file(seconds=2):
@@ -183,30 +158,11 @@ def changing_env_file(seconds=2):
             if change is trees.rewrite:
                 seen = before | {worker["pid"] for worker in daemon.workers(change.__name__)}
                 figures = {"in all": len(seen), "before": len(before)}
-                rows.append(Row(f"Workers, with a .env.local {how} 20 times a second", figures, 1))
+                rows.append(Figure(f"Workers, with a .env.local {how} 20 times a second", figures, at_most=1))
             for tool in calls:
                 title = f"{tool}, with a .env.local {how} 20 times a second (mean ms)"
-                rows.append(Row(title, {"changing": busy[tool], "idle": idle[tool]}))
+                rows.append(Figure(title, {"changing": busy[tool], "idle": idle[tool]}))
     return rows
 
 
-BENCHMARKS = (cat_beside_a_build, first_exec, patch_and_edit, changing_env_file)
-
-
-def main():
-    by_name = {function.__name__: function for function in BENCHMARKS}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(by_name)}; all by default")
-    names = parser.parse_args().names or by_name
-    if unknown := set(names) - by_name.keys():
-        parser.error(f"no benchmark is called {', '.join(unknown)}")
-    missed = False
-    for name in names:
-        for row in by_name[name]():
-            print(row, flush=True)
-            missed |= row.is_missed
-    sys.exit(missed)
-
-
-if __name__ == "__main__":
-    main()
+ROWS = (cat_beside_a_build, first_exec, patch_and_edit, changing_env_file)
