@@ -101,6 +101,14 @@ def test_pytest_answers_with_counts_then_failures(agent, root):
     assert "unrecognized arguments: --no-such" in agent.call("Pytest", args=["--no-such"]).text
 
 
+def test_pytest_shows_the_lines_that_lead_to_a_failure_unless_there_are_many(agent, root):
+    test = "def test_{}():\n    if True:\n        unrelated = 0\n    total = 1 + 1\n    assert total == 3\n"
+    write_tree(root, {"test_few.py": test.format(0), "test_many.py": "".join(map(test.format, range(4)))})
+    few, many = (agent.call("Pytest", paths=[name]).text for name in ("test_few.py", "test_many.py"))
+    assert "test_0\n      total = 1 + 1\n      assert total == 3\n" in few
+    assert "4 failed" in many and "1 + 1" not in many
+
+
 def test_pip_installs_into_a_venv_that_works_outside(connect, root, index):
     make_repository(root, {"requirements.txt": "greeter<2\n", "src/x.py": ""})
     agent = connect(root, env=index)
