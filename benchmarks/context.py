@@ -115,8 +115,7 @@ def read_in_shell(shell: Shell) -> None:
 
 
 def read_in_stockade(call: Stockade) -> None:
-    (path,) = found(r"^(\S+):\d+", call("Symbol", name="QuerySet.get_or_create"))
-    call("Cat", path=path, symbol="QuerySet.get_or_create")
+    call("Symbol", name="QuerySet.get_or_create", source=True)
 
 
 def has_read_the_method(side: Side, downloads: Path) -> bool:
@@ -157,11 +156,8 @@ def fix_in_shell(shell: Shell) -> None:
 def fix_in_stockade(call: Stockade) -> None:
     answer = call("Pytest")
     for _ in _FIXES:
-        # The short trace lacks the call that the assertion is about.
-        test, line = found(r"^(\S+):(\d+): FAILED", answer)
-        (name,) = found(r"(?s).*click\.(\w+)\(", call("Cat", path=test, offset=int(line) - 9, limit=10))
-        (path,) = found(rf"^(\S+):\S+ def {name}\(", call("Symbol", name=name, path="src"))
-        code = call("Cat", path=path, symbol=name)
+        (name,) = found(r"click\.(\w+)\(", answer)
+        (path,) = found(r"\A(\S+):", code := call("Symbol", name=name, path="src", source=True))
         assert all(old in code for old in _FIXES[name])
         call("Edit", path=path, edits=[{"old": old, "new": new} for old, new in _FIXES[name].items()])
         answer = call("Pytest")

@@ -14,7 +14,7 @@ LEAD = (
     "git. This server's ToolSearch finds tools that are not listed. RunChain calls any tool, several in one round "
     "trip, with pipes."
 )
-_READING = "To read code cheaply, use Symbol or Outline, then Cat with `symbol` or a range, not whole files."
+_READING = "To read code cheaply, use Symbol with `source`, or Outline and then Cat with `symbol`, not whole files."
 # A client may refuse or drop an argument that a schema does not name. A step's arguments are open in every client.
 _UNLISTED_OPTIONS = "Where a schema lacks one, use RunChain."
 _TRUST = (

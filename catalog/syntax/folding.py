@@ -11,29 +11,29 @@ _LONGEST_WHOLE = 12
 _MOST_KEPT = 4
 
 
-def folded_sources(language: Language, text: str, ranges: list[tuple[int, int]]) -> list[list[str]]:
-    """The lines of each range, which counts from 1 and includes its last."""
+def folded_sources(language: Language, text: str, ranges: list[tuple[int, int]]) -> list[str]:
+    """The text of each range, which counts from 1 and includes its last."""
     lines = text.split("\n")
     prose = _prose_lines(language, text, lines)
     sources = []
     for first, last in ranges:
         shown: list[str] = []
         for is_prose, run in groupby(range(first - 1, last), prose.__contains__):
-            start = next(run)
-            block = lines[start : start + 1 + sum(1 for _ in run)]
+            start, *others = run
+            block = lines[start : start + 1 + len(others)]
             if is_prose and len(block) > _LONGEST_WHOLE:
                 # The first paragraph stays, and the last line, which closes it.
-                kept = next((at for at in range(2, _MOST_KEPT) if not re.search(r"\w", block[at])), _MOST_KEPT)
+                kept = next((at for at in range(1, _MOST_KEPT) if not re.search(r"\w", block[at])), _MOST_KEPT)
                 block[kept:-1] = [f"[… lines {start + kept + 1}-{start + len(block) - 1} of this comment]"]
             shown += block
-        sources.append(shown)
+        sources.append("\n".join(shown) + "\n")
     return sources
 
 
 def _prose_lines(language: Language, text: str, lines: list[str]) -> set[int]:
     """From 0: the lines that hold nothing but a comment, or a string that is a statement by itself."""
     root = parse(language, for_the_grammar(language, text))
-    statements = (node.parent() for node in find_kinds(root, "string"))
+    statements = (node.parent() for node in find_kinds(root, language.strings))
     docstrings = [it for it in statements if it and it.kind() == "expression_statement" and len(it.children()) == 1]
     found = set()
     for node in (*find_kinds(root, language.comments), *docstrings):

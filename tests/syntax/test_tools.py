@@ -89,6 +89,26 @@ def test_symbol_finds_every_kind_of_definition(here, path):
         assert f"{path}:{first if first == last else lines} " in call.result(PATIENCE).text
 
 
+def test_symbol_shows_source_as_it_is_but_for_long_comments(here):
+    more = [f"more {number}" for number in range(20)]
+    python = 'def f():\n\t"""Sum.\n\n\tMORE\n\t"""\n\treturn """\nMORE\n"""\n'.replace(
+        "\tMORE", "\t" + "\n\t".join(more)
+    )
+    python = python.replace("MORE", "\n".join(more))
+    java = "class A {\n/**\n * Sum.\n *\n * " + "\n * ".join(more) + "\n */\nint f() {} // why\n}\n"
+    here.add({"a.py": python.replace("\n", "\r\n"), "b/A.java": java, "c.rs": "/// Short.\nfn f() {}\n"})
+    shown = {path: here.ok("Symbol", name="f", source=True, path=path).text for path in ("a.py", "b", "c.rs")}
+    string = "\n".join(['\treturn """', *more, '"""\n'])
+    assert shown == {
+        "a.py": f'a.py:1-46\ndef f():\n\t"""Sum.\n[… lines 3-23 of this comment]\n\t"""\n{string}',
+        "b": "b/A.java:2-26 A.f\n/**\n * Sum.\n[… lines 4-24 of this comment]\n */\nint f() {} // why\n",
+        "c.rs": "c.rs:1-2\n/// Short.\nfn f() {}\n",
+    }
+    here.add({"many.py": "def g():\n    pass\n" * 7})
+    listed = here.ok("Symbol", name="g", source=True).text
+    assert listed.count("pass") == 5 and listed.endswith("many.py:11-12 def g()\nmany.py:13-14 def g()\n")
+
+
 def test_a_common_name_is_bounded_and_tests_come_last(here):
     here.add({f"{folder}/m{n:02}.py": "def get(): get()\n" for n in range(30) for folder in ("a_tests", "lib")})
     result = here.ok("Symbol", name="get")

@@ -12,6 +12,7 @@ from catalog.fs.reading import visible
 from catalog.rules import Between, Doc, Obvious, ReadPath, Text
 from catalog.spec import Args
 from catalog.syntax.definitions import Definition, Survey, Use, look_up, split_name
+from catalog.syntax.folding import folded_sources
 from catalog.syntax.languages import TITLES, require_language
 from catalog.syntax.parser import Parser
 from catalog.tools.code import Include, code, line_range
@@ -25,6 +26,7 @@ from protocol.text import one_line, quoted, some
 
 _DEFINITIONS = 20
 _USES = 50
+_SOURCES = 5
 _LONGEST_NAME = 300
 # Without a `limit`, the characters to parse: for more definitions, for more uses or a less likely first definition,
 # and for anything at all.
@@ -38,6 +40,7 @@ class SymbolArgs(Args, frozen=True):
     path: Annotated[str, ReadPath, Obvious("File or folder.")] = "."
     include: Include = ()
     uses: Annotated[bool, Obvious("Also show its uses, by the definition that each is in.")] = False
+    source: Annotated[bool, Obvious(f"Show the code of the first {_SOURCES}, with long comments cut short.")] = False
     limit: Annotated[
         int | None, Between(1, 100_000), Obvious(f"Most definitions ({_DEFINITIONS}), and most uses ({_USES}).")
     ] = None
@@ -49,7 +52,7 @@ class SymbolArgs(Args, frozen=True):
 
 @code.procedure(access=Access.READ, everyday=True, programs=("rg",), install="Install the `ripgrep` package.")
 def symbol(args: SymbolArgs, ctx: Context) -> Outcome:
-    """Find a name's definitions and uses, by syntax, not types."""
+    """Find a name's definitions, their source and uses, by syntax, not types."""
     lookup = _Lookup(args, ctx)
     lookup.run()
     return lookup.outcome()
@@ -75,6 +78,8 @@ class _Lookup:
         self._most_definitions = args.limit or unasked or _DEFINITIONS
         self._most_uses = args.limit or unasked or _USES
         self._definitions: list[tuple[str, Definition]] = []
+        self._sources: list[str] = []
+        """Of the first definitions."""
         self._uses: list[tuple[str, Use]] = []
         self._broken: list[str] = []
         self._unread: list[Candidate] = []
@@ -113,7 +118,10 @@ class _Lookup:
         if not self._is_file:
             refuse_minified(text)
         self._parsed += len(text)
-        return parser.run(look_up, file.path, text, self._args.name, with_uses)
+        survey = parser.run(look_up, file.path, text, self._args.name, with_uses)
+        if self._args.source and (wanted := survey.definitions[: _SOURCES - len(self._sources)]):
+            self._sources += parser.run(folded_sources, file.path, text, [(one.first, one.last) for one in wanted])
+        return survey
 
     def _add(self, file: Candidate, survey: Survey) -> None:
         name = one_line(file.path)
@@ -124,7 +132,13 @@ class _Lookup:
 
     def outcome(self) -> Outcome:
         definitions, uses = self._definitions[: self._most_definitions], self._uses[: self._most_uses]
-        lines = [f"{path}:{line_range(one.first, one.last)} {_owner(one)}{one.signature}" for path, one in definitions]
+        with_source = "".join(
+            f"{path}:{line_range(one.first, one.last)}{f' {one_line(one.name)}' * (one.parts != self._parts)}\n"
+            + visible(source)
+            for (path, one), source in zip(definitions, self._sources, strict=False)
+        )
+        rest = definitions[len(self._sources) :]
+        lines = [f"{path}:{line_range(one.first, one.last)} {_owner(one)}{one.signature}" for path, one in rest]
         lines += ["Uses:"] * bool(uses)
         for path, in_file in groupby(uses, lambda found: found[0]):
             lines.append(one_line(path))
@@ -133,7 +147,7 @@ class _Lookup:
                 lines += [f"{' ' * (1 + bool(within))}{use.line}: {use.excerpt}" for use in group]
         left = self._left_out(len(self._definitions) - len(definitions), len(self._uses) - len(uses))
         notes = [*self._notes, *self._doubts(), *self._passed_over.notes, *left]
-        text = "".join(f"{one_line(line.expandtabs(1))}\n" for line in lines)
+        text = with_source + "".join(f"{one_line(line.expandtabs(1))}\n" for line in lines)
         if not self._ctx.piped and len(text.encode()) < self._ctx.budget:
             for path, in_file in groupby(uses, lambda found: found[0]):
                 glimpsed(path, [(use.line, visible(use.excerpt)) for _, use in in_file], self._began_ns, self._ctx)

@@ -85,17 +85,21 @@ def edit(args: EditArgs, ctx: Context) -> Outcome:
     """Replace text in a file and show the diff. Encoding, line endings and all other bytes stay."""
     if args.dry_run:
         document, _ = _edited(args, ctx)
-        return Outcome(document.diff(), notes=(*document.notes, "Dry run: nothing was written."))
+        return Outcome(_diff(document, args, ctx), notes=(*document.notes, "Dry run: nothing was written."))
     with Change(ctx, f"Edit {args.path}", record=not args.no_undo) as change:
         document, by_line = _edited(args, ctx)
         change.notes += document.notes
-        # An agent that has quoted the one place knows what is around it.
-        is_known = not (by_line or ctx.piped or args.replace_all or any(one.replace_all for one in args.edits))
-        diff = document.diff(context=0) if is_known else document.diff()
+        diff = _diff(document, args, ctx)
         document.save(change)
     if by_line:
         by_line.remember()
     return change.outcome(diff)
+
+
+def _diff(document: Document, args: EditArgs, ctx: Context) -> str:
+    """An agent that has quoted the one place knows what is around it."""
+    has_quoted = not (args.replace_all or any(one.is_numbered or one.replace_all for one in args.replacements()))
+    return document.diff(context=1) if has_quoted and not ctx.piped else document.diff()
 
 
 def _edited(args: EditArgs, ctx: Context) -> tuple[Document, LineEditor | None]:
