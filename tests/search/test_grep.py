@@ -31,6 +31,16 @@ def test_matches_are_sorted_and_keep_their_indent(desk):
     assert desk.lines("Grep", pattern="needle|^$", path="src", invert=True) == ["src/app.py:1:import os"]
 
 
+def test_a_long_answer_names_each_file_once_but_not_in_a_pipe(desk):
+    line = "needle " + "x" * 100
+    desk.write({"a.txt": f"{line}\n" * 10, "b.txt": f"before\n{line}\n" * 10})
+    assert desk.lines("Grep", pattern="needle", path="a.txt") == [f"a.txt:{n}:{line}" for n in range(1, 11)]
+    shown = [row.removesuffix(line) for row in desk.lines("Grep", pattern="needle", before=1)]
+    assert shown[:2] + shown[9:15] == ["a.txt:1:", "2:", "10:", "--", "1-before", "b.txt:2:", "3-before", "4:"]
+    steps = [{"tool": "Grep", "args": {"pattern": "needle"}}, {"tool": "Sort", "pipe": True}]
+    assert "\n".join(desk.lines("RunChain", steps=steps)).count(".txt:") == 20
+
+
 def test_ignored_folders_are_skipped_unless_asked_for(desk):
     desk.write(PROJECT)
     assert desk.lines("Grep", pattern="needle", mode="files", include="**/*") == VISIBLE

@@ -169,8 +169,8 @@ class _Lookup:
 
     def _unparsed(self) -> list[str]:
         """One of the files in which no line looks like its definition may still have it, laid out oddly."""
-        count = len(self._unread)
-        return [f"{count:,} more file(s) mention it, and are parsed only with a `limit`."] * bool(count)
+        count = len(self._unread) if len(self._parts) == 1 else 0  # `Class.get` has been found where its class is
+        return [f"{count:,} more file(s) mention it. A `limit` parses them."] * bool(count)
 
     def _doubts(self) -> list[str]:
         notes = []

@@ -16,6 +16,8 @@ from protocol.text import one_line
 PIPE = "<stdin>"
 WIDTH = 400
 """Bytes shown of a line."""
+_SHORT = 2000
+"""Up to so many characters, every match has its file's name. In a longer answer only the first has."""
 
 _RECORDS = {
     "lines": re.compile(rb"([^\0]+)\0(?P<number>\d+)(?:-\d+-|:(?:(?P<column>\d+):)?(?P<at>\d+):)(?P<text>[^\n]*)\n"),
@@ -109,12 +111,15 @@ class Hits:
     def flush(self) -> None:
         """Ripgrep's threads finish in any order, so files are sorted here."""
         previous: tuple[str, int] | None = None
+        is_long = sum(len(path) + len(hit.text) for path, hits in self._files.items() for hit in hits) > _SHORT
         for path in sorted(self._files):
+            is_named = False
             for hit in self._files[path]:
                 if any(self._around) and previous not in (None, (path, hit.number - 1)):
                     self._ctx.emit(b"--\n")
                 previous = (path, hit.number)
-                self._emit(path, hit)
+                self._emit(path, hit, needs_name=hit.is_match and not is_named)
+                is_named |= hit.is_match and is_long
         if self._mode == "lines" and self._emitted < self._ctx.budget:  # of more, the agent sees only a part
             for path in self._files.keys() - {PIPE}:
                 rows = [(hit.number, visible(hit.text.removesuffix("\r"))) for hit in self._files[path]]
@@ -149,7 +154,7 @@ class Hits:
             self._matched.add(path)
         hit = Hit(number, is_match, self._text(path, fields))
         if self._ctx.piped and self._mode == "lines":
-            self._emit(path, hit)
+            self._emit(path, hit, needs_name=True)
         else:
             self._files.setdefault(path, []).append(hit)
 
@@ -186,14 +191,14 @@ class Hits:
         with open_bytes(path, self._ctx) as file:
             return os.pread(file.fileno(), count, start)
 
-    def _emit(self, path: str, hit: Hit) -> None:
+    def _emit(self, path: str, hit: Hit, *, needs_name: bool) -> None:
         mark = ":" if hit.is_match else "-"
         text = hit.text if self._ctx.piped else visible(hit.text.removesuffix("\r"))
         if self._mode == "files":
             line = one_line(path)
         elif self._bare and (self._ctx.piped or path == PIPE):
             line = text if self._ctx.piped or not hit.number else f"{hit.number}{mark}{text}"
-        elif not (hit.is_match or self._ctx.piped):  # the match beside it names the file
+        elif not needs_name:
             line = f"{hit.number}{mark}{text}"
         else:
             line = f"{one_line(path)}{mark}{f'{hit.number}{mark}' if hit.number else ''}{text}"
