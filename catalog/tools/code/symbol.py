@@ -28,8 +28,8 @@ _DEFINITIONS = 20
 _USES = 50
 _SOURCES = 5
 _LONGEST_NAME = 300
-# Without a `limit`, the characters to parse: for more definitions, for more uses or a less likely first definition,
-# and for anything at all.
+# Without a `limit`, the characters to parse: for more definitions or a less likely first one, for more uses, and for
+# anything at all.
 _PARSED_FOR_MORE = 300 * KIB
 _PARSED_FOR_USES = 700 * KIB
 _PARSED_FOR_ANY = 4 * MIB
@@ -106,9 +106,7 @@ class _Lookup:
             return True
         if file.rank == UNLIKELY:
             return not self._definitions and self._parsed < _PARSED_FOR_MORE
-        if self._definitions:
-            return self._parsed < _PARSED_FOR_MORE
-        return self._parsed < (_PARSED_FOR_USES if file.rank else _PARSED_FOR_ANY)
+        return self._parsed < (_PARSED_FOR_MORE if self._definitions or file.rank else _PARSED_FOR_ANY)
 
     def _survey(self, parser: Parser, file: Candidate) -> Survey:
         text = read_source(file.path, self._ctx, self._notes if self._is_file else None)
