@@ -41,6 +41,21 @@ def test_a_long_answer_names_each_file_once_but_not_in_a_pipe(desk):
     assert "\n".join(desk.lines("RunChain", steps=steps)).count(".txt:") == 20
 
 
+def test_no_line_of_a_clipped_answer_can_be_taken_for_another_files(desk):
+    desk.write(dict.fromkeys(["a.txt", "b.txt"], f"needle {'x' * 300}\nafter\n" * 100))
+    head, tail = "\n".join(desk.lines("Grep", pattern="needle", after=1, limit=200)).split(" bytes left out …]\n")
+    assert all(row.startswith(("a.txt:", "a.txt-")) for row in head.splitlines()[:-1])
+    assert tail and all(row.startswith(("b.txt:", "b.txt-")) for row in tail.splitlines())
+
+
+@pytest.mark.parametrize("name", ["12", "001-init.sql", "12:30.log"])
+def test_a_name_cannot_be_taken_for_a_line_number(desk, name):
+    desk.write({name: "needle\n" * 400})
+    assert desk.lines("Grep", pattern="needle", limit=1) == [f"{name}:1:needle"]
+    assert desk.lines("Grep", pattern="needle", limit=1, before=1) == [f"./{name}:1:needle"]
+    assert desk.lines("Grep", pattern="needle", limit=400)[:2] == [f"./{name}:1:needle", "2:needle"]
+
+
 def test_ignored_folders_are_skipped_unless_asked_for(desk):
     desk.write(PROJECT)
     assert desk.lines("Grep", pattern="needle", mode="files", include="**/*") == VISIBLE

@@ -4,8 +4,8 @@ import codecs
 import os
 import re
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
 
 from catalog.context import Context
 from catalog.fs.encoding import SAMPLE_BYTES, UTF8, detect
@@ -18,6 +18,7 @@ WIDTH = 400
 """Bytes shown of a line."""
 _SHORT = 2000
 """Up to so many characters, every match has its file's name. In a longer answer only the first has."""
+_LIKE_A_LINE_NUMBER = re.compile(r"\d+([:-]|$)")
 
 _RECORDS = {
     "lines": re.compile(rb"([^\0]+)\0(?P<number>\d+)(?:-\d+-|:(?:(?P<column>\d+):)?(?P<at>\d+):)(?P<text>[^\n]*)\n"),
@@ -75,7 +76,6 @@ class Hits:
         self._last_match = ("", 0)
         self._encodings: dict[str, tuple[str, bool]] = {}
         self._began_ns = time.time_ns()
-        self._emitted = 0
 
     def choose(self, accepts: Callable[[str], bool]) -> None:
         """Call this before each of the given paths is searched."""
@@ -110,20 +110,32 @@ class Hits:
 
     def flush(self) -> None:
         """Ripgrep's threads finish in any order, so files are sorted here."""
-        previous: tuple[str, int] | None = None
         is_long = sum(len(path) + len(hit.text) for path, hits in self._files.items() for hit in hits) > _SHORT
-        for path in sorted(self._files):
-            is_named = False
-            for hit in self._files[path]:
-                if any(self._around) and previous not in (None, (path, hit.number - 1)):
-                    self._ctx.emit(b"--\n")
-                previous = (path, hit.number)
-                self._emit(path, hit, needs_name=hit.is_match and not is_named)
-                is_named |= hit.is_match and is_long
-        if self._mode == "lines" and self._emitted < self._ctx.budget:  # of more, the agent sees only a part
+        answer = b"".join(self._lines("first" if is_long else "matches"))
+        is_clipped = len(answer) >= self._ctx.budget
+        if is_clipped and not self._bare:
+            # The lines after the gap would seem to be of the last file that is named before it.
+            answer = b"".join(self._lines("all"))
+        if answer:
+            self._ctx.emit(answer)
+        if self._mode == "lines" and not is_clipped:
             for path in self._files.keys() - {PIPE}:
                 rows = [(hit.number, visible(hit.text.removesuffix("\r"))) for hit in self._files[path]]
                 glimpsed(path, rows, self._began_ns, self._ctx)
+
+    def _lines(self, named: Literal["first", "matches", "all"]) -> Iterator[bytes]:
+        """`named` says which of a file's lines have its name: its first match, all its matches, or all."""
+        previous: tuple[str, int] | None = None
+        has_unnamed = self._mode == "lines" and (named == "first" or any(self._around))
+        for path in sorted(self._files):
+            name = f"./{path}" if has_unnamed and _LIKE_A_LINE_NUMBER.match(path) else path
+            is_named = False
+            for hit in self._files[path]:
+                if any(self._around) and previous not in (None, (path, hit.number - 1)):
+                    yield b"--\n"
+                previous = (path, hit.number)
+                yield self._line(name, hit, needs_name=named == "all" or (hit.is_match and not is_named))
+                is_named |= hit.is_match and named == "first"
 
     def allowed(self, name: bytes) -> str | None:
         """The path to show for a name that ripgrep printed, or None to leave the file out."""
@@ -154,7 +166,7 @@ class Hits:
             self._matched.add(path)
         hit = Hit(number, is_match, self._text(path, fields))
         if self._ctx.piped and self._mode == "lines":
-            self._emit(path, hit, needs_name=True)
+            self._ctx.emit(self._line(path, hit, needs_name=True))
         else:
             self._files.setdefault(path, []).append(hit)
 
@@ -191,7 +203,7 @@ class Hits:
         with open_bytes(path, self._ctx) as file:
             return os.pread(file.fileno(), count, start)
 
-    def _emit(self, path: str, hit: Hit, *, needs_name: bool) -> None:
+    def _line(self, path: str, hit: Hit, *, needs_name: bool) -> bytes:
         mark = ":" if hit.is_match else "-"
         text = hit.text if self._ctx.piped else visible(hit.text.removesuffix("\r"))
         if self._mode == "files":
@@ -202,5 +214,4 @@ class Hits:
             line = f"{hit.number}{mark}{text}"
         else:
             line = f"{one_line(path)}{mark}{f'{hit.number}{mark}' if hit.number else ''}{text}"
-        self._ctx.emit(data := f"{line}\n".encode(errors="surrogateescape"))
-        self._emitted += len(data)
+        return f"{line}\n".encode(errors="surrogateescape")
