@@ -109,6 +109,22 @@ def test_symbol_shows_source_as_it_is_but_for_long_comments(here):
     assert listed.count("pass") == 5 and listed.endswith("many.py:11-12 def g()\nmany.py:13-14 def g()\n")
 
 
+def test_a_cut_stays_within_one_comment(here):
+    more, after = "    more\n" * 12, '    """\n    # Never call this twice.\n    # It pays.\n    return 1\n'
+    here.add({"a.py": f'def f():\n    """Sum.\n\n{more}{after}', "b.rs": "/// More.\n" * 13 + "fn g() {}\n"})
+    shown = here.ok("Symbol", name="f", source=True).text
+    assert shown == f'a.py:1-19\ndef f():\n    """Sum.\n[… lines 3-15 of this comment]\n{after}'
+    assert "[… lines 5-12 of this comment]" in here.ok("Symbol", name="g", source=True).text
+
+
+def test_symbol_names_the_files_that_may_have_more_of_a_qualified_name(here):
+    source = "class {}:\n    def handle(self): ...\n"
+    here.add({f"m{n:02}.py": source.format("Command") for n in range(20)} | {"other.py": source.format("Other")})
+    assert not here.ok("Symbol", name="Command.handle").remarks
+    result = here.add({"m20.py": source.format("Command")}).ok("Symbol", name="Command.handle")
+    assert "m20.py" not in result.text and "1 files that may define it (m20.py)" in result.remarks
+
+
 def test_a_common_name_is_bounded_and_tests_come_last(here):
     here.add({f"{folder}/m{n:02}.py": "def get(): get()\n" for n in range(30) for folder in ("a_tests", "lib")})
     result = here.ok("Symbol", name="get")

@@ -111,7 +111,7 @@ class _Lookup:
     def _survey(self, parser: Parser, file: Candidate) -> Survey:
         text = read_source(file.path, self._ctx, self._notes if self._is_file else None)
         with_uses = self._wants_uses()
-        if not with_uses and not all(part in text for part in self._parts) and not self._is_file:
+        if not with_uses and not self._has_all_parts(text) and not self._is_file:
             return Survey([], [], 0)
         if not self._is_file:
             refuse_minified(text)
@@ -155,15 +155,25 @@ class _Lookup:
     def _left_out(self, definitions: int, uses: int) -> list[str]:
         lacks = [f"{count:,} more {what}" for count, what in ((definitions, "definitions"), (uses, "uses")) if count]
         unread = self._unread
-        likely = [one_line(file.path) for file in unread if file.rank < UNLIKELY]
-        # Once `Class.get` is found, the many files that define another `get` are hardly worth a word.
-        if likely and (len(self._parts) == 1 or not self._definitions):
+        likely = [one_line(file.path) for file in unread if self._may_define(file)]
+        if likely:
             lacks.append(f"{len(likely):,} files that may define it ({some(likely, 3)})")
         if unread and (self._args.uses or not self._definitions):
             lines, names = sum(file.mentions for file in unread), [one_line(file.path) for file in unread]
             lacks.append(f"{lines:,} lines that mention it" + (f" in {some(names, 3)}" if not likely else ""))
         advice = "Narrow `path` or `name`, or set a higher `limit`."
         return [f"Left out: {'; '.join(lacks)}. {advice}"] if lacks else []
+
+    def _may_define(self, file: Candidate) -> bool:
+        """Of the many files that define a `get`, only those that mention `Class` can have `Class.get`."""
+        if file.rank < UNLIKELY and len(self._parts) > 1:
+            self._ctx.check()
+            with self._passed_over.trying(file.path, file.path, is_named=False):
+                return self._has_all_parts(read_source(file.path, self._ctx, None))
+        return file.rank < UNLIKELY
+
+    def _has_all_parts(self, text: str) -> bool:
+        return all(part in text for part in self._parts)
 
     def _unparsed(self) -> list[str]:
         """One of the files in which no line looks like its definition may still have it, laid out oddly."""
