@@ -12,6 +12,7 @@ _CASE = re.compile(r"^_+ (?!_ )(.+?) _+$", re.MULTILINE)
 _FRAME = re.compile(r'^(?:([^\s:][^:\n]*):(\d+):(?: |$)|file (.+), line (\d+)$|E +File "(.+)", line (\d+))', re.M)
 _VERDICT = re.compile(r"(FAILED|ERROR) (.+?(?:\[.*?\])?)(?: - (.*))?")
 _CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
+_SHORT_FRAME = re.compile(r"^.+:\d+: in .+\n", re.MULTILINE)
 _FEW_FAILURES = 3
 _ORDER = ("failed", "passed", "skipped", "deselected", "xfailed", "xpassed", "warnings", "error")
 
@@ -41,9 +42,9 @@ class Results(Struct):
         problems = []
         for failure in self.failures:
             trace = _CARETS.sub("", parsable(failure.trace))
-            frame, line_break, below = trace.partition("\n")
+            at = frame.end() if (frame := _SHORT_FRAME.search(trace)) else 0  # xdist puts a line above it
             lead_up = parsable(failure.lead_up) if len(self.failures) <= _FEW_FAILURES else ""
-            detail = f"{frame}{line_break}{lead_up}{below}\n{parsable(failure.output)}"
+            detail = f"{trace[:at]}{lead_up}{trace[at:]}\n{parsable(failure.output)}"
             problems.append(Problem(_place(failure.name, trace), f"{failure.kind.upper()} {failure.name}", detail))
         rest = _SECTION.sub(r"\1:", parsable(self.remarks))
         counts = {kind.replace(" ", "_"): count for kind, count in counts.items()}

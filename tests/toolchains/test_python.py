@@ -109,6 +109,14 @@ def test_pytest_shows_the_lines_that_lead_to_a_failure_unless_there_are_many(age
     assert "4 failed" in many and "1 + 1" not in many
 
 
+def test_pytest_shows_the_lines_that_lead_to_the_first_of_chained_exceptions(agent, root):
+    test = "def test_a():\n    try:\n        n = 0\n        1 / n\n"
+    test += "    except Exception:\n        m = 1\n        assert not m\n"
+    write_tree(root, {"test_chained.py": test})
+    text = agent.call("Pytest", paths=["test_chained.py"]).text
+    assert "test_chained.py:4: in test_a\n      n = 0\n      1 / n\n" in text and "m = 1" not in text
+
+
 def test_pip_installs_into_a_venv_that_works_outside(connect, root, index):
     make_repository(root, {"requirements.txt": "greeter<2\n", "src/x.py": ""})
     agent = connect(root, env=index)

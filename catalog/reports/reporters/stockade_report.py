@@ -90,9 +90,9 @@ class Recorder:
         }
 
     def _lead_up(self, report: Any) -> str:
-        """The lines right above the one at which the test failed. They often make what it asserts."""
+        """The lines right above that of the trace's first frame. They often make what the test asserts."""
         try:
-            frame = report.longrepr.reprtraceback.reprentries[0]
+            frame = report.longrepr.chain[0][0].reprentries[0]  # of chained exceptions, the earliest comes first
             path, number = str(self._config.invocation_params.dir / frame.reprfileloc.path), frame.reprfileloc.lineno
         except (AttributeError, IndexError):  # no trace, as for a doctest or a strict xfail
             return ""
