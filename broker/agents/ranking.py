@@ -14,8 +14,8 @@ _IN_NAME, _IN_PURPOSE, _IN_THE_REST, _IN_ARGUMENTS = 1.0, 0.75, 0.45, 0.3
 _AS_SYNONYM = 0.8
 _LEAST_FIT = 0.37
 _OF_ANOTHER_PROJECT = 0.8
-_VALUE = re.compile(r"\S*(\w[_/]\w|://)\S*")
-"""An identifier, a path or an address: what the tool is wanted for, not what it does."""
+_VALUE = re.compile(r"\S*(\w[_/]\w|://|\*)\S*")
+"""An identifier, a path, a pattern or an address: what the tool is wanted for, not what it does."""
 _ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|(?<!s)s|e)$")
 
 

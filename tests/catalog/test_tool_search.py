@@ -58,6 +58,12 @@ ASKED = {
     "where is a function defined": "Symbol",
     "structural search and replace": "Rewrite",
     "edit a notebook cell": "Notebook",
+    "undo my last edit": "Undo",
+    "fix lint errors": "RuffCheck",
+    "install a python package": "PipInstall",
+    "show staged changes": "GitDiff",
+    "unstage a file": "GitRestore",
+    "find files named *.py": "Glob",
     "what time is it": "Date",
 }
 NOT_OFFERED = [
