@@ -40,7 +40,7 @@ async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution
         """Whether every step succeeded."""
         stdin, failed = None, False
         for step in steps:
-            result = await _run_step(pipeline, chain, step, stdin)
+            result = await _run_step(pipeline, chain, step, stdin, None if step.request.feeds_pipe else budget)
             failed |= result.outcome.status.is_error
             if not (result.log and _feeds_next(step.request, result.outcome)):
                 replies[step.request] = pipeline.renderer.reply(result, None if _is_job(result) else budget)
@@ -71,7 +71,9 @@ def _is_job(result: CallResult) -> bool:
     return (result.outcome.facts or {}).get("job") == result.request.id
 
 
-async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin: Log | None) -> CallResult:
+async def _run_step(
+    pipeline: CallPipeline, chain: Execution, step: Step, stdin: Log | None, budget: int | None
+) -> CallResult:
     """Run and record one step. The chain's own log shows it as it goes, for whoever follows the chain as a job."""
     request, steps, record = step.request, chain.call.chain, pipeline.recorder.record
     started, number, name = time.monotonic(), steps.index(step) + 1, request.tool.spec.name
@@ -95,7 +97,7 @@ async def _run_step(pipeline: CallPipeline, chain: Execution, step: Step, stdin:
     if call.options.background:
         return await pipeline.tasks.run(Execution(call, approval, chain.output.branch(echo=False), started))
     output = chain.output.branch(echo=not request.feeds_pipe)
-    execution = Execution(call, approval, output, started, Purpose.CHAIN_STEP, chain, stdin)
+    execution = Execution(call, approval, output, started, Purpose.CHAIN_STEP, chain, stdin, budget)
     try:
         outcome = await pipeline.executor.run(execution)
     except Exception as error:

@@ -101,6 +101,7 @@ class Execution:
         purpose: Purpose = Purpose.CALL,
         parent: "Execution | None" = None,
         stdin: Log | None = None,
+        budget: int | None = None,
     ) -> None:
         self.call = call
         self.caller = call.request.caller
@@ -110,6 +111,8 @@ class Execution:
         self.purpose = purpose
         self.parent = parent
         self.stdin = stdin
+        self.budget = budget or call.spec.budget
+        """The bytes of its answer that will be shown, where that is not `limits.result_bytes`."""
         self.progress: CallProgress = parent.progress if parent else CallProgress()
         self.is_preview = preview = purpose is Purpose.PREVIEW
         # A command line names the programs that were found, so it is previewed among the same toolchains and variables.

@@ -68,7 +68,7 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
         wire.pack(spec.ready(call.args) if spec.is_custom else call.args),
         call.cwd,
         execution.timeout_s,
-        spec.budget or budget,
+        execution.budget or budget,
         known,
         envs,
         options.isolated_env,

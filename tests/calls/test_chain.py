@@ -147,3 +147,14 @@ def test_a_long_chain_is_followed_as_a_job(own_daemon, root):
     for pattern in ("^end", "db up", "http up"):
         eventually(lambda pattern=pattern: agent.call("JobWait", job=job, pattern=pattern).facts["matched"])
     assert ".mcp.json" in agent.call("JobStop", job=job).remarks
+
+
+def test_a_step_fits_its_answer_to_its_share(agent, root):
+    write_tree(root, {"long.txt": "".join(f"line {number} {'x' * 60}\n" for number in range(1, 301))})
+    steps = [step("Cat", path="long.txt"), *[step("Ls")] * 5]
+    result = agent.call("RunChain", steps=steps)
+    assert "line 20 " in result.text and "line 300 " not in result.text and "left out" not in result.text
+    assert "offset" in result.remarks
+    unseen, seen = ({"path": "long.txt", "lines": lines, "new": "changed"} for lines in ("150", "20"))
+    assert agent.call("Edit", **unseen).status == "conflict"
+    assert agent.call("Edit", **seen).status == "ok"
