@@ -1,6 +1,8 @@
 """Real programs that keep their state in HOME, and that Stockade has no entry for."""
 
+import shutil
 import subprocess
+from pathlib import Path
 
 from tests.harness import git, make_repository, write_tree
 from tests.lasting.support import GET, says, start_job
@@ -100,6 +102,19 @@ def test_gradle_fetches_through_the_proxy_and_stays_warm(attach, root, tmp_path)
         agent = attach("--allow-host=localhost")  # without a port, so only the proxy leads there
         assert "tiny is here" in finished(agent, "gradle", "--no-daemon", "show")
     assert "tiny is here" in finished(agent, "gradle", "--no-daemon", "--offline", "show")
+
+
+def test_gradles_wrapper_downloads_its_gradle_once(attach, root, env, tmp_path):
+    installed = Path(shutil.which("gradle", path=env["PATH"])).resolve().parent.parent
+    shutil.make_archive(tmp_path / "served/gradle", "zip", installed.parent, installed.name)
+    write_tree(root, {"build.gradle": 'task show { doLast { println "built" } }', "settings.gradle": ""})
+    agent = attach("--allow-host=localhost")
+    with Registry(tmp_path / "served") as registry:
+        finished(agent, "gradle", "--no-daemon", "wrapper", f"--gradle-distribution-url={registry.url}/gradle.zip")
+        assert "built" in finished(agent, "./gradlew", "--no-daemon", "show")
+        assert "built" in finished(agent, "./gradlew", "--no-daemon", "show")
+    assert registry.requests == ["/gradle.zip"]
+    assert not (env["HOME"] / ".gradle").exists()
 
 
 def finished(agent, command, *args):
