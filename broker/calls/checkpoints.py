@@ -124,6 +124,7 @@ class Checkpoints:
         number = (outcome.facts or {}).get("change")
         if running and isinstance(number, int) and running.command.has_checkpoint and not running.command.is_job:
             running.command.step_change = number
+            outcome.notes = ()  # they name the change, which the command's own notes will do
         return outcome
 
     def _tell_neighbours(self, writer: Caller, paths: Sequence[str]) -> None:

@@ -74,7 +74,9 @@ def notes(
     if others := _named(writer for one in differences for writer in one.alongside):
         line += f" That may include the work of {others}, which ran at the same time."
     if number:
-        line += f" Undo{' with `force`' * needs_force} reverses it (change {number})."
+        # Git tools also move branches and write the index, and Undo does neither.
+        extent = " in the working tree" * command.tool.startswith("Git")
+        line += f" Undo{' with `force`' * needs_force} reverses it{extent} (change {number})."
     lines = [line]
     reasons = {
         Loss.TOO_LARGE: f"larger than {size(ctx.limits.checkpoint_file_bytes)} (limits.checkpoint_file_bytes)",

@@ -55,3 +55,19 @@ def test_clean_refuses_when_it_cannot_see_the_ignore_file(repo, user, agent):
     user.git(repo, "config", "--unset", "core.excludesFile")
     user.configure("[core]\nexcludesFile = ~/ignored")
     assert agent.ok("GitClean") == "Removing junk\n" and (repo / "notes.mine").exists()
+
+
+@system_git
+def test_a_result_names_its_change_once_and_promises_only_the_working_tree(own_daemon, repo, user):
+    agent = own_daemon.connect(repo, env=user.env)
+    user.git(repo, "switch", "--quiet", "--create", "other")
+    user.commit(repo, {"b.txt": "other\n"})
+    write_tree(repo, {"a.txt": "draft\n", "junk": "j"})
+    results = [agent.call("GitReset", mode="hard"), agent.call("GitClean"), agent.call("GitSwitch", branch="main")]
+    assert [result.remarks for result in results] == [
+        f"[stockade] Changed while it ran: {names}. Undo reverses it in the working tree (change {number})."
+        for number, names in enumerate(["`a.txt`", "`junk` (removed)", "`b.txt`"], 1)
+    ]
+    own_daemon.configure("[limits]\ncheckpoint_bytes = 0\n")
+    write_tree(repo, {"junk": "j"})
+    assert agent.call("GitClean").remarks == "[stockade] Undo can reverse this in the working tree (change 4)."
