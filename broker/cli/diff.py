@@ -30,7 +30,7 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     Run it in the workspace's root, or give --root. What the diff leaves out is named on stderr. Exits with 1 if that
     is because something is too large, unreadable or damaged.
     """
-    require_existing(flags, Home.current())
+    require_existing(name, flags, Home.current())
     exact = not sys.stdout.isatty()
     arguments = {"diff": True, "exact": exact, "since": since and since.isoformat(), "all_agents": name is None}
     result = call_tool(Home.current(), "Changes", arguments, name=name, flags=flags, wait=True, with_data=True)

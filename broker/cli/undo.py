@@ -46,7 +46,7 @@ def undo(
         raise click.UsageError("--list takes no CHANGE, --dry-run or --force.")
     if sum(map(bool, (change, since, everything))) > 1:
         raise click.UsageError("Give only one of CHANGE, --since and --all.")
-    require_existing(flags, Home.current())
+    require_existing(name, flags, Home.current())
     arguments: dict[str, object] = (
         {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
     )

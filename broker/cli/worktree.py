@@ -10,6 +10,7 @@ import click
 
 from broker.cli.tables import print_table
 from broker.client.requests import remove_worktree
+from broker.connect.server_flags import ServerFlags
 from broker.policy.roots import Roots
 from broker.policy.worktree import locate_worktree
 from broker.store.home import Home
@@ -60,15 +61,17 @@ def print_worktrees(found: list[dict[str, Any]]) -> None:
     print_table(("Worktree", "Of", "Folder"), [tuple(each.values()) for each in found])
 
 
-def require_existing(flags: Mapping[str, object], home: Home) -> None:
-    """For a command that only looks at past work, so that a mistyped --worktree makes none."""
-    name = flags.get("worktree")
-    if isinstance(name, str) and not any(record.name == name for record in WorktreeStore(home).records()):
-        raise _unknown(name)
+def require_existing(name: str | None, flags: Mapping[str, object], home: Home) -> None:
+    """For a command that only looks at past work, so that a mistyped name or the wrong repository makes no worktree."""
+    if "worktree" not in flags:
+        return
+    wanted = ServerFlags(name, flags).policy().worktree
+    if wanted and not WorktreeStore(home).record_of(wanted.folder):
+        raise _unknown(wanted.name, f" of {quoted(wanted.main, 1000)}")
 
 
-def _unknown(name: str) -> SetupError:
-    return SetupError(f"There is no worktree {quoted(name, 1000)}. `stockade worktree list` shows them.")
+def _unknown(name: str, where: str = "") -> SetupError:
+    return SetupError(f"There is no worktree {quoted(name, 1000)}{where}. `stockade worktree list` shows them.")
 
 
 def _folder_named(name: str, home: Home) -> str:

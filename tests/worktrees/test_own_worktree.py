@@ -170,3 +170,14 @@ def test_connect_and_agent_add_name_the_checkout_and_make_nothing(own_daemon, ro
     own_daemon.cli("agent", "add", "ci", "--worktree", "later", cwd=root)
     assert f'root = "{root}"\nworktree = "later"' in (own_daemon.home / "config.toml").read_text()
     assert git(root, "branch", "--list", "later") == ""
+
+
+def test_looking_at_a_worktree_from_another_repository_makes_none_there(daemon, connect, root, outside):
+    for folder in (root, outside):
+        make_repository(folder, {"a": "1\n"})
+    connect(root, "--worktree", "elsewhere").ok("Write", path="b", content="2\n")
+    for command in ("diff", "undo"):
+        refused = daemon.cli(command, "--worktree", "elsewhere", cwd=outside)
+        assert refused.returncode == 2 and f"no worktree `elsewhere` of `{outside}`" in refused.stderr, refused
+        assert daemon.cli(command, "--worktree", "elsewhere", cwd=root).returncode == 0
+    assert git(outside, "branch", "--list", "elsewhere") == ""
