@@ -8,6 +8,7 @@ import time
 from msgspec.structs import replace
 
 from catalog.checkpoints import wording
+from catalog.checkpoints.coverage import Coverage
 from catalog.checkpoints.index import Difference, Entry, Index, Omission
 from catalog.checkpoints.wording import ChangedPath, Loss
 from catalog.context import Context
@@ -20,7 +21,7 @@ from protocol.checkpoints import FiledChange, WatchedCommand
 _LOSSES = {Omission.TOO_LARGE: Loss.TOO_LARGE, Omission.NO_ROOM: Loss.NO_ROOM, Omission.UNREADABLE: Loss.UNREADABLE}
 
 
-def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledChange | None:
+def file_change(ctx: Context, index: Index, coverage: Coverage, command: WatchedCommand) -> FiledChange | None:
     """None if the command has changed nothing."""
     differences = {
         path: one for path, one in index.differences(command.call).items() if not one.before.is_like(one.after)
@@ -31,7 +32,7 @@ def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledCha
         if command.step_change:
             with contextlib.suppress(FileNotFoundError):
                 own = stack.enter_context(history.open(command.step_change))
-                recorded = _recorded_in(own)
+                recorded = _recorded_in(own, coverage)
         if not (differences or recorded):
             return None
         found = {path: _net_of(one) for path, one in differences.items() if path not in recorded}
@@ -73,13 +74,16 @@ def file_change(ctx: Context, index: Index, command: WatchedCommand) -> FiledCha
     return FiledChange(command.call, number, notes)
 
 
-def _recorded_in(journal: Journal) -> dict[str, NetPath]:
+def _recorded_in(journal: Journal, coverage: Coverage) -> dict[str, NetPath]:
     """A step such as git's snapshot saves more than a checkpoint covers, so its record of a path is the one to keep."""
     nets: dict[str, NetPath] = {}
     for step in journal.steps()[0]:
         if isinstance(step, Put) and step.after:
             path = os.fsdecode(step.path)
-            nets[path] = NetPath(nets[path].before if path in nets else step.before, step.after)
+            before = nets[path].before if path in nets else step.before
+            is_folder = stat.S_ISDIR(step.after.mode or before.mode)
+            ignored = bool(coverage.root_of(path)) and coverage.is_ignored(path, is_folder)
+            nets[path] = NetPath(before, step.after, ignored)
     return nets
 
 

@@ -232,7 +232,7 @@ class Update:
         self._index.set_difference(command, path, difference)
 
     def _file(self, command: WatchedCommand) -> None:
-        if filed := file_change(self._ctx, self._index, command):
+        if filed := file_change(self._ctx, self._index, self._coverage, command):
             self._filed.append(filed)
         self._index.forget(command.call)
 

@@ -71,3 +71,15 @@ def test_a_result_names_its_change_once_and_promises_only_the_working_tree(own_d
     own_daemon.configure("[limits]\ncheckpoint_bytes = 0\n")
     write_tree(repo, {"junk": "j"})
     assert agent.call("GitClean").remarks == "[stockade] Undo can reverse this in the working tree (change 4)."
+
+
+@system_git
+def test_ignored_files_that_clean_removes_stay_out_of_the_diff(repo, user, agent):
+    user.commit(repo, {".gitignore": "*.o\nnode_modules/\n"})
+    write_tree(repo, {"notes": "n\n", "node_modules/left/index.js": "js\n", **{f"{n}.o": "o\n" for n in range(3)}})
+    before = tree(repo)
+    assert "ran: `notes` (removed), 4 ignored paths." in agent.call("GitClean", ignored=True).remarks
+    shown = agent.call("Changes", diff=True)
+    assert shown.text.count("diff --git") == 1 and "a/notes" in shown.text and "as ignored" in shown.remarks, shown
+    agent.ok("Undo")
+    assert tree(repo) == before
