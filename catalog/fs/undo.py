@@ -89,12 +89,33 @@ class Reversal:
             elif step.before.mode:
                 self._restore(change, path, step.before)
             elif step.implied and os.path.isdir(path) and (strangers := self._strangers(path)):
-                if self._entry.header.call and not self._created.intersection(strangers):
-                    change.notes.append(f"{self._name(path)} stays, since it holds {self._name(strangers[0])}.")
+                change.notes += self._why_it_stays(path, strangers)
                 continue
             elif not self._goes_with_its_folder(path):
                 change.remove(path)
             yield self.describe(step)
+
+    def plan(self) -> tuple[list[Step], list[str]]:
+        """The steps that `run` would make, and its notes on the folders that would stay. Nothing is touched."""
+        steps, notes = [], []
+        is_there: dict[str, bool] = {}  # for each path that the steps so far would change
+        for step in self.steps:
+            path = os.fsdecode(step.path)
+            is_foreseeable = all(is_there.keys().isdisjoint(trees.lineage(one)) for one in paths_of(step))
+            if is_foreseeable and not self._is_needed(step):
+                continue
+            if isinstance(step, Move):
+                is_there |= {path: False, os.fsdecode(step.source): True}
+            elif isinstance(step, Attributes) or step.before.mode:
+                is_there[path] = True
+            else:
+                found = self._strangers(path) if step.implied and os.access(f"{path}/.", os.R_OK) else []
+                if strangers := [one for one in found if is_there.get(one, True)]:
+                    notes += self._why_it_stays(path, strangers)
+                    continue
+                is_there[path] = False
+            steps.append(step)
+        return steps, notes
 
     def describe(self, step: Step) -> str:
         name = relative(os.fsdecode(step.path), self._ctx.cwd)
@@ -193,6 +214,12 @@ class Reversal:
         elif not self._goes_with_its_folder(folder):
             return paths
         return [path for path in paths if path not in self._created]
+
+    def _why_it_stays(self, folder: str, strangers: list[str]) -> list[str]:
+        """Only for a command's folder, and only for the innermost of those that stay."""
+        if self._entry.header.call and not self._created.intersection(strangers):
+            return [f"{self._name(folder)} stays, since it holds {self._name(strangers[0])}."]
+        return []
 
     def _goes_with_its_folder(self, path: str) -> bool:
         while (path := os.path.dirname(path)) in self._created:

@@ -221,3 +221,15 @@ def test_checkpoints_can_be_turned_off_and_old_contents_do_not_pile_up(own_daemo
     assert 1_000_000 < index.stat().st_size < 1_500_000
     own_daemon.configure("[limits]\ncheckpoint_bytes = 0\n")
     assert run(agent, "echo new > a.py").remarks == "[stockade] ok, with no output."
+
+
+def test_a_dry_run_lists_only_what_undo_then_does(agent, root):
+    write_tree(root, {"a.py": "old\n", "b.py": "old\n"})
+    run(agent, "mkdir -p new/inner empty; echo 1 | tee a.py b.py gone new/inner/made")
+    write_tree(root, {"new/inner/mine": "the user's", "b.py": "old\n"})
+    (root / "gone").unlink()
+    planned, done = agent.ok("Undo", dry_run=True), agent.call("Undo")
+    steps = ["remove new/inner/made", "remove empty", "restore a.py"]
+    assert planned.partition("---")[0].splitlines()[1:] == done.text.splitlines()[1:] == steps
+    stays = "`new/inner` stays, since it holds `new/inner/mine`."
+    assert stays in planned and stays in done.remarks

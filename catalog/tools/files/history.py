@@ -84,8 +84,10 @@ def _preview(args: UndoArgs, ctx: Context) -> str:
 
 
 def _plan(title: str, reversal: Reversal, journal: Record, ctx: Context) -> str:
-    diffs = [_diff(step, journal, ctx) for step in reversal.steps[:_LISTED_STEPS]]
-    return _report(f"Would undo {title}", [reversal.describe(step) for step in reversal.steps]) + "".join(diffs)
+    steps, notes = reversal.plan()
+    diffs = [_diff(step, journal, ctx) for step in steps[:_LISTED_STEPS]]
+    report = _report(f"Would undo {title}", list(map(reversal.describe, steps)))
+    return "".join([report, *diffs, *(f"{note}\n" for note in notes)])
 
 
 @files.native(
