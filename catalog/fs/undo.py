@@ -232,9 +232,10 @@ class Reversal:
             raise self._conflict(path, what, can_force=True)
 
     def _conflict(self, path: str, what: str, *, can_force: bool) -> Conflict:
-        forcing = ", or pass force=true to discard that (Undo can bring it back)" if can_force else ""
+        forcing = ". Or pass force=true to discard what is there (Undo can bring it back)" if can_force else ""
         return Conflict(
-            f"{self._refusal}: {self._name(path)} {what}. Undo the later changes first (Changes lists them){forcing}."
+            f"{self._refusal}: {self._name(path)} {what}. "
+            f"If Changes lists a later change that did this, undo that first{forcing}."
         )
 
     def _name(self, path: str) -> str:

@@ -150,7 +150,7 @@ def _chosen(args: UndoArgs, ctx: Context) -> Entry:
         missing = f"{'There is' if args.all_agents else 'You have'} no change to undo in {ctx.workspace.root}."
     else:
         entries = (one for one in _entries(ctx, True) if one.number == args.change)
-        missing = f"There is no change {args.change}: the history is capped by size and age."
+        missing = f"There is no change {args.change}. Changes lists them; the history is capped by size and age."
     if (entry := next(entries, None)) is None:
         raise Failed(missing)
     if entry.undone:
