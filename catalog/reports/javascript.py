@@ -8,10 +8,13 @@ from msgspec import Struct
 from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
 
 _FRAME = re.compile(r"(?<![^\s('\"])(?:file://)?([^\s()'\"]+\.[cm]?[jt]sx?):(\d+):\d+")
-_FOREIGN_FRAME = re.compile(
-    r"^(?:.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?|.* \(<anonymous>\)$)(?: \{)?\n?", re.MULTILINE
+# With the line break before it, so that the `{` that opens an error's properties moves to the line above.
+_FOREIGN_FRAME = re.compile(r"(?:\A|\n)(?:.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?|.* \(<anonymous>\)(?=\n|\Z))")
+# Only at the margin: further in, the same words are part of a message or of the values that were compared.
+_TAP_NOISE = re.compile(
+    r"^(?:---|\.\.\.|(?:duration_ms|type|failureType|location):.*|code: 'ERR_(?:TEST_FAILURE|ASSERTION)')$",
+    re.MULTILINE,
 )
-_TAP_NOISE = re.compile(r"^\s*(?:---|\.\.\.|(?:duration_ms|type|failureType|location|code|name):.*)$\n?", re.MULTILINE)
 
 
 class _NodeFailure(Struct):
@@ -53,10 +56,17 @@ def _total(pattern: str, text: str) -> int:
 
 def _failure(name: str, body: str, fallback: str = "") -> Problem:
     body = _FOREIGN_FRAME.sub("", body)
-    frames = _FRAME.findall(_TAP_NOISE.sub("", body)) or _FRAME.findall(body)
-    place = ":".join(frames[0]) if frames else fallback
-    lines = [line for line in _TAP_NOISE.sub("", body).split("\n") if line.strip()]
-    return Problem(place, f"FAILED {' '.join(name.split())}", textwrap.dedent("\n".join(lines)))
+    lines = [line for line in body.split("\n") if line.strip()]
+    return Problem(_place(body) or fallback, f"FAILED {' '.join(name.split())}", textwrap.dedent("\n".join(lines)))
+
+
+def _place(text: str) -> str:
+    frame = _FRAME.search(text)
+    return ":".join(frame.groups()) if frame else ""
+
+
+def _tap_failure(name: str, body: str) -> Problem:
+    return _failure(name, _TAP_NOISE.sub("", textwrap.dedent(body)), _place(_FOREIGN_FRAME.sub("", body)))
 
 
 def _node(log: str) -> Report | None:
@@ -64,7 +74,7 @@ def _node(log: str) -> Report | None:
     if not re.search(r"^[#ℹ] tests +\d+$", log, re.MULTILINE):
         return None
     problems = [
-        _failure(name, body)
+        _tap_failure(name, body)
         for _, name, body in re.findall(r"^( *)not ok \d+ (?:- )?(.*)\n((?:\1  .*\n|\n)*)", log, re.MULTILINE)
         if "subtestsFailed" not in body and not re.search(r" # (TODO|SKIP)", name)
     ]

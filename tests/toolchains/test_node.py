@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -53,6 +54,21 @@ def test_node_runs_a_script_code_and_tests(agent, root):
         assert result.status == "failed"
         assert result.text.startswith("1 failed, 1 passed, 1 skipped\nsum.test.js:7: FAILED adds\n"), result
         assert "2 == 3" in result.text and "node:internal" not in result.text
+
+
+@pytest.mark.parametrize("reporter", ["", "tap", "spec"])
+def test_a_failure_keeps_values_whose_keys_are_also_those_of_tap(agent, root, reporter):
+    tests = """\
+const test = require("node:test");
+test("differs", () => require("node:assert").deepStrictEqual({ n: 1, name: "Ada" }, { n: 2, name: "Ada" }));
+test("throws", () => { throw Object.assign(new RangeError("refused"), { code: "E_QUOTA" }) });
+"""
+    script = f"node --test --test-reporter={reporter}"
+    write_tree(root, {"a.test.js": tests, "package.json": manifest(scripts={"test": script})})
+    text = (agent.call("NpmTest") if reporter else agent.call("NodeRun", test=True)).text
+    assert text.startswith("2 failed, 0 passed\na.test.js:2: FAILED differs\n"), text
+    assert re.search(r"n: 2,\n +name: 'Ada'\n", text) and "code: 'E_QUOTA'" in text and "RangeError" in text, text
+    assert text.count("{") == text.count("}") and not re.search("duration_ms|failureType|node:internal", text), text
 
 
 def test_npm_installs_and_inspects(connect, root, mirror, registry):
