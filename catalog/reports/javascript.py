@@ -4,12 +4,15 @@ import re
 import textwrap
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
 
 _FRAME = re.compile(r"(?<![^\s('\"])(?:file://)?([^\s()'\"]+\.[cm]?[jt]sx?):(\d+):\d+")
 # With the line break before it, so that the `{` that opens an error's properties moves to the line above.
-_FOREIGN_FRAME = re.compile(r"(?:\A|\n)(?:.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?|.* \(<anonymous>\)(?=\n|\Z))")
+_FOREIGN_FRAME = re.compile(
+    r"(?:\A|\n)(?:.*(?:[ (]node:|node_modules/).*:\d+:\d+\)?|.* \(<anonymous>\))(?=(?: \{)?(?:\n|\Z))"
+)
 # Only at the margin: further in, the same words are part of a message or of the values that were compared.
 _TAP_NOISE = re.compile(
     r"^(?:---|\.\.\.|(?:duration_ms|type|failureType|location):.*|code: 'ERR_(?:TEST_FAILURE|ASSERTION)')$",
@@ -98,10 +101,15 @@ def _jest(log: str) -> Report | None:
     if not (totals := re.findall(r"^Tests: +(.*\d+ total)$", log, re.MULTILINE)):
         return None
     problems = []
-    for file, part in re.findall(r"^ ?FAIL +(\S+).*\n((?:  .*\n|\n)*)", log, re.MULTILINE):
+    for heading, part in re.findall(r"^ ?FAIL +(\S.*)\n((?:  .*\n|\n)*)", log, re.MULTILINE):
+        file = re.sub(r" \(\d[^()]*\)$", "", heading).split()[-1]  # between its project's name and its time
         pieces = re.split(r"^  ● (.*)\n", part, flags=re.MULTILINE)
         cases = zip(pieces[1::2], pieces[2::2], strict=True)
-        problems += [_failure(name, body, file) for name, body in cases if name != "Console"]
+        for problem in (_failure(name, body, file) for name, body in cases if name != "Console"):
+            # One broken module fails many files in the same words.
+            problems.append(
+                problem if file in problem.place else replace(problem, message=f"{problem.message} ({file})")
+            )
     return _tallied(totals, list(dict.fromkeys(problems)))
 
 

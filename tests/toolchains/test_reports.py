@@ -65,6 +65,13 @@ def test_javascript_runners(runner, headline, failures):
     assert "node_modules" not in text
 
 
+def test_jest_names_and_counts_each_file_that_fails_for_one_cause():
+    text = answered(builds.parse_anything, LOGS["jest-projects"]).text
+    assert text.startswith("4 failed, 0 passed\n") and "\nj/c.test.js: FAILED Test suite failed to run\n" in text
+    assert all(f"\nlib.js:1: FAILED Test suite failed to run (j/{name}.test.js)\n" in text for name in "ab")
+    assert text.count("missing is not defined") == 1 and "    ---\n    name: Ada\n  - n: 2\n" in text
+
+
 @settings(max_examples=60)
 @given(st.lists(st.sampled_from("".join(LOGS.values()).split("\n")) | st.sampled_from(OTHER_LINES), max_size=30))
 def test_any_mix_of_lines_is_answered_as_a_failure_with_a_problem_or_the_whole_log(lines):
