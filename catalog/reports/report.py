@@ -198,7 +198,7 @@ def _entry(problem: Problem) -> str:
 
 
 def _listed(problems: Sequence[Problem], room: int, room_for_warnings: int) -> list[str]:
-    """Every problem's own line comes before any problem's detail has a claim on the room."""
+    """The problems' own lines have the first claim on the room, but for a part that is kept for errors' details."""
 
     def claim(problem: Problem, text: str) -> bool:
         nonlocal room, room_for_warnings
@@ -208,12 +208,16 @@ def _listed(problems: Sequence[Problem], room: int, room_for_warnings: int) -> l
         room_for_warnings -= 0 if problem.is_error else len(text) + 1
         return True
 
+    # A test's line does not say why it failed, and one cause can fail enough tests to fill the room with such lines.
+    reserved = min(room // 3, sum(len(problem.detail) for problem in problems if problem.is_error))
+    room -= reserved
     lines = []
     for problem in problems:
         line = _heading(problem)
         if not claim(problem, line := line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"):
             break
         lines.append(line)
+    room += reserved
     left_out = problems[len(lines) :]
     share = max(room // max(len(lines), 1), 1500)
     above: list[str] = []

@@ -255,6 +255,14 @@ def newest():
     return Path(shutil.which("vitest")).resolve().parents[1]
 
 
+def test_the_cause_is_shown_when_the_names_of_the_failed_tests_do_not_fit(agent, root):
+    tests = 'for (let n = 0; n < 400; n++) test(`${"a long title ".repeat(8)}${n}`, () => missing);'
+    write_tree(root, {"package.json": manifest(scripts={"test": "vitest run --globals"}), "a.test.js": tests})
+    text = agent.call("NpmTest").text
+    assert text.startswith("400 failed, 0 passed\n") and text.count("missing is not defined") == 1, text[:1000]
+    assert f"… and {400 - text.count('FAILED')} errors and 0 warnings more\n" in text
+
+
 def test_a_vitest_worker_that_crashes_is_counted(agent, root):
     tests = {
         "a.test.js": 'test("fine", () => {}); test("wrong", () => expect(1).toBe(2));',

@@ -1,5 +1,6 @@
 """The parsers, on logs recorded from Jest 29, Vitest 3, Mocha 10 and tape 5, and on logs that are damaged or huge."""
 
+import re
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -70,6 +71,8 @@ def test_jest_names_and_counts_each_file_that_fails_for_one_cause():
     assert text.startswith("4 failed, 0 passed\n") and "\nj/c.test.js: FAILED Test suite failed to run\n" in text
     assert all(f"\nlib.js:1: FAILED Test suite failed to run (j/{name}.test.js)\n" in text for name in "ab")
     assert text.count("missing is not defined") == 1 and "    ---\n    name: Ada\n  - n: 2\n" in text
+    cut_short = re.sub(r".*\(j/[ab].test.js:.*\n", "", LOGS["jest-projects"])  # as a deep stack is
+    assert answered(builds.parse_anything, cut_short).facts["failed"] == 4
 
 
 @settings(max_examples=60)
