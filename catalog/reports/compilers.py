@@ -17,6 +17,8 @@ _LABELLED = [
         r"(?P<message>error TS\d+: .*)",
     )
 ]
+# With --pretty, tsc quotes the source after its line number, at the margin.
+_QUOTED_BY_TSC = re.compile(r"(\d+|\.\.\.) ")
 _BARE = re.compile(r"(?:vet: )?(?P<path>\S.*?):(?P<line>\d+)(?::(?P<column>\d+))?: (?P<message>.*)")
 
 
@@ -33,7 +35,7 @@ def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
         elif match:
             detail = []
             found.append((_problem(match), detail))
-        elif detail is not None and line[:1] in ("", " ", "\t"):
+        elif detail is not None and _continues(found[-1][0], line):
             detail.append(line)
         else:
             detail = None
@@ -43,6 +45,10 @@ def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
         for problem, lines in found
     ]
     return problems, unread
+
+
+def _continues(problem: Problem, line: str) -> bool:
+    return line[:1] in ("", " ", "\t") or bool(problem.message.startswith("error TS") and _QUOTED_BY_TSC.match(line))
 
 
 def _problem(match: re.Match[str]) -> Problem:

@@ -10,8 +10,8 @@ _HEADING = re.compile(
     r"=+ (FAILURES|ERRORS|short test summary info) =+|failures:|✖ failing tests:|The following tests FAILED:"
     r"|⎯+ Failed \w+ \d+ ⎯+|Summary of all failing tests|test at \S+:\d+|\d+ failing"
 )
-# What reports leave out of a failure: the frames and the advice of the runner itself.
-_TRIMMED = re.compile(r"\s+(at |\d+: )|note: (Some details|run with `RUST_)|-+ Captured ")
+# What reports leave out of a failure: the frames, the rules and the advice of the runner itself.
+_TRIMMED = re.compile(r"\s+(at |\d+: |❯ .*:\d+:\d+$)|note: (Some details|run with `RUST_)|-+ Captured |⎯+\[\d+/\d+\]⎯")
 _VARIES = re.compile(r"^\s*(not ok \d+|\d+\)|\d+ - )|\(?[\d.]+ ?m?s(ec)?\b\)?|\w*\.\.\.$|\d+/\d+ Test +#\d+")
 _WORD = re.compile(r"[^\W_]+")
 _PHRASE = re.compile(r"\w\W+\w|:$")  # a lone word may be a test's own output

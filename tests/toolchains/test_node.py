@@ -212,6 +212,17 @@ def test_tsc(agent, root):
     assert '"outDir"' in agent.ok("Tsc", args=["--showConfig"])
 
 
+def test_the_source_that_a_pretty_tsc_quotes_stays_under_its_error(agent, root):
+    config = json.dumps({"compilerOptions": {"pretty": True, "lib": ["es5"], "types": [], "skipLibCheck": True}})
+    source = "const n: number = 'x';\nconst s: string = 2;\n"
+    write_tree(root, {"tsconfig.json": config, "a.ts": source, "package.json": manifest(scripts={"build": "tsc"})})
+    text = agent.call("NpmRun", script="build").text
+    assert re.match(
+        r"2 errors, 0 warnings\na.ts:1:7: .*\n  1 const n.*\n +~\na.ts:2:7: .*\n  2 const s.*\n +~\n", text
+    ), text
+    assert text.count("const") == text.count("~") == 2, text
+
+
 def test_tsc_checks_what_an_empty_config_refers_to(agent, root):
     options = {"lib": ["es5"], "types": [], "skipLibCheck": True}
     files = {
@@ -261,6 +272,14 @@ def test_the_cause_is_shown_when_the_names_of_the_failed_tests_do_not_fit(agent,
     text = agent.call("NpmTest").text
     assert text.startswith("400 failed, 0 passed\n") and text.count("missing is not defined") == 1, text[:1000]
     assert f"… and {400 - text.count('FAILED')} errors and 0 warnings more\n" in text
+
+
+def test_the_log_after_vitests_failures_has_nothing_left_of_them(agent, root):
+    tests = {"a.test.js": 'test("wrong", () => expect(1).toBe(2));', "b.test.js": "const a = {;"}
+    write_tree(root, {"package.json": manifest(scripts={"test": "vitest run --globals"}), **tests})
+    text = agent.call("NpmRun", script="test").text
+    assert text.startswith("2 failed, 0 passed\n") and "Duration" in text, text
+    assert "⎯" not in text and "node_modules" not in text, text
 
 
 def test_a_vitest_worker_that_crashes_is_counted(agent, root):
