@@ -78,7 +78,10 @@ def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:
 
 class Extraction:
     def __init__(self, language: Language, text: str, spared: str = "") -> None:
+        written = text
         self._text = text = for_the_grammar(language, text, spared)
+        self._shown = text if language.has_macros else written
+        """Where signatures come from: they keep new syntax, but not macros that only annotate."""
         self.root = root = parse(language, text)
         self._comments = frozenset(language.comments.split())
         self._decorators = frozenset(language.decorators.split())
@@ -202,9 +205,9 @@ class Extraction:
             aside_start, aside_end = self._asides[index]
             if aside_start >= end:
                 break
-            pieces.append(self._text[start:aside_start])
+            pieces.append(self._shown[start:aside_start])
             start = max(start, aside_end)
-        head = " ".join([*pieces, self._text[start:end]])[: 20 * _LONGEST_SIGNATURE]
+        head = " ".join([*pieces, self._shown[start:end]])[: 20 * _LONGEST_SIGNATURE]
         head = re.sub(r"(?<=[(\[<])\s*\n\s*|,?\s*\n\s*(?=[)\]>])", "", head)
         return _cut(" ".join(head.split()).rstrip(" :;,{\\"), _LONGEST_SIGNATURE)
 

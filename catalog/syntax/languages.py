@@ -167,7 +167,8 @@ TYPESCRIPT = JAVASCRIPT._replace(
         Form("internal_module module", "namespace"),
     ),
     wrappers=f"{JAVASCRIPT.wrappers} ambient_declaration",
-    too_new=r"(?<=export )type(?= \*)|(?:(?<=<)|(?<=, ))(?:in out|in|out)(?= [A-Z])",
+    too_new=r"(?<=export )type(?= \*)|"
+    r"(?:(?<=<)|(?<=, )|(?m:^)[ \t]+)(?:in out|in|out)(?= [A-Z]\w*\s*(?:extends\b|[,=>/]))",
     identifiers=f"{JAVASCRIPT.identifiers} type_identifier",
 )
 

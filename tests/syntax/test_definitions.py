@@ -32,6 +32,14 @@ def test_a_signature_is_one_line_without_comments_or_decorators():
     assert area.signature == "public <T> int area(T unit)"
 
 
+def test_variance_is_read_on_a_line_of_its_own_and_stays_in_the_signature():
+    text = "interface Box<\n  /** Why. */\n  out T = unknown,\n\tin U extends T,\n  in out V\n> { get(): T }\n"
+    text += 'const has = "a"\n  in Box;\n'
+    assert syntax_errors("a.ts", text) == []
+    [box] = find_definitions("a.ts", text, "Box")
+    assert box.signature == "interface Box<out T = unknown, in U extends T, in out V>"
+
+
 def test_macros_that_annotate_do_not_hide_a_declaration():
     text = """\
 __BEGIN_DECLS
