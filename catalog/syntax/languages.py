@@ -85,9 +85,10 @@ PYTHON = Language(
 
 _JS_FUNCTIONS = "arrow_function function_expression generator_function"
 _JS_HOLDS_FUNCTION = _has("value", _JS_FUNCTIONS)
+_JS_TEST_CALL = r"^(describe|suite|context|it|test)(\.\w+)*($|\.(each|for|skipIf|runIf)\b)"
 _JS_IS_TEST = {
     "all": [
-        {"has": {"field": "function", "regex": r"^(describe|suite|context|it|test)(\.\w+)*$"}},
+        {"has": {"field": "function", "regex": _JS_TEST_CALL}},
         {"has": {"field": "arguments", "has": _kinds(_JS_FUNCTIONS)}},
         {"has": {"field": "arguments", "has": {"nthChild": 1, **_kinds("string template_string")}}},
     ]

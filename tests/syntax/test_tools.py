@@ -125,6 +125,13 @@ def test_symbol_names_the_files_that_may_have_more_of_a_qualified_name(here):
     assert "m20.py" not in result.text and "1 files that may define it (m20.py)" in result.remarks
 
 
+def test_tests_with_a_table_are_outlined_by_their_titles(here):
+    source = f'describe.each`a`("sums", () => {{\n  it.only.each({list(range(99))})("adds %i", (n) => {{}});\n}});\n'
+    source += 'context.get("a").on("b", () => {});\n'
+    outer, inner = here.add({"a.test.ts": source}).ok("Outline", path="a.test.ts").text.splitlines()
+    assert outer == '1-3 describe.each`a`("sums"' and inner.startswith(" 2 it.only.each(") and inner.endswith("adds %i")
+
+
 def test_a_common_name_is_bounded_and_tests_come_last(here):
     here.add({f"{folder}/m{n:02}.py": "def get(): get()\n" for n in range(30) for folder in ("a_tests", "lib")})
     result = here.ok("Symbol", name="get")

@@ -135,8 +135,8 @@ def _signatures(found: list[Definition]) -> Iterator[str]:
 
 
 def _head(one: Definition) -> str:
-    """The name of `typedef struct {…} name` comes after its signature."""
-    is_named = one.parts[-1] in one.signature or one.kind != "type"
+    """The name of `typedef struct {…} name` comes after its signature, as may that of a test with a long table."""
+    is_named = one.parts[-1].removesuffix("…") in one.signature or one.kind not in ("type", "test")
     return one.signature if is_named else f"{one.signature} {one.parts[-1]}"
 
 
