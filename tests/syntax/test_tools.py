@@ -120,6 +120,7 @@ def test_a_cut_stays_within_one_comment(here):
 def test_symbol_names_the_files_that_may_have_more_of_a_qualified_name(here):
     source = "class {}:\n    def handle(self): ...\n"
     here.add({f"m{n:02}.py": source.format("Command") for n in range(20)} | {"other.py": source.format("Other")})
+    here.add({"p.py": source.format("Commander"), "q.py": source.format("BaseCommand")})
     assert not here.ok("Symbol", name="Command.handle").remarks
     result = here.add({"m20.py": source.format("Command")}).ok("Symbol", name="Command.handle")
     assert "m20.py" not in result.text and "1 files that may define it (m20.py)" in result.remarks

@@ -1,6 +1,7 @@
 """Symbol: where a name is defined and used."""
 
 import os
+import re
 import time
 from itertools import groupby
 from typing import Annotated
@@ -173,7 +174,8 @@ class _Lookup:
         return file.rank < UNLIKELY
 
     def _has_all_parts(self, text: str) -> bool:
-        return all(part in text for part in self._parts)
+        """As whole words. The look back comes last, since `re` is only fast if a pattern starts with its text."""
+        return all(re.search(rf"{part}(?<!\w{part})(?!\w)", text) for part in map(re.escape, self._parts))
 
     def _unparsed(self) -> list[str]:
         """One of the files in which no line looks like its definition may still have it, laid out oddly."""
