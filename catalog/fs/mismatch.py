@@ -53,6 +53,8 @@ def basic_syntax_hint(pattern: str) -> list[str]:
     """For a regular expression that matched nothing, and may be written for plain grep or sed."""
     if found := re.search(r"(?<!\\)\\(\||\{(?=\d)|\((?=.*[*+].*\\\)))", pattern):
         return [f"Unlike in plain grep and sed, `{found[0]}` is the character itself. The operator is `{found[1]}`."]
+    if re.search(r"(?<![\\\[])\$\w", pattern):
+        return [r"Unlike in plain grep and sed, `$` means the end of a line even before a name. The character is `\$`."]
     return []
 
 

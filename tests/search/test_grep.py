@@ -220,10 +220,13 @@ def test_a_line_too_long_to_hold_is_searched_in_parts(desk):
 
 
 def test_no_match_comes_with_its_likely_cause(desk):
-    desk.write({"spaces": "10\u00a0kg\n", "plain": "a|b\n", "empty": ""})
+    desk.write({"spaces": "10\u00a0kg\n", "plain": "a|b $name\n", "empty": ""})
     assert "no-break" in desk.call("Grep", pattern="10 kg", path="spaces").remarks
     assert desk.lines("Grep", pattern=r"10\skg", path="spaces") == ["spaces:1:10\u00a0kg"]
     assert "The operator is `|`" in desk.call("Grep", pattern=r"10\|kg").remarks
     assert not desk.call("Grep", pattern=r"a\|b", path="plain").remarks
+    assert r"The character is `\$`" in desk.call("Grep", pattern="$name").remarks
+    assert desk.lines("Grep", pattern=r"\$name") == ["plain:1:a|b $name"]
+    assert desk.call("Grep", pattern=r"\$other$", path="plain").remarks.endswith("No match.")
     for path in ("plain", "empty"):
         assert desk.call("Grep", pattern=r"x \|y", path=path, literal=True).remarks.endswith("No match.")
