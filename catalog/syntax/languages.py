@@ -301,18 +301,28 @@ C = Language(
     has_macros=True,
 )
 
+_GOOGLE_TEST = r"(TYPED_)?TEST(_[FP])?\s*\(\s*\w+\s*,\s*"
+_IS_GOOGLE_TEST = {"has": {"field": "declarator", "regex": rf"^{_GOOGLE_TEST}\w+\s*\)$"}}
+
 # A header may be either language, and this grammar reads both.
 CPP = Language(
     "C++",
     "cpp",
     ".h .cc .cpp .cxx .c++ .hh .hpp .hxx .h++ .ipp .tcc .inl .cu .cuh",
     (
+        Form(
+            "function_definition",
+            "test",
+            "declarator.parameters.1",
+            when=_IS_GOOGLE_TEST,
+            owner="declarator.parameters.0",
+        ),
         *_c_forms("pointer_declarator attributed_declarator reference_declarator"),
         Form("class_specifier", "class", when={"has": {"field": "body", "regex": "."}}),
         Form("namespace_definition", "namespace"),
         Form("alias_declaration concept_definition", "type"),
     ),
-    hints=C.hints,
+    hints=(C.hints[0], rf"{C.hints[1]}|^\s*{_GOOGLE_TEST}NAME\b"),
     strings="string_literal raw_string_literal",
     contexts=(*C.contexts, "class _C {\n…\n};"),
     wrappers="template_declaration linkage_specification",

@@ -16,6 +16,8 @@ _PLACES = (
     rf"\b(?:class|struct)\s+({_ANY_MACRO})(?=\s+\w+\s*(?:final\b|[:{{]))",
     rf"\bnamespace\s+\w+\s+({_MACRO})",
     r"^[ \t]*([A-Z0-9_]*_(?:INLINE|CONSTEXPR|NODISCARD))(?=[ \t]+[\w~])",
+    # After a variable's name, only by their own: `const Size MAX_OF(a);` has the same shape, and is a function.
+    rf"(?<=[\w\]])\s+([A-Z_]*(?:GUARDED_BY|ACQUIRED_BEFORE|ACQUIRED_AFTER)\b{_ARGUMENTS})",
     # Before a type and a name. Before a name alone, it is the type.
     rf"(?:^[ \t]*|\b(?:static|extern|inline|explicit|virtual)[ \t]+)((?:{_ANY_MACRO}[ \t]+)+?)"
     r"(?=(?![A-Z0-9_]+\b)(?:~|[\w:]+(?:<|[\s*&]+[\w~])))",

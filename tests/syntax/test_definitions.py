@@ -64,6 +64,22 @@ MY_BOOL ready(void) { return (int) MY_TRUE; }
     assert not survey.broken_at
 
 
+def test_a_field_that_names_its_lock_is_a_field():
+    text = "class Queue {\n  Item* head_ GUARDED_BY(mu_);\n  int size_\n      ABSL_GUARDED_BY(mu_) = 0;\n};\n"
+    with Parser() as parser:
+        found = parser.run(outline, "a.h", text).definitions
+    assert [(one.kind, one.name) for one in found[1:]] == [("field", "Queue.head_"), ("field", "Queue.size_")]
+    assert syntax_errors("a.h", text) == []
+
+
+def test_a_google_test_has_the_name_that_its_runner_prints():
+    text = "TEST(Sums, Adds) {\n  int local = 1;\n}\nTEST_F(Sums,\n       Carries) {}\nTEST(alone) {}\n"
+    with Parser() as parser:
+        found = parser.run(outline, "a.cc", text).definitions
+    assert [(one.name, one.first) for one in found] == [("Sums.Adds", 1), ("Sums.Carries", 4), ("TEST", 6)]
+    assert [one.signature for one in find_definitions("a.cc", text, "Sums.Adds")] == ["TEST(Sums, Adds)"]
+
+
 def test_a_whole_name_wins_over_the_end_of_one():
     text = "def get(): ...\nclass A:\n    def get(self): ...\n    def put(self): ...\n"
     names = {
