@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from catalog.reports.report import Problem, Report, of_diagnostics, of_tests, parsable
 from catalog.reports.running import decoded
@@ -22,6 +23,11 @@ _CAPTURED = re.compile(r"^---- (.+?) stdout ----\n(.*?)(?=^---- .+? stdout ----$
 _SUCCESSES = re.compile(r"^successes:\n.*?^successes:\n", re.MULTILINE | re.DOTALL)
 _FAILED = re.compile(r"^failures:\n((?:    .+\n)+)\ntest result: ", re.MULTILINE)
 _RUN = re.compile(r"^running \d+ tests?\n(?:(?!running \d+ test).*\n)*?\ntest result: ", re.MULTILINE)
+_CRASH = re.compile(
+    r"^(running \d+ tests?\n)((?:(?!running \d+ test|test result: ).*\n)*?.*?)(error: test failed, to rerun .*)",
+    re.MULTILINE,
+)
+_NOT_FAILED = re.compile(r"^test .* \.\.\. (ok|ignored.*)\n", re.MULTILINE)
 _START = re.compile(r"^running \d+ tests?$", re.MULTILINE)
 _PANIC = re.compile(r"panicked at (?:'.*', )?([^\n']+?:\d+):\d+", re.DOTALL)
 _FOREIGN_FRAME = re.compile(r"^ +\d+: .*\n(?: +at (?:/rustc/|.*/rustlib/).*\n|(?! +at ))", re.MULTILINE)
@@ -132,9 +138,11 @@ def parse_tests(log: str, known: Sequence[Problem] = ()) -> Report:
     # A test may print the like, but its program's own totals come last.
     programs = [(text, totals[-1]) for text in _START.split(own) if (totals := _RESULT.findall(text))]
     results = [totals for _, totals in programs]
-    if not results:
+    # What a program printed before it crashed is the only word of which test did it.
+    last_words = {error: _trimmed(_NOT_FAILED.sub("", printed)) for _, printed, error in _CRASH.findall(own)}
+    if not results and not last_words:
         return parse_build(log, known)
-    passed, failed, skipped = (sum(map(int, column)) for column in zip(*results, strict=True))
+    passed, failed, skipped = (sum(int(totals[column]) for totals in results) for column in range(3))
     lists = [listed for text, totals in programs if int(totals[1]) for listed in _FAILED.findall(text)[-1:]]
     names = [line.strip() for listed in lists for line in listed.splitlines()]
     failures = []
@@ -144,7 +152,9 @@ def parse_tests(log: str, known: Sequence[Problem] = ()) -> Report:
             failures.append(_failure(name, body))
     failures += [_failure(name, "") for name in names]
     # Tests that are not captured print among cargo's own messages.
-    others = [*known, *scan(_RUN.sub("", own))[0]]
+    others = list(known)
+    for problem in scan(_RUN.sub("", _CRASH.sub(r"\1\3", own)))[0]:
+        others.append(replace(problem, detail=f"{last_words.get(problem.message, '').rstrip()}\n{problem.detail}"))
     crashes = sum(problem.is_error for problem in others)
     brief = [problem if problem.is_error else Problem(problem.place, problem.message, "", False) for problem in others]
     return of_tests(passed, failed + crashes, skipped, [*failures, *dict.fromkeys(brief)])
@@ -155,4 +165,8 @@ def _failure(name: str, body: str) -> Problem:
         place = f"{doctest[1]}:{doctest[2]}"
     else:
         place = panic[1] if (panic := _PANIC.search(body)) else ""
-    return Problem(place, f"FAILED {name}", _ADVICE.sub("", _FOREIGN_FRAME.sub("", body)))
+    return Problem(place, f"FAILED {name}", _trimmed(body))
+
+
+def _trimmed(output: str) -> str:
+    return _ADVICE.sub("", _FOREIGN_FRAME.sub("", output))

@@ -64,6 +64,23 @@ def test_tests_are_counted_across_targets(agent, crate):
     assert agent.ok("CargoTest", filter="adds_nothing", args=["--lib"]) == "1 passed\n"
 
 
+@pytest.mark.parametrize("others", [[], ["--lib"]])
+def test_a_crash_keeps_what_names_its_test(agent, crate, others):
+    deep = "#[test]\nfn calm() {}\n#[test]\n#[allow(unconditional_recursion)]\nfn deep() {\n    deep();\n}\n"
+    write_tree(crate, {"src/lib.rs": "", "tests/crash.rs": deep})
+    write_tree(crate, {"tests/exit.rs": "#[test]\nfn leaves() {\n    std::process::exit(3);\n}\n"})
+    text = agent.call("CargoTest", args=[*others, "--test=crash", "--test=exit", "--", "--test-threads=1"]).text
+    assert text.startswith("2 failed, 0 passed\n") and "calm" not in text, text
+    assert "test deep ..." in text and text.count("has overflowed its stack") == 1 and "SIGABRT" in text, text
+    assert "test leaves ..." in text and "exit status: 3" in text, text
+
+
+def test_warnings_get_no_more_room_beside_tests_than_in_a_build(agent, crate):
+    write_tree(crate, {"src/lib.rs": "#[test]\nfn fine() {}\n" + "".join(f"fn idle{n}() {{}}\n" for n in range(100))})
+    text = agent.ok("CargoTest", args=["--lib"])
+    assert text.startswith("1 passed\n") and text.endswith(" warnings more\n") and len(text) < 2700, text
+
+
 def test_run_at_container(agent, crate):
     write_tree(crate, {"src/main.rs": 'fn main() { println!("{:?}", std::env::args().nth(1)); }'})
     assert agent.ok("CargoRun", args=["--release"], sandbox="container").endswith('Some("--release")\n')

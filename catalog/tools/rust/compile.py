@@ -96,7 +96,7 @@ class CargoTestArgs(Selection, frozen=True):
 def _run_tests(args: CargoTestArgs, command: Command, ctx: Context) -> Outcome:
     with_log = not {"--nocapture", "--no-capture", "--show-output", "--list"}.isdisjoint(args.args)
     build, finished = _build(command, ctx)
-    outcome = answer_with(build.report(cargo.parse_tests), finished, ctx, with_log=with_log)
+    outcome = answer_with(build.report(cargo.parse_tests), finished, ctx, with_log=with_log, is_build=not with_log)
     if args.filter and ran_no_test(outcome):
         return matched_nothing(outcome, f"No test's name holds `{args.filter}`. Check the filter and the package.")
     if not finished.complete:
