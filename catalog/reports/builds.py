@@ -16,10 +16,12 @@ _SOURCE_PLACE = re.compile(r"(?<![^\s:(])([^\s:(]+\.\w+)[:(](\d+)\b")
 
 def of_ctest(cases: Sequence[junit.Case], log: str) -> Report:
     """From CTest's JUnit XML, which calls a test skipped even if its program is missing."""
-    # Older versions give the reason, such as a timeout, only in the list that ends the log.
-    reasons = dict(re.findall(r"^\t *\d+ - (.+) \((.+)\)", log.rpartition("tests FAILED:")[2], re.MULTILINE))
+    # Older versions tell of a crash or a timeout only in the list that ends the log. Their XML has no reason then,
+    # or blames the output that the test did not live to print.
+    listed = re.findall(r"^\t *\d+ - (.+) \((.+)\)", log.rpartition("tests FAILED:")[2], re.MULTILINE)
+    reasons = {name: reason for name, reason in listed if reason not in ("Failed", "Not Run")}
     problems = [
-        _ctest_failure(case.name, case.message or reasons.get(case.name, "Failed"), parsable(case.output))
+        _ctest_failure(case.name, reasons.get(case.name) or case.message or "Failed", parsable(case.output))
         for case in cases
         if case.verdict == "failed" or (case.verdict == "skipped" and not re.match("SKIP_|Disabled|$", case.message))
     ]

@@ -2,6 +2,7 @@
 
 import re
 
+from catalog.reports.repeats import INSTANTIATION
 from catalog.reports.report import Problem, Report, of_diagnostics
 
 _LEVEL = r"(?P<message>(?:fatal |internal compiler )?(?:error|warning|note)\b.*)"
@@ -19,6 +20,8 @@ _LABELLED = [
 ]
 # With --pretty, tsc quotes the source after its line number, at the margin.
 _QUOTED_BY_TSC = re.compile(r"(\d+|\.\.\.) ")
+# These may come between an error and its notes.
+_INCLUDED_FROM = re.compile(r"(In file included| +) from \S.*:\d+[:,]$")
 _BARE = re.compile(r"(?:vet: )?(?P<path>\S.*?):(?P<line>\d+)(?::(?P<column>\d+))?: (?P<message>.*)")
 
 
@@ -28,17 +31,25 @@ def scan(log: str, *, bare: bool = False) -> tuple[list[Problem], list[str]]:
     found: list[tuple[Problem, list[str]]] = []
     unread = []
     detail: list[str] | None = None
+    causes: list[str] | None = None  # while GCC lists what led to the next message
     for line in log.split("\n"):
         match = next(filter(None, (pattern.match(line) for pattern in patterns)), None)
         if match and match["message"].startswith("note") and detail is not None and not bare:
             detail.append(line)
+            causes = None
         elif match:
-            detail = []
+            detail, causes = causes or [], None
             found.append((_problem(match), detail))
+        elif step := INSTANTIATION.match(line):
+            causes = causes or []
+            if step["line"] and "/include/c++/" not in step["path"]:
+                causes.append(line.partition(" [with ")[0])
+        elif _INCLUDED_FROM.match(line) or (causes is not None and line.startswith(" ")):
+            unread.append(line)
         elif detail is not None and _continues(found[-1][0], line):
             detail.append(line)
         else:
-            detail = None
+            detail = causes = None
             unread.append(line)
     problems = [
         Problem(problem.place, problem.message, "\n".join(filter(None, lines)), problem.is_error)

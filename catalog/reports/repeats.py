@@ -25,6 +25,12 @@ _MAKE_FAILED = re.compile(
 _FAILED_SOURCE = re.compile(r"(?:\S*/)?(([^/:\s]+)\.\w+):[\d:]+ (?:fatal )?error")
 _DISTINCTIVE = 12
 
+INSTANTIATION = re.compile(
+    r"(?P<path>\S.*?):(?: In (?:instantiation|substitution) of "
+    r"|(?P<line>\d+):(?:\d+:)?   (?:recursively )?required (?:from|by|for) )"
+)
+"""A step on GCC's way into a template. The steps come before the error, and alone name the line that caused it."""
+
 
 def without_repeats(lines: Sequence[str], told: Sequence[str], cwd: str) -> list[str]:
     """`told` has the text that was shown for each problem.
@@ -59,7 +65,7 @@ def without_repeats(lines: Sequence[str], told: Sequence[str], cwd: str) -> list
             is_echo = make["waits"] or make["object"] in sources or (make["passes_on"] and level < below)
             kept += [] if is_echo else [original]
             in_repeat, depth = False, None
-        elif depth is not None and (indent > depth or not text):
+        elif INSTANTIATION.match(line) or (depth is not None and (indent > depth or not text)):
             continue
         elif _HEADING.fullmatch(text) or (_NAMES_A_FAILURE.search(line) and adds_nothing(line)):
             in_repeat, depth = True, indent if text.startswith("not ok ") else None  # TAP indents all of a failure

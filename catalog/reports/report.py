@@ -18,6 +18,10 @@ _ALARMING = re.compile(
     r"\b(error|fatal|failed|panic(ked)?|abort(ed)?|killed|segmentation fault|undefined reference)\b|\*\*\*|^FAIL",
     re.IGNORECASE,
 )
+# Stricter than _ALARMING, since tests that pass often speak of errors.
+_FAILED_CHECK = re.compile(r"\b(?:fail(?:ed|ure)?|not ok|assertion|panic(?:ked)?|fatal)\b|\berror:", re.IGNORECASE)
+_LINES_AFTER_A_CHECK = 6
+_ROOM_FOR_A_GAP = 40
 _ROOM_FOR_A_BUILDS_WARNINGS = 2500
 _LEAST_REPEAT = 120
 _MOST_STRAYS = 20
@@ -247,8 +251,31 @@ def _unlike(lines: list[str], above: list[str]) -> list[str]:
 
 
 def _shortened(text: str, most: int) -> str:
+    """Its start and its end, and between them the first failed checks: one program may run hundreds that pass."""
     if len(text) <= most:
         return text
+    checks = _failed_checks(text, most // 6, len(text) - most // 3, most // 2)
+    most -= sum(end - start + _ROOM_FOR_A_GAP for start, end in checks)
     head, tail = text[: most // 3], text[-(most * 2 // 3) :]
     head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
-    return f"{head}\n  … {len(text) - len(head) - len(tail):,} characters left out\n{tail}"
+    result, shown_to = head, len(head)
+    for start, end in sorted([*checks, (len(text) - len(tail), len(text))]):
+        if start > shown_to + 1:
+            result += f"\n  … {start - shown_to:,} characters left out\n"
+            shown_to = start
+        result += text[shown_to:end]
+        shown_to = max(shown_to, end)
+    return result
+
+
+def _failed_checks(text: str, start: int, end: int, room: int) -> list[tuple[int, int]]:
+    """The offsets of each line that tells of a failure, with the lines after it, which hold the values."""
+    spans: list[tuple[int, int]] = []
+    lines = re.compile(rf".{{0,{_LONGEST_LINE}}}(?:\n.{{0,{_LONGEST_LINE}}}$){{0,{_LINES_AFTER_A_CHECK}}}", re.M)
+    start = text.rfind("\n", 0, start) + 1
+    while (found := _FAILED_CHECK.search(text, start, end)) and (after := lines.match(text, found.start())):
+        first = max(text.rfind("\n", 0, found.start()) + 1, found.start() - _LONGEST_LINE, start)
+        if (room := room - (after.end() - first) - _ROOM_FOR_A_GAP) < 0:
+            break
+        spans.append((first, start := after.end()))
+    return spans

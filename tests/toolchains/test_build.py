@@ -91,6 +91,35 @@ def test_cmake_and_ctest(agent, root):
     assert agent.call("Ctest", include="--version").status == "failed"
 
 
+def test_ctest_keeps_a_failed_check_amid_many_that_pass_and_names_a_crash(agent, root):
+    passing = "seq -f '[pass] reports error %g' 900"
+    project = (
+        "cmake_minimum_required(VERSION 3.16)\nproject(a NONE)\nenable_testing()\n"
+        "add_test(NAME long COMMAND sh ${CMAKE_SOURCE_DIR}/long.sh)\n"
+        "add_test(NAME dies COMMAND sh ${CMAKE_SOURCE_DIR}/dies.sh)\n"
+        'set_tests_properties(long dies PROPERTIES PASS_REGULAR_EXPRESSION "all is well")\n'
+    )
+    long = f"{passing}; echo 'sums.cc:7: Failure'; echo '  Which is: 41'; {passing}; echo the end"
+    write_tree(root, {"CMakeLists.txt": project, "long.sh": long, "dies.sh": "kill -SEGV $$"})
+    agent.ok("CmakeConfigure")
+    text = agent.call("Ctest").text
+    assert " left out\n  sums.cc:7: Failure\n    Which is: 41\n" in text and "  the end\n" in text
+    assert "FAILED long (Required regular expression not found" in text and len(text) < 6500
+    assert "FAILED dies (SEGFAULT)" in text
+
+
+def test_an_error_in_a_template_names_the_line_that_caused_it(agent, root):
+    source = (
+        "#include <algorithm>\nstruct Point {};\nvoid order(Point *all) {\n    std::sort(all, all + 2);\n}\n"
+        "int most = std::max(1, 2.0);\n"
+    )
+    write_tree(root, {"Makefile": "a.o:\n", "a.cpp": source})
+    text = agent.call("Make").text
+    assert re.match(r"\d errors, 0 warnings\n", text) and "note: candidate" in text, text
+    assert re.search(r"error: no match for .operator<.*\n  a.cpp:4:\d+: +required from here\n", text), text
+    assert "In instantiation of" not in text and "required from here" not in text.partition("\n\n")[2], text
+
+
 def test_maven(connect, root, tmp_path):
     debian = Path("/usr/share/maven-repo")
     plugins = ""
