@@ -45,6 +45,8 @@ class Language(NamedTuple):
     """Functions without a name. Their variables are local."""
     identifiers: str = "identifier"
     has_macros: bool = False
+    macro_text: str = ""
+    """Nodes with code that the grammar leaves unparsed, so that no pattern matches in them."""
     too_new: str = ""
     """A regular expression for valid words that the grammar does not know, and that the code parses without."""
     statement_lists: str = ""
@@ -203,6 +205,7 @@ RUST = Language(
     decorators="attribute_item",
     too_new=r"\bsafe(?= (?:fn|static) )",
     identifiers="identifier type_identifier field_identifier shorthand_field_identifier",
+    macro_text="token_tree",
 )
 
 GO = Language(
@@ -299,6 +302,7 @@ C = Language(
     contexts=("void _f() { _v =\n…; }", "void _f() {\n…\n}", "void _f() {\n…;\n}", "…\n"),
     identifiers="identifier type_identifier field_identifier",
     has_macros=True,
+    macro_text="preproc_arg",
 )
 
 _GOOGLE_TEST = r"(TYPED_)?TEST(_[FP])?\s*\(\s*\w+\s*,\s*"
@@ -329,6 +333,7 @@ CPP = Language(
     closures="lambda_expression",
     identifiers=f"{C.identifiers} namespace_identifier",
     has_macros=True,
+    macro_text=C.macro_text,
 )
 
 LANGUAGES = (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, RUST, GO, JAVA, C, CPP)

@@ -41,6 +41,7 @@ _LOOSE = re.compile(
     r"|(binary|unary|conditional|ternary|assignment|augmented_assignment|named|await|yield|lambda|closure|range|as"
     r"|satisfies|sizeof|cast|type_cast|instanceof|pointer|reference|update|sequence|comma)_expression"
 )
+_TOKEN = re.compile(r"\w+|[^\w\s;]")
 _INDENT = re.compile(r"[ \t]*")
 _SEPARATOR_AHEAD = re.compile(r"\s*,\s*")
 
@@ -63,6 +64,18 @@ def search(language: Language, text: str, pattern: str) -> list[tuple[int, str]]
     """The number and the text of each match's first line."""
     lines, matches = _Lines(text), Pattern(language, pattern).matches(parse(language, text))
     return [(lines.number(one.start), excerpt(text, one.start)) for one in matches]
+
+
+def lines_in_macros(language: Language, text: str, pattern: str) -> list[int]:
+    """Where a macro has all of the pattern's words and signs: the lines with the longest of them."""
+    wanted = _TOKEN.findall(VARIABLE.sub(" ", pattern))
+    longest, lines, found, end = max(wanted, key=len, default=""), _Lines(text), set[int](), 0
+    for node in find_kinds(parse(language, text), language.macro_text):
+        if (place := range_of(node))[0] >= end:
+            end, tokens = place[1], list(_TOKEN.finditer(text, *place))
+            if {token[0] for token in tokens}.issuperset(wanted):
+                found.update(lines.number(token.start()) for token in tokens if token[0] == longest)
+    return sorted(found)
 
 
 def rewrite(language: Language, text: str, pattern: str, replacement: str, checks_syntax: bool) -> Rewritten:

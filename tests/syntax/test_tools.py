@@ -241,6 +241,23 @@ def test_rewrite_names_what_it_left_alone(here):
     assert here["a.c"] == b"void f() {\n  if (a) free(a);\n  if (b) free(b);\n}\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.rs", 'fn f() {\n    assert!(g("é",\n        old(1)));\n    old(2);\n    dbg!(older(3), other);\n}\n'),
+        ("a.c", "// é\n#define G(x) \\\n  old(x)\nvoid f() { old(2); }\n#define H older(3)\n"),
+        ("a.cpp", "// é\n#define G(x) \\\n  old(x)\nvoid f() { old(2); }\n#define H older(3)\n"),
+    ],
+)
+def test_rewrite_names_the_macros_that_it_cannot_reach(here, name, text):
+    call = {"pattern": "old($A)", "paths": ["."]}
+    here.add({name: text})
+    for result in (here.ok("Rewrite", **call), here.ok("Rewrite", **call, replacement="now($A)")):
+        assert f"1 line(s) of those look like it: {name}:3." in result.remarks, result
+    assert here[name].decode() == text.replace("old(2)", "now(2)")
+    assert not here.ok("Rewrite", pattern="now($A)", paths=["."]).remarks
+
+
 def test_rewrite_has_a_dry_run_counts_and_undo(here):
     here.add({f"m{n}.py": "old(1, 2)\nold(old(3, 4), 5)  # old(6, 7)\n" for n in range(5)})
     call = {"pattern": "old($A, $B)", "replacement": "now($B, $A)", "paths": ["."]}

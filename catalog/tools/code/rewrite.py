@@ -71,6 +71,7 @@ class _Rewriting:
         self._count = 0
         self._left: dict[str, list[str]] = {}
         """The places of the matches that were left alone, by reason."""
+        self._in_macros: list[str] = []
         self._problems: list[str] = []
         self._notes: list[str] = []
         self.replacements = Replacements("Nothing was changed.")
@@ -119,6 +120,11 @@ class _Rewriting:
             notes.append(f"{len(places):,} match(es) left alone, as {why}: {some(places, 5)}.")
         if more := [place for places in list(self._left.values())[_MOST_REASONS:] for place in places]:
             notes.append(f"{len(more):,} more left alone: {some(more, 5)}.")
+        if self._in_macros:
+            notes.append(
+                f"Patterns do not match inside macros, and {len(self._in_macros):,} line(s) of those look like it: "
+                f"{some(self._in_macros, 5)}. Grep and Sed reach them."
+            )
         notes += [f"The pattern is not {title}, so those files were passed over." for title in sorted(self._missed)]
         if not self._count and not self._left:
             notes.append(self._why_nothing())
@@ -158,12 +164,19 @@ class _Rewriting:
                 if all(word in text for word in self._words):
                     if not is_named:
                         refuse_minified(text)
+                    self._look_in_macros(path, text)
                     has_words = True
             if has_words and (title := require_language(path).title) in self._unreadable:
                 self._missed.add(title)
             elif has_words:
                 self._searched += 1
                 yield path, is_named
+
+    def _look_in_macros(self, path: str, text: str) -> None:
+        language = require_language(path)
+        if language.macro_text and language.title in self._read_as:
+            lines = self._parser.run(rewriting.lines_in_macros, path, text, self._pattern)
+            self._in_macros += [f"{shown(path, self._ctx)}:{line}" for line in lines]
 
 
 def _without_writing(args: RewriteArgs, ctx: Context) -> Outcome:
