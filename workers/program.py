@@ -124,7 +124,7 @@ class Program:
             self._start(argv, env, stdin)
             self._wait()
             if self._ctx.setup.runs_project_code and not self._capture:
-                self._note_left_running()
+                self._end_left_running()
         finally:
             self._kill_and_drain()
             if self._translate:
@@ -236,8 +236,8 @@ class Program:
                 # Measuring takes longer with more processes; keep it to a few per cent of a core.
                 next_tick = started + min(max(_TICK_S, 30 * (time.monotonic() - started)), 5 * _TICK_S)
 
-    def _note_left_running(self) -> None:
-        """Name what is about to be ended. Helpers that go by themselves once their parent has get a moment to."""
+    def _end_left_running(self) -> None:
+        """Name and end what the program left. Helpers that go by themselves once their parent has get a moment to."""
         give_up = time.monotonic() + 2 * _TICK_S
         while (names := running_programs()) and time.monotonic() < give_up:
             self._handle_events()
@@ -246,6 +246,7 @@ class Program:
                 f"Ended with the command, since no process outlives its call: {some([*map(quoted, names)], 5)}. "
                 "To keep a server for later calls, run it in the foreground with `background: true`.",
             )
+            self._terminate()
 
     def _handle_events(self) -> None:
         for fd, _ in self._poller.poll(_TICK_S * 1000):
@@ -283,12 +284,19 @@ class Program:
                     self._exit_code = os.waitstatus_to_exitcode(status)
 
     def _terminate(self) -> None:
-        """Send SIGTERM, and give the program a moment to remove its lock files and finish its output."""
+        """Send SIGTERM, and give every process a moment to save its data, remove its lock files and finish its output.
+
+        The program's own end does not count for the rest: a shell goes at once, while its server is still saving.
+        """
         _signal_all(signal.SIGTERM)
         give_up = time.monotonic() + _GRACE_S
-        while self._exit_code is None and time.monotonic() < give_up:
+        while (self._exit_code is None or running_programs()) and time.monotonic() < give_up:
             self._ctx.link.poll()
             self._handle_events()
+        if names := running_programs():
+            self._ctx.notes += (
+                f"Still running {_GRACE_S:g} s after SIGTERM, and so killed: {some([*map(quoted, names)], 5)}.",
+            )
 
     def _kill_and_drain(self) -> None:
         _signal_all(signal.SIGKILL)

@@ -49,6 +49,8 @@ class CallTask:
             outcome = (self._stopped_by or CANCELLED).outcome()
             if (late := execution.late_outcome) and late.status in (Status.OK, Status.FAILED):
                 outcome = late  # it ended by itself first
+            elif late and late.status is Status.CANCELLED:
+                outcome.notes += late.notes[1:]  # the first says only that it was cancelled
             outcome.notes += execution.progress.parting_notes
         except Exception as error:
             outcome = outcome_of_error(error)

@@ -119,3 +119,25 @@ def test_a_call_cannot_borrow_what_another_may_reach(daemon, attach, root):
         assert [seen.target for seen in site.seen] == ["/proxy", "/java", "/port"]
     blocked = [line for line in daemon.audit() if line.get("verdict") == "blocked" and line["port"] == site.port]
     assert {line["way"] for line in blocked} == {"proxy", "forward"}
+
+
+@pytest.mark.parametrize("script", ["{server}; echo ended", "{server} & read go"], ids=["stopped", "left behind"])
+def test_a_server_behind_a_shell_saves_its_data_before_it_ends(attach, script):
+    agent = attach()
+    server = "redis-server --dir /tmp --rdb-key-save-delay 200000"  # saving takes longer than the shell's end
+    job = start_job(agent, "Ready to accept", "Exec", command="sh", args=["-c", script.format(server=server)])
+    says(agent, "redis-cli set kept yes")
+    if "read" in script:
+        agent.ok("JobInput", job=job, text="go\n")
+        ended = agent.call("JobWait", job=job)
+    else:
+        ended = agent.call("JobStop", job=job)
+    assert ended.status == "ok" and "DB saved on disk" in ended.text and "killed" not in ended.remarks, ended
+    start_redis(agent, "--dir", "/tmp")
+    assert says(agent, "redis-cli get kept") == "yes"
+
+
+def test_a_server_that_had_to_be_killed_is_named(attach):
+    agent = attach()
+    job = start_job(agent, "ready", "Exec", command="sh", args=["-c", "trap '' TERM; echo ready; exec sleep 600"])
+    assert "after SIGTERM, and so killed: `sleep`" in agent.call("JobStop", job=job).remarks
