@@ -18,7 +18,7 @@ def free_port():
 def make_certificate(folder):
     """A throwaway, self-signed certificate for loopback. Returns its path; the key is beside it."""
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
+    names = "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1"
     files = ["-keyout", folder / "server.key", "-out", folder / "server.pem"]
     subprocess.run([*command.split(), "-addext", names, *files], check=True, capture_output=True)
     return folder / "server.pem"

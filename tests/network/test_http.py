@@ -329,3 +329,16 @@ def test_download_stops_at_its_limits(own_daemon, root, web):
     result = agent.call("Download", url=web.url, path="b")
     assert result.status == "timeout" and "long_timeout_s" in result.remarks, result
     assert [path.name for path in root.iterdir()] == ["a"]
+
+
+@pytest.mark.parametrize("which", [0, 2], ids=["http", "https"])
+def test_a_url_can_hold_an_ipv6_address(user, sites, which):
+    site, scheme = sites[which], "https" if which else "http"
+    site.routes["/old"] = reply(status=302, location="/new")
+    assert user.ok("HttpRequest", url=f"{scheme}://[::1]:{site.port}/old").endswith("hello")
+    assert [seen.target for seen in site.seen] == ["/old", "/new"]
+    assert site.seen[-1].headers["host"] == f"[::1]:{site.port}"
+
+    with Site() as unlisted:
+        refused = user.call("HttpRequest", url=f"{scheme}://[::1]:{unlisted.port}/")
+    assert refused.status == "denied" and "--allow-host" in refused.remarks and not unlisted.seen, refused

@@ -9,6 +9,7 @@ import httpx2
 from catalog.context import Context
 from catalog.tools.http.cutoff import Cutoff
 from catalog.tools.http.headers import for_another_origin
+from catalog.tools.http.transport import ProxyTransport
 from catalog.tools.http.trust import trust
 from protocol.errors import CallError, Denied, Failed, Invalid, TimedOut
 from protocol.text import one_line, quoted
@@ -45,7 +46,7 @@ class Fetch:
     ) -> Iterator[httpx2.Response]:
         """The last response, with its body unread. Faults in the `with` block become CallErrors too."""
         env = self._ctx.env
-        transport = httpx2.HTTPTransport(proxy=env["https_proxy"], verify=trust(env))
+        transport = ProxyTransport(proxy=env["https_proxy"], verify=trust(env))
         client = httpx2.Client(transport=transport, trust_env=False, headers={"User-Agent": "Stockade"})
         self._cutoff = Cutoff(self._time_left())
         with client, self._cutoff:
