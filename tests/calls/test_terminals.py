@@ -90,6 +90,15 @@ def test_vim_edits_a_file(agent, root):
     assert (root / "a.txt").read_text() == "one\ntwo, 三\n"
 
 
+def test_a_program_opens_an_editor_only_on_a_terminal(connect, root):
+    write_tree(root, {"a.txt": "one\n"})
+    agent = connect(root, "--allow-command=sh", env={"EDITOR": "code --wait"})
+    editing = {"command": "sh", "args": ["-c", "${VISUAL:-${EDITOR:-vim --clean}} a.txt"]}
+    assert agent.call("Exec", **editing).facts["exit_code"] == 1
+    assert Session(agent, "^one$", **editing).end(text="x:wq\n")[0] == 0
+    assert (root / "a.txt").read_text() == "ne\n"
+
+
 def test_top_is_one_screen_and_its_last_one_is_kept(agent):
     top = Session(agent, "PID +USER", command="top", args=["-d", "0.1"])
     assert top.type("", "Space", until="PID +USER").count("Tasks:") == 1

@@ -17,6 +17,8 @@ from workers.terminal.parser import Parser
 from workers.terminal.screen import Screen
 
 _VARIABLES = {"TERM": "xterm", "COLUMNS": str(COLUMNS), "LINES": str(ROWS)}
+# The sandbox sets these because nobody is there to type. On a terminal, a program may open its usual editor.
+_NO_EDITOR = {("EDITOR", "false"), ("VISUAL", "false")}
 _IUTF8 = 0o40000  # Backspace erases a character, not a byte
 _PAUSE_S = 0.02
 _LATEST_S = 0.1
@@ -43,6 +45,7 @@ class Terminal:
 
     def start(self, argv: list[str], env: Mapping[str, str], stdin: int | None) -> int:
         """Start a program in a session of its own, with this as its controlling terminal. Returns its pid."""
+        env = {name: value for name, value in env.items() if (name, value) not in _NO_EDITOR}
         # Not posix_spawn, whose `setsid` a Python that was built for an old libc lacks.
         process = subprocess.Popen(
             argv,
