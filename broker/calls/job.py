@@ -130,8 +130,10 @@ class Job:
 
     def feed(self, data: bytes, keys: tuple[str, ...], close: bool) -> None:
         call, running_on = self.execution.call, self.execution.running_on
-        if self.task.ended or self._input_closed:
-            raise Failed(f"Job {self.id} takes no more input: it has ended, or its input was closed.")
+        if self.task.ended:
+            raise Failed(f"Job {self.id} has ended, so nothing was sent. JobOutput shows how, and its last output.")
+        if self._input_closed:
+            raise Failed(f"Job {self.id} takes no more input, since its input was closed.")
         has_stdin = getattr(call.args, "stdin", None) is not None
         if self.has_terminal:
             keys, close = (*keys, "Ctrl-D") if close else keys, False

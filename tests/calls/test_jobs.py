@@ -88,3 +88,13 @@ def test_a_job_from_stockade_call_is_there_for_the_next_call(own_daemon, root):
         == 0
     )
     assert "running" in own_daemon.cli("call", "JobList", *flags).stdout
+
+
+def test_input_to_a_job_that_has_ended_points_to_its_last_output(agent):
+    code = "import sys; input(); sys.exit('last words')"
+    job = agent.call("PythonRun", code=code, background=True).facts["job"]
+    agent.ok("JobInput", job=job, text="first\n")
+    eventually(lambda: f"{job}  failed" in agent.ok("JobList"))
+    late = agent.call("JobInput", job=job, text="second\n")
+    assert late.status == "failed" and "has ended, so nothing was sent. JobOutput" in late.remarks
+    assert agent.call("JobOutput", job=job).text == "last words\n"
