@@ -16,6 +16,7 @@ _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
 _DENIED = re.compile(r"permission denied|EACCES|operation not permitted|EPERM", re.IGNORECASE)
 _PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]+)""")
+_SERVICE_FILE = re.compile(r"(/var)?/run/(?!media/)")
 _URL = re.compile(r"\b\w{2,16}://\S+")
 _UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
@@ -136,7 +137,9 @@ def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str |
         return _hidden(path)
     is_in_git = "/.git/" in path + "/" and shows_host(view)  # a worktree's lies outside its root
     if not (is_in_git or any(is_within(path, root) for root in (workspace.root, *workspace.write_roots))):
-        return None if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE) else _outside(f"{quoted(path)},")
+        if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE):
+            return None
+        return _of_services(path) or _of_programs(path, request) or _outside(f"{quoted(path)},")
     if view and view.exposure is Exposure.EMPTY:
         return _closed(view.path)
     if view and view.exposure is Exposure.TEXT and has_hidden_name(os.path.basename(path)):
@@ -167,9 +170,30 @@ def _missing(path: str, request: Request, views: Mapping[str, View]) -> str | No
     if not os.path.lexists(path) and (shared or not os.path.isdir(folder)):
         return None
     level = " (`container` shows less of the system than `dir`)" if request.level is Level.CONTAINER else ""
-    return (
+    return _of_services(path) or (
         f"{quoted(path)} is outside the sandbox{level}. "
         "The operator can add its folder with --read-root, or with --write-root to allow changes."
+    )
+
+
+def _of_services(path: str) -> str | None:
+    """Adding this folder as a root would let commands use the host's services, so no note suggests it."""
+    if not _SERVICE_FILE.match(path):
+        return None
+    return (
+        f"{quoted(path)} is among the files of the host's services, which are outside the sandbox. Have your own "
+        "server keep its socket and pid file in /tmp, and reach it there or at 127.0.0.1. For a server on the host, "
+        "the operator can allow --forward PORT."
+    )
+
+
+def _of_programs(path: str, request: Request) -> str | None:
+    """Nor does a note suggest a root in which commands could replace what the user runs."""
+    if os.path.dirname(path) not in map(os.path.normpath, dict(request.env).get("PATH", "").split(":")):
+        return None
+    return (
+        f"{quoted(path)} is on the user's PATH, so the sandbox keeps it read-only. Install the program in the project, "
+        "or in another folder of HOME and run it by its path."
     )
 
 

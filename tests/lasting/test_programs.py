@@ -148,3 +148,15 @@ def test_a_jvm_uses_the_proxy_and_keeps_the_users_options(attach, root, env, tmp
     with Site(certificate=certificate) as site:
         fetched = finished(agent, "java", *trust, "Get.java", site.url)
     assert fetched.endswith("hello") and "hsperfdata" not in fetched
+
+
+def test_no_note_suggests_opening_the_users_programs_to_commands(attach, env, tmp_path):
+    (programs := env["HOME"] / ".local/bin").mkdir(parents=True)
+    with Registry(tmp_path / "index") as registry:
+        registry.add_wheel("tiny", "1.0", "def main(): print('tiny is here')", script="tiny")
+        agent = attach("--allow-command=uv", f"--allow-host={registry.address}", PATH=f"{programs}:{env['PATH']}")
+        install = {"command": "uv", "args": ["tool", "install", f"--index-url={registry.url}/simple", "tiny"]}
+        refused = agent.call("Exec", **install)
+        assert "another folder of HOME" in refused.remarks and "--write-root" not in refused.remarks, refused
+        agent.ok("Exec", **install, envs={"UV_TOOL_BIN_DIR": f"{env['HOME']}/tools"})
+    assert says(agent, "~/tools/tiny") == "tiny is here" and not any(programs.iterdir())

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import eventually, write_tree
-from tests.lasting.support import GET, says, sh, start_job
+from tests.lasting.support import GET, postgres_programs, says, sh, start_job
 from tests.network.servers import Site, free_port
 
 REDIS_TEST = """
@@ -141,3 +141,12 @@ def test_a_server_that_had_to_be_killed_is_named(attach):
     agent = attach()
     job = start_job(agent, "ready", "Exec", command="sh", args=["-c", "trap '' TERM; echo ready; exec sleep 600"])
     assert "after SIGTERM, and so killed: `sleep`" in agent.call("JobStop", job=job).remarks
+
+
+def test_a_server_that_wants_its_socket_in_run_is_sent_to_tmp(attach, env):
+    agent = attach("--allow-command=initdb,postgres", PATH=f"{postgres_programs()}:{env['PATH']}")
+    agent.ok("Exec", command="initdb", args=["--no-sync", "/tmp/db"])
+    refused = agent.call("Exec", command="postgres", args=["-D", "/tmp/db"])
+    for result in (refused, sh(agent, "echo 1 > /run/own.pid"), sh(agent, "cat /run/own.pid")):
+        assert "socket and pid file in /tmp" in result.remarks and "-root" not in result.remarks, result
+    start_job(agent, "ready to accept", "Exec", command="postgres", args=["-D", "/tmp/db", "-k", "/tmp"])

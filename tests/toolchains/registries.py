@@ -51,8 +51,8 @@ class Registry:
         self._server.shutdown()
         self._server.server_close()
 
-    def add_wheel(self, name, version, source="", requires=()):
-        wheel(self.folder / "simple" / name, name, version, source, requires)
+    def add_wheel(self, name, version, source="", requires=(), script=""):
+        wheel(self.folder / "simple" / name, name, version, source, requires, script)
 
     def add_npm(self, name, version, files, **manifest):
         manifest = {"name": name, "version": version, **manifest}
@@ -108,7 +108,7 @@ def zipped(files):
     return buffer.getvalue()
 
 
-def wheel(folder, name, version, source="", requires=()):
+def wheel(folder, name, version, source="", requires=(), script=""):
     info = f"{name}-{version}.dist-info"
     needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
     files = {
@@ -116,6 +116,8 @@ def wheel(folder, name, version, source="", requires=()):
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
+    if script:
+        files[f"{info}/entry_points.txt"] = f"[console_scripts]\n{script} = {name}:main\n"
     files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
     file = f"{name}-{version}-py3-none-any.whl"
     return write_tree(folder, {file: zipped(files)}) / file
