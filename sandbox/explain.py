@@ -17,6 +17,7 @@ _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist
 _DENIED = re.compile(r"permission denied|EACCES|operation not permitted|EPERM", re.IGNORECASE)
 _PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]+)""")
 _SERVICE_FILE = re.compile(r"(/var)?/run/(?!media/)")
+_WRAPPED = re.compile(r"^( {8,})\S.*(?:\n\1\S.*)+", re.MULTILINE)  # as uv breaks a long message
 _URL = re.compile(r"\b\w{2,16}://\S+")
 _UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
@@ -71,6 +72,7 @@ def hidden_files_named(text: str, request: Request, plan: Plan, cwd: str) -> tup
 
 
 def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
+    tail = _WRAPPED.sub(lambda found: " ".join(found[0].split()) if _UNWRITABLE.search(found[0]) else found[0], tail)
     lines = [line for line in _URL.sub(" ", tail).splitlines() if _UNWRITABLE.search(line) or _MISSING.search(line)]
     explained: set[View | str] = set()
     for line in lines[-_MOST_LINES:]:
