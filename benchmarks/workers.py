@@ -11,7 +11,7 @@ from broker.load.driver import Driver
 from broker.load.mix import Mix, MixEntry, read_mix
 from broker.load.run import throwaway_target
 from protocol.limits import MIB
-from sandbox.bubblewrap.launcher import executable
+from sandbox.bubblewrap.spawn import executable
 
 MOST_MIB = {("mixed", 10): 320, ("mixed", 100): 2560}
 TRUE = {"command": "true"}

@@ -1,3 +1,3 @@
 """A constant, since reading the package's metadata would double the start-up time of `stockade stdio`."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

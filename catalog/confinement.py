@@ -39,6 +39,7 @@ class Confinement:
         own_files: Mapping[str, str] | None = None,
         own_gitdirs: Collection[str] = (),
         may_remove: Collection[str] = (),
+        unsaved: Collection[str] = (),
     ) -> None:
         self.workspace = workspace
         self.hidden = hidden
@@ -49,6 +50,8 @@ class Confinement:
         """Tools may remove or move these whole. To write in one would be to run code, through git's config."""
         self.may_remove = may_remove
         """Protected paths that the user has let this call remove."""
+        self.unsaved = unsaved
+        """What the history could not save, and this sandbox therefore shows read-only."""
         self._tracked = tracked
         self._checkouts = open_checkouts(protected)
         self._writable = workspace.writable_roots

@@ -53,6 +53,8 @@ class Context(Protocol):
     """Bytes of text that the model will see. More is clipped, and stored for `Output`."""
     piped: bool
     """The output feeds another step: emit it raw and whole, without line numbers or a summary."""
+    no_undo: bool
+    """The user lets this call destroy what the history cannot save."""
     known: Mapping[str, str]
     """What `saw` last recorded for this agent, for the files at or beneath this call's write paths."""
     shown: Sequence[Shown]

@@ -52,6 +52,7 @@ class Options(Args, frozen=True):
     background: bool = False
     publish: Annotated[tuple[int, ...], Between(1, 65_535)] = ()
     terminal: bool = False
+    no_undo: bool = False
 
     def __post_init__(self) -> None:
         if self.terminal:  # only a job can be typed into
@@ -73,6 +74,8 @@ def options_of(spec: Spec) -> tuple[str, ...]:
         names += ["envs", "isolated_env", "timeout_s", "background"]
         if spec.access is Access.RUN and spec.body is not Body.DAEMON:
             names += ["publish", "terminal"]
+    if spec.access is not Access.READ and spec.body is not Body.BUILTIN:
+        names.append("no_undo")
     return tuple(name for name in names if name not in spec.args.__struct_encode_fields__)
 
 

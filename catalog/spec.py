@@ -1,6 +1,6 @@
 """A tool's declaration."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
@@ -105,6 +105,13 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """It removes the folders that it names, and asks the user if they hold somebody else's protected paths."""
     always_asks: str = ""
     """Why each call needs a yes of its own, whatever the policy and earlier answers allow."""
+    asks: Callable[[Any, Any], Awaitable[str]] | None = None
+    """`async (args, host)`, whose steps only read: why this call needs a yes of its own, or nothing.
+
+    Under `--approve all` it is not run, and the call goes ahead.
+    """
+    git_state: Callable[[Any], Iterable[str]] | None = None
+    """The parts of git's state that a call may change, so that Undo can put them back. See `protocol.git.GitState`."""
     slow: bool = False
     """Allow `limits.long_timeout_s`. On for `run` tools."""
     budget: int | None = None

@@ -1,6 +1,6 @@
 """A domain's shared declarations, and the decorators that declare its tools."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
 from catalog.spec import Args, Body, Spec
@@ -40,6 +40,8 @@ class Declaration(TypedDict, total=False):
     uses_history: bool
     removes: bool
     always_asks: str
+    asks: Callable[[Any, Any], Awaitable[str]]
+    git_state: Callable[[Any], Iterable[str]]
     slow: bool
     budget: int
     summarise: Callable[..., Any]

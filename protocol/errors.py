@@ -37,6 +37,10 @@ class Cancelled(CallError):
     status = Status.CANCELLED
 
 
+CANCELLED = Cancelled("The call was cancelled.")
+"""For its outcome, where nothing gave a reason. It is never raised."""
+
+
 class OverLimit(CallError):
     status = Status.LIMIT
 

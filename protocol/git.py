@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec import Struct
+
 FOLDERS_VARIABLE = "STOCKADE_GIT_FOLDERS"
 """A JSON list of the git folders that this sandbox may write."""
 
@@ -13,6 +15,31 @@ BORROWED_VARIABLE = "STOCKADE_GIT_BORROWED"
 
 OPTIONAL_PREFIX = ":(optional)"
 """Before a path in config: if nothing is there, git acts as if the setting were absent."""
+
+
+class GitState(Struct, frozen=True):
+    """Some of a repository's state, as the history keeps it.
+
+    | An entry's name | Its value |
+    |---|---|
+    | `HEAD` | `ref: refs/heads/NAME`, or a commit's id |
+    | `refs/...` | An object's id |
+    | `stash/ID` | When it was made, and its message |
+    | `config/remote.NAME`, `config/branch.NAME` | The settings of that section |
+    """
+
+    top: bytes
+    """The working tree."""
+    entries: dict[bytes, bytes]
+
+
+class GitEdit(Struct, frozen=True, array_like=True):
+    """A change of one such entry. An empty value stands for none."""
+
+    name: bytes
+    old: bytes
+    new: bytes
+
 
 # Keys as `git config --list` spells them. A setting that a later git adds is not here, and so has no effect.
 _DATA = r"""

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Fact = bool | int | float | str | list[str]
 
@@ -45,6 +46,10 @@ class Outcome(Struct, array_like=True):
     image: Image | None = None
     data: bytes = b""
     """What a step hands to the daemon-side tool that ran it, or a tool to a `stockade` command. Never shown."""
+
+    def noted(self, *notes: str) -> "Outcome":
+        """The same, with more notes after its own."""
+        return replace(self, notes=self.notes + notes) if notes else self
 
     @staticmethod
     def of(returned: "str | Outcome") -> "Outcome":

@@ -48,6 +48,7 @@ class Setup(Message):
     own_gitdirs: frozenset[str]
     may_remove: tuple[str, ...]
     runs_project_code: bool = False
+    unsaved: tuple[str, ...] = ()
 
 
 class Call(Message):
@@ -69,6 +70,7 @@ class Call(Message):
     pipes_errors: bool = False
     terminal: bool = False
     shown: list[Shown] | None = None
+    no_undo: bool = False
 
 
 class Cancel(Message):

@@ -39,6 +39,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     for_git = replace(request, level=Level.READONLY) if request.read_only else request
     draft.add_protected(guards.protected - git.may_update(for_git, guards))
     draft.reopen(open_checkouts(guards.protected))
+    draft.add_protected(request.unsaved)
     draft.merge(git.additions(for_git, guards, draft.env["PATH"]))
     draft.merge(settings.additions(request))
     draft.add_runtime()

@@ -15,7 +15,7 @@ from protocol.grants import NO_GRANTS, GitMode, Grants
 from protocol.levels import Access, Level
 from protocol.text import decode
 from protocol.workspace import Workspace
-from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap import spawn
 from sandbox.bubblewrap.diagnosis import diagnose
 from sandbox.plan.model import OwnFile, Plan, ProtectedPaths, Request, runs_project_code
 from sandbox.planner import build_plan
@@ -147,7 +147,7 @@ class Trial:
         with theirs:
             argv = [sys.executable, "-I", "-c", _JOB, str(theirs.fileno()), dict(plan.env)["HOME"], self._ports[1]]
             stack.callback(ours.close)
-            job = launcher.launch(plan, argv, pass_fds=[theirs.fileno()])
+            job = spawn.launch(plan, argv, pass_fds=[theirs.fileno()])
         stack.enter_context(job.held)
         stack.enter_context(job.process)
         stack.callback(job.process.kill)
@@ -179,7 +179,7 @@ class Trial:
         argv = [sys.executable, "-I", "-c", _SCRIPT, *self._ports, *codes]
         try:
             cwd = f"{self._folder}/{who.workspace}"
-            done = launcher.run(self._plan(who, level), argv, cwd=cwd, timeout=_PATIENCE_S, inherit=True)
+            done = spawn.run(self._plan(who, level), argv, cwd=cwd, timeout=_PATIENCE_S, inherit=True)
         except subprocess.TimeoutExpired:
             raise SetupError(f"A command at `{level}` did not finish within {_PATIENCE_S} s.") from None
         if done.returncode:

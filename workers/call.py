@@ -3,7 +3,7 @@
 import time
 
 from protocol import wire
-from protocol.errors import Cancelled, TimedOut
+from protocol.errors import CANCELLED, Cancelled, TimedOut
 from protocol.limits import KIB, MIB
 from protocol.text import one_line
 from workers.link import Link
@@ -20,6 +20,7 @@ class RunningCall:
         self.call = call
         self.limits = setup.limits
         self.piped = call.piped
+        self.no_undo = call.no_undo
         self.input_unused = call.stdin is not None
         self.notes: tuple[str, ...] = ()
         self._deadline = time.monotonic() + call.timeout_s if call.timeout_s else float("inf")
@@ -59,7 +60,7 @@ class RunningCall:
 
     def check(self) -> None:
         if self.call.id in self.link.cancelled:
-            raise Cancelled("The call was cancelled.")
+            raise Cancelled(str(CANCELLED))
         if time.monotonic() > self._deadline:
             advice = "Give a larger timeout_s, or use background." if self.setup.runs_commands else "Ask for less."
             raise TimedOut(f"Stopped at its time limit of {self.call.timeout_s:.4g} s. {advice}")

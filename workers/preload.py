@@ -12,7 +12,7 @@ from typing import Any
 _TOOLSETS = ("files", "search", "system", "git")
 _MODULES = (
     *("workers.link", "workers.runner", "workers.program", "workers.pre_commit"),
-    *("catalog.fs.excerpts", "catalog.checkpoints.update", "difflib"),
+    *("catalog.viewing.excerpts", "catalog.checkpoints.update", "difflib"),
 )
 _ENOUGH_IN_A_ROW = 8192  # bytes; so many come only from new pages
 _ALIGNMENT = 16

@@ -38,6 +38,7 @@ class Runner:
             own_files=setup.own_files,
             own_gitdirs=setup.own_gitdirs,
             may_remove=setup.may_remove,
+            unsaved=setup.unsaved,
         )
         self._private = PrivateFolders(setup.private_folders) if setup.runs_commands else None
         self._current: CallContext | None = None

@@ -158,7 +158,7 @@ class Roster:
         presence = self.present[key]
         roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
         if roots not in self._watches:
-            self._watches[roots] = SharedWatch(self.watcher.watch(roots, own), self._supervisor.turn)
+            self._watches[roots] = SharedWatch(self.watcher.watch(roots, own), self._supervisor.iterations)
         workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
         presence.watches.add(self._watches[roots])
         caller.assign(presence.agent, policy, workspace, self._watches[roots])

@@ -8,11 +8,11 @@ from broker.calls.call import BY_POLICY, NOT_NEEDED, AdmittedCall, Approval, Cal
 from broker.calls.exchange import Reply
 from broker.calls.execution import Execution, Purpose
 from broker.calls.pipeline import CallPipeline
+from broker.calls.recorder import CallRecord
 from broker.calls.render import NO_OUTPUT
-from broker.calls.task import outcome_of_error
 from broker.store.output import Log
 from catalog.tools.system.chain import RunChainArgs
-from protocol.errors import Cancelled, Denied, OverLimit
+from protocol.errors import Denied, OverLimit
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
 from protocol.text import REMARK_PREFIX
@@ -22,7 +22,7 @@ Step = AdmittedCall | RefusedStep
 _LEAST_BUDGET = 2 * KIB
 _HEADING_BYTES = 80
 _RAN_AND_FAILED = (Status.FAILED, Status.TIMEOUT)
-_STOPPED = Cancelled("The chain was stopped.")
+_ENDED_THE_PIPE = "That ended the pipe. With `pipe_errors`, the next step reads its output all the same."
 _PIPE_OVERFLOWED = OverLimit("Its output is too large for a pipe (limits.stored_output_bytes). Work through a file.")
 
 
@@ -42,7 +42,7 @@ async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution
         for step in steps:
             result = await _run_step(pipeline, chain, step, stdin, None if step.request.feeds_pipe else budget)
             failed |= result.outcome.status.is_error
-            if not (result.log and _feeds_next(step.request, result.outcome)):
+            if chain.progress.stopped_by or not (result.log and _feeds_next(step.request, result.outcome)):
                 replies[step.request] = pipeline.renderer.reply(result, None if _is_job(result) else budget)
                 break
             stdin = result.log
@@ -55,9 +55,10 @@ async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution
                 group.create_task(run_pipe(steps))
     else:
         for steps in pipes:
-            if not await run_pipe(steps) and args.mode == "stop_on_error":
+            if (not await run_pipe(steps) and args.mode == "stop_on_error") or chain.progress.stopped_by:
                 break
-    return _summary([step.request for step in chain.call.chain], replies)
+    summary = _summary([step.request for step in chain.call.chain], replies)
+    return stop.outcome().noted(*summary.notes) if (stop := chain.progress.stopped_by) else summary
 
 
 def _feeds_next(request: CallRequest, outcome: Outcome) -> bool:
@@ -75,46 +76,37 @@ async def _run_step(
     pipeline: CallPipeline, chain: Execution, step: Step, stdin: Log | None, budget: int | None
 ) -> CallResult:
     """Run and record one step. The chain's own log shows it as it goes, for whoever follows the chain as a job."""
-    request, steps, record = step.request, chain.call.chain, pipeline.recorder.record
-    started, number, name = time.monotonic(), steps.index(step) + 1, request.tool.spec.name
+    request, steps = step.request, chain.call.chain
+    number, name = steps.index(step) + 1, request.tool.spec.name
     chain.report(f"Step {number} of {len(steps)}: {name}")
     chain.write(f"--- {number}. {name} ---\n".encode())
     approval = (chain.approval.steps or {}).get(request.id, NOT_NEEDED)
+    level = step.level if isinstance(step, AdmittedCall) else None
+    record = CallRecord(request, time.monotonic(), level, approval, chain.call.request.id)
 
-    def not_run(reason: Outcome) -> CallResult:
-        level = step.level if isinstance(step, AdmittedCall) else None
-        return record(CallResult(request, reason, started, level, approval, chain=chain.call.request.id))
-
-    if isinstance(step, RefusedStep):
-        return not_run(step.refusal)
-    try:
+    async def run() -> Outcome:
+        if isinstance(step, RefusedStep):
+            return step.refusal
         call = await _admit_again(pipeline, step, approval)
-    except Exception as error:
-        return not_run(outcome_of_error(error))
-    except asyncio.CancelledError:
-        not_run(_STOPPED.outcome())
-        raise
-    if call.options.background:
-        return await pipeline.tasks.run(Execution(call, approval, chain.output.branch(echo=False), started))
-    output = chain.output.branch(echo=not request.feeds_pipe)
-    execution = Execution(call, approval, output, started, Purpose.CHAIN_STEP, chain, stdin, budget)
-    try:
-        outcome = await pipeline.executor.run(execution)
-    except Exception as error:
-        return record(execution.result(outcome_of_error(error)))
-    except asyncio.CancelledError:
-        record(execution.result(execution.late_outcome or _STOPPED.outcome()))
-        raise
-    if _feeds_next(request, outcome):
-        if output.log is None:
-            output.append((outcome.text or "").encode())
-        if output.log and output.log.gap:
-            return not_run(_PIPE_OVERFLOWED.outcome())
-    elif outcome.text and not output.log:
-        chain.write(f"{outcome.text.rstrip()}\n".encode())
-    if request.feeds_pipe and not request.feeds_errors and outcome.status in _RAN_AND_FAILED:
-        outcome.notes += ("That ended the pipe. With `pipe_errors`, the next step reads its output all the same.",)
-    return record(execution.result(outcome))
+        output = chain.output.branch(echo=not (request.feeds_pipe or call.options.background))
+        if call.options.background:
+            record.execution = Execution(call, approval, output, record.started)
+            return await pipeline.tasks.run(record)
+        record.execution = Execution(call, approval, output, record.started, Purpose.CHAIN_STEP, chain, stdin, budget)
+        outcome = await pipeline.executor.run(record.execution)
+        if _feeds_next(request, outcome):
+            if output.log is None:
+                output.append((outcome.text or "").encode())
+            if output.log and output.log.gap:
+                record.execution = None  # its output is not shown either
+                return _PIPE_OVERFLOWED.outcome()
+        elif outcome.text and not output.log:
+            chain.write(f"{outcome.text.rstrip()}\n".encode())
+        if request.feeds_pipe and not request.feeds_errors and outcome.status in _RAN_AND_FAILED:
+            return outcome.noted(_ENDED_THE_PIPE)
+        return outcome
+
+    return await pipeline.recorded(record, run())
 
 
 async def _admit_again(pipeline: CallPipeline, step: AdmittedCall, approval: Approval) -> AdmittedCall:

@@ -1,5 +1,6 @@
 """Whether a call may run, and at which level. Every transport and every step of a chain comes through here."""
 
+import inspect
 import itertools
 import os
 import secrets
@@ -13,6 +14,7 @@ from broker.agents.caller import Caller
 from broker.agents.permissions import check_permissions, choose_level, lacks, reaches_own_tmp
 from broker.calls.call import AdmittedCall, CallRequest, RefusedStep
 from broker.calls.exchange import UnknownTool
+from broker.calls.stages import Stage, stages_of
 from broker.policy.model import Approve, Policy
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
@@ -32,6 +34,8 @@ from protocol.text import one_line, quoted
 from protocol.workspace import is_within
 from sandbox.discovery.system import DEFAULT_PATH
 from sandbox.plan.templates import home_of
+
+_PREVIEW_S = 20
 
 
 class ChainRefused(CallError):
@@ -92,6 +96,7 @@ class Admission:
         if not timeout_s and not options.background:
             timeout_s = limits.long_timeout_s if spec.slow else limits.timeout_s
         lane = _lane_of(spec, access)
+        stages = stages_of(spec, access, level, lane, is_job=options.background)
         chain: tuple[AdmittedCall | RefusedStep, ...] = ()
         if spec is run_chain:
             assert isinstance(args, RunChainArgs)
@@ -99,8 +104,9 @@ class Admission:
             accesses = [step.access for step in chain if isinstance(step, AdmittedCall)]
             access = max(accesses, key=list(Access).index, default=access)
         writes, hosts, named = tuple(scope.writes), tuple(scope.hosts), tuple(scope.programs)
+        cwd = scope.cwd
         call = AdmittedCall(
-            request, spec, args, options, access, level, lane, scope.cwd, timeout_s, writes, hosts, named, chain
+            request, spec, args, options, access, level, lane, cwd, timeout_s, stages, writes, hosts, named, chain
         )
         if spec.removes and policy.approve is not Approve.ALL:
             return replace(call, protected=_protected_beneath(writes, caller))
@@ -146,14 +152,16 @@ class Admission:
         return tuple(steps)
 
 
-def admit_step(parent: AdmittedCall, options: Options, spec: Spec, args: Args, timeout_s: float | None) -> AdmittedCall:
+def admit_step(parent: AdmittedCall, spec: Spec, args: Args, timeout_s: float | None) -> AdmittedCall:
     """A step of a daemon tool. Its arguments are the tool's own work, so they are not checked again."""
     access = spec.access_for(args) if spec.access_for else spec.access
     level = Level.READONLY if access is Access.READ and parent.level is Level.DIR else parent.level
+    options = parent.options
     if options.envs and (spec.grants.has_credentials or spec.grants.git is GitMode.CONFIG):
         options = replace(options, envs=only_inert(options.envs))
     lane = _lane_of(spec, access)
-    return AdmittedCall(parent.request, spec, args, options, access, level, lane, parent.cwd, timeout_s)
+    stages = stages_of(spec, access, level, lane, is_step=True)
+    return AdmittedCall(parent.request, spec, args, options, access, level, lane, parent.cwd, timeout_s, stages)
 
 
 def admit_own_step(request: CallRequest, args: Args, timeout_s: float) -> AdmittedCall:
@@ -161,7 +169,24 @@ def admit_own_step(request: CallRequest, args: Args, timeout_s: float) -> Admitt
     spec = request.tool.spec
     level = Level.READONLY if spec.access is Access.READ else Level.DIR
     lane = _lane_of(spec, spec.access)
-    return AdmittedCall(request, spec, args, NO_OPTIONS, spec.access, level, lane, request.caller.root, timeout_s)
+    stages, root = stages_of(spec, spec.access, level, lane, is_step=True), request.caller.root
+    return AdmittedCall(request, spec, args, NO_OPTIONS, spec.access, level, lane, root, timeout_s, stages)
+
+
+def admit_preview(call: AdmittedCall) -> AdmittedCall:
+    """What finds out what a call would do, for the approval prompt."""
+    spec = call.spec
+    # A command line names the programs that were found, so it is previewed among the same toolchains and variables.
+    lane = Lane.QUERY if spec.body is Body.COMMAND else Lane.READ
+    is_in_daemon = spec.is_custom or spec.body is Body.DAEMON or inspect.iscoroutinefunction(spec.preview)
+    wanted = {
+        Stage.SLOT: lane is Lane.QUERY,
+        Stage.HISTORY: spec.uses_history,
+        Stage.WORKER: not is_in_daemon and (spec.preview or spec.body is Body.COMMAND),
+    }
+    stages = tuple(stage for stage, is_wanted in wanted.items() if is_wanted)
+    options = Options(no_undo=call.options.no_undo)
+    return replace(call, lane=lane, options=options, timeout_s=_PREVIEW_S, stages=stages)
 
 
 def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
@@ -230,6 +255,6 @@ def _check_options(request: CallRequest, options: Options, access: Access) -> No
 def _lane_of(spec: Spec, access: Access) -> Lane:
     if spec.grants.network is not Network.NONE:
         return Lane.RUN
-    if spec.body is Body.NATIVE:
+    if spec.body is Body.NATIVE or (spec.uses_history and spec.body is Body.DAEMON):
         return Lane.READ if access is Access.READ else Lane.WRITE
     return Lane.QUERY if access is Access.READ and not spec.slow else Lane.RUN

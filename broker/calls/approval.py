@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.agents.permissions import needs_approval
-from broker.calls.admission import how_to_allow, unlisted_programs
+from broker.calls.admission import admit_preview, how_to_allow, unlisted_programs
 from broker.calls.call import BY_POLICY, NOT_NEEDED, PENDING, REFUSED, AdmittedCall, Approval
 from broker.calls.exchange import Asker, Exchange, NeedsAsking
 from broker.calls.execution import CallOutput, Execution, Purpose
@@ -20,7 +20,7 @@ from broker.policy.questions import Question
 from broker.store.masking import mask
 from broker.store.output import Log
 from catalog.spec import Body
-from protocol.errors import CallError, Denied
+from protocol.errors import Denied
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
 from protocol.text import quoted
@@ -42,7 +42,8 @@ class Approver:
     async def approve(self, call: AdmittedCall, exchange: Exchange) -> Approval | Question | Unapproved:
         """Raises NeedsAsking if only the SDK's path could ask."""
         caller = call.request.caller
-        asked = _parts_to_ask_about(call, self._new_programs, can_ask=exchange.asker is not Asker.NOBODY)
+        reasons = await self._reasons_to_ask(call)
+        asked = _parts_to_ask_about(call, reasons, self._new_programs, can_ask=exchange.asker is not Asker.NOBODY)
         if not asked:
             return _approval_of(call, "", asked)
         proposal = Proposal(
@@ -53,7 +54,7 @@ class Approver:
             remote=any(part.access is Access.REMOTE for part in asked),
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
             programs=tuple(sorted({name for part in asked for name in self._new_programs(part)})),
-            once_only=any(part.needs_own_yes for part in asked),
+            once_only=bool(reasons) or any(part.needs_own_yes for part in asked),
         )
         # With no digest, only a standing approval can match.
         if not exchange.answer and (how := self._approvals.consent(proposal, None)):
@@ -61,10 +62,11 @@ class Approver:
         if exchange.asker is Asker.SDK_PATH:
             raise NeedsAsking
         previews = {part: await self._preview(part) for part in asked}
-        if (preview := previews.get(call)) and preview.status.is_error and call.spec.body is Body.NATIVE:
+        if (preview := previews.get(call)) and preview.status.is_error and _is_sure_to_fail(call):
             return Unapproved(preview, NOT_NEEDED)  # it would fail, so there is nothing to ask
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
-        prompt = Prompt(call, previews, {part: asked.get(part, ()) for part in call.parts}, proposal.programs)
+        unlisted = {part: asked.get(part, ()) for part in call.parts}
+        prompt = Prompt(call, previews, unlisted, proposal.programs, reasons)
         proposal = replace(proposal, digest=prompt.digest())
         try:
             if how := self._approvals.consent(proposal, exchange.answer):
@@ -92,20 +94,34 @@ class Approver:
         unlisted = set(unlisted_programs(call.programs, policy))
         return unlisted and unlisted - self._approvals.kept_programs(policy.root)
 
+    async def _reasons_to_ask(self, call: AdmittedCall) -> dict[AdmittedCall, str]:
+        """For the parts whose tools ask about some calls only."""
+        reasons = {}
+        for part in call.parts if call.request.caller.policy.approve is not Approve.ALL else ():
+            if part.spec.asks and (why := (await self._executor.run_steps(self._looking(part), part.spec.asks)).text):
+                reasons[part] = why
+        return reasons
+
     async def _preview(self, call: AdmittedCall) -> Outcome | None:
         if call.request.reads_pipe and call.spec.body is Body.NATIVE:
             return None  # what it writes depends on a step that has not run
-        preview = Execution(call, NOT_NEEDED, CallOutput(self._new_log), time.monotonic(), Purpose.PREVIEW)
-        try:
-            return await self._executor.run(preview)
-        except CallError:
-            if call.spec.is_custom:
-                raise  # its command line cannot be built, so there is nothing to ask
-            return None  # the arguments are shown instead
+        return await self._executor.run(self._looking(call))
+
+    def _looking(self, call: AdmittedCall) -> Execution:
+        return Execution(admit_preview(call), NOT_NEEDED, CallOutput(self._new_log), time.monotonic(), Purpose.PREVIEW)
+
+
+def _is_sure_to_fail(call: AdmittedCall) -> bool:
+    """Once its preview has. For the others, the arguments are shown instead."""
+    return call.spec.body is Body.NATIVE or call.spec.is_custom or call.spec.uses_history
 
 
 def _parts_to_ask_about(
-    call: AdmittedCall, new_programs: Callable[[AdmittedCall], set[str]], *, can_ask: bool
+    call: AdmittedCall,
+    reasons: dict[AdmittedCall, str],
+    new_programs: Callable[[AdmittedCall], set[str]],
+    *,
+    can_ask: bool,
 ) -> dict[AdmittedCall, tuple[str, ...]]:
     """Each with the unlisted hosts that it names. Those alone are no reason to send the user to a terminal."""
     mode = call.request.caller.policy.approve
@@ -113,7 +129,7 @@ def _parts_to_ask_about(
     for part in call.parts if mode is not Approve.ALL else ():
         hosts = _unlisted_hosts(part)
         is_unlisted = (hosts and can_ask) or new_programs(part)
-        if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes:
+        if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes or part in reasons:
             asked[part] = hosts
     return asked
 

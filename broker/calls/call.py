@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from broker.agents.caller import Caller
+from broker.calls.stages import Stage
 from broker.pool.kinds import Lane
 from broker.store.output import Log
 from catalog.options import Options
@@ -42,6 +43,7 @@ class AdmittedCall(Struct, frozen=True, eq=False):
     lane: Lane
     cwd: str
     timeout_s: float | None
+    stages: tuple[Stage, ...]
     writes: tuple[str, ...] = ()
     """The paths that its arguments name for writing."""
     hosts: tuple[tuple[str, int], ...] = ()
@@ -56,7 +58,7 @@ class AdmittedCall(Struct, frozen=True, eq=False):
     @property
     def needs_own_yes(self) -> bool:
         """No policy and no earlier answer covers it."""
-        return bool(self.protected or self.spec.always_asks)
+        return bool(self.protected or self.spec.always_asks or self.options.no_undo)
 
     @property
     def parts(self) -> "list[AdmittedCall]":

@@ -5,7 +5,8 @@ from functools import partial
 from typing import TypeVar
 
 from broker.agents.caller import Caller
-from broker.calls.execution import Execution, Purpose
+from broker.calls.execution import Execution
+from broker.calls.waiting import locks_of
 from broker.checkpoints.worker import CheckpointWorker
 from broker.checkpoints.workspace import RunningCommand, Viewpoint, WorkspaceCheckpoints, overlap
 from broker.policy.settings import Settings
@@ -13,9 +14,10 @@ from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.crash_recovery import CrashRecovery
 from broker.store.home import Home
+from catalog.spec import Body
 from protocol.checkpoints import WatchedCommand
-from protocol.errors import CallError, Failed
-from protocol.levels import Access, Level, Permission
+from protocol.errors import Failed
+from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
 
 Run = Callable[[], Awaitable[Outcome]]
@@ -39,19 +41,17 @@ class Checkpoints:
         if not caller.policy.permissions.isdisjoint((Permission.SYSTEM_EXEC, Permission.GIT_WRITE)):
             self._of(caller).start(self._view(caller))
 
-    def around_command(self, execution: Execution, run: Run) -> Awaitable[Outcome]:
-        """For a command, or a tool whose steps are commands. The steps themselves are part of their tool's change."""
-        call = execution.call
-        can_write = call.access is not Access.READ and call.level is not Level.READONLY and not execution.is_preview
-        if can_write and execution.purpose is not Purpose.TOOL_STEP and self._settings.limits.checkpoint_bytes:
-            return self._record(execution, run)
-        return run()
+    async def stage(self, execution: Execution, rest: Run) -> Outcome:
+        spec = execution.call.spec
+        if spec.body is not Body.NATIVE:
+            return await (self._record(execution, rest) if self._settings.limits.checkpoint_bytes else rest())
+        if locks := locks_of(execution):
+            rest = partial(self.around_file_tool, execution, locks, rest)
+        return await (self.before_history_tool(execution, rest) if spec.uses_history else rest())
 
     async def around_file_tool(self, execution: Execution, paths: list[str], run: Run) -> Outcome:
         """Keep what a file tool writes at `paths` apart from what running commands write there."""
         caller = execution.caller
-        if execution.purpose is Purpose.TOOL_STEP:
-            return self._join_its_command(execution, await run())
         workspace = self._of(caller)
         # If a running command's work were filed before an Undo, that is what it would undo.
         if workspace.running and not execution.call.spec.uses_history:
@@ -65,7 +65,6 @@ class Checkpoints:
         finally:
             self._tell_neighbours(caller, paths)
             if workspace.is_watching and outcome and outcome.facts:
-                execution.answered_late(outcome)  # the change is made, even if the call is cancelled now
                 await workspace.take(self._view(caller), paths)
 
     async def before_history_tool(self, execution: Execution, run: Run) -> Outcome:
@@ -93,18 +92,11 @@ class Checkpoints:
         self._tell_neighbours(caller, view.roots)
         for other, its in self._commands.items():
             self._tell(execution, other.caller, its.command.roots)
-        outcome = None
         try:
             outcome = await run()
-        except CallError as error:
-            outcome = error.outcome()
         finally:
             del self._commands[execution]
-            if outcome:
-                execution.answered_late(outcome)  # it has ended, even if the call is cancelled now
             notes = _notes(running, await workspace.finish(running, view))
-            if outcome is None:
-                execution.progress.add_parting_notes(notes)
         outcome.notes += notes
         if running.filed and (number := running.filed[-1].number):
             outcome.facts = {**(outcome.facts or {}), "change": number}
@@ -118,14 +110,6 @@ class Checkpoints:
             return await checkpoint()
         finally:
             execution.report("")
-
-    def _join_its_command(self, step: Execution, outcome: Outcome) -> Outcome:
-        running = self._commands.get(step.parent) if step.parent else None
-        number = (outcome.facts or {}).get("change")
-        if running and isinstance(number, int) and running.command.has_checkpoint and not running.command.is_job:
-            running.command.step_change = number
-            outcome.notes = ()  # they name the change, which the command's own notes will do
-        return outcome
 
     def _tell_neighbours(self, writer: Caller, paths: Sequence[str]) -> None:
         """Workspaces can share folders and yet have separate histories, which cannot tell their changes apart."""

@@ -22,7 +22,7 @@ class Exchange(Struct, frozen=True):
     answer: Answer | None = None
     progress: Callable[[str], None] | None = None
     """Told what a long call is doing, a few times a second at most. Must not block."""
-    patient: bool = False
+    waits_to_end: bool = False
     """The caller has no timeout of its own, so a long call does not become a job."""
 
 

@@ -2,19 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 
-from broker.calls.call import AdmittedCall, Approval, CallResult
-from broker.pool.kinds import Lane
+from broker.calls.call import AdmittedCall, Approval
+from broker.pool.pool import Pool
 from broker.pool.worker import Ticket, Worker
 from broker.store.output import Log
-from catalog.options import NO_OPTIONS
-from catalog.spec import Body
 from protocol import wire
-from protocol.outcome import Outcome
-
-_PREVIEW_S = 20
+from protocol.errors import CallError
 
 
 class Purpose(Enum):
@@ -52,8 +48,8 @@ class CallProgress:
     message = ""
     """What it last said that it is doing."""
     reached_worker = False
-    parting_notes: tuple[str, ...] = ()
-    """What was found out while it was being stopped."""
+    stopped_by: CallError | None = None
+    """Why it was told to stop. No further stage or step begins."""
     network_notes: Callable[[], tuple[str, ...]] = tuple
     """While it has a network: its published ports, and the hosts that were blocked."""
     _changed: asyncio.Event | None = None
@@ -70,25 +66,23 @@ class CallProgress:
             async with asyncio.timeout(seconds):
                 await changed.wait()
 
-    def add_parting_notes(self, notes: tuple[str, ...]) -> None:
-        self.parting_notes += notes
-
-    @contextlib.contextmanager
-    def with_network(self, notes: Callable[[], tuple[str, ...]]) -> Iterator[None]:
-        self.network_notes = notes
-        try:
-            yield
-        except asyncio.CancelledError:
-            self.add_parting_notes(notes())
-            raise
-        finally:
-            self.network_notes = tuple
+    def take_stop(self) -> CallError:
+        """While a cancellation is being handled: end it and return its reason. One without a reason goes on."""
+        if not (self.stopped_by and (task := asyncio.current_task())):
+            raise asyncio.CancelledError
+        task.uncancel()
+        return self.stopped_by
 
 
 class Execution:
-    running_on: tuple[Worker, Ticket] | None = None
-    late_outcome: Outcome | None = None
-    """What its worker answered after it was told to stop."""
+    """One run of an admitted call: its output so far, and what its stages have prepared for the ones inside them."""
+
+    worker: Worker | None = None
+    unconfirmed_in: Pool | None = None
+    """For a file tool's read, the pool that has yet to confirm that worker. That is done while it reads."""
+    ticket: Ticket | None = None
+    """While a call that may have an effect is in its worker's hands."""
+    network_env: Mapping[str, str] = {}
     screen: wire.Picture | None = None
     """What its terminal shows, while a full-screen program has that."""
 
@@ -114,16 +108,20 @@ class Execution:
         self.budget = budget or call.spec.budget
         """The bytes of its answer that will be shown, where that is not `limits.result_bytes`."""
         self.progress: CallProgress = parent.progress if parent else CallProgress()
-        self.is_preview = preview = purpose is Purpose.PREVIEW
-        # A command line names the programs that were found, so it is previewed among the same toolchains and variables.
-        self.lane = (Lane.QUERY if call.spec.body is Body.COMMAND else Lane.READ) if preview else call.lane
-        self.options = NO_OPTIONS if preview else call.options
-        self.timeout_s = _PREVIEW_S if preview else call.timeout_s
+        self.unsaved: tuple[str, ...] = parent.unsaved if parent else ()
+        """What the history could not save, and its commands therefore may not change."""
+        self.is_preview = purpose is Purpose.PREVIEW
 
     @property
     def top(self) -> "Execution":
         """The execution that the agent is waiting for."""
         return self.parent.top if self.parent else self
+
+    @property
+    def held_worker(self) -> Worker:
+        """For the stages inside the one that finds it."""
+        assert self.worker
+        return self.worker
 
     def write(self, data: bytes) -> None:
         self.output.append(data)
@@ -135,23 +133,3 @@ class Execution:
     def show(self, picture: wire.Picture | None) -> None:
         self.screen = picture
         self.progress.notify()
-
-    @contextlib.contextmanager
-    def on_worker(self, worker: Worker, ticket: Ticket) -> Iterator[None]:
-        self.running_on = (worker, ticket)
-        self.progress.reached_worker = True
-        self.progress.notify()
-        try:
-            yield
-        finally:
-            self.running_on = None
-
-    def answered_late(self, outcome: Outcome) -> None:
-        self.late_outcome = outcome
-
-    def result(self, outcome: Outcome) -> CallResult:
-        call = self.call
-        # A chain's log is for following it as it runs. Once it has its summary, each step keeps its own.
-        log = None if call.chain and outcome.text is not None else self.output.log
-        chain = self.parent.call.request.id if self.parent else None
-        return CallResult(call.request, outcome, self.started, call.level, self.approval, log, chain)

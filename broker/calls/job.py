@@ -25,7 +25,7 @@ class Job:
         self.task = task
         self.execution = task.execution
         self.id = task.execution.call.request.id
-        self.has_terminal = task.execution.options.terminal
+        self.has_terminal = task.execution.call.options.terminal
         self._read_to = 0
         self._matched_to: dict[str, int] = {}
         """For each pattern that was waited for, where its next search begins."""
@@ -129,7 +129,7 @@ class Job:
                 await asyncio.sleep(_PAUSE_S)
 
     def feed(self, data: bytes, keys: tuple[str, ...], close: bool) -> None:
-        call, running_on = self.execution.call, self.execution.running_on
+        call, worker, ticket = self.execution.call, self.execution.worker, self.execution.ticket
         if self.task.ended:
             raise Failed(f"Job {self.id} has ended, so nothing was sent. JobOutput shows how, and its last output.")
         if self._input_closed:
@@ -141,11 +141,10 @@ class Job:
             raise Failed(f"Job {self.id} has no terminal to press keys on. Start it with `terminal`, or send `text`.")
         elif not call.options.background or not call.spec.is_worker_command or has_stdin:
             raise Failed(f"Job {self.id} has no open input. Start a command with `background`, and without `stdin`.")
-        if not running_on:
+        if not (worker and ticket):
             raise Busy(f"Job {self.id} has not started yet. Try again shortly.")
         if self._input_bytes + len(data) > _MOST_INPUT:
             raise OverLimit("A job takes at most 256 MiB of input. Give it a file instead.")
-        worker, ticket = running_on
         worker.feed(wire.Input(ticket.id, data, close, keys))
         self._input_bytes += len(data) + len(keys)
         self._input_closed = close

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from broker.pool.worker import OutputSink
 from broker.store.masking import MASK, mask
 from protocol import wire
@@ -42,11 +44,11 @@ class Masker:
     def show(self, picture: wire.Picture | None) -> None:
         self._sink.show(picture and wire.Picture(self._masked(picture.text), picture.row, picture.column))
 
-    def finish(self, outcome: Outcome) -> None:
+    def finish(self, outcome: Outcome) -> Outcome:
         if self._held:
             self._sink.write(self._held)
-        outcome.text = outcome.text and self._masked(outcome.text)
-        outcome.notes = tuple(map(self._masked, outcome.notes))
+        text = outcome.text and self._masked(outcome.text)
+        return replace(outcome, text=text, notes=tuple(map(self._masked, outcome.notes)))
 
     def _masked(self, text: str) -> str:
         return mask(text, self._secrets)

@@ -5,16 +5,18 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from broker.agents.caller import Caller
 from broker.calls.admission import Admission, ChainRefused
 from broker.calls.approval import Approver, Unapproved
-from broker.calls.call import NOT_NEEDED, AdmittedCall, Approval, CallRequest, CallResult
+from broker.calls.call import CallRequest, CallResult
 from broker.calls.exchange import Exchange, NeedsAsking, Reply, UnknownTool
 from broker.calls.execution import CallOutput, Execution
 from broker.calls.executor import Executor
-from broker.calls.recorder import Recorder
+from broker.calls.recorder import CallRecord, Recorder
 from broker.calls.render import Renderer
-from broker.calls.task import CANCELLED, outcome_of_error
+from broker.calls.task import outcome_of_error
 from broker.calls.task_runner import TaskRunner
 from broker.policy.approval import Approvals
 from broker.policy.questions import Question
@@ -23,15 +25,24 @@ from broker.pool.kinds import Lane
 from broker.pool.supervisor import Supervisor
 from broker.store.audit import AuditLog
 from broker.store.home import Home
-from protocol.errors import Busy
+from protocol.errors import CANCELLED, Busy
 from protocol.levels import Access
-from protocol.outcome import Outcome
+from protocol.outcome import Outcome, Status
 
 _FILE_LANES = (Lane.READ, Lane.WRITE)
 _FILE_QUEUE_FACTOR = 8  # a file tool's call takes a moment, so many more may wait
 
 
+class _Asking(Exception):
+    """The call waits for the user's answer, and will come again with it."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+
+
 class CallPipeline:
+    """Takes each call from its arrival to its reply, and is the only place that records one."""
+
     def __init__(
         self, home: Home, settings: Settings, supervisor: Supervisor, approvals: Approvals, audit: AuditLog
     ) -> None:
@@ -40,7 +51,7 @@ class CallPipeline:
         self.executor = Executor(home, settings, supervisor, audit)
         self.recorder = Recorder(audit)
         self.renderer = Renderer(home.state_dir, settings)
-        self.tasks = TaskRunner(settings, self.executor, self.recorder)
+        self.tasks = TaskRunner(settings, self.executor)
         self._approver = Approver(approvals, self.executor, self.renderer.new_log)
 
     async def handle(
@@ -51,90 +62,78 @@ class CallPipeline:
         exchange: Exchange,
         prepare: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply | Question:
-        """Every call is recorded once, cancelled or not. A Question or NeedsAsking means that it will come again.
+        """A Question or NeedsAsking means that the call will come again.
 
         `prepare` is awaited before admission, and its failure is the call's.
         """
-        started, call_id = time.monotonic(), next(self.admission.ids)
+        call_id = next(self.admission.ids)
         try:
-            request = CallRequest(call_id, caller, self.admission.find(name), arguments)
+            record = CallRecord(CallRequest(call_id, caller, self.admission.find(name), arguments), time.monotonic())
         except UnknownTool:
             self.recorder.record_unknown_tool(call_id, caller, name, arguments)
             raise
         try:
-            if prepare:
-                await prepare()
-            if not caller.refusal and not caller.watch.is_current():
-                await caller.catch_up()
-            call = self.admission.admit(request)
+            result = await self.recorded(record, self._run(record, exchange, prepare))
+        except _Asking as asking:
+            return asking.question
+        if record.execution and (notes := self.executor.recovery.take_notes(caller.name, caller.root)):
+            result = replace(result, outcome=result.outcome.noted(*notes))
+        return self.renderer.reply(result)
+
+    async def recorded(self, record: CallRecord, work: Awaitable[Outcome]) -> CallResult:
+        """Await a call or a chain's step, and record it once, however it ends. `work` fills in `record` as it goes."""
+        recorder = self.recorder
+        try:
+            outcome = await work
+        except (_Asking, NeedsAsking):
+            raise
         except asyncio.CancelledError:
-            self.recorder.record(CallResult(request, CANCELLED.outcome(), started))
+            if task := record.task:  # it is recorded once its processes have ended
+                task.stop(CANCELLED)
+                task.future.add_done_callback(lambda done: recorder.record(record.result(done.result())))
+            else:
+                recorder.record(record.result(CANCELLED.outcome()))
             raise
         except Exception as error:
             if isinstance(error, ChainRefused):
-                step = error.step
-                self.recorder.record(CallResult(step.request, step.refusal, started, chain=call_id))
-            return self.renderer.reply(self.recorder.record(CallResult(request, outcome_of_error(error), started)))
-        in_flight, lane = caller.agent.in_flight, call.lane
+                step = CallRecord(error.step.request, record.started, chain=record.request.id)
+                recorder.record(step.result(error.step.refusal))
+            outcome = outcome_of_error(error)
+        recorder.record(result := record.result(outcome))
+        if not (job := record.job):
+            return result
+        if outcome.status is Status.RUNNING:
+            job.task.future.add_done_callback(lambda done: recorder.record_job_end(record.result(done.result())))
+        return replace(result, outcome=job.read(self.settings.limits.result_bytes), log=None)
+
+    async def _run(
+        self, record: CallRecord, exchange: Exchange, prepare: Callable[[], Awaitable[None]] | None
+    ) -> Outcome:
+        caller = record.request.caller
+        if prepare:
+            await prepare()
+        if not caller.refusal and not caller.watch.is_current():
+            await caller.catch_up()
+        call = self.admission.admit(record.request)
+        record.level, policy, in_flight, lane = call.level, caller.policy, caller.agent.in_flight, call.lane
         most = self.settings.limits.queue * (_FILE_QUEUE_FACTOR if lane in _FILE_LANES else 1)
         if in_flight[lane] >= most:
-            busy = Busy(f"This agent already has {most} such calls in flight (limits.queue). Try again shortly.")
-            return self.renderer.reply(self.recorder.record(CallResult(request, busy.outcome(), started, call.level)))
+            raise Busy(f"This agent already has {most} such calls in flight (limits.queue). Try again shortly.")
         in_flight[lane] += 1
         try:
-            if call.access is Access.READ and not call.hosts and not call.chain:
-                ready: Execution | CallResult | Question = self._execution(call, NOT_NEEDED, started)
-            else:
-                ready = await self._approve(call, exchange, started)
-            if not isinstance(ready, Execution):
-                return ready if isinstance(ready, Question) else self.renderer.reply(self.recorder.record(ready))
+            if call.access is not Access.READ or call.hosts or call.chain:
+                verdict = await self._approver.approve(call, exchange)
+                if isinstance(verdict, Question):
+                    raise _Asking(verdict)
+                record.approval = verdict.approval if isinstance(verdict, Unapproved) else verdict
+                if caller.policy is not policy or caller.refusal:
+                    raise Busy("The policy changed while this call waited. Repeat it.")
+                if isinstance(verdict, Unapproved):
+                    return verdict.outcome
+            record.execution = Execution(call, record.approval, CallOutput(self.renderer.new_log), record.started)
+            # A quick read has no effect to wait for and never becomes a job, so it needs no task of its own.
             if lane is Lane.READ and not call.spec.slow:
-                result = await self._run_quick_read(ready)
-            else:
-                result = await self.tasks.run(ready, exchange.progress, exchange.patient)
-            result.outcome.notes += self.executor.recovery.take_notes(caller.name, caller.root)
-            return self.renderer.reply(result)
+                return await self.executor.run(record.execution)
+            return await self.tasks.run(record, exchange.progress, exchange.waits_to_end)
         finally:
             in_flight[lane] -= 1
-
-    def _execution(self, call: AdmittedCall, approval: Approval, started: float) -> Execution:
-        return Execution(call, approval, CallOutput(self.renderer.new_log), started)
-
-    async def _approve(
-        self, call: AdmittedCall, exchange: Exchange, started: float
-    ) -> Execution | CallResult | Question:
-        """The execution that may now run, the result of a call that may not, or a question for the user."""
-        caller = call.request.caller
-        policy = caller.policy
-
-        def ended(outcome: Outcome, approval: Approval = NOT_NEEDED) -> CallResult:
-            return CallResult(call.request, outcome, started, call.level, approval)
-
-        try:
-            verdict = await self._approver.approve(call, exchange)
-        except asyncio.CancelledError:
-            self.recorder.record(ended(CANCELLED.outcome()))
-            raise
-        except NeedsAsking:
-            raise
-        except Exception as error:
-            return ended(outcome_of_error(error))
-        if isinstance(verdict, Question):
-            return verdict
-        if caller.policy is not policy or caller.refusal:
-            approval = verdict.approval if isinstance(verdict, Unapproved) else verdict
-            return ended(Busy("The policy changed while this call waited. Repeat it.").outcome(), approval)
-        if isinstance(verdict, Unapproved):
-            return ended(verdict.outcome, verdict.approval)
-        return self._execution(call, verdict, started)
-
-    async def _run_quick_read(self, execution: Execution) -> CallResult:
-        """It has no effect to wait for and never becomes a job, so it needs no task of its own."""
-        try:
-            outcome = await self.executor.run(execution)
-        except asyncio.CancelledError:
-            self.recorder.record(execution.result(CANCELLED.outcome()))
-            raise
-        except Exception as error:
-            outcome = outcome_of_error(error)
-        return self.recorder.record(execution.result(outcome))

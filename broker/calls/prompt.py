@@ -23,10 +23,12 @@ class Prompt:
         previews: Mapping[AdmittedCall, Outcome | None],
         unlisted: Mapping[AdmittedCall, tuple[str, ...]],
         new_programs: tuple[str, ...],
+        reasons: Mapping[AdmittedCall, str],
     ) -> None:
         self._call = call
         self._unlisted = unlisted
         self._new_programs = new_programs
+        self._reasons = reasons
         self._bodies = {part: _body(part, previews.get(part)) for part in unlisted}
 
     def digest(self) -> str:
@@ -34,13 +36,15 @@ class Prompt:
             (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, part.protected, body)
             for part, body in self._bodies.items()
         ]
-        return hashlib.sha256(ascii(msgspec.to_builtins([self._call.args, bound], order="sorted")).encode()).hexdigest()
+        shown = msgspec.to_builtins([self._call.args, bound, list(self._reasons.values())], order="sorted")
+        return hashlib.sha256(ascii(shown).encode()).hexdigest()
 
     def text(self) -> str:
         chain, room = self._call.chain, self._room_for_each()
         sections, changed = [], False
         for part, body in self._bodies.items():
             lines = list(_facts(part, self._unlisted[part], self._new_programs))
+            lines += [self._reasons[part]] if part in self._reasons else []
             if chain:
                 lines[0] = f"{chain.index(part) + 1}. {lines[0]}"
             if changed and part.access is not Access.READ:
@@ -90,6 +94,8 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[st
         )
     if spec.always_asks:
         yield spec.always_asks
+    if options.no_undo:
+        yield "It may destroy files that are too large to save, and Undo could not bring those back."
     if call.protected:
         names = some([quoted(relative(path, policy.root)) for path in call.protected], 20)
         yield f"It removes protected paths, which may be yours: {names}."

@@ -3,12 +3,38 @@
 import time
 from typing import Any
 
+from msgspec import Struct
+
 from broker.agents.caller import Caller
-from broker.calls.call import NOT_NEEDED, CallResult
+from broker.calls.call import NOT_NEEDED, Approval, CallRequest, CallResult
+from broker.calls.execution import Execution
+from broker.calls.job import Job
+from broker.calls.task import CallTask
 from broker.monitoring.stats import Stats
 from broker.store.audit import AuditLog
-from protocol.outcome import Status
+from protocol.levels import Level
+from protocol.outcome import Outcome, Status
 from protocol.text import one_line
+
+
+class CallRecord(Struct):
+    """How far a call has come, so that it can be recorded wherever it ends."""
+
+    request: CallRequest
+    started: float
+    level: Level | None = None
+    approval: Approval = NOT_NEEDED
+    chain: str | None = None
+    """The id of the chain that it is a step of."""
+    execution: Execution | None = None
+    task: CallTask | None = None
+    job: Job | None = None
+
+    def result(self, outcome: Outcome) -> CallResult:
+        execution = self.execution
+        # A chain's log is for following it as it runs. Once it has its summary, each step keeps its own.
+        log = execution.output.log if execution and not (execution.call.chain and outcome.text is not None) else None
+        return CallResult(self.request, outcome, self.started, self.level, self.approval, log, self.chain)
 
 
 class Recorder:
@@ -16,7 +42,7 @@ class Recorder:
         self.stats = Stats()
         self._audit = audit
 
-    def record(self, result: CallResult) -> CallResult:
+    def record(self, result: CallResult) -> None:
         request, outcome = result.request, result.outcome
         caller, tool, status, facts = request.caller, request.tool.spec.name, outcome.status, outcome.facts
         seconds = time.monotonic() - result.started
@@ -39,7 +65,6 @@ class Recorder:
             reason=outcome.notes[0] if outcome.notes and status.is_error else "",
         )
         self.stats.add(caller.name, tool, status, seconds)
-        return result
 
     def record_unknown_tool(self, call_id: str, caller: Caller, name: str, arguments: dict[str, Any]) -> None:
         self._audit.call(

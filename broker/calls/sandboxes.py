@@ -37,6 +37,8 @@ class SandboxNeeds(Struct, frozen=True):
     repositories: tuple[str, ...] = ()
     may_debug: bool = False
     runs_project_code: bool = False
+    unsaved: tuple[str, ...] = ()
+    uses_history: bool = False
 
 
 def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
@@ -49,15 +51,15 @@ def pool_for(execution: Execution, home: Home, supervisor: Supervisor) -> Pool:
 
 
 def _needs_of(execution: Execution) -> SandboxNeeds:
-    call, lane = execution.call, execution.lane
+    call, lane = execution.call, execution.call.lane
     spec, level, access = call.spec, call.level, call.access
     if execution.is_preview:
         if spec.body is not Body.COMMAND:
-            return SandboxNeeds(lane, Level.READONLY, NO_GRANTS, True, call.protected)
+            return SandboxNeeds(lane, Level.READONLY, NO_GRANTS, True, call.protected, uses_history=spec.uses_history)
         return SandboxNeeds(lane, level, NO_GRANTS, True, call.protected, True, _programs_of(call))
     grants, read_only, may_remove = spec.grants, access is Access.READ, execution.approval.protected
     if spec.body is Body.NATIVE:
-        return SandboxNeeds(lane, level, grants, read_only, may_remove)
+        return SandboxNeeds(lane, level, grants, read_only, may_remove, uses_history=spec.uses_history or not read_only)
     if spec.ecosystems:
         grants |= ecosystem_grants(execution.caller.root)
     repositories: tuple[str, ...] = ()
@@ -75,6 +77,7 @@ def _needs_of(execution: Execution) -> SandboxNeeds:
         # A hook must not steer the git that started it, nor anything read a credential from another's memory.
         may_debug=access is Access.RUN and grants.git <= GitMode.READ and not grants.has_credentials,
         runs_project_code=runs_project_code(access, grants),
+        unsaved=() if read_only else execution.unsaved,
     )
 
 
@@ -82,11 +85,9 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
     caller, grants = call.request.caller, needs.grants
     policy, store = caller.policy, WorkspaceStore.of(home, caller.root)
     views: tuple[View, ...] = ()
-    if not needs.runs_commands:
-        histories, writes = Histories(home), not needs.read_only and needs.level is not Level.READONLY
-        if writes:
-            histories.register(caller.workspace)
-        views = (View(UNDO_STORE, Exposure.WRITE if writes else Exposure.READ, histories.folder_of(caller.root)),)
+    if needs.uses_history:  # SQLite's readers write too, in the log's index
+        (histories := Histories(home)).register(caller.workspace)
+        views = (View(UNDO_STORE, Exposure.WRITE, histories.folder_of(caller.root)),)
     request = Request(
         level=needs.level,
         workspace=caller.workspace,
@@ -97,6 +98,7 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
         runs_commands=needs.runs_commands,
         may_debug=needs.may_debug,
         may_remove=needs.may_remove,
+        unsaved=needs.unsaved,
         programs=needs.programs,
         pass_env=policy.pass_env if needs.runs_commands else (),
         expose=policy.expose if needs.runs_commands and not needs.read_only else (),
@@ -118,8 +120,6 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
 
 def network_for(execution: Execution, worker: Worker, *, has_published: bool) -> NetworkPolicy | None:
     """None if it needs no network at all. `has_published` says whether any job of its agent answers on a port."""
-    if execution.is_preview:
-        return None
     caller, request = execution.caller, worker.spec.request
     policy = caller.policy
     if execution.call.access is Access.RUN:
@@ -138,7 +138,7 @@ def network_for(execution: Execution, worker: Worker, *, has_published: bool) ->
         named=(*policy.allow_hosts, *(host for host in worker.plan.hosts if host not in public)),
         granted=(*public, *execution.approval.hosts),
         forwards=policy.forwards,
-        publish=execution.options.publish,
+        publish=execution.call.options.publish,
         env=caller.env,
         commands=request.runs_commands,
         loopback=worker.plan.loopback,

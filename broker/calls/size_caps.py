@@ -8,14 +8,16 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
-from broker.agents.caller import Caller
+from broker.calls.execution import Execution
+from broker.calls.stages import Rest
 from broker.pool.worker import Worker
 from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore, disk_usage
 from protocol.errors import OverLimit
 from protocol.limits import MIB, Limits
+from protocol.outcome import Outcome
 from protocol.text import size
 
 _TICK_S = 0.25
@@ -31,10 +33,12 @@ class SizeCaps:
         self._limits = limits
         self._meters: dict[str, _Meter] = {}
 
-    @contextlib.asynccontextmanager
-    async def enforced(self, caller: Caller, worker: Worker) -> AsyncIterator[list[str]]:
-        """Watch the folders while a command uses them. Afterwards the list has a note for each that is too large."""
-        store, notes = WorkspaceStore.of(self._home, caller.root), list[str]()
+    async def enforce(self, execution: Execution, rest: Rest) -> Outcome:
+        """Watch the folders while a command uses them. Its outcome gets a note for each that is too large."""
+        caller, worker = execution.caller, execution.held_worker
+        if not worker.plan.lasting:
+            return await rest()
+        store = WorkspaceStore.of(self._home, caller.root)
         meters = [self._meter(store.home, "HOME", "home_bytes"), self._meter(caller.workspace.tmp, "/tmp", "tmp_bytes")]
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
@@ -42,9 +46,10 @@ class SizeCaps:
             for meter in meters:
                 meter.add(worker)
                 stack.callback(meter.workers.discard, worker)
-            yield notes
+            outcome = await rest()
         for meter in meters:
-            notes += await meter.notes()
+            outcome = outcome.noted(*await meter.notes())
+        return outcome
 
     def _meter(self, folder: str, name: str, key: str) -> "_Meter":
         if folder not in self._meters:

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from broker.calls.admission import admit_step
 from broker.calls.execution import Execution, Purpose
 from catalog.spec import Args, Spec
-from protocol.errors import CallError, TimedOut
+from protocol.errors import TimedOut
 from protocol.levels import Access
 from protocol.limits import MIB, Limits
 from protocol.outcome import Outcome
@@ -20,25 +22,22 @@ class StepHost:
         self._execution = execution
         self._run = run
         self._limits = limits
-        self._deadline = time.monotonic() + execution.timeout_s if execution.timeout_s else None
+        self._deadline = time.monotonic() + execution.call.timeout_s if execution.call.timeout_s else None
 
     async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
         parent, now = self._execution, time.monotonic()
         timeout_s = self._deadline - now if self._deadline else None
         if timeout_s is not None and timeout_s <= 0:
             if tool.starts_commands:
-                return TimedOut(f"Stopped at its time limit of {parent.timeout_s:g} s.").outcome()
+                return TimedOut(f"Stopped at its time limit of {parent.call.timeout_s:g} s.").outcome()
             timeout_s = self._limits.timeout_s  # bookkeeping, such as Undo's, still happens
-        call = admit_step(parent.call, parent.options, tool, args, timeout_s)
+        call = admit_step(parent.call, tool, args, timeout_s)
         if parent.is_preview and call.access is not Access.READ:
             raise RuntimeError(f"a preview may only read, and {tool.name} does more")
         output = parent.output.branch(echo=False) if quiet else parent.output
-        try:
-            outcome = await self._run(Execution(call, parent.approval, output, now, Purpose.TOOL_STEP, parent))
-        except CallError as error:
-            return error.outcome()
+        outcome = await self._run(Execution(call, parent.approval, output, now, Purpose.TOOL_STEP, parent))
         if quiet and outcome.text is None:
-            outcome.text = decode(output.log.read(0, _QUIET_BYTES)) if output.log else ""
+            return replace(outcome, text=decode(output.log.read(0, _QUIET_BYTES)) if output.log else "")
         return outcome
 
     def emit(self, data: bytes) -> None:

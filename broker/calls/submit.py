@@ -2,59 +2,73 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
+from broker.calls.checks import explain_file_tool
 from broker.calls.execution import Execution
 from broker.calls.masker import Masker
 from broker.calls.own_paths import claim_written, report_written
 from broker.calls.waiting import locks_of
 from broker.pool.kinds import WorkerKind
-from broker.pool.pool import Pool
-from broker.pool.worker import Worker
+from broker.pool.worker import Ticket, Worker
 from catalog.spec import Body
 from protocol import wire
+from protocol.errors import CANCELLED, CallError
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
 
 _ONLY_THE_DAEMON_SAYS = (Status.RUNNING, Status.APPROVAL_REQUIRED)
 
 
-async def submit(
-    execution: Execution, worker: Worker, budget: int, envs: dict[str, str] | None, unconfirmed_in: Pool | None = None
-) -> Outcome | None:
-    """None if it had no effect on this worker, so that it can go to another.
+class NotBegun(Exception):
+    """The call had no effect on its worker, so it can go to another."""
 
-    A file tool's read may come with the pool that has yet to confirm its worker, which is done while that reads.
-    """
+
+async def submit(execution: Execution, budget: int) -> Outcome:
+    """Raises NotBegun."""
+    worker, stopped_by = execution.held_worker, None
     secrets = worker.plan.secrets
     masker = Masker(execution, secrets) if secrets else None
-    ticket = worker.submit(_message(execution, budget, envs), masker or execution)
+    ticket = worker.submit(_message(execution, budget), masker or execution)
     if execution.call.access is Access.READ and worker.spec.kind is WorkerKind.PIPELINED:
-        if unconfirmed_in and not unconfirmed_in.confirm(worker):
+        if execution.unconfirmed_in and not execution.unconfirmed_in.confirm(worker):
             worker.abandon(ticket)
-            return None
+            raise NotBegun
         try:
             done = await ticket.done
         except asyncio.CancelledError:
             worker.cancel(ticket)
             raise
     else:
-        # It may have an effect, so a cancelled call keeps its worker and its locks until it has really ended.
-        with execution.on_worker(worker, ticket):
-            try:
-                done = await asyncio.shield(ticket.done)
-            except asyncio.CancelledError:
-                worker.cancel(ticket)
-                if done := await asyncio.shield(ticket.done):
-                    execution.answered_late(_outcome_of(done, execution, worker, masker))
-                raise
-        if done and done.made:
-            outcome = _outcome_of(done, execution, worker, masker)
-            outcome.notes += await report_written(done.made, execution.caller)
-            return outcome
-    return _outcome_of(done, execution, worker, masker) if done else None
+        done, stopped_by = await _until_ended(execution, worker, ticket)
+    if done is None:
+        raise NotBegun
+    outcome = _outcome_of(done, execution, worker, masker)
+    if stopped_by and outcome.status not in (Status.OK, Status.FAILED):  # else it ended by itself first
+        found_out = outcome.notes if outcome.status is Status.CANCELLED else ()
+        outcome = stopped_by.outcome().noted(*(note for note in found_out if note != str(CANCELLED)))
+    if outcome.status is Status.FAILED and not worker.spec.request.runs_commands:
+        outcome = outcome.noted(*explain_file_tool(execution, outcome, worker))
+    return outcome.noted(*await report_written(done.made, execution.caller)) if done.made else outcome
 
 
-def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> wire.Call:
-    call, options, stdin = execution.call, execution.options, execution.stdin
+async def _until_ended(
+    execution: Execution, worker: Worker, ticket: Ticket
+) -> tuple[wire.Done | None, CallError | None]:
+    """It may have an effect, so a call that is stopped keeps its worker and its locks until it has really ended."""
+    execution.ticket, execution.progress.reached_worker = ticket, True
+    execution.progress.notify()
+    try:
+        return await asyncio.shield(ticket.done), None
+    except asyncio.CancelledError:
+        worker.cancel(ticket)
+        return await asyncio.shield(ticket.done), execution.progress.take_stop()
+    finally:
+        execution.ticket = None
+
+
+def _message(execution: Execution, budget: int) -> wire.Call:
+    call, options, stdin = execution.call, execution.call.options, execution.stdin
     spec = call.spec
     known = shown = None
     if (call.writes or call.access is not Access.READ) and spec.body is Body.NATIVE:
@@ -62,23 +76,24 @@ def _message(execution: Execution, budget: int, envs: dict[str, str] | None) -> 
         if spec.goes_by_numbers and spec.goes_by_numbers(call.args):
             shown = execution.caller.agent.shown_rows.of({*known, *call.writes} if call.writes else None)
     return wire.Call(
-        0,
-        spec.module,
-        spec.name,
-        wire.pack(spec.ready(call.args) if spec.is_custom else call.args),
-        call.cwd,
-        execution.timeout_s,
-        execution.budget or budget,
-        known,
-        envs,
-        options.isolated_env,
-        stdin.read(0, stdin.size) if stdin else None,
-        call.request.feeds_pipe and spec is call.request.tool.spec,
-        options.background and execution.parent is None,
-        execution.is_preview,
-        call.request.feeds_errors,
-        options.terminal,
-        shown,
+        id=0,
+        module=spec.module,
+        tool=spec.name,
+        args=wire.pack(spec.ready(call.args) if spec.is_custom else call.args),
+        cwd=call.cwd,
+        timeout_s=call.timeout_s,
+        budget=execution.budget or budget,
+        known=known,
+        envs={**(options.envs or {}), **execution.network_env} if execution.network_env else options.envs,
+        isolated_env=options.isolated_env,
+        stdin=stdin.read(0, stdin.size) if stdin else None,
+        piped=call.request.feeds_pipe and spec is call.request.tool.spec,
+        interactive=options.background and execution.parent is None,
+        preview=execution.is_preview,
+        pipes_errors=call.request.feeds_errors,
+        terminal=options.terminal,
+        shown=shown,
+        no_undo=options.no_undo,
     )
 
 
@@ -91,7 +106,5 @@ def _outcome_of(done: wire.Done, execution: Execution, worker: Worker, masker: M
     if done.made and not worker.spec.request.runs_commands:
         claim_written(done.made, execution.caller)
     if masker:
-        masker.finish(outcome)
-    if outcome.status in _ONLY_THE_DAEMON_SAYS:
-        outcome.status = Status.FAILED
-    return outcome
+        outcome = masker.finish(outcome)
+    return replace(outcome, status=Status.FAILED) if outcome.status in _ONLY_THE_DAEMON_SAYS else outcome

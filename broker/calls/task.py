@@ -9,10 +9,8 @@ from broker.agents.caller import Caller
 from broker.calls.admission import is_still_allowed
 from broker.calls.execution import Execution
 from broker.policy.model import Policy
-from protocol.errors import CallError, Cancelled, Failed, SetupError
-from protocol.outcome import Outcome, Status
-
-CANCELLED = Cancelled("The call was cancelled.")
+from protocol.errors import CANCELLED, CallError, Failed, SetupError
+from protocol.outcome import Outcome
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +23,6 @@ class CallTask:
         self.ended: float | None = None
         self.future = asyncio.create_task(self._run_to_end(run))
         """It always gives an outcome, and never raises."""
-        self._stopped_by: CallError | None = None
 
     @property
     def caller(self) -> Caller:
@@ -36,8 +33,9 @@ class CallTask:
 
     def stop(self, reason: CallError) -> None:
         """It ends once its processes have, and its locks are held until then."""
-        if not self.future.done() and not self._stopped_by:
-            self._stopped_by = reason
+        progress = self.execution.progress
+        if not self.future.done() and not progress.stopped_by:
+            progress.stopped_by = reason
             # Not at once: a task that is cancelled before its first step ends without an outcome.
             asyncio.get_running_loop().call_soon(self.future.cancel)
 
@@ -46,12 +44,7 @@ class CallTask:
         try:
             outcome = await run(execution)
         except asyncio.CancelledError:
-            outcome = (self._stopped_by or CANCELLED).outcome()
-            if (late := execution.late_outcome) and late.status in (Status.OK, Status.FAILED):
-                outcome = late  # it ended by itself first
-            elif late and late.status is Status.CANCELLED:
-                outcome.notes += late.notes[1:]  # the first says only that it was cancelled
-            outcome.notes += execution.progress.parting_notes
+            outcome = CANCELLED.outcome()
         except Exception as error:
             outcome = outcome_of_error(error)
         self.ended = time.monotonic()

@@ -5,12 +5,11 @@ import time
 from collections.abc import Callable, Mapping
 
 from broker.agents.agent import Agent
-from broker.calls.call import CallResult
 from broker.calls.execution import Execution
 from broker.calls.executor import Executor
 from broker.calls.job import Job
-from broker.calls.recorder import Recorder
-from broker.calls.task import CANCELLED, CallTask
+from broker.calls.recorder import CallRecord
+from broker.calls.task import CallTask
 from broker.policy.settings import Settings
 from protocol.errors import Denied, OverLimit
 from protocol.outcome import Outcome, Status
@@ -23,10 +22,9 @@ _FINISHED_JOBS_KEPT = 16
 
 
 class TaskRunner:
-    def __init__(self, settings: Settings, executor: Executor, recorder: Recorder) -> None:
+    def __init__(self, settings: Settings, executor: Executor) -> None:
         self._settings = settings
         self._executor = executor
-        self._recorder = recorder
         self._tasks: set[CallTask] = set()
         self._jobs: dict[Agent, dict[str, Job]] = {}
 
@@ -50,42 +48,28 @@ class TaskRunner:
                 task.stop(Denied("The operator removed this tool."))
 
     async def run(
-        self, execution: Execution, progress: Callable[[str], None] | None = None, patient: bool = False
-    ) -> CallResult:
-        """Run it until it ends or becomes a job, and record that. A `patient` caller's long call does not become one.
-
-        If this is cancelled, the call is stopped, and recorded once it has ended.
-        """
-        agent, background = execution.caller.agent, execution.options.background
+        self, record: CallRecord, progress: Callable[[str], None] | None = None, waits_to_end: bool = False
+    ) -> Outcome:
+        """Run its execution until that ends or becomes a job. With `waits_to_end`, a long call does not become one."""
+        execution = record.execution
+        assert execution
+        agent, background = execution.caller.agent, execution.call.options.background
         if background and not self._has_room(agent):
-            most = self._settings.limits.jobs_per_agent
-            refusal = f"This agent already has {most} running jobs (limits.jobs_per_agent)."
-            refusal += " JobList shows them, and JobStop ends one."
-            return self._recorder.record(execution.result(OverLimit(refusal).outcome()))
-        task = CallTask(execution, self._executor.run)
+            raise OverLimit(
+                f"This agent already has {self._settings.limits.jobs_per_agent} running jobs (limits.jobs_per_agent). "
+                "JobList shows them, and JobStop ends one."
+            )
+        record.task = task = CallTask(execution, self._executor.run)
         self._tasks.add(task)
         task.future.add_done_callback(lambda _: self._tasks.discard(task))
-        job = self._add_job(agent, task) if background else None
-        try:
-            if job:
-                await self._until_started(task)
-                if job.has_terminal:
-                    await job.wait_for_prompt(_FIRST_PROMPT_S)
-            elif await self._follow(task, agent, progress, patient):
-                job = self._add_job(agent, task)
-        except asyncio.CancelledError:
-            task.stop(CANCELLED)
-            task.future.add_done_callback(lambda done: self._recorder.record(execution.result(done.result())))
-            raise
-        if task.future.done():
-            result = self._recorder.record(execution.result(task.future.result()))
-        else:
-            result = self._recorder.record(execution.result(Outcome(status=Status.RUNNING)))
-            task.future.add_done_callback(lambda done: self._recorder.record_job_end(execution.result(done.result())))
-        if job is None:
-            return result
-        news = job.read(self._settings.limits.result_bytes)
-        return CallResult(result.request, news, result.started, result.level, result.approval)
+        if background:
+            record.job = job = self._add_job(agent, task)
+            await self._until_started(task)
+            if job.has_terminal:
+                await job.wait_for_prompt(_FIRST_PROMPT_S)
+        elif await self._follow(task, agent, progress, waits_to_end):
+            record.job = self._add_job(agent, task)
+        return task.future.result() if task.future.done() else Outcome(status=Status.RUNNING)
 
     async def _until_started(self, task: CallTask) -> None:
         """So that a job that cannot start fails in its first reply."""
@@ -95,12 +79,12 @@ class TaskRunner:
             await progress.until_changed(_PROGRESS_S)
 
     async def _follow(
-        self, task: CallTask, agent: Agent, progress: Callable[[str], None] | None, patient: bool
+        self, task: CallTask, agent: Agent, progress: Callable[[str], None] | None, waits_to_end: bool
     ) -> bool:
         """Wait for its end, reporting its progress. True if it is to become a job instead."""
         execution = task.execution
         spec = execution.call.spec
-        promotable = (spec.starts_commands or spec.slow) and not patient
+        promotable = (spec.starts_commands or spec.slow) and not waits_to_end
         promote_at = execution.started + self._settings.limits.promote_after_s
         said, said_at = "", execution.started
         while not task.future.done():

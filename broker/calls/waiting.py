@@ -1,12 +1,12 @@
-"""What an execution may have to wait for before it runs: its locks, and its turn among commands."""
+"""What an execution may have to wait for before it runs: its locks, and a slot among commands."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Awaitable
 from typing import TypeVar
 
-from broker.calls.execution import Execution, Purpose
+from broker.calls.execution import Execution
+from broker.calls.stages import Rest
 from broker.policy.settings import Settings
 from broker.pool.gate import Gate, Pacer
 from broker.pool.kinds import Lane
@@ -14,6 +14,7 @@ from broker.pool.locks import PathLocks
 from catalog.spec import Body
 from protocol.errors import Busy
 from protocol.levels import Access
+from protocol.outcome import Outcome
 
 T = TypeVar("T")
 
@@ -27,9 +28,10 @@ def locks_of(execution: Execution) -> list[str]:
         return []
     spec, workspace = call.spec, execution.caller.workspace
     locks = []
-    if spec.body is Body.NATIVE:
-        everywhere = spec.writes_anywhere or execution.purpose is Purpose.TOOL_STEP
-        locks = [*(workspace.writable_roots if everywhere else call.writes)]
+    if spec.writes_anywhere:  # its steps then need none
+        locks = [*workspace.writable_roots]
+    elif spec.body is Body.NATIVE:
+        locks = [*call.writes]
     if spec.exclusive and not (parent and parent.call.spec.exclusive):
         locks.append(f"{spec.toolset}:{workspace.root}")
     return locks
@@ -55,7 +57,7 @@ class Queues:
     async def wait_for(self, execution: Execution, waited: Awaitable[T], what: str) -> T:
         """Raises Busy after as long as such a call may run."""
         limits = self._settings.limits
-        is_long = execution.lane is Lane.RUN or execution.top.call.spec.slow
+        is_long = execution.call.lane is Lane.RUN or execution.top.call.spec.slow
         patience = limits.long_timeout_s if is_long else limits.timeout_s
         execution.report(f"Waiting for {what}")
         try:
@@ -66,28 +68,26 @@ class Queues:
         finally:
             execution.report("")
 
-    @contextlib.asynccontextmanager
-    async def locked(self, execution: Execution, names: list[str]) -> AsyncIterator[None]:
-        claim = self._locks.claim(names)
+    async def with_locks(self, execution: Execution, rest: Rest) -> Outcome:
+        claim = self._locks.claim(locks_of(execution))
         try:
             if not claim.granted.done():
                 await self.wait_for(execution, claim.granted, "another call that changes the same things")
-            yield
+            return await rest()
         finally:
             self._locks.release(claim)
 
-    @contextlib.asynccontextmanager
-    async def turn(self, execution: Execution) -> AsyncIterator[None]:
-        """A place among the commands that run at once."""
-        gate, agent = self._gates[execution.lane], execution.caller.agent
+    async def with_slot(self, execution: Execution, rest: Rest) -> Outcome:
+        lane, agent = execution.call.lane, execution.caller.agent
+        gate = self._gates[lane]
         place = None
         try:
             if not gate.enter(agent):
                 gate.wait(agent, place := asyncio.get_running_loop().create_future())
                 await self.wait_for(execution, place, "this agent's other commands")
-            if execution.lane is Lane.RUN and gate.held_by(agent) > 1 and (delay := self.pacer.delay(time.monotonic())):
+            if lane is Lane.RUN and gate.held_by(agent) > 1 and (delay := self.pacer.delay(time.monotonic())):
                 await asyncio.sleep(delay)
-            yield
+            return await rest()
         finally:
             if not (place and gate.give_up(agent, place)):
                 for admitted in gate.leave(agent):

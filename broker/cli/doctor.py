@@ -88,14 +88,14 @@ def _sandbox() -> None:
 
 def _versions() -> None:
     """The programs whose behaviour a guard relies on, as an agent started from here would find them."""
-    from sandbox.bubblewrap import launcher, probe
+    from sandbox.bubblewrap import probe, spawn
     from sandbox.discovery.system import DEFAULT_PATH
     from sandbox.discovery.toolchains import search_path
 
     # These run unconfined, so never from the folder that an agent would be given.
     own = () if os.getcwd() in ("/", os.path.expanduser("~")) else (os.getcwd(),)
     path = ":".join(search_path(os.environ, DEFAULT_PATH, own))
-    programs = {name: shutil.which(name, path=path) for name in MINIMUMS} | {"bwrap": launcher.executable()}
+    programs = {name: shutil.which(name, path=path) for name in MINIMUMS} | {"bwrap": spawn.executable()}
     found = [(name, program, probe.installed_version(program)) for name, program in programs.items() if program]
     rows = [(name, ".".join(map(str, version)), str(MINIMUMS[name]), program) for name, program, version in found]
     print_table(("Program", "Version", "Needed", "Where"), rows)

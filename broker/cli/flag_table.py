@@ -23,6 +23,7 @@ FLAGS = {
     "--allow-host": ("HOST[:PORT]", "A host that tools may reach. Repeatable."),
     "--allow-command": ("NAME", "A program that Exec may run unasked, or '*' for all. Repeatable."),
     "--forward": ("PORT", "A port on the host's loopback that commands may reach. Repeatable."),
+    "--disposable": ("PATTERN", "Files that Undo need not save, as in .gitignore. Repeatable."),
     "--expose": ("PATH", "A hidden file, such as .env, that commands may read. Repeatable."),
     "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),
 }

@@ -209,7 +209,7 @@ class ControlServer:
                 raise SetupError(bounds.too_large_message(limits.request_bytes))
             if bounds.too_deep(encoded, limits.request_depth):
                 raise SetupError(bounds.too_deep_message(limits.request_depth))
-            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY, patient=call.get("wait", False))
+            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY, waits_to_end=call.get("wait", False))
             while True:
                 outcome: Reply | Question = await conversation.cancel_on_disconnect(
                     self._service.call(caller, call["tool"], call["arguments"], exchange)
@@ -218,7 +218,7 @@ class ControlServer:
                     break
                 await conversation.send(question=outcome.message, choices=outcome.choices)
                 answer = Answer(outcome.id, Choice((await conversation.receive())["choice"]))
-                exchange = Exchange(Asker.CLIENT, answer, patient=exchange.patient)
+                exchange = Exchange(Asker.CLIENT, answer, waits_to_end=exchange.waits_to_end)
             self._service.settle()
             data = {"data": base64.b64encode(outcome.data).decode()} if call.get("with_data") else {}
             await conversation.send(result=tool_result(outcome) | data)

@@ -35,6 +35,7 @@ class Section(Struct, frozen=True, kw_only=True):
     forward: tuple[int, ...] = ()
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
+    disposable: tuple[str, ...] = ()
     host_caches: bool | None = None
     env: dict[str, str] = {}
     token_sha256: tuple[str, ...] = ()
@@ -162,6 +163,7 @@ FLAG_KEYS: dict[str, Reader] = {
     "forward": many(_port),
     "expose": many(text, commas=False),
     "pass_env": many(variable_name),
+    "disposable": many(text, commas=False),
     "host_caches": switch,
 }
 DEFAULTS_KEYS = {**FLAG_KEYS, "root": _fixed_path, "env": variables}

@@ -72,6 +72,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         forwards=_unique(port for layer in layers for port in layer.forward),
         expose=_unique(map(os.path.realpath, exposed)),
         pass_env=_unique(name for layer in layers for name in layer.pass_env),
+        disposable=_unique(pattern for layer in layers for pattern in layer.disposable),
         host_caches=all(switches) if switches else bool(defaults.host_caches),
         worktree=worktree,
     )

@@ -59,6 +59,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     forwards: tuple[int, ...] = ()
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
+    disposable: tuple[str, ...] = ()
     host_caches: bool = False
     worktree: Worktree | None = None
     """If there is one, `root` lies in it."""

@@ -28,7 +28,7 @@ class Channel:
         self._on_message = on_message
         self._on_fault = on_fault
         self._outbox: list[wire.Message] = []
-        self._sent_in_turn = 0
+        self._sent_in_iteration = 0
         self._expects_company = False
         self._path = f"{folder}/{wire.ENDPOINT_NAME}"
         self._open = True
@@ -54,17 +54,17 @@ class Channel:
             os.unlink(self._path)
 
     def send(self, message: wire.Message) -> None:
-        """Messages of one turn of the loop share frames. While they come singly, each goes at once."""
+        """Messages of one iteration of the loop share frames. While they come singly, each goes at once."""
         self._outbox.append(message)
-        self._sent_in_turn += 1
-        is_first = self._sent_in_turn == 1
+        self._sent_in_iteration += 1
+        is_first = self._sent_in_iteration == 1
         if (is_first and not self._expects_company) or len(self._outbox) >= _MESSAGES_PER_FRAME:
             self._flush()
         if is_first:
             self._loop.call_soon(self._end_turn)
 
     def _end_turn(self) -> None:
-        self._expects_company, self._sent_in_turn = self._sent_in_turn > 1, 0
+        self._expects_company, self._sent_in_iteration = self._sent_in_iteration > 1, 0
         self._flush()
         if self._has_frame():  # the descriptor signals edges, and a send can swallow one
             self.drain()

@@ -34,7 +34,7 @@ class PoolOwner(Protocol):
         """Whether a call of its is under way, whether or not that has reached a pool."""
 
 
-class Outset(NamedTuple):
+class BeforePlanning(NamedTuple):
     """How things stood before a worker's sandbox was planned."""
 
     waiters: tuple[asyncio.Future[Worker], ...]
@@ -74,7 +74,7 @@ class Pool:
 
     def confirm(self, worker: Worker) -> bool:
         """Whether a worker's sandbox still matches the workspace. If not, it is retired."""
-        if worker.is_fresh(self.watch.guards, self.watch.turn.now()):
+        if worker.is_fresh(self.watch.guards, self.watch.iterations.current()):
             return True
         worker.retire()
         return False
@@ -113,24 +113,24 @@ class Pool:
             needed = min(needed, _MOST_PIPELINED_WORKERS - len(serving))
         return max(needed, _SPARES - len(serving) if wants_spare else 0)
 
-    def outset(self) -> Outset:
-        return Outset(tuple(self.waiters), self.watch.moves)
+    def before_planning(self) -> BeforePlanning:
+        return BeforePlanning(tuple(self.waiters), self.watch.moves)
 
-    def note_start(self, worker: Worker, outset: Outset) -> None:
+    def note_start(self, worker: Worker, before: BeforePlanning) -> None:
         """Where the host changes guarded files faster than a sandbox can be built, no worker is ever fresh.
 
         Then one serves the calls that came before it was planned: it lacks only what changed after they were made.
         That does not hold if a folder may have moved: a command could so take an old secret from under its mount.
         """
         self._failed_starts = 0
-        may_have_moved = outset.moves is None or self.watch.moves != outset.moves
-        if may_have_moved or worker.is_fresh(self.watch.guards, self.watch.turn.now()):
+        may_have_moved = before.moves is None or self.watch.moves != before.moves
+        if may_have_moved or worker.is_fresh(self.watch.guards, self.watch.iterations.current()):
             self._outdated_starts = 0
             return
         self._outdated_starts += 1
         if self._outdated_starts > _MOST_OUTDATED_STARTS:
             _warn_once(self.spec.request.workspace.root)
-            for waiter in [one for one in outset.waiters if not one.done()][: self.spec.calls_at_once]:
+            for waiter in [one for one in before.waiters if not one.done()][: self.spec.calls_at_once]:
                 worker.hold()
                 waiter.set_result(worker)
             self.waiters = deque(waiter for waiter in self.waiters if not waiter.done())

@@ -39,7 +39,7 @@ class ReadinessCheck:
         watch = None
         try:
             os.makedirs(self._request.workspace.root, exist_ok=True)
-            watch = SharedWatch(self._watcher.watch(self._request.workspace), self._supervisor.turn)
+            watch = SharedWatch(self._watcher.watch(self._request.workspace), self._supervisor.iterations)
             pool = self._supervisor.pool(self, Lane.READ, self._request, watch)
             async with asyncio.timeout(_PATIENCE_S):
                 self._supervisor.release(pool, await self._supervisor.wait(pool))

@@ -1,4 +1,4 @@
-"""The launcher that puts each worker in a sandbox of its own, linked by ZeroMQ."""
+"""The factory that puts each worker in a sandbox of its own, linked by ZeroMQ."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ import zmq
 from msgspec.structs import replace
 
 from broker.pool.channel import Channel
-from broker.pool.launcher import WorkerExit
+from broker.pool.factory import WorkerExit
 from broker.pool.side_socket import SideSocket
 from broker.pool.starters import Starter, TemplateStarter
 from protocol import wire
@@ -30,7 +30,7 @@ _WORKER_DESCRIPTORS = 8  # in the daemon
 _SHARE = 3
 
 
-class SandboxLauncher:
+class SandboxedWorkers:
     def __init__(self, folder: str, starter: Starter | None = None) -> None:
         """`folder` is for the workers' endpoints."""
         self.capacity = _affordable_workers()

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Sequence
 
 from protocol.errors import SetupError
-from sandbox.bubblewrap import launcher
-from sandbox.bubblewrap.launcher import Sandboxed
+from sandbox.bubblewrap import spawn
+from sandbox.bubblewrap.spawn import Sandboxed
 from sandbox.bubblewrap.template import Template
 from sandbox.plan.model import Plan
 
@@ -37,7 +37,7 @@ class Starter:
 
     def launch(self, plan: Plan, pass_fds: Sequence[int]) -> tuple[Sandboxed, int]:
         """The sandbox, and the host's number for the worker in it."""
-        sandboxed = launcher.launch(plan, [*self._command, *map(str, pass_fds)], pass_fds=pass_fds)
+        sandboxed = spawn.launch(plan, [*self._command, *map(str, pass_fds)], pass_fds=pass_fds)
         return sandboxed, sandboxed.pid
 
     def close(self) -> None:

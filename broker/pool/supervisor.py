@@ -6,10 +6,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from broker.pool.factory import WorkerFactory
 from broker.pool.kinds import Lane, WorkerSpec
-from broker.pool.launcher import Launcher
-from broker.pool.pool import Outset, Pool, PoolOwner
-from broker.pool.watch import SharedWatch, Turn
+from broker.pool.pool import BeforePlanning, Pool, PoolOwner
+from broker.pool.watch import LoopIterations, SharedWatch
 from broker.pool.worker import Worker
 from protocol.errors import Busy, CallError, WorkerLost
 from protocol.limits import Limits
@@ -25,10 +25,10 @@ _SHARE_FOR_COMMANDS = 0.75
 class Supervisor:
     """Only `_reconcile` starts workers. It runs for a pool whenever something happens to it, and at each tick."""
 
-    def __init__(self, launcher: Launcher, limits: Callable[[], Limits]) -> None:
+    def __init__(self, factory: WorkerFactory, limits: Callable[[], Limits]) -> None:
         self.crashes = 0
-        self.turn = Turn()
-        self._launcher = launcher
+        self.iterations = LoopIterations()
+        self._factory = factory
         self._limits = limits
         self._pools: dict[tuple[PoolOwner, Lane, Request], Pool] = {}
         self._closing: set[Pool] = set()
@@ -86,7 +86,7 @@ class Supervisor:
             await asyncio.wait(self._lives)
         for timer in filter(None, (self._timer, *self._retries.values())):
             timer.cancel()
-        self._launcher.close()
+        self._factory.close()
 
     def _reconcile(self, pool: Pool) -> None:
         """Hand out the pool's ready workers, and start those that it lacks."""
@@ -101,7 +101,7 @@ class Supervisor:
         for _ in range(lacking):
             if self._make_room(pool.spec.lane):
                 pool.workers.append(worker := Worker(pool.spec, pool.watch.guards))
-                self._lives.add(life := loop.create_task(self._live(pool, worker, pool.outset())))
+                self._lives.add(life := loop.create_task(self._live(pool, worker, pool.before_planning())))
                 life.add_done_callback(self._lives.discard)
             elif not any(worker.in_service for worker in pool.workers):
                 pool.fail_waiters(Busy("Every worker is in use (limits.workers). Try again shortly."))
@@ -111,11 +111,11 @@ class Supervisor:
         del self._retries[pool]
         self._reconcile(pool)
 
-    async def _live(self, pool: Pool, worker: Worker, outset: Outset) -> None:
+    async def _live(self, pool: Pool, worker: Worker, before: BeforePlanning) -> None:
         """One worker's whole life."""
         try:
             async with self._run_starts if pool.spec.lane is Lane.RUN else self._other_starts:
-                await worker.start(self._launcher)
+                await worker.start(self._factory)
             # To judge this sandbox or, if it failed, to plan the next. A long scan must not hold up other starts.
             try:
                 if worker.in_service or worker.crashed:
@@ -123,7 +123,7 @@ class Supervisor:
             except Exception as error:
                 worker.fail_to_start(error)
             if had_started := worker.set_up(self._limits()):
-                pool.note_start(worker, outset)
+                pool.note_start(worker, before)
                 self._reconcile(pool)
             reason = await worker.until_gone()
         finally:
@@ -135,7 +135,7 @@ class Supervisor:
 
     def _make_room(self, lane: Lane) -> bool:
         """Whether another worker may start. At the limit, the one that has been idle longest makes way."""
-        most = min(self._limits().workers, self._launcher.capacity)
+        most = min(self._limits().workers, self._factory.capacity)
         if len(self._lives) < most * _SHARE_FOR_COMMANDS:
             return True
         serving = [worker for worker in self.workers() if worker.in_service]

@@ -7,17 +7,17 @@ from sandbox.plan.model import ProtectedPaths
 from sandbox.protection.watch import WorkspaceWatch
 
 
-class Turn:
-    """Numbers the turns of the event loop.
+class LoopIterations:
+    """Numbers the iterations of the event loop.
 
-    The calls that run in one turn all arrived before it began, so one look at the file system serves them all.
+    The calls that run in one iteration all arrived before it began, so one look at the file system serves them all.
     """
 
     def __init__(self) -> None:
         self._number = 0
         self._running = False
 
-    def now(self) -> int:
+    def current(self) -> int:
         if not self._running:
             self._running = True
             self._number += 1
@@ -31,29 +31,29 @@ class Turn:
 class SharedWatch:
     """One for all the agents that have the same roots."""
 
-    def __init__(self, watch: WorkspaceWatch, turn: Turn) -> None:
+    def __init__(self, watch: WorkspaceWatch, iterations: LoopIterations) -> None:
         self.guards = ProtectedPaths()
         self.moves: int | None = None
         """See `WorkspaceWatch.moves`."""
         self.writes = watch.writes
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
-        self.turn = turn
-        self._checked_in_turn = -1
+        self.iterations = iterations
+        self._checked_in_iteration = -1
         self._refreshing: asyncio.Task[None] | None = None
 
     def is_current(self) -> bool:
-        turn = self.turn.now()
-        if self._checked_in_turn != turn:
+        iteration = self.iterations.current()
+        if self._checked_in_iteration != iteration:
             if self._refreshing or self._watch.stale():
                 return False
-            self._checked_in_turn = turn
+            self._checked_in_iteration = iteration
         return True
 
     def claim(self, files: Mapping[str, str], gitdirs: Iterable[str]) -> None:
         """Have the next scan record these as the agent's, if they prove to be. `files` have their digests."""
         self._watch.own.claim(files, gitdirs)
-        self._checked_in_turn = -1
+        self._checked_in_iteration = -1
 
     async def catch_up(self) -> None:
         """Afterwards `guards` covers every change made before this call."""

@@ -7,8 +7,8 @@ import socket
 import time
 from typing import Protocol
 
+from broker.pool.factory import WorkerExit, WorkerFactory, WorkerProcess
 from broker.pool.kinds import WorkerKind, WorkerSpec
-from broker.pool.launcher import Launcher, WorkerExit, WorkerProcess
 from broker.pool.states import IN_SERVICE, WorkerEvent, WorkerState, after
 from protocol import wire
 from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, WorkerLost
@@ -72,7 +72,7 @@ class Worker:
         self._loop = asyncio.get_running_loop()
         self._tickets: dict[int, Ticket] = {}
         self._next_id = 1
-        self._fresh_in_turn = -1
+        self._fresh_in_iteration = -1
         self._greeting: asyncio.Future[None] = self._loop.create_future()
         self._ending: asyncio.Future[CallError] = self._loop.create_future()
 
@@ -96,11 +96,11 @@ class Worker:
         assert self.launched
         return self.launched.plan
 
-    async def start(self, launcher: Launcher) -> None:
+    async def start(self, factory: WorkerFactory) -> None:
         """Launch its process, and wait until that greets or fails."""
         if self.state is WorkerState.STARTING:
             try:
-                self.launched = await launcher.launch(self.spec.request, self.guards, self._receive, self._fault)
+                self.launched = await factory.launch(self.spec.request, self.guards, self._receive, self._fault)
             except Exception as error:
                 self.fail_to_start(error)
             await asyncio.wait((self._greeting, self._ending), timeout=_START_S, return_when=asyncio.FIRST_COMPLETED)
@@ -135,14 +135,14 @@ class Worker:
             self._finish(ticket, wire.Done(ticket.id, reason.outcome()) if ticket.id <= ended.last_begun else None)
         return reason
 
-    def is_fresh(self, guards: ProtectedPaths, turn: int) -> bool:
-        """Whether its sandbox still matches the workspace. The host is looked at once in each turn of the loop."""
+    def is_fresh(self, guards: ProtectedPaths, iteration: int) -> bool:
+        """Whether its sandbox still matches the workspace. The host is looked at once in each iteration of the loop."""
         if guards is not self.guards:
             return False
-        if self._fresh_in_turn != turn:
+        if self._fresh_in_iteration != iteration:
             if not (self.launched and self.launched.is_fresh()):
                 return False
-            self._fresh_in_turn = turn
+            self._fresh_in_iteration = iteration
         return True
 
     def hold(self) -> None:
@@ -233,6 +233,7 @@ class Worker:
             own_files=self.guards.own_digests,
             own_gitdirs=_sendable(self.guards.own_gitdirs),
             may_remove=tuple(filter(is_unicode, request.may_remove)),
+            unsaved=tuple(filter(is_unicode, request.unsaved)),
         )
 
     def _fault(self, cause: str) -> None:

@@ -18,9 +18,9 @@ from broker.calls.pipeline import CallPipeline
 from broker.policy.approval import Approvals
 from broker.policy.questions import Question
 from broker.policy.settings import Settings
-from broker.pool.launcher import Launcher
+from broker.pool.factory import WorkerFactory
 from broker.pool.readiness import ReadinessCheck
-from broker.pool.sandboxed import SandboxLauncher
+from broker.pool.sandboxed import SandboxedWorkers
 from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
 from broker.service.status import describe_work
 from broker.service.worktrees import Worktrees
@@ -40,7 +40,7 @@ class Service:
         self.on_tools_changed: list[Callable[[], None]] = []
         self._home = home
         self._applied = (self.settings.generation, self.settings.limits)
-        self._checked_in_turn = -1
+        self._checked_in_iteration = -1
         self._started = time.time()
         self._watching: asyncio.Task[None] | None = None
 
@@ -48,11 +48,11 @@ class Service:
     def limits(self) -> Limits:
         return self.settings.limits
 
-    async def start(self, launcher: Launcher | None = None) -> None:
+    async def start(self, factory: WorkerFactory | None = None) -> None:
         home, settings = self._home, self.settings
-        launcher = launcher or SandboxLauncher(f"{home.runtime_dir}/w")
-        await launcher.prepare()
-        self._supervisor = supervisor = Supervisor(launcher, lambda: self.limits)
+        factory = factory or SandboxedWorkers(f"{home.runtime_dir}/w")
+        await factory.prepare()
+        self._supervisor = supervisor = Supervisor(factory, lambda: self.limits)
         self._pipeline = pipeline = CallPipeline(home, settings, supervisor, self.approvals, self.audit)
         pipeline.executor.add_builtins(builtins_for(pipeline))
         pipeline.executor.recovery.start()
@@ -146,9 +146,9 @@ class Service:
 
     def _refresh(self) -> None:
         """watchfiles takes a moment, and a change must hold for the very next call."""
-        turn = self._supervisor.turn.now()
-        if turn != self._checked_in_turn:
-            self._checked_in_turn = turn
+        iteration = self._supervisor.iterations.current()
+        if iteration != self._checked_in_iteration:
+            self._checked_in_iteration = iteration
             self.settings.refresh()
             self._apply_settings()
 

@@ -22,7 +22,7 @@ from protocol.limits import Limits
 from protocol.recovery import RecoveredChange, RecoveryOrder
 from protocol.text import decode, one_line, quoted
 from protocol.workspace import UNDO_STORE, Workspace, is_within
-from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap import spawn
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 from sandbox.planner import build_plan
 
@@ -168,7 +168,7 @@ class CrashRecovery:
         argv = [*_COMMAND, json.encode(order).decode()]
         try:
             plan = build_plan(request, ProtectedPaths())
-            done = launcher.run(plan, argv, cwd="/", timeout=order.limits.long_timeout_s)
+            done = spawn.run(plan, argv, cwd="/", timeout=order.limits.long_timeout_s)
             changes = json.Decoder(RecoveredChange).decode_lines(done.stdout)
         except subprocess.TimeoutExpired:
             return [], "it took longer than limits.long_timeout_s"

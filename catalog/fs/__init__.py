@@ -1,1 +1,1 @@
-"""What native tools share: reading any file (`reading`), walking a tree (`walk`), changing files (`change`)."""
+"""What tools share to reach files: opening and decoding them, walking trees, patterns and ignore rules."""

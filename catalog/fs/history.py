@@ -12,7 +12,7 @@ from msgspec import DecodeError, Struct, json
 from msgspec.structs import replace
 
 from catalog.fs.journal import FORMAT, Header, HistoryUnwritable, Journal, Put, Workplace, newer_format
-from catalog.fs.staging import erase, temporary_prefix
+from catalog.history.staging import erase, temporary_prefix
 from protocol.errors import Failed
 from protocol.limits import Limits
 from protocol.recovery import RecoveredChange

@@ -8,11 +8,11 @@ from typing import Protocol
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.change import Change, stamp_at
 from catalog.fs.history import Entry
 from catalog.fs.journal import Attributes, Move, Put, State, Step, Workplace, paths_of, state_of
 from catalog.fs.net_steps import still_in_effect
 from catalog.fs.views import CHECKED_BYTES
+from catalog.history.change import Change, stamp_at
 from protocol.errors import Conflict, Denied, Failed
 from protocol.text import quoted
 from protocol.workspace import TEMPORARY, is_within

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.change import Change
 from catalog.fs.history import Entry
 from catalog.fs.journal import Header, Journal, State, Step
 from catalog.fs.net_steps import NetPath, ordered_steps, read_only_parents
 from catalog.fs.undo import Reversal
+from catalog.history.change import Change
 from catalog.review.net import NetChange, Version
 from protocol.errors import Conflict, Failed, OverLimit
 from protocol.text import size, some

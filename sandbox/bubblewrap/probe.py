@@ -7,7 +7,7 @@ import sys
 from protocol.errors import SetupError
 from protocol.text import decode
 from protocol.versions import Version, parse_version, version_problem
-from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap import spawn
 from sandbox.bubblewrap.diagnosis import diagnose
 from sandbox.discovery import system
 from sandbox.plan.layout import Layout
@@ -32,12 +32,12 @@ def require_sandbox() -> None:
             "Install Stockade with another, such as the system's."
         )
     try:
-        done = launcher.run(bare_plan(), ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
+        done = spawn.run(bare_plan(), ["/bin/sh", "-c", ":"], cwd="/", timeout=_PATIENCE_S)
     except subprocess.TimeoutExpired:
         raise SetupError(diagnose("")) from None
     if done.returncode:
         raise SetupError(diagnose(decode(done.stderr)))
-    program = launcher.executable()
+    program = spawn.executable()
     if problem := version_problem("bwrap", program, installed_version(program)):
         raise SetupError(problem)
 

@@ -13,9 +13,9 @@ from msgspec import msgpack
 
 from protocol.errors import SetupError
 from protocol.text import one_line
-from sandbox.bubblewrap import launcher
-from sandbox.bubblewrap.launcher import Sandboxed
+from sandbox.bubblewrap import spawn
 from sandbox.bubblewrap.probe import bare_plan
+from sandbox.bubblewrap.spawn import Sandboxed
 from sandbox.plan.model import Plan
 
 _PATIENCE_S = 30
@@ -93,7 +93,7 @@ class _Process:
             report.settimeout(_PATIENCE_S)
             try:
                 with theirs:
-                    order = msgpack.encode(launcher.last_steps(plan))
+                    order = msgpack.encode(spawn.last_steps(plan))
                     socket.send_fds(self._orders, [order], (sandboxed.folder, theirs.fileno(), *pass_fds))
                 joined, added, _, _ = report.recvmsg(1, socket.CMSG_SPACE(_CREDENTIALS.size))
             except OSError as error:
@@ -114,7 +114,7 @@ def _sandbox_to_join(plan: Plan) -> Iterator[tuple[Sandboxed, int]]:
     """A sandbox, and a descriptor that keeps it alive. Hand that on within the block."""
     waited_on, lifeline = os.pipe()
     try:
-        sandboxed = launcher.build(plan, waited_on)
+        sandboxed = spawn.build(plan, waited_on)
         try:
             yield sandboxed, lifeline
         except BaseException:

@@ -113,6 +113,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Hidden files that stay readable, as absolute paths."""
     may_remove: tuple[str, ...] = ()
     """Protected paths that the user has let one call remove."""
+    unsaved: tuple[str, ...] = ()
+    """Paths to show read-only, since Undo could not bring them back."""
     cache_store: str = ""
     """The folder that backs the grants' caches; empty to use the host's own."""
     runs_project_code: bool = False

@@ -1,6 +1,6 @@
 import random
 
-from catalog.fs.batches import independent_spans
+from catalog.editing.batches import independent_spans
 
 
 def in_order(text, edits):

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import msgpack
 
 from broker.calls.exchange import Exchange
-from broker.pool.launcher import WorkerExit
+from broker.pool.factory import WorkerExit
 from broker.service.service import Service
 from broker.store.audit_files import current_path
 from broker.store.home import Home
@@ -90,7 +90,7 @@ class ScriptedProcess:
         self._on_fault("its process ended")
 
 
-class ScriptedLauncher:
+class ScriptedWorkers:
     capacity = 100
 
     def __init__(self):
@@ -125,7 +125,7 @@ class ScriptedLauncher:
 class InProcess:
     def __init__(self, home, root):
         self.home, self.root = home, root
-        self.launcher = ScriptedLauncher()
+        self.factory = ScriptedWorkers()
         self.service = Service(home)
 
     def attach(self, **flags):
@@ -137,7 +137,7 @@ class InProcess:
 
     def configure(self, text):
         Path(self.home.config_dir, "config.toml").write_text(text)
-        self.service._checked_in_turn = -1
+        self.service._checked_in_iteration = -1
         self.service._refresh()
 
     def recorded(self, *keys):
@@ -153,11 +153,11 @@ async def in_process(root, config=""):
     home.create()
     Path(home.config_dir, "config.toml").write_text(config)
     stockade = InProcess(home, root)
-    await stockade.service.start(stockade.launcher)
+    await stockade.service.start(stockade.factory)
     try:
         yield stockade
     finally:
-        for process in stockade.launcher.processes:
+        for process in stockade.factory.processes:
             process.die()
         await stockade.service.close()
         shutil.rmtree(home.runtime_dir)

@@ -58,7 +58,7 @@ async def test_a_chain_has_the_access_of_its_widest_admitted_step(root):
 
         assert (await stockade.start(caller, "RunChain", steps=[read, outside])).status == "denied"
         assert stockade.recorded() == [("Write", "denied"), ("RunChain", "denied")]
-        assert not stockade.launcher.processes
+        assert not stockade.factory.processes
 
 
 @pytest.mark.parametrize(("step", "passed"), [("GitCommitStep", ["SKIP", "TZ"]), ("GitTransferStep", ["TZ"])])
@@ -66,7 +66,7 @@ async def test_a_chain_has_the_access_of_its_widest_admitted_step(root):
 async def test_a_tools_step_that_holds_credentials_gets_only_inert_variables(root, step, passed):
     async with in_process(root) as stockade:
         call = admit(stockade, stockade.attach(), "GitCommit", message="m", envs={"SKIP": "lint", "TZ": "UTC"})
-        assert list(admit_step(call, call.options, DECLARED[step], NoArgs(), None).options.envs) == passed
+        assert list(admit_step(call, DECLARED[step], NoArgs(), None).options.envs) == passed
 
 
 @in_event_loop
@@ -75,7 +75,7 @@ async def test_a_full_queue_refuses_at_once_and_frees_its_places(root):
         caller = stockade.attach(approve="all")
         for _ in range(2):
             first = stockade.start(caller, "Exec", command="true")
-            worker = await stockade.launcher.working_on("Exec")
+            worker = await stockade.factory.working_on("Exec")
             assert (await stockade.start(caller, "Exec", command="true")).status == "busy"
             worker.answer()
             assert (await first).status == "ok"

@@ -27,7 +27,7 @@ async def cancel(call):
 
 async def succeeds(stockade, caller, tool, arguments):
     call = stockade.start(caller, tool, **arguments)
-    (await stockade.launcher.working_on(tool)).answer()
+    (await stockade.factory.working_on(tool)).answer()
     return (await call).status == "ok"
 
 
@@ -51,7 +51,7 @@ async def test_cancelled_while_the_workspace_is_scanned(root):
 async def test_cancelled_while_its_preview_runs(root):
     async with in_process(root) as stockade:
         call = stockade.start(stockade.attach(), "Write", Exchange(Asker.CLIENT), **WRITE)
-        worker = await stockade.launcher.working_on("Write")
+        worker = await stockade.factory.working_on("Write")
         assert worker.calls[0].preview and worker.request.read_only
         call.cancel()
         await worker.obey_cancel()
@@ -68,14 +68,14 @@ async def test_cancelled_while_it_waits_for_a_lock_or_its_turn(root, tool, argum
     async with in_process(root, FREE + "[limits]\ncommands_per_agent = 1\n") as stockade:
         caller = stockade.attach()
         first = stockade.start(caller, tool, **arguments)
-        worker = await stockade.launcher.working_on(tool)
+        worker = await stockade.factory.working_on(tool)
         second = stockade.start(caller, tool, **arguments)
         await waiting_for(stockade, caller, what)
         await cancel(second)
         await until(stockade.recorded)
         worker.answer()
         await first
-        assert stockade.launcher.open_calls == []
+        assert stockade.factory.open_calls == []
         assert await succeeds(stockade, caller, tool, arguments)
         assert stockade.recorded("status") == [("cancelled",), ("ok",), ("ok",)]
 
@@ -84,17 +84,17 @@ async def test_cancelled_while_it_waits_for_a_lock_or_its_turn(root, tool, argum
 @in_event_loop
 async def test_cancelled_while_its_worker_starts(root, tool, arguments):
     async with in_process(root, FREE) as stockade:
-        caller, launcher = stockade.attach(), stockade.launcher
-        launcher.greets = False
+        caller, factory = stockade.attach(), stockade.factory
+        factory.greets = False
         call = stockade.start(caller, tool, **arguments)
-        await until(lambda: launcher.processes)
+        await until(lambda: factory.processes)
         await cancel(call)
         assert await until(stockade.recorded) == [(tool, "cancelled")]
-        launcher.greets = True
-        for process in launcher.processes:
+        factory.greets = True
+        for process in factory.processes:
             process.greet()
         await settle()
-        assert launcher.open_calls == []
+        assert factory.open_calls == []
         assert await succeeds(stockade, caller, tool, arguments)
 
 
@@ -103,7 +103,7 @@ async def test_a_read_that_is_cancelled_on_its_worker_ends_at_once_and_the_worke
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
         call = stockade.start(caller, "Cat", **READ)
-        worker = await stockade.launcher.working_on("Cat")
+        worker = await stockade.factory.working_on("Cat")
         await cancel(call)
         assert worker.cancelled == [worker.calls[0].id]
         worker.answer()
@@ -117,13 +117,13 @@ async def test_cancelled_on_its_worker_it_keeps_its_lock_until_it_has_ended(root
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
         call = stockade.start(caller, "Write", **WRITE)
-        worker = await stockade.launcher.working_on("Write")
+        worker = await stockade.factory.working_on("Write")
         await cancel(call)
         following = stockade.start(caller, "Write", **WRITE)
         await waiting_for(stockade, caller, "changes the same things")
         assert worker.cancelled and stockade.recorded() == []
         worker.answer() if finishes_first else await worker.obey_cancel()
-        (await stockade.launcher.working_on("Write")).answer()
+        (await stockade.factory.working_on("Write")).answer()
         await following
         assert stockade.recorded("status") == [(status,), ("ok",)]
 
@@ -133,12 +133,12 @@ async def test_a_cancelled_chain_stops_its_step_and_starts_no_other(root):
     async with in_process(root, FREE) as stockade:
         steps = [{"tool": "Exec", "args": RUN}, {"tool": "Write", "args": WRITE}]
         call = stockade.start(stockade.attach(), "RunChain", steps=steps)
-        worker = await stockade.launcher.working_on("Exec")
+        worker = await stockade.factory.working_on("Exec")
         await cancel(call)
         await worker.obey_cancel()
         await until(lambda: len(stockade.recorded()) == 2)
         assert stockade.recorded() == [("Exec", "cancelled"), ("RunChain", "cancelled")]
-        assert stockade.launcher.open_calls == []
+        assert stockade.factory.open_calls == []
 
 
 @pytest.mark.parametrize(("change", "status"), [('levels = ["readonly"]', "denied"), ('toolsets = ["all"]', "ok")])
@@ -147,19 +147,19 @@ async def test_a_policy_change_stops_a_waiting_call_only_if_it_forbids_it(root, 
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
         first = stockade.start(caller, "Write", **WRITE)
-        worker = await stockade.launcher.working_on("Write")
+        worker = await stockade.factory.working_on("Write")
         second = stockade.start(caller, "Write", **WRITE)
         await waiting_for(stockade, caller, "changes the same things")
         stockade.configure(FREE + change)
         if status == "ok":
             worker.answer()
-            renewed = await stockade.launcher.working_on("Write")
+            renewed = await stockade.factory.working_on("Write")
             assert renewed is not worker
             renewed.answer()
         else:
             await worker.obey_cancel()
         assert [(await call).status for call in (first, second)] == [status, status]
-        assert stockade.launcher.open_calls == []
+        assert stockade.factory.open_calls == []
 
 
 @in_event_loop
@@ -170,12 +170,12 @@ async def test_a_command_that_waited_while_its_roots_changed_gets_a_guarded_sand
     async with in_process(root, FREE + one_at_a_time) as stockade:
         caller = stockade.attach()
         first = stockade.start(caller, "Exec", **RUN)
-        worker = await stockade.launcher.working_on("Exec")
+        worker = await stockade.factory.working_on("Exec")
         second = stockade.start(caller, "Exec", **RUN)
         await waiting_for(stockade, caller, "other commands")
         stockade.configure(f'{FREE}read_root = ["{library}"]\n{one_at_a_time}')
         worker.answer()
-        renewed = await stockade.launcher.working_on("Exec")
+        renewed = await stockade.factory.working_on("Exec")
         assert renewed.request.workspace.read_roots == (str(library),)
         assert renewed.setup.hidden == worker.setup.hidden == {f"{root}/.env"}
         renewed.answer()
@@ -186,12 +186,12 @@ async def test_a_command_that_waited_while_its_roots_changed_gets_a_guarded_sand
 async def test_a_read_that_waits_for_a_worker_of_the_old_policy_is_told_to_repeat(root):
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
-        stockade.launcher.greets = False
+        stockade.factory.greets = False
         call = stockade.start(caller, "Cat", **READ)
-        await until(lambda: stockade.launcher.processes)
+        await until(lambda: stockade.factory.processes)
         stockade.configure(FREE + 'toolsets = ["all"]')
         assert "policy changed" in (await call).remarks
-        stockade.launcher.greets = True
+        stockade.factory.greets = True
         assert await succeeds(stockade, caller, "Cat", READ)
 
 
@@ -201,18 +201,18 @@ async def test_a_yes_does_not_outlive_the_policy_that_it_was_given_under(root, c
     async with in_process(root) as stockade:
         caller = stockade.attach()
         asking = stockade.start(caller, "Write", Exchange(Asker.CLIENT), **WRITE)
-        (await stockade.launcher.working_on("Write")).answer(Outcome("the diff"))
+        (await stockade.factory.working_on("Write")).answer(Outcome("the diff"))
         question = await asking
         assert "the diff" in question.message and stockade.recorded() == []
         call = stockade.start(caller, "Write", Exchange(Asker.CLIENT, Answer(question.id, Choice.ONCE)), **WRITE)
-        previewer = await stockade.launcher.working_on("Write")
+        previewer = await stockade.factory.working_on("Write")
         if changes:
             stockade.configure('[defaults]\ntoolsets = ["all"]')
         previewer.answer(Outcome("the diff"))
         if not changes:
-            (await stockade.launcher.working_on("Write")).answer()
+            (await stockade.factory.working_on("Write")).answer()
         assert (await call).status == status
-        assert stockade.launcher.open_calls == []
+        assert stockade.factory.open_calls == []
 
 
 @in_event_loop
@@ -220,7 +220,7 @@ async def test_a_chains_step_is_checked_again_when_its_time_comes(root):
     async with in_process(root, FREE) as stockade:
         steps = [{"tool": "Cat", "args": READ}, {"tool": "Write", "args": WRITE}]
         call = stockade.start(stockade.attach(), "RunChain", steps=steps)
-        worker = await stockade.launcher.working_on("Cat")
+        worker = await stockade.factory.working_on("Cat")
         stockade.configure('[defaults]\napprove = "ask"\n')
         worker.answer()
         assert (await call).facts["steps"] == ["ok", "denied"]
@@ -232,11 +232,11 @@ async def test_a_chains_step_is_checked_again_when_its_time_comes(root):
 async def test_a_call_goes_to_another_worker_only_if_it_was_never_begun(root, tool, arguments, begun, status):
     async with in_process(root, FREE) as stockade:
         call = stockade.start(stockade.attach(), tool, **arguments)
-        (await stockade.launcher.working_on(tool)).die(begun=begun)
+        (await stockade.factory.working_on(tool)).die(begun=begun)
         if not begun:
-            (await stockade.launcher.working_on(tool)).answer()
+            (await stockade.factory.working_on(tool)).answer()
         assert (await call).status == status
-        assert stockade.launcher.open_calls == [] and stockade.recorded() == [(tool, status)]
+        assert stockade.factory.open_calls == [] and stockade.recorded() == [(tool, status)]
 
 
 @in_event_loop
@@ -244,7 +244,7 @@ async def test_a_long_call_becomes_a_job_whose_reads_give_only_what_is_new(root)
     async with in_process(root, FREE + "[limits]\npromote_after_s = 0.05\n") as stockade:
         caller = stockade.attach()
         job = (await stockade.start(caller, "Exec", **RUN)).facts["job"]
-        worker = await stockade.launcher.working_on("Exec")
+        worker = await stockade.factory.working_on("Exec")
         for line in ("one\n", "two\n"):
             worker.say(wire.Chunk(worker.calls[0].id, line.encode()))
             assert (await stockade.start(caller, "JobOutput", job=job)).text == line
@@ -259,9 +259,9 @@ async def test_a_commands_preview_gets_no_network(root):
     async with in_process(root) as stockade:
         caller = stockade.attach(permissions=["file:read", "file:write", "system:exec", "network:http"], approve="ask")
         asking = stockade.start(caller, "Exec", Exchange(Asker.CLIENT), **RUN)
-        await until(lambda: asking.done() or stockade.launcher.open_calls)
+        await until(lambda: asking.done() or stockade.factory.open_calls)
         assert not asking.done()
-        worker = await stockade.launcher.working_on("Exec")
+        worker = await stockade.factory.working_on("Exec")
         assert worker.calls[0].preview and not worker.calls[0].envs
         worker.answer(Outcome("/usr/bin/true"))
         assert "/usr/bin/true" in (await asking).message
@@ -301,7 +301,7 @@ async def test_a_chain_with_a_refused_step_frees_its_log_without_the_garbage_col
         gc.disable()
         try:
             call = stockade.start(caller, "RunChain", steps=steps, mode="continue")
-            worker = await stockade.launcher.working_on("Exec")
+            worker = await stockade.factory.working_on("Exec")
             log = weakref.ref(stockade.service._pipeline.tasks.of(caller.agent)[0].execution.output.log)
             worker.answer()
             assert (await call).facts["steps"] == ["denied", "ok"]
@@ -316,14 +316,14 @@ async def test_a_preview_does_not_decide_what_the_reads_that_share_its_pool_can_
     async with in_process(root) as stockade:
         caller = stockade.attach()
         asking = stockade.start(caller, "GitAdd", Exchange(Asker.CLIENT), paths=["a"])
-        await until(lambda: asking.done() or stockade.launcher.open_calls)
-        for process in stockade.launcher.processes:
+        await until(lambda: asking.done() or stockade.factory.open_calls)
+        for process in stockade.factory.processes:
             assert process.request.workspace.tmp or process.request.grants.git
             if process.calls:
                 process.answer()
         await asking
         reading = stockade.start(caller, "Cat", path="/tmp/shot.png")
-        reader = await stockade.launcher.working_on("Cat")
+        reader = await stockade.factory.working_on("Cat")
         assert reader.request.workspace.tmp == caller.workspace.tmp != ""
         reader.answer()
         await reading
@@ -334,17 +334,17 @@ async def test_nothing_that_a_stale_worker_says_of_a_read_is_used(root):
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
         assert await succeeds(stockade, caller, "Cat", READ)
-        (stale,) = stockade.launcher.processes
+        (stale,) = stockade.factory.processes
         await settle()
         earlier = stockade.start(caller, "Ls")  # it keeps the worker alive
-        await stockade.launcher.working_on("Ls")
+        await stockade.factory.working_on("Ls")
         stale.fresh = False
         call = stockade.start(caller, "Cat", **READ)
         await until(lambda: stale.cancelled)
         stale.answer()
         stale.say(wire.Chunk(stale.calls[0].id, b"secret"))
         stale.answer(Outcome("secret"))
-        fresh = await stockade.launcher.working_on("Cat")
+        fresh = await stockade.factory.working_on("Cat")
         fresh.say(wire.Chunk(fresh.calls[0].id, b"public"))
         fresh.answer(Outcome())
         assert [(await earlier).text, (await call).text] == ["done", "public"]
@@ -357,13 +357,13 @@ async def test_a_write_is_never_sent_to_a_stale_worker(root):
     async with in_process(root, FREE) as stockade:
         caller = stockade.attach()
         first = stockade.start(caller, "Write", **WRITE)
-        stale = await stockade.launcher.working_on("Write")
+        stale = await stockade.factory.working_on("Write")
         stale.answer()
         await first
         await settle()
         stale.fresh = False
         assert await succeeds(stockade, caller, "Write", WRITE)
-        assert stale.stopped and not stale.calls and len(stockade.launcher.processes) == 2
+        assert stale.stopped and not stale.calls and len(stockade.factory.processes) == 2
 
 
 @in_event_loop
@@ -372,14 +372,14 @@ async def test_only_a_command_beside_others_of_its_agent_is_paced_and_it_can_be_
         caller, delays = stockade.attach(), [0, 600]
         stockade.service._pipeline.executor.queues.pacer.delay = lambda now: delays.pop()
         first = stockade.start(caller, "Exec", **RUN)
-        worker = await stockade.launcher.working_on("Exec")
+        worker = await stockade.factory.working_on("Exec")
         assert len(delays) == 2
         paced = stockade.start(caller, "Exec", **RUN)
         await until(lambda: len(delays) == 1)
         await cancel(paced)
-        assert stockade.launcher.open_calls == ["Exec"]
+        assert stockade.factory.open_calls == ["Exec"]
         third = stockade.start(caller, "Exec", **RUN)
-        await until(lambda: len(stockade.launcher.open_calls) == 2)
+        await until(lambda: len(stockade.factory.open_calls) == 2)
         worker.answer()
-        (await stockade.launcher.working_on("Exec")).answer()
+        (await stockade.factory.working_on("Exec")).answer()
         assert [(await call).status for call in (first, third)] == ["ok", "ok"]

@@ -17,20 +17,20 @@ from protocol.limits import Limits
 from protocol.outcome import Status
 from protocol.workspace import Workspace
 from sandbox.plan.model import ProtectedPaths, Request
-from tests.pipeline.scripted import ScriptedLauncher, in_event_loop, settle, until
+from tests.pipeline.scripted import ScriptedWorkers, in_event_loop, settle, until
 
 
 @contextlib.asynccontextmanager
 async def supervised(level=Level.READONLY, runs_commands=False, **limits):
-    launcher = ScriptedLauncher()
-    supervisor = Supervisor(launcher, lambda: Limits(**limits))
-    watch = SimpleNamespace(guards=ProtectedPaths(), moves=0, turn=supervisor.turn, catch_up=settle)
+    factory = ScriptedWorkers()
+    supervisor = Supervisor(factory, lambda: Limits(**limits))
+    watch = SimpleNamespace(guards=ProtectedPaths(), moves=0, iterations=supervisor.iterations, catch_up=settle)
     request = Request(level=level, workspace=Workspace(root="/p"), env=(), runs_commands=runs_commands)
     try:
-        yield supervisor, supervisor.pool(Agent("a", "/p", ""), Lane.READ, request, watch), launcher
+        yield supervisor, supervisor.pool(Agent("a", "/p", ""), Lane.READ, request, watch), factory
     finally:
         await supervisor.close()
-    assert all(process.stopped for process in launcher.processes)
+    assert all(process.stopped for process in factory.processes)
 
 
 def submit(worker):
@@ -50,35 +50,35 @@ def test_no_event_brings_a_worker_back_into_service():
 
 @in_event_loop
 async def test_a_death_while_starting_is_not_noticed_by_the_call():
-    async with supervised() as (supervisor, pool, launcher):
-        launcher.greets = False
+    async with supervised() as (supervisor, pool, factory):
+        factory.greets = False
         waiting = asyncio.create_task(supervisor.wait(pool))
-        [first] = await until(lambda: launcher.processes)
-        launcher.greets = True
+        [first] = await until(lambda: factory.processes)
+        factory.greets = True
         first.die()
-        assert (await waiting).launched is launcher.processes[1]
+        assert (await waiting).launched is factory.processes[1]
         assert supervisor.crashes == 1
 
 
 @pytest.mark.parametrize("kind", [SetupError, OSError, ValueError])
 @in_event_loop
 async def test_starts_that_keep_failing_fail_the_call_with_their_cause(kind):
-    async with supervised() as (supervisor, pool, launcher):
-        launcher.error = kind("No namespaces.")
+    async with supervised() as (supervisor, pool, factory):
+        factory.error = kind("No namespaces.")
         with pytest.raises(Failed, match="No namespaces"):
             await asyncio.wait_for(supervisor.wait(pool), 10)
-        launcher.error = None
+        factory.error = None
         assert (await supervisor.wait(pool)).state is WorkerState.READY
 
 
 @in_event_loop
 async def test_an_idle_worker_that_dies_is_replaced_only_on_demand():
-    async with supervised() as (supervisor, pool, launcher):
+    async with supervised() as (supervisor, pool, factory):
         supervisor.release(pool, worker := await supervisor.wait(pool))
         worker.launched.die()
         assert pool.take() is None
         await until(lambda: not pool.workers)
-        assert len(launcher.processes) == 1
+        assert len(factory.processes) == 1
         assert await supervisor.wait(pool) is not worker
 
 
@@ -150,13 +150,13 @@ async def test_a_stale_worker_finishes_its_call_and_takes_no_other():
 
 @in_event_loop
 async def test_a_single_use_worker_is_followed_by_two_spares():
-    async with supervised(Level.CONTAINER, runs_commands=True) as (supervisor, pool, launcher):
+    async with supervised(Level.CONTAINER, runs_commands=True) as (supervisor, pool, factory):
         worker = await supervisor.wait(pool)
         submit(worker)
         worker.launched.answer()
         supervisor.release(pool, worker)
         await until(lambda: worker.launched.stopped and any(other.is_idle for other in pool.workers))
-        assert pool.take().launched is launcher.processes[1] and len(launcher.processes) == 3
+        assert pool.take().launched is factory.processes[1] and len(factory.processes) == 3
 
 
 @in_event_loop
@@ -186,14 +186,14 @@ async def test_at_the_limit_an_idle_worker_makes_way_and_a_busy_one_does_not():
 @pytest.mark.parametrize("moves", ["none", "seen", "unseen"])
 @in_event_loop
 async def test_where_no_worker_is_ever_fresh_one_serves_the_calls_that_came_before_it(moves):
-    async with supervised() as (supervisor, pool, launcher):
+    async with supervised() as (supervisor, pool, factory):
         later = []
 
         async def catch_up():
             pool.watch.guards = ProtectedPaths()
             if moves == "seen":
                 pool.watch.moves += 1
-            if len(launcher.processes) == 3:
+            if len(factory.processes) == 3:
                 later.append(asyncio.create_task(supervisor.wait(pool)))
                 await settle()
 
@@ -201,16 +201,16 @@ async def test_where_no_worker_is_ever_fresh_one_serves_the_calls_that_came_befo
         pool.watch.moves = None if moves == "unseen" else 0
         first = asyncio.create_task(supervisor.wait(pool))
         if moves != "none":
-            await until(lambda: len(launcher.processes) > 6)
+            await until(lambda: len(factory.processes) > 6)
             assert not first.done()
             pool.watch.catch_up = settle
         worker, other = await first, await later[0]
-        assert moves != "none" or [worker.launched, other.launched] == launcher.processes[2:]
+        assert moves != "none" or [worker.launched, other.launched] == factory.processes[2:]
 
 
 @in_event_loop
 async def test_a_scan_that_fails_after_a_start_ends_the_worker_and_the_call():
-    async with supervised() as (supervisor, pool, launcher):
+    async with supervised() as (supervisor, pool, factory):
 
         async def catch_up():
             raise OSError("File name too long")
@@ -218,18 +218,18 @@ async def test_a_scan_that_fails_after_a_start_ends_the_worker_and_the_call():
         pool.watch.catch_up = catch_up
         with pytest.raises(Failed, match="File name too long"):
             await supervisor.wait(pool)
-        assert launcher.processes[0].stopped
+        assert factory.processes[0].stopped
 
 
 @in_event_loop
 async def test_long_scans_of_one_workspace_hold_up_no_start_in_another():
-    async with supervised() as (supervisor, pool, launcher):
+    async with supervised() as (supervisor, pool, factory):
         scanned = asyncio.Event()
         slow = SimpleNamespace(**vars(pool.watch) | {"catch_up": scanned.wait})
         pools = [supervisor.pool(Agent(name, "/q", ""), Lane.READ, pool.spec.request, slow) for name in "bcde"]
         held_up = asyncio.gather(*map(supervisor.wait, pools))
         try:
-            await until(lambda: len(launcher.processes) == 4)
+            await until(lambda: len(factory.processes) == 4)
             assert (await supervisor.wait(pool)).spec.agent == "a" and not held_up.done()
         finally:
             scanned.set()

@@ -12,7 +12,7 @@ import tempfile
 
 from protocol.levels import Level
 from protocol.workspace import Workspace
-from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap import spawn
 from sandbox.bubblewrap.template import Template
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 from sandbox.planner import build_plan
@@ -90,7 +90,7 @@ def forked(template, plan, passed):
 
 
 def started(_template, plan, passed):
-    return launcher.launch(plan, [sys.executable, "-I", "-c", STARTED, *map(str, passed)], pass_fds=passed)
+    return spawn.launch(plan, [sys.executable, "-I", "-c", STARTED, *map(str, passed)], pass_fds=passed)
 
 
 def compare(template, plan):

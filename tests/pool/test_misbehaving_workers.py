@@ -11,7 +11,7 @@ import pytest
 
 from broker.agents.agent import Agent
 from broker.pool.kinds import Lane
-from broker.pool.sandboxed import SandboxLauncher
+from broker.pool.sandboxed import SandboxedWorkers
 from broker.pool.starters import Starter
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
@@ -53,12 +53,12 @@ class Deaf:
 def with_pool(root, source, scenario):
     async def main():
         supervisor = Supervisor(
-            SandboxLauncher(tempfile.mkdtemp(dir="/tmp"), Starter((sys.executable, "-I", "-c", source))), Limits
+            SandboxedWorkers(tempfile.mkdtemp(dir="/tmp"), Starter((sys.executable, "-I", "-c", source))), Limits
         )
         watcher, workspace = Watcher(), Workspace(root=str(root))
         request = Request(level=Level.READONLY, workspace=workspace, env=(), runs_commands=False)
         try:
-            watch = SharedWatch(watcher.watch(workspace), supervisor.turn)
+            watch = SharedWatch(watcher.watch(workspace), supervisor.iterations)
             pool = supervisor.pool(Agent("a", str(root), ""), Lane.READ, request, watch)
             wait, release = partial(supervisor.wait, pool), partial(supervisor.release, pool)
             await scenario(SimpleNamespace(supervisor=supervisor, wait=wait, release=release))

@@ -5,7 +5,7 @@ import subprocess
 
 from protocol.levels import Level
 from protocol.workspace import Workspace
-from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap import spawn
 from sandbox.plan.model import Request
 from sandbox.planner import build_plan
 from sandbox.protection.watch import Watcher
@@ -28,7 +28,7 @@ class Box:
 
     def run(self, script):
         argv = ["/bin/sh", "-c", script]
-        done = launcher.run(self.plan, argv, cwd=str(self.root), timeout=PATIENCE, inherit=True)
+        done = spawn.run(self.plan, argv, cwd=str(self.root), timeout=PATIENCE, inherit=True)
         return subprocess.CompletedProcess(script, done.returncode, done.stdout.decode(), done.stderr.decode())
 
     def says(self, script):

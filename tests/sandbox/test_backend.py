@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from protocol.errors import SetupError
-from sandbox.bubblewrap import arguments, launcher, mounts, seccomp
+from sandbox.bubblewrap import arguments, mounts, seccomp, spawn
 from sandbox.bubblewrap.diagnosis import APPARMOR_PROFILE, Machine, diagnose
 from sandbox.plan.model import Exposure, View
 from tests.harness import PATIENCE, eventually, is_gone, write_tree
@@ -26,7 +26,7 @@ X86_64, AARCH64, I386, ARM = 0xC000003E, 0xC00000B7, 0x40000003, 0x40000028
 
 @contextlib.contextmanager
 def sleeping(plan):
-    sandboxed = launcher.launch(plan, ["/bin/sleep", "300"])
+    sandboxed = spawn.launch(plan, ["/bin/sleep", "300"])
     with sandboxed.process:
         try:
             yield sandboxed
@@ -60,7 +60,7 @@ def test_private_folders_are_devices_of_their_own(root):
 def test_a_timeout_leaves_no_process_and_no_descriptor(root):
     plan, before = Box(root).plan, psutil.Process().num_fds()
     with pytest.raises(subprocess.TimeoutExpired):
-        launcher.run(plan, ["sleep", "299.125"], cwd="/", timeout=0.2)
+        spawn.run(plan, ["sleep", "299.125"], cwd="/", timeout=0.2)
     assert psutil.Process().num_fds() == before
     eventually(lambda: not any(p.info["cmdline"] == ["sleep", "299.125"] for p in psutil.process_iter(["cmdline"])))
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from protocol.workspace import Workspace
-from sandbox.bubblewrap import launcher
+from sandbox.bubblewrap import spawn
 from sandbox.protection.freshness import Freshness
 from sandbox.protection.watch import Watcher
 from tests.harness import eventually, git, make_repository, write_tree
@@ -194,7 +194,7 @@ def test_a_sandbox_that_missed_a_guard_is_never_fresh(root):
 
 @contextlib.contextmanager
 def standing(plan):
-    sandboxed = launcher.launch(plan, ["/bin/sleep", "600"])
+    sandboxed = spawn.launch(plan, ["/bin/sleep", "600"])
     with sandboxed.held:
         try:
             yield sandboxed

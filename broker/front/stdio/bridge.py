@@ -55,7 +55,7 @@ class SdkBridge:
         self._on_output(head, line)
 
     async def flush(self) -> None:
-        """Does nothing: `ClientPipes` sends once for each turn of the loop."""
+        """Does nothing: `ClientPipes` sends once for each iteration of the loop."""
 
     def _renumber_cancelled(self, notification: dict[str, Any]) -> None:
         notification["params"]["requestId"] += self._first_id

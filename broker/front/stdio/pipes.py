@@ -63,7 +63,7 @@ class ClientPipes:
         self._deliver()
 
     def write(self, line: bytes) -> None:
-        """Lines that are written in one turn of the loop are sent together."""
+        """Lines that are written in one iteration of the loop are sent together."""
         if not self._unrecorded:
             self._loop.call_soon(self.flush)
         self._unrecorded.append(line)

@@ -10,7 +10,6 @@ from typing import IO, Annotated, Literal, NamedTuple
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import formats
-from catalog.fs.change import NoUndo
 from catalog.fs.globs import Patterns
 from catalog.fs.names import existing, meant
 from catalog.fs.walk import walk
@@ -51,7 +50,6 @@ class CreateArgs(Args, frozen=True):
     exclude: Annotated[tuple[str, ...], Glob, Doc("Patterns to leave out.")] = ()
     ignored: Annotated[bool, Doc("Also pack what git ignores, node_modules, .venv and .git.")] = False
     overwrite: Annotated[bool, Doc("Replace an existing archive.")] = False
-    no_undo: NoUndo = False
 
 
 def selector(
@@ -122,7 +120,7 @@ def _day(mtime: float) -> str:
         return "?"
 
 
-class Selection:
+class PathsToPack:
     """The paths to pack, by the name that each gets. Links are packed as links; hidden files never are."""
 
     def __init__(self, args: CreateArgs, ctx: Context) -> None:
@@ -179,6 +177,6 @@ class Selection:
 
 
 def preview_create(args: CreateArgs, ctx: Context) -> str:
-    selection = Selection(args, ctx)
+    selection = PathsToPack(args, ctx)
     names = [one_line(name) for name in list(selection.paths)[:40]]
     return "\n".join([f"Pack {len(selection.paths):,} entries into {one_line(args.path)}:", *names, *selection.notes])

@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any
 
 from catalog.context import Context
-from catalog.fs.change import Change
 from catalog.fs.reading import open_bytes
+from catalog.history.change import Change
 from catalog.tools.archive import archive, unpacking
 from catalog.tools.archive.entries import (
     CreateArgs,
     Entry,
     Kind,
     ListArgs,
-    Selection,
+    PathsToPack,
     listing,
     preview_create,
     unreadable,
@@ -109,11 +109,11 @@ def tar_create(args: CreateArgs, ctx: Context) -> Outcome:
     compression = next((kind for kind, ends in _SUFFIXES.items() if args.path.lower().endswith(ends)), None)
     if compression is None and args.path.lower().endswith((".zip", ".zst", ".7z", ".gz", ".xz", ".bz2")):
         raise Invalid("path: end the name in .tar, .tar.gz, .tar.bz2 or .tar.xz. ZipCreate makes .zip.")
-    selection = Selection(args, ctx)
+    selection = PathsToPack(args, ctx)
     mode = f"w:{compression or ''}"
     options: Any = {"mode": mode, **_LEVELS.get(mode, {})}
     with (
-        Change(ctx, f"TarCreate {args.path}", record=not args.no_undo) as change,
+        Change(ctx, f"TarCreate {args.path}") as change,
         change.stream(selection.path) as file,
         tarfile.open(os.path.basename(args.path), fileobj=file, encoding="utf-8", **options) as tar,
     ):

@@ -7,9 +7,9 @@ from typing import Annotated
 
 from catalog.confinement import locate
 from catalog.context import Context
-from catalog.fs.change import Change, NoUndo
 from catalog.fs.names import meant
 from catalog.fs.reading import CHUNK_BYTES
+from catalog.history.change import Change
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
 from catalog.tools.archive.entries import Entry, Reader, counted, names_in, selector
@@ -29,14 +29,13 @@ class ExtractArgs(Args, frozen=True):
     exclude: Annotated[tuple[str, ...], Glob, Doc("Entries to leave out.")] = ()
     strip_components: Annotated[int, Between(0, 100), Doc("Leading folders to drop from each name.")] = 0
     overwrite: Annotated[bool, Doc("Replace existing files.")] = False
-    no_undo: NoUndo = False
 
 
 def extract(tool: str, read: Reader, args: ExtractArgs, ctx: Context) -> Outcome:
     notes: list[str] = []
     takes = selector(args.include, args.exclude, lambda: names_in(read, args.path, ctx))
     destination = meant(args.destination, ctx, notes)
-    with read(args.path, ctx, notes) as entries, Change(ctx, f"{tool} {args.path}", record=not args.no_undo) as change:
+    with read(args.path, ctx, notes) as entries, Change(ctx, f"{tool} {args.path}") as change:
         unpacker = _Unpacker(args, destination, change)
         for entry in counted(entries, ctx):
             if takes(entry.name, entry.kind == "folder"):

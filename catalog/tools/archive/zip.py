@@ -9,15 +9,15 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from catalog.context import Context
-from catalog.fs.change import Change
 from catalog.fs.reading import CHUNK_BYTES, open_bytes
+from catalog.history.change import Change
 from catalog.tools.archive import archive, unpacking
 from catalog.tools.archive.entries import (
     CreateArgs,
     Entry,
     Kind,
     ListArgs,
-    Selection,
+    PathsToPack,
     listing,
     preview_create,
     unreadable,
@@ -96,9 +96,9 @@ def zip_create(args: CreateArgs, ctx: Context) -> Outcome:
     """Make a zip archive. Hidden files such as .env are never packed."""
     import zipfile
 
-    selection = Selection(args, ctx)
+    selection = PathsToPack(args, ctx)
     with (
-        Change(ctx, f"ZipCreate {args.path}", record=not args.no_undo) as change,
+        Change(ctx, f"ZipCreate {args.path}") as change,
         change.stream(selection.path) as file,
         zipfile.ZipFile(file, "w") as opened,
     ):

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.change import Change, NoUndo
-from catalog.fs.document import Document, Span
+from catalog.editing.document import Document, Span
+from catalog.editing.replacements import Replacements, chosen_files
 from catalog.fs.names import shown
-from catalog.fs.replacements import Replacements, chosen_files
+from catalog.history.change import Change
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.syntax import rewriting
@@ -40,7 +40,6 @@ class RewriteArgs(Args, frozen=True):
     ] = None
     include: Include = ()
     dry_run: DryRun = False
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if not VARIABLE.sub("", self.pattern).strip() or len(self.pattern) > _LONGEST_PATTERN:
@@ -204,7 +203,7 @@ def rewrite(args: RewriteArgs, ctx: Context) -> Outcome:
     with Parser() as parser:
         job = _Rewriting(args, ctx, parser)
         documents = list(job.documents(is_dry=False))
-    with Change(ctx, title, record=not args.no_undo) as change:
+    with Change(ctx, title) as change:
         for document in documents:
             document.save(change)
-    return job.replacements.of_change(change, job.notes(), recorded=not args.no_undo)
+    return job.replacements.of_change(change, job.notes())

@@ -7,7 +7,6 @@ from itertools import groupby
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.glimpses import glimpsed
 from catalog.fs.names import existing
 from catalog.fs.reading import visible
 from catalog.rules import Between, Doc, Obvious, ReadPath, Text
@@ -19,6 +18,7 @@ from catalog.syntax.parser import Parser
 from catalog.tools.code import Include, code, line_range
 from catalog.tools.code.candidates import UNLIKELY, Candidate, candidates
 from catalog.tools.code.sources import PassedOver, read_source, refuse_minified
+from catalog.viewing.glimpses import glimpsed
 from protocol.errors import Invalid
 from protocol.levels import Access
 from protocol.limits import KIB, MIB

@@ -1,4 +1,4 @@
-"""Cat, the most frequent call. Small UTF-8 files take a short path; `catalog.fs.excerpts` shows all the rest."""
+"""Cat, the most frequent call. Small UTF-8 files take a short path; `catalog.viewing.excerpts` shows all the rest."""
 
 import os
 from stat import S_ISREG
@@ -38,7 +38,8 @@ def cat(args: CatArgs, ctx: Context) -> str | Outcome:
     is_whole = args.offset == 1 and args.column == 1 and not (args.encoding or args.symbol or ctx.piped)
     if is_whole and (text := _small_and_plain(args.path, args.limit or _MOST, ctx)):
         return text
-    from catalog.fs.excerpts import Range, show
+    from catalog.viewing.excerpts import show
+    from catalog.viewing.ranges import Range
 
     return show(args.path, ctx, Range(args.offset, args.limit, args.column, args.symbol), args.encoding, ctx.budget)
 

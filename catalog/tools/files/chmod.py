@@ -6,9 +6,9 @@ from typing import Annotated
 
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.change import Change
 from catalog.fs.names import existing, shown
 from catalog.fs.walk import walk
+from catalog.history.change import Change
 from catalog.rules import Doc, Grammar, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files

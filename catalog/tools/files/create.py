@@ -4,8 +4,8 @@ import os
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.change import Change, NoUndo
 from catalog.fs.names import existing, meant, shown
+from catalog.history.change import Change
 from catalog.rules import Doc, ReadPath, WriteEntry, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -25,7 +25,6 @@ class LnArgs(Args, frozen=True):
     path: Annotated[str, WriteEntry, Doc("The link to make.")]
     hard: Annotated[bool, Doc("Make a hard link instead of a symbolic one.")] = False
     overwrite: Overwrite = False
-    no_undo: NoUndo = False
 
 
 def _preview_folders(args: PathsArgs, ctx: Context) -> str:
@@ -84,7 +83,7 @@ def _preview_link(args: LnArgs, ctx: Context) -> str:
 @files.native(access=Access.WRITE, preview=_preview_link)
 def ln(args: LnArgs, ctx: Context) -> Outcome:
     """Link to something inside the workspace. A symbolic link is relative, so it survives moving the workspace."""
-    with Change(ctx, f"Ln {args.path}", record=not args.no_undo) as change:
+    with Change(ctx, f"Ln {args.path}") as change:
         target, path, description = _link(args, ctx, change.notes)
         change.hardlink(target, path) if args.hard else change.symlink(target, path)
     return change.outcome(f"Made {description}")

@@ -1,10 +1,10 @@
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.batches import independent_spans
-from catalog.fs.change import Change, NoUndo
-from catalog.fs.document import Document, Span
-from catalog.fs.line_edits import LineEdit, LineEditor
+from catalog.editing.batches import independent_spans
+from catalog.editing.document import Document, Span
+from catalog.editing.line_edits import LineEdit, LineEditor
+from catalog.history.change import Change
 from catalog.rules import Between, Content, Doc, Grammar, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -60,7 +60,6 @@ class EditArgs(Args, frozen=True):
     edits: Annotated[tuple[Replacement, ...], Doc("Several, in order: all or none.")] = ()
     dry_run: DryRun = False
     encoding: EncodingName = None
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         has_place = self.old is not None or self.lines or self.after is not None
@@ -86,7 +85,7 @@ def edit(args: EditArgs, ctx: Context) -> Outcome:
     if args.dry_run:
         document, _ = _edited(args, ctx)
         return Outcome(_diff(document, args, ctx), notes=(*document.notes, "Dry run: nothing was written."))
-    with Change(ctx, f"Edit {args.path}", record=not args.no_undo) as change:
+    with Change(ctx, f"Edit {args.path}") as change:
         document, by_line = _edited(args, ctx)
         change.notes += document.notes
         diff = _diff(document, args, ctx)
@@ -145,7 +144,7 @@ def _apply(edit: Replacement, document: Document, every: bool, ctx: Context) -> 
         raise Invalid("`old` is empty. Give the text to replace; to add at the end, use Write with mode=append.")
     starts = _occurrences(text, old, overlapping=not every) if old else [0]
     if not starts:
-        from catalog.fs.mismatch import explain
+        from catalog.editing.mismatch import explain
 
         raise Failed(f"`old` is not in {quoted(document.name)}, so nothing was written. {explain(text, old)}")
     if len(starts) > 1 and not every:

@@ -10,13 +10,13 @@ from typing import Annotated
 
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.change import Change
 from catalog.fs.diffs import unified
 from catalog.fs.history import Entry, History
 from catalog.fs.journal import Put, Step
 from catalog.fs.names import shown
 from catalog.fs.reading import TextFile, open_text
 from catalog.fs.undo import Record, Reversal
+from catalog.history.change import Change
 from catalog.review.net import NetChange
 from catalog.review.rewind import Rewind
 from catalog.review.selection import Filter

@@ -4,13 +4,13 @@ from typing import Annotated, NamedTuple
 
 from catalog.confinement import locate, relative
 from catalog.context import Context
-from catalog.fs import hunks
-from catalog.fs.change import Change, NoUndo
+from catalog.editing import hunks
+from catalog.editing.document import Document, Span
+from catalog.editing.patches import FilePatch, parse
+from catalog.editing.tallies import Tally, changed_lines, is_short, tallied
 from catalog.fs.diffs import NOTHING
-from catalog.fs.document import Document, Span
 from catalog.fs.names import meant, shown
-from catalog.fs.patches import FilePatch, parse
-from catalog.fs.tallies import Tally, changed_lines, is_short, tallied
+from catalog.history.change import Change
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -26,7 +26,6 @@ class PatchArgs(Args, frozen=True):
     patch: Annotated[str | None, Content, Doc("A unified diff; omit in a pipe. Line counts need not be right.")] = None
     path: Annotated[str | None, WritePath, Doc("The file, if the diff names none.")] = None
     dry_run: DryRun = False
-    no_undo: NoUndo = False
 
 
 class _Target(NamedTuple):
@@ -66,7 +65,7 @@ def patch(args: PatchArgs, ctx: Context) -> Outcome:
     if args.dry_run:
         return Outcome(diff, notes=(*notes, "Dry run: nothing was written."))
     names = [shown(target.path or target.source or "", ctx) for target in targets]
-    with Change(ctx, f"Patch {', '.join(names)}", record=not args.no_undo) as change:
+    with Change(ctx, f"Patch {', '.join(names)}") as change:
         change.notes += notes
         for target in targets:
             _apply(target, change)
@@ -75,7 +74,7 @@ def patch(args: PatchArgs, ctx: Context) -> Outcome:
     if is_short(change, tallies):
         return change.outcome(diff)
     headline = f"Patched {len(tallies):,} file{'s' * (len(tallies) > 1)}."
-    return tallied(change, headline, tallies, recorded=not args.no_undo)
+    return tallied(change, headline, tallies)
 
 
 def _apply(target: _Target, change: Change) -> None:

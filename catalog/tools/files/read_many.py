@@ -1,10 +1,11 @@
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.excerpts import Range, show
 from catalog.rules import Between, Doc, ReadPath
 from catalog.spec import Args
 from catalog.tools.files import files
+from catalog.viewing.excerpts import show
+from catalog.viewing.ranges import Range
 from protocol.errors import Failed
 from protocol.levels import Access
 from protocol.limits import KIB

@@ -4,8 +4,8 @@ from typing import Annotated
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.change import Change, NoUndo
 from catalog.fs.names import existing
+from catalog.history.change import Change
 from catalog.rules import Doc, Obvious, WriteEntry
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -19,18 +19,17 @@ from protocol.workspace import is_within
 class RmArgs(Args, frozen=True):
     paths: Annotated[tuple[str, ...], WriteEntry, Doc("No wildcards.")]
     recursive: Annotated[bool, Obvious("Allow folders that are not empty.")] = False
-    no_undo: NoUndo = False
 
 
 def _preview(args: RmArgs, ctx: Context) -> str:
     lines = [f"Remove {description}\n" for description in _plan(args, ctx, []).values()]
-    return "".join(lines) + "Undo will not be able to bring this back.\n" * args.no_undo
+    return "".join(lines) + "Undo will not be able to bring this back.\n" * ctx.no_undo
 
 
 @files.native(access=Access.WRITE, everyday=True, slow=True, removes=True, preview=_preview)
 def rm(args: RmArgs, ctx: Context) -> Outcome:
     """Remove files or folders, all or none. A link goes, not what it points to."""
-    with Change(ctx, f"Rm {', '.join(args.paths)}", record=not args.no_undo) as change:
+    with Change(ctx, f"Rm {', '.join(args.paths)}") as change:
         plan = _plan(args, ctx, change.notes)
         for path in plan:
             change.remove(path)
@@ -54,6 +53,6 @@ def _plan(args: RmArgs, ctx: Context, notes: list[str]) -> dict[str, str]:
         tree = trees.takeable(ctx, outer := path)
         weight += trees.weight(status for _, status in tree)
         plan[path] = trees.describe(ctx, tree)
-    if not args.no_undo:
+    if not ctx.no_undo:
         trees.require_recordable(ctx, weight)
     return plan

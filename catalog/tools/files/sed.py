@@ -3,12 +3,12 @@ from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.change import Change, NoUndo
-from catalog.fs.document import Document, Span
-from catalog.fs.mismatch import basic_syntax_hint
+from catalog.editing.document import Document, Span
+from catalog.editing.mismatch import basic_syntax_hint
+from catalog.editing.replacements import Replacements, chosen_files
 from catalog.fs.names import shown
 from catalog.fs.reading import NotText, open_text
-from catalog.fs.replacements import Replacements, chosen_files
+from catalog.history.change import Change
 from catalog.rules import Content, Doc, Glob, Obvious, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -30,7 +30,6 @@ class SedArgs(Args, frozen=True):
     ignore_case: Annotated[bool, Obvious("Match either case.")] = False
     dry_run: DryRun = False
     encoding: EncodingName = None
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if not self.pattern:
@@ -114,10 +113,10 @@ def sed(args: SedArgs, ctx: Context) -> Outcome:
     if args.dry_run:
         return _dry_run(args, ctx)
     substitution = _Substitution(args, ctx)
-    with Change(ctx, f"Sed {args.pattern[:60]} in {', '.join(args.paths)}", record=not args.no_undo) as change:
+    with Change(ctx, f"Sed {args.pattern[:60]} in {', '.join(args.paths)}") as change:
         for document in substitution.documents():
             document.save(change)
-    return substitution.replacements.of_change(change, substitution.notes, recorded=not args.no_undo)
+    return substitution.replacements.of_change(change, substitution.notes)
 
 
 def _compile(args: SedArgs) -> re.Pattern[str]:

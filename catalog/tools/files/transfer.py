@@ -7,9 +7,9 @@ from typing import Annotated
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.change import Change, NoUndo
 from catalog.fs.names import existing, meant, shown
 from catalog.fs.reading import CHUNK_BYTES, open_bytes
+from catalog.history.change import Change
 from catalog.rules import Doc, Obvious, ReadPath, WriteEntry
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -28,14 +28,12 @@ class CpArgs(Args, frozen=True):
     destination: Annotated[str, DestinationRule(writes=True, follow=True), _DESTINATION]
     overwrite: Overwrite = False
     recursive: Annotated[bool, Obvious("Allow a folder.")] = True
-    no_undo: NoUndo = False
 
 
 class MvArgs(Args, frozen=True):
     source: Annotated[str, WriteEntry, Obvious("A file, link or folder.")]
     destination: Annotated[str, DestinationRule(writes=True, follow=False), _DESTINATION]
     overwrite: Overwrite = False
-    no_undo: NoUndo = False
 
 
 class _Copy:
@@ -69,7 +67,7 @@ class _Copy:
             if (old := trees.status_of(path)) and not (stat.S_ISDIR(status.st_mode) and os.path.isdir(path)):
                 _require_overwrite(path, args.overwrite, ctx)
                 replaced.append(old)
-        if not args.no_undo:
+        if not ctx.no_undo:
             trees.require_recordable(ctx, trees.weight(replaced) + trees.ENTRY_BYTES * len(self.entries))
         if left_out:
             self.notes.append(f"Left out as protected, hidden or special: {some([shown(p, ctx) for p in left_out])}.")
@@ -87,7 +85,7 @@ def _preview_copy(args: CpArgs, ctx: Context) -> str:
 def cp(args: CpArgs, ctx: Context) -> Outcome:
     """Copy a file or a folder."""
     copy = _Copy(args, ctx)
-    with Change(ctx, f"Cp {args.source} to {args.destination}", record=not args.no_undo) as change:
+    with Change(ctx, f"Cp {args.source} to {args.destination}") as change:
         for source, path, status in copy.entries:
             if stat.S_ISDIR(status.st_mode):
                 change.mkdir(path, status.st_mode & 0o777)
@@ -120,7 +118,7 @@ def _move(args: MvArgs, ctx: Context, notes: list[str]) -> tuple[str, str, str]:
 )
 def mv(args: MvArgs, ctx: Context) -> Outcome:
     """Move or rename a file or a folder."""
-    with Change(ctx, f"Mv {args.source} to {args.destination}", record=not args.no_undo) as change:
+    with Change(ctx, f"Mv {args.source} to {args.destination}") as change:
         source, path, description = _move(args, ctx, change.notes)
         was_reachable = os.path.exists(source)
         change.rename(source, path, overwrite=args.overwrite)

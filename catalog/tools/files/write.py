@@ -3,13 +3,13 @@ import os
 from typing import Annotated, BinaryIO, Literal, NamedTuple
 
 from catalog.context import Context
+from catalog.editing.document import EDITABLE_BYTES, encode
 from catalog.fs import trees
-from catalog.fs.change import Change, NoUndo, require_current
 from catalog.fs.diffs import NOTHING, unified
-from catalog.fs.document import EDITABLE_BYTES, encode
 from catalog.fs.encoding import UTF8, Encoding, declared_by, named
 from catalog.fs.names import case_twins, meant
 from catalog.fs.reading import CHUNK_BYTES, NotText, TextFile, open_bytes
+from catalog.history.change import Change, require_current
 from catalog.rules import Content, Doc, Name
 from catalog.spec import Args
 from catalog.tools.files import files
@@ -30,7 +30,6 @@ class WriteArgs(Args, frozen=True):
     mode: Annotated[Literal["create", "overwrite", "append"], Doc("`create` refuses an existing file.")] = "create"
     encoding: Annotated[str | None, Name, Doc("Default: the file's own, or UTF-8.")] = None
     keep_newlines: Annotated[bool, Doc("Do not adapt LF to a CRLF file.")] = False
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if self.path.endswith("/"):
@@ -53,7 +52,7 @@ def _preview(args: WriteArgs, ctx: Context) -> str:
 @files.native(access=Access.WRITE, everyday=True, preview=_preview)
 def write(args: WriteArgs, ctx: Context) -> Outcome:
     """Write a whole file, atomically. To change part of one, use Edit."""
-    with Change(ctx, f"Write {args.path}", record=not args.no_undo) as change:
+    with Change(ctx, f"Write {args.path}") as change:
         plan = path, data, old = _plan(args, ctx, change.notes)
         if old and args.mode == "append":
             with change.stream(path, based_on=old, seen=True) as file, open_bytes(path, ctx) as source:
@@ -79,7 +78,7 @@ def _plan(args: WriteArgs, ctx: Context, notes: list[str]) -> _Plan:
             raise Failed(f"{name} already exists. Use Edit to change it, or mode=overwrite to replace it.")
         if args.mode == "overwrite":
             require_current(resolved, ctx)
-        if not args.no_undo:
+        if not ctx.no_undo:
             trees.require_recordable(ctx, trees.weight([old]))
     else:
         notes += [f"{quoted(twin)} is beside it and differs only in case." for twin in case_twins(resolved, ctx)]

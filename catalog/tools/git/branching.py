@@ -91,19 +91,19 @@ async def git_switch(args: GitSwitchArgs, host: Host) -> Outcome:
     """Switch to a branch, a new branch or a commit. Never discards changes."""
     runner = StepRunner(host)
     if not args.branch:
-        await runner.check_out("GitSwitch", _switch("--detach", args.ref or "HEAD"))
+        await runner.work(_switch("--detach", args.ref or "HEAD"))
     elif args.create and not args.ref:
         await runner.work(Work(("switch", "--no-track", "--create", args.branch), checks_out=True))
     elif start := args.ref or await _on_a_remote_only(runner, args.branch):
         await runner.configure("branch", args.branch, start)
         try:
-            await runner.check_out("GitSwitch", _switch("--no-guess", args.branch))
+            await runner.work(_switch("--no-guess", args.branch))
         except StepFailed:
             # Git refuses this if the switch did happen, and only its hook failed.
             await host.step(git_config_step, Invocation(("branch", "-D", args.branch)), quiet=True)
             raise
     else:
-        await runner.check_out("GitSwitch", _switch("--no-guess", args.branch))
+        await runner.work(_switch("--no-guess", args.branch))
     return runner.done()
 
 

@@ -1,8 +1,6 @@
 """Commits and tags, signed where the user's config asks for it."""
 
-import contextlib
 import os
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 from catalog.confinement import relative
@@ -10,22 +8,21 @@ from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, Grammar, Obvious, ReadEntry, Text
-from catalog.spec import Args, NoArgs
+from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
-from catalog.tools.git.step_runner import StepFailed, StepRunner
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.authorship import others_work
 from catalog.tools.git.steps.credentialed import git_signed_tag_step
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
-from catalog.tools.git.steps.losses import git_set_aside_step
 from catalog.tools.git.steps.reading import Invocation
 from protocol.errors import Failed, Invalid, OverLimit
 from protocol.levels import Access
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Outcome
 from protocol.text import decode
 from protocol.workspace import has_hidden_name, is_within
 
@@ -140,30 +137,12 @@ async def git_commit(args: GitCommitArgs, host: Host) -> Outcome:
     """Commit what is staged, or just `paths`. Runs the repository's hooks."""
     runner = StepRunner(host)
     others = await others_work(host, args.paths, all=args.all)
-    async with _keeping_unstaged(runner):
-        made = await runner.step(git_commit_step, args)
+    made = await runner.step(git_commit_step, args)
     signed = await runner.sign(made)
     if signed.status.is_error:
         raise runner.stop(signed, await _take_back(runner, args))
     runner.notes += others
     return runner.done()
-
-
-@contextlib.asynccontextmanager
-async def _keeping_unstaged(runner: StepRunner) -> AsyncIterator[None]:
-    """A precaution, so a change too large to record does not stand in the way of the commit."""
-    unstaged = await runner.paths(git_set_aside_step, NoArgs())
-    snapshot = await runner.snapshot("GitCommit's hooks", unstaged) if unstaged else None
-    killed = True
-    try:
-        yield
-        killed = False
-    except StepFailed as error:
-        killed = error.outcome().status is not Status.FAILED
-        raise
-    finally:
-        if snapshot and not snapshot.status.is_error and (await runner.seal(snapshot)).facts and killed:
-            runner.notes.append("The hook was stopped while it had unstaged changes put aside. Undo brings them back.")
 
 
 async def _take_back(runner: StepRunner, args: GitCommitArgs) -> str:

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.flags import flags
-from catalog.fs.change import NoUndo
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, Obvious, ReadEntry, WriteEntry
 from catalog.spec import Args
@@ -15,23 +14,19 @@ from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
-from catalog.tools.git.inside.hidden import left_out, untracked_to_spare
+from catalog.tools.git.inside.hidden import left_out, refuse_unsaved, untracked_to_spare
 from catalog.tools.git.inside.patterns import refuse_patterns
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, named, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
-from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
-from catalog.tools.git.steps.reading import with_paths
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import quoted
 from protocol.workspace import PROTECTED_NAMES
 
-
-def _undoable(no_undo: bool) -> str:
-    return "This cannot be undone." if no_undo else "Undo can bring the files back."
+_UNDOABLE = "Undo can bring the files back."
 
 
 class GitRestoreArgs(Args, frozen=True):
@@ -39,7 +34,6 @@ class GitRestoreArgs(Args, frozen=True):
     staged: Annotated[bool, Doc("Unstage instead, and leave the files as they are.")] = False
     ref: Annotated[str | None, GitRef, Doc("Take the content from this revision.")] = None
     side: Annotated[Literal["ours", "theirs"] | None, Obvious("Take one side of a conflict.")] = None
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if self.side and (self.staged or self.ref):
@@ -52,9 +46,7 @@ def _preview_restore(args: GitRestoreArgs) -> GitPreview:
     if args.staged:
         return GitPreview(f"Unstage {named(args.paths)}.", changes)
     source = args.ref or args.side or "what is staged"
-    return GitPreview(
-        f"Discard the changes in {named(args.paths)}, back to {source}. {_undoable(args.no_undo)}", changes
-    )
+    return GitPreview(f"Discard the changes in {named(args.paths)}, back to {source}. {_UNDOABLE}", changes)
 
 
 @git.daemon(**IN_STEPS, everyday=True, preview=_preview_restore)
@@ -68,9 +60,8 @@ async def git_restore(args: GitRestoreArgs, host: Host) -> Outcome:
         return runner.done(f"Unstaged {', '.join(map(quoted, args.paths))}.")
     options = flags(source=args.ref, ours=args.side == "ours", theirs=args.side == "theirs")
     touches = ("diff", *given(args.ref), *pathspecs(args.paths))
-    at_risk = await runner.paths(git_uncommitted_step, Discard(args.ref or "", args.paths, not args.no_undo))
-    async with runner.recording("GitRestore", at_risk, no_undo=args.no_undo):
-        await runner.work(Work(("restore", *options, *pathspecs(args.paths)), touches=touches))
+    argv = ("restore", *options, *pathspecs(args.paths))
+    await runner.work(Work(argv, touches=touches, discards=("diff", *pathspecs(args.paths))))
     return runner.done(f"Restored {', '.join(map(quoted, args.paths))}.")
 
 
@@ -81,7 +72,6 @@ class GitResetArgs(Args, frozen=True):
         Doc("soft keeps index and files; mixed keeps files; keep keeps uncommitted changes; hard discards them."),
     ] = "mixed"
     paths: Annotated[tuple[str, ...], ReadEntry, Doc("Only unstage these, and leave the branch.")] = ()
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if self.paths and self.mode != "mixed":
@@ -95,7 +85,7 @@ def _preview_reset(args: GitResetArgs) -> GitPreview:
     if args.mode != "hard":
         headline = f"Point the branch at {args.ref} ({args.mode}), keeping uncommitted changes."
         return GitPreview(headline, ["log", "--format=leaves the branch: %h %s", "-30", f"{args.ref}..HEAD", "--"])
-    headline = f"Point the branch at {args.ref}, and DISCARD all uncommitted changes. {_undoable(args.no_undo)}"
+    headline = f"Point the branch at {args.ref}, and DISCARD all uncommitted changes. {_UNDOABLE}"
     return GitPreview(headline, ["diff", "--stat", args.ref, "--"])
 
 
@@ -107,14 +97,7 @@ async def git_reset(args: GitResetArgs, host: Host) -> Outcome:
     # Before the first commit there is no HEAD to name, but git can still unstage.
     target = () if args.ref == "HEAD" else (args.ref,)
     argv = ("reset", *(() if args.paths else (f"--{args.mode}",)), *target, *pathspecs(args.paths))
-    if args.mode == "hard":
-        at_risk = await runner.paths(git_uncommitted_step, Discard(args.ref, all_or_nothing=not args.no_undo))
-        async with runner.recording("GitReset", at_risk, no_undo=args.no_undo):
-            await runner.work(Work(argv, touches=touches))
-    elif args.mode == "keep":
-        await runner.check_out("GitReset", Work(argv, touches=touches))
-    else:
-        await runner.work(Work(argv))
+    await runner.work(Work(argv, touches=touches, discards=("diff", "HEAD", "--") if args.mode == "hard" else ()))
     return runner.done("" if args.mode == "hard" else f"Reset to {args.ref}.")
 
 
@@ -122,7 +105,6 @@ class GitCleanArgs(Args, frozen=True):
     paths: Annotated[tuple[str, ...], WriteEntry, Doc("Only beneath these; by default the current folder.")] = ()
     ignored: Annotated[bool, Doc("Also ignored files, such as build output.")] = False
     dry_run: Annotated[bool, Doc("Only list what would go.")] = False
-    no_undo: NoUndo = False
 
 
 def _clean_command(args: GitCleanArgs, mode: str, spared: tuple[str, ...] = ()) -> list[str]:
@@ -146,12 +128,9 @@ def git_clean_list_step(args: GitCleanArgs, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx)
     spared, notes = _prepare_clean(args, repository)
     argv = _clean_command(args, "--dry-run", spared)
-    if args.dry_run:
-        outcome = repository.run(*argv).outcome()
-        outcome.notes = notes
-        return outcome
-    names = re.findall(rb"^Would remove (.*)$", repository.read(*argv), re.MULTILINE)
-    return with_paths([os.path.abspath(os.fsdecode(_unquoted(name))) for name in names], ctx)
+    outcome = repository.run(*argv).outcome()
+    outcome.notes = notes
+    return outcome
 
 
 def _unquoted(name: bytes) -> bytes:
@@ -163,13 +142,17 @@ def _unquoted(name: bytes) -> bytes:
 def git_clean_step(args: GitCleanArgs, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx)
     spared, notes = _prepare_clean(args, repository)
+    names = re.findall(rb"^Would remove (.*)$", repository.read(*_clean_command(args, "--dry-run", spared)), re.M)
+    if not names:
+        return Outcome("Nothing to delete.\n", notes=notes)
+    refuse_unsaved([os.path.abspath(os.fsdecode(_unquoted(name))) for name in names], ctx)
     return change(repository, _clean_command(args, "--force", spared), notes=notes)
 
 
 @previewed
 def _preview_clean(args: GitCleanArgs) -> GitPreview:
     kinds = "untracked and ignored" if args.ignored else "untracked"
-    headline = f"DELETE the {kinds} files in {named(args.paths)}, less any hidden file. {_undoable(args.no_undo)}"
+    headline = f"DELETE the {kinds} files in {named(args.paths)}, less any hidden file. {_UNDOABLE}"
     return GitPreview(headline, _clean_command(args, "--dry-run"))
 
 
@@ -177,12 +160,5 @@ def _preview_clean(args: GitCleanArgs) -> GitPreview:
 async def git_clean(args: GitCleanArgs, host: Host) -> Outcome:
     """Delete untracked files and folders; Undo brings them back. Spares hidden and protected files."""
     runner = StepRunner(host)
-    if args.dry_run:
-        await runner.step(git_clean_list_step, args)
-        return runner.done()
-    doomed = await runner.paths(git_clean_list_step, args)
-    if not doomed:
-        return runner.done("Nothing to delete.")
-    async with runner.recording("GitClean", doomed, no_undo=args.no_undo):
-        await runner.step(git_clean_step, args)
+    await runner.step(git_clean_list_step if args.dry_run else git_clean_step, args)
     return runner.done()

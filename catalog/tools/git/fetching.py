@@ -148,12 +148,12 @@ async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
         upstream = f"{remote.name}/{args.branch}" if args.branch else "@{upstream}"
         fork = await runner.find("merge-base", "--fork-point", upstream, "HEAD")
         options += flags(rebase_merges=rebases in ("merges", "m"))
-        await runner.check_out("GitPull", rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
+        await runner.work(rebase(fork or "FETCH_HEAD", *options, onto="FETCH_HEAD"))
     else:
         options += flags(ff_only=mode == "ff_only", no_ff=mode == "merge" and forward in _NO)
         if mode == "ff_only" and await _diverged(runner):
             raise Failed("The branch and its upstream have diverged. Pull again with mode `merge` or `rebase`.")
-        await runner.check_out("GitPull", merge("FETCH_HEAD", *options))
+        await runner.work(merge("FETCH_HEAD", *options))
     if large_files:  # any pointers that an earlier checkout had to leave
         await runner.work(Work(("lfs", "checkout"), checks_out=True))
     return runner.done()

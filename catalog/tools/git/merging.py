@@ -11,7 +11,6 @@ from catalog.tools.git.arguments import given, require
 from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
-from catalog.tools.git.steps.losses import Discard, git_uncommitted_step
 from protocol.errors import Failed
 from protocol.outcome import Outcome
 
@@ -31,9 +30,7 @@ def resuming(what: str, action: str) -> GitPreview:
 
 async def resume(host: Host, command: str, action: str) -> Outcome:
     runner = StepRunner(host)
-    at_risk = [] if action == "continue" else await runner.paths(git_uncommitted_step, Discard())
-    async with runner.recording(f"git {command} --{action}", at_risk):
-        await runner.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
+    await runner.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
     return runner.done(f"The {command} is aborted." if action == "abort" else "")
 
 
@@ -87,7 +84,7 @@ async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
         no_commit=args.no_commit,
         strategy_option=args.favour,
     )
-    await runner.check_out("GitMerge", merge(args.ref, *options))
+    await runner.work(merge(args.ref, *options))
     return runner.done()
 
 
@@ -116,7 +113,7 @@ async def _series(host: Host, command: str, args: SeriesArgs, *options: str) -> 
     runner = StepRunner(host)
     argv = (command, "--no-edit", *options, *flags(no_commit=args.no_commit, mainline=args.mainline), *args.refs)
     touches = ("log", "--no-walk", *given("-R" * (command == "revert")), *args.refs, "--")
-    await runner.check_out(f"git {command}", Work(argv, touches=touches, commits=True))
+    await runner.work(Work(argv, touches=touches, commits=True))
     return runner.done("The changes are staged." if args.no_commit else "")
 
 

@@ -67,5 +67,5 @@ async def git_rebase(args: GitRebaseArgs, host: Host) -> Outcome:
         autostash=args.autostash,
         strategy_option=args.favour,
     )
-    await runner.check_out("GitRebase", rebase(args.ref, *options, onto=args.onto, todo=todo))
+    await runner.work(rebase(args.ref, *options, onto=args.onto, todo=todo))
     return runner.done()

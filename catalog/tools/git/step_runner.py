@@ -1,21 +1,16 @@
 """Running the steps of a git tool that needs several sandboxes, from the daemon."""
 
-import contextlib
-from collections.abc import AsyncIterator, Sequence
-
 import msgspec
 
 from catalog.host import Host
 from catalog.spec import Args, Spec
-from catalog.tools.files.snapshot import SealArgs, SnapshotArgs, undo_seal, undo_snapshot
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.credentialed import Unsigned, git_sign_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
-from catalog.tools.git.steps.losses import git_ignored_in_the_way_step
 from catalog.tools.git.steps.reading import Invocation, git_ask_step
 from protocol.errors import CallError
 from protocol.outcome import Fact, Outcome, Status
-from protocol.text import decode, quoted
+from protocol.text import decode
 
 
 class StepRunner:
@@ -84,43 +79,10 @@ class StepRunner:
         if made.status.is_error:
             raise self.stop(made)
 
-    async def check_out(self, tool: str, work: Work) -> None:
-        """For work that git refuses where it would lose something, unless that is an ignored file."""
-        ignored = await self.paths(git_ignored_in_the_way_step, Invocation(work.touches, work.folder))
-        async with self.recording(tool, ignored):
-            await self.work(work)
-            if ignored:
-                self.notes.append(f"Tracked files took the place of ignored ones, such as {quoted(ignored[0])}.")
-
     async def sign(self, made: Outcome) -> Outcome:
         """Sign the commits that a step made, if it lists any."""
         commits = tuple(made.data.decode().split())
         return await self.attempt(git_sign_step, Unsigned(commits)) if commits else made
-
-    @contextlib.asynccontextmanager
-    async def recording(self, tool: str, paths: Sequence[str], *, no_undo: bool | None = None) -> AsyncIterator[None]:
-        """Let Undo bring back what the block discards from these files. None is for a tool that has no `no_undo`."""
-        if no_undo or not paths:
-            yield
-            return
-        snapshot = await self.snapshot(tool, paths)
-        if snapshot.status is Status.LIMIT and no_undo is None:
-            snapshot.notes = (
-                f"This would discard more than Undo can record (limits.undo_change_bytes), such as {quoted(paths[0])}. "
-                "Nothing was changed. First move the large files away, or delete them.",
-            )
-        if self._collect(snapshot).status.is_error:
-            raise self.stop(snapshot)
-        try:
-            yield
-        finally:
-            self._collect(await self.seal(snapshot))
-
-    async def snapshot(self, tool: str, paths: Sequence[str]) -> Outcome:
-        return await self.host.step(undo_snapshot, SnapshotArgs(tool, tuple(paths)), quiet=True)
-
-    async def seal(self, snapshot: Outcome) -> Outcome:
-        return await self.host.step(undo_seal, SealArgs(snapshot.data.decode()), quiet=True)
 
 
 class StepFailed(CallError):

@@ -44,7 +44,7 @@ class Submodule(msgspec.Struct, frozen=True):
     has_files: bool = False
 
 
-class Selection(Args, frozen=True):
+class ChosenSubmodules(Args, frozen=True):
     folder: Word
     paths: Words = ()
     adding: bool = False
@@ -75,7 +75,7 @@ def _describe(repository: WorkingRepository, name: str, path: str, commit: str =
 
 
 @git.procedure(access=Access.READ, internal=True)
-def git_submodules_step(args: Selection, ctx: Context) -> Outcome:
+def git_submodules_step(args: ChosenSubmodules, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx, args.folder)
     if args.adding:
         path = os.path.abspath(args.paths[0])
@@ -94,7 +94,7 @@ def git_submodules_step(args: Selection, ctx: Context) -> Outcome:
 
 
 @git.procedure(access=Access.READ, internal=True)
-def git_unabsorbed_step(args: Selection, ctx: Context) -> Outcome:
+def git_unabsorbed_step(args: ChosenSubmodules, ctx: Context) -> Outcome:
     """The submodules that have a `.git` folder, as after `git submodule add` of a clone that was already there."""
     repository = WorkingRepository(ctx, args.folder)
     entries = repository.records("ls-files", "-z", "--stage", "--full-name", *pathspecs(args.paths))
@@ -102,7 +102,7 @@ def git_unabsorbed_step(args: Selection, ctx: Context) -> Outcome:
     return with_paths([path for path in paths if os.path.isdir(f"{path}/.git")], ctx)
 
 
-async def _select(runner: StepRunner, selection: Selection) -> list[Submodule]:
+async def _select(runner: StepRunner, selection: ChosenSubmodules) -> list[Submodule]:
     return msgspec.json.decode((await runner.step(git_submodules_step, selection)).data, type=list[Submodule])
 
 
@@ -110,7 +110,7 @@ async def update_submodules(
     runner: StepRunner, folder: str, paths: Sequence[str] = (), *, recursive: bool, depth: int = 0
 ) -> None:
     await runner.configure("submodule", "init", *pathspecs(paths), folder=folder)
-    for module in await _select(runner, Selection(folder, tuple(paths))):
+    for module in await _select(runner, ChosenSubmodules(folder, tuple(paths))):
         if not module.linked:
             if module.has_files:
                 raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
@@ -191,7 +191,7 @@ async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
 
 async def _sync(runner: StepRunner, folder: str, paths: Sequence[str] = (), *, levels: int) -> None:
     """One step for each level: with `--recursive`, git would obey a submodule's config with the parent's rights."""
-    selection = Selection(folder, tuple(paths))
+    selection = ChosenSubmodules(folder, tuple(paths))
     unabsorbed = tuple(await runner.paths(git_unabsorbed_step, selection))
     await runner.step(git_sync_step, Sync(("submodule", "sync", *pathspecs(paths)), folder, unabsorbed))
     for module in await _select(runner, selection) if levels else ():
@@ -200,7 +200,7 @@ async def _sync(runner: StepRunner, folder: str, paths: Sequence[str] = (), *, l
 
 
 async def _deinit(runner: StepRunner, args: GitSubmoduleArgs) -> None:
-    if not (modules := await _select(runner, Selection(".", args.paths))):
+    if not (modules := await _select(runner, ChosenSubmodules(".", args.paths))):
         raise Failed("There is no submodule in `paths`. Action `status` lists them.")
     for module in modules:
         if module.has_files:
@@ -210,7 +210,7 @@ async def _deinit(runner: StepRunner, args: GitSubmoduleArgs) -> None:
 
 async def _add(runner: StepRunner, args: GitSubmoduleArgs) -> None:
     assert args.url
-    [module] = await _select(runner, Selection(".", args.paths, adding=True))
+    [module] = await _select(runner, ChosenSubmodules(".", args.paths, adding=True))
     if module.cloned or module.linked:
         raise Failed(f"A submodule named {quoted(module.name)} exists or once did. Choose another folder.")
     await clone(runner, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir, "."))

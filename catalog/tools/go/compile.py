@@ -28,7 +28,7 @@ Tags = Annotated[tuple[str, ...], Name, Doc("Build tags.")]
 _NOT_SOURCE = re.compile(r"vendor|testdata|node_modules|[._].*")
 
 
-class Selection(Args, frozen=True):
+class PackagesArgs(Args, frozen=True):
     packages: Packages = ("./...",)
     tags: Tags = ()
     args: MoreOptions = ()
@@ -37,7 +37,7 @@ class Selection(Args, frozen=True):
         return [*flags(tags=",".join(self.tags)), *self.args, *self.packages]
 
 
-class GoBuildArgs(Selection, frozen=True):
+class GoBuildArgs(PackagesArgs, frozen=True):
     output: Annotated[str | None, WritePath, Doc("Where to put the program.")] = None
 
 
@@ -48,12 +48,12 @@ def go_build(args: GoBuildArgs) -> Argv:
 
 
 @go.command(access=Access.RUN, summarise=summary(compilers.parse_findings), everyday=True)
-def go_vet(args: Selection) -> Argv:
+def go_vet(args: PackagesArgs) -> Argv:
     """Find likely mistakes with go vet."""
     return ["vet", *args.argv()]
 
 
-class GoGenerateArgs(Selection, frozen=True):
+class GoGenerateArgs(PackagesArgs, frozen=True):
     run: Annotated[str | None, Text, Doc("Only directives that match this regular expression.")] = None
 
 
@@ -63,7 +63,7 @@ def go_generate(args: GoGenerateArgs) -> Argv:
     return ["generate", "-x", *flags(run=args.run), *args.argv()]
 
 
-class GoTestArgs(Selection, frozen=True):
+class GoTestArgs(PackagesArgs, frozen=True):
     run: Annotated[str | None, Text, Doc("Only tests that match this regular expression.")] = None
     race: Annotated[bool, Doc("Detect data races.")] = False
     cover: Annotated[bool, Doc("Report coverage.")] = False

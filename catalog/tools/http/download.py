@@ -3,7 +3,7 @@ import os
 from typing import Annotated
 
 from catalog.context import Context
-from catalog.fs.change import Change, NoUndo
+from catalog.history.change import Change
 from catalog.rules import Doc, Grammar, Url, WritePath
 from catalog.spec import Args
 from catalog.tools.http import http
@@ -23,7 +23,6 @@ class DownloadArgs(Args, frozen=True):
     headers: Headers = None
     sha256: Annotated[str | None, _SHA256, Doc("Keep the file only if it has this digest.")] = None
     overwrite: Annotated[bool, Doc("Replace an existing file.")] = False
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if overrides_method(self.headers or {}):
@@ -50,7 +49,7 @@ def download(args: DownloadArgs, ctx: Context) -> Outcome:
             raise Failed(" ".join([f"The server answered {answer}, so nothing was saved.", *fetch.notes]))
         if int(response.headers.get("content-length", 0)) > most:
             raise too_large
-        change = Change(ctx, f"Download {args.path}", record=not args.no_undo)
+        change = Change(ctx, f"Download {args.path}")
         with change, change.stream(args.path) as file:
             # Some servers label a stored `.gz` file as compressed in transit. It is wanted as it is.
             for piece in fetch.pieces(response, raw=args.path.endswith((".gz", ".tgz"))):

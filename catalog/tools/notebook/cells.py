@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from catalog.confinement import locate
 from catalog.context import Context
-from catalog.fs.document import Document, Span
+from catalog.editing.document import Document, Span
 from catalog.fs.names import meant
 from catalog.fs.reading import open_bytes
 from catalog.fs.views import stamp_of

@@ -5,9 +5,9 @@ import io
 import re
 from typing import Any, NamedTuple
 
-from catalog.fs.base64_runs import without_base64
 from catalog.fs.reading import visible
 from catalog.tools.notebook.cells import Cell, joined
+from catalog.viewing.base64_runs import without_base64
 from protocol.errors import Invalid
 from protocol.outcome import Outcome
 from protocol.text import one_line, printable, size
@@ -46,7 +46,7 @@ class CellDisplay:
         self.text = heading + source + self._clipped("".join(parts), room.outputs)
 
     def picture(self, number: int) -> Outcome:
-        from catalog.fs.images import show_image
+        from catalog.viewing.images import show_image
 
         if number > len(self.pictures):
             raise Invalid(f"image: Cell {self._cell.number} has {len(self.pictures)} of them.")

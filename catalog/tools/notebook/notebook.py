@@ -3,15 +3,15 @@ from zlib import crc32
 
 from catalog.context import Context
 from catalog.fs import views
-from catalog.fs.base64_runs import MARK, runs_in, without_base64
-from catalog.fs.change import Change, NoUndo
 from catalog.fs.diffs import unified
+from catalog.history.change import Change
 from catalog.rules import Between, Content, Doc, Grammar, ReadPath
 from catalog.spec import Args
 from catalog.tools.notebook import notebooks
 from catalog.tools.notebook.cells import Cell, NotebookFile
 from catalog.tools.notebook.choice import KnownCells, find, remember
 from catalog.tools.notebook.display import CellDisplay, Room
+from catalog.viewing.base64_runs import MARK, runs_in, without_base64
 from protocol.errors import Invalid
 from protocol.levels import Access
 from protocol.limits import MIB
@@ -30,7 +30,6 @@ class NotebookArgs(Args, frozen=True):
     type: Annotated[Literal["code", "markdown", "raw"] | None, Doc("Its new type.")] = None
     offset: Annotated[int, Between(1, 10**9), Doc("First cell to list.")] = 1
     image: Annotated[int, Between(1, 10**6), Doc("Which of the cell's images.")] = 1
-    no_undo: NoUndo = False
 
     def __post_init__(self) -> None:
         if self.action in ("show", "delete") and self.source:
@@ -64,7 +63,7 @@ def notebook(args: NotebookArgs, ctx: Context) -> Outcome:
         return _show(args, ctx)
     edit = _CellEdit(args, ctx)
     document = edit.file.document
-    with Change(ctx, f"Notebook {args.action} in {args.path}", record=not args.no_undo) as change:
+    with Change(ctx, f"Notebook {args.action} in {args.path}") as change:
         change.notes += (*document.notes, *edit.notes)
         document.save(change)
     data = document.data

@@ -20,13 +20,13 @@ Release = Annotated[bool, Doc("With optimisations.")]
 AllTargets = Annotated[bool, Doc("Tests, examples and benchmarks too.")]
 
 
-class Selection(Args, frozen=True):
+class BuildArgs(Args, frozen=True):
     package: Member = None
     features: Annotated[tuple[str, ...], Name, Doc("Features to turn on.")] = ()
     all_features: Annotated[bool, Doc("Turn on every feature.")] = False
 
 
-def _cargo(action: str, args: Selection, ctx: Context, argv: Argv, stdin: str | None = None) -> Command:
+def _cargo(action: str, args: BuildArgs, ctx: Context, argv: Argv, stdin: str | None = None) -> Command:
     selection = flags(package=args.package, features=args.features, all_features=args.all_features)
     env = {"CARGO_TARGET_DIR": "/tmp/cargo-target"} if ctx.level is Level.READONLY else None
     return Command([action, *selection, *argv], env=env, stdin=None if stdin is None else stdin.encode())
@@ -43,14 +43,14 @@ def _build(command: Command, ctx: Context) -> tuple[cargo.Build, Finished]:
     return build, run(command, ctx, [action, "--message-format=json", *argv], JsonLines(build.take))
 
 
-def _diagnose(args: Selection, command: Command, ctx: Context) -> Outcome:
+def _diagnose(args: BuildArgs, command: Command, ctx: Context) -> Outcome:
     build, finished = _build(command, ctx)
     # Clippy is run for its warnings.
     outcome = answer_with(build.report(cargo.parse_build), finished, ctx, is_build=command.argv[0] != "clippy")
     return outcome if build.has_ended else unless_empty(outcome, args, finished)
 
 
-class CargoBuildArgs(Selection, frozen=True):
+class CargoBuildArgs(BuildArgs, frozen=True):
     workspace: Workspace = False
     all_targets: AllTargets = False
     release: Release = False
@@ -86,7 +86,7 @@ def cargo_clippy(args: CargoClippyArgs, ctx: Context) -> Command:
     return _cargo("clippy", args, ctx, argv)
 
 
-class CargoTestArgs(Selection, frozen=True):
+class CargoTestArgs(BuildArgs, frozen=True):
     filter: Annotated[str | None, Name, Doc("Only tests whose name holds this.")] = None
     workspace: Workspace = False
     release: Release = False
@@ -111,7 +111,7 @@ def cargo_test(args: CargoTestArgs, ctx: Context) -> Command:
     return _cargo("test", args, ctx, [*options, *filter(None, [args.filter]), *args.args])
 
 
-class CargoRunArgs(Selection, frozen=True):
+class CargoRunArgs(BuildArgs, frozen=True):
     bin: Annotated[str | None, Name, Doc("Which program.")] = None
     example: Annotated[str | None, Name, Doc("Which example.")] = None
     release: Release = False
@@ -133,7 +133,7 @@ def cargo_run(args: CargoRunArgs, ctx: Context) -> Command:
     return _cargo("run", args, ctx, [*which, "--", *args.args], args.stdin)
 
 
-class CargoDocArgs(Selection, frozen=True):
+class CargoDocArgs(BuildArgs, frozen=True):
     workspace: Workspace = False
     dependencies: Annotated[bool, Doc("Document the dependencies too.")] = False
     private: Annotated[bool, Doc("Document private items too.")] = False

@@ -219,7 +219,7 @@ class _Search:
         if hits.binary:
             self._notes.append(f"{quoted(hits.binary[0])} turns binary, so the rest of it was not searched.")
         if not hits.count and self._not_text < len(self._paths):
-            from catalog.fs.mismatch import basic_syntax_hint
+            from catalog.editing.mismatch import basic_syntax_hint
 
             if self._has_odd_spaces:
                 self._notes.append(r"The text has no-break or other unusual spaces. `\s` matches those too.")

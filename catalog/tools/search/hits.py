@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from catalog.context import Context
 from catalog.fs.encoding import SAMPLE_BYTES, UTF8, detect
-from catalog.fs.glimpses import glimpsed
 from catalog.fs.reading import open_bytes, visible
+from catalog.viewing.glimpses import glimpsed
 from protocol.text import one_line
 
 PIPE = "<stdin>"

@@ -7,10 +7,10 @@ from itertools import islice
 from typing import Annotated
 
 from catalog.context import Context, Finished
-from catalog.fs.data_syntax import without_comments
 from catalog.fs.reading import TextFile
 from catalog.rules import Doc, Keys, Text
 from catalog.spec import Args
+from catalog.syntax.data import without_comments
 from catalog.tools.text import text
 from catalog.tools.text.awk import Identifier
 from catalog.tools.text.streams import LONGEST_LINE, Source, plain_file, text_of

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from catalog.confinement import relative
 from catalog.context import Context
+from catalog.fs.trees import lineage
 from catalog.tools.git.arguments import pathspecs
 from catalog.tools.git.inside.repository import WorkingRepository
-from protocol.errors import Denied
+from protocol.errors import Denied, OverLimit
 from protocol.text import quoted, some
 from protocol.workspace import has_hidden_name
 
@@ -61,8 +62,26 @@ def is_read_only(path: str) -> bool:
     return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
 
 
-def refuse_unwritable(paths: Iterable[str], ctx: Context) -> None:
+def refuse_unsaved(paths: Sequence[str], ctx: Context) -> None:
+    """Before git begins, since it would do the rest and leave the files that the history could not save."""
+    doomed = set(paths)
+    if kept := [one for one in ctx.confinement.unsaved if not doomed.isdisjoint(lineage(one))]:
+        raise OverLimit(f"This would change {listed(kept, ctx)}, which Undo could not bring back. Nothing was changed.")
+
+
+def refuse_to_discard_protected(paths: Iterable[str], ctx: Context) -> None:
+    """The history holds no protected file."""
+    edited = [path for path in paths if ctx.confinement.is_protected(path) and os.path.lexists(path)]
+    if edited and not ctx.no_undo:
+        raise Denied(
+            f"This would discard uncommitted changes to protected files, which Undo cannot bring back: "
+            f"{listed(edited, ctx)}. Nothing was changed. Leave them out, keep them with GitStash, or give `no_undo`."
+        )
+
+
+def refuse_unwritable(paths: Sequence[str], ctx: Context) -> None:
     """Git takes a file that it cannot replace for a small matter: it goes on, exits 0 and keeps the old content."""
+    refuse_unsaved(paths, ctx)
     blocked = [path for path in paths if _is_masked(path, ctx) or is_read_only(path)]
     if blocked:
         raise Denied(

@@ -47,7 +47,7 @@ class PlannedCommit(Args, frozen=True):
     all: bool
 
 
-@files.native(access=Access.READ, internal=True)
+@files.native(access=Access.READ, internal=True, uses_history=True)
 def others_edits_step(args: NoArgs, ctx: Context) -> Outcome:
     """The data has, for each file that another agent has changed, all of its edits, newest first. Else it is empty."""
     history = History(ctx.limits)

@@ -1,6 +1,6 @@
 """Changing files: confined, atomic, all or none, and recorded for Undo.
 
-    with Change(ctx, f"Write {args.path}", record=not args.no_undo) as change:
+    with Change(ctx, f"Write {args.path}") as change:
         change.write(args.path, data)
     return change.outcome("Wrote it.")
 
@@ -12,7 +12,7 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -29,16 +29,12 @@ from catalog.fs.journal import (
     state_of,
 )
 from catalog.fs.reading import kind_of, open_bytes
-from catalog.fs.staging import copy_attributes
-from catalog.fs.transaction import Transaction
 from catalog.fs.views import checksum, stamp_of
-from catalog.rules import Doc, Listed
+from catalog.history.staging import copy_attributes
+from catalog.history.transaction import Transaction
 from protocol.errors import Conflict, Denied, Failed, Invalid
 from protocol.text import quoted
 from protocol.workspace import has_hidden_name, is_within
-
-NoUndo = Annotated[bool, Doc("Go ahead with a change too large to record for Undo.", Listed.NOT)]
-"""For `no_undo: NoUndo = False`, the argument that the refusal of such a change names."""
 
 
 def stamp_at(path: str, ctx: Context) -> str:

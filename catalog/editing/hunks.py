@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
 
-from catalog.fs.document import Document, Span
-from catalog.fs.patches import Hunk
+from catalog.editing.document import Document, Span
+from catalog.editing.patches import Hunk
 from catalog.fs.reading import visible
 from protocol.errors import Failed
 from protocol.text import quoted
@@ -92,7 +92,7 @@ def _locate(hunk: Hunk, index: _Index, after: int, drift: int) -> int:
         raise Failed("has no context lines, and its header names no one place in the file. Add context.")
     places = index.places(old, str) or index.places(old, str.rstrip) or index.places(old, _as_shown)
     if not places:
-        from catalog.fs.mismatch import explain
+        from catalog.editing.mismatch import explain
 
         new = [text for sign, text in hunk.lines if sign != "-"]
         applied = " It seems to have been applied already." if new and index.places(new, str) else ""

@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 
 from catalog.context import Context
+from catalog.editing.document import Document
+from catalog.editing.tallies import Tally, is_short, tallied
 from catalog.fs import trees
-from catalog.fs.change import Change
-from catalog.fs.document import Document
 from catalog.fs.names import existing
-from catalog.fs.tallies import Tally, is_short, tallied
 from catalog.fs.walk import patterns_in, walk
+from catalog.history.change import Change
 from protocol.limits import MIB
 from protocol.outcome import Outcome
 
@@ -53,12 +53,12 @@ class Replacements:
     def of_dry_run(self, notes: Sequence[str]) -> Outcome:
         return Outcome(self._report("Would replace"), notes=(*notes, "Dry run: nothing was written."))
 
-    def of_change(self, change: Change, notes: Sequence[str], *, recorded: bool) -> Outcome:
+    def of_change(self, change: Change, notes: Sequence[str]) -> Outcome:
         """After the change's block."""
         change.notes += notes
         if is_short(change, self._tallies):
             return change.outcome(self._report("Replaced"))
-        return tallied(change, self._headline("Replaced"), self._tallies, recorded=recorded)
+        return tallied(change, self._headline("Replaced"), self._tallies)
 
     def _headline(self, verb: str) -> str:
         matches, changed = self.count, len(self._tallies)

@@ -2,24 +2,18 @@
 
 import os
 from collections.abc import Callable, Iterable
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from catalog.confinement import locate
 from catalog.context import Context
 from catalog.fs.reading import CHUNK_BYTES, NotText, TextFile, open_bytes, visible
 from catalog.fs.views import CHECKED_BYTES, stamp_of
+from catalog.viewing.ranges import Range
 from protocol.errors import Invalid
 from protocol.limits import KIB
 from protocol.outcome import Outcome
 from protocol.shown import Shown
 from protocol.text import quoted, size
-
-
-class Range(NamedTuple):
-    offset: int = 1
-    limit: int | None = None
-    column: int = 1
-    symbol: str | None = None
 
 
 def show(path: str, ctx: Context, wanted: Range, encoding: str | None, budget: int) -> Outcome:
@@ -48,12 +42,12 @@ def show(path: str, ctx: Context, wanted: Range, encoding: str | None, budget: i
 def _viewer(file: BinaryIO) -> Callable[[BinaryIO, Range, int], Outcome] | None:
     head = os.pread(file.fileno(), KIB, 0)
     if head.startswith(b"SQLite format 3\0"):
-        from catalog.fs.databases import show_database
+        from catalog.viewing.databases import show_database
 
         return show_database
     # Readers allow for something before the signature, such as a web server's stray output.
     if head.startswith(b"%PDF-") or (file.name.lower().endswith(".pdf") and b"%PDF-" in head):
-        from catalog.fs.pdfs import show_pdf
+        from catalog.viewing.pdfs import show_pdf
 
         return show_pdf
     return None
@@ -78,14 +72,14 @@ def _pipe(file: BinaryIO, ctx: Context, wanted: Range, encoding: str | None) -> 
 def _binary(file: BinaryIO, binary: NotText) -> Outcome:
     if not binary.format.media_type.startswith("image/"):
         return Outcome(str(binary))
-    from catalog.fs.images import show_image
+    from catalog.viewing.images import show_image
 
     return show_image(file, binary.format.media_type, quoted(file.name))
 
 
 def _parts(text: TextFile, wanted: Range) -> list[Range]:
     """The lines of its symbol, from the file's line `offset` on."""
-    from catalog.fs.symbols import lines_of
+    from catalog.syntax.symbols import lines_of
 
     ranges = lines_of(wanted.symbol or "", text)
     parts = [Range(at, last - at + 1) for first, last in ranges if (at := max(first, wanted.offset)) <= last]
@@ -123,7 +117,7 @@ def _numbered(text: TextFile, wanted: Range, budget: int, *, says_more: bool = T
     has_more = is_full = is_marked = False
     lines: Iterable[tuple[int, str]] = enumerate(text.lines(start, longest=longest, skip=wanted.column - 1), first)
     if is_notebook := text.path.lower().endswith(".ipynb"):
-        from catalog.fs.base64_runs import lines_without_base64
+        from catalog.viewing.base64_runs import lines_without_base64
 
         lines = lines_without_base64(lines)
     for number, line in lines:

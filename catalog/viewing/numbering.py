@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from catalog.context import Context
-from catalog.fs.glimpses import MARK
 from catalog.fs.reading import visible
+from catalog.viewing.glimpses import MARK
 from protocol.shown import Shown
 
 _ROW = r"(?m)^(\d+)\t(.*)$"

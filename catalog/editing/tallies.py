@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from catalog.fs.change import Change
+from catalog.history.change import Change
 from protocol.outcome import Outcome
 from protocol.workspace import is_within
 
@@ -27,13 +27,13 @@ def changed_lines(diff: str) -> str:
     return f"+{added:,} -{removed:,}"
 
 
-def tallied(change: Change, headline: str, tallies: Sequence[Tally], *, recorded: bool) -> Outcome:
+def tallied(change: Change, headline: str, tallies: Sequence[Tally]) -> Outcome:
     """After the change's block: the counts, and a note of the call that shows the diff."""
     ctx, diff = change.ctx, "".join(one.diff for one in tallies)
     rows = [one.row for one in tallies[:_MOST_COUNTED_FILES]]
     if more := len(tallies) - len(rows):
         rows.append(f"… and {more:,} more")
-    if recorded and change.number and all(is_within(one.path, ctx.workspace.root) for one in tallies):
+    if not ctx.no_undo and change.number and all(is_within(one.path, ctx.workspace.root) for one in tallies):
         change.notes.append(f'The diff: Changes(diff=true, since="{change.number}").')
     else:  # Changes cannot show it, so it becomes the call's log, for Output
         ctx.emit(diff.encode())

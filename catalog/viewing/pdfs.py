@@ -6,9 +6,9 @@ from typing import BinaryIO
 
 import pypdfium2 as pdfium
 
-from catalog.fs.excerpts import Range
 from catalog.fs.isolation import isolated
 from catalog.fs.reading import visible
+from catalog.viewing.ranges import Range
 from protocol.outcome import Image, Outcome, Status
 from protocol.text import quoted, some
 

@@ -17,8 +17,8 @@ from catalog.fs.journal import (
     Step,
     Workplace,
 )
-from catalog.fs.staging import Stage
-from catalog.fs.syntax_check import SyntaxCheck
+from catalog.history.staging import Stage
+from catalog.syntax.check import SyntaxCheck
 from protocol.errors import Failed
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
@@ -49,7 +49,7 @@ class Transaction:
             ctx.agent,
             one_line(summary)[:200],
             time.time(),
-            record,
+            record and not ctx.no_undo,
             undoes,
             has_ignored=bool(ignored),
             also_undoes=also_undoes,

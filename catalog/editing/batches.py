@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
-from catalog.fs.document import Span
+from catalog.editing.document import Span
 from protocol.limits import KIB, MIB
 
 _BLOCK = 4 * KIB

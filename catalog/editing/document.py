@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 
 from catalog.confinement import relative
 from catalog.context import Context
-from catalog.fs.change import Change
 from catalog.fs.diffs import CONTEXT, unified
 from catalog.fs.encoding import UTF8, Encoding, declared_by
 from catalog.fs.reading import TextFile, open_bytes
+from catalog.history.change import Change
 from protocol.errors import Failed, Invalid, OverLimit
 from protocol.limits import MIB
 from protocol.text import quoted, size

@@ -8,9 +8,9 @@ import time
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from catalog.fs.excerpts import Range
 from catalog.fs.isolation import isolated
 from catalog.fs.reading import visible
+from catalog.viewing.ranges import Range
 from protocol.outcome import Outcome, Status
 from protocol.text import decode, one_line, quoted, some
 

@@ -116,7 +116,7 @@ def _format_of(path: str) -> str | None:
 
 
 def _errors(path: str, text: str, before: str, parser: Parser) -> "list[SyntaxProblem]":
-    from catalog.fs.data_syntax import json_errors, toml_errors, yaml_errors
+    from catalog.syntax.data import json_errors, toml_errors, yaml_errors
     from catalog.syntax.errors import problems_of
 
     if kind := _format_of(path):

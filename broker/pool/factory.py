@@ -33,7 +33,7 @@ class WorkerProcess(Protocol):
         """Kill it, deliver what it had already sent, and wait until nothing of it is left."""
 
 
-class Launcher(Protocol):
+class WorkerFactory(Protocol):
     capacity: int
     """How many workers the machine can afford."""
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from zlib import crc32
 
 from catalog.context import Context
-from catalog.fs.document import Document, Span
-from catalog.fs.glimpses import glimpse_stamp
-from catalog.fs.numbering import Numbering
+from catalog.editing.document import Document, Span
 from catalog.fs.views import stamp
+from catalog.viewing.glimpses import glimpse_stamp
+from catalog.viewing.numbering import Numbering
 from protocol.errors import Conflict, Failed, Invalid, OverLimit
 from protocol.text import quoted, size
 

@@ -1,0 +1,1 @@
+"""Changing text: edits, patches and replacements that keep every other byte."""
