@@ -24,13 +24,21 @@ class GitState(Struct, frozen=True):
     |---|---|
     | `HEAD` | `ref: refs/heads/NAME`, or a commit's id |
     | `refs/...` | An object's id |
-    | `stash/ID` | When it was made, and its message |
+    | `stash/ID` | When it was made, its place among those of that second, and its message |
     | `config/remote.NAME`, `config/branch.NAME` | The settings of that section |
     """
 
     top: bytes
     """The working tree."""
     entries: dict[bytes, bytes]
+    elsewhere: frozenset[bytes] = frozenset()
+    """The branches that are left out, since another worktree has them."""
+
+    def edits_to(self, later: "GitState") -> "list[GitEdit]":
+        """A branch that another worktree took or gave up has not changed, nor has a stash that moved in the list."""
+        names = sorted((self.entries.keys() | later.entries.keys()) - self.elsewhere - later.elsewhere)
+        edits = (GitEdit(name, self.entries.get(name, b""), later.entries.get(name, b"")) for name in names)
+        return [it for it in edits if it.old != it.new and not (it.name.startswith(b"stash/") and it.old and it.new)]
 
 
 class GitEdit(Struct, frozen=True, array_like=True):

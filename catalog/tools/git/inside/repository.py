@@ -11,6 +11,7 @@ from protocol.outcome import Outcome
 
 # In a partial clone, any command may fetch what it lacks, with the programs that the repository's config names.
 NO_TRANSPORT = {"GIT_ALLOW_PROTOCOL": "none"}
+_PLACES = ("--absolute-git-dir", "--git-common-dir", "--show-cdup")
 
 
 def config_overrides(ctx: Context, settings: Mapping[str, str]) -> dict[str, str]:
@@ -120,9 +121,20 @@ class WorkingRepository:
     def empty_tree(self) -> str:
         return self.ask("hash-object", "-t", "tree", "--stdin")
 
+    def locate(self, *revisions: str) -> list[str] | None:
+        """What `rev-parse` makes of `revisions`, or None if it fails. The same process finds the repository's parts."""
+        lines = self.find("rev-parse", *_PLACES, *revisions, "--").split("\n")
+        if len(lines) < 3:
+            return None
+        has_tree = not lines[2].strip("./")  # a bare repository has no such line
+        self._places = self._resolved(lines[: 2 + has_tree])
+        return lines[2 + has_tree : -1]
+
     @cached_property
     def _places(self) -> list[str]:
-        places = self.ask("rev-parse", "--absolute-git-dir", "--git-common-dir", "--show-cdup").split("\n")
+        return self._resolved(self.ask("rev-parse", *_PLACES).split("\n"))
+
+    def _resolved(self, places: list[str]) -> list[str]:
         return [os.path.realpath(os.path.join(self.folder, place)) for place in (*places, "")]
 
     @property
