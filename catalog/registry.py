@@ -11,7 +11,7 @@ from catalog import tools
 from catalog.options import IGNORED, NO_OPTIONS, Options, listed_options, options_of
 from catalog.rules import Listed, PassThroughRule, Scope
 from catalog.shapes import Record, rules_in
-from catalog.spec import Args, Body, Spec
+from catalog.spec import Args, Body, NoArgs, Spec
 from catalog.toolset import DECLARED
 from protocol.errors import SpecError
 from protocol.grants import GitMode, Network
@@ -29,7 +29,7 @@ class Tool:
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
-        self.record = Record(spec.args)
+        self.record = Record(NoArgs if spec.internal else spec.args)  # no caller writes a step's arguments
         self.options = options_of(spec)
         self._not_its_own = IGNORED.union(self.options)
         if problem := _problem(spec, self.record):

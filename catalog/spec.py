@@ -100,7 +100,7 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     goes_by_numbers: Callable[[Any], bool] | None = None
     """Whether a call names lines or cells as the agent was shown them, and so needs `ctx.shown`."""
     uses_history: bool = False
-    """It reads the undo history, which must first be brought up to date with what commands have changed."""
+    """It works on the undo history, which must first be brought up to date with what commands have changed."""
     removes: bool = False
     """It removes the folders that it names, and asks the user if they hold somebody else's protected paths."""
     always_asks: str = ""
@@ -112,6 +112,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """
     git_state: Callable[[Any], Iterable[str]] | None = None
     """The parts of git's state that a call may change, so that Undo can put them back. See `protocol.git.GitState`."""
+    only_checks: bool = False
+    """A test, check or build. Unless it has `fix`, a source file that changes meanwhile may be the user's edit."""
     slow: bool = False
     """Allow `limits.long_timeout_s`. On for `run` tools."""
     budget: int | None = None

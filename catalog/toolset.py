@@ -42,6 +42,7 @@ class Declaration(TypedDict, total=False):
     always_asks: str
     asks: Callable[[Any, Any], Awaitable[str]]
     git_state: Callable[[Any], Iterable[str]]
+    only_checks: bool
     slow: bool
     budget: int
     summarise: Callable[..., Any]

@@ -1,4 +1,4 @@
-"""Every limit, with its default. Each field is a key of `[limits]` in `config.toml`."""
+"""Every limit, with its default. Each field is a key of `[limits]` in `config.toml`. None follows from the disk."""
 
 from typing import Annotated
 
@@ -40,10 +40,10 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     call_grace_s: Seconds = 3600
 
     approval_ttl_s: Seconds = 600
-    undo_bytes: Count = 512 * MIB
-    undo_change_bytes: Count = 128 * MIB
+    undo_bytes: Count | None = None
+    undo_change_bytes: Count | None = None
     undo_age_s: Seconds = 14 * 24 * 3600
-    checkpoint_bytes: Annotated[int, Meta(ge=0)] = 1024 * MIB
-    checkpoint_file_bytes: Count = 16 * MIB
+    checkpoint_bytes: Annotated[int, Meta(ge=0)] | None = None
+    checkpoint_file_bytes: Count | None = None
     audit_bytes: Count = 64 * MIB
     audit_files: Count = 8

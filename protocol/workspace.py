@@ -38,7 +38,10 @@ TEMPORARY = ".stockade-tmp-"
 """How the names of a file tool's temporary files begin."""
 
 UNDO_STORE = "/run/stockade/undo"
-"""Where the workers of native tools, and no others, see their workspace's undo history."""
+"""Where the workers that use it, and no others, see their workspace's undo history."""
+
+PENDING = f"{UNDO_STORE}/pending"
+"""A file for each change under way, locked by its worker, that lists the folders with its temporary files."""
 
 MOST_OWN_FILE_BYTES = 256 << 10
 """A larger file with a hidden name is hidden, whoever wrote it."""
@@ -69,6 +72,12 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
 def has_hidden_name(name: str) -> bool:
     """Whether a file of this name is hidden, unless git tracks it."""
     return name == ".env" or (name.startswith(".env.") and _EXAMPLE_WORDS.isdisjoint(name.split(".")))
+
+
+def is_unwatched_folder(path: str) -> bool:
+    """Whether the search for protected and hidden paths may pass over it, and so leave it without a watch."""
+    name = path.rpartition("/")[2]
+    return name in DEPENDENCY_FOLDERS or name == "target"
 
 
 def open_checkouts(protected: Iterable[str]) -> list[str]:

@@ -85,7 +85,7 @@ def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: st
                     explained.add(cause)
                     yield note
                 break
-    if not explained and not request.read_only and "read-only file system" in tail.lower():
+    if not (explained or request.read_only or request.unsaved) and "read-only file system" in tail.lower():
         yield _readonly("the workspace") if request.level is Level.READONLY else _outside("a path")
 
 
@@ -135,6 +135,8 @@ def _outside(what: str) -> str:
 def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str | None:
     view = covering(views, path)
     workspace = request.workspace
+    if view and view.path in request.unsaved:
+        return None  # the history says why
     if view and view.exposure is Exposure.MASKED:
         return _hidden(path)
     is_in_git = "/.git/" in path + "/" and shows_host(view)  # a worktree's lies outside its root

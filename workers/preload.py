@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from typing import Any
 
 # What nearly every agent uses.
-_TOOLSETS = ("files", "search", "system", "git")
+_TOOLSETS = ("files", "search", "system", "git", "history")
 _MODULES = (
     *("workers.link", "workers.runner", "workers.program", "workers.pre_commit"),
-    *("catalog.viewing.excerpts", "catalog.checkpoints.update", "difflib"),
+    *("catalog.viewing.excerpts", "catalog.history.diff", "difflib"),
 )
 _ENOUGH_IN_A_ROW = 8192  # bytes; so many come only from new pages
 _ALIGNMENT = 16

@@ -1,5 +1,6 @@
 """Whether a call may run, and at which level. Every transport and every step of a chain comes through here."""
 
+import functools
 import inspect
 import itertools
 import os
@@ -36,6 +37,7 @@ from sandbox.discovery.system import DEFAULT_PATH
 from sandbox.plan.templates import home_of
 
 _PREVIEW_S = 20
+_tool_of = functools.cache(Tool)
 
 
 class ChainRefused(CallError):
@@ -156,7 +158,9 @@ def admit_step(parent: AdmittedCall, spec: Spec, args: Args, timeout_s: float | 
     """A step of a daemon tool. Its arguments are the tool's own work, so they are not checked again."""
     access = spec.access_for(args) if spec.access_for else spec.access
     level = Level.READONLY if access is Access.READ and parent.level is Level.DIR else parent.level
-    options = parent.options
+    policy, options = parent.request.caller.policy, parent.options
+    if spec.grants.git >= GitMode.COMMIT and not parent.spec.git_folders and spec.permission not in policy.permissions:
+        raise lacks(parent.spec, spec.permission)  # Undo, of a git tool's change
     if options.envs and (spec.grants.has_credentials or spec.grants.git is GitMode.CONFIG):
         options = replace(options, envs=only_inert(options.envs))
     lane = _lane_of(spec, access)
@@ -164,12 +168,12 @@ def admit_step(parent: AdmittedCall, spec: Spec, args: Args, timeout_s: float | 
     return AdmittedCall(parent.request, spec, args, options, access, level, lane, parent.cwd, timeout_s, stages)
 
 
-def admit_own_step(request: CallRequest, args: Args, timeout_s: float) -> AdmittedCall:
+def admit_own_step(caller: Caller, spec: Spec, args: Args, timeout_s: float) -> AdmittedCall:
     """A step that the daemon takes for itself, in its caller's root."""
-    spec = request.tool.spec
+    request = CallRequest(f"({spec.name})", caller, _tool_of(spec), {})
     level = Level.READONLY if spec.access is Access.READ else Level.DIR
     lane = _lane_of(spec, spec.access)
-    stages, root = stages_of(spec, spec.access, level, lane, is_step=True), request.caller.root
+    stages, root = stages_of(spec, spec.access, level, lane, is_step=True), caller.root
     return AdmittedCall(request, spec, args, NO_OPTIONS, spec.access, level, lane, root, timeout_s, stages)
 
 

@@ -2,17 +2,22 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from broker.agents.caller import Caller
 from broker.calls import checks
-from broker.calls.checkpoints import Checkpoints
-from broker.calls.execution import Execution
+from broker.calls.admission import admit_own_step
+from broker.calls.call import BY_POLICY
+from broker.calls.execution import CallOutput, Execution, Purpose
+from broker.calls.history import HistoryStage
 from broker.calls.sandboxes import network_for, pool_for
 from broker.calls.size_caps import SizeCaps
 from broker.calls.stages import Rest, Stage
 from broker.calls.steps import StepHost
 from broker.calls.submit import NotBegun, submit
+from broker.calls.task import outcome_of_error
 from broker.calls.waiting import Queues
 from broker.egress.gateway import Gateway
 from broker.policy.settings import Settings
@@ -20,17 +25,20 @@ from broker.pool.kinds import Lane
 from broker.pool.states import WorkerState
 from broker.pool.supervisor import Supervisor
 from broker.store.audit import AuditLog
-from broker.store.crash_recovery import CrashRecovery
 from broker.store.home import Home
+from broker.store.output import Log
 from catalog import programs
-from catalog.spec import Body, Spec
+from catalog.spec import Args, Body, Spec
+from catalog.tools.history.upkeep import recovery_step
 from protocol.errors import CallError, WorkerLost
 from protocol.outcome import Outcome
+from protocol.text import decode
 
 Builtin = Callable[[Any, Execution], Awaitable[Outcome]]
 """The body of a built-in tool, given its arguments."""
 
 _MOST_CRASHES = 8
+_SHOWN_BYTES = 2000
 
 
 class Executor:
@@ -43,8 +51,8 @@ class Executor:
     def __init__(self, home: Home, settings: Settings, supervisor: Supervisor, audit: AuditLog) -> None:
         self.gateway = Gateway(audit.event)
         self.queues = Queues(settings)
-        self.recovery = CrashRecovery(home, lambda: settings.limits, audit)
-        self.checkpoints = Checkpoints(home, settings, supervisor, self.recovery)
+        self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
+        self.recovery = self.history.recovery
         self._home = home
         self._settings = settings
         self._supervisor = supervisor
@@ -53,7 +61,7 @@ class Executor:
         self._stages: dict[Stage, Callable[[Execution, Rest], Awaitable[Outcome]]] = {
             Stage.LOCKS: self.queues.with_locks,
             Stage.SLOT: self.queues.with_slot,
-            Stage.HISTORY: self.checkpoints.stage,
+            Stage.HISTORY: self.history.run,
             Stage.WORKER: self._with_worker,
             Stage.CHECKS: self._with_checks,
             Stage.CAPS: SizeCaps(home, lambda: settings.limits).enforce,
@@ -90,6 +98,19 @@ class Executor:
         """Run a daemon tool's body, its preview or its `asks`. Raises CallError."""
         return Outcome.of(await function(execution.call.args, StepHost(execution, self.run, self._settings.limits)))
 
+    async def run_own_step(self, caller: Caller, spec: Spec, args: Args) -> Outcome:
+        """A step that the daemon takes for itself. No audit line records it. If it fails, its output is a note."""
+        limits = self._settings.limits
+        call = admit_own_step(caller, spec, args, limits.long_timeout_s)
+        output = CallOutput(lambda: Log(self._home.state_dir, limits.stored_output_bytes))
+        try:
+            outcome = await self.run(Execution(call, BY_POLICY, output, time.monotonic(), Purpose.TOOL_STEP))
+        except Exception as error:
+            return outcome_of_error(error)
+        if outcome.status.is_error and output.log:
+            return outcome.noted(decode(output.log.last(_SHOWN_BYTES)).rstrip())
+        return outcome
+
     async def _run_body(self, execution: Execution) -> Outcome:
         call = execution.call
         spec = call.spec
@@ -108,7 +129,8 @@ class Executor:
     async def _with_worker(self, execution: Execution, rest: Rest) -> Outcome:
         """A call that its worker never began goes to another."""
         crashes, caller, workspace = 0, execution.caller, execution.caller.workspace
-        reads = execution.call.lane is Lane.READ
+        spec = execution.call.spec
+        reads = execution.call.lane is Lane.READ and not spec.uses_history  # so it can be run again unnoticed
         while crashes < _MOST_CRASHES:
             if not caller.watch.is_current():
                 await caller.catch_up()
@@ -121,7 +143,7 @@ class Executor:
             execution.worker, execution.unconfirmed_in = worker, pool if overlaps and warm else None
             try:
                 # Only now, since a worker may have died while this call waited for its locks or for this worker.
-                if self.recovery.is_due(workspace):
+                if self.recovery.is_due(workspace) and spec is not recovery_step:
                     await self.queues.wait_for(execution, self.recovery.wait(workspace), "the recovery from a crash")
                     continue
                 return await rest()
@@ -130,7 +152,7 @@ class Executor:
             finally:
                 execution.worker = None
                 if worker.state is WorkerState.STOPPING:
-                    self.recovery.worker_ended(pool.spec.request)
+                    self.recovery.look_after(pool.spec.request)
                 self._supervisor.release(pool, worker)
         raise WorkerLost("Workers keep ending before they begin this call. Ask the operator to run `stockade doctor`.")
 

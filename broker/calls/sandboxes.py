@@ -1,5 +1,7 @@
 """Which sandbox an execution gets, and which network."""
 
+import os
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -17,10 +19,12 @@ from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
 from catalog.programs import name_of
 from catalog.spec import Body
+from catalog.tools.history.upkeep import checkpoint_step
 from protocol.grants import NO_GRANTS, GitMode, Grants, Network
 from protocol.levels import Access, Level, Permission
-from protocol.workspace import UNDO_STORE
+from protocol.workspace import UNDO_STORE, is_within
 from sandbox.git import repositories_of
+from sandbox.git.layout import repositories as repositories_in
 from sandbox.plan.model import Exposure, Request, View, runs_project_code
 
 
@@ -88,6 +92,9 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
     if needs.uses_history:  # SQLite's readers write too, in the log's index
         (histories := Histories(home)).register(caller.workspace)
         views = (View(UNDO_STORE, Exposure.WRITE, histories.folder_of(caller.root)),)
+    if call.spec is checkpoint_step:  # a worktree's or a monorepo's index lies outside the roots
+        around = repositories_in(caller.workspace, [f"{caller.root}/.git"], os.path.expanduser("~"))
+        views += tuple(View(one.common, Exposure.READ) for one in around if not is_within(one.common, caller.root))
     request = Request(
         level=needs.level,
         workspace=caller.workspace,

@@ -5,7 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from broker.calls.checks import explain_file_tool
-from broker.calls.execution import Execution
+from broker.calls.execution import Execution, Purpose
 from broker.calls.masker import Masker
 from broker.calls.own_paths import claim_written, report_written
 from broker.calls.waiting import locks_of
@@ -72,7 +72,8 @@ def _message(execution: Execution, budget: int) -> wire.Call:
     spec = call.spec
     known = shown = None
     if (call.writes or call.access is not Access.READ) and spec.body is Body.NATIVE:
-        known = execution.caller.agent.read_files.known_beneath(locks_of(execution) or list(call.writes))
+        owner = (execution.purpose is Purpose.TOOL_STEP and execution.parent) or execution
+        known = execution.caller.agent.read_files.known_beneath(locks_of(owner) or list(call.writes))
         if spec.goes_by_numbers and spec.goes_by_numbers(call.args):
             shown = execution.caller.agent.shown_rows.of({*known, *call.writes} if call.writes else None)
     return wire.Call(

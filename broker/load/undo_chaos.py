@@ -17,7 +17,6 @@ from broker.client.requests import control
 from broker.load.clients import LoadClient, ServerMessage, StdioLoadClient, ToolResult
 from broker.load.report import UndoChaosFigures
 from broker.load.targets import STOCKADE, home_in
-from protocol.checkpoints import INDEX_NAME
 from protocol.errors import SetupError
 
 _FILES = 200

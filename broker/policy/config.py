@@ -90,4 +90,4 @@ def _limit(field: msgspec.structs.FieldInfo, value: Any) -> Any:
     try:
         return msgspec.convert(value, field.type)
     except msgspec.ValidationError as error:
-        raise Mistake(f"{error}. The default is {field.default}.") from None
+        raise Mistake(f"{error}." + f" The default is {field.default}." * (field.default is not None)) from None

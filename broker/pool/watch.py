@@ -36,6 +36,7 @@ class SharedWatch:
         self.moves: int | None = None
         """See `WorkspaceWatch.moves`."""
         self.writes = watch.writes
+        self.also_watch = watch.extra.add
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
         self.iterations = iterations

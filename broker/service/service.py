@@ -71,9 +71,9 @@ class Service:
                 task.stop(DAEMON_STOPPED)
             if ends := [task.future for task in running]:
                 await asyncio.wait(ends, timeout=_STOP_S)
+            await self._pipeline.executor.recovery.close()
             await self._supervisor.close()
             await asyncio.wait([watching, *ends], timeout=_STOP_S)
-            await self._pipeline.executor.recovery.close()
             self._roster.close()
         self.audit.close()
 
@@ -103,7 +103,7 @@ class Service:
         """A client lists the tools as its session starts, so this begins what its first call would wait for."""
         self._refresh()
         if expects_calls and not caller.awaits_worktree:
-            self._pipeline.executor.checkpoints.prepare(caller)
+            self._pipeline.executor.history.prepare(caller)
         elif caller.awaits_worktree and not caller.refusal:
             self._worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe(short=short) for tool in listing.listed(caller, self._pipeline.admission.tools())]
@@ -159,6 +159,8 @@ class Service:
         self._applied = (self.settings.generation, self.limits)
         self.audit.event("config", problem=self.settings.problem)
         self._pipeline.executor.queues.apply_limits()
+        if limits != self.limits:
+            self._pipeline.executor.history.apply_limits()
         self._roster.apply_settings(limits_changed=limits != self.limits)
         self._pipeline.tasks.stop_removed_tools()
         for notify in list(self.on_tools_changed):

@@ -6,7 +6,6 @@ Git runs only in sandboxes, as steps of a caller that exists for one step and ha
 import asyncio
 import contextlib
 import os
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -14,9 +13,6 @@ from msgspec.structs import replace
 
 from broker.agents.caller import Caller, Transport
 from broker.agents.roster import Roster
-from broker.calls.admission import admit_own_step
-from broker.calls.call import BY_POLICY, CallRequest
-from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.pipeline import CallPipeline
 from broker.policy.model import Policy, Worktree
 from broker.policy.worktree import require_plain_root
@@ -24,20 +20,18 @@ from broker.store.audit import AuditLog
 from broker.store.home import Home
 from broker.store.lasting import remove_tree
 from broker.store.worktrees import WorktreeRecord, WorktreeStore
-from catalog.registry import Tool
 from catalog.spec import Args, NoArgs, Spec
 from catalog.tools.git.steps import agent_worktrees as steps
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Invocation
 from protocol.errors import CallError, Failed, SetupError
-from protocol.text import decode, printable, quoted
+from protocol.text import printable, quoted
 from protocol.workspace import Workspace, is_within
 from sandbox.git.layout import has_record_of, repository_at
 
 # Nobody has approved a hook yet. Filters do run, since the files would be wrong without them.
 _CHECK_OUT = Work(("-c", "core.hooksPath=/dev/null", "reset", "--hard", "--quiet"), checks_out=True)
-_SHOWN_BYTES = 2000
 
 
 class Worktrees:
@@ -156,22 +150,15 @@ class Worktrees:
 
     async def _step(self, policy: Policy, env: Mapping[str, str], spec: Spec, args: Args) -> None:
         """Raises CallError with git's own words."""
-        pipeline = self._pipeline
         caller = Caller("(worktrees)", Transport.INTERNAL, section=None, flags={}, cwd=policy.root)
         caller.policy = policy
         self._roster.attach(caller, env)
         try:
-            request = CallRequest(next(pipeline.admission.ids), caller, Tool(spec), {})
-            call = admit_own_step(request, args, pipeline.settings.limits.long_timeout_s)
-            output = CallOutput(pipeline.renderer.new_log)
-            outcome = await pipeline.executor.run(
-                Execution(call, BY_POLICY, output, time.monotonic(), Purpose.TOOL_STEP)
-            )
+            outcome = await self._pipeline.executor.run_own_step(caller, spec, args)
         finally:
             self._roster.detach(caller)
         if outcome.status.is_error:
-            said = decode(output.log.last(_SHOWN_BYTES)).rstrip() if output.log else ""
-            raise Failed(printable("\n".join(filter(None, (*outcome.notes, said)))))
+            raise Failed(printable("\n".join(outcome.notes)))
 
 
 def _is_checked_out(folder: str) -> bool:

@@ -33,7 +33,11 @@ def tallied(change: Change, headline: str, tallies: Sequence[Tally]) -> Outcome:
     rows = [one.row for one in tallies[:_MOST_COUNTED_FILES]]
     if more := len(tallies) - len(rows):
         rows.append(f"… and {more:,} more")
-    if not ctx.no_undo and change.number and all(is_within(one.path, ctx.workspace.root) for one in tallies):
+    if (
+        change.number
+        and not change.recording.unsaved
+        and all(is_within(one.path, ctx.workspace.root) for one in tallies)
+    ):
         change.notes.append(f'The diff: Changes(diff=true, since="{change.number}").')
     else:  # Changes cannot show it, so it becomes the call's log, for Output
         ctx.emit(diff.encode())

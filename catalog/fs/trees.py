@@ -5,20 +5,17 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.walk import walk
-from protocol.errors import Denied, Failed, Invalid, OverLimit
+from protocol.errors import Denied, Failed, Invalid
 from protocol.text import one_line, quoted, size
 from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, TEMPORARY, is_within
 
 Tree = list[tuple[str, os.stat_result]]
 """Absolute paths, each folder before what it holds."""
-
-ENTRY_BYTES = 200
-"""About what the journal needs for a path, besides a file's content."""
 
 
 def status_of(path: str) -> os.stat_result | None:
@@ -116,24 +113,6 @@ def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
         elif stat.S_ISDIR(status.st_mode) and status.st_uid != os.geteuid() and not os.access(inner, os.W_OK):
             raise Failed(f"{quoted(relative(inner, ctx.cwd))} belongs to another user. Ask the user to remove it.")
     return tree
-
-
-def weight(statuses: Iterable[os.stat_result]) -> int:
-    """The bytes that recording these would take."""
-    return sum(ENTRY_BYTES + (status.st_size if stat.S_ISREG(status.st_mode) else 0) for status in statuses)
-
-
-def recordable_bytes(ctx: Context) -> int:
-    return min(ctx.limits.undo_change_bytes, ctx.limits.undo_bytes)
-
-
-def require_recordable(ctx: Context, needed: int) -> None:
-    if needed > recordable_bytes(ctx):
-        raise OverLimit(
-            f"This change is too large to record for Undo: it needs {size(needed)}, and the limit is "
-            f"{size(recordable_bytes(ctx))} (limits.undo_change_bytes). Nothing was changed. "
-            "Pass no_undo=true to make it all the same, with no way back."
-        )
 
 
 def hard_links(ctx: Context, tree: Tree) -> dict[int, list[str]]:

@@ -19,22 +19,16 @@ from msgspec.structs import replace
 from catalog.confinement import digest_of, relative
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.journal import (
-    ABSENT,
-    MOST_TWINS,
-    Attributes,
-    Move,
-    Put,
-    State,
-    state_of,
-)
 from catalog.fs.reading import kind_of, open_bytes
-from catalog.fs.views import checksum, stamp_of
+from catalog.fs.views import CHECKED_BYTES, checksum, stamp, stamp_of
+from catalog.history.model import NOTHING, Action, Entry, Step, entry_of
 from catalog.history.staging import copy_attributes
 from catalog.history.transaction import Transaction
 from protocol.errors import Conflict, Denied, Failed, Invalid
 from protocol.text import quoted
 from protocol.workspace import has_hidden_name, is_within
+
+_MOST_NAMES = 16
 
 
 def stamp_at(path: str, ctx: Context) -> str:
@@ -55,7 +49,17 @@ def require_current(path: str, ctx: Context) -> None:
 
 
 class Change(Transaction):
-    """The operations on files. Each writes its step to the journal, then has the stage make it."""
+    """The operations on files. Each records its step, then has the stage make it."""
+
+    def __init__(self, ctx: Context, summary: str, *, undoes: tuple[int, ...] = ()) -> None:
+        super().__init__(ctx, summary, undoes=undoes)
+        self.is_restoring = False
+        """For Undo, which also moves back what a command moved, and writes in the agent's own repositories."""
+        self.ignored: set[str] = set()
+        """The paths whose steps are marked so."""
+        self._folder_modes: list[tuple[str, int]] = []
+        self._restorable: set[str] = set()
+        self._restored: set[str] = set()
 
     def write(self, path: str, data: bytes, *, mode: int | None = None, based_on: os.stat_result | None = None) -> None:
         """Create or replace a file whose content the agent knows. See `stream`."""
@@ -96,12 +100,12 @@ class Change(Transaction):
                 os.fchmod(descriptor, stat.S_IMODE(mode))
             if mtime_ns is not None:
                 os.utime(descriptor, ns=(mtime_ns, mtime_ns))
-            new = os.fstat(descriptor)
-            after = State(new.st_mode, new.st_size, checksum(descriptor), new.st_mtime_ns)
+            after = entry_of(path, os.fstat(descriptor))
             if seen:
                 self._syntax.add(path, kept, descriptor)
             names = trees.hard_links(self.ctx, [(path, kept)]).get(kept.st_ino, []) if kept else []
             before = self._save(path, old, names)
+            after = self.recording.save_new(path, descriptor, after, before)
             if _is_named_hidden(path):  # hashed before it has a name, under which somebody else could write to it
                 self._made[path] = digest_of(f"/proc/self/fd/{descriptor}")
             self._put(give_name(), path, old, before, after, names if follow else [])
@@ -112,7 +116,7 @@ class Change(Transaction):
                 f"{self._name(path)} had a hard link outside what tools may write. That name keeps the old content."
             )
         if seen and (not based_on or path not in self.ctx.known):
-            self._views[path] = after.stamp
+            self._views[path] = _stamp(after)
 
     def mkdir(self, path: str, mode: int | None = None) -> bool:
         """Make a folder, and say whether it was missing. `mode` applies last, so it may be read-only."""
@@ -120,7 +124,7 @@ class Change(Transaction):
         if os.path.isdir(path):
             return False
         self._make_parents(path)
-        self._make_folder(path, implied=False)
+        self._make_folder(path, is_exclusive=True)
         if mode is not None:
             self._folder_modes.append((path, stat.S_IMODE(mode)))
         return True
@@ -128,14 +132,12 @@ class Change(Transaction):
     def remove(self, path: str) -> None:
         """Remove a file, a link or a whole folder. Denied if that holds anything protected or hidden."""
         path = self._check(path, follow=False)
-        tree = [entry for entry in trees.takeable(self.ctx, path) if self._stage.prefix not in entry[0]]
-        if self._header.recorded:
-            trees.require_recordable(self.ctx, self._weight + trees.weight(status for _, status in tree))
-            names = trees.hard_links(self.ctx, tree)
-            for inner, status in reversed(tree):
-                self._log(Put(os.fsencode(inner), self._save(inner, status, names.get(status.st_ino, [])), ABSENT))
-        else:
-            self._log(Put(os.fsencode(path), State(tree[0][1].st_mode), ABSENT))
+        tree = (trees.tree_at if self._is_undos_own(path) else trees.takeable)(self.ctx, path)
+        tree = [entry for entry in tree if self._stage.prefix not in entry[0]]
+        self.recording.require_room(tree)
+        names = trees.hard_links(self.ctx, tree)
+        saved = [(inner, self._save(inner, status, names.get(status.st_ino, []))) for inner, status in reversed(tree)]
+        self._log(*(Step(Action.PUT, inner, before) for inner, before in saved))
         self._stage.remove(path)
         self._views.update({inner: "" for inner, _ in tree if inner in self.ctx.known})
 
@@ -144,22 +146,25 @@ class Change(Transaction):
         path, source = self._check(path, follow=False), self._check(source, follow=False)
         if is_within(path, source):
             raise Invalid(f"{self._name(source)} cannot be moved into itself.")
-        tree = trees.takeable(self.ctx, source, path)
+        confinement = self.ctx.confinement
+        if not (self.is_restoring and self._is_one_mount(source, path)):
+            trees.takeable(self.ctx, source, path)
+        moved = _entry_at(source)
         if trees.is_taken(path, source):
-            if not overwrite or stat.S_ISDIR(tree[0][1].st_mode):
+            if not overwrite or moved.is_folder:
                 raise Failed(f"{self._name(path)} already exists. Remove it first, or choose another name.")
-            self._log(Put(os.fsencode(path), self._save(path, self._replaceable(path, None)), ABSENT))
+            self._log(Step(Action.PUT, path, self._save(path, self._replaceable(path, None))))
             self._stage.keep(path)
         self._make_parents(path)
-        kind = stat.S_IFMT(tree[0][1].st_mode)
-        self._log(Move(os.fsencode(source), os.fsencode(path), kind, stamp_at(source, self.ctx)))
+        self._log(Step(Action.MOVE, path, after=moved, source=source))
         self._stage.move(source, path)
-        for inner, _ in tree:
-            moved = path + inner[len(source) :]
-            if _is_named_hidden(moved) or inner in self.ctx.confinement.own_gitdirs:
-                self._made[moved] = self.ctx.confinement.own_files.get(inner, "")
-            if stamp := self._view(inner):
-                self._views |= {inner: "", moved: stamp}
+        own = {**dict.fromkeys(confinement.own_gitdirs, ""), **confinement.own_files, **self._made}
+        for inner in [inner for inner in {source, *own, *self.ctx.known, *self._views} if is_within(inner, source)]:
+            if inner in own or _is_named_hidden(path + inner[len(source) :]):
+                self._made.pop(inner, None)
+                self._made[path + inner[len(source) :]] = own.get(inner, "")
+            if seen := self._view(inner):
+                self._views |= {inner: "", path + inner[len(source) :]: seen}
         if not os.path.isdir(path) and path in self.ctx.known:
             self._views[path] = self._views.get(path, "")
 
@@ -169,7 +174,7 @@ class Change(Transaction):
         old = self._replaceable(path, based_on)
         self._make_parents(path)
         os.symlink(target, temporary := self._stage.name_beside(path))
-        self._put(temporary, path, old, self._save(path, old), state_of(temporary))
+        self._put(temporary, path, old, self._save(path, old), _entry_at(temporary))
 
     def hardlink(self, source: str, path: str, *, based_on: os.stat_result | None = None) -> None:
         """Give the file `source` another name. It must be writable itself, since the new name can change it."""
@@ -183,7 +188,7 @@ class Change(Transaction):
             return
         self._make_parents(path)
         os.link(source, temporary := self._stage.name_beside(path))
-        self._put(temporary, path, old, self._save(path, old), state_of(temporary))
+        self._put(temporary, path, old, self._save(path, old), _entry_at(temporary))
 
     def fifo(self, path: str, mode: int) -> None:
         """Make a named pipe where nothing is."""
@@ -191,13 +196,14 @@ class Change(Transaction):
         self._make_parents(path)
         os.mkfifo(temporary := self._stage.name_beside(path))
         os.chmod(temporary, stat.S_IMODE(mode))
-        self._put(temporary, path, None, ABSENT, state_of(temporary))
+        self._put(temporary, path, None, NOTHING, _entry_at(temporary))
 
     def chmod(self, path: str, mode: int) -> None:
         path = self._check(path, follow=True)
-        old, mode = stat.S_IMODE(os.stat(path).st_mode), stat.S_IMODE(mode)
+        whole = os.stat(path).st_mode
+        kind, old, mode = stat.S_IFMT(whole), stat.S_IMODE(whole), stat.S_IMODE(mode)
         if old != mode:
-            self._log(Attributes(os.fsencode(path), (old, mode), None))
+            self._log(Step(Action.MODE, path, Entry(kind | old), Entry(kind | mode)))
             self._stage.on_failure(lambda: None if stat.S_IMODE(os.stat(path).st_mode) == old else os.chmod(path, old))
             os.chmod(path, mode)
 
@@ -206,7 +212,7 @@ class Change(Transaction):
         path = self._check(path, follow=True)
         old = os.stat(path)
         was_current = path in self.ctx.known and self._view(path) == stamp_at(path, self.ctx)
-        self._log(Attributes(os.fsencode(path), (stat.S_IMODE(old.st_mode),) * 2, old.st_mtime_ns))
+        self._log(Step(Action.TIME, path, Entry(mtime_ns=old.st_mtime_ns)))
         os.utime(path) if mtime_ns is None else os.utime(path, ns=(old.st_atime_ns, mtime_ns))
         self._stage.on_failure(lambda: os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns)))
         if digest := self.ctx.confinement.own_files.get(path):
@@ -225,11 +231,23 @@ class Change(Transaction):
 
     def _check(self, path: str, *, follow: bool) -> str:
         self.ctx.check()
-        if path not in self._restorable or os.path.lexists(path):
+        if not self._is_undos_own(path):
             location = self.ctx.confinement.write(path, self.ctx.cwd, follow=follow)
             path = location.target if follow else location.entry
         self._current = path
         return path
+
+    def _is_undos_own(self, path: str) -> bool:
+        """Whether Undo may write it, though it is protected."""
+        if not self.is_restoring or os.path.realpath(folder := os.path.dirname(path)) != folder:
+            return False
+        is_in_own_repository = any(path.startswith(f"{gitdir}/") for gitdir in self.ctx.confinement.own_gitdirs)
+        return (
+            is_in_own_repository or path in self._restored or (path in self._restorable and not os.path.lexists(path))
+        )
+
+    def _is_one_mount(self, source: str, path: str) -> bool:
+        return any(is_within(source, root) and is_within(path, root) for root in self.ctx.workspace.writable_roots)
 
     def _view(self, path: str) -> str | None:
         return self._views.get(path, self.ctx.known.get(path))
@@ -248,63 +266,85 @@ class Change(Transaction):
             raise Failed(f"{self._name(path)} is read-only. If it is meant to change, Chmod can make it writable.")
         if not based_on and path not in self._views:
             require_current(path, self.ctx)
-        if self._header.recorded:
-            trees.require_recordable(self.ctx, self._weight + trees.weight([old]))
+        self.recording.require_room([(path, old)])
         return old
 
     def _require_same(self, path: str, old: os.stat_result | None) -> None:
         if _signature(trees.status_of(path)) != _signature(old):
             raise Conflict(f"{self._name(path)} was changed by something else during this call. Try again.")
 
-    def _save(self, path: str, status: os.stat_result | None, names: list[str] | None = None) -> State:
-        if status is None or not self._header.recorded:
-            return state_of(path, status) if status else ABSENT
-        self._weight += trees.weight([status])
+    def _save(self, path: str, status: os.stat_result | None, names: list[str] | None = None) -> Entry:
+        if status is None:
+            return NOTHING
         if names is None:
             names = trees.hard_links(self.ctx, [(path, status)]).get(status.st_ino)
-        return self._as_twin(self._journal.save(path, status), path, names)
+        return _with_other_names(self.recording.save(path), path, names)
 
     def _put(
         self,
         temporary: str,
         path: str,
         old: os.stat_result | None,
-        before: State,
-        after: State,
+        before: Entry,
+        after: Entry,
         names: list[str] | None = None,
     ) -> None:
         """Writing in place could not be atomic, so a file's other `names` are linked anew."""
         # The daemon's lock knows one name of a file. This also covers its others, and all but closes the gap
         # in which an editor's save could be lost.
-        with self._history.locked():
+        with self.recording.locked():
             self._require_same(path, old)
             for name in [*(name for name in names or () if name != path), path]:
-                self._log(Put(os.fsencode(name), self._as_twin(before, name, names), after))
+                self._log(Step(Action.PUT, name, _with_other_names(before, name, names), after))
                 if name != path:
                     os.link(temporary, link := self._stage.name_beside(name))
                 self._stage.install(temporary if name == path else link, name, replaces=old is not None)
-                if self._view(name) == before.stamp or (old is None and name in self.ctx.known):
-                    self._views[name] = after.stamp
-
-    def _as_twin(self, state: State, name: str, names: list[str] | None) -> State:
-        if not names:
-            return state
-        return replace(state, twins=tuple(os.fsencode(other) for other in names[:MOST_TWINS] if other != name))
+                if self._view(name) == _stamp(before) or (old is None and name in self.ctx.known):
+                    self._views[name] = _stamp(after)
 
     def _make_parents(self, path: str) -> None:
         missing = []
         while not os.path.isdir(path := os.path.dirname(path)):
             missing.append(path)
         for folder in reversed(missing):
-            self._make_folder(folder, implied=True)
+            self._make_folder(folder, is_exclusive=False)
 
-    def _make_folder(self, path: str, *, implied: bool) -> None:
+    def _make_folder(self, path: str, *, is_exclusive: bool) -> None:
         if os.path.lexists(path) and not os.path.isdir(path):
             raise Failed(f"{self._name(path)} exists and is not a folder.")
-        self._log(Put(os.fsencode(path), ABSENT, State(stat.S_IFDIR), implied))
+        self._log(
+            Step(Action.PUT, path, after=Entry(stat.S_IFDIR), is_exclusive=is_exclusive and not self.is_restoring)
+        )
         self._stage.on_failure(lambda: os.rmdir(path))
         with contextlib.suppress(FileExistsError):  # calls that write beside each other share no lock
             os.mkdir(path)
+        self.recording.steps[-1] = self.recording.steps[-1]._replace(after=_entry_at(path))  # for the state
+
+    def _log(self, *steps: Step) -> None:
+        self.recording.log(*(step._replace(is_ignored=True) if step.path in self.ignored else step for step in steps))
+
+    def _commit(self) -> None:
+        for folder, mode in reversed(self._folder_modes):
+            self.chmod(folder, mode)
+        super()._commit()
+
+
+def _entry_at(path: str) -> Entry:
+    """With a checksum, unless the file is large."""
+    entry = entry_of(path, os.lstat(path))
+    if not entry.is_file or entry.size > CHECKED_BYTES or not os.access(path, os.R_OK):
+        return entry
+    with open(path, "rb") as file:
+        return replace(entry, crc=checksum(file.fileno()))
+
+
+def _stamp(entry: Entry) -> str:
+    return stamp(entry.size, entry.crc or 0, entry.mtime_ns) if entry.is_file else ""
+
+
+def _with_other_names(entry: Entry, name: str, names: list[str] | None) -> Entry:
+    others = tuple(os.fsencode(other) for other in (names or [])[:_MOST_NAMES] if other != name)
+    return replace(entry, other_names=others) if others else entry
 
 
 def _is_named_hidden(path: str) -> bool:

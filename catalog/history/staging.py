@@ -150,6 +150,11 @@ class Stage:
                     self._problems.append(str(error))
         return self._problems
 
+    def settle(self) -> None:
+        """Give up the way back from the steps so far."""
+        self._ways_back.clear()
+        self.tidy()
+
     def tidy(self) -> list[str]:
         """Returns the temporary names that would not go."""
         left = []

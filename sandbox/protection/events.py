@@ -99,8 +99,7 @@ class FolderEvents:
                 matters = (is_folder and not is_skipped) or (mask & _OF_ENTRIES and is_special(name))
                 for inbox, folder in self._listeners.get(number, ()):
                     path = f"{folder}/{name}" if name else folder
-                    if not is_skipped:
-                        written.setdefault(inbox, []).append(path)
+                    written.setdefault(inbox, []).append(path)
                     if matters:
                         inbox.note(path, mask, is_folder=is_folder)
             for inbox, paths in written.items():
@@ -121,7 +120,7 @@ class FolderEvents:
                 if error.errno == errno.ENOSPC:
                     self._most = len(self._listeners)
                 return None
-            self._listeners[number] = (*self._listeners.get(number, ()), (inbox, folder))
+            self._listeners[number] = tuple(dict.fromkeys((*self._listeners.get(number, ()), (inbox, folder))))
             return number
 
     def unsubscribe(self, inbox: Inbox, folder: str, number: int) -> None:

@@ -10,6 +10,7 @@ from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection import scan
 from sandbox.protection.events import FolderEvents, Inbox
+from sandbox.protection.extra_watches import ExtraWatches
 from sandbox.protection.hidden import HiddenFiles
 from sandbox.protection.own import OwnRecord
 from sandbox.protection.tree import FolderTree
@@ -35,6 +36,7 @@ class WorkspaceWatch:
         None while such a folder has no watch, since it could then be renamed and put back unseen.
         """
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
+        self.extra = ExtraWatches(events, self.writes)
         self._events = events
         self._inbox = Inbox(self.writes)
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
@@ -84,6 +86,7 @@ class WorkspaceWatch:
         self._closed = True
         if self._busy.acquire(blocking=False):  # else the refresh that is running does this
             self._tree.close()
+            self.extra.close()
             self._hidden.close()
             self._busy.release()
 

@@ -22,8 +22,7 @@ class RmArgs(Args, frozen=True):
 
 
 def _preview(args: RmArgs, ctx: Context) -> str:
-    lines = [f"Remove {description}\n" for description in _plan(args, ctx, []).values()]
-    return "".join(lines) + "Undo will not be able to bring this back.\n" * ctx.no_undo
+    return "".join(f"Remove {description}\n" for description in _plan(args, ctx, []).values())
 
 
 @files.native(access=Access.WRITE, everyday=True, slow=True, removes=True, preview=_preview)
@@ -43,7 +42,7 @@ def _plan(args: RmArgs, ctx: Context, notes: list[str]) -> dict[str, str]:
         for path in args.paths
     }
     plan: dict[str, str] = {}
-    weight, outer = 0, ""
+    outer = ""
     for path in sorted(paths, key=lambda path: path.split("/")):
         if outer and is_within(path, outer):
             continue
@@ -51,8 +50,5 @@ def _plan(args: RmArgs, ctx: Context, notes: list[str]) -> dict[str, str]:
             name = quoted(relative(path, ctx.cwd))
             raise Failed(f"{name} is a folder that is not empty, so nothing was removed. Pass recursive=true.")
         tree = trees.takeable(ctx, outer := path)
-        weight += trees.weight(status for _, status in tree)
         plan[path] = trees.describe(ctx, tree)
-    if not ctx.no_undo:
-        trees.require_recordable(ctx, weight)
     return plan

@@ -67,8 +67,6 @@ class _Copy:
             if (old := trees.status_of(path)) and not (stat.S_ISDIR(status.st_mode) and os.path.isdir(path)):
                 _require_overwrite(path, args.overwrite, ctx)
                 replaced.append(old)
-        if not ctx.no_undo:
-            trees.require_recordable(ctx, trees.weight(replaced) + trees.ENTRY_BYTES * len(self.entries))
         if left_out:
             self.notes.append(f"Left out as protected, hidden or special: {some([shown(p, ctx) for p in left_out])}.")
         self.description = (

@@ -78,8 +78,6 @@ def _plan(args: WriteArgs, ctx: Context, notes: list[str]) -> _Plan:
             raise Failed(f"{name} already exists. Use Edit to change it, or mode=overwrite to replace it.")
         if args.mode == "overwrite":
             require_current(resolved, ctx)
-        if not ctx.no_undo:
-            trees.require_recordable(ctx, trees.weight([old]))
     else:
         notes += [f"{quoted(twin)} is beside it and differs only in case." for twin in case_twins(resolved, ctx)]
     if args.content is not None:

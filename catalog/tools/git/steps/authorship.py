@@ -10,8 +10,8 @@ from zlib import crc32
 from msgspec import Struct, msgpack
 
 from catalog.context import Context
-from catalog.fs.history import Entry, History
-from catalog.fs.journal import Put, State, Workplace, paths_of
+from catalog.history.history import History
+from catalog.history.model import Action, Entry, Header
 from catalog.host import Host
 from catalog.spec import Args, NoArgs
 from catalog.tools.files import files
@@ -20,7 +20,6 @@ from catalog.tools.git.arguments import pathspecs
 from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.steps.reading import Word, Words
-from protocol.errors import Failed
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import quoted
@@ -50,22 +49,17 @@ class PlannedCommit(Args, frozen=True):
 @files.native(access=Access.READ, internal=True, uses_history=True)
 def others_edits_step(args: NoArgs, ctx: Context) -> Outcome:
     """The data has, for each file that another agent has changed, all of its edits, newest first. Else it is empty."""
-    history = History(ctx.limits)
-    entries = [one for one in islice(history.entries(), _MOST_CHANGES) if _still_holds(one)]
-    while entries and entries[-1].header.agent == ctx.agent:
-        entries.pop()
+    log = History(ctx.limits).log
+    headers = [one for one in islice(log.headers(), _MOST_CHANGES) if _still_holds(one)]
+    while headers and headers[-1].agent == ctx.agent:
+        headers.pop()
     edits: dict[bytes, list[Edit]] = defaultdict(list)
-    for entry in entries:
+    for header in headers:
         ctx.check()
-        try:
-            with history.open(entry.number) as journal:
-                steps = [step for step in journal.steps()[0] if not isinstance(step, Workplace)]
-        except (FileNotFoundError, Failed):  # it has expired meanwhile, or is damaged
-            continue
-        for step in reversed(steps):
-            states = (_content(step.before), _content(step.after)) if isinstance(step, Put) else (None, None)
-            for path in paths_of(step):
-                edits[os.fsencode(path)].append(Edit(entry.header.agent, entry.header.time, *states))
+        for step in reversed(log.steps(header.number)):
+            states = (_content(step.before), _content(step.after)) if step.action is Action.PUT else (None, None)
+            for path in () if step.is_idle else step.paths:
+                edits[os.fsencode(path)].append(Edit(header.agent, header.time, *states))
     shared = ((path, found) for path, found in edits.items() if any(edit.agent != ctx.agent for edit in found))
     kept = dict(islice(shared, _MOST_EDITS))
     return Outcome("", data=msgpack.encode(kept) if kept else b"")
@@ -111,13 +105,13 @@ async def others_work(host: Host, paths: tuple[str, ...], *, all: bool) -> list[
     )
 
 
-def _still_holds(entry: Entry) -> bool:
-    """Nobody knows who wrote what changed while a job ran."""
-    return entry.header.owned and not (entry.undone or entry.damaged or entry.header.undoes)
+def _still_holds(header: Header) -> bool:
+    """Nobody knows who made an unsure change."""
+    return not (header.unsure or header.is_undone or header.undoes)
 
 
-def _content(state: State | None) -> Content:
-    return (state.size, state.crc) if state and state.stamp else None
+def _content(entry: Entry) -> Content:
+    return (entry.size, entry.crc) if entry.is_file and entry.crc is not None else None
 
 
 def _committed(path: str, repository: WorkingRepository) -> Content:

@@ -1,1 +1,0 @@
-"""Checkpoints as the daemon sees them: which commands are running, and when a worker must look at which paths."""

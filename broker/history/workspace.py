@@ -1,0 +1,242 @@
+"""One workspace's checkpoints. They are taken one at a time, and only when something was written."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import TypeVar
+
+from msgspec import DecodeError, msgpack
+
+from broker.agents.caller import Caller
+from broker.history.markers import Markers
+from catalog.spec import Args, Spec
+from catalog.tools.git.steps.state import StateWanted, git_state_step
+from catalog.tools.history.upkeep import CheckpointArgs, checkpoint_step
+from protocol.git import GitEdit, GitState
+from protocol.history import CheckpointOrder, CheckpointReport, WatchedCommand
+from protocol.outcome import Outcome, Status
+from protocol.workspace import is_within
+
+RunStep = Callable[[Caller, Spec, Args], Awaitable[Outcome]]
+"""Runs a step that the daemon takes for itself, in a caller's sandbox."""
+T = TypeVar("T")
+
+LATE = "it was recorded only some time after its command ended, so it may include later edits"
+_LONG_CHECKPOINT_S = 0.1
+_ATTEMPTS = 3
+_MOST_RETRIED = 16
+
+
+class RunningCommand:
+    """A watched command, with what only this daemon needs to know of it."""
+
+    def __init__(self, command: WatchedCommand, long_from: float = 0, *, has_ended: bool = False) -> None:
+        self.command = command
+        self.long_from = long_from
+        self.has_ended = has_ended
+        self.number = 0
+        self.notes: tuple[str, ...] = ()
+        self.problem = ""
+        """Why no checkpoint could be taken before it."""
+
+
+class WorkspaceView:
+    """The workspace as the agents with one set of roots see it, and what its last checkpoint found."""
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        """The daemon's own, whose worker can write only the history."""
+        self.watch = caller.watch
+        self.roots = (caller.root, *caller.workspace.write_roots)
+        self.unsaved: tuple[str, ...] = ()
+        self.index_files: dict[bytes, tuple[int, int]] = {}
+
+    def sees(self, path: str) -> bool:
+        return any(is_within(path, root) for root in self.roots)
+
+    def is_index_new(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self.index_files.items())
+
+
+class WorkspaceCheckpoints:
+    """One is due whenever a command starts or ends, so between two of them the same commands ran throughout."""
+
+    def __init__(self, folder: str, run_step: RunStep) -> None:
+        self.folder = folder
+        self.disposable: dict[str, None] = {}
+        """The patterns of all its agents."""
+        self._run_step = run_step
+        self._markers = Markers(folder)
+        self.running = {one.call: RunningCommand(one, has_ended=True) for one in self._markers.left_over()}
+        """By call. One that has ended stays until its change is in the history."""
+        for running in self.running.values():
+            running.command.unsure = LATE
+        self._one_at_a_time = asyncio.Lock()
+        self._tasks: set[asyncio.Task[object]] = set()
+
+    async def begin(self, running: RunningCommand, view: WorkspaceView, caller: Caller) -> None:
+        """Take the checkpoint before a command, which may start once this returns."""
+        command = running.command
+        if command.git_names:
+            command.git = await self._git_state(caller, command, command.git_names)
+        await view.watch.catch_up()
+        if len(view.unsaved) <= _MOST_RETRIED:  # there may be room for them by now
+            view.watch.writes.add(path for path in view.unsaved if not os.path.isdir(path))
+        if not (self._one_at_a_time.locked() or self._is_due(view, None) or view.is_index_new()):
+            return self._add(running)
+
+        async def after_a_checkpoint() -> None:
+            # It is added under the lock: a checkpoint under way would not know of it, and take its writes for old.
+            async with self._one_at_a_time:
+                began = time.monotonic()
+                running.problem = await self._take(view, caller, None, is_index_new=view.is_index_new())
+                if not running.problem and time.monotonic() - began > _LONG_CHECKPOINT_S:
+                    running.problem = await self._take(view, caller, None)  # the user may have saved a file meanwhile
+                if not running.has_ended:
+                    self._add(running)
+
+        try:
+            await self._to_its_end(after_a_checkpoint())
+        except asyncio.CancelledError:
+            running.has_ended = True
+            self._remove(running)
+            raise
+        return None
+
+    def _add(self, running: RunningCommand) -> None:
+        try:
+            self._markers.save(running.command)
+        except OSError as error:
+            running.problem = running.problem or (
+                f"The undo history cannot be written: {error.strerror}. Ask the user to free space on the disk of "
+                "Stockade's state folder."
+            )
+        if running.problem:
+            running.command.unsure = "no checkpoint could be taken before it, so it may include earlier edits"
+        self.running[running.command.call] = running
+
+    async def finish(self, running: RunningCommand, view: WorkspaceView, caller: Caller) -> str:
+        """Put its change in the history. Returns why that has to wait, if it does."""
+        running.has_ended = True
+        if problem := await self.take(view, caller):
+            running.command.unsure = running.command.unsure or LATE
+        return problem
+
+    def has_unrecorded(self, view: WorkspaceView) -> bool:
+        """Whether the history lacks the change of a command that has ended."""
+        return bool(self._ended(view))
+
+    async def take(self, view: WorkspaceView, caller: Caller, near: Collection[str] | None = None) -> str:
+        """Take a checkpoint if one is due, of all or only of what is `near` these paths. Returns why it failed."""
+        await view.watch.catch_up()
+        if not (self._one_at_a_time.locked() or self._is_due(view, near)):
+            for running in self._ended(view):
+                self._complete(running, view)
+            return ""
+
+        async def locked() -> str:
+            async with self._one_at_a_time:
+                return await self._take(view, caller, near)
+
+        return await self._to_its_end(locked())
+
+    def take_in_background(self, view: WorkspaceView, caller: Caller) -> None:
+        self._to_its_end(self.take(view, caller))
+
+    def _to_its_end(self, work: Coroutine[None, None, T]) -> Awaitable[T]:
+        """It goes on if the caller is cancelled."""
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return asyncio.shield(task)
+
+    def _is_due(self, view: WorkspaceView, near: Collection[str] | None) -> bool:
+        ended = self._ended(view)
+        if any(one.command.git or one.command.unsure for one in ended) or not os.path.exists(
+            f"{self.folder}/history.db"
+        ):
+            return True
+        return view.watch.writes.has_any(None if ended else near)
+
+    def _ended(self, view: WorkspaceView) -> list[RunningCommand]:
+        return [one for one in self.running.values() if one.has_ended and any(map(view.sees, one.command.roots))]
+
+    async def _take(
+        self, view: WorkspaceView, caller: Caller, near: Collection[str] | None, *, is_index_new: bool = False
+    ) -> str:
+        await view.watch.catch_up()
+        ended = self._ended(view)
+        for command in (one.command for one in ended if one.command.git and not one.command.git_edits):
+            await self._compare_git(caller, command)
+        if is_index_new or self._is_due(view, near) or any(one.command.git_edits for one in ended):
+            paths = view.watch.writes.take(None if ended else near)
+            for running in self.running.values():
+                running.command.is_long = 0 < running.long_from < time.monotonic()
+            commands = [one.command for one in self.running.values()]
+            calls, raw_paths = [one.command.call for one in ended], list(map(os.fsencode, paths))
+            report = await self._order(
+                view, CheckpointOrder(raw_paths, commands, calls, [*self.disposable], is_index_new)
+            )
+            if isinstance(report, str):
+                view.watch.writes.add(paths)
+                return report
+            self._note(report, view)
+        for running in ended:
+            self._complete(running, view)
+        return ""
+
+    async def _order(self, view: WorkspaceView, order: CheckpointOrder) -> CheckpointReport | str:
+        """Unlike a tool's call, a checkpoint can be repeated when its worker is lost or its history starts afresh."""
+        for _ in range(_ATTEMPTS):
+            outcome = await self._run_step(view.caller, checkpoint_step, CheckpointArgs(order))
+            if outcome.status not in (Status.WORKER_LOST, Status.FAILED):
+                break
+        try:
+            return msgpack.decode(outcome.data, type=CheckpointReport)
+        except DecodeError:
+            return " ".join([*outcome.notes, outcome.text or ""]).strip() or "Its worker's answer could not be read."
+
+    def _note(self, report: CheckpointReport, view: WorkspaceView) -> None:
+        view.watch.writes.add(map(os.fsdecode, report.postponed))
+        view.watch.also_watch(map(os.fsdecode, report.unwatched))
+        view.unsaved = tuple(map(os.fsdecode, report.unsaved))
+        view.index_files |= report.index_files
+        for call, running in self.running.items():
+            running.number, running.notes = report.news.get(call, (running.number, running.notes))
+            if not set(report.started_afresh).isdisjoint(running.command.roots):
+                running.notes += ("The history was removed or damaged while it ran, so Undo cannot reverse it.",)
+
+    async def _git_state(self, caller: Caller, command: WatchedCommand, names: Collection[str]) -> GitState | None:
+        outcome = await self._run_step(caller, git_state_step, StateWanted(tuple(names), command.cwd))
+        try:
+            return msgpack.decode(outcome.data, type=GitState)
+        except DecodeError:  # there is no repository, or git cannot read it and so changes nothing
+            return None
+
+    async def _compare_git(self, caller: Caller, command: WatchedCommand) -> None:
+        assert command.git
+        before, branch = command.git, command.git.entries.get(b"HEAD", b"").partition(b"ref: ")[2]
+        if after := await self._git_state(caller, command, [*command.git_names, *filter(None, [os.fsdecode(branch)])]):
+            names = sorted((before.entries.keys() | after.entries.keys()) - before.elsewhere - after.elsewhere)
+            edits = (GitEdit(name, before.entries.get(name, b""), after.entries.get(name, b"")) for name in names)
+            command.git_edits = tuple(edit for edit in edits if edit.old != edit.new)
+        command.git = GitState(before.top, {}) if command.git_edits else None
+
+    def _complete(self, running: RunningCommand, view: WorkspaceView) -> None:
+        """An earlier daemon's command may have had roots that only another agent sees."""
+        running.command.roots = tuple(root for root in running.command.roots if not view.sees(root))
+        running.command.git, running.command.git_edits = None, ()
+        if not running.command.roots:
+            self._remove(running)
+
+    def _remove(self, running: RunningCommand) -> None:
+        self.running.pop(running.command.call, None)
+        self._markers.remove(running.command)
+
+
+def _stamp(path: bytes) -> tuple[int, int]:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return 0, 0
+    return status.st_ino, status.st_ctime_ns

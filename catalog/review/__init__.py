@@ -1,1 +1,0 @@
-"""Reviewing and rewinding many changes at once."""

@@ -1,0 +1,36 @@
+"""The names in git's index, versions 2 to 4."""
+
+from collections.abc import Iterator
+
+_STAT_BYTES = 40
+_EXTENDED = 0x40
+
+
+def index_names(data: bytes, hash_bytes: int) -> Iterator[bytes]:
+    """A damaged index yields those before the damage."""
+    try:
+        yield from filter(None, _names(data, hash_bytes))
+    except (ValueError, IndexError):
+        return
+
+
+def _names(data: bytes, hash_bytes: int) -> Iterator[bytes]:
+    if data[:4] != b"DIRC":
+        return
+    version, at, name = int.from_bytes(data[4:8]), 12, b""
+    for _ in range(int.from_bytes(data[8:12])):
+        flags = at + _STAT_BYTES + hash_bytes
+        start = flags + (4 if data[flags] & _EXTENDED else 2)
+        if version == 4:  # each name says how much to drop from the end of the one before
+            drop = data[start] & 0x7F
+            while data[start] & 0x80 and drop <= len(name):
+                start += 1
+                drop = (drop + 1) << 7 | data[start] & 0x7F
+            end = data.index(0, start + 1)
+            name, at = name[: len(name) - drop] + data[start + 1 : end], end + 1
+            if len(name) > 4096:
+                return
+        else:
+            end = data.index(0, start)
+            name, at = data[start:end], at + (end - at + 8 & ~7)
+        yield name
