@@ -24,6 +24,8 @@ FLAGS = {
     "--allow-command": ("NAME", "A program that Exec may run unasked, or '*' for all. Repeatable."),
     "--forward": ("PORT", "A port on the host's loopback that commands may reach. Repeatable."),
     "--disposable": ("PATTERN", "Files that Undo need not save, as in .gitignore. Repeatable."),
+    "--hide": ("PATTERN", "More files to hide as secrets, as in .gitignore. Repeatable."),
+    "--secret": ("NAME@HOST[:PORT]", "A secret that commands can send to this host, and never see. Repeatable."),
     "--expose": ("PATH", "A hidden file, such as .env, that commands may read. Repeatable."),
     "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),
 }

@@ -90,6 +90,24 @@ def check_rule(text: str) -> None:
         ) from None
 
 
+class Binding(Struct, frozen=True):
+    """`NAME@HOST[:PORT]`: the secret of this name goes into requests to this host."""
+
+    name: str
+    host: str
+    """A rule for one host."""
+
+
+def parse_binding(text: str) -> Binding:
+    name, at, host = text.partition("@")
+    if not at or not re.fullmatch(r"[A-Za-z_][\w.-]*", name):  # not quoted back: it may be the value
+        raise SetupError("Write the secret's name and its host, such as `STRIPE_KEY@api.stripe.com`, not its value.")
+    if "/" in host or "*" in host.partition(":")[0]:
+        raise SetupError(f"A secret goes to one host. Write {name}@HOST or {name}@HOST:PORT, without `*` or `/`.")
+    check_rule(host)
+    return Binding(name, host)
+
+
 def allows(rules: Iterable[str], host: str, port: int) -> bool:
     """Whether a rule lists the host. The address that it leads to is checked when it is dialled."""
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from broker.egress.rules import check_rule
+from broker.egress.rules import check_rule, parse_binding
 from broker.policy.document import Mistake, Reader, read_table, table, under, unknown
 from broker.policy.model import Approve
 from protocol.errors import SetupError
@@ -33,6 +33,8 @@ class Section(Struct, frozen=True, kw_only=True):
     allow_host: tuple[str, ...] = ()
     allow_command: tuple[str, ...] = ()
     forward: tuple[int, ...] = ()
+    hide: tuple[str, ...] = ()
+    secret: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     disposable: tuple[str, ...] = ()
@@ -103,6 +105,14 @@ def host_rule(value: Any) -> str:
     return str(value)
 
 
+def _binding(value: Any) -> str:
+    try:
+        parse_binding(text(value))
+    except SetupError as error:
+        raise Mistake(str(error)) from None
+    return str(value)
+
+
 variable_name = matching("a variable's name", r"[A-Za-z_]\w*")
 
 
@@ -161,6 +171,8 @@ FLAG_KEYS: dict[str, Reader] = {
     "allow_host": many(host_rule),
     "allow_command": many(matching("a program's name or path, without arguments", r"/.+|[^\s/-][^\s/]*")),
     "forward": many(_port),
+    "hide": many(text, commas=False),
+    "secret": many(_binding),
     "expose": many(text, commas=False),
     "pass_env": many(variable_name),
     "disposable": many(text, commas=False),

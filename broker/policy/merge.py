@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from broker.egress.rules import parse_binding
 from broker.policy.config import Config
 from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
@@ -59,6 +60,8 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
     modes = [mode for mode in (own.approval_mode, flags.approval_mode) if mode]
     commands = [name for layer in layers for name in (*layer.allow_command, *[ANY] * bool(layer.hands_free))]
     switches = [switch for switch in (own.host_caches, flags.host_caches) if switch is not None]
+    secrets = _unique(parse_binding(text) for layer in layers for text in layer.secret)
+    hosts = [*(rule for layer in layers for rule in layer.allow_host), *(binding.host for binding in secrets)]
     return Policy(
         root=root,
         read_roots=tuple(path for path in read_roots if path != root and path not in write_roots),
@@ -67,9 +70,11 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         levels=_narrowed(Level, defaults.levels, own.levels, flags.levels) or frozenset({Level.READONLY}),
         permissions=_narrowed(DEFAULT_PERMISSIONS, defaults.permissions, own.permissions, flags.permissions),
         toolsets=flags.toolsets or own.toolsets or defaults.toolsets or ("auto",),
-        allow_hosts=_unique(rule for layer in layers for rule in layer.allow_host),
+        allow_hosts=_unique(hosts),
         allow_commands=_unique([*DEFAULT_COMMANDS, *commands]),
         forwards=_unique(port for layer in layers for port in layer.forward),
+        hide=tuple(pattern for layer in layers for pattern in layer.hide),
+        secrets=secrets,
         expose=_unique(map(os.path.realpath, exposed)),
         pass_env=_unique(name for layer in layers for name in layer.pass_env),
         disposable=_unique(pattern for layer in layers for pattern in layer.disposable),

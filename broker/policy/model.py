@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from broker.egress.rules import Binding
 from protocol.levels import DEFAULT_PERMISSIONS, Level, Permission
 
 DEFAULT_COMMANDS = (
@@ -57,6 +58,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     allow_hosts: tuple[str, ...] = ()
     allow_commands: tuple[str, ...] = DEFAULT_COMMANDS
     forwards: tuple[int, ...] = ()
+    hide: tuple[str, ...] = ()
+    """Patterns, as in `.gitignore`."""
+    secrets: tuple[Binding, ...] = ()
+    """Their hosts are in `allow_hosts` too."""
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
     disposable: tuple[str, ...] = ()
