@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection.watch import WorkspaceWatch
+from sandbox.secrets.placeholders import Secret
 
 
 class LoopIterations:
@@ -35,6 +36,8 @@ class SharedWatch:
         self.guards = ProtectedPaths()
         self.moves: int | None = None
         """See `WorkspaceWatch.moves`."""
+        self.secrets: tuple[Secret, ...] = ()
+        """Those in its hidden files, exposed or not. It stays the same object until one of them changes."""
         self.writes = watch.writes
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
@@ -68,6 +71,7 @@ class SharedWatch:
         try:
             await asyncio.to_thread(self._watch.refresh)
             self.guards, self.moves = self._watch.guards, self._watch.moves
+            self.secrets = self._watch.known.secrets
         finally:
             self._refreshing = None
 

@@ -39,6 +39,8 @@ class Changes:
         """The folders among them that were renamed."""
         self.touched: set[str] = set()
         """Folders whose mode may have changed."""
+        self.written: set[str] = set()
+        """Files with a protected or hidden name that were written in place."""
         self.is_incomplete = False
         """Events were lost, so anything may have happened."""
 
@@ -55,7 +57,7 @@ class Inbox:
         if mask & _OVERFLOW or len(changes.entries) + len(changes.touched) >= _MOST_CHANGES:
             changes.is_incomplete = True
         elif not mask & _OF_ENTRIES:
-            changes.touched.add(path)
+            (changes.touched if is_folder else changes.written).add(path)
         else:
             changes.entries.add(path)
             if is_folder and mask & _MOVED_AWAY:
@@ -96,7 +98,7 @@ class FolderEvents:
                 name = os.fsdecode(raw_name.rstrip(b"\0"))
                 is_folder = bool(mask & _IS_FOLDER) or not name
                 is_skipped = is_folder and name in DEPENDENCY_FOLDERS
-                matters = (is_folder and not is_skipped) or (mask & _OF_ENTRIES and is_special(name))
+                matters = (is_folder and not is_skipped) or is_special(name)
                 for inbox, folder in self._listeners.get(number, ()):
                     path = f"{folder}/{name}" if name else folder
                     if not is_skipped:

@@ -14,6 +14,7 @@ from sandbox.protection.hidden import HiddenFiles
 from sandbox.protection.own import OwnRecord
 from sandbox.protection.tree import FolderTree
 from sandbox.protection.writes import WrittenPaths, is_local
+from sandbox.secrets.known import KnownSecrets
 
 _POLL_S = 2.0  # how long a change can go unseen in a folder that has no watch
 _QUICK_NAMES = 2000  # about 2 ms of work
@@ -34,6 +35,7 @@ class WorkspaceWatch:
 
         None while such a folder has no watch, since it could then be renamed and put back unseen.
         """
+        self.known = KnownSecrets()
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
         self._events = events
         self._inbox = Inbox(self.writes)
@@ -45,6 +47,7 @@ class WorkspaceWatch:
         self._own_revision = own.revision
         self._tree_revision = -1
         self._is_displaced = False
+        self._is_rewritten = False
         self._moves = 0
         self._above_guards: set[str] = set()
         self._root_stamps: dict[str, scan.Stamp] = {}
@@ -101,6 +104,8 @@ class WorkspaceWatch:
     def _guards_hold(self) -> bool:
         if self._is_displaced or self._tree_revision != self._tree.revision or self._own_revision != self.own.revision:
             return False
+        if self._is_rewritten:
+            return False
         for path, stamp in self._stamps.items():
             if scan.stamp(path) != stamp:
                 return False
@@ -113,6 +118,7 @@ class WorkspaceWatch:
         changes = self._events.take(self._inbox)
         self._tree.look_at(self._roots if changes.is_incomplete else changes.entries)
         self._tree.look_at(filter(scan.is_closed, changes.touched & self._above_guards))
+        self._is_rewritten |= not changes.written.isdisjoint(self.guards.hidden)
         if changes.is_incomplete or not changes.moved.isdisjoint(self._above_guards):
             self._moves += 1
             self._is_displaced = True
@@ -188,6 +194,8 @@ class WorkspaceWatch:
             own_files=frozenset(file for file in own_files if file.path not in tracked),
             own_gitdirs=own_gitdirs,
         )
+        self._is_rewritten = False
+        self.known.update({path: scan.stamp(path) for path in guards.hidden_from_agents})
         for path in (*protected, *hidden):
             if not (self._is_local and path in names and tree.is_watched(path.rpartition("/")[0])):
                 unreported.setdefault(path, scan.identity(path))

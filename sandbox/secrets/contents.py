@@ -1,0 +1,150 @@
+"""Reading a hidden file: its secrets, and the stand-in that shows its settings without them."""
+
+import contextlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from dotenv.parser import parse_stream
+
+from sandbox.discovery.settings_formats import rewrite
+from sandbox.files import entries, read_regular
+from sandbox.plan.environment import is_secret
+from sandbox.secrets.harmless import is_harmless
+from sandbox.secrets.placeholders import Secret, placeholder
+
+_MOST_BYTES = 1 << 20
+_MOST_SECRETS = 1000
+_SETTINGS_FILE = re.compile(r"\.env(?:[.~_-].*|rc.*)?|.*\.env(?:\..*|~)?|\.dev\.vars.*|\.flaskenv", re.IGNORECASE)
+_EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
+_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
+_LOGIN = re.compile(r"[a-z][\w+.-]*://(?:[^/\s:]*:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
+_NPM_LOGIN = re.compile(r"(?://(?P<host>[^/]+)/.*)?:?(?:_authToken|_auth|_password)|key", re.IGNORECASE)
+_ASSIGNED = re.compile(r"""(?<![\w.-])([\w.-]{1,80})["']?(?:[ \t]*[=:][ \t]*|(?<=password)\s+)["']?([^\s"',]+)""")
+_KEY_LINE = re.compile(r"^[\w+/=-]{32,}(?=\r?$)", re.MULTILINE)
+
+
+class Contents(NamedTuple):
+    secrets: tuple[Secret, ...] = ()
+    names: tuple[str, ...] = ()
+    """Of all its settings, harmless or not."""
+    stand_in: bytes | None = None
+    """None if it is no file of settings."""
+
+
+def contents_of(path: str) -> Contents:
+    """Blocking."""
+    text, name = _text_of(path), os.path.basename(path)
+    if name == ".npmrc":
+        return _npm_settings(path, text)
+    if _SETTINGS_FILE.fullmatch(name):
+        return _settings(path, text)
+    found = dict.fromkeys(_credentials(text))
+    return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
+
+
+def _text_of(path: str) -> str:
+    return read_regular(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
+
+
+def _secret(path: str, name: str, value: str, host: str = "") -> Secret:
+    return Secret(name, value, placeholder(path, name, value), path, host)
+
+
+def _assignments(text: str) -> Iterator[tuple[str, str, bool]]:
+    """Each name and value, and whether it is exported. Comments go, since people keep old keys in them."""
+    for key, value, original, _ in parse_stream(io.StringIO(text, newline=None)):
+        # The last line of a key that was pasted without quotes looks like an assignment.
+        if (
+            key
+            and value is not None
+            and _NAME.fullmatch(key)
+            and (value.strip("=") or key in (key.upper(), key.lower()))
+        ):
+            yield key, value, original.string.lstrip().startswith("export ")
+
+
+def _settings(path: str, text: str) -> Contents:
+    examples = {
+        (name, value)
+        for entry in entries(os.path.dirname(path))
+        if _EXAMPLE_FILE.fullmatch(entry.name) and entry.path != path and entry.is_file(follow_symlinks=False)
+        for name, value, _ in _assignments(_text_of(entry.path))
+    }
+    shown: dict[str, str] = {}
+    secrets: dict[str, Secret] = {}
+    lines = []
+    for name, value, is_exported in _assignments(text):
+        secrets.pop(name, None)
+        if (name, value) not in examples and (span := _secret_part(name, value, shown)):
+            secrets[name] = secret = _secret(path, name, value[span])
+            value = value[: span.start] + secret.placeholder + value[span.stop :]
+        shown[name] = value
+        lines.append(f"{'export ' * is_exported}{name}={_quoted(value)}\n")
+    return Contents(tuple(secrets.values()), tuple(shown), "".join(lines).encode("utf-8", "surrogateescape"))
+
+
+def _secret_part(name: str, value: str, earlier: Mapping[str, str]) -> slice | None:
+    """A reference to another setting is no secret: it leads to that one's placeholder."""
+    login = _LOGIN.fullmatch(value)
+    if login and not is_secret("", login["rest"]):
+        return None if _is_reference(login["secret"], earlier) else slice(*login.span("secret"))
+    expanded = _REFERENCE.sub(lambda found: earlier.get(found[1] or found[2], found[0]), value)
+    return None if _is_reference(value, earlier) or is_harmless(name, expanded) else slice(0, len(value))
+
+
+def _is_reference(value: str, earlier: Mapping[str, str]) -> bool:
+    found = _REFERENCE.fullmatch(value)
+    return bool(found and (found[1] or found[2] in earlier))
+
+
+def _quoted(value: str) -> str:
+    """In the way that the most parsers agree on."""
+    if re.fullmatch(r"[\w@%+=:,./*${}-]*", value):
+        return value
+    return f"'{value}'" if re.search(r'["\\]', value) and "'" not in value else json.dumps(value, ensure_ascii=False)
+
+
+def _npm_settings(path: str, text: str) -> Contents:
+    """All but the logins stay, since an install needs its registries and options."""
+    names, secrets = [], []
+
+    def visit(key: str, value: str) -> str:
+        names.append(key)
+        bare = value.strip("\"'")
+        if login := _LOGIN.fullmatch(bare):
+            bare, host = login["secret"], login["rest"].partition("/")[0]
+        elif (named := _NPM_LOGIN.fullmatch(key)) or is_secret("", bare):
+            host = (named and named["host"]) or ""
+        else:
+            return value
+        if not bare or re.fullmatch(r"\$\{[^}]*\}", bare):
+            return value
+        secrets.append(_secret(path, key, bare, host if ":" in host or not host else f"{host}:443"))
+        return value.replace(bare, secrets[-1].placeholder)
+
+    stand_in = rewrite(path, text.encode("utf-8", "surrogateescape"), visit)
+    return Contents(tuple(secrets), tuple(filter(re.compile(r"[@/\w:.-]+").fullmatch, names)), stand_in)
+
+
+def _credentials(text: str) -> Iterator[tuple[str, str]]:
+    """In a file of any other format: values under a credential's name, passwords in URLs, and the lines of keys."""
+    with contextlib.suppress(ValueError, RecursionError):
+        text = "\n".join(_json_lines("", json.loads(text)))
+    for name, value in _ASSIGNED.findall(text):
+        if len(value) > 1 and is_secret(name, "x") and not value.startswith("-----"):
+            yield name, value
+    yield from (("", login["secret"]) for login in _LOGIN.finditer(text))
+    yield from (("", line) for line in _KEY_LINE.findall(text))
+
+
+def _json_lines(name: str, node: object) -> Iterator[str]:
+    if isinstance(node, str):
+        yield f"{name}={node}"
+    elif isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else ((name, child) for child in node):
+            yield from _json_lines(key, child)
