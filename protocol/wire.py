@@ -41,6 +41,8 @@ class Setup(Message):
     env: dict[str, str]
     inherited: dict[str, str]
     private_folders: tuple[str, ...]
+    writable_parents: dict[str, str]
+    """The folders right above a root that take writes in place of the host's. Each with where it lasts, if it does."""
     protected: frozenset[str]
     hidden: frozenset[str]
     tracked: frozenset[str]

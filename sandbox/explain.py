@@ -13,6 +13,7 @@ from sandbox.plan.model import Exposure, Plan, Request, View
 from sandbox.plan.templates import home_of
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
+_OTHER_MOUNT = re.compile(r"cross-device link|EXDEV", re.IGNORECASE)
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
 _DENIED = re.compile(r"permission denied|EACCES|operation not permitted|EPERM", re.IGNORECASE)
 _PATH = re.compile(r"""(?<!\w)['"`‘]([^'"`’\n]{1,1024})['"`’]|([^\s'"`‘’:,;()\[\]]+)""")
@@ -56,6 +57,7 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
     views = {view.path: view for view in plan.views}
     tail = output_tail[-_TAIL:]
     notes = [*_about_paths(tail, request, views, cwd), *_about_variables(tail, request, plan)]
+    notes += _about_renames(tail, request, views, cwd)
     notes += _about_owners(tail, request, cwd)
     notes += _about_hidden_files(tail, request, views, cwd)
     notes += _about_refused_connection(tail, request, plan)
@@ -87,6 +89,12 @@ def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: st
                 break
     if not explained and not request.read_only and "read-only file system" in tail.lower():
         yield _readonly("the workspace") if request.level is Level.READONLY else _outside("a path")
+
+
+def _about_renames(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
+    """A rename to another mount fails for that, before the kernel sees that the destination is read-only."""
+    for line in list(filter(_OTHER_MOUNT.search, tail.splitlines()))[-_MOST_LINES:]:
+        yield from filter(None, (_unwritable(path, request, views) for path in _paths_in(line, cwd)[:1]))
 
 
 def _paths_in(line: str, cwd: str) -> list[str]:

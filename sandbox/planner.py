@@ -16,7 +16,7 @@ from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
 from sandbox.git.layout import repository_top, within_any
-from sandbox.plan import caches, environment
+from sandbox.plan import above_roots, caches, environment
 from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
 from sandbox.plan.model import Additions, Exposure, OwnFile, Plan, ProtectedPaths, Request, View
@@ -47,6 +47,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
         draft.cover_closed(guards)
         draft.copy_own(file for file in guards.own_files if file.path not in request.expose)
     draft.hide(guards.hidden_from_agents.difference(request.expose))
+    above_roots.make_read_only(draft.layout, request.workspace, draft.home, draft.caller)
     draft.settle_lasting()
     return draft.finish(guards)
 
@@ -228,11 +229,8 @@ class _Draft:
         """Keep what project code has left in HOME and /tmp from standing in for anything that the sandbox needs."""
         if not (lasting := self.lasting):
             return
-        # A write beside the workspace is meant for the host, so it is dropped with a note and not kept in silence.
-        fresh = [top for root in self.roots for top in lasting.tops_above(root)]
-        fresh += [os.path.dirname(self.request.workspace.scratch)]  # or each agent would leave its mount points
         # The worker's Python looks for its configuration beside itself.
-        fresh += [resolve(sys.base_prefix)]
+        fresh = [resolve(sys.base_prefix)]
         fresh += [os.path.dirname(link.path) for path in system.runtime() for link in trace(path)[0]]
         lasting.keep_fresh(fresh)
         if self.request.grants.git:

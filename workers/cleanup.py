@@ -52,15 +52,14 @@ class PrivateFolders:
             if stat.S_ISDIR(found.st_mode) and found.st_dev == folder.status.st_dev:
                 self._record(f"{path}/{name}", os.open(name, _FOLDER, dir_fd=descriptor))
 
-    def empty(self) -> list[str]:
-        """Remove what commands left, and return its paths. Raises UnsafeToClean before removing anything, if it can."""
+    def empty(self) -> None:
+        """Remove what commands left. Raises UnsafeToClean before removing anything, if it can."""
         try:
             leftovers = [(folder, name) for folder in self._folders for name in self._new_in(folder)]
             for folder, name in leftovers:
                 self._remove(folder.descriptor, name, folder.status.st_dev, 0)
         except OSError as error:
             raise UnsafeToClean from error
-        return [f"{folder.path}/{name}" for folder, name in leftovers]
 
     def _new_in(self, folder: _Folder) -> set[str]:
         now, then = os.lstat(folder.path), folder.status

@@ -1,6 +1,5 @@
 """The worker's loop: take a call, run it, clean up, answer."""
 
-import os
 import resource
 import signal
 import time
@@ -11,9 +10,9 @@ from protocol.errors import CallError
 from protocol.levels import Level
 from protocol.limits import MIB
 from protocol.outcome import Outcome
-from protocol.text import is_unicode, printable, quoted
-from protocol.workspace import is_within
+from protocol.text import is_unicode, printable
 from workers import ipc
+from workers.beside_roots import BesideRoots
 from workers.cleanup import PrivateFolders, UnsafeToClean
 from workers.context import CallContext
 from workers.link import Link
@@ -71,6 +70,7 @@ class Runner:
     def _answer(self, call: wire.Call) -> None:
         self._link.claim(call.id)
         ctx = CallContext(self._link, self._setup, self._confinement, call)
+        beside = BesideRoots(self._setup.writable_parents) if self._private else None
         try:
             try:
                 self._current = ctx
@@ -85,7 +85,9 @@ class Runner:
             outcome = outcome_of(error, ctx)
         if ctx.input_unused and not outcome.status.is_error:
             ctx.notes += ("This call reads no input, so the previous step's output went unused. Leave out `pipe`.",)
-        spent = not self._clean_up(ctx) if self._private else False
+        if beside:
+            ctx.notes += tuple(beside.notes(call.args, self._setup.env["HOME"]))
+        spent = not self._clean_up() if self._private else False
         _make_sendable(outcome, ctx)
         ctx.queue_log()
         self._link.outbox.append(wire.Done(call.id, outcome, ctx.seen, spent, ctx.made_paths, ctx.newly_shown))
@@ -106,21 +108,13 @@ class Runner:
                 self._unwinding_until = time.monotonic() + _UNWIND_S
                 raise
 
-    def _clean_up(self, ctx: CallContext) -> bool:
+    def _clean_up(self) -> bool:
         """Remove what the command left. False if only a new sandbox is sure to be clean."""
         assert self._private
         try:
-            removed = self._private.empty()
+            self._private.empty()
         except UnsafeToClean:
             return False
-        for path in removed:
-            folder = os.path.dirname(path)
-            if is_within(ctx.workspace.root, folder) and folder not in ("/tmp", self._setup.env.get("HOME")):
-                ctx.notes += (
-                    f"{quoted(path)} is outside the workspace, so it was written only inside the sandbox and is gone. "
-                    "The operator can add a folder with --write-root.",
-                )
-                break
         return not ipc.has_objects()  # they go with the namespace
 
 

@@ -15,6 +15,7 @@ from protocol.errors import CallError, Failed, SetupError, TimedOut, WireError, 
 from protocol.limits import Limits
 from protocol.text import is_unicode
 from sandbox.bubblewrap.diagnosis import diagnose
+from sandbox.plan.above_roots import writable_parents
 from sandbox.plan.model import Exposure, Plan, ProtectedPaths
 
 _START_S = 60
@@ -226,6 +227,7 @@ class Worker:
             env=dict(plan.env),
             inherited=dict(plan.inherited),
             private_folders=tuple(view.path for view in plan.views if view.exposure is Exposure.PRIVATE),
+            writable_parents=writable_parents(plan.views, request.workspace),
             protected=_sendable(self.guards.protected),
             hidden=_sendable(self.guards.hidden),
             tracked=_sendable(self.guards.tracked),

@@ -46,11 +46,6 @@ class LastingFolders:
             if self.covers(folder) and folder not in self._views:
                 self._layout.add([View(folder, Exposure.PRIVATE)])
 
-    def tops_above(self, path: str) -> Iterator[str]:
-        """The entries of the lasting folders that `path` lies beneath, but not `~/.cache` and its like."""
-        tops = (folder for folder in parents(path) if os.path.dirname(folder) in self._views)
-        return (top for top in tops if not top.startswith(f"{self._home}/."))
-
     def prepare(self) -> list[str]:
         """Create the folders and their mount points. Returns the host paths that the sandbox rests on."""
         views = {view.path: view for view in self._layout.finish()}

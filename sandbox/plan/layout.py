@@ -133,7 +133,7 @@ def _matters(view: View, outer: View | None) -> bool:
         case Exposure.LINK:
             return not shows_host(outer)
         case Exposure.MASKED | Exposure.EMPTY:
-            return outer is not None and outer.exposure in FROM_HOST
+            return outer is not None and outer.exposure in (*FROM_HOST, Exposure.PRIVATE)
         case Exposure.READ:
             return not (outer and outer.exposure is Exposure.READ and shows_host(outer) and shows_host(view))
         case _:

@@ -139,7 +139,7 @@ def test_a_runaway_gets_limit_while_another_agent_reads(own_daemon, root, code, 
 
 
 @pytest.mark.parametrize(
-    ("level", "folders"), [("readonly", '"/tmp", os.environ["HOME"], "/dev/shm"'), ("dir", '"/dev/shm", ".."')]
+    ("level", "folders"), [("readonly", '"/tmp", os.environ["HOME"], "/dev/shm"'), ("dir", '"/dev/shm",')]
 )
 def test_private_folders_are_emptied_between_commands(agent, level, folders):
     litter = """
@@ -156,22 +156,22 @@ for folder in (%s):
     assert (agent.root / "kept.txt").read_text() == "kept"
 
 
-@pytest.mark.parametrize("beneath_home", [False, True])
+@pytest.mark.parametrize(("way", "status"), [("code/team/proj", "failed"), (".local/share/proj", "ok")])
 @pytest.mark.parametrize(
     "move", ["os.rename(up, up + '-moved')", "os.mkdir(up + '-new'); os.rename(up, up + '-new/in')"]
 )
-def test_clean_up_leaves_the_workspace_whole_when_its_parent_is_renamed(tmp_path, connect, beneath_home, move):
-    root = write_tree(tmp_path / "home/code/team/proj", {"kept.txt": "kept", "deep/er.txt": "too"})
-    agent = connect(root, env={"HOME": tmp_path / "home", "PATH": "/usr/bin:/bin"} if beneath_home else {})
-    moved = agent.call("PythonRun", code=f"import os\nup = os.path.dirname(os.getcwd())\n{move}")
-    assert moved.status == "ok" or not str(root).startswith("/tmp/")
-    assert agent.ok("PythonRun", code="print(open('kept.txt').read())") == "kept\n"
+def test_clean_up_leaves_the_workspace_whole_when_its_parent_is_renamed(tmp_path, connect, way, status, move):
+    root = write_tree(tmp_path / "home" / way, {"kept.txt": "kept", "deep/er.txt": "too"})
+    agent = connect(root, env={"HOME": tmp_path / "home", "PATH": "/usr/bin:/bin"})
+    moved = agent.call("PythonRun", code=f"import os\nup = os.path.dirname(os.getcwd())\n{move}", sandbox="readonly")
+    assert moved.status == status, moved
+    assert agent.ok("PythonRun", code="print(open('kept.txt').read())", sandbox="readonly") == "kept\n"
     assert (root / "deep/er.txt").read_text() == "too"
 
 
 def test_a_write_beside_the_root_is_explained(agent, root):
     result = agent.call("PythonRun", code="open('../beside.txt', 'w').close()")
-    assert not (root.parent / "beside.txt").exists()
+    assert result.status == "failed" and not (root.parent / "beside.txt").exists()
     assert "beside.txt" in result.remarks and "--write-root" in result.remarks
     assert "--write-root" not in agent.call("PythonRun", code="open('inside.txt', 'w').close()").remarks
 
