@@ -5,6 +5,7 @@ import os
 import click
 
 from broker.cli.tables import print_table
+from broker.client.requests import NotRunning, control
 from broker.store.home import Home
 from broker.store.lasting import Kind, WorkspaceStore, disk_usage
 from protocol.errors import SetupError
@@ -23,34 +24,49 @@ def clean(root: str | None, everywhere: bool, only: tuple[str, ...], dry_run: bo
     stockade clean --all --dry-run   what each workspace takes
     stockade clean                   free this workspace's
     stockade clean --only tmp        free its agents' /tmp
+    stockade clean --only history    forget its changes, so that none can be undone
 
-    A workspace in which a command or a job is running is left alone. Your own files and Undo's history always are.
+    Undo's history is shown, and freed only if you name it. A workspace in which a command or a job is running is left
+    alone, and so is the history of one that an agent is attached to. Your own files always are.
     """
     if root and everywhere:
         raise click.UsageError("Give --root or --all, not both.")
     home, kinds = Home.current(), [kind for kind in Kind if kind in only or not only]
+    to_free = [kind for kind in kinds if kind in only or kind is not Kind.HISTORY]
     root = os.path.realpath(root or ".")
     stores = WorkspaceStore.all(home) if everywhere else [WorkspaceStore.of(home, root)]
     names = {store: (store.root() or "(not recorded)") if everywhere else root for store in stores}
-    sizes = {store: [disk_usage(*store.folders(kind)) for kind in kinds] for store in stores}
-    stores = sorted((store for store in stores if any(sizes[store])), key=lambda store: -sum(sizes[store]))
+    sizes = {store: {kind: disk_usage(*store.folders(kind)) for kind in kinds} for store in stores}
+    stores = [store for store in stores if any(sizes[store].values())]
+    stores.sort(key=lambda store: -sum(sizes[store].values()))
     if not stores:
         click.echo(
             one_line("Nothing is kept." if everywhere else f"Nothing is kept for {root}. --all covers the rest.")
         )
         return
-    print_table((*kinds, "workspace"), [(*map(size, sizes[store]), names[store]) for store in stores])
+    print_table((*kinds, "workspace"), [(*map(size, sizes[store].values()), names[store]) for store in stores])
     if dry_run:
         return
-    freed, problems = 0, []
+    freed, problems, at_work = 0, [], _roots_at_work(home) if Kind.HISTORY in to_free else set()
     for store in stores:
         try:
-            if store.free(kinds):
-                freed += sum(sizes[store])
+            if names[store] not in at_work and store.free(to_free):
+                freed += sum(sizes[store][kind] for kind in to_free)
             else:
-                problems.append(f"{names[store]} is in use. Stop its jobs, or run `stockade stop`, and try again.")
+                problems.append(
+                    f"{names[store]} is in use. Stop what runs there, or run `stockade stop`, and try again."
+                )
         except OSError as error:
             problems.append(f"Not all of {names[store]}'s could be removed: {error}")
     click.echo(f"Freed {size(freed)}.")
     if problems:
         raise SetupError("\n".join(map(one_line, problems)))
+
+
+def _roots_at_work(home: Home) -> set[str]:
+    try:
+        status = control(home, "status")
+    except NotRunning:
+        return set()
+    with_jobs = {job["agent"] for job in status["jobs"]}
+    return {it["root"] for it in status["agents"] if it["attached"] or it["in_flight"] or it["name"] in with_jobs}

@@ -8,10 +8,8 @@ from datetime import datetime
 import click
 from msgspec import msgpack
 
+from broker.cli.chosen_history import ChosenHistory, exit_code
 from broker.cli.flags import agent_flags, moment
-from broker.cli.worktree import require_existing
-from broker.client.requests import call_tool
-from broker.store.home import Home
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -27,22 +25,23 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     stockade diff --agent ann --since 1h  what ann changed in the last hour
     stockade diff > work.patch            a patch for `git apply`
 
-    Run it in the workspace's root, or give --root. What the diff leaves out is named on stderr. Exits with 1 if that
-    is because something is too large, unreadable or damaged.
+    Run it anywhere in the workspace, or give --root or --worktree. What the diff leaves out is named on stderr. Exits
+    with 1 if that is because it is lost, too large, unreadable or damaged, and with 2 if there is no such history.
     """
-    require_existing(name, flags, Home.current())
-    exact = not sys.stdout.isatty()
-    arguments = {"diff": True, "exact": exact, "since": since and since.isoformat(), "all_agents": name is None}
-    result = call_tool(Home.current(), "Changes", arguments, name=name, flags=flags, wait=True, with_data=True)
+    history, exact = ChosenHistory(name, flags), not sys.stdout.isatty()
+    start = since.isoformat() if since else None
+    result = history.call("Changes", {"diff": True, "exact": exact, "since": start}, with_data=True)
     if result["isError"]:
         for block in result["content"]:
             click.echo(block["text"].encode(), err=True)
         sys.exit(1)
     patch, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, list[str]])
+    if not patch:
+        history.require_no_work_nearby(start)
     click.echo(patch if exact or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
     for note in notes:
         click.echo(f"stockade: {note}".encode(), err=True)
-    sys.exit(1 if result["_meta"]["stockade/run"]["incomplete"] else 0)
+    sys.exit(exit_code(result))
 
 
 def _coloured(patch: str) -> str:

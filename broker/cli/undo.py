@@ -5,10 +5,8 @@ from datetime import datetime
 
 import click
 
+from broker.cli.chosen_history import ChosenHistory, exit_code
 from broker.cli.flags import agent_flags, moment
-from broker.cli.worktree import require_existing
-from broker.client.requests import call_tool
-from broker.store.home import Home
 
 
 @click.command()
@@ -40,27 +38,20 @@ def undo(
     stockade undo --since 20m        reverse all of the last 20 minutes, as one change
     stockade undo --agent ann --all  reverse all that ann changed
 
-    Run it in the workspace's root, or give --root. With --agent, only that agent's changes count.
+    Run it anywhere in the workspace, or give --root or --worktree. With --agent, only that agent's changes count.
+    Exits with 1 if it is refused or something is lost, and with 2 if there is no such history.
     """
     if listing and (change or dry_run or force):
         raise click.UsageError("--list takes no CHANGE, --dry-run or --force.")
     if sum(map(bool, (change, since, everything))) > 1:
         raise click.UsageError("Give only one of CHANGE, --since and --all.")
-    require_existing(name, flags, Home.current())
     arguments: dict[str, object] = (
         {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
     )
     if since or everything:
         arguments["since"] = since.isoformat() if since else "1"
-    result = call_tool(
-        Home.current(),
-        "Changes" if listing else "Undo",
-        {**arguments, "all_agents": name is None},
-        name=name,
-        flags={"approve": "all", **flags},  # typing the command is the approval
-        wait=True,
-    )
+    result = ChosenHistory(name, flags).call("Changes" if listing else "Undo", arguments)
     for block in result["content"]:
         if text := block["text"].removesuffix("\n"):
             click.echo(text.encode(), err=result["isError"])
-    sys.exit(1 if result["isError"] else 0)
+    sys.exit(exit_code(result))

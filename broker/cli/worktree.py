@@ -3,14 +3,13 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from broker.cli.tables import print_table
 from broker.client.requests import remove_worktree
-from broker.connect.server_flags import ServerFlags
+from broker.policy.model import Worktree
 from broker.policy.roots import Roots
 from broker.policy.worktree import locate_worktree
 from broker.store.home import Home
@@ -61,11 +60,8 @@ def print_worktrees(found: list[dict[str, Any]]) -> None:
     print_table(("Worktree", "Of", "Folder"), [tuple(each.values()) for each in found])
 
 
-def require_existing(name: str | None, flags: Mapping[str, object], home: Home) -> None:
+def require_existing(wanted: Worktree | None, home: Home) -> None:
     """For a command that only looks at past work, so that a mistyped name or the wrong repository makes no worktree."""
-    if "worktree" not in flags:
-        return
-    wanted = ServerFlags(name, flags).policy().worktree
     if wanted and not WorktreeStore(home).record_of(wanted.folder):
         raise _unknown(wanted.name, f" of {quoted(wanted.main, 1000)}")
 

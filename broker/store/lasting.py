@@ -1,4 +1,4 @@
-"""What the daemon keeps on disk for a workspace's commands: the lasting HOME, its agents' /tmp, and the caches."""
+"""What the daemon keeps on disk for a workspace: the lasting HOME, its agents' /tmp, the caches and the history."""
 
 import contextlib
 import fcntl
@@ -7,9 +7,10 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import StrEnum
 
+from broker.store.histories import Histories
 from broker.store.home import Home, folder_name
 from protocol.limits import KIB
 from protocol.workspace import is_within
@@ -24,6 +25,7 @@ class Kind(StrEnum):
     HOME = "home"
     TMP = "tmp"
     CACHES = "caches"
+    HISTORY = "history"
 
 
 class WorkspaceStore:
@@ -33,6 +35,8 @@ class WorkspaceStore:
         self.home_store = f"{home.cache_dir}/{_HOMES}/{place}"
         self.home = f"{self.home_store}/home"
         self.caches = f"{home.cache_dir}/{place}"
+        self.history = f"{home.state_dir}/undo/{place}"
+        self._histories = Histories(home)
         self._tmp_prefix = f"{home.state_dir}/scratch/tmp-{place}-"
         self._record = f"{self.home_store}/workspace"
 
@@ -47,7 +51,8 @@ class WorkspaceStore:
             *glob.glob(_PLACE, root_dir=f"{home.cache_dir}/{_HOMES}"),
         ]
         tmps = [name.split("-")[1] for name in glob.glob(f"tmp-{_PLACE}-*", root_dir=f"{home.state_dir}/scratch")]
-        return [cls(home, place) for place in sorted({*caches, *tmps})]
+        histories = glob.glob(_PLACE, root_dir=f"{home.state_dir}/undo")
+        return [cls(home, place) for place in sorted({*caches, *tmps, *histories})]
 
     def tmp_of(self, agent: str) -> str:
         """It lies among the scratch folders, and is swept and recovered with them."""
@@ -57,8 +62,12 @@ class WorkspaceStore:
         """Those that exist."""
         if kind is Kind.TMP:
             return glob.glob(glob.escape(self._tmp_prefix) + "*")
-        paths = [self.caches] if kind is Kind.CACHES else [self.home, f"{self.home_store}/placeholders"]
-        return list(filter(os.path.isdir, paths))
+        paths = {
+            Kind.HOME: [self.home, f"{self.home_store}/placeholders"],
+            Kind.CACHES: [self.caches],
+            Kind.HISTORY: [self.history],
+        }
+        return list(filter(os.path.isdir, paths[kind]))
 
     def holds(self, paths: Iterable[str], user_home: str) -> bool:
         """Whether commands have left any of these in HOME, as `pip install --user` does in `~/.local/bin`."""
@@ -66,10 +75,10 @@ class WorkspaceStore:
         return any(os.path.lexists(self.home + path.removeprefix(user_home)) for path in inside)
 
     def root(self) -> str:
-        """The workspace, or empty if no project code has run in it since these folders were made."""
+        """The workspace, or empty if neither a command nor the history has left a record of it."""
         with contextlib.suppress(OSError), open(self._record, "rb") as file:
             return os.fsdecode(file.read())
-        return ""
+        return next(iter(self._histories.roots_of(self.history)), "")
 
     def hold(self, root: str) -> int:
         """Mark the folders as in use until the returned descriptor is closed. Raises OSError."""
@@ -80,7 +89,7 @@ class WorkspaceStore:
             os.write(record, os.fsencode(root))
         return record
 
-    def free(self, kinds: Iterable[Kind]) -> bool:
+    def free(self, kinds: Collection[Kind]) -> bool:
         """Blocking. False, with nothing removed, while commands use the folders. Raises OSError."""
         bins = []
         with self._unless_in_use() as is_free:
@@ -90,6 +99,8 @@ class WorkspaceStore:
                 bins.append(tempfile.mkdtemp(prefix=f"{name}.removed-", dir=parent))
                 os.rename(folder, bins[-1])
         interrupted = (glob.glob(f"{glob.escape(start)}*.removed-*") for start in (f"{self.home_store}/", self.caches))
+        if is_free and Kind.HISTORY in kinds:
+            bins += glob.glob(f"{glob.escape(self.history)}.*")  # its record of roots too
         for folder in {*bins}.union(*interrupted):
             remove_tree(folder)
         return is_free

@@ -176,15 +176,14 @@ def test_clean_shows_and_frees_but_not_under_a_job(own_daemon, root, outside, en
         return [says(agent, f"cat ~/.cache/pip/left 2>/dev/null; {LOOK}").split() for agent in agents]
 
     shown = clean("--all", "--dry-run").stdout
-    assert (
-        shown.split()[:4] == ["home", "tmp", "caches", "workspace"] and f"{root}\n" in shown and str(outside) in shown
-    )
+    assert shown.split()[:5] == ["home", "tmp", "caches", "history", "workspace"]
+    assert f"{root}\n" in shown and str(outside) in shown
     job = start_job(agents[0], "up", "Exec", command="sh", args=["-c", "echo up; sleep 600"])
     assert "is in use" in (refused := clean()).stderr and refused.returncode
     agents[0].call("JobStop", job=job)
     assert "Freed" in clean("--only", "tmp").stdout
     assert kept() == [["cache", "home"], ["cache", "home", "tmp"]]
-    assert clean().returncode == 0 and "Nothing is kept" in clean().stdout
+    assert clean().returncode == 0 and "Nothing is kept" in clean("--only=home", "--only=tmp", "--only=caches").stdout
     assert kept() == [[], ["cache", "home", "tmp"]]
     assert clean("--all").returncode == 0
     assert kept() == [[], []] and (root / "setup.py").exists()
