@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from protocol.git import GitEdit, GitState
 
+DATABASE_NAME = "history.db"
+
 
 class WatchedCommand(Struct):
     """A command that can write, from its start until its change is in the history."""

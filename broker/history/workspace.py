@@ -14,7 +14,7 @@ from catalog.spec import Args, Spec
 from catalog.tools.git.steps.state import StateWanted, git_state_step
 from catalog.tools.history.upkeep import CheckpointArgs, checkpoint_step
 from protocol.git import GitEdit, GitState
-from protocol.history import CheckpointOrder, CheckpointReport, WatchedCommand
+from protocol.history import DATABASE_NAME, CheckpointOrder, CheckpointReport, WatchedCommand
 from protocol.outcome import Outcome, Status
 from protocol.workspace import is_within
 
@@ -63,7 +63,7 @@ class WorkspaceCheckpoints:
     """One is due whenever a command starts or ends, so between two of them the same commands ran throughout."""
 
     def __init__(self, folder: str, run_step: RunStep) -> None:
-        self.folder = folder
+        self._database = f"{folder}/{DATABASE_NAME}"
         self.disposable: dict[str, None] = {}
         """The patterns of all its agents."""
         self._run_step = run_step
@@ -152,9 +152,7 @@ class WorkspaceCheckpoints:
 
     def _is_due(self, view: WorkspaceView, near: Collection[str] | None) -> bool:
         ended = self._ended(view)
-        if any(one.command.git or one.command.unsure for one in ended) or not os.path.exists(
-            f"{self.folder}/history.db"
-        ):
+        if any(one.command.git or one.command.unsure for one in ended) or not os.path.exists(self._database):
             return True
         return view.watch.writes.has_any(None if ended else near)
 
@@ -168,7 +166,7 @@ class WorkspaceCheckpoints:
         ended = self._ended(view)
         for command in (one.command for one in ended if one.command.git and not one.command.git_edits):
             await self._compare_git(caller, command)
-        if is_index_new or self._is_due(view, near) or any(one.command.git_edits for one in ended):
+        if is_index_new or self._is_due(view, near):
             paths = view.watch.writes.take(None if ended else near)
             for running in self.running.values():
                 running.command.is_long = 0 < running.long_from < time.monotonic()

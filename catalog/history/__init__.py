@@ -4,6 +4,6 @@
     state   an entry for each path, as last seen
     log     the changes, each a list of steps from one entry to another
 
-A file tool records its own steps (`change`). For a command, a `checkpoint` finds them by comparing the workspace with the
-state. Undo, a rewind, their dry runs and the diff all compare the present with one `past`.
+A file tool records its own steps (`change`). For a command, a `checkpoint` finds them by comparing the workspace with
+the state. Undo, a rewind, their dry runs and the diff all compare the present with one `past`.
 """

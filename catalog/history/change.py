@@ -124,7 +124,7 @@ class Change(Transaction):
         if os.path.isdir(path):
             return False
         self._make_parents(path)
-        self._make_folder(path, is_exclusive=True)
+        self._make_folder(path, is_exclusive=not self.is_restoring)
         if mode is not None:
             self._folder_modes.append((path, stat.S_IMODE(mode)))
         return True
@@ -241,10 +241,8 @@ class Change(Transaction):
         """Whether Undo may write it, though it is protected."""
         if not self.is_restoring or os.path.realpath(folder := os.path.dirname(path)) != folder:
             return False
-        is_in_own_repository = any(path.startswith(f"{gitdir}/") for gitdir in self.ctx.confinement.own_gitdirs)
-        return (
-            is_in_own_repository or path in self._restored or (path in self._restorable and not os.path.lexists(path))
-        )
+        is_in_own = any(path.startswith(f"{gitdir}/") for gitdir in self.ctx.confinement.own_gitdirs)
+        return is_in_own or path in self._restored or (path in self._restorable and not os.path.lexists(path))
 
     def _is_one_mount(self, source: str, path: str) -> bool:
         return any(is_within(source, root) and is_within(path, root) for root in self.ctx.workspace.writable_roots)
@@ -312,9 +310,7 @@ class Change(Transaction):
     def _make_folder(self, path: str, *, is_exclusive: bool) -> None:
         if os.path.lexists(path) and not os.path.isdir(path):
             raise Failed(f"{self._name(path)} exists and is not a folder.")
-        self._log(
-            Step(Action.PUT, path, after=Entry(stat.S_IFDIR), is_exclusive=is_exclusive and not self.is_restoring)
-        )
+        self._log(Step(Action.PUT, path, after=Entry(stat.S_IFDIR), is_exclusive=is_exclusive))
         self._stage.on_failure(lambda: os.rmdir(path))
         with contextlib.suppress(FileExistsError):  # calls that write beside each other share no lock
             os.mkdir(path)

@@ -92,7 +92,7 @@ class Checkpoint:
         if not moves:
             return []
         with self._history.transaction():
-            under_way = self._under_way()
+            under_way = Touched(self._history.log.steps_under_way())
             if any(map(under_way.overlaps, moves)) or not all(state.at(one.source).mode for one in moves if one.source):
                 return []  # a file tool's doing
             self._record(moves)
@@ -105,13 +105,10 @@ class Checkpoint:
         if source not in candidates or not candidates[source].old.is_folder:
             return False
         for inner, old in self._history.state.tree(source).items():
-            found = candidates.get(path + inner[len(source) :]) if inner != source else None
-            if (
-                found
-                and not old.is_link
-                and (old.inode, old.mtime_ns, old.scope) == (found.new.inode, found.new.mtime_ns, found.new.scope)
-            ):
-                return True
+            if inner != source and not old.is_link and (found := candidates.get(path + inner[len(source) :])):
+                new = found.new
+                if (old.inode, old.mtime_ns, old.scope) == (new.inode, new.mtime_ns, new.scope):
+                    return True
         return False
 
     def _in_order(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
@@ -151,7 +148,7 @@ class Checkpoint:
     def _take(self, batch: list[Candidate]) -> None:
         history, steps = self._history, list[Step]()
         with history.transaction():
-            under_way = self._under_way()
+            under_way = Touched(self._history.log.steps_under_way())
             for path, old, new, is_news in batch:
                 if under_way.is_at_or_above(path) or history.state.at(path) != old:  # a file tool's doing
                     self._postponed.append(path)
@@ -162,10 +159,6 @@ class Checkpoint:
             idle = {part: history.state.at(part) for part in parts.difference(step.path for step in steps)}
             self._record([*(Step(Action.PUT, part, it, it, "", True) for part, it in idle.items()), *in_order(steps)])
             history.store.release()
-
-    def _under_way(self) -> Touched:
-        log = self._history.log
-        return Touched(step for token in log.unfinished() for step in log.steps(token))
 
     def _steps_for(self, path: str, old: Entry, new: Entry) -> list[Step]:
         coverage = self._coverage

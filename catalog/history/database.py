@@ -12,13 +12,14 @@ from msgspec import DecodeError, Struct, json
 
 from catalog.fs.trees import status_of
 from protocol.errors import Failed
+from protocol.history import DATABASE_NAME
 from protocol.limits import KIB, MIB
 from protocol.workspace import UNDO_STORE
 
 FORMAT = 2
 LEDGER = f"{UNDO_STORE}/ledger"
 
-_PATH = f"{UNDO_STORE}/history.db"
+_PATH = f"{UNDO_STORE}/{DATABASE_NAME}"
 _RESERVE = f"{UNDO_STORE}/reserve"
 _PAGE_BYTES = 4096
 _SCHEMA = """
@@ -29,7 +30,8 @@ CREATE TABLE IF NOT EXISTS state (
     path BLOB PRIMARY KEY, inode INTEGER, standing INTEGER, size INTEGER, entry BLOB) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS state_by_inode ON state (inode);
 CREATE INDEX IF NOT EXISTS state_by_standing ON state (standing) WHERE standing < 0;
-CREATE TABLE IF NOT EXISTS changes (token TEXT PRIMARY KEY, number INTEGER UNIQUE, call TEXT, header BLOB) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS changes (
+    token TEXT PRIMARY KEY, number INTEGER UNIQUE, call TEXT, header BLOB) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS changes_by_call ON changes (call) WHERE call != '';
 CREATE TABLE IF NOT EXISTS steps (token TEXT, needs BLOB, step BLOB);
 CREATE INDEX IF NOT EXISTS steps_by_token ON steps (token);

@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from catalog.confinement import relative
 from catalog.context import Context
@@ -100,9 +101,10 @@ def _differences(ctx: Context, past: Past) -> dict[str, tuple[Node, Node]]:
         old, new = then.get(path) or Node(), now.get(path) or Node()
         new.read_if_needed(old.entry)
         has_mode = old.entry.mode in (new.now.mode, FOLDER.mode)
-        if not (
-            old.entry.has_content_of(new.now) and has_mode and (old is new or not old.entry.is_file or old.entry.crc)
-        ):
+        if old is not new:  # so that two files are not taken for the same by their size and time
+            old.read_if_needed(replace(old.now, crc=0))
+            new.read_if_needed(old.entry)
+        if not (old.entry.has_content_of(new.now) and has_mode):
             pairs[path] = old, new
     return pairs
 
@@ -120,7 +122,7 @@ def _why_left_out(path: str, old: Node, new: Node, root: str, history: History) 
         return _UNREADABLE
     is_folder_made_or_removed = {before.kind, now.kind} == {0, FOLDER.kind}
     is_alike = git_mode(before.mode) == git_mode(now.mode) and (not git_mode(now.mode) or before.has_content_of(now))
-    if is_alike and not is_folder_made_or_removed and (old is new or not before.is_file):
+    if is_alike and not is_folder_made_or_removed:
         return "Changed in a way that a patch cannot express, such as permissions"
     return ""
 

@@ -113,7 +113,7 @@ class History:
         database.set_number("room", room)
         database.set_number("oldest", int(time.time()))
         *earlier, newest = self.log.trim(room // 4) or [0]
-        under_way = [step for change in (newest, *self.log.unfinished()) for step in self.log.steps(change)]
+        under_way = [*self.log.steps(newest), *self.log.steps_under_way()]
         essential = [*self.state.contents(), *(step.needs for step in under_way if step.needs)]
         if not self._limits.undo_bytes:  # the budget is for the state too
             room = max(room - sum(self.state.saved_bytes().values()), room // 2)
@@ -138,4 +138,4 @@ class History:
             if step.needs:
                 ranks.append(2 * step.before.is_output)
                 keys.append(step.needs)
-        return [keys[place] for place in sorted(reversed(range(len(keys))), key=ranks.__getitem__)]
+        return [keys[place] for place in sorted(range(len(keys)), key=lambda place: (ranks[place], -place))]

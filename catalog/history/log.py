@@ -71,6 +71,9 @@ class Log:
         which = _OF_NUMBER if isinstance(change, int) else "token = ?"
         return self._steps(f"SELECT step FROM steps WHERE {which} ORDER BY rowid", change)
 
+    def steps_under_way(self) -> list[Step]:
+        return [step for token in self.unfinished() for step in self.steps(token)]
+
     def lost_steps(self, number: int) -> list[Step]:
         """Those whose old content was never saved, or has since given way."""
         is_lost = "needs IS NOT NULL AND NOT EXISTS (SELECT 1 FROM chunks WHERE key = needs)"

@@ -1,7 +1,7 @@
 """Bringing a history of format 1 into the database.
 
 That format has a journal for each change, `N.change`, and the last checkpoint in a SQLite file of its own, `index`.
-Each is taken in by one transaction, and none is removed before all are safe, so a migration that is killed starts again.
+Each is taken in by one transaction, and none is removed before all are safe, so a killed migration can go on.
 """
 
 import contextlib
@@ -122,7 +122,7 @@ def _step_of(old: dict[str, Any], file: BinaryIO, store: Store | None) -> Step:
     if old["type"] == "Attributes" and old["mtime_ns"] is not None:
         return Step(Action.TIME, path, Entry(mtime_ns=old["mtime_ns"]))
     if old["type"] == "Attributes":
-        return Step(Action.MODE, path, *map(Entry, old["modes"]))
+        return Step(Action.MODE, path, Entry(old["modes"][0]), Entry(old["modes"][1]))
     before, is_ignored = _entry_of(old["before"]), old.get("ignored", False)
     if before.is_file and store:
         saved = store.save(before, blocks_of(file.fileno(), before.size, old["before"].get("content_at", 0)))

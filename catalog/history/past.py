@@ -126,12 +126,11 @@ class Past:
 
     def kept_folders(self) -> list[str]:
         """Notes on the innermost of the folders that the changes made, and that now hold something else too."""
+        kept = ((path, node, name) for path, node, _ in self.walk() if (name := self._occupied.get(node)))
         return [
-            f"{self.names([path])} stays, since it holds {self.names([f'{path}/{self._occupied[node]}'])}."
-            for path, node, _ in self.walk()
-            if node in self._occupied
-            and node.entry.is_folder
-            and node.children[self._occupied[node]] not in self._occupied
+            f"{self.names([path])} stays, since it holds {self.names([f'{path}/{name}'])}."
+            for path, node, name in kept
+            if node.entry.is_folder and node.children[name] not in self._occupied
         ][:5]
 
     def names(self, paths: list[str]) -> str:
@@ -207,7 +206,7 @@ class Past:
 
     def _make_way(self, path: str, above: list[Node]) -> bool:
         """Let the folders above a path exist. False if something else is in the place of one."""
-        if blocker := next((one for one in above if one.entry.mode and not one.entry.is_folder), None):
+        for blocker in (one for one in above if one.entry.mode and not one.entry.is_folder):
             if blocker.entry is not UNKNOWN:
                 self.stranded[path] = f"is now behind a {'link' if blocker.entry.is_link else 'file'}"
                 return False

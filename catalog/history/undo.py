@@ -193,7 +193,7 @@ class Reversal:
 
     def _clear(self, change: Change, frees_room: bool) -> dict[Node, str]:
         """Remove what goes, and put aside what moves. Returns where each of those waits."""
-        aside, gone = {}, set(self._gone)
+        aside, gone = dict[Node, str](), set(self._gone)
         gone |= {node for node in self.written - self._moved if frees_room and node.now.is_file}
         for node in sorted((*gone, *self._moved), key=lambda node: node.origin, reverse=True):
             if node in self._moved:
@@ -240,7 +240,7 @@ def _has_other_mode(node: Node) -> bool:
 
 
 def is_in_use(path: str) -> bool:
-    """Whether any process has a file open, or at least locked. A sandbox sees no other process, so it asks for a lease."""
+    """Whether any process has a file open, or at least locked. A sandbox sees none, so this asks for a lease."""
     with contextlib.suppress(OSError), open(os.open(path, OPEN_FLAGS | os.O_NOFOLLOW), "rb") as file:
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # sent if somebody opens it meanwhile, and harmless
         for pause in (0.02, 0.1, 0):  # an indexer or a checkpoint has it open for a moment only

@@ -38,6 +38,7 @@ class MakeArgs(Args, frozen=True):
     install="Install GNU Make.",
     summarise=summary(builds.parse_anything, with_log=True, is_build=True),
     everyday=True,
+    only_checks=True,
 )
 def make(args: MakeArgs) -> Argv:
     """Run make. Compiler errors and test failures come first."""
@@ -80,7 +81,12 @@ class CmakeBuildArgs(Args, frozen=True):
 
 
 @build.command(
-    **_CMAKE, access=Access.RUN, summarise=summary(compilers.parse, is_build=True), everyday=True, markers=_PROJECT
+    **_CMAKE,
+    access=Access.RUN,
+    summarise=summary(compilers.parse, is_build=True),
+    everyday=True,
+    markers=_PROJECT,
+    only_checks=True,
 )
 def cmake_build(args: CmakeBuildArgs) -> Argv:
     """Build a configured CMake project. Answers with the counts, then each error with its file and line."""
@@ -118,6 +124,7 @@ def _run_ctest(args: CtestArgs, command: Command, ctx: Context) -> Outcome:
     run_and_report=_run_ctest,
     everyday=True,
     markers=_PROJECT,
+    only_checks=True,
 )
 def ctest(args: CtestArgs) -> Argv:
     """Run a CMake project's tests. Answers with the counts, then each failure with its output."""

@@ -53,6 +53,12 @@ WITH_HOOKS: Preset = {
 IN_STEPS: Preset = {"access": Access.WRITE, "steps_are_commands": True, "slow": True, "exclusive": True}
 """For a daemon tool that writes."""
 
+COMMITS: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD",)}
+"""For one that moves the current branch."""
+
+SWITCHES: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD", "refs/heads", "config/branch", "stash")}
+"""For one that may end on another branch, move several, or leave an autostash."""
+
 OVER_NETWORK: Preset = {
     **IN_STEPS,
     "permission": Permission.GIT_REMOTE,

@@ -8,7 +8,7 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Between, Doc, WritePath
 from catalog.spec import Args, NoArgs
-from catalog.tools.git import OVER_NETWORK, git
+from catalog.tools.git import OVER_NETWORK, SWITCHES, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, WhichRemote, given
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.merging import merge
@@ -121,7 +121,7 @@ def git_fetched_upstream_step(args: NoArgs, ctx: Context) -> Outcome:
     return Outcome("", data=b"" if mark else commit)
 
 
-@git.daemon(**OVER_NETWORK, also_needs=_also_writes, preview=_preview_pull)
+@git.daemon(**OVER_NETWORK, also_needs=_also_writes, preview=_preview_pull, git_state=SWITCHES["git_state"])
 async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
     """Fetch, then bring the current branch up to date. After a conflict, go on with GitMerge or GitRebase."""
     runner = StepRunner(host)

@@ -6,7 +6,7 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef
 from catalog.spec import Args
-from catalog.tools.git import IN_STEPS, git
+from catalog.tools.git import SWITCHES, git
 from catalog.tools.git.merging import SeriesAction, resume, resuming
 from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepRunner
@@ -53,7 +53,7 @@ def _preview_rebase(args: GitRebaseArgs) -> GitPreview:
     return GitPreview(headline, commits(f"{args.ref}..HEAD"))
 
 
-@git.daemon(**IN_STEPS, preview=_preview_rebase)
+@git.daemon(**SWITCHES, preview=_preview_rebase)
 async def git_rebase(args: GitRebaseArgs, host: Host) -> Outcome:
     """Rebase the current branch, or continue, skip or abort that. A `plan` reorders, rewords, squashes or drops."""
     if args.action != "start":

@@ -9,20 +9,18 @@ from catalog.host import Host
 from catalog.rules import Doc, GitRef, WritePath
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, git
-from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given, require
-from catalog.tools.git.inside.diagnosis import in_progress
-from catalog.tools.git.inside.hidden import listed
+from catalog.tools.git.arguments import RefName, RemoteName, RemoteUrl, given, require, without_passwords
+from catalog.tools.git.inside.removing import require_committed, require_nothing_to_lose
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word
-from protocol.errors import Denied, Failed, Invalid
+from protocol.errors import Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
-from protocol.workspace import is_within
 
 
 class GitInitArgs(Args, frozen=True):
@@ -72,7 +70,17 @@ def _preview_remote(args: GitRemoteArgs) -> GitPreview:
     return GitPreview(f"Change the repository's config: git {' '.join(args.argv)}")
 
 
-@git.procedure(**CONFIGURES, preview=_preview_remote)
+async def _asks(args: GitRemoteArgs, host: Host) -> str:
+    """To remove or rename a remote and add another under its name would repoint it too."""
+    url = "" if args.action == "add" else await StepRunner(host).find("remote", "get-url", "--", args.name)
+    return url and f"Your own pushes and fetches use {quoted(args.name)}, now {quoted(without_passwords(url), 500)}."
+
+
+def _changed_by(args: GitRemoteArgs) -> list[str]:
+    return ["config/remote", "config/branch", *(f"refs/remotes/{name}" for name in (args.name, *given(args.new_name)))]
+
+
+@git.procedure(**CONFIGURES, preview=_preview_remote, asks=_asks, git_state=_changed_by)
 def git_remote(args: GitRemoteArgs, ctx: Context) -> Outcome:
     """Add, remove or rename a remote, or change its address. GitRemoteList shows them."""
     outcome = configure(ctx, *args.argv)
@@ -107,7 +115,7 @@ class Folder(Args, frozen=True):
 @git.procedure(access=Access.READ, internal=True)
 def git_disposable_step(args: Folder, ctx: Context) -> str:
     _require_inner_checkout(args.path, ctx)
-    _require_committed(args.path, ctx)
+    require_committed(args.path, ctx)
     return ""
 
 
@@ -117,18 +125,6 @@ def _require_inner_checkout(path: str, ctx: Context) -> None:
         raise Failed(f"{quoted(path)} is not a checked-out worktree or submodule beneath the workspace's root.")
 
 
-def _require_committed(path: str, ctx: Context) -> None:
-    """Git's own check for uncommitted work runs filters, so it cannot be left to the step that deletes."""
-    top = os.path.realpath(path)
-    if hidden := sorted(file for file in ctx.confinement.hidden if is_within(file, top)):
-        raise Denied(f"It holds hidden files: {listed(hidden, ctx)}. Ask the user to remove them first.")
-    if status := WorkingRepository(ctx, top).ask(
-        "status", "--short", "--untracked-files=normal", "--ignore-submodules=none"
-    ):
-        ctx.emit(os.fsencode(f"{status}\n"))
-        raise Failed(f"{quoted(path)} has uncommitted work, so it stays. Commit, stash or clean that first.")
-
-
 @git.procedure(access=Access.READ, internal=True)
 def git_removable_step(args: Folder, ctx: Context) -> Outcome:
     """The data is the absolute path. Git would take a relative one for any worktree whose path ends that way."""
@@ -136,18 +132,6 @@ def git_removable_step(args: Folder, ctx: Context) -> Outcome:
         _require_inner_checkout(args.path, ctx)
         require_nothing_to_lose(args.path, ctx)
     return Outcome("", data=os.fsencode(os.path.realpath(args.path)))
-
-
-def require_nothing_to_lose(path: str, ctx: Context) -> None:
-    """A worktree takes its submodules' repositories and its own reflog with it."""
-    _require_committed(path, ctx)
-    tree = WorkingRepository(ctx, path)
-    if any(not line.startswith("-") for line in tree.ask("submodule", "status").splitlines()):
-        raise Failed("Its submodules' commits would go with it. Ask the user to remove this worktree.")
-    if tool := in_progress(tree):
-        raise Failed(f"{tool}'s work is still in progress there. Continue or abort it first.")
-    if tree.find("rev-list", "--max-count=1", "HEAD", "--not", "--branches", "--tags", "--remotes", "--"):
-        raise Failed("It has commits that are on no branch. Keep them with GitBranch, or call GitSwitch there first.")
 
 
 @git.daemon(**IN_STEPS, preview=_preview_worktree)

@@ -4,10 +4,12 @@ from typing import Annotated, Literal
 
 from catalog.context import Context
 from catalog.flags import flags
+from catalog.host import Host
 from catalog.rules import Between, Doc, Text
 from catalog.spec import Args
 from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.arguments import OnlyPaths, pathspecs
+from catalog.tools.git.asking import why_not_its_own
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
@@ -42,7 +44,11 @@ def _preview(args: GitStashArgs) -> GitPreview:
     return GitPreview(f"{verb} {args.stash}.", ["stash", "show", "--include-untracked", args.stash])
 
 
-@git.procedure(**WITH_HOOKS, preview=_preview)
+async def _asks(args: GitStashArgs, host: Host) -> str:
+    return await why_not_its_own(host, args.stash) if args.action in ("pop", "drop") else ""
+
+
+@git.procedure(**WITH_HOOKS, preview=_preview, asks=_asks, git_state=lambda args: ("stash",))
 def git_stash(args: GitStashArgs, ctx: Context) -> Outcome:
     """Put uncommitted changes aside, or bring them back. Hidden files stay where they are."""
     repository = WorkingRepository(ctx)

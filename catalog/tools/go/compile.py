@@ -41,13 +41,15 @@ class GoBuildArgs(PackagesArgs, frozen=True):
     output: Annotated[str | None, WritePath, Doc("Where to put the program.")] = None
 
 
-@go.command(access=Access.RUN, summarise=summary(compilers.parse_findings, is_build=True), everyday=True)
+@go.command(
+    access=Access.RUN, summarise=summary(compilers.parse_findings, is_build=True), everyday=True, only_checks=True
+)
 def go_build(args: GoBuildArgs) -> Argv:
     """Compile Go packages. Answers with the count, then each error with its file and line."""
     return ["build", *flags(o=args.output), *args.argv()]
 
 
-@go.command(access=Access.RUN, summarise=summary(compilers.parse_findings), everyday=True)
+@go.command(access=Access.RUN, summarise=summary(compilers.parse_findings), everyday=True, only_checks=True)
 def go_vet(args: PackagesArgs) -> Argv:
     """Find likely mistakes with go vet."""
     return ["vet", *args.argv()]
@@ -94,7 +96,7 @@ def _run_with_events(args: GoTestArgs, command: Command, ctx: Context) -> Outcom
     return answer_with(results.report(), finished, ctx, with_log=with_log)
 
 
-@go.command(access=Access.RUN, run_and_report=_run_with_events, everyday=True)
+@go.command(access=Access.RUN, run_and_report=_run_with_events, everyday=True, only_checks=True)
 def go_test(args: GoTestArgs) -> Argv:
     """Run Go's tests. Answers with the counts, then each failure with its file and line."""
     options = flags(tags=",".join(args.tags), run=args.run, race=args.race, cover=args.cover)
