@@ -32,7 +32,9 @@ class Freshness:
                 self._absent.append(raw)
             else:
                 # A plan may hold a copy of a file, or rest on what it said, so a change in place counts too.
-                written = found.st_ctime_ns if stat.S_ISREG(found.st_mode) and path not in masked else None
+                # For a folder that is named with a slash at its end, so does a change of its entries.
+                counts = (stat.S_ISREG(found.st_mode) and path not in masked) or path.endswith("/")
+                written = found.st_ctime_ns if counts else None
                 self._present.append((raw, found.st_ino, found.st_dev, written))
 
     def follow(self, process: int) -> None:
