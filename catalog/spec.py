@@ -129,6 +129,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """
     precondition: Callable[..., None] | None = None
     """`(args, ctx)`, run in the worker before a command or procedure. It raises to refuse the call."""
+    around: Callable[..., Any] | None = None
+    """`(body, args, ctx)`, run in the worker in place of a procedure. It calls `body`, which returns the outcome."""
     git_folders: Callable[[Any], Iterable[str]] | None = None
     """The folders, from `cwd`, whose repositories a call works in. Its git grant holds for those alone."""
     steps_are_commands: bool = False

@@ -47,6 +47,7 @@ class Declaration(TypedDict, total=False):
     summarise: Callable[..., Any]
     run_and_report: Callable[..., Any]
     preview: Callable[..., Any]
+    around: Callable[..., Any]
     steps_are_commands: bool
     everyday: bool
     markers: tuple[str, ...]

@@ -50,6 +50,8 @@ def run_tool(ctx: CallContext) -> Outcome:
         return Outcome.of(spec.run_and_report(args, spec.command(args, ctx), ctx))
     if spec.body is Body.COMMAND:
         return _run_command(spec.command(args, ctx), args, ctx)
+    if spec.around:
+        return Outcome.of(spec.around(lambda: Outcome.of(spec.function(args, ctx)), args, ctx))
     return Outcome.of(spec.function(args, ctx))
 
 
