@@ -13,6 +13,10 @@ UNPROTECTED_VARIABLE = "STOCKADE_GIT_UNPROTECTED"
 BORROWED_VARIABLE = "STOCKADE_GIT_BORROWED"
 """A JSON object: for each working tree, the folders that it borrows objects from. Unset if there are none."""
 
+TRACE_VARIABLE = "GIT_TRACE2_PERF"
+TRACE_FILE = "/dev/shm/stockade-git-trace"
+"""Where every git notes what it runs. The variable is set only where git could start a hook or other project code."""
+
 OPTIONAL_PREFIX = ":(optional)"
 """Before a path in config: if nothing is there, git acts as if the setting were absent."""
 

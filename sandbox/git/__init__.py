@@ -4,10 +4,9 @@ import json
 import os
 from collections.abc import Iterable
 
-from protocol.git import BORROWED_VARIABLE, FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
+from protocol.git import BORROWED_VARIABLE, FOLDERS_VARIABLE, TRACE_FILE, TRACE_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.grants import GitMode
 from protocol.levels import Level
-from sandbox.git.configfile import values
 from sandbox.git.credentials import credentials
 from sandbox.git.layout import repository_top
 from sandbox.git.mounts import RepositoryMounts
@@ -72,7 +71,7 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
     roots = request.workspace.writable_roots
     user = UserConfig(env, home, roots, mode)
     mounts = RepositoryMounts(request, guards, home)
-    views = mounts.views(values(user.settings, "core.hookspath"))
+    views = mounts.views(user.settings)
     if request.runs_commands and request.level is not Level.READONLY:
         views += marked_templates(request.workspace.root, path)
     if mode is GitMode.PLAIN:
@@ -88,10 +87,11 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
     variables[FOLDERS_VARIABLE] = json.dumps([view.path for view in views if view.exposure is Exposure.WRITE])
     if mode is GitMode.COMMIT:
         variables[UNPROTECTED_VARIABLE] = json.dumps([*sorted(mounts.may_update()), *mounts.tracked_hooks])
+        variables |= {TRACE_VARIABLE: TRACE_FILE} if mounts.runs_project_code else {}
     return Additions(
         views=(*views, *user.views, *held.views),
         env=tuple(variables.items()),
-        watched=tuple(dict.fromkeys((*mounts.watched, *user.watched, *held.watched))),
+        watched=tuple(dict.fromkeys((*mounts.watched, *mounts.listed, *user.watched, *held.watched))),
         secrets=held.secrets,
         obeyed=tuple(mounts.watched),
     )

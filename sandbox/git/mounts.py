@@ -1,6 +1,7 @@
 """How each repository looks from inside, by what the sandbox may do to it."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +10,22 @@ from protocol.levels import Level
 from protocol.workspace import DEPENDENCY_FOLDERS, has_hidden_name, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
+from sandbox.git.configfile import Setting
 from sandbox.git.index import tracked_paths, tracked_starting_with
 from sandbox.git.layout import RepositoryPaths, borrowed_stores, gitdirs_in, repositories, within_any
 from sandbox.plan.layout import resolve
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
+# The settings by which a git that stages, commits or checks out starts a program, whatever their subsection.
+_STARTS_A_PROGRAM = re.compile(
+    r"""(filter|hook)\..+ | gpg\.program | core\.(hookspath|alternaterefscommand) | diff\.(external|command|textconv)
+    | merge\.driver | pull\.(twohead|octopus) | branch\.mergeoptions | trailer\.(cmd|command) | submodule\.update
+    | remote\.(uploadpack|receivepack)""",
+    re.VERBOSE,
+)
+_LARGE_PACK = 4 << 20
+_MOST_PACKS = 64
 _MOST_INCLUDES = 64
 _MOST_FOLDERS_ABOVE = 20_000
 
@@ -34,10 +45,13 @@ class RepositoryMounts:
         named = (found for found in self._repositories if {found.top, found.common}.intersection(request.repositories))
         self._writable = list(filter(self._is_ours, named)) if self._mode >= GitMode.COMMIT else []
         self.watched: list[str] = []
+        self.listed: list[str] = []
+        """The folders on whose entries the views rest, each with a slash at its end."""
         self.tracked_hooks: list[str] = []
+        self._settings: list[Setting] = []
+        self.runs_project_code = False
 
-    def views(self, global_hooks: Sequence[str] = ()) -> list[View]:
-        """`global_hooks` are the values of `core.hooksPath` in the user's own config."""
+    def views(self, user_settings: Sequence[Setting] = ()) -> list[View]:
         shown: dict[str, Exposure] = {}
         for repository in self._repositories:
             if not self._request.runs_commands and not within_any(repository.common, self._roots):
@@ -53,7 +67,12 @@ class RepositoryMounts:
         for path in {found.common for found in self._family()}.difference(found.common for found in self._writable):
             shown.pop(path, None)
         open_folders = [*self._roots, *(path for path, exposure in shown.items() if exposure is Exposure.WRITE)]
-        for path in self._obeyed(global_hooks):
+        obeyed = list(self._obeyed(configfile.values(user_settings, "core.hookspath")))
+        self.runs_project_code = self._mode is GitMode.COMMIT and self._can_start_programs(user_settings)
+        for path in self._never_written() if self.runs_project_code else ():
+            if resolve(path) == path and os.path.exists(path) and self._can_be_guarded(path):
+                shown.setdefault(path, Exposure.READ)
+        for path in obeyed:
             self.watched.append(path)
             # Resolved first: a mount follows links, and a link may have been planted to lead anywhere.
             real = resolve(path)
@@ -83,6 +102,34 @@ class RepositoryMounts:
         """For each working tree that borrows objects, the folders that hold them."""
         self.watched += [f"{found.common}/objects/info/alternates" for found in self._repositories]
         return {found.top: stores for found in self._repositories if (stores := borrowed_stores(found))}
+
+    def _can_start_programs(self, user_settings: Sequence[Setting]) -> bool:
+        """Whether git has hooks, filters or drivers. A folder that is pushed to may have its own."""
+        if len(self._request.repositories) > 1:
+            return True
+        if any(_STARTS_A_PROGRAM.fullmatch(setting.key) for setting in (*user_settings, *self._settings)):
+            return True
+        included = (configfile.expand(it.value or "", self._home, self._home) for it in user_settings if it.is_include)
+        if any(within_any(resolve(path), self._roots) for path in included):  # such a file is not among the settings
+            return True
+        hooks = (entry for found in self._family() for entry in self._list(f"{found.common}/hooks"))
+        return any(not hook.name.endswith(".sample") for hook in hooks)
+
+    def _never_written(self) -> Iterator[str]:
+        """What git only reads here, and the worker keeps no spare of: large packs, and other worktrees' state."""
+        own = {found.gitdir for found in self._writable}
+        for common in sorted({found.common for found in self._writable}):
+            yield from (entry.path for entry in self._list(f"{common}/worktrees") if entry.path not in own)
+            if common not in own:
+                yield from (f"{common}/{name}" for name in ("HEAD", "index", "modules"))
+        stores = sorted({found.common for found in self._family()})
+        packs = (it.path for store in stores for it in self._list(f"{store}/objects/pack") if it.name.endswith(".pack"))
+        by_size = sorted(((_size(path), path) for path in packs), reverse=True)
+        yield from (path for size, path in by_size[:_MOST_PACKS] if size >= _LARGE_PACK)
+
+    def _list(self, folder: str) -> list[os.DirEntry[str]]:
+        self.listed.append(f"{folder}/")
+        return entries(folder)
 
     def _family(self) -> list[RepositoryPaths]:
         """The writable repositories, with the worktrees and submodules that keep their data in them."""
@@ -143,6 +190,7 @@ class RepositoryMounts:
             for file in files:
                 yield file
                 settings = configfile.load(file)
+                self._settings += settings
                 folders += configfile.values(settings, "core.hookspath")
                 for setting in settings:
                     if setting.is_include and setting.value and len(files) < _MOST_INCLUDES:
@@ -157,6 +205,13 @@ class RepositoryMounts:
             hooks = [path for path in hooks if path not in tracked]
             self.tracked_hooks = sorted(tracked)
         yield from hooks
+
+
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return 0
 
 
 def _is_git_folder(path: str) -> bool:

@@ -7,6 +7,7 @@ The modules here declare the tools. `steps` has the internal steps, one module f
 from collections.abc import Mapping
 from typing import Any
 
+from catalog.tools.git.inside.guard import guarded
 from catalog.tools.git.inside.preconditions import check_preconditions, working_folders
 from catalog.toolset import Toolset
 from protocol.grants import GitMode, Grants, Network
@@ -44,6 +45,7 @@ TRANSFER = Grants(
 WITH_HOOKS: Preset = {
     "access": Access.WRITE,
     "grants": Grants(git=GitMode.COMMIT, caches=("~/.cache/pre-commit",), network=Network.LISTED),
+    "around": guarded,
     "ecosystems": True,
     "slow": True,
     "exclusive": True,

@@ -27,9 +27,12 @@ def with_allowed_config(ctx: Context, folder: str) -> WorkingRepository:
     repository.env["GIT_DIR"] = repository.gitdir
     if os.path.lexists(f"{repository.top}/.git"):
         repository.env["GIT_WORK_TREE"] = repository.top
-    others = {key: "0" if _NUMBER.fullmatch(value) else "" for key, value in _settings(repository) if not is_data(key)}
-    repository.env |= config_overrides(ctx, others)
+    repository.env |= config_overrides(ctx, settings_turned_off(repository))
     return repository
+
+
+def settings_turned_off(repository: WorkingRepository) -> dict[str, str]:
+    return {key: "0" if _NUMBER.fullmatch(value) else "" for key, value in _settings(repository) if not is_data(key)}
 
 
 def _require_granted(repository: WorkingRepository) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from catalog.programs import project_path
 from catalog.tools.git.inside.diagnosis import diagnose, submodules_left_behind, unreachable_hooks
+from catalog.tools.git.inside.guard import Guard, with_findings
 from catalog.tools.git.inside.hidden import refuse_unwritable
 from catalog.tools.git.inside.locks import tracking_locks
 from catalog.tools.git.inside.patterns import refuse_patterns
 from catalog.tools.git.inside.repository import CommandFailed, WorkingRepository
-from catalog.tools.git.inside.tampering import TamperCheck
 from protocol.errors import CallError
 from protocol.outcome import Outcome
 
@@ -30,20 +30,17 @@ def change(
         refuse_unwritable(repository.files(*touches), ctx)
     # Hooks expect the project's own programs, as in a shell with its environment active.
     path = ":".join([*project_path(ctx.cwd, ctx.workspace.root), ctx.env["PATH"]])
-    tampering = TamperCheck(repository)
+    guard = Guard.of(repository)
     try:
         with tracking_locks(repository) as tracing:
             finished = repository.run(*argv, stdin=stdin, env={"PATH": path, **tracing, **(env or {})})
     except CallError as error:  # git was stopped
-        tampering.undo(checked_out=checks_out, may_run_git=False)
-        ended = error.outcome()
-        ended.notes += tuple(tampering.notes)
-        raise CommandFailed(ended) from None
-    tampering.undo(checked_out=checks_out)
+        found = guard.check(checked_out=checks_out, always=True, stopped=True)
+        raise CommandFailed(with_findings(error.outcome(), found)) from None
+    found = guard.check(checked_out=checks_out, always=bool(finished.exit_code))
 
-    outcome = diagnose(repository, finished, checked_out=checks_out)
-    outcome.notes = (*notes, *tampering.notes, *outcome.notes)
-    outcome.facts = {**tampering.facts, **(outcome.facts or {})} or None
+    outcome = with_findings(diagnose(repository, finished, checked_out=checks_out), found)
+    outcome.notes = (*notes, *outcome.notes)
     if "commit" in argv:
         outcome.notes += unreachable_hooks(repository)
     if touches and not finished.exit_code:

@@ -126,7 +126,7 @@ class WorkingRepository:
         lines = self.find("rev-parse", *_PLACES, *revisions, "--").split("\n")
         if len(lines) < 3:
             return None
-        has_tree = not lines[2].strip("./")  # a bare repository has no such line
+        has_tree = not lines[2] or lines[2].startswith(("../", "/"))  # a bare repository has no such line
         self._places = self._resolved(lines[: 2 + has_tree])
         return lines[2 + has_tree : -1]
 

@@ -35,10 +35,10 @@ class Restoration:
     def notes(self) -> tuple[str, ...]:
         """What will be on no ref."""
         left = [edit.old for edit in self.edits if _is_id(edit.name, edit.old)]
-        kept = [_object(name, value) for name, value in self._after.items()]
+        kept = [object_of(name, value) for name, value in self._after.items()]
         lost = commits(self._repository, left, filter(None, kept))
         notes = [f"On no branch or tag any more: {lost}."] if lost else []
-        if dropped := [_label(edit.name, edit.old) for edit in self.edits if edit.name.startswith(STASH) and edit.old]:
+        if dropped := [label(edit.name, edit.old) for edit in self.edits if edit.name.startswith(STASH) and edit.old]:
             notes.append(f"Off the list now: {some(dropped, _MOST_NAMED)}.")
         return tuple(notes)
 
@@ -47,7 +47,7 @@ class Restoration:
             write_state(self._repository, self.edits, "undo")
             self._move_index(resolve(self._now.entries, "HEAD"), resolve(self._after, "HEAD"))
         except CommandFailed:
-            names = some([_label(edit.name, edit.old or edit.new) for edit in self.edits])
+            names = some([label(edit.name, edit.old or edit.new) for edit in self.edits])
             made = _remaining([edit.reversed for edit in self.edits], self._read().entries, force=True)
             # A ref with a third value is somebody else's work, and is why git failed.
             ours = [
@@ -70,19 +70,16 @@ class Restoration:
         for name, _, new in self.edits:
             if (branch := new.removeprefix(SYMBOLIC) if name == "HEAD" else name) in self._now.elsewhere:
                 raise Conflict(
-                    f"{_NOTHING}: {_label(branch)} is checked out in another worktree. Switch that one away first."
+                    f"{_NOTHING}: {label(branch)} is checked out in another worktree. Switch that one away first."
                 )
 
     def _refuse_missing_objects(self) -> None:
-        def are_whole(ids: Iterable[str]) -> bool:
-            check = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin", "--not", "--all")
-            return not self._repository.run(*check, stdin=_lines(ids), capture=True).exit_code
-
-        needed = {found: edit for edit in self.edits if (found := _object(edit.name, edit.new))}
-        if needed and not are_whole(needed):
+        needed = {found: edit for edit in self.edits if (found := object_of(edit.name, edit.new))}
+        kept = [found for name, value in self._now.entries.items() if (found := object_of(name, value))]
+        if needed and not are_whole(self._repository, needed, kept):
             for found, edit in needed.items():
-                if not are_whole([found]):
-                    raise Failed(f"{_NOTHING}: git no longer has {found[:12]}, for {_label(edit.name, edit.new)}.")
+                if not are_whole(self._repository, [found], kept):
+                    raise Failed(f"{_NOTHING}: git no longer has {found[:12]}, for {label(edit.name, edit.new)}.")
 
     def _refuse_to_disturb_head(self) -> None:
         now, after = self._now.entries, self._after
@@ -90,13 +87,13 @@ class Restoration:
         moved = [edit.name for edit in self.edits if edit.name in ("HEAD", branch)]
         if moved and (tool := in_progress(self._repository)):
             raise Conflict(
-                f"{_NOTHING}: {_label(moved[0])} would change while {tool}'s work is in progress. "
+                f"{_NOTHING}: {label(moved[0])} would change while {tool}'s work is in progress. "
                 "End that first, with its action `continue` or `abort`."
             )
         has_branches = any(value for name, value in after.items() if name.startswith(BRANCHES))
         if has_branches and resolve(now, "HEAD") and not resolve(after, "HEAD"):
             raise Conflict(
-                f"{_NOTHING}: {_label(after['HEAD'].removeprefix(SYMBOLIC))} would be checked out, and have no commit. "
+                f"{_NOTHING}: {label(after['HEAD'].removeprefix(SYMBOLIC))} would be checked out, and have no commit. "
                 f"{_FORCE}"
             )
 
@@ -118,7 +115,7 @@ class Restoration:
                 shared = self._repository.find("merge-base", "--all", old, pushed).split()
                 if taken := commits(self._repository, shared, filter(None, [new]) if is_its_own else branches):
                     raise Conflict(
-                        f"{_NOTHING}: {_label(name)} would lose what was pushed to {quoted(remote)}: {taken}. "
+                        f"{_NOTHING}: {label(name)} would lose what was pushed to {quoted(remote)}: {taken}. "
                         f"GitRevert takes that back with a new commit. {_FORCE}"
                     )
 
@@ -157,7 +154,7 @@ def _remaining(wanted: Sequence[Edit], entries: dict[str, str], *, force: bool) 
                 edits.append(Edit(name, now, new))
         elif now != new:
             if now != old and not force:
-                raise Conflict(f"{_NOTHING}: {_label(name)} has {'changed' if now else 'gone'} since. {_FORCE}")
+                raise Conflict(f"{_NOTHING}: {label(name)} has {'changed' if now else 'gone'} since. {_FORCE}")
             edits.append(Edit(name, now, new))
     return edits
 
@@ -166,14 +163,14 @@ def _is_id(name: str, value: str) -> bool:
     return bool(value) and not name.startswith((CONFIG, STASH)) and not value.startswith(SYMBOLIC)
 
 
-def _object(name: str, value: str) -> str:
+def object_of(name: str, value: str) -> str:
     """The id of what an entry keeps alive, if anything."""
     if value and name.startswith(STASH):
         return name.removeprefix(STASH)
     return value if _is_id(name, value) else ""
 
 
-def _label(name: str, value: str = "") -> str:
+def label(name: str, value: str = "") -> str:
     if name.startswith(STASH):
         return f"the stash {name.removeprefix(STASH)[:7]} {quoted(value.split(' ', 3)[-1])}"
     for prefix, kind in (
@@ -185,6 +182,12 @@ def _label(name: str, value: str = "") -> str:
         if name.startswith(prefix):
             return f"{kind} {quoted(name.removeprefix(prefix))}"
     return quoted(name)
+
+
+def are_whole(repository: WorkingRepository, ids: Iterable[str], known: Iterable[str]) -> bool:
+    """Whether git has all that leads to `ids`. What leads to `known` is not looked at."""
+    check = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin")
+    return not repository.run(*check, stdin=_lines([*ids, *(f"^{one}" for one in known)]), capture=True).exit_code
 
 
 def _lines(words: Iterable[str]) -> bytes:
@@ -209,22 +212,22 @@ def commits(repository: WorkingRepository, tips: Sequence[str], others: Iterable
 def about_move(repository: WorkingRepository, move: Edit, current: str) -> str:
     """What a rewind that leaves a branch where it is has to say of it. `current` is the ref that is checked out."""
     name, old, new = move
-    short, label = one_line(name.removeprefix(BRANCHES)), _label(name)
+    short, branch = one_line(name.removeprefix(BRANCHES)), label(name)
     if not new:
-        return f"{label[0].upper()}{label[1:]} stays deleted. It was at {old[:12]}: `git branch {short} {old[:12]}`."
+        return f"{branch[0].upper()}{branch[1:]} stays deleted. It was at {old[:12]}: `git branch {short} {old[:12]}`."
     if old:
         staying = commits(repository, [new], [old])
     else:
         listing = repository.ask("for-each-ref", "--format=%(objectname) %(refname)", BRANCHES, "refs/remotes")
         others = (line.split(" ") for line in listing.split("\n") if line)
         staying = commits(repository, [new], [commit for commit, other in others if other != name])
-    said = [f"These commits stay on {label}: {staying}."] if staying else []
+    said = [f"These commits stay on {branch}: {staying}."] if staying else []
     if not old:
-        made = f"{label[0].upper()}{label[1:]} is new, and stays."
+        made = f"{branch[0].upper()}{branch[1:]} is new, and stays."
         first = "Once another is checked out, " if name == current else ""
         return " ".join([made, *said, f"{first}GitBranch deletes it, as does `git branch -D {short}`."])
     if left := commits(repository, [old], [new]):
-        said.append(f"Before, {label} was at {old[:12]}, with {left}.")
+        said.append(f"Before, {branch} was at {old[:12]}, with {left}.")
     if name == current:
         way = f"call GitReset with `ref` {old[:12]}, or run `git reset {old[:12]}`"
     else:

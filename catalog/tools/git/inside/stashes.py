@@ -52,6 +52,8 @@ def set_stashes(repository: WorkingRepository, values: Mapping[str, str]) -> Non
             kept += 1
         else:
             surplus.append(position)
+    if wanted and not present:  # without its reflog the ref may be there still, and git would then log nothing
+        repository.read("update-ref", "-d", "refs/stash")
     for stash in wanted[kept:]:
         store = ("update-ref", "--create-reflog", "-m", stash.message or "stash", "refs/stash", stash.commit)
         repository.read(*store, env={"GIT_COMMITTER_DATE": f"@{stash.seconds} {stash.zone}"})

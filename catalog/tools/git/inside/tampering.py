@@ -14,6 +14,7 @@ from typing import NamedTuple
 from catalog.tools.git.inside.hidden import is_read_only, listed
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
+from protocol.outcome import Outcome
 from protocol.workspace import is_within
 
 _OBEYED = frozenset({"config", "config.worktree", "commondir"})
@@ -31,36 +32,42 @@ Snapshot = dict[str, SavedFile]
 
 
 class TamperCheck:
-    """A snapshot of those files, taken before git runs. `undo` must follow, however git ends."""
+    """A snapshot of those files, taken before git runs. Both `undo` methods must follow, however git ends."""
 
     def __init__(self, repository: WorkingRepository) -> None:
         self._repository = repository
         env = repository.ctx.env
-        self._folders = {repository.common, *json.loads(env.get(FOLDERS_VARIABLE, "[]"))}
+        self.folders = {repository.common, *json.loads(env.get(FOLDERS_VARIABLE, "[]"))}
         self._unprotected = json.loads(env.get(UNPROTECTED_VARIABLE, "[]"))
         # What is mounted read-only only the user can have changed, by working in the repository meanwhile.
-        mounted = (f"{folder}/{name}" for folder in self._folders for name in ("config", "hooks"))
+        mounted = (f"{folder}/{name}" for folder in self.folders for name in ("config", "hooks"))
         self._mounted = [path for path in mounted if is_read_only(path) and not os.path.islink(path)]
         self._git_before = self._git_files()
         self._protected_before = self._protected_files()
-        self.facts: dict[str, list[str]] = {}
-        self.notes: list[str] = []
+        self._facts: dict[str, list[str]] = {}
+        self._notes: list[str] = []
 
-    def undo(self, *, checked_out: bool, may_run_git: bool = True) -> None:
-        """If git `checked_out`, changes that it made to tracked protected files stand."""
+    def undo_in_git_folders(self) -> None:
         self._put_back(_changed(self._git_before, self._git_files()), self._git_before)
+
+    def undo_in_working_tree(self, *, checked_out: bool, may_run_git: bool) -> Outcome:
+        """Returns all that was found. If git `checked_out`, changes that it made to tracked protected files stand."""
         changed = _changed(self._protected_before, self._protected_files())
         updated = [path for path in changed if checked_out and (not may_run_git or self._came_from_git(path))]
         self._put_back([path for path in changed if path not in updated], self._protected_before)
         if updated:
-            self.facts["protected_updated"] = _printable(updated)
-            self.notes.append(
+            self._facts["protected_updated"] = printable_paths(updated)
+            self._notes.append(
                 f"Git updated protected files, which programs outside the sandbox obey: "
                 f"{listed(updated, self._repository.ctx)}."
             )
+            self._protected_before = self._protected_files()
+        found = Outcome(notes=tuple(self._notes), facts={**self._facts} or None)
+        self._facts, self._notes = {}, []
+        return found
 
     def _git_files(self) -> Snapshot:
-        paths = (path for folder in self._folders for path in _obeyed_in(folder))
+        paths = (path for folder in self.folders for path in _obeyed_in(folder))
         found = _snapshot(path for path in paths if not any(is_within(path, top) for top in self._mounted))
         return {path: kept for path, kept in found.items() if not _is_plain_worktree(path, kept)}
 
@@ -82,16 +89,16 @@ class TamperCheck:
         stuck = [path for path in sorted(paths, key=before.__contains__) if not _restore(path, before.get(path))]
         ctx = self._repository.ctx
         if undone := [path for path in paths if path not in stuck]:
-            self.notes.append(
+            self._notes.append(
                 f"A hook or filter changed what programs outside the sandbox obey. Undone: {listed(undone, ctx)}."
             )
         if stuck:
-            self.notes.append(
+            self._notes.append(
                 f"A hook or filter changed {listed(stuck, ctx)}, and that could not be undone. "
                 "Tell the user to inspect it before running git outside the sandbox."
             )
         if paths:
-            self.facts.setdefault("tampered", []).extend(_printable(paths))
+            self._facts.setdefault("tampered", []).extend(printable_paths(paths))
 
 
 def _is_plain_worktree(path: str, kept: SavedFile) -> bool:
@@ -105,11 +112,11 @@ def _is_plain_worktree(path: str, kept: SavedFile) -> bool:
     )
 
 
-def _printable(paths: Iterable[str]) -> list[str]:
+def printable_paths(paths: Iterable[str]) -> list[str]:
     return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
+def opened_entries(folder: str) -> list[os.DirEntry[str]]:
     with contextlib.suppress(OSError):  # a hook could lock a folder against this check
         if (mode := os.stat(folder).st_mode) & stat.S_IRWXU != stat.S_IRWXU:
             os.chmod(folder, mode | stat.S_IRWXU)
@@ -124,7 +131,7 @@ def _files_in(top: str) -> Iterator[str]:
     while pending:
         path = pending.pop()
         if os.path.isdir(path) and not os.path.islink(path):
-            pending += [entry.path for entry in _entries(path)]
+            pending += [entry.path for entry in opened_entries(path)]
         elif os.path.lexists(path):
             yield path
 
@@ -134,7 +141,7 @@ def _obeyed_in(common: str) -> Iterator[str]:
     pending = [common]
     while pending:
         folder = pending.pop()
-        entries = _entries(folder)
+        entries = opened_entries(folder)
         is_gitdir = os.path.isfile(f"{folder}/HEAD")
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
