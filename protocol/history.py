@@ -6,6 +6,8 @@ from protocol.git import GitEdit, GitState
 
 DATABASE_NAME = "history.db"
 
+LATE = "it was recorded only some time after its command ended, so it may include later edits"
+
 
 class WatchedCommand(Struct):
     """A command that can write, from its start until its change is in the history."""
@@ -23,6 +25,8 @@ class WatchedCommand(Struct):
     """It is a test, a check or a build, which seldom changes a source file."""
     neighbours: tuple[str, ...] = ()
     """Other agents that wrote in its roots from another workspace, whose history this one cannot read."""
+    last_seen_ns: int = 0
+    """Set if no checkpoint could be taken at its end. What changed after this time may be anybody's work."""
     unsure: str = ""
     """Any other reason why not all that changed in its time is known to be its work."""
     git_names: tuple[str, ...] = ()

@@ -33,6 +33,7 @@ from protocol.text import decode, quoted, some
 from protocol.workspace import Workspace, is_within
 from sandbox.protection.watch import Watcher
 
+_WAY_ON = "Repeat the call with no_undo=true, which asks the user."
 _MET_A_MOUNT = re.compile(r"read-?only|resource busy|EROFS|EBUSY", re.IGNORECASE)
 
 
@@ -96,8 +97,10 @@ class HistoryStage:
         running = RunningCommand(command)
         await self._showing_progress(execution, workspace.begin(running, view, caller))
         running.long_from = time.monotonic() + self._settings.limits.promote_after_s
-        if not call.options.no_undo:
-            execution.unsaved = view.roots if running.problem else view.unsaved
+        if running.problem and not call.options.no_undo:
+            workspace.remove(running)
+            return await _without_writing(execution, rest, view, running.problem)
+        execution.unsaved = () if call.options.no_undo else view.unsaved
         self._tell_neighbours(caller, view.roots)
         for other, its in self._commands.items():
             _tell(command, caller.root, other.caller, its.roots)
@@ -107,8 +110,8 @@ class HistoryStage:
         finally:
             del self._commands[execution]
             delay = await workspace.finish(running, view, caller)
-        outcome = outcome.noted(*running.notes, *_about_read_only(execution, outcome, running.problem))
-        if delay and execution.unsaved != view.roots:
+        outcome = outcome.noted(*running.notes, *_about_read_only(execution, outcome))
+        if delay:
             return outcome.noted(f"What it changed is not in the history yet, but the old content is kept. {delay}")
         return (
             replace(outcome, facts={**(outcome.facts or {}), "change": running.number}) if running.number else outcome
@@ -173,16 +176,22 @@ def _tell(command: WatchedCommand, its_root: str, writer: Caller, paths: Collect
         command.neighbours += (writer.name,)
 
 
-def _about_read_only(execution: Execution, outcome: Outcome, problem: str) -> list[str]:
-    way_on = "Repeat the call with no_undo=true, which asks the user"
-    if problem and execution.unsaved:
-        return [f"The workspace was read-only to it, since Undo could not have reversed a change. {problem} {way_on}."]
+async def _without_writing(execution: Execution, rest: Rest, view: WorkspaceView, problem: str) -> Outcome:
+    """Where no checkpoint can be taken, a command may still free some room elsewhere. A git tool only changes things."""
+    why = f"since Undo could not have reversed a change. {problem} {_WAY_ON}"
+    if execution.call.spec.git_folders:
+        raise Failed(f"It did not run, {why}")
+    execution.unsaved = view.roots
+    return (await rest()).noted(f"The workspace was read-only to it, {why}")
+
+
+def _about_read_only(execution: Execution, outcome: Outcome) -> list[str]:
     log = execution.output.log
     said = (decode(log.last(8 * KIB)) if log else "") + (outcome.text or "")
     if not (execution.unsaved and (outcome.status is Status.LIMIT or _MET_A_MOUNT.search(said))):
         return []
     names = some([quoted(relative(path, execution.call.cwd)) for path in execution.unsaved])
     return [
-        f"Read-only, since the history could not save a copy for Undo: {names}. {way_on}. "
+        f"Read-only, since the history could not save a copy for Undo: {names}. {_WAY_ON} "
         "The operator can raise limits.checkpoint_bytes, or name what needs no copy with --disposable."
     ]

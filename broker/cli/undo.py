@@ -17,6 +17,7 @@ from broker.cli.flags import agent_flags, moment
 @click.option("--all", "everything", is_flag=True, help="All changes that the history has.")
 @click.option("--dry-run", is_flag=True, help="Only show what it would do.")
 @click.option("--force", is_flag=True, help="Even if files have changed since. That too can be undone.")
+@click.option("--no-undo", is_flag=True, help="Even if what it discards is too large to save.")
 @agent_flags
 def undo(
     change: int | None,
@@ -26,6 +27,7 @@ def undo(
     everything: bool,
     dry_run: bool,
     force: bool,
+    no_undo: bool,
     name: str | None,
     flags: dict[str, object],
 ) -> None:
@@ -46,7 +48,7 @@ def undo(
     if sum(map(bool, (change, since, everything))) > 1:
         raise click.UsageError("Give only one of CHANGE, --since and --all.")
     arguments: dict[str, object] = (
-        {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force}
+        {"limit": limit} if listing else {"change": change, "dry_run": dry_run, "force": force, "no_undo": no_undo}
     )
     if since or everything:
         arguments["since"] = since.isoformat() if since else "1"

@@ -12,6 +12,7 @@ from broker.client.requests import remove_worktree
 from broker.policy.model import Worktree
 from broker.policy.roots import Roots
 from broker.policy.worktree import locate_worktree
+from broker.store.histories import Histories
 from broker.store.home import Home
 from broker.store.worktrees import WorktreeStore
 from protocol.errors import SetupError
@@ -39,17 +40,18 @@ def list_(as_json: bool) -> None:
 @worktree.command()
 @click.argument("name")
 def remove(name: str) -> None:
-    """Delete a worktree, with its ignored files, and keep its branch.
+    """Delete a worktree, and keep its branch. Its ignored files go into its history.
 
     NAME is its name, or its folder. One with uncommitted work stays, and so does one that an agent is working in.
     """
     home = Home.current()
     folder = _folder_named(name, home)
     try:
-        remove_worktree(home, folder)
+        notes = remove_worktree(home, folder)
     except SetupError as error:
         raise SetupError(f"The worktree {quoted(name, 1000)} was not removed. {error}") from None
-    click.echo(one_line(f"Removed {folder}. Its commits stay on their branch."))
+    for line in (f"Removed {folder}. Its commits stay on their branch.", *notes):
+        click.echo(one_line(line))
 
 
 def describe_worktrees(home: Home) -> list[dict[str, Any]]:
@@ -63,6 +65,8 @@ def print_worktrees(found: list[dict[str, Any]]) -> None:
 def require_existing(wanted: Worktree | None, home: Home) -> None:
     """For a command that only looks at past work, so that a mistyped name or the wrong repository makes no worktree."""
     if wanted and not WorktreeStore(home).record_of(wanted.folder):
+        if os.path.isdir(Histories(home).folder_of(wanted.folder)):
+            return  # it was removed, and comes back for its history
         raise _unknown(wanted.name, f" of {quoted(wanted.main, 1000)}")
 
 

@@ -150,13 +150,14 @@ def call_tool(
     return interrupted()
 
 
-def remove_worktree(home: Home, folder: str) -> None:
-    """Starts the daemon if need be, since only its sandboxes run git."""
+def remove_worktree(home: Home, folder: str) -> list[str]:
+    """Starts the daemon if need be, since only its sandboxes run git. Returns its notes."""
     link, _ = request(home, "remove_worktree", _as_utf8({"folder": folder, "env": dict(os.environ)}), start=True)
     with contextlib.closing(link):
         reply = slow_reply(home, link) or {"error": "The daemon ended meanwhile. Try again."}
     if "error" in reply:
         raise SetupError(reply["error"])
+    return list(reply["result"].get("notes", ()))
 
 
 def _reply_to_call(home: Home, link: ControlConnection) -> Message | None:

@@ -271,9 +271,9 @@ class ControlServer:
     async def _remove_worktree(self, conversation: Conversation, request: Message) -> None:
         with self._working():
             await conversation.send(result={})
-            await self._service.remove_worktree(request["folder"], request["env"])
+            notes = await self._service.remove_worktree(request["folder"], request["env"])
             self._service.settle()
-            await conversation.send(result={})
+            await conversation.send(result={"notes": notes})
 
 
 def _release(version: str) -> list[int]:

@@ -26,6 +26,11 @@ class Markers:
         with open(f"{self._folder}/{command.call}", "wb", buffering=0) as file:
             file.write(msgpack.encode(_Marker(_FORMAT, command)))
 
+    def touch(self, command: WatchedCommand) -> None:
+        """The file's time says when the command was last seen running."""
+        with contextlib.suppress(OSError):
+            os.utime(f"{self._folder}/{command.call}")
+
     def remove(self, command: WatchedCommand) -> None:
         with contextlib.suppress(OSError):
             os.unlink(f"{self._folder}/{command.call}")
@@ -37,7 +42,8 @@ class Markers:
             for entry in sorted(os.scandir(self._folder), key=lambda entry: entry.stat().st_mtime_ns):
                 with open(entry.path, "rb") as file:
                     try:
-                        commands.append(msgpack.decode(file.read(), type=_Marker).command)
+                        commands.append(command := msgpack.decode(file.read(), type=_Marker).command)
+                        command.last_seen_ns = command.last_seen_ns or entry.stat().st_mtime_ns
                     except DecodeError:  # the daemon died as it wrote this, so the command never began
                         os.unlink(entry.path)
         return commands

@@ -22,7 +22,7 @@ RunStep = Callable[[Caller, Spec, Args], Awaitable[Outcome]]
 """Runs a step that the daemon takes for itself, in a caller's sandbox."""
 T = TypeVar("T")
 
-LATE = "it was recorded only some time after its command ended, so it may include later edits"
+_HEARTBEAT_S = 0.1
 _LONG_CHECKPOINT_S = 0.1
 _ATTEMPTS = 3
 _MOST_RETRIED = 16
@@ -70,8 +70,7 @@ class WorkspaceCheckpoints:
         self._markers = Markers(folder)
         self.running = {one.call: RunningCommand(one, has_ended=True) for one in self._markers.left_over()}
         """By call. One that has ended stays until its change is in the history."""
-        for running in self.running.values():
-            running.command.unsure = LATE
+        self._heartbeat: asyncio.TimerHandle | None = None
         self._one_at_a_time = asyncio.Lock()
         self._tasks: set[asyncio.Task[object]] = set()
 
@@ -100,7 +99,7 @@ class WorkspaceCheckpoints:
             await self._to_its_end(after_a_checkpoint())
         except asyncio.CancelledError:
             running.has_ended = True
-            self._remove(running)
+            self.remove(running)
             raise
         return None
 
@@ -115,12 +114,19 @@ class WorkspaceCheckpoints:
         if running.problem:
             running.command.unsure = "no checkpoint could be taken before it, so it may include earlier edits"
         self.running[running.command.call] = running
+        self._heartbeat = self._heartbeat or asyncio.get_running_loop().call_later(_HEARTBEAT_S, self._beat)
+
+    def _beat(self) -> None:
+        alive = [one.command for one in self.running.values() if not (one.has_ended or one.command.is_job)]
+        for command in alive:
+            self._markers.touch(command)
+        self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_S, self._beat) if alive else None
 
     async def finish(self, running: RunningCommand, view: WorkspaceView, caller: Caller) -> str:
         """Put its change in the history. Returns why that has to wait, if it does."""
-        running.has_ended = True
+        running.has_ended, ended_ns = True, time.time_ns()
         if problem := await self.take(view, caller):
-            running.command.unsure = running.command.unsure or LATE
+            running.command.last_seen_ns = ended_ns
         return problem
 
     def has_unrecorded(self, view: WorkspaceView) -> bool:
@@ -152,7 +158,7 @@ class WorkspaceCheckpoints:
 
     def _is_due(self, view: WorkspaceView, near: Collection[str] | None) -> bool:
         ended = self._ended(view)
-        if any(one.command.git or one.command.unsure for one in ended) or not os.path.exists(self._database):
+        if any(one.command.git or one.command.last_seen_ns for one in ended) or not os.path.exists(self._database):
             return True
         return view.watch.writes.has_any(None if ended else near)
 
@@ -225,9 +231,9 @@ class WorkspaceCheckpoints:
         running.command.roots = tuple(root for root in running.command.roots if not view.sees(root))
         running.command.git, running.command.git_edits = None, ()
         if not running.command.roots:
-            self._remove(running)
+            self.remove(running)
 
-    def _remove(self, running: RunningCommand) -> None:
+    def remove(self, running: RunningCommand) -> None:
         self.running.pop(running.command.call, None)
         self._markers.remove(running.command)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import itertools
 import os
 import random
@@ -77,27 +78,32 @@ async def kill_daemon_during_checkpoints(rounds: int) -> UndoChaosFigures:
 
 
 def _kill(daemon: psutil.Process, state: Path, written: Path | None, command: "asyncio.Task[ToolResult]") -> bool:
-    """Blocking. Kill it once the command has written this path, and unless that is a file, the history is being written.
+    """Blocking. Kill it once the command has written this path, and unless that is a file, a checkpoint is writing.
 
     Returns whether one was. If the moment is missed, the kill comes after the call.
     """
-    ledgers = [f":{ledger.stat().st_ino} " for ledger in state.glob("undo/*/ledger")]
-
-    def is_writing() -> bool:
-        """A worker holds the ledger's lock while it writes the history."""
-        locks = Path("/proc/locks").read_text()
-        return any(inode in locks for inode in ledgers)
+    [history] = state.glob("undo/*/")
 
     def is_time() -> bool:
         if written and written.is_file():
             return written.stat().st_size < 2000
-        return (not written or written.exists()) and is_writing()
+        return (not written or written.exists()) and is_being_written(history)
 
     while not (command.done() or is_time()):
         time.sleep(random.uniform(0, 0.001))
-    was_writing = is_writing()
+    was_writing = is_being_written(history)
     daemon.kill()
     return was_writing
+
+
+def is_being_written(history: Path) -> bool:
+    """A worker holds the ledger's lock while it writes."""
+    with open(history / "ledger", "rb") as ledger:
+        try:
+            fcntl.flock(ledger, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _contents(root: Path) -> dict[str, bytes]:

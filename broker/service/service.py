@@ -118,9 +118,9 @@ class Service:
         prepare = partial(self._worktrees.wait_for, caller) if caller.awaits_worktree and not caller.refusal else None
         return self._pipeline.handle(caller, name, arguments, exchange, prepare)
 
-    async def remove_worktree(self, folder: str, env: Mapping[str, str]) -> None:
+    async def remove_worktree(self, folder: str, env: Mapping[str, str]) -> list[str]:
         self._refresh()  # the agent that worked there may just have been removed
-        await self._worktrees.remove(folder, env)
+        return await self._worktrees.remove(folder, env)
 
     def settle(self) -> None:
         """A call is in the audit log before its reply leaves."""

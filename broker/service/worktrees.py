@@ -6,6 +6,7 @@ Git runs only in sandboxes, as steps of a caller that exists for one step and ha
 import asyncio
 import contextlib
 import os
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -25,7 +26,9 @@ from catalog.tools.git.steps import agent_worktrees as steps
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Invocation
+from catalog.tools.history.upkeep import Doomed, keep_removed_step
 from protocol.errors import CallError, Failed, SetupError
+from protocol.outcome import Outcome
 from protocol.text import printable, quoted
 from protocol.workspace import Workspace, is_within
 from sandbox.git.layout import has_record_of, repository_at
@@ -66,8 +69,9 @@ class Worktrees:
                     )
                 caller.awaits_worktree = False
 
-    async def remove(self, folder: str, env: Mapping[str, str]) -> None:
-        """Raises SetupError or CallError if anything would be lost. The branch stays."""
+    async def remove(self, folder: str, env: Mapping[str, str]) -> list[str]:
+        """Raises SetupError or CallError if anything would be lost. The branch stays. Returns notes for the user."""
+        notes: list[str] = []
         async with self._locks[folder]:
             record = self._store.record_of(folder)
             if record is None:
@@ -79,8 +83,9 @@ class Worktrees:
                         f"Git has no index for it, so nothing tells what is committed. Delete {quoted(folder, 1000)} "
                         "yourself, then run this again."
                     )
-                await self._step(Policy(root=folder), env, steps.git_nothing_to_lose_step, NoArgs())
+                ignored = await self._step(Policy(root=folder), env, steps.git_nothing_to_lose_step, NoArgs())
                 self._require_unused(record)
+                notes = await self._keep_ignored(record, env, ignored.data)
             await self._make_git_forget(record, env)
             try:
                 await asyncio.to_thread(remove_tree, folder)
@@ -88,6 +93,18 @@ class Worktrees:
                 raise SetupError(f"Not all of {quoted(folder, 1000)} could be deleted: {error}") from None
             self._store.forget(folder)
             self._audit.event("worktree_removed", worktree=record.name, root=folder)
+        return notes
+
+    async def _keep_ignored(self, record: WorktreeRecord, env: Mapping[str, str], paths: bytes) -> list[str]:
+        try:
+            removed = await self._step(Policy(root=record.folder), env, keep_removed_step, Doomed(paths))
+        except CallError as error:
+            cause = str(error).partition(" Nothing was changed.")[0]
+            raise SetupError(f"Its ignored files could not be saved: {cause} Move or delete them first.") from None
+        if not removed.facts:
+            return [*removed.notes]
+        undo = ["stockade", "undo", str(removed.facts["change"]), "--root", record.checkout, "--worktree", record.name]
+        return [f"It had ignored files: {removed.text}. To have it back with them: {shlex.join(undo)}", *removed.notes]
 
     async def close(self) -> None:
         for task in self._making.values():
@@ -148,7 +165,7 @@ class Worktrees:
                     "for one on HTTP, take `worktree` out of its section."
                 )
 
-    async def _step(self, policy: Policy, env: Mapping[str, str], spec: Spec, args: Args) -> None:
+    async def _step(self, policy: Policy, env: Mapping[str, str], spec: Spec, args: Args) -> Outcome:
         """Raises CallError with git's own words."""
         caller = Caller("(worktrees)", Transport.INTERNAL, section=None, flags={}, cwd=policy.root)
         caller.policy = policy
@@ -159,6 +176,7 @@ class Worktrees:
             self._roster.detach(caller)
         if outcome.status.is_error:
             raise Failed(printable("\n".join(outcome.notes)))
+        return outcome
 
 
 def _is_checked_out(folder: str) -> bool:

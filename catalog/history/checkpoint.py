@@ -16,7 +16,7 @@ from catalog.history.log import Touched
 from catalog.history.model import NOTHING, Action, Entry, Header, Scope, Step, in_order
 from catalog.history.scan import Candidate, Scan
 from catalog.history.state import Standing
-from protocol.history import CheckpointOrder, CheckpointReport, WatchedCommand
+from protocol.history import LATE, CheckpointOrder, CheckpointReport, WatchedCommand
 from protocol.workspace import is_within
 
 _BATCH_PATHS = 2000
@@ -192,7 +192,7 @@ class Checkpoint:
             ]
             if steps and f"{top}/.git" not in self._ctx.confinement.own_gitdirs:  # of those, the files are covered
                 with self._history.transaction():
-                    self._add(command, [command], steps, command.unsure)
+                    self._add(command, [command], steps, LATE if command.last_seen_ns else "")
 
     def _add(self, owner: WatchedCommand, able: list[WatchedCommand], steps: list[Step], unsure: str) -> None:
         log, token = self._history.log, os.urandom(6).hex()

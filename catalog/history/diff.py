@@ -100,7 +100,7 @@ def _differences(ctx: Context, past: Past) -> dict[str, tuple[Node, Node]]:
     for path in sorted((then.keys() | now.keys()) - {""}):
         old, new = then.get(path) or Node(), now.get(path) or Node()
         new.read_if_needed(old.entry)
-        has_mode = old.entry.mode in (new.now.mode, FOLDER.mode)
+        has_mode = old.entry.mode == new.now.mode or old.entry is FOLDER
         if old is not new:  # so that two files are not taken for the same by their size and time
             old.read_if_needed(replace(old.now, crc=0))
             new.read_if_needed(old.entry)

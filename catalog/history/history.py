@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -41,14 +42,14 @@ class History:
     def room_for_a_change(self) -> int:
         """How much old content one call of a file tool may save."""
         limits = self._limits
-        return min(limits.undo_change_bytes or _MOST_BYTES << 20, limits.undo_bytes or self.budget // 2)
+        return min(limits.undo_change_bytes or sys.maxsize, limits.undo_bytes or max(self.budget * 3 // 4, 128 * MIB))
 
     def has_room_in_state(self, new: Entry, old: Entry) -> bool:
         """Whether to save a file as it is now, in place of `old`. If so, it is counted."""
         limits, growth = self._limits, new.size - old.size * bool(old.content)
         if new.size > min(limits.checkpoint_file_bytes or new.size, self.database.free_bytes):
             return False
-        room = limits.checkpoint_bytes or self.budget // 2
+        room = limits.checkpoint_bytes or self.budget * 3 // 4
         added = self._added[False] + self._added[True] * new.is_output + growth
         if self._size_at_first + added > room:  # only then is it worth adding up the state
             saved = self._saved_at_first
@@ -113,15 +114,21 @@ class History:
         database.set_number("room", room)
         database.set_number("oldest", int(time.time()))
         *earlier, newest = self.log.trim(room // 4) or [0]
-        under_way = [*self.log.steps(newest), *self.log.steps_under_way()]
-        essential = [*self.state.contents(), *(step.needs for step in under_way if step.needs)]
-        if not self._limits.undo_bytes:  # the budget is for the state too
-            room = max(room - sum(self.state.saved_bytes().values()), room // 2)
-        _, used = self.store.keep_only(essential, self._by_worth(earlier), room * 3 // 4)
-        database.set_number("next_size", database.size + min(room - used, database.size // 2 + MIB))
+        recent = [step.needs for step in (*self.log.steps(newest), *self.log.steps_under_way()) if step.needs]
+        work, output = self.state.contents(Standing.SAVED), self.state.contents(Standing.SAVED_OUTPUT)
+        versions, old_output = self._by_worth(earlier)
+        with self.store.sweeping() as keep:
+            used = keep(work)
+            if self._limits.undo_bytes:  # which is for old contents alone
+                keep(output)
+                used = 0
+            used += keep(recent)
+            for contents in (versions, output, old_output):
+                used += keep(contents, room * 9 // 10 - used)
+        database.set_number("next_size", database.size + min(max(room - used, room // 10), database.size // 2 + MIB))
 
-    def _by_worth(self, numbers: list[int]) -> list[bytes]:
-        """Old contents: first the last copies, then the versions between a file's first and last, then output.
+    def _by_worth(self, numbers: list[int]) -> tuple[list[bytes], list[bytes]]:
+        """Old contents of work, the last copies before the versions between a file's first and last; and of output.
 
         Within each kind, the newest come first.
         """
@@ -138,4 +145,5 @@ class History:
             if step.needs:
                 ranks.append(2 * step.before.is_output)
                 keys.append(step.needs)
-        return [keys[place] for place in sorted(range(len(keys)), key=lambda place: (ranks[place], -place))]
+        places = sorted(range(len(keys)), key=lambda place: (ranks[place], -place))
+        return [keys[at] for at in places if ranks[at] < 2], [keys[at] for at in places if ranks[at] == 2]

@@ -133,7 +133,8 @@ def _step_of(old: dict[str, Any], file: BinaryIO, store: Store | None) -> Step:
 
 def _entry_of(old: dict[str, Any]) -> Entry:
     values = (old.get(name, none) for name, none in (("mode", 0), ("target", b""), ("size", 0), ("crc", 0)))
-    return replace(Entry(*values), mtime_ns=old.get("mtime_ns", 0), other_names=tuple(old.get("twins", ())))
+    others = tuple(old.get("twins", ()))
+    return replace(Entry(*values), mtime_ns=old.get("mtime_ns", 0), links=1 + len(others), other_names=others)
 
 
 def _take_index(old: sqlite3.Connection, database: Database, store: Store, state: State, log: Log) -> None:
@@ -151,13 +152,13 @@ def _take_index(old: sqlite3.Connection, database: Database, store: Store, state
     changes = []
     for call, packed in old.execute("SELECT call, command FROM commands ORDER BY rowid").fetchall():
         command, steps = msgpack.decode(packed), []
+        header = Header(agent=command["agent"], summary=command["tool"], time=time.time(), call=call)
         for path, difference in old.execute("SELECT path, difference FROM differences WHERE call = ?", (call,)):
-            before, after, is_ignored, other_names, *_ = msgpack.decode(difference)
+            before, after, is_ignored, other_names, *doubts = msgpack.decode(difference)
+            header.unsure = "others may have written while its command ran" if any(doubts) else header.unsure
             before, after = replace(entry(before), other_names=tuple(other_names)), entry(after)
             action = Action.MODE if before.has_content_of(after) else Action.PUT
             steps.append(Step(action, os.fsdecode(path), before, after, is_ignored=is_ignored))
-        header = Header(agent=command["agent"], summary=command["tool"], time=time.time(), call=call)
-        header.unsure = "it was recorded only some time after its command ended, so it may include later edits"
         changes.append((header, in_order(steps)))
     rows = old.execute("SELECT path, entry FROM entries") if _names(f"{UNDO_STORE}/running") else ()
     entries = {os.fsdecode(path): entry(msgpack.decode(packed)) for path, packed in rows}

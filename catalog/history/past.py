@@ -40,10 +40,13 @@ class Node:
         self.origin = origin
         """The path at which it is now. Empty if no such place exists."""
         self.now = self.entry = present(origin) if origin else NOTHING
+        self.is_unseen = self.now is UNKNOWN
+        """It lies in a closed folder, so it is taken to be as the changes left it."""
         self.children: dict[str, Node] = {}
         self.foreign: Foreign | None = None
         self.is_ignored: bool | None = None
-        self.is_retimed = False
+        self.mtime_ns: int | None = None
+        """The time to set it back to, if a change only set that."""
         self.is_parent = False
         """Something beneath it was asked for, so it cannot go with its folder unseen."""
 
@@ -54,8 +57,9 @@ class Node:
 
     def child(self, name: str) -> "Node":
         if name not in self.children:
-            is_there = self.now.is_folder or self.now is UNKNOWN
-            self.children[name] = Node(self, f"{self.origin}/{name}" if is_there else "")
+            if self.entry is UNKNOWN:
+                self.now = self.entry = FOLDER
+            self.children[name] = Node(self, f"{self.origin}/{name}" if self.now.is_folder else "")
         return self.children[name]
 
     def listing(self) -> dict[str, "Node"]:
@@ -163,11 +167,14 @@ class Past:
         node.is_ignored = step.is_ignored and node.is_ignored is not False
         if step.action is Action.PUT:
             return self._put_back(step, above, node)
+        if node.entry is UNKNOWN or node.entry is FOLDER:
+            node.entry = Entry((step.after.kind or node.entry.kind) | stat.S_IMODE(step.after.mode))
+            node.now = node.entry if node.is_unseen else node.now
         if node.entry.is_link or not node.entry.mode:
             self.stranded[step.path] = "has been removed or replaced since"
         elif step.action is Action.TIME:
-            node.entry, node.is_retimed = replace(node.entry, mtime_ns=step.before.mtime_ns), True
-        elif node.entry is not UNKNOWN:
+            node.mtime_ns = step.before.mtime_ns
+        else:
             if stat.S_IMODE(node.entry.mode) not in (stat.S_IMODE(step.before.mode), stat.S_IMODE(step.after.mode)):
                 node.foreign = node.foreign or Foreign("has had its mode changed since")
             node.entry = replace(node.entry, mode=node.entry.kind | stat.S_IMODE(step.before.mode))
@@ -189,7 +196,7 @@ class Past:
             node.children[strangers[0]].foreign = Foreign("has been added since")
         if not before.is_folder:
             self._empty(node)
-        node.entry = before
+        node.entry, node.mtime_ns = before, None
         if node.foreign and node.foreign.left and is_as_left and node.foreign.left.is_like(before):
             node.entry, node.foreign = node.foreign.found, None  # the changes before that edit cancel out
 
@@ -207,9 +214,8 @@ class Past:
     def _make_way(self, path: str, above: list[Node]) -> bool:
         """Let the folders above a path exist. False if something else is in the place of one."""
         for blocker in (one for one in above if one.entry.mode and not one.entry.is_folder):
-            if blocker.entry is not UNKNOWN:
-                self.stranded[path] = f"is now behind a {'link' if blocker.entry.is_link else 'file'}"
-                return False
+            self.stranded[path] = f"is now behind a {'link' if blocker.entry.is_link else 'file'}"
+            return False
         for folder in above:
             folder.entry = folder.entry if folder.entry.is_folder else FOLDER
         return True

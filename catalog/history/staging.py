@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-from protocol.workspace import TEMPORARY
+from protocol.workspace import TEMPORARY, is_within
 
 
 def temporary_prefix(token: str) -> str:
@@ -56,12 +56,14 @@ class Stage:
         self._ways_back: list[Callable[[], object]] = []
 
     def name_beside(self, path: str) -> str:
-        folder = os.path.dirname(path)
+        self._use(folder := os.path.dirname(path))
+        self._temporary.append(f"{folder}/{self.prefix}{len(self._temporary)}")
+        return self._temporary[-1]
+
+    def _use(self, folder: str) -> None:
         if folder not in self._folders:
             self._announce(folder)
             self._folders.add(folder)
-        self._temporary.append(f"{folder}/{self.prefix}{len(self._temporary)}")
-        return self._temporary[-1]
 
     def on_failure(self, way_back: Callable[[], object]) -> None:
         """Call this before the step itself: the deadline may strike between any two lines."""
@@ -115,6 +117,11 @@ class Stage:
         self.move(path, self.name_beside(path))
 
     def move(self, source: str, path: str) -> None:
+        """The temporary names in a folder go along with it."""
+        if os.path.isdir(source) and any(is_within(folder, source) for folder in self._folders):
+            for name in [path + name[len(source) :] for name in self._temporary if is_within(name, source)]:
+                self._use(os.path.dirname(name))
+                self._temporary.append(name)
         self.on_failure(lambda: None if os.path.lexists(source) else self._move(path, source))
         self._move(source, path)
 

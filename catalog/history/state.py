@@ -57,8 +57,8 @@ class State:
         """By standing."""
         return dict(self._run("SELECT standing, sum(size) FROM state WHERE standing > 0 GROUP BY standing"))
 
-    def contents(self) -> list[bytes]:
-        return [_decode(entry).content for (entry,) in self._run("SELECT entry FROM state WHERE standing > 0")]
+    def contents(self, standing: Standing) -> list[bytes]:
+        return [_decode(row[0]).content for row in self._run("SELECT entry FROM state WHERE standing = ?", standing)]
 
     def covers(self, path: str) -> bool:
         parent = self.at(os.path.dirname(path))

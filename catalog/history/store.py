@@ -1,10 +1,12 @@
 """Contents, as compressed chunks by hash. Chunks end where the content says, so an edit costs about what it changed."""
 
+import contextlib
 import functools
 import hashlib
+import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from zlib import crc32
 
 import zstandard
@@ -28,7 +30,7 @@ _decompressor = functools.cache(zstandard.ZstdDecompressor)
 
 
 class Store:
-    """What it saves is held against `keep_only` until `release`, by when the state or a step must refer to it."""
+    """What it saves is held against `sweeping` until `release`, by when the state or a step must refer to it."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -77,26 +79,24 @@ class Store:
     def read(self, key: bytes) -> Iterator[bytes]:
         return map(self._chunk, self._parts(key) or [key])
 
-    def keep_only(self, essential: Iterable[bytes], wanted: Iterable[bytes], room: int) -> tuple[int, int]:
-        """Within a transaction: drop all but the `essential` contents, and those `wanted` that fit in `room`, in order.
-
-        Returns the bytes of each kind that stay.
-        """
+    @contextlib.contextmanager
+    def sweeping(self) -> Iterator[Callable[..., int]]:
+        """Within a transaction: drop all contents but those that the block keeps."""
         unused: dict[bytes, int] = dict(self._database.run("SELECT key, bytes FROM chunks"))
 
-        def keep(keys: Iterable[bytes], most: float) -> int:
+        def keep(keys: Iterable[bytes], room: float = math.inf) -> int:
+            """Keep those that fit, in order. Returns the bytes that this adds."""
             used = 0
             for key in filter(unused.__contains__, keys):
-                chunks = unused.keys() & {key, *self._parts(key)}
-                if used + sum(map(unused.__getitem__, chunks)) <= most:
+                chunks = [chunk for chunk in {key, *self._parts(key)} if chunk in unused]
+                if used + sum(map(unused.__getitem__, chunks)) <= room:
                     used += sum(map(unused.pop, chunks))
             return used
 
+        yield keep
         self._database.run("DELETE FROM held WHERE time < ?", time.time() - _HELD_S)  # by a worker that died
-        held = (key for (keys,) in self._database.run("SELECT keys FROM held") for key in msgpack.decode(keys))
-        kept = keep((*essential, *held), float("inf")), keep(wanted, room)
+        keep(key for (keys,) in self._database.run("SELECT keys FROM held") for key in msgpack.decode(keys))
         self._database.run_many("DELETE FROM chunks WHERE key = ?", zip(unused))
-        return kept
 
     def _parts(self, key: bytes) -> list[bytes]:
         listed = self._chunk(key) if len(key) > _KEY_BYTES else b""

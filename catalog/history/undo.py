@@ -43,6 +43,8 @@ class Reversal:
         self.lost: dict[str, Entry] = {}
         """What the history does not have. The present stays in its place."""
         self._gone: list[Node] = []
+        self._first_names: dict[str, bytes] = {}
+        """For each other name of a restored file, that file's path."""
         self._plan()
         self._require_whole(is_rewind)
         if not force:
@@ -58,7 +60,8 @@ class Reversal:
         for path, node, folder in self.past.walk():
             if not node.entry.mode:
                 continue
-            is_new = not node.is_kept or node.has_other_content()
+            is_relinked = node.entry.links != node.now.links and node.entry.inode != node.now.inode
+            is_new = not node.is_kept or node.has_other_content() or is_relinked
             if is_new and (node.entry.is_file or node.entry.scope) and not self._is_saved(node):
                 self.lost[path], node.entry = node.entry, node.now
                 if not node.entry.mode:
@@ -120,7 +123,7 @@ class Reversal:
     def _touched(self) -> Iterator[tuple[str, Node]]:
         yield from ((node.origin, node) for node in self._gone)
         for node, path in self._paths.items():
-            if node in self._moved or node in self.written or _has_other_mode(node) or node.is_retimed:
+            if node in self._moved or node in self.written or _has_other_mode(node) or node.mtime_ns is not None:
                 yield path, node
 
     def lines(self) -> list[str]:
@@ -137,7 +140,7 @@ class Reversal:
                 lines.append(f"restore {name(path)}")
             elif _has_other_mode(node):
                 lines.append(f"set the mode to {stat.S_IMODE(node.entry.mode):o} on {name(path)}")
-            elif node.is_retimed:
+            elif node.mtime_ns is not None:
                 lines.append(f"set the time back on {name(path)}")
         return lines
 
@@ -149,7 +152,7 @@ class Reversal:
             except DiskFull:
                 return self._make(undoes, in_git, frees_room=True)
         except NoRoom as error:
-            way_on = "no_undo=true, which asks the user" if self._force else "force=true"
+            way_on = "no_undo=true" if self._force else "force=true"
             raise (Denied if self._force else Conflict)(
                 f"{self._refusal}: it would remove the only copy of {error.name}, which is too large to save "
                 f"(limits.undo_change_bytes). To do it all the same, pass {way_on}."
@@ -164,7 +167,7 @@ class Reversal:
                 made = (node for node in (*self._gone, *self.written) if not node.foreign)
                 change.recording.may_lose = {path for node in made for path in (node.origin, self._paths.get(node, ""))}
             change.recording.log(*in_git)
-            self._open_up(change)
+            to_set = {node for _, node in self._touched()} | self._open_up(change)
             aside = self._clear(change, frees_room)
             for node, path in self._paths.items():
                 if node in aside:
@@ -172,24 +175,30 @@ class Reversal:
                 if node in self.written:
                     self._restore(change, node, path)
             for node, path in reversed(self._paths.items()):
-                if node.home and node.entry != FOLDER and not node.entry.is_link and os.path.lexists(path):
+                if node in to_set and node.entry is not FOLDER and not node.entry.is_link and os.path.lexists(path):
                     change.chmod(path, node.entry.mode)
-                if node.is_retimed:
-                    change.touch(path, node.entry.mtime_ns)
+                if node.mtime_ns is not None:
+                    change.touch(path, node.mtime_ns)
         return change
 
-    def _open_up(self, change: Change) -> None:
-        """Make all that is in the way readable and writable. The modes are set last."""
-        opened: dict[str, Node] = {}
-        for node in {*self._gone, *self._moved, *self.written}:
-            for one in (node, self._folders.get(node)):
-                while one and one.home:
-                    opened[one.origin], one = one, one.home
-        for path in sorted(filter(None, opened)):
-            now = opened[path].now = present(path) if opened[path].now.size < 0 else opened[path].now
+    def _open_up(self, change: Change) -> set[Node]:
+        """Make all that is in the way readable and writable. Returns those nodes, whose modes are set again last."""
+        passed: set[Node] = set()
+        for _, node in self._touched():
+            for folder in (node if node in self._moved else node.home, self._folders.get(node)):
+                while folder and folder not in passed:
+                    passed.add(folder)
+                    folder = folder.home
+        opened = set()
+        for node in sorted(
+            (node for node in {*passed, *self._gone, *self.written} if node.origin), key=lambda node: node.origin
+        ):
+            now = present(node.origin) if node.is_unseen else node.now
             if needed := (stat.S_IRWXU if now.is_folder else stat.S_IRUSR * now.is_file) & ~now.mode:
-                with contextlib.suppress(PermissionError):  # it may not be in the way at all
-                    change.chmod(path, now.mode | needed)
+                with contextlib.suppress(PermissionError):  # another user's folder, which may be no obstacle
+                    change.chmod(node.origin, now.mode | needed)
+                    opened.add(node)
+        return opened
 
     def _clear(self, change: Change, frees_room: bool) -> dict[Node, str]:
         """Remove what goes, and put aside what moves. Returns where each of those waits."""
@@ -218,16 +227,17 @@ class Reversal:
             change.fifo(path, entry.mode)
         elif not entry.is_file:
             change.notes.append(f"{self.past.names([path])} was a socket or a device, which cannot be restored.")
-        elif other := self._other_name(entry):
+        elif other := self._other_name(path, entry):
             change.hardlink(other, path, based_on=now)
         else:
             # With its old time, a file that is changed back would look already built to make and cargo.
             mtime_ns = entry.mtime_ns if not node.now.mode or entry.size > CHECKED_BYTES else None
             with change.stream(path, mode=entry.mode, mtime_ns=mtime_ns, follow=False, based_on=now) as file:
                 file.writelines(self._history.store.read(entry.content))
+            self._first_names |= dict.fromkeys(map(os.fsdecode, entry.other_names), os.fsencode(path))
 
-    def _other_name(self, entry: Entry) -> str | None:
-        for other in map(os.fsdecode, entry.other_names):
+    def _other_name(self, path: str, entry: Entry) -> str | None:
+        for other in map(os.fsdecode, filter(None, (self._first_names.get(path), *entry.other_names))):
             may_link = any(is_within(other, root) for root in self._ctx.workspace.writable_roots)
             may_link = may_link and os.path.realpath(other) == other and not trees.is_guarded(self._ctx, other)
             if may_link and Node(origin=other).is_like(entry):
@@ -236,7 +246,7 @@ class Reversal:
 
 
 def _has_other_mode(node: Node) -> bool:
-    return node.is_kept and node.entry != FOLDER and node.entry.mode != node.now.mode
+    return node.is_kept and node.entry is not FOLDER and node.entry.mode != node.now.mode
 
 
 def is_in_use(path: str) -> bool:

@@ -1,11 +1,13 @@
 """What a result and the history say of a command's change. Each remark is one short line, whatever its size."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 
 from catalog.confinement import relative
+from catalog.fs.trees import lineage
 from catalog.history.model import Action, Entry, Header, Step
-from protocol.history import WatchedCommand
+from protocol.history import LATE, WatchedCommand
 from protocol.text import one_line, quoted, some
 
 _MOST_NAMES = 5
@@ -32,6 +34,8 @@ def why_unsure(owner: WatchedCommand, able: list[WatchedCommand], steps: list[St
         return f"it may include the work of {some(sorted(others), 3)}, which ran at the same time"
     if unsure := next((one.unsure for one in able if one.unsure), ""):
         return unsure
+    if (seen := [one.last_seen_ns for one in able if one.last_seen_ns]) and max(map(_changed_at, work)) >= min(seen):
+        return LATE
     if any(one.is_long for one in able):
         return "its command ran as long as a job, so it may include the user's edits"
     if any(step.after.size < 0 for step in work):
@@ -39,6 +43,14 @@ def why_unsure(owner: WatchedCommand, able: list[WatchedCommand], steps: list[St
     if owner.only_checks and (sources := [step for step in work if step.before.is_file and not step.is_ignored]):
         return f"{_listed(sources, owner.cwd)} changed during {owner.tool}, which may have been the user's edit"
     return ""
+
+
+def _changed_at(step: Step) -> int:
+    """For a path that has gone, the nearest folder above it bounds the time."""
+    for place in lineage(step.path):
+        with contextlib.suppress(OSError):
+            return os.lstat(place).st_ctime_ns
+    return 0
 
 
 def summary(command: WatchedCommand, steps: list[Step], root: str) -> str:

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.checkpoints.support import Paused, run
 from tests.harness import Daemon, eventually, git, is_gone, make_repository, write_tree
+from tests.history.support import Paused, run
 
 PLACE = Path("/tmp/stockade-recorded")
 """As long as a name from `mkdtemp`, so that a test can put its own in its place, even inside a binary journal."""

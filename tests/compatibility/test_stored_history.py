@@ -3,14 +3,18 @@
 Each check looks at one workspace of the recording, through the tools and the command line alone.
 """
 
+import itertools
 import json
 import os
+import signal
+import subprocess
+import sys
 
 import pytest
 
 from tests.compatibility.recorded_history import unpacked, worktree_in
 from tests.files.places import picture
-from tests.harness import Daemon
+from tests.harness import PATIENCE, Daemon
 
 CHECKS = []
 """Each takes a daemon whose home is in `unpacked()`, and uses up one workspace there."""
@@ -197,3 +201,34 @@ def recorded():
 @pytest.mark.parametrize("check", CHECKS)
 def test_it_is_listed_shown_and_undone(recorded, check):
     check(recorded)
+
+
+KILLED_MIGRATION = """
+import itertools, os, signal, sys
+import protocol.workspace as names
+names.UNDO_STORE, names.PENDING = sys.argv[1], f"{sys.argv[1]}/pending"
+from catalog.history.database import Database
+from catalog.history.history import History
+from protocol.limits import Limits
+
+def counted(function, steps=itertools.count(1)):
+    return lambda *args: os.kill(os.getpid(), signal.SIGKILL) if next(steps) == int(sys.argv[2]) else function(*args)
+
+Database.run, os.unlink, os.rename = map(counted, (Database.run, os.unlink, os.rename))
+History(Limits())
+"""
+
+
+def test_a_migration_that_is_killed_again_and_again_loses_nothing(recorded):
+    """Each attempt dies some statements later than the last, until one gets through."""
+    kills = 0
+    for history in recorded.home.glob("state/undo/*/"):
+        for step in itertools.count(3, 7):
+            done = subprocess.run([sys.executable, "-c", KILLED_MIGRATION, history, str(step)], timeout=PATIENCE)
+            if done.returncode != -signal.SIGKILL:
+                break
+            kills += 1
+        assert done.returncode == 0 and not list(history.glob("*.change")) and not (history / "index").exists()
+    assert kills > 15
+    for one in CHECKS:
+        one(recorded)

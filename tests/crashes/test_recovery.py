@@ -108,7 +108,7 @@ def test_no_call_runs_in_a_workspace_that_cannot_be_recovered(own_daemon, root, 
     assert "Undo with change=2" in agent.call("Ls").remarks
 
 
-def test_a_git_tools_snapshot_is_recovered_at_once_after_a_restart(own_daemon, root):
+def test_what_a_git_tool_was_discarding_comes_back_after_a_restart(own_daemon, root):
     make_repository(root, {"a": "committed", ".gitattributes": "a filter=slow"})
     git(root, "config", "filter.slow.smudge", "touch smudging; sleep 600")
     (root / "a").write_text("work in progress")
@@ -117,6 +117,6 @@ def test_a_git_tools_snapshot_is_recovered_at_once_after_a_restart(own_daemon, r
     eventually((root / "smudging").exists)
     os.kill(own_daemon.status()["pid"], signal.SIGKILL)
     assert call.result(PATIENCE).status == "worker_lost"
-    assert "GitRestore [interrupted]" in agent.ok("Changes")
+    assert "GitRestore: a (removed)" in agent.ok("Changes")
     agent.ok("Undo", force=True)
     assert (root / "a").read_text() == "work in progress"

@@ -1,12 +1,16 @@
+import contextlib
 import json
 import os
+import sqlite3
 import time
 
 import pytest
+import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.files.places import Place
+from tests.history.support import history_of, stored_contents
 
 NAMES = st.sampled_from(["a", "b", "twin", "link", "d", "d/a", "d/e", "d/e/c", "n", "n/m/x"])
 FLAG = st.booleans()
@@ -153,29 +157,29 @@ def test_limits_and_formats(own_daemon, root):
         ("Mv", {"source": "d/a", "destination": "big", "overwrite": True}),
     ]:
         assert "no_undo=true" in here.refused("limit", tool, **arguments)
-    assert "not recorded" in here.ok("Rm", paths=["big"], no_undo=True).remarks
-    assert "not recorded" in here.refused("failed", "Undo")
+    assert "cannot bring back `big`" in here.ok("Rm", paths=["big"], no_undo=True).remarks
+    assert "`big` cannot be brought back" in here.refused("failed", "Undo")
 
     for _ in range(12):
-        here.ok("Write", path="d/a", content="x", mode="append")
-    [ledger] = own_daemon.home.rglob("ledger")
-    assert 400_000 < sum(file.stat().st_size for file in ledger.parent.glob("*.change")) <= 1_000_000
-    assert "capped" in here.refused("failed", "Undo", change=2)
-    ledger.write_text("damaged")
+        here.add({"d/a": os.urandom(200_000)}).ok("Rm", paths=["d/a"])
+    assert 400_000 < len(stored_contents(own_daemon, root)) <= 1_000_000 + 200_000  # the newest always stays
+    assert "no copy" in here.refused("failed", "Undo", change=2) and "[not saved: d/a]" in here.ok("Changes").text
+    (ledger := history_of(own_daemon, root) / "ledger").write_text("damaged")
     assert here.ok("Undo").facts["change"] == 14
 
-    record = ledger.parent / "12.change"
-    record.write_bytes(record.read_bytes().replace(b"xxxx", b"xxxy", 1))
+    (here / "d/a").unlink()
+    with contextlib.closing(sqlite3.connect(ledger.with_name("history.db"))) as database, database:
+        database.execute("UPDATE chunks SET data = ?", (zstandard.compress(b"other"),))
     assert "damaged" in here.refused("failed", "Undo")
 
     current = ledger.read_text()
-    ledger.write_text(newer := json.dumps({"format": 2}))
+    ledger.write_text(newer := json.dumps({"format": 3}))
     assert "Upgrade Stockade" in here.refused("failed", "Write", path="new", content="x")
     assert ledger.read_text() == newer
     ledger.write_text(current)
 
     own_daemon.configure("[limits]\nundo_age_s = 1\n")
-    time.sleep(1.2)
+    time.sleep(2.1)
     assert here.ok("Changes").text == ""
-    here.ok("Write", path="new", content="x")
-    assert [file.name for file in ledger.parent.glob("*.change")] == ["15.change"]
+    assert here.ok("Write", path="new", content="x").facts["change"] == 15
+    assert stored_contents(own_daemon, root) == b""

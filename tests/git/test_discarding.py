@@ -58,19 +58,22 @@ def test_clean_refuses_when_it_cannot_see_the_ignore_file(repo, user, agent):
 
 
 @system_git
-def test_a_result_names_its_change_once_and_promises_only_the_working_tree(own_daemon, repo, user):
+def test_a_result_names_its_change_once_even_without_checkpoints(own_daemon, repo, user):
     agent = own_daemon.connect(repo, env=user.env)
     user.git(repo, "switch", "--quiet", "--create", "other")
     user.commit(repo, {"b.txt": "other\n"})
     write_tree(repo, {"a.txt": "draft\n", "junk": "j"})
     results = [agent.call("GitReset", mode="hard"), agent.call("GitClean"), agent.call("GitSwitch", branch="main")]
     assert [result.remarks for result in results] == [
-        f"[stockade] Changed while it ran: {names}. Undo reverses it in the working tree (change {number})."
+        f"[stockade] Changed while it ran: {names}. Undo reverses it (change {number})."
         for number, names in enumerate(["`a.txt`", "`junk` (removed)", "`b.txt`"], 1)
     ]
     own_daemon.configure("[limits]\ncheckpoint_bytes = 0\n")
     write_tree(repo, {"junk": "j"})
-    assert agent.call("GitClean").remarks == "[stockade] Undo can reverse this in the working tree (change 4)."
+    assert (
+        agent.call("GitClean").remarks
+        == "[stockade] Changed while it ran: `junk` (removed). Undo reverses it (change 4)."
+    )
 
 
 @system_git
@@ -78,7 +81,9 @@ def test_ignored_files_that_clean_removes_stay_out_of_the_diff(repo, user, agent
     user.commit(repo, {".gitignore": "*.o\nnode_modules/\n"})
     write_tree(repo, {"notes": "n\n", "node_modules/left/index.js": "js\n", **{f"{n}.o": "o\n" for n in range(3)}})
     before = tree(repo)
-    assert "ran: `notes` (removed), 4 ignored paths." in agent.call("GitClean", ignored=True).remarks
+    said = agent.call("GitClean", ignored=True).remarks
+    assert "ran: `notes` (removed), 4 ignored paths." in said and "cannot bring back `node_modules`" in said, said
+    del before["node_modules/left/index.js"]
     shown = agent.call("Changes", diff=True)
     assert shown.text.count("diff --git") == 1 and "a/notes" in shown.text and "as ignored" in shown.remarks, shown
     agent.ok("Undo")

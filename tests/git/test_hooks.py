@@ -128,7 +128,7 @@ def test_undo_brings_back_what_a_stopped_pre_commit_had_put_aside(ending, repo, 
     eventually((repo / "started").exists)
     if ending == "timeout":
         stopped = committing.result(PATIENCE)
-        assert stopped.status == "timeout" and "Undo brings them back" in stopped.remarks, stopped
+        assert stopped.status == "timeout" and "`b.txt`, `started` (new). Undo reverses it" in stopped.remarks, stopped
     else:
         agent.cancel(committing)
     agent.ok("GitAdd", paths=["a.txt"])  # waits for its turn

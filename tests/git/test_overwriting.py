@@ -20,7 +20,7 @@ def test_undo_brings_back_ignored_files_that_a_checkout_replaced(repo, user, age
         write_tree(repo, {"local.cfg": "mine\n", "out/report": "mine\n"})
         before = tree(repo)
         result = agent.call(tool, **arguments)
-        assert result.status == "ok" and "took the place of ignored ones" in result.remarks, (tool, result)
+        assert result.status == "ok" and "`local.cfg`" in result.remarks, (tool, result)
         assert (repo / "local.cfg").read_text() == "theirs\n"
         agent.ok("Undo")
         assert (repo / "local.cfg").read_text() == "mine\n" and tree(repo) == before, tool
@@ -40,7 +40,6 @@ def test_undo_brings_back_ignored_files_that_a_checkout_replaced(repo, user, age
     user.git(repo, "merge", "--quiet", "other")
     user.git(repo, "revert", "HEAD")
     undone("GitRevert", refs=["HEAD"])
-    assert "ignored" not in agent.call("GitSwitch", branch="other").remarks
 
 
 @pytest.mark.parametrize(("tool", "arguments"), [("GitSwitch", {}), ("GitReset", {"mode": "hard"})])
@@ -61,7 +60,7 @@ def test_an_ignored_file_too_large_to_record_stops_the_checkout(repo, user, agen
     with open(repo / "local.cfg", "wb") as file:
         file.truncate(8 << 30)
     refused = agent.call("GitSwitch", branch="copy", create=True, ref="other")
-    assert refused.status == "limit" and "local.cfg" in refused.remarks and "no_undo" not in refused.remarks, refused
+    assert refused.status == "limit" and "local.cfg" in refused.remarks and "no_undo" in refused.remarks, refused
     assert (repo / "local.cfg").stat().st_size == 8 << 30 and "copy" not in user.git(repo, "branch")
     (repo / "local.cfg").unlink()
     agent.ok("GitSwitch", branch="copy", create=True, ref="other")

@@ -17,8 +17,8 @@ from broker.store.home import Home
 from catalog import registry
 from catalog.toolset import DECLARED
 from protocol import wire
-from protocol.checkpoints import CheckpointReport
 from protocol.errors import Cancelled
+from protocol.history import CheckpointReport
 from protocol.outcome import Outcome
 from sandbox.plan.model import Plan
 

@@ -75,6 +75,10 @@ def _copy(original: str, copy: str, ctx: Context) -> None:
 
 
 @git.procedure(access=Access.READ, internal=True)
-def git_nothing_to_lose_step(args: NoArgs, ctx: Context) -> str:
+def git_nothing_to_lose_step(args: NoArgs, ctx: Context) -> Outcome:
+    """The data lists its ignored files and folders, each ending in a NUL."""
     require_nothing_to_lose(ctx.cwd, ctx)
-    return ""
+    names = WorkingRepository(ctx).records(
+        "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    )
+    return Outcome("", data=b"".join(os.fsencode(f"{ctx.cwd}/{name.rstrip('/')}\0") for name in names))

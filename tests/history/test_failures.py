@@ -1,4 +1,4 @@
-"""Checkpoints when the daemon or its worker is killed, the disk is full, or the index is damaged."""
+"""Checkpoints when the daemon or its worker is killed, the disk is full, or the history is damaged."""
 
 import os
 import signal
@@ -6,10 +6,11 @@ import signal
 import psutil
 import pytest
 
-from tests.checkpoints.support import Paused, run, shell
+from broker.load.undo_chaos import is_being_written
 from tests.crashes.test_full_state_disk import fill
 from tests.files.places import picture
 from tests.harness import PATIENCE, eventually, write_tree
+from tests.history.support import Paused, run, shell
 
 
 def kill(daemon):
@@ -53,7 +54,7 @@ def test_a_kill_in_the_middle_of_a_checkpoint_loses_nothing(own_daemon, root, vi
 
     def advance():  # in short steps, so that the checkpoint cannot finish unseen
         worker.resume()
-        is_writing = any((history / "index-journal").exists() for _ in range(20))
+        is_writing = any(is_being_written(history) for _ in range(5))
         worker.suspend()
         return is_writing
 
@@ -66,34 +67,46 @@ def test_a_kill_in_the_middle_of_a_checkpoint_loses_nothing(own_daemon, root, vi
     assert picture(root / "d") == before
 
 
-def test_a_full_disk_is_named_the_command_still_runs_and_nothing_older_is_undone(cramped, root):
+def test_a_full_disk_cannot_stop_the_recording_of_a_deletion(cramped, root):
     daemon, disk = cramped
-    agent = daemon.connect(write_tree(root, {"a": "old", "b": "old"}))
+    agent = daemon.connect(write_tree(root, {"src/a": "old", "b": "old"}))
+    command = Paused(agent, "rm -r src")
+    fill(disk)
+    assert "`src/` (removed). Undo reverses it" in command.finish().remarks
+    agent.ok("Undo")
+    assert (root / "src/a").read_text() == "old"
+
+
+def test_without_any_room_the_workspace_is_read_only_and_nothing_older_is_undone(cramped, root):
+    daemon, disk = cramped
+    files = {f"d/{number}": "old" for number in range(900)}
+    agent = daemon.connect(write_tree(root, {"b": "old", **files}))
     run(agent, "echo first > b")
-    command = Paused(agent, "echo lost > a")
+    command = Paused(agent, "rm -r d")
+    for reserve in disk.glob("undo/*/reserve"):
+        reserve.unlink()
     fill(disk)
     result = command.finish()
     assert result.status == "ok" and "not in the history yet" in result.remarks and "free space" in result.remarks
     refused = agent.call("Undo")
     assert refused.status == "failed" and "free space" in refused.remarks, refused
     assert "not in the history yet" in agent.call("Changes").remarks
+    result = agent.call("PythonRun", **shell("echo new > b"))
+    assert result.status == "failed" and "no_undo" in result.remarks and "free space" in result.remarks, result
+    assert (root / "b").read_text() == "first\n"
     (disk / "filler").unlink()
-    assert agent.ok("Undo").startswith("Undid change 2") and (root / "a").read_text() == "old"
-
-    (root / "a").write_text("the user's")
-    fill(disk)
-    result = run(agent, "echo new > b")
-    assert "ran without a checkpoint" in result.remarks and "free space" in result.remarks, result
-    (disk / "filler").unlink()
+    assert agent.ok("Undo").startswith("Undid change 2") and len(os.listdir(root / "d")) == 900
     assert "Changed while it ran: `b`. Undo" in run(agent, "echo newer > b").remarks
 
 
 @pytest.mark.parametrize("harm", ["removed", "damaged"])
-def test_without_its_index_no_file_is_taken_for_new(own_daemon, root, harm):
+def test_without_its_state_no_file_is_taken_for_new(own_daemon, root, harm):
     agent = own_daemon.connect(write_tree(root, {"a": "old", "d/b": "old"}))
     command = Paused(agent, "echo new > a")
-    [index] = own_daemon.home.glob("state/undo/*/index")
-    index.unlink() if harm == "removed" else index.write_bytes(b"x" * 5000)
+    for worker in own_daemon.workers("(checkpoints)"):
+        os.kill(worker["pid"], signal.SIGKILL)
+    for part in own_daemon.home.glob("state/undo/*/history.db*"):
+        part.unlink() if harm == "removed" else part.write_bytes(b"x" * 5000)
     assert "removed or damaged" in command.finish().remarks
     assert "no change to undo" in agent.call("Undo").remarks
     run(agent, "rm -r d")

@@ -6,9 +6,9 @@ import random
 import shutil
 import subprocess
 
-from tests.checkpoints.support import run
 from tests.files.places import picture
 from tests.harness import git, write_tree
+from tests.history.support import run
 
 ODD_NAMES = ["sp ace", " lead b/x ", 'q"uo\\te', "tab\there", "line\nbreak", "é", "\udcff", "\x1b[2J", "-dash"]
 

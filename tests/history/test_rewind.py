@@ -1,12 +1,13 @@
 """Undoing many changes as one."""
 
+import os
 import random
 import shutil
 
-from tests.checkpoints.support import Paused, run
-from tests.checkpoints.test_properties import KINDS, SEEDS, act, contents, random_tree
 from tests.files.places import Place, picture
-from tests.review.test_diff import require_applies
+from tests.history.support import Paused, run
+from tests.history.test_diff import require_applies
+from tests.history.test_properties import KINDS, SEEDS, act, contents, random_tree
 
 
 def test_random_work_is_shown_as_a_patch_rewound_and_redone(daemon, connect, tmp_path):
@@ -63,7 +64,7 @@ def test_the_edits_of_others_are_kept_unless_forced(daemon, connect, root):
     assert daemon.cli("undo", "--agent", "ann", cwd=root).returncode == 0
     assert ann["mine"] == b"1\n", "--agent alone takes only the latest change"
     done = daemon.cli("undo", "--agent", "ann", "--all", cwd=root)
-    assert done.returncode == 0 and "did not put there: `new`" in done.stdout, done
+    assert done.returncode == 0 and "`new` stays, since it holds `new/bobs`" in done.stdout, done
     kept = {"dropped": b"user\n", "mine": b"0\n", "new": None, "new/bobs": b"b", "shared": b"0\n"}
     assert {name: entry[1] for name, entry in picture(root).items()} == kept
 
@@ -83,18 +84,19 @@ def test_the_edits_of_others_are_kept_unless_forced(daemon, connect, root):
     assert daemon.cli("undo", "1", "--all", cwd=root).returncode == 2
 
 
-def test_a_rewind_stops_at_damage_and_at_what_it_could_not_record(own_daemon, root):
+def test_it_removes_what_is_too_large_to_save_only_with_force(own_daemon, root):
     own_daemon.configure("[limits]\nundo_change_bytes = 100000\n")
     here = Place(own_daemon.connect(root), root)
     for name, size in [("first", 1), ("big", 60_000), ("bigger", 70_000)]:
         here.ok("Write", path=name, content="x" * size)
-    assert "undo_change_bytes" in here.refused("limit", "Undo", since="1")
-    next(own_daemon.home.rglob("1.change")).write_bytes(b"")
-    assert "change 1 is damaged" in here.refused("failed", "Undo", since="1")
-    shown = own_daemon.cli("diff", cwd=root)
-    assert shown.returncode == 1 and "damaged" in shown.stderr and "b/bigger" in shown.stdout
+    assert "only copy" in here.refused("conflict", "Undo", since="1")
     here.ok("Undo", since="3")
     assert here.picture().keys() == {"first", "big"}
+    here.ok("Write", path="bigger", content="x" * 170_000)
+    here.add({"bigger": "the user's" * 20_000})
+    assert "no_undo" in here.refused("denied", "Undo", since="1", force=True)
+    here.add({"bigger": "x" * 170_000}).ok("Undo", since="1", force=True)
+    assert here.picture() == {}
 
 
 def test_what_anyone_may_have_written_is_not_rewound_unasked(connect, root):
@@ -106,5 +108,4 @@ def test_what_anyone_may_have_written_is_not_rewound_unasked(connect, root):
     assert "may include the work of `bob`" in Place(ann, root).refused("conflict", "Undo", since="1h")
     Paused(ann, "echo j > during-job", background=True)
     rewound = ann.call("Undo", since="1h", force=True)
-    assert rewound.status == "ok" and "while a job ran" in rewound.remarks, rewound
-    assert not (root / "either").exists() and (root / "during-job").exists()
+    assert rewound.status == "ok" and os.listdir(root) == [".tox"], rewound

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tests.checkpoints.support import Paused, run, shell
 from tests.harness import PATIENCE, write_tree
+from tests.history.support import Paused, run, shell
 
 
 @pytest.fixture
@@ -46,13 +46,16 @@ def test_commands_of_two_agents_that_overlap_say_so_and_need_force(pair, root):
     ann, bob = pair
     command = Paused(ann, "echo ann > a")
     theirs = run(bob, "echo bob > b")
-    assert "ran: `b`. That may include the work of `ann` (PythonRun)" in theirs.remarks, theirs
-    assert "ran: `a`, `b`. That may include the work of `bob` (PythonRun)" in command.finish().remarks
+    assert "ran: `b`. That is unsure: it may include the work of `ann` (PythonRun)" in theirs.remarks, theirs
+    ours = command.finish().remarks
+    assert "ran: `b`. That is unsure" in ours and "ran: `a`. Undo reverses it" in ours, ours
     refused = ann.call("Undo")
-    assert refused.status == "conflict" and "`bob`" in refused.remarks and texts(root, "b") == ["bob"], refused
+    assert refused.status == "conflict" and "unsure" in refused.remarks and texts(root, "b") == ["bob"], refused
     assert "[needs force]" in ann.ok("Changes")
     ann.ok("Undo", force=True)
-    assert texts(root, "a", "b") == ["old", "old"]
+    assert texts(root, "a", "b") == ["ann", "old"]
+    ann.ok("Undo")
+    assert texts(root, "a") == ["old"]
 
 
 def test_an_overlap_needs_no_force_if_nothing_was_written_during_it_or_the_agent_is_the_same(pair, root):
@@ -60,8 +63,8 @@ def test_an_overlap_needs_no_force_if_nothing_was_written_during_it_or_the_agent
     command = Paused(ann, "echo ann > a", "echo ann > c")
     assert "Changed" not in run(bob, "true").remarks
     run(ann, "echo ann > b")
-    assert "may include the work of `ann`" in command.finish().remarks
-    ann.ok("Undo")
+    assert "unsure" not in command.finish().remarks
+    ann.ok("Undo", since="1")
     assert texts(root, "a", "b", "c") == ["old"] * 3
 
 
@@ -72,16 +75,16 @@ def test_an_agent_whose_workspace_lies_inside_counts_too(pair, connect, root):
     assert pair[0].call("Undo").status == "conflict" and texts(root, "dir/d") == ["inner"]
 
 
-def test_a_job_owns_no_change_but_what_it_overwrites_can_be_brought_back(pair, root):
+def test_undo_stops_at_what_a_job_overwrote_and_force_brings_it_back(pair, root):
     ann, _ = pair
     ann.ok("Write", path="b", content="by a tool", mode="overwrite")
     job = Paused(ann, "echo job > a", "echo job > b", background=True)
     assert ann.ok("Changes").splitlines()[0].endswith("(PythonRun) ran: a [needs force]")
-    assert ann.ok("Undo", dry_run=True).startswith("Would undo change 1: Write")
+    stopped = ann.call("Undo", dry_run=True)
+    assert stopped.status == "conflict" and "Change 2" in stopped.remarks and "change=1" in stopped.remarks, stopped
     ended = ann.call("JobWait", job=job.finish().facts["job"])
-    assert "`b`. Undo with `force` reverses it (change 3)" in ended.remarks, ended
-    assert ann.call("Undo", change=3).status == "conflict"
-    ann.ok("Undo", change=3, force=True)
+    assert "`a`, `b`" in ended.remarks and "Undo with `force` reverses it (change 2)" in ended.remarks, ended
+    assert ann.call("Undo", change=2).status == "conflict"
     ann.ok("Undo", change=2, force=True)
     assert texts(root, "a", "b") == ["old", "by a tool"]
 
@@ -123,7 +126,7 @@ def test_what_changes_after_a_command_has_become_a_job_needs_force_unless_it_is_
     server, job = promoted(":")
     (root / "a").write_text("the user's")
     assert "`b`." in ended(agent.call("PythonRun", **shell("echo new > b"))).remarks
-    assert "ran: `a`. Undo with `force`" in ended(server.finish(), job).remarks
+    assert "ran: `a`. That is unsure" in ended(server.finish(), job).remarks
     refused = agent.call("Undo")
     assert refused.status == "conflict" and texts(root, "a") == ["the user's"], refused
     build, job = promoted("touch built.o")

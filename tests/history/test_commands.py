@@ -5,12 +5,11 @@ import signal
 
 import pytest
 
-from broker.store.home import folder_name
 from protocol.workspace import Workspace
 from sandbox.protection.watch import Watcher
-from tests.checkpoints.support import Paused, run, shell
 from tests.files.places import picture
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
+from tests.history.support import Paused, history_of, run, shell, stored_bytes, stored_contents
 
 WORK = {"a.py": "an hour's work\n", "b.py": "another\n", "docs/index.md": "text\n", "run.sh": "true\n"}
 
@@ -131,7 +130,7 @@ def test_files_in_read_only_folders_come_back(agent, root):
 def test_what_was_overwritten_and_then_made_unreadable_comes_back_with_force(agent, root, which):
     before = picture(write_tree(root, {**WORK, "docs/gone": "text", "docs/same": "text"}))
     result = run(agent, "for f in ?.py docs/index.md; do echo lost > $f; done; rm docs/gone; chmod 0 a.py docs")
-    assert "`docs/gone`, `docs/index.md`. Undo with `force`" in result.remarks, result
+    assert "`docs/gone`, `docs/index.md`" in result.remarks and "Undo with `force`" in result.remarks, result
     assert "unreadable: `a.py`, `docs/gone`, `docs/index.md`" in agent.call("Changes", diff=True).remarks
     assert agent.call("Undo", **which).status == "conflict"
     agent.ok("Undo", force=True, **which)
@@ -141,43 +140,24 @@ def test_what_was_overwritten_and_then_made_unreadable_comes_back_with_force(age
 def test_what_is_covered(agent, daemon, root):
     secret = "API_KEY=not-for-the-history"
     write_tree(root, {".gitignore": "*.db\n", "local.db": "rows", ".env": secret, "node_modules/m/index.js": "old"})
-    write_tree(root, {"env/pyvenv.cfg": "", "env/bin/x": "old", "cache/CACHEDIR.TAG": "", "src/a.py": "old"})
-    (root / "video").write_bytes(bytes((16 << 20) + 1))
-    result = run(agent, "for f in local.db node_modules/m/index.js env/bin/x cache/new video; do echo new > $f; done")
-    assert result.remarks.splitlines()[-2:] == [
-        "Changed while it ran: `video`, `local.db`. Undo reverses it (change 1).",
-        "Not saved, so Undo cannot reverse `video`: larger than 16 MiB (limits.checkpoint_file_bytes).",
-    ]
+    write_tree(
+        root, {"env/pyvenv.cfg": "", "env/lib/site-packages/x": "old", "cache/CACHEDIR.TAG": "", "src/a.py": "old"}
+    )
+    (root / "video").write_bytes(bytes(17 << 20))
+    written = "local.db node_modules/m/index.js env/lib/site-packages/x cache/new video"
+    result = run(agent, f"for f in {written}; do echo new > $f; done")
+    assert result.remarks.endswith("Changed while it ran: `video`, `local.db`. Undo reverses it (change 1).")
     agent.ok("Undo")
-    assert (root / "local.db").read_text() == "rows" and (root / "env/bin/x").read_text() == "new\n"
+    assert (root / "local.db").read_text() == "rows" and (root / "video").read_bytes() == bytes(17 << 20)
+    assert (root / "env/lib/site-packages/x").read_text() == "new\n"
 
     # What comes into view is not new, and what is in view cannot be taken out of it.
-    run(agent, "rm env/pyvenv.cfg; touch src/CACHEDIR.TAG")
-    run(agent, "echo new > src/a.py; truncate -s 17M local.db")
+    run(agent, "touch src/CACHEDIR.TAG")
+    run(agent, "rm cache/CACHEDIR.TAG; echo new > src/a.py")
     agent.ok("Undo")
-    agent.ok("Undo")
-    assert (root / "env/bin/x").exists() and (root / "src/a.py").read_text() == "old"
-    assert (root / "local.db").read_text() == "rows"
-    journals = list(daemon.home.glob(f"state/undo/{folder_name(str(root))}/*.change"))
-    assert journals and not any(b"/.env" in path.read_bytes() for path in journals)
-
-
-def test_a_change_that_cannot_be_reversed_stops_undo_and_a_moved_file_is_never_removed(own_daemon, root):
-    own_daemon.configure('[limits]\nundo_bytes = "200 KiB"\ncheckpoint_bytes = "1 MiB"\n')
-    files = {"data": os.urandom(150_000), "extra": os.urandom(1_000_000), "a.py": "old"}
-    agent = own_daemon.connect(write_tree(root, files))
-    moved = run(agent, "mv data moved; echo new > a.py")
-    assert "cannot reverse `data` (removed), `moved` (new): the change is too large" in moved.remarks, moved
-    agent.ok("Undo")
-    assert (root / "moved").read_bytes() == files["data"] and (root / "a.py").read_text() == "old"
-    assert "Undo with `force`" in run(agent, "mv extra a.py").remarks
-    assert "only copy" in agent.call("Undo").remarks and agent.call("Undo", force=True).status == "limit"
-    (root / "a.py").rename(root / "extra")
-    agent.ok("Undo", force=True)
-    assert (root / "extra").read_bytes() == files["extra"] and (root / "a.py").read_text() == "old"
-    removed = run(agent, "rm extra")
-    assert "the checkpoint is full" in removed.remarks and "Undo reverses" not in removed.remarks, removed
-    assert "was not recorded" in agent.call("Undo").remarks
+    assert (root / "cache/new").exists() and (root / "src/a.py").read_text() == "old"
+    stored = stored_contents(daemon, root)
+    assert b"rows" in stored and secret.encode() not in stored
 
 
 def test_build_output_neither_fills_results_nor_pushes_work_out_of_the_history(own_daemon, root):
@@ -189,9 +169,10 @@ def test_build_output_neither_fills_results_nor_pushes_work_out_of_the_history(o
     assert "ran: `b.c`, 30 ignored paths. Undo" in run(agent, f"echo new > b.c; {build}").remarks
     for _ in range(5):
         run(agent, build)
-    assert sum(path.stat().st_size for path in own_daemon.home.rglob("*.change")) < 1 << 20
+    assert len(stored_contents(own_daemon, root)) < (1 << 20) + 300_000  # the old ones, and the state's
     agent.ok("Undo")
-    assert "ignored files that it changed stay" in agent.call("Undo", change=3).remarks
+    undone = agent.call("Undo", change=3)
+    assert undone.status == "ok" and "not brought back: `1.o`" in undone.remarks and undone.facts["incomplete"], undone
     agent.ok("Undo", change=1)
     assert (root / "a.c").read_text() == (root / "b.c").read_text() == "old\n"
 
@@ -215,10 +196,11 @@ def test_checkpoints_can_be_turned_off_and_old_contents_do_not_pile_up(own_daemo
     agent = own_daemon.connect(write_tree(root, WORK))
     assert own_daemon.cli("tools", "--root", root).returncode == 0 and not own_daemon.workers("(checkpoints)")
     agent.tools()
-    [index] = eventually(lambda: list(own_daemon.home.glob("state/undo/*/index")))
-    for _ in range(4):
-        run(agent, "head -c 1000000 /dev/urandom > a.py")
-    assert 1_000_000 < index.stat().st_size < 1_500_000
+    eventually((history_of(own_daemon, root) / "history.db").exists)
+    for _ in range(12):
+        (root / "a.py").write_bytes(os.urandom(1_000_000))
+        run(agent, "true")
+    assert 1_000_000 < stored_bytes(own_daemon, root) < 4_000_000
     own_daemon.configure("[limits]\ncheckpoint_bytes = 0\n")
     assert run(agent, "echo new > a.py").remarks == "[stockade] ok, with no output."
 
