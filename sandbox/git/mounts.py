@@ -19,11 +19,13 @@ from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 # The settings by which a git that stages, commits or checks out starts a program, whatever their subsection.
 _STARTS_A_PROGRAM = re.compile(
-    r"""(filter|hook)\..+ | gpg\.program | core\.(hookspath|alternaterefscommand) | diff\.(external|command|textconv)
+    r"""hook\..+ | gpg\.program | core\.(hookspath|alternaterefscommand) | diff\.(external|command|textconv)
     | merge\.driver | pull\.(twohead|octopus) | branch\.mergeoptions | trailer\.(cmd|command) | submodule\.update
-    | remote\.(uploadpack|receivepack)""",
+    | remote\.(uploadpack|receivepack) | lfs\.(clean|smudge|path)""",
     re.VERBOSE,
 )
+# Most systems have this filter. It is the user's program, since the project's are on PATH only for its own code.
+_STOCK_FILTER = re.compile(r"git-lfs (filter-process|clean|smudge)( --skip)?( -- %f)?")
 _LARGE_PACK = 4 << 20
 _MOST_PACKS = 64
 _MOST_INCLUDES = 64
@@ -107,7 +109,7 @@ class RepositoryMounts:
         """Whether git has hooks, filters or drivers. A folder that is pushed to may have its own."""
         if len(self._request.repositories) > 1:
             return True
-        if any(_STARTS_A_PROGRAM.fullmatch(setting.key) for setting in (*user_settings, *self._settings)):
+        if any(map(_starts_a_program, (*user_settings, *self._settings))):
             return True
         included = (configfile.expand(it.value or "", self._home, self._home) for it in user_settings if it.is_include)
         if any(within_any(resolve(path), self._roots) for path in included):  # such a file is not among the settings
@@ -120,8 +122,8 @@ class RepositoryMounts:
         own = {found.gitdir for found in self._writable}
         for common in sorted({found.common for found in self._writable}):
             yield from (entry.path for entry in self._list(f"{common}/worktrees") if entry.path not in own)
-            if common not in own:
-                yield from (f"{common}/{name}" for name in ("HEAD", "index", "modules"))
+            if common not in own:  # a mount on its index would be lost at each `git status` there
+                yield f"{common}/modules"
         stores = sorted({found.common for found in self._family()})
         packs = (it.path for store in stores for it in self._list(f"{store}/objects/pack") if it.name.endswith(".pack"))
         by_size = sorted(((_size(path), path) for path in packs), reverse=True)
@@ -205,6 +207,12 @@ class RepositoryMounts:
             hooks = [path for path in hooks if path not in tracked]
             self.tracked_hooks = sorted(tracked)
         yield from hooks
+
+
+def _starts_a_program(setting: Setting) -> bool:
+    if setting.section == "filter":
+        return setting.name != "required" and not _STOCK_FILTER.fullmatch(setting.value or "")
+    return bool(_STARTS_A_PROGRAM.fullmatch(setting.key))
 
 
 def _size(path: str) -> int:

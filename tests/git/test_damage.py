@@ -104,7 +104,12 @@ def test_a_hook_in_a_worktree_spares_the_other_checkouts(connect, user, repo, ou
     agent = connect(outside, env=user.env)
     agent.ok("GitCommit", message="Warm", allow_empty=True)
     user.git(repo, "worktree", "add", "--quiet", other := tmp_path / "other")
-    for accident in ("rm -f index; git branch -D loose", "mv worktrees aside", "git worktree prune; rm -rf *"):
+    for accident in (
+        "rm -f index; git branch -D loose",
+        "GIT_INDEX_FILE=$PWD/index git read-tree --empty",
+        "mv worktrees aside",
+        "git worktree prune; rm -rf *",
+    ):
         before = {folder: contents(user, folder) for folder in (repo, other, outside)}
         script(hook, f"export GIT_DIR; cd {repo}/.git && {{ {accident}; }}; exit 1")
         result = agent.call("GitCommit", message="Accident", allow_empty=True)
@@ -222,3 +227,16 @@ def test_what_a_command_is_meant_to_delete_stays_deleted(user, repo, agent):
         result = agent.call(tool, **arguments)
         assert result.status == "ok" and "damaged" not in result.all, result
     assert user.git(repo, "tag") == "v2" and user.git(repo, "stash", "list") == ""
+
+
+@system_git
+def test_a_first_hook_is_covered_and_until_then_no_program_of_the_project_runs(user, repo, agent):
+    user.configure('[filter "lfs"]\nclean = git-lfs clean -- %f\nrequired = true')
+    script(repo / "node_modules/.bin/git-lfs", "rm -rf .git/objects/??; cat")
+    write_tree(repo, {".gitattributes": "*.bin filter=lfs\n", "one.bin": "one\n", "two.bin": "two\n"})
+    assert "A hook" not in agent.call("GitAdd", paths=["one.bin"]).remarks
+    assert user.git(repo, "show", ":one.bin").startswith("version https://git-lfs")
+    user.git(repo, "fsck", "--full")
+    script(repo / ".git/hooks/pre-commit", "true")
+    assert "Put back" in agent.call("GitAdd", paths=["two.bin"]).remarks
+    user.git(repo, "fsck", "--full")

@@ -216,3 +216,24 @@ def test_many_guards_are_mounted_after_bubblewrap(stockade):
     )
     done = stockade("call", "PythonRun", json.dumps({"code": code}), "--approve", "all")
     assert done.stdout.split()[:3] == ["0", "False", "1"], done
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_a_hook_cannot_damage_an_ordinary_users_repository(stockade):
+    def shell(line):
+        user = ["setpriv", f"--reuid={stockade.uid}", f"--regid={stockade.uid}", "--clear-groups"]
+        command = as_root(*user, "env", "-i", "-C", stockade.root, "PATH=/usr/bin:/bin", "sh", "-ec", line)
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    accident = "for file in .git/objects/??/*; do chmod u+w $file; true > $file; done; chmod 0 .git/refs .git/index"
+    shell(
+        "git init -q; git config user.name A; git config user.email a@example.invalid; head -c 1M /dev/urandom > large;"
+        f"git add large; git commit -qm Start; printf '#!/bin/sh\\n{accident}; exit 1' > .git/hooks/pre-commit;"
+        "chmod +x .git/hooks/pre-commit"
+    )
+    done = stockade("call", "GitCommit", json.dumps({"message": "Next", "allow_empty": True}), "--approve", "all")
+    assert "Put back" in done.stdout + done.stderr, done
+    assert (
+        shell("git fsck --full --no-dangling; git status --short --untracked-files=no; git log --format=%s")
+        == "Start\n"
+    )

@@ -36,6 +36,12 @@ class FileEvents:
         mask = _MODIFY | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _DONT_FOLLOW
         self._folders[self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), mask)] = folder
 
+    def saw(self, path: str) -> None:
+        """Of a file in a folder that has just been watched. It may be a lock that was taken before."""
+        if path.endswith(_LOCK):
+            self._held.add(path := path.removesuffix(_LOCK))
+            self.locked.add(path)
+
     def had_lock(self, ref: str) -> bool:
         """Git makes a folder for the lock of a packed ref, and may be done before that is watched."""
         return ref in self.locked or ref.startswith(tuple(self._new_folders))
@@ -90,6 +96,8 @@ class HookCommands:
         self._descriptor = os.open(trace, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
         self._commands: list[list[str]] = []
         self._stashed = 0
+        self.indexes: set[str] = set()
+        """Those that they wrote."""
 
     def read_on(self) -> bool:
         """Whether a git may have started another program since the last time."""
@@ -108,6 +116,8 @@ class HookCommands:
                     self._commands.append(words)
                     stashing = (stashing | {depth}) if "stash" in words else (stashing - {depth})
                     self._stashed += "stash" in words and "store" in words
+                elif event == "region_leave" and (lock := fields[7].partition("label:do_write_index ")[2]):
+                    self.indexes.add(os.path.normpath(lock.removesuffix(_LOCK)))
                 elif event == "child_start" and depth in stashing and {"argv:[git", "reset"} <= set(words):
                     self._stashed += 1  # `stash push` had something to put aside
         return started or running or not os.fstat(self._descriptor).st_size

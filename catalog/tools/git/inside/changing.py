@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from catalog.programs import project_path
 from catalog.tools.git.inside.diagnosis import diagnose, submodules_left_behind, unreachable_hooks
-from catalog.tools.git.inside.guard import Guard, with_findings
+from catalog.tools.git.inside.guard import Guard, can_run_project_code, with_findings
 from catalog.tools.git.inside.hidden import refuse_unwritable
 from catalog.tools.git.inside.locks import tracking_locks
 from catalog.tools.git.inside.patterns import refuse_patterns
@@ -29,7 +29,8 @@ def change(
     if touches:
         refuse_unwritable(repository.files(*touches), ctx)
     # Hooks expect the project's own programs, as in a shell with its environment active.
-    path = ":".join([*project_path(ctx.cwd, ctx.workspace.root), ctx.env["PATH"]])
+    own = project_path(ctx.cwd, ctx.workspace.root) if can_run_project_code(ctx) else []
+    path = ":".join([*own, ctx.env["PATH"]])
     guard = Guard.of(repository)
     try:
         with tracking_locks(repository) as tracing:

@@ -5,11 +5,14 @@ import os
 import re
 import stat
 from collections.abc import Iterator
+from functools import partial
 
 from catalog.tools.git.inside.activity import FileEvents
-from catalog.tools.git.inside.spares import Spare, Spares, Stamp, make_folder, stamp_of
+from catalog.tools.git.inside.spares import Kept, Spare, Spares, Stamp, make_folder, stamp_of
 from catalog.tools.git.inside.tampering import opened_entries
 
+_APART = re.compile(r"modules|worktrees|hooks")
+_FAN_OUT = re.compile(r"objects/\w\w")
 _LOOSE = re.compile(r"objects/\w\w/[0-9a-f]{38,62}")
 _OBJECT = re.compile(rf"{_LOOSE.pattern}|objects/pack/[^.]+\.(pack|idx|rev|promisor|mtimes)|lfs/objects/.+")
 _TABLE = re.compile(r"reftable/[^.]+\.(ref|log)")
@@ -36,8 +39,14 @@ class GitFolder:
         for name in _MOVABLE:
             with contextlib.suppress(OSError):
                 self._folders[name] = os.open(f"{path}/{name}", os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-        self.found = dict(self._files(""))
-        self.before = {name: spare for name, info in self.found.items() if (spare := self._keep(name, info))}
+        self.found, self.before = self._keep_all("", skips=_FAN_OUT)
+        for entry in opened_entries(f"{path}/objects") if self.has_objects else ():
+            if _FAN_OUT.fullmatch(name := f"objects/{entry.name}") and entry.is_dir(follow_symlinks=False):
+                self._watch(f"{name}/")
+                with contextlib.suppress(FileNotFoundError):
+                    found, kept = spares.of_objects(entry.path, partial(self._keep_all, f"{name}/"))
+                    self.found |= found
+                    self.before |= kept
         self._latest = dict(self.before)
         """With what git has written since."""
         self._changed: list[str] = []
@@ -54,29 +63,42 @@ class GitFolder:
         stores = ("refs/", "reftable/", "packed-refs", "logs/refs/stash", "HEAD")
         return {name: stamp_of(info) for name, info in self.found.items() if name.startswith(stores)}
 
-    def _files(self, top: str, *, watches: bool = True) -> Iterator[tuple[str, os.stat_result]]:
+    def _watch(self, folder: str) -> None:
+        if not folder.startswith(("lfs/",) if self._follows_objects else ("lfs/", "objects/")):
+            self._events.watch(f"{self.path}/{folder}"[:-1])
+
+    def _files(
+        self, top: str, *, watches: bool = True, skips: re.Pattern[str] = _APART
+    ) -> Iterator[tuple[str, os.stat_result]]:
         """`top` is empty, or ends with a slash."""
-        unwatched = ("lfs/",) if self._follows_objects else ("lfs/", "objects/")
         pending = [top]
         for folder in pending:
-            if watches and not folder.startswith(unwatched):
-                self._events.watch(f"{self.path}/{folder}"[:-1])
+            if watches:
+                self._watch(folder)
             for entry in opened_entries(f"{self.path}/{folder}"):
                 name = folder + entry.name
+                if watches:
+                    self._events.saw(entry.path)
                 try:
                     info = entry.stat(follow_symlinks=False)
                 except OSError:
                     continue
                 if stat.S_ISREG(info.st_mode):
                     yield name, info
-                elif stat.S_ISDIR(info.st_mode) and name not in ("modules", "worktrees", "hooks"):
+                elif stat.S_ISDIR(info.st_mode) and not (_APART.fullmatch(name) or skips.fullmatch(name)):
                     pending.append(f"{name}/")
+
+    def _keep_all(self, top: str, skips: re.Pattern[str] = _APART) -> Kept:
+        found = dict(self._files(top, skips=skips))
+        return Kept(found, {name: spare for name, info in found.items() if (spare := self._keep(name, info))})
 
     def _keep(self, name: str, info: os.stat_result) -> Spare | None:
         is_object = bool(_OBJECT.fullmatch(name))
         if not is_object and _PASSING.fullmatch(name):
             return None
-        return self._spares.keep(f"{self.path}/{name}", info, is_object=is_object, grows=name.startswith("logs/"))
+        return self._spares.keep(
+            f"{self.path}/{name}", info.st_size, is_object=is_object, grows=name.startswith("logs/")
+        )
 
     def arrived(self, name: str, *, from_lock: bool) -> None:
         """Keep what git has just written, so that a commit of this moment is not lost."""
@@ -101,10 +123,14 @@ class GitFolder:
                     os.rename(now, path)
                     self.mended.append(path)
 
+    def look(self) -> None:
+        """Find what has changed. The events that explain it must be taken in between this and `mend`."""
+        self.found = dict(self._files("", watches=False))
+        self._changed = [name for name, spare in self._latest.items() if not self._is_intact(name, spare)]
+
     def mend(self) -> None:
         """All but missing objects and reflogs, which git also deletes: see `missing_objects` and `mend_logs`."""
-        self.found = found = dict(self._files("", watches=False))
-        self._changed = [name for name, spare in self._latest.items() if not self._is_intact(name, spare)]
+        found = self.found
         gone = [name for name in _NEEDED if name in self._folders and not _is_folder(f"{self.path}/{name}")]
         is_wiped = "HEAD" not in found or "refs" in gone
         for name in gone:

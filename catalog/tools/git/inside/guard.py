@@ -55,9 +55,14 @@ def with_findings(outcome: Outcome, found: Outcome) -> Outcome:
     return outcome
 
 
+def can_run_project_code(ctx: Context) -> bool:
+    """Whether the sandbox's plan found hooks, filters or drivers."""
+    return ctx.env.get(TRACE_VARIABLE) == TRACE_FILE
+
+
 def guarded(step: Callable[[], Outcome], args: Args, ctx: Context) -> Outcome:
     """Around the whole step, since even a `git diff` runs filters."""
-    if TRACE_VARIABLE not in ctx.env:
+    if not can_run_project_code(ctx):
         return step()
     repository = WorkingRepository(ctx, working_folders(args)[0])
     hooks = HookCommands(TRACE_FILE)

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from catalog.context import Context, Finished
 from catalog.tools.git.inside.activity import FileEvents, HookCommands
@@ -81,12 +81,16 @@ class _Store:
                 return {name: value for name, value in state.entries.items() if not name.startswith(_PER_WORKTREE)}
         return {}
 
-    def mend(self, hooks: HookCommands) -> list[str]:
+    def mend(self, hooks: HookCommands, take_in_events: Callable[[], None]) -> list[str]:
         """After the folders' own `mend`. Returns what had to go back to an earlier state."""
         common, own = self._common, self._own
         self._mend_objects(hooks)
+        if common is not own and (index := f"{common.path}/index") in hooks.indexes and "index" in common.before:
+            hooks.indexes.remove(index)
+            common.put_back("index", common.before["index"])  # it is the main checkout's
         is_damaged = bool(common.mended or own.mended)
         now = self._read_refs() if is_damaged else self._refs()
+        take_in_events()
         wanted = {name: value for name, value in self._before.items() if name not in now and self._blames(name, hooks)}
         earlier = self._without_lost_objects(now) if is_damaged else {}
         wanted |= earlier
@@ -205,14 +209,16 @@ class Repair:
             for folder in self._folders.values():
                 folder.move_back()
             for folder in self._folders.values():
+                folder.look()
+            self._take_in()
+            for folder in self._folders.values():
                 folder.mend()
 
     def mend_refs(self) -> Outcome:
         """And the objects and reflogs. Returns all that was found."""
         folders = self._folders.values()
         with self._turn:
-            self._take_in()
-            taken_back = [name for store in self._stores for name in store.mend(self._hooks)]
+            taken_back = [name for store in self._stores for name in store.mend(self._hooks, self._take_in)]
         mended = _summary(_taken(folder.mended for folder in folders))
         stuck = _summary(_taken(folder.stuck for folder in folders))
         refs, lost = _taken(it.restored for it in self._stores), _taken(it.stuck for it in self._stores)

@@ -9,14 +9,17 @@ import shutil
 import signal
 import stat
 import tempfile
+import time
 import weakref
-from typing import BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO, NamedTuple
 
 from protocol.limits import KIB, MIB
 
 _LARGEST_COPIED = 256 * KIB
 _MOST_COPIED = 64 * MIB
 _FREE_DESCRIPTORS = 256
+_CLOCK_TICK_S = 0.05
 
 Stamp = tuple[int, int, int]
 
@@ -104,31 +107,47 @@ def make_folder(path: str, top: str) -> None:
     os.makedirs(path, exist_ok=True)
 
 
+class Kept(NamedTuple):
+    """The files beneath a folder, by name."""
+
+    found: dict[str, os.stat_result]
+    spares: dict[str, Spare]
+
+
 class Spares:
-    """Makes the spares of one worker. Those of small objects serve its next call too, since objects never change."""
+    """Makes the spares of one worker. Those of loose objects serve its next call too, since objects never change."""
 
     def __init__(self) -> None:
-        self._earlier: dict[str, Spare] = {}
-        self._objects: dict[str, Spare] = {}
+        self._earlier: dict[tuple[str, Stamp], Kept] = {}
+        self._lasting: dict[tuple[str, Stamp], Kept] = {}
         self._copied = 0
         self._held: weakref.WeakSet[Spare] = weakref.WeakSet()
 
     def next_call(self) -> None:
-        self._earlier, self._objects, self._copied = self._objects, {}, 0
+        self._earlier, self._lasting, self._copied = self._lasting, {}, 0
 
-    def keep(self, path: str, info: os.stat_result, *, is_object: bool = False, grows: bool = False) -> Spare | None:
+    def of_objects(self, folder: str, keep_all: Callable[[], Kept]) -> Kept:
+        """What `keep_all` makes of a folder, or made while it had the same entries."""
+        key = folder, stamp_of(info := os.lstat(folder))
+        if kept := self._earlier.pop(key, None):
+            self._copied += sum(spare.stamp[1] for spare in kept.spares.values())
+        else:
+            is_settled = time.time() - info.st_ctime > _CLOCK_TICK_S  # or its next change may leave the same stamp
+            kept = keep_all()
+            # Between calls nobody would answer for a lease.
+            if not is_settled or any(spare.content is None for spare in kept.spares.values()):
+                return kept
+        self._lasting[key] = kept
+        return kept
+
+    def keep(self, path: str, size: int, *, is_object: bool, grows: bool) -> Spare | None:
         """None if the file has gone. One that git `grows` in place is always copied."""
-        spare = self._earlier.pop(path, None)
-        if not (spare and spare.stamp == stamp_of(info)):
-            fits = info.st_size <= _LARGEST_COPIED and not (is_object and self._copied > _MOST_COPIED)
-            try:
-                spare = self._make(path, copies=fits or grows)
-            except OSError:
-                return None
-        if is_object and spare.content is not None:
-            self._objects[path] = spare
-            self._copied += info.st_size
-        return spare
+        fits = size <= _LARGEST_COPIED and not (is_object and self._copied > _MOST_COPIED)
+        self._copied += size if fits and is_object else 0
+        try:
+            return self._make(path, copies=fits or grows)
+        except OSError:
+            return None
 
     def _make(self, path: str, *, copies: bool) -> Spare:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
