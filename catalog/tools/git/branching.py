@@ -10,8 +10,9 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, Obvious
 from catalog.spec import Args
-from catalog.tools.git import IN_STEPS, git
+from catalog.tools.git import IN_STEPS, SWITCHES, git
 from catalog.tools.git.arguments import OnlyPaths, RefName, given, pathspecs, require
+from catalog.tools.git.asking import why_not_its_own
 from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepFailed, StepRunner
 from catalog.tools.git.steps.configuring import git_config_step
@@ -52,7 +53,18 @@ def _preview_branch(args: GitBranchArgs) -> GitPreview:
     return GitPreview(headlines[args.action])
 
 
-@git.daemon(**IN_STEPS, preview=_preview_branch)
+async def _asks(args: GitBranchArgs, host: Host) -> str:
+    replaced = [args.new_name or args.name] * (args.force and args.action in ("create", "rename"))
+    names = [args.name] * (args.action in ("delete", "rename")) + replaced
+    return await why_not_its_own(host, *(f"refs/heads/{name}" for name in names)) if names else ""
+
+
+def _changed_by(args: GitBranchArgs) -> list[str]:
+    names = [args.name, *given(args.new_name)]
+    return ["HEAD", *(f"refs/heads/{name}" for name in names), *(f"config/branch.{name}" for name in names)]
+
+
+@git.daemon(**IN_STEPS, asks=_asks, git_state=_changed_by, preview=_preview_branch)
 async def git_branch(args: GitBranchArgs, host: Host) -> Outcome:
     """Create, delete or rename a local branch, or set its upstream. GitSwitch checks one out."""
     runner = StepRunner(host)
@@ -86,7 +98,7 @@ def _preview_switch(args: GitSwitchArgs) -> GitPreview:
     return GitPreview(headline, ["diff", "--stat", "HEAD", target, "--"])
 
 
-@git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_switch)
+@git.daemon(**SWITCHES, everyday=True, destructive=False, preview=_preview_switch)
 async def git_switch(args: GitSwitchArgs, host: Host) -> Outcome:
     """Switch to a branch, a new branch or a commit. Never discards changes."""
     runner = StepRunner(host)
@@ -143,7 +155,7 @@ def _preview_bisect(args: GitBisectArgs) -> GitPreview:
 
 
 @git.daemon(
-    **IN_STEPS,
+    **SWITCHES,
     destructive=False,
     access_for=lambda args: Access.READ if args.action == "log" else Access.WRITE,
     preview=_preview_bisect,

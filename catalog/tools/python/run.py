@@ -89,7 +89,11 @@ def _run_with_plugin(args: PytestArgs, command: Command, ctx: Context) -> Outcom
 
 
 @python.command(
-    access=Access.RUN, programs=("python3", "python", "pytest"), run_and_report=_run_with_plugin, everyday=True
+    access=Access.RUN,
+    programs=("python3", "python", "pytest"),
+    run_and_report=_run_with_plugin,
+    everyday=True,
+    only_checks=True,
 )
 def pytest(args: PytestArgs, ctx: Context) -> Command:
     """Run pytest. Answers with the counts, then each failure with its file and line."""

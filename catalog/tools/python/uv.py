@@ -131,7 +131,7 @@ class UvBuildArgs(Args, frozen=True):
     package: Member = None
 
 
-@python.command(**_UV, access=Access.RUN, summarise=summarise_install)
+@python.command(**_UV, access=Access.RUN, summarise=summarise_install, only_checks=True)
 def uv_build(args: UvBuildArgs) -> Argv:
     """Build the project's wheel and source distribution."""
     kinds = flags(wheel=args.only == "wheel", sdist=args.only == "sdist")

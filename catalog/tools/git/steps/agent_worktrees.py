@@ -9,8 +9,8 @@ from catalog.programs import ENVIRONMENTS
 from catalog.spec import Args, NoArgs
 from catalog.tools.git import git
 from catalog.tools.git.inside.allowed_config import with_allowed_config
+from catalog.tools.git.inside.removing import require_nothing_to_lose
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.repositories import require_nothing_to_lose
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.reading import Word
 from protocol.errors import Failed
