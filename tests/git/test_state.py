@@ -3,17 +3,12 @@
 import asyncio
 import base64
 import shutil
-import time
 
 import msgspec
 import pytest
 
-from broker.calls.admission import admit_own_step
-from broker.calls.call import BY_POLICY, CallRequest
-from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.service.service import Service
 from broker.store.home import Home
-from catalog.registry import Tool
 from catalog.tools.git.steps import state as steps
 from protocol.git import GitEdit, GitState
 from tests.git.support import newest_git, script, system_git
@@ -43,15 +38,8 @@ class Steps:
     async def _attach(self, user, root):
         return self._service.attach(name="a", identity="", flags={}, cwd=str(root), env=user.env)
 
-    async def _run(self, spec, args):
-        pipeline = self._service._pipeline
-        request = CallRequest(next(pipeline.admission.ids), self._caller, Tool(spec), {})
-        call, output = admit_own_step(request, args, 60), CallOutput(pipeline.renderer.new_log)
-        execution = Execution(call, BY_POLICY, output, time.monotonic(), Purpose.TOOL_STEP)
-        return await pipeline.executor.run(execution)
-
     def run(self, spec, args):
-        return self._loop.run(self._run(spec, args))
+        return self._loop.run(self._service._pipeline.executor.run_own_step(self._caller, spec, args))
 
     def state(self, *names):
         outcome = self.run(steps.git_state_step, steps.StateWanted(names or ALL))
