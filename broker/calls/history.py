@@ -177,7 +177,7 @@ def _tell(command: WatchedCommand, its_root: str, writer: Caller, paths: Collect
 
 
 async def _without_writing(execution: Execution, rest: Rest, view: WorkspaceView, problem: str) -> Outcome:
-    """Where no checkpoint can be taken, a command may still free some room elsewhere. A git tool only changes things."""
+    """Where no checkpoint can be taken, a command may still free some room elsewhere. A git tool cannot."""
     why = f"since Undo could not have reversed a change. {problem} {_WAY_ON}"
     if execution.call.spec.git_folders:
         raise Failed(f"It did not run, {why}")

@@ -13,7 +13,7 @@ from broker.history.markers import Markers
 from catalog.spec import Args, Spec
 from catalog.tools.git.steps.state import StateWanted, git_state_step
 from catalog.tools.history.upkeep import CheckpointArgs, checkpoint_step
-from protocol.git import GitEdit, GitState
+from protocol.git import GitState
 from protocol.history import DATABASE_NAME, CheckpointOrder, CheckpointReport, WatchedCommand
 from protocol.outcome import Outcome, Status
 from protocol.workspace import is_within
@@ -221,9 +221,7 @@ class WorkspaceCheckpoints:
         assert command.git
         before, branch = command.git, command.git.entries.get(b"HEAD", b"").partition(b"ref: ")[2]
         if after := await self._git_state(caller, command, [*command.git_names, *filter(None, [os.fsdecode(branch)])]):
-            names = sorted((before.entries.keys() | after.entries.keys()) - before.elsewhere - after.elsewhere)
-            edits = (GitEdit(name, before.entries.get(name, b""), after.entries.get(name, b"")) for name in names)
-            command.git_edits = tuple(edit for edit in edits if edit.old != edit.new)
+            command.git_edits = tuple(before.edits_to(after))
         command.git = GitState(before.top, {}) if command.git_edits else None
 
     def _complete(self, running: RunningCommand, view: WorkspaceView) -> None:

@@ -34,13 +34,15 @@ def test_patch_counts_lines_and_tells_each_files_fate(root, agent):
     assert "+two" in agent.ok("Changes", diff=True, since=str(result.facts["change"]))
 
 
-def test_a_diff_that_changes_cannot_show_is_kept_for_output(root, outside, connect):
-    agent = connect(root, "--write-root", outside)
+def test_a_diff_that_changes_cannot_show_is_kept_for_output(root, outside, own_daemon):
+    own_daemon.configure("[limits]\nundo_change_bytes = 1000\n")
+    agent = own_daemon.connect(root, "--write-root", outside)
     for folder, more in ((root, {"no_undo": True}), (outside, {})):
         write_tree(folder, FILES)
         result = agent.call("Sed", pattern="old", replacement="new", paths=[f"{folder}/src"], **more)
         assert "+new" not in result.text and "Changes" not in result.remarks
         assert agent.ok("Output", call=re.search(r'call="(.+?)"', result.remarks)[1]).count("+new = 1") == 35
+        own_daemon.configure("")
 
 
 def test_ignored_files_are_in_the_diff_too(root, agent):

@@ -1,4 +1,7 @@
-"""Ordinary accidents, and how the work comes back. `test_above_roots`, `test_command_line` and git's `test_damage` have more."""
+"""Ordinary accidents, and how the work comes back.
+
+There are more in `test_above_roots` and `test_command_line`, and in git's `test_undoing` and `test_damage`.
+"""
 
 import contextlib
 import os
@@ -38,7 +41,8 @@ def sql(statement):
 def server(root, rows):
     """A program that has committed rows to the database's log, and keeps it open."""
     code = (
-        "import sqlite3, sys; c = sqlite3.connect('app.db', isolation_level=None); c.execute('PRAGMA journal_mode = WAL')\n"
+        "import sqlite3, sys; c = sqlite3.connect('app.db', isolation_level=None)\n"
+        "c.execute('PRAGMA journal_mode = WAL')\n"
         "c.execute('CREATE TABLE IF NOT EXISTS t (x)'); c.execute('PRAGMA synchronous = OFF')\n"
         f"for _ in range({rows}): c.execute('INSERT INTO t VALUES (randomblob(50000))')\n"
         "print(flush=True); sys.stdin.read()"
@@ -148,7 +152,7 @@ def test_edits_and_builds_do_not_push_a_deleted_file_out(own_daemon, root):
     here = Place(own_daemon.connect(root), root)
     here.ok("Rm", paths=["notes"])
     for number in range(115):
-        here.ok("Edit", path="edited", old=f"\n{number * 80 + 1} ", new=f"\n{noise(15_000, number).hex()} ")
+        here.ok("Sed", paths=["edited"], pattern="^5000 .*", replacement=f"5000 {noise(15_000, number).hex()}")
     for _ in range(7):
         run(here.agent, "mkdir -p out; head -c 500000 /dev/urandom > out/app")
     assert "[not saved: edited]" in here.ok("Changes", limit=200).text
@@ -232,7 +236,8 @@ def test_a_renamed_folder_goes_back_with_all_that_is_not_covered(agent, root, wh
 
 
 def test_undo_stops_at_a_save_of_the_users_during_a_test_run(agent, root):
-    waiting = "import os, time\ndef test():\n    open('.tox/began', 'w')\n    while not os.path.exists('.tox/go'): time.sleep(0.02)\n"
+    waiting = "import os, time\ndef test():\n    open('.tox/began', 'w')\n"
+    waiting += "    while not os.path.exists('.tox/go'): time.sleep(0.02)\n"
     here = Place(agent, root).add({"app.py": "good\n", "notes.md": "old\n", "test_it.py": waiting, ".tox/x": ""})
     here.ok("Edit", path="app.py", old="good", new="bad")
     testing = agent.start("Pytest")
@@ -275,17 +280,16 @@ def test_undo_says_that_removed_dependencies_cannot_come_back(agent, root):
 
 
 def test_a_removed_worktree_comes_back_with_its_ignored_files(own_daemon, root):
-    daemon = own_daemon
+    daemon = own_daemon  # it is stopped, since `stockade call` leaves its agent in the worktree
     make_repository(root, {".gitignore": "*.db\nnode_modules\n", "a": ""})
-    write = '{"path": "data/local.db", "content": "rows"}'
     daemon.cli("call", "Ls", "--worktree", "kept", cwd=root, check=True)
     [folder] = daemon.home.glob("state/worktrees/*/kept")
-    write_tree(folder, {"data/local.db": write, "node_modules/m/index.js": ""})
+    write_tree(folder, {"data/local.db": "rows", "node_modules/m/index.js": ""})
     daemon.cli("stop", check=True)
     removed = daemon.cli("worktree", "remove", "kept", cwd=root)
     assert removed.returncode == 0 and "local.db" in removed.stdout and not folder.exists(), removed
     assert daemon.cli(*shlex.split(removed.stdout.rpartition(": stockade ")[2])).returncode == 0
-    assert (folder / "data/local.db").read_text() == write and (folder / "a").exists()
+    assert (folder / "data/local.db").read_text() == "rows" and (folder / "a").exists()
 
 
 def test_a_deletion_can_be_undone_after_the_agents_tmp_has_filled_the_state_disk(cramped, root):
