@@ -13,7 +13,7 @@ from catalog.history import wording
 from catalog.history.coverage import INSTALLED_NAMES, Coverage
 from catalog.history.history import History
 from catalog.history.log import Touched
-from catalog.history.model import NOTHING, Action, Entry, Header, Scope, Step, in_order
+from catalog.history.model import NOTHING, OWN_INDEX, Action, Entry, Header, Scope, Step, in_order
 from catalog.history.scan import Candidate, Scan
 from catalog.history.state import Standing
 from protocol.history import LATE, CheckpointOrder, CheckpointReport, WatchedCommand
@@ -179,7 +179,7 @@ class Checkpoint:
         """Give them to one of the commands that could have made them, and say if that is unsure."""
         steps = [step for step in steps if any(_may_write(one, step.path) for one in self._order.commands)]
         able = [one for one in self._order.commands if any(_may_write(one, step.path) for step in steps)]
-        if able:
+        if able and not all(step.path.endswith(OWN_INDEX) for step in steps):
             owner = min(reversed(able), key=lambda one: (one.is_job, one.is_long, one.call not in self._order.ended))
             self._add(owner, able, steps, wording.why_unsure(owner, able, steps))
 

@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+OWN_INDEX = "/.git/index"
+"""In a repository of the agent's. Any `git status` rewrites it, which is neither a change nor a conflict."""
+
 _SETTLING_NS = 2 * 10**9  # the coarsest clock of any file system
 _INODE_BITS = 2**63 - 1  # all that SQLite's integers hold
 

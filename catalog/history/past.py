@@ -14,7 +14,7 @@ from catalog.fs import trees
 from catalog.fs.views import OPEN_FLAGS, checksum
 from catalog.history.coverage import DISPOSABLE_NAMES
 from catalog.history.history import History
-from catalog.history.model import NOTHING, UNKNOWN, Action, Entry, Header, Step, entry_of
+from catalog.history.model import NOTHING, OWN_INDEX, UNKNOWN, Action, Entry, Header, Step, entry_of
 from protocol.text import quoted, some
 from protocol.workspace import TEMPORARY, is_within
 
@@ -182,7 +182,7 @@ class Past:
 
     def _put_back(self, step: Step, above: list[Node], node: Node) -> None:
         before, found = step.before, node.entry
-        is_as_left = node.is_like(step.after) or found is UNKNOWN
+        is_as_left = node.is_like(step.after) or found is UNKNOWN or step.path.endswith(OWN_INDEX)
         if (not is_as_left and node.is_like(before)) or (before.mode and not self._make_way(step.path, above)):
             return
         if not is_as_left:

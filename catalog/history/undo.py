@@ -43,8 +43,8 @@ class Reversal:
         self.lost: dict[str, Entry] = {}
         """What the history does not have. The present stays in its place."""
         self._gone: list[Node] = []
-        self._first_names: dict[str, bytes] = {}
-        """For each other name of a restored file, that file's path."""
+        self._restored: dict[tuple[int, bytes], tuple[str, int]] = {}
+        """By their old inode and content, the files that are back, each with the number of names that it had."""
         self._plan()
         self._require_whole(is_rewind)
         if not force:
@@ -175,7 +175,8 @@ class Reversal:
                 if node in self.written:
                     self._restore(change, node, path)
             for node, path in reversed(self._paths.items()):
-                if node in to_set and node.entry is not FOLDER and not node.entry.is_link and os.path.lexists(path):
+                now = trees.status_of(path) if node in to_set and node.entry is not FOLDER else None
+                if now and now.st_mode != node.entry.mode and not node.entry.is_link:
                     change.chmod(path, node.entry.mode)
                 if node.mtime_ns is not None:
                     change.touch(path, node.mtime_ns)
@@ -227,17 +228,19 @@ class Reversal:
             change.fifo(path, entry.mode)
         elif not entry.is_file:
             change.notes.append(f"{self.past.names([path])} was a socket or a device, which cannot be restored.")
-        elif other := self._other_name(path, entry):
+        elif other := self._other_name(entry):
             change.hardlink(other, path, based_on=now)
         else:
             # With its old time, a file that is changed back would look already built to make and cargo.
             mtime_ns = entry.mtime_ns if not node.now.mode or entry.size > CHECKED_BYTES else None
             with change.stream(path, mode=entry.mode, mtime_ns=mtime_ns, follow=False, based_on=now) as file:
                 file.writelines(self._history.store.read(entry.content))
-            self._first_names |= dict.fromkeys(map(os.fsdecode, entry.other_names), os.fsencode(path))
+            self._restored[entry.inode, entry.content] = path, entry.links
 
-    def _other_name(self, path: str, entry: Entry) -> str | None:
-        for other in map(os.fsdecode, filter(None, (self._first_names.get(path), *entry.other_names))):
+    def _other_name(self, entry: Entry) -> str | None:
+        first, links = self._restored.get((entry.inode, entry.content), ("", 0))
+        was_linked = first and entry.inode and max(links, entry.links) > 1
+        for other in [first] if was_linked else map(os.fsdecode, entry.other_names):
             may_link = any(is_within(other, root) for root in self._ctx.workspace.writable_roots)
             may_link = may_link and os.path.realpath(other) == other and not trees.is_guarded(self._ctx, other)
             if may_link and Node(origin=other).is_like(entry):

@@ -62,8 +62,8 @@ def summary(command: WatchedCommand, steps: list[Step], root: str) -> str:
 
 def notes(command: WatchedCommand, header: Header, steps: list[Step], lost: list[Step]) -> list[str]:
     """Git's own words say that a branch has moved, so only what it removed is named."""
-    removed = [step for step in steps if not step.after.content]
-    if not (names := ", ".join(filter(None, (_listed(steps, command.cwd), _listed_in_git(removed))))):
+    removed, files = [step for step in steps if not step.after.content], [it for it in steps if "/.git/" not in it.path]
+    if not (names := ", ".join(filter(None, (_listed(files, command.cwd), _listed_in_git(removed))))):
         return []
     lines = [f"Changed while it ran: {names}."]
     if header.unsure:

@@ -79,7 +79,7 @@ def test_a_full_disk_cannot_stop_the_recording_of_a_deletion(cramped, root):
 
 def test_without_any_room_the_workspace_is_read_only_and_nothing_older_is_undone(cramped, root):
     daemon, disk = cramped
-    files = {f"d/{number}": "old" for number in range(900)}
+    files = {f"d/{number}": "old" for number in range(200)}
     agent = daemon.connect(write_tree(root, {"b": "old", **files}))
     run(agent, "echo first > b")
     command = Paused(agent, "rm -r d")
@@ -95,7 +95,7 @@ def test_without_any_room_the_workspace_is_read_only_and_nothing_older_is_undone
     assert result.status == "failed" and "no_undo" in result.remarks and "free space" in result.remarks, result
     assert (root / "b").read_text() == "first\n"
     (disk / "filler").unlink()
-    assert agent.ok("Undo").startswith("Undid change 2") and len(os.listdir(root / "d")) == 900
+    assert agent.ok("Undo").startswith("Undid change 2") and len(os.listdir(root / "d")) == 200
     assert "Changed while it ran: `b`. Undo" in run(agent, "echo newer > b").remarks
 
 

@@ -30,7 +30,8 @@ def resuming(what: str, action: str) -> GitPreview:
 
 async def resume(host: Host, command: str, action: str) -> Outcome:
     runner = StepRunner(host)
-    await runner.work(Work((command, f"--{action}"), checks_out=True, commits=action != "abort"))
+    discards = () if action == "continue" else ("diff", "--diff-filter=u", "--")  # a conflict is git's own doing
+    await runner.work(Work((command, f"--{action}"), discards=discards, checks_out=True, commits=action != "abort"))
     return runner.done(f"The {command} is aborted." if action == "abort" else "")
 
 
