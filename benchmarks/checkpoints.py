@@ -1,6 +1,6 @@
-"""What checkpoints cost, through two real daemons: one with them and one without.
+"""What the history costs: in room, in memory, and in time beside a daemon without checkpoints.
 
-    uv run python -m benchmarks.checkpoints [--only trees c npm] [--files 3000 100000]
+    uv run python -m benchmarks.checkpoints [--only edits large trees c npm] [--files 3000 100000]
 
 It needs make, a C compiler and the npm registry, and exits 1 if a target is missed. The two daemons take turns, so
 that other load on the machine falls on both.
@@ -8,7 +8,10 @@ that other load on the machine falls on both.
 
 import argparse
 import contextlib
+import hashlib
 import json
+import os
+import random
 import shutil
 import statistics
 import sys
@@ -19,9 +22,11 @@ from pathlib import Path
 from benchmarks.large_files import make_tree
 from tests.harness import PATIENCE, Daemon, write_tree
 
-PARTS = ("trees", "c", "npm")
+PARTS = ("edits", "large", "trees", "c", "npm")
 MOST_EXTRA_MS = 2
 MOST_RATIO = 1.1
+MOST_EDITS_MB = 10
+MOST_MEMORY_MB = 150
 PACKAGES = {"express": "4.21.2", "typescript": "5.7.2"}
 # Without the addresses in its lock file, `npm ci` asks the registry for each package.
 QUIET = {f"npm_config_{key}": "false" for key in ("audit", "update_notifier", "omit_lockfile_registry_resolved")}
@@ -73,8 +78,9 @@ def on_a_tree(folder, files, runs):
             time.sleep(0.005)
         seconds = time.perf_counter() - started
         assert first.result().status == "ok" and "checkpoint" not in first.result().remarks, first.result()
-        [index] = folder.glob("on/home/state/undo/*/index")
-        print(f"{files:,} files: the first checkpoint took {seconds:.1f} s and {index.stat().st_size / 2**20:.0f} MiB")
+        print(
+            f"{files:,} files: the first checkpoint took {seconds:.1f} s and {megabytes_in(folder / 'on/home'):.0f} MB"
+        )
         off, on = zip(*reads, strict=True)
         median = statistics.median(off), statistics.median(on)
         met = [report("  Cat meanwhile, median", *median, median[1] - median[0] <= MOST_EXTRA_MS)]
@@ -93,6 +99,55 @@ def on_a_tree(folder, files, runs):
         writing = lambda agent: milliseconds(agent, "Exec", command="./write", args=[str(time.time())])  # noqa: E731
         report("  A command that changes one file", *medians(agents, runs, writing))
     return all(met)
+
+
+def megabytes_in(home):
+    """All that its histories take on the disk."""
+    return sum(path.stat().st_blocks for path in home.glob("state/undo/**/*")) * 512 / 1e6
+
+
+def many_edits(folder):
+    """The file is random hexadecimal, which compresses worse than code or prose."""
+    rng, daemon = random.Random(0), Daemon(folder / "home")
+    text = "".join(f"{number:06} {rng.randbytes(21).hex()}\n" for number in range(100_000))
+    with contextlib.closing(daemon):
+        agent = daemon.connect(write_tree(folder / "workspace", {"large.txt": text}))
+        agent.ok("Exec", command="true")
+        lines = rng.sample(range(1, 100_000), 100)
+        times = [milliseconds(agent, "Edit", path="large.txt", old=f"\n{line:06} ", new="\nedited ") for line in lines]
+        size = megabytes_in(daemon.home)
+        agent.ok("Undo", since="1")
+        assert (agent.root / "large.txt").read_text() == text
+    verdict = "met" if size <= MOST_EDITS_MB else "MISSED"
+    print(f"100 one-line edits of 5 MB: {size:.1f} MB of history, {statistics.median(times):.0f} ms each  {verdict}")
+    return size <= MOST_EDITS_MB
+
+
+def a_gigabyte(folder):
+    def digest():
+        with open(agent.root / "large", "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    with contextlib.closing(Daemon(folder / "home", f"[limits]\npromote_after_s = {PATIENCE}\n")) as daemon:
+        agent = daemon.connect(write_tree(folder / "workspace", {"large": b""}), "--allow-command", "rm")
+        with open(agent.root / "large", "wb") as file:
+            file.writelines(os.urandom(10**6) for _ in range(1000))
+        before, saving = digest(), milliseconds(agent, "Exec", command="rm", args=["large"])
+        workers = [worker["pid"] for worker in daemon.status()["workers"]]
+        peaks = [*map(peak_megabytes, workers)]
+        restoring = milliseconds(agent, "Undo")
+        status = daemon.status()
+        peak = max(*peaks, *(peak_megabytes(one["pid"]) for one in (status, *status["workers"])))
+        assert digest() == before
+    verdict = "met" if peak <= MOST_MEMORY_MB else "MISSED"
+    print(
+        f"1 GB: saved in {saving / 1000:.1f} s, restored in {restoring / 1000:.1f} s, {peak:.0f} MB at most  {verdict}"
+    )
+    return peak <= MOST_MEMORY_MB
+
+
+def peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def c_project(root, sources):
@@ -140,10 +195,13 @@ def main():
     parser.add_argument("--sources", type=int, default=100, help="files in the C build")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
     options = parser.parse_args()
-    print(f"{'Milliseconds':<52}{'without':>10}{'with':>10}")
     with tempfile.TemporaryDirectory(prefix="stockade-benchmark-") as name:
         top = Path(name)
-        met = [on_a_tree(top / str(files), files, options.runs) for files in options.files if "trees" in options.only]
+        met = [
+            part(top / name) for name, part in (("edits", many_edits), ("large", a_gigabyte)) if name in options.only
+        ]
+        print(f"{'Milliseconds':<52}{'without':>10}{'with':>10}")
+        met += [on_a_tree(top / str(files), files, options.runs) for files in options.files if "trees" in options.only]
         if "c" in options.only:
             met.append(c_build(top / "c", options.sources, options.builds))
         if "npm" in options.only:

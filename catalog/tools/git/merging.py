@@ -30,7 +30,7 @@ def resuming(what: str, action: str) -> GitPreview:
 
 async def resume(host: Host, command: str, action: str) -> Outcome:
     runner = StepRunner(host)
-    discards = () if action == "continue" else ("diff", "--diff-filter=u", "--")  # a conflict is git's own doing
+    discards = () if action == "continue" else ("diff", "--")
     await runner.work(Work((command, f"--{action}"), discards=discards, checks_out=True, commits=action != "abort"))
     return runner.done(f"The {command} is aborted." if action == "abort" else "")
 

@@ -12,7 +12,7 @@ from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
-from catalog.tools.git.inside.hidden import (
+from catalog.tools.git.inside.hidden import has_conflict_markers, (
     excluding,
     left_out,
     listed,
@@ -46,19 +46,12 @@ def git_add(args: GitAddArgs, ctx: Context) -> Outcome:
     hidden = untracked_to_spare(repository, args.paths, ignored=args.force)
     refuse_named(hidden, args.paths, ctx)
     argv = ["add", "--verbose", *flags(force=args.force), *pathspecs(args.paths), *excluding(repository, hidden)]
-    marked = list(filter(_has_conflict_markers, repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))))
+    marked = list(filter(has_conflict_markers, repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))))
     outcome = change(repository, argv, notes=left_out(hidden, ctx))
     outcome.notes += tuple(given(unreachable_ignore_file(repository)))
     if marked and not outcome.status.is_error:
         outcome.notes += (f"Staged with conflict markers still in it: {listed(marked, ctx)}. Edit and add it again.",)
     return outcome
-
-
-def _has_conflict_markers(path: str) -> bool:
-    if os.path.islink(path) or not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return any(line.startswith((b"<<<<<<< ", b">>>>>>> ")) for line in iter(lambda: file.readline(1 << 16), b""))
 
 
 class GitRmArgs(Args, frozen=True):

@@ -69,9 +69,17 @@ def refuse_unsaved(paths: Sequence[str], ctx: Context) -> None:
         raise OverLimit(f"This would change {listed(kept, ctx)}, which Undo could not bring back. Nothing was changed.")
 
 
+def has_conflict_markers(path: str) -> bool:
+    if os.path.islink(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return any(line.startswith((b"<<<<<<< ", b">>>>>>> ")) for line in iter(lambda: file.readline(1 << 16), b""))
+
+
 def refuse_to_discard_protected(paths: Iterable[str], ctx: Context) -> None:
-    """The history holds no protected file."""
+    """The history holds no protected file. One that still has a conflict's markers is git's work, not the user's."""
     edited = [path for path in paths if ctx.confinement.is_protected(path) and os.path.lexists(path)]
+    edited = [path for path in edited if not has_conflict_markers(path)]
     if edited and not ctx.no_undo:
         raise Denied(
             f"This would discard uncommitted changes to protected files, which Undo cannot bring back: "
