@@ -1,5 +1,6 @@
 """The folders that an agent works in, and the names that are special inside them."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -43,7 +44,15 @@ UNDO_STORE = "/run/stockade/undo"
 MOST_OWN_FILE_BYTES = 256 << 10
 """A larger file with a hidden name is hidden, whoever wrote it."""
 
-_EXAMPLE_WORDS = frozenset({"example", "examples", "sample", "template", "dist", "defaults"})
+SETTINGS_NAME = re.compile(r"\.env(?:[.~_-].*)?|.+\.env(?:~|\.(?:local|bak|old))?|\.dev\.vars(?:\..*)?")
+"""The names of files in the format of `.env`."""
+
+_HIDDEN_NAME = re.compile(
+    SETTINGS_NAME.pattern + r"|#\.env.*#|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|\.vault[-_]?(?:token|pass.*)"
+    r"|(?:credentials|client_secret.*)\.json|kubeconfig|master\.key|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?"
+    r"|.*\.(?:tfstate(?:\..*backup)?|p12|pfx)"
+)
+_EXAMPLE = re.compile(r"(?<![a-z])(?:examples?|sample|template|dist|defaults)(?![a-z])|\.(?:[cm]?[jt]s|py|md)$")
 
 
 class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -68,7 +77,7 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
 
 def has_hidden_name(name: str) -> bool:
     """Whether a file of this name is hidden, unless git tracks it."""
-    return name == ".env" or (name.startswith(".env.") and _EXAMPLE_WORDS.isdisjoint(name.split(".")))
+    return bool(_HIDDEN_NAME.fullmatch(name)) and not _EXAMPLE.search(name)
 
 
 def open_checkouts(protected: Iterable[str]) -> list[str]:

@@ -17,6 +17,19 @@ def read_regular(path: str, most: int = _MOST_BYTES) -> bytes:
         return b""
 
 
+def read_in_place(path: str, most: int = _MOST_BYTES) -> bytes:
+    """Also empty if a link is on the way, as when a command has just swapped a folder for one that leads out."""
+    try:
+        descriptor = os.open(path, os.O_PATH)
+    except (OSError, ValueError):
+        return b""
+    try:
+        opened = f"/proc/self/fd/{descriptor}"
+        return read_regular(opened, most) if os.readlink(opened).removesuffix(" (deleted)") == path else b""
+    finally:
+        os.close(descriptor)
+
+
 def read_text(path: str) -> str:
     return os.fsdecode(read_regular(path))
 

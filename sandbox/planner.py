@@ -16,11 +16,13 @@ from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
 from sandbox.git.layout import repository_top, within_any
+from sandbox.git.stand_ins import refuse_stand_ins
 from sandbox.plan import caches, environment
 from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
-from sandbox.plan.model import Additions, Exposure, OwnFile, Plan, ProtectedPaths, Request, View
+from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
+from sandbox.protection.covers import hiding_views
 from sandbox.protection.scan import can_be_entered, is_closed
 
 
@@ -45,15 +47,16 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     draft.add_runtime()
     if request.runs_commands:
         draft.cover_closed(guards)
-        draft.copy_own(file for file in guards.own_files if file.path not in request.expose)
-    draft.hide(guards.hidden_from_agents.difference(request.expose))
+    draft.hide(guards)
     draft.settle_lasting()
     return draft.finish(guards)
 
 
 def _is_guard(view: View, guards: ProtectedPaths) -> bool:
-    if view.exposure is Exposure.MASKED:
+    if view.exposure in (Exposure.MASKED, Exposure.TEXT):
         return view.path in guards.hidden
+    if view.exposure is Exposure.STAND_IN:
+        return view.content != b""  # those in /etc are empty
     return view.path in guards.protected and view.exposure is Exposure.READ and shows_host(view)
 
 
@@ -209,20 +212,20 @@ class _Draft:
         if closed:
             self.layout.remove([path for path in guards.protected if not closed.isdisjoint(parents(path))])
 
-    def copy_own(self, files: Iterable[OwnFile]) -> None:
-        """A command gets a copy, so that it never sees a secret that the user adds to the file while it runs."""
-        shown = (file for file in files if shows_host(covering(self.layout.views, file.path)))
-        self.layout.add([View(file.path, Exposure.TEXT, content=file.content) for file in shown])
-
-    def hide(self, hidden: Iterable[str]) -> None:
+    def hide(self, guards: ProtectedPaths) -> None:
         covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]
-        covers += [View(path, Exposure.MASKED) for path in hidden if self._can_be_masked(path)]
-        if self.request.runs_commands:
-            covers += [view for view in system.etc_secrets() if self.wide or view.path not in self.layout.views]
+        covers += [view for view in hiding_views(self.request, guards) if self._can_be_masked(view.path)]
+        for view in system.etc_secrets() if self.request.runs_commands else ():
+            if self.wide or view.path not in self.layout.views:
+                # Programs that root runs do not expect these to fail.
+                covers.append(replace(view, exposure=Exposure.STAND_IN) if view.exposure is Exposure.MASKED else view)
         for view in covers:
             if shows_host(covering(self.layout.views, view.path)):
                 self.layout.add([view])
         self.layout.add(self.request.views)
+        if self.request.runs_project_code and not self.request.read_only:
+            stand_ins = [it.path for it in covers if it.exposure is Exposure.STAND_IN and it.path in guards.hidden]
+            self.merge(refuse_stand_ins(stand_ins, self.layout.views, self.env))
 
     def settle_lasting(self) -> None:
         """Keep what project code has left in HOME and /tmp from standing in for anything that the sandbox needs."""
@@ -286,7 +289,7 @@ class _Draft:
 
     def _can_go_stale(self, view: View) -> bool:
         """A mount on a host's file goes when the host replaces the file, and a mount of one keeps the old text."""
-        if view.exposure is Exposure.MASKED or within_any(view.path, self.roots):
+        if view.exposure in (Exposure.MASKED, Exposure.STAND_IN) or within_any(view.path, self.roots):
             return True
         return self.request.runs_commands and view.exposure in FROM_HOST and os.path.isfile(view.path)
 

@@ -16,7 +16,7 @@ def identity(plan: Plan) -> list[str]:
 
 
 def options(
-    views: Sequence[View], *, kernel_paths: Iterable[str], null_device: str, descriptor_for: Callable[[bytes], int]
+    views: Sequence[View], *, kernel_paths: Iterable[str], descriptor_for: Callable[[bytes], int]
 ) -> list[str]:
     """`views` come outermost first. `kernel_paths` are the parts of /proc to make read-only."""
     words = [*_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
@@ -32,11 +32,11 @@ def options(
             case Exposure.PRIVATE | Exposure.EMPTY:
                 words += ["--tmpfs", view.path]
             case Exposure.MASKED:
-                # Never an empty file: git would stage it, and a later reset would empty the real one.
-                words += ["--dev-bind", null_device, view.path]
+                # A device fails to open on this kind of mount, and git does not stage one.
+                words += ["--ro-bind", "/dev/null", view.path]
             case Exposure.LINK:
                 words += ["--symlink", source, view.path]
-            case Exposure.TEXT:
+            case Exposure.TEXT | Exposure.STAND_IN:
                 words += ["--ro-bind-data", str(descriptor_for(view.content)), view.path]
     # Last, because the mount points of deeper views had to be made in them.
     for path in (*(view.path for view in views if view.exposure is Exposure.EMPTY), "/dev", "/"):

@@ -1,9 +1,6 @@
 """Checks round the moment of mounting, when another sandbox may be changing the same folders."""
 
-import contextlib
 import os
-import stat
-import tempfile
 from collections.abc import Iterator, Sequence
 
 from sandbox.mount_table import DEVICE, ROOT, Table, escaped, table_of
@@ -46,22 +43,6 @@ def displaced(plan: Plan, kept: Sequence[View]) -> str | None:
         if next((folder for folder in parents(path) if folder in by_path), None) in plan.lasting:
             return path
     return None
-
-
-@contextlib.contextmanager
-def null_device(views: Sequence[View]) -> Iterator[str]:
-    """What to mask files with. Root owns /dev/null, and its `chmod -R` in a workspace would reach it through a mask."""
-    path = "/dev/null"
-    with contextlib.ExitStack() as stack:
-        if os.getuid() == 0 and any(view.exposure is Exposure.MASKED for view in views):
-            for place in ("/tmp", "/var/tmp", "/dev"):  # the first that allows devices
-                with contextlib.suppress(OSError):
-                    copy = stack.enter_context(tempfile.TemporaryDirectory(prefix="stockade-", dir=place)) + "/null"
-                    os.mknod(copy, stat.S_IFCHR | 0o600, os.stat(path).st_rdev)
-                    os.close(os.open(copy, os.O_RDONLY))
-                    path = copy
-                    break
-        yield path
 
 
 def misplaced(views: Sequence[View], pid: int) -> str | None:

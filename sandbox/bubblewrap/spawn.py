@@ -129,7 +129,7 @@ def _attempt(plan: Plan, start: _Start, covers_later: bool) -> Sandboxed:
         raise SetupError(f"{quoted(path)} was replaced while the sandbox was being built. Try again.")
     info, their_info = socket.socketpair()
     gate, their_gate = socket.socketpair()
-    with info, gate, mounts.null_device(views) as null_device, contextlib.ExitStack() as held:
+    with info, gate, contextlib.ExitStack() as held:
         with their_info, their_gate:
             program = [executable()]
             if plan.loopback:
@@ -138,7 +138,7 @@ def _attempt(plan: Plan, start: _Start, covers_later: bool) -> Sandboxed:
             extra += ["--chdir", start.cwd, *arguments.identity(plan)]
             extra += [word for pair in start.env.items() for word in ("--setenv", *pair)]
             handed = (*start.pass_fds, their_info.fileno(), their_gate.fileno())
-            process = _spawn(program, views, null_device, extra, start._replace(pass_fds=handed))
+            process = _spawn(program, views, extra, start._replace(pass_fds=handed))
         try:
             pid, folder = _supervise(process, views, info, gate, held)
             covers.cover(later, folder)
@@ -150,7 +150,7 @@ def _attempt(plan: Plan, start: _Start, covers_later: bool) -> Sandboxed:
 
 
 def _spawn(
-    program: Sequence[str], views: Sequence[View], null_device: str, extra: list[str], start: _Start
+    program: Sequence[str], views: Sequence[View], extra: list[str], start: _Start
 ) -> subprocess.Popen[bytes]:
     opened: list[int] = []
 
@@ -163,7 +163,7 @@ def _spawn(
 
     try:
         covered = start.steps.kernel_paths if start.steps else ()
-        words = arguments.options(views, kernel_paths=covered, null_device=null_device, descriptor_for=descriptor_for)
+        words = arguments.options(views, kernel_paths=covered, descriptor_for=descriptor_for)
         if start.steps:
             words += ["--seccomp", str(descriptor_for(start.steps.system_calls))]
         words += extra

@@ -12,6 +12,8 @@ _SECRET_WORDS = frozenset(
 )
 _SECRET_NAME = re.compile(
     r"(?<!MAX_)(?<!PUT_)(?<!ING_)TOKEN(?!IZER)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)KEY|WEBHOOK|CONNECTION_?STRING"
+    # These pack other variables, so that a shell can restore them on leaving a folder.
+    r"|^DIRENV_DIFF$|^__(MISE|RTX|FNOX)_(DIFF|SESSION|WATCH)$|^__SHADOWENV_DATA$"
 )
 _SECRET_VALUE = re.compile(
     r"://[^/@\s:]*:[^/@\s]+@|https?://[^/@\s]{16,}@"  # a password or a token in a URL

@@ -132,7 +132,7 @@ def _matters(view: View, outer: View | None) -> bool:
     match view.exposure:
         case Exposure.LINK:
             return not shows_host(outer)
-        case Exposure.MASKED | Exposure.EMPTY:
+        case Exposure.MASKED | Exposure.STAND_IN | Exposure.EMPTY:
             return outer is not None and outer.exposure in FROM_HOST
         case Exposure.READ:
             return not (outer and outer.exposure is Exposure.READ and shows_host(outer) and shows_host(view))

@@ -13,12 +13,15 @@ from protocol.workspace import Workspace
 
 Variables = tuple[tuple[str, str], ...]
 
+STAND_IN_HEADER = "# A stand-in from Stockade, with placeholders for the secrets of the real file"
+
 
 class Exposure(StrEnum):
     READ = "read"
     WRITE = "write"
     PRIVATE = "private"  # an empty, writable folder of the sandbox's own
-    MASKED = "masked"  # a regular file that cannot be read
+    MASKED = "masked"  # a regular file that fails to open
+    STAND_IN = "stand-in"  # a regular file in whose place is a read-only one that holds `content`
     EMPTY = "empty"  # a folder that shows nothing and takes nothing
     LINK = "link"  # a symbolic link to `source`
     TEXT = "text"  # a read-only file that holds `content`
@@ -54,6 +57,16 @@ class OwnFile(Struct, frozen=True):
     content: bytes
 
 
+class StandIn(Struct, frozen=True):
+    """What commands read in place of a hidden file of settings, or of a git config that holds a login."""
+
+    path: str
+    content: bytes
+    names: tuple[str, ...] = ()
+    """Of all its settings."""
+    secret_names: tuple[str, ...] = ()
+
+
 class ProtectedPaths(Struct, frozen=True, kw_only=True):
     """What a scan found in an agent's roots, as absolute paths."""
 
@@ -64,7 +77,14 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     hidden: frozenset[str] = frozenset()
     """Regular files; for a link, its target."""
     tracked: frozenset[str] = frozenset()
-    """Files with a hidden name that git tracks, and that are therefore readable."""
+    """Files that look hidden and are readable: git tracks them or their like, or they are keys that an agent made."""
+    named_by_user: frozenset[str] = frozenset()
+    """The hidden files that the `hide` setting names."""
+    stored_by_git: frozenset[str] = frozenset()
+    """Those of them that git tracks. The git tools must see these as they are."""
+    left_to_commands: frozenset[str] = frozenset()
+    """The hidden files that a command probably made. Commands go on using them."""
+    stand_ins: frozenset[StandIn] = frozenset()
     closed: frozenset[str] = frozenset()
     """Folders that could not be listed, and that a command might still get into."""
     holders: frozenset[tuple[str, tuple[int, int] | None]] = frozenset()

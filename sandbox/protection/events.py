@@ -9,11 +9,12 @@ import struct
 import sys
 import termios
 import threading
+from collections.abc import Callable
 
 from inotify_simple import INotify, flags
 
 from protocol.workspace import DEPENDENCY_FOLDERS
-from sandbox.protection.scan import is_special
+from sandbox.protection.recognition import Recognition
 from sandbox.protection.writes import WrittenPaths
 
 _ENTRIES = int(flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO)
@@ -34,13 +35,13 @@ class Changes:
 
     def __init__(self) -> None:
         self.entries: set[str] = set()
-        """Folders, and entries with a protected or hidden name, that came, went or were replaced."""
+        """Folders, and entries that may be guarded, that came, went or were replaced."""
         self.moved: set[str] = set()
         """The folders among them that were renamed."""
         self.touched: set[str] = set()
         """Folders whose mode may have changed."""
         self.written: set[str] = set()
-        """Files with a protected or hidden name that were written in place."""
+        """Files that may be guarded, and that were written in place."""
         self.is_incomplete = False
         """Events were lost, so anything may have happened."""
 
@@ -48,13 +49,18 @@ class Changes:
 class Inbox:
     """Where one workspace's events go."""
 
-    def __init__(self, writes: WrittenPaths) -> None:
+    def __init__(self, writes: WrittenPaths, recognition: Recognition) -> None:
         self.writes = writes
+        self.recognition = recognition
+        self.on_change: Callable[[], object] | None = None
+        """Called, from any thread, at the first change since the last were taken."""
         self.changes: Changes | None = None
 
     def note(self, path: str, mask: int, *, is_folder: bool) -> None:
+        if not self.changes and (on_change := self.on_change):
+            on_change()
         changes = self.changes = self.changes or Changes()
-        if mask & _OVERFLOW or len(changes.entries) + len(changes.touched) >= _MOST_CHANGES:
+        if mask & _OVERFLOW or len(changes.entries) + len(changes.touched) + len(changes.written) >= _MOST_CHANGES:
             changes.is_incomplete = True
         elif not mask & _OF_ENTRIES:
             (changes.touched if is_folder else changes.written).add(path)
@@ -98,12 +104,11 @@ class FolderEvents:
                 name = os.fsdecode(raw_name.rstrip(b"\0"))
                 is_folder = bool(mask & _IS_FOLDER) or not name
                 is_skipped = is_folder and name in DEPENDENCY_FOLDERS
-                matters = (is_folder and not is_skipped) or is_special(name)
                 for inbox, folder in self._listeners.get(number, ()):
                     path = f"{folder}/{name}" if name else folder
                     if not is_skipped:
                         written.setdefault(inbox, []).append(path)
-                    if matters:
+                    if (not is_skipped or name == ".git") if is_folder else inbox.recognition.may_be_guarded(path):
                         inbox.note(path, mask, is_folder=is_folder)
             for inbox, paths in written.items():
                 inbox.writes.add(paths)

@@ -2,7 +2,7 @@
 
 Nothing tells who wrote a file while a command ran, so time alone makes nothing the agent's. A hidden file is the
 agent's while it holds exactly what a file tool wrote there, or what a command copied from a file that anyone can read.
-A repository is, if a git inside the sandbox made it.
+Keys are the exception, since tests make them all the time: see `broker/calls/own_paths.py`. A repository is, if a git inside the sandbox made it.
 """
 
 import hashlib
@@ -27,6 +27,7 @@ from sandbox.protection.scan import Stamp, stamp
 
 _VERSION = 1
 _MOST_FILES = 128  # each is a mount in every command's sandbox
+_MOST_KEYS = 1024
 _log = logging.getLogger(__name__)
 
 
@@ -49,6 +50,10 @@ class _Versioned(msgspec.Struct):
 class _Stored(_Versioned):
     files: dict[str, _File] = {}
     repositories: dict[str, _Repository] = {}
+    keys: dict[str, bool] = {}
+    """By `version_of`. True if the agent surely made it, False if it only appeared while a command ran."""
+    displaced: dict[str, int] = {}
+    """The inodes of hidden files that a new scan would miss, since a command has changed what is round them."""
 
 
 class OwnRecord:
@@ -62,13 +67,35 @@ class OwnRecord:
         self._stored = _decode(stored, root)
         self._claimed_files: deque[tuple[str, str]] = deque()
         self._claimed_repositories: deque[str] = deque()
+        self._claimed_keys: deque[tuple[str, bool]] = deque()
         self._lock = threading.Lock()  # agents that differ in their further roots have a scan each
 
-    def claim(self, digests: Mapping[str, str], gitdirs: Iterable[str]) -> None:
+    def claim(self, digests: Mapping[str, str], gitdirs: Iterable[str], keys: Mapping[str, bool]) -> None:
         """It does no I/O: the next scan checks these, and stores what holds."""
         self._claimed_files.extend(digests.items())
         self._claimed_repositories.extend(gitdirs)
+        self._claimed_keys.extend(keys.items())
         self.revision += 1
+
+    def keys(self, hidden: Iterable[str]) -> dict[str, bool]:
+        """Those of these files that an agent made, each with whether that is sure."""
+        with self._lock:
+            keys = dict(self._stored.keys)
+            while self._claimed_keys:
+                version, is_sure = self._claimed_keys.popleft()
+                keys[version] = keys.pop(version, False) or is_sure
+            self._update(keys=dict(list(keys.items())[-_MOST_KEYS:]))
+        return {path: keys[version] for path in hidden if keys and (version := version_of(path)) in keys}
+
+    def displaced(self) -> list[str]:
+        """The hidden files that no scan would find."""
+        return [path for path, inode in self._stored.displaced.items() if (it := _status(path)) and it.st_ino == inode]
+
+    def note_displaced(self, now: Collection[str], before: Collection[str]) -> None:
+        with self._lock:
+            others = [path for path in self.displaced() if path not in before]
+            found = {path: _status(path) for path in (*others, *now) if is_unicode(path)}
+            self._update(displaced={path: status.st_ino for path, status in found.items() if status})
 
     def files(self, workspace: Workspace, tracked: Collection[str]) -> dict[OwnFile, Stamp]:
         """The agent's own hidden files, stamped before they were read. One that was changed leaves the record."""
@@ -104,7 +131,13 @@ class OwnRecord:
     def _update(self, **parts: object) -> None:
         if (stored := msgspec.structs.replace(self._stored, **parts)) != self._stored:
             self._stored = stored
-            self._save(msgspec.json.encode(stored) if stored.files or stored.repositories else b"")
+            self._save(msgspec.json.encode(stored) if stored != _Stored(stored.version) else b"")
+
+
+def version_of(path: str) -> str:
+    """Stays the same while a file is only moved."""
+    status = _status(path)
+    return f"{status.st_ino}:{status.st_mtime_ns}:{status.st_size}" if status else ""
 
 
 def copied_examples(now: ProtectedPaths, new: Collection[str], since: float, workspace: Workspace) -> dict[str, str]:

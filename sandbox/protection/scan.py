@@ -1,4 +1,4 @@
-"""Finding the protected and hidden paths in an agent's roots. Only names are read."""
+"""Finding the protected and hidden paths in an agent's roots."""
 
 import itertools
 import os
@@ -6,8 +6,9 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, has_hidden_name, is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within
 from sandbox.plan.layout import resolve
+from sandbox.protection.recognition import Recognition
 
 Stamp = tuple[int, int, int] | None
 Identity = tuple[int, int] | None
@@ -18,7 +19,7 @@ class Listing(NamedTuple):
 
     folders: Sequence[str] = ()
     special: Sequence[str] = ()
-    """The entries with a protected or a hidden name."""
+    """The entries that look protected or hidden."""
     is_closed: bool = False
     is_generated: bool = False
     size: int = 0
@@ -43,11 +44,6 @@ def identity(path: str) -> Identity:
     return found.st_dev, found.st_ino
 
 
-def is_special(name: str) -> bool:
-    name = name.casefold()
-    return name in PROTECTED_NAMES or has_hidden_name(name)
-
-
 def is_closed(folder: str) -> bool:
     """Whether a folder's mode keeps a scan out but not a command, which may know a name in it or change the mode."""
     return not os.access(folder, os.R_OK | os.X_OK) and can_be_entered(folder)
@@ -61,7 +57,7 @@ def can_be_entered(folder: str) -> bool:
     return stat.S_ISDIR(found.st_mode) and (found.st_uid == os.getuid() or os.access(folder, os.X_OK))
 
 
-def list_folder(folder: str, *, is_root: bool, most: int | None = None) -> Listing | None:
+def list_folder(folder: str, recognition: Recognition, *, is_root: bool, most: int | None = None) -> Listing | None:
     """None if it has more than `most` entries."""
     try:
         # The dot makes it fail where the names can be read but not followed.
@@ -76,7 +72,8 @@ def list_folder(folder: str, *, is_root: bool, most: int | None = None) -> Listi
         for entry in entries
         if entry.is_dir(follow_symlinks=False) and entry.name not in DEPENDENCY_FOLDERS
     ]
-    special = [f"{folder}/{entry.name}" for entry in entries if is_special(entry.name)]
+    names = (it.name for it in entries if not it.is_dir(follow_symlinks=False) or it.name.casefold() in PROTECTED_NAMES)
+    special = [path for name in names if recognition.is_guarded(path := f"{folder}/{name}")]
     generated = not is_root and is_generated(folder)
     return Listing(() if generated else folders, special, is_generated=generated, size=len(entries))
 

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from protocol.workspace import DEPENDENCY_FOLDERS
+from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES
 from sandbox.protection import scan
 from sandbox.protection.events import FolderEvents, Inbox
 
@@ -27,7 +27,7 @@ class FolderTree:
 
     def __init__(self, roots: tuple[str, ...], events: FolderEvents, inbox: Inbox) -> None:
         self.special: set[str] = set()
-        """Every entry with a protected or a hidden name."""
+        """Every entry that looks protected or hidden."""
         self.closed: set[str] = set()
         self.unwatched = inbox.writes.unwatched
         self.revision = 0
@@ -36,7 +36,9 @@ class FolderTree:
         self._events = events
         self._inbox = inbox
         self._folders: dict[str, _Folder] = {}
+        self._recognition = inbox.recognition
         self._entries: list[str] = []
+        self._written: list[str] = []
         self._unlisted: list[str] = []
 
     def is_watched(self, folder: str) -> bool:
@@ -46,10 +48,14 @@ class FolderTree:
         """These may have come, gone or been replaced. Of a folder, all beneath it is forgotten and searched anew."""
         self._entries += entries
 
+    def read_again(self, files: Iterable[str]) -> None:
+        """These were written in place, so they may have gained or lost a key."""
+        self._written += files
+
     def compare(self, folder: str, most: int | None = None) -> bool:
         """Find the differences in one folder's own entries. False if it has more than `most`."""
         if known := self._folders.get(folder):
-            if (listing := scan.list_folder(folder, is_root=folder in self._roots, most=most)) is None:
+            if (listing := scan.list_folder(folder, self._recognition, is_root=folder in self._roots, most=most)) is None:
                 return False
             self.look_at([folder] if listing.is_closed != (folder in self.closed) else ())
             self.look_at(known.folders.symmetric_difference(listing.folders))
@@ -68,10 +74,13 @@ class FolderTree:
     def advance(self, most: int | None = None) -> bool:
         """Do the queued work, or about as much as reading `most` names. Returns whether all is done."""
         left = most
-        while self._entries or self._unlisted:
+        while self._written or self._entries or self._unlisted:
             if left is not None and (left := left - _ENTRIES_PER_FOLDER) <= 0:
                 return False
-            if self._entries:
+            if self._written:
+                if self._recognition.is_guarded(path := self._written.pop()) != (path in self.special):
+                    self._entries.append(path)
+            elif self._entries:
                 if left is not None and self._is_large(self._entries[-1], left // _ENTRIES_PER_FOLDER):
                     return False
                 self._examine(self._entries.pop())
@@ -109,13 +118,15 @@ class FolderTree:
             self._entries += [above] if parent else []  # it is closed now
         except OSError:
             mode = 0
-        if parent and scan.is_special(name):
+        is_folder = stat.S_ISDIR(mode)
+        is_special = name.casefold() in PROTECTED_NAMES if is_folder else mode and self._recognition.is_guarded(path)
+        if parent and (is_special or path in self.special):
             self.revision += 1
             for paths in (parent.special, self.special):
-                (paths.add if mode else paths.discard)(path)
+                (paths.add if is_special else paths.discard)(path)
         if parent and above not in self._roots and parent.is_generated != scan.is_generated(above):
             self._entries.append(above)
-        elif parent and stat.S_ISDIR(mode) and not parent.is_generated and name not in DEPENDENCY_FOLDERS:
+        elif parent and is_folder and not parent.is_generated and name not in DEPENDENCY_FOLDERS:
             parent.folders.add(path)
             self._unlisted.append(path)
         elif parent:
@@ -131,7 +142,7 @@ class FolderTree:
             return 0
         # Watch first and list second, so that nothing falls between the two.
         number = self._events.subscribe(self._inbox, folder)
-        if (listing := scan.list_folder(folder, is_root=is_root, most=most)) is None:
+        if (listing := scan.list_folder(folder, self._recognition, is_root=is_root, most=most)) is None:
             if number is not None:
                 self._events.unsubscribe(self._inbox, folder, number)
             return None

@@ -3,17 +3,24 @@
 import os
 import threading
 import time
+from collections.abc import Callable, Mapping
 
-from protocol.workspace import PROTECTED_NAMES, Workspace, has_hidden_name
+from msgspec.structs import replace
+
+from protocol.workspace import PROTECTED_NAMES, SETTINGS_NAME, Workspace
 from sandbox.git.layout import within_any
 from sandbox.plan.layout import link_target, parents, resolve
-from sandbox.plan.model import ProtectedPaths
+from sandbox.plan.model import ProtectedPaths, StandIn
 from sandbox.protection import scan
 from sandbox.protection.events import FolderEvents, Inbox
-from sandbox.protection.hidden import HiddenFiles
+from sandbox.protection.hidden import HiddenFiles, copies_of
 from sandbox.protection.own import OwnRecord
+from sandbox.protection.recognition import Recognition
 from sandbox.protection.tree import FolderTree
+from sandbox.protection.versions import Versions
 from sandbox.protection.writes import WrittenPaths, is_local
+from sandbox.secrets.contents import GIT_CONFIG
+from sandbox.secrets.git_logins import config_files
 from sandbox.secrets.known import KnownSecrets
 
 _POLL_S = 2.0  # how long a change can go unseen in a folder that has no watch
@@ -21,12 +28,15 @@ _QUICK_NAMES = 2000  # about 2 ms of work
 
 
 class Watcher(FolderEvents):
-    def watch(self, workspace: Workspace, own: OwnRecord | None = None) -> "WorkspaceWatch":
-        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root))
+    def watch(
+        self, workspace: Workspace, own: OwnRecord | None = None, hides: Callable[[str], bool] | None = None
+    ) -> "WorkspaceWatch":
+        """`hides` says whether the user's patterns name a file."""
+        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root), Recognition(hides))
 
 
 class WorkspaceWatch:
-    def __init__(self, events: FolderEvents, workspace: Workspace, own: OwnRecord) -> None:
+    def __init__(self, events: FolderEvents, workspace: Workspace, own: OwnRecord, recognition: Recognition) -> None:
         self.own = own
         self.guards = ProtectedPaths()
         """A new object, even if an equal one, once a path in it has been replaced or moved."""
@@ -36,13 +46,17 @@ class WorkspaceWatch:
         None while such a folder has no watch, since it could then be renamed and put back unseen.
         """
         self.known = KnownSecrets()
+        self.versions = Versions()
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
         self._events = events
-        self._inbox = Inbox(self.writes)
+        self._inbox = Inbox(self.writes, recognition)
+        self._recognition = recognition
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
         self._is_local = is_local(self._roots)
         self._tree = FolderTree(self._roots, events, self._inbox)
-        self._hidden = HiddenFiles(workspace)
+        self._hidden = HiddenFiles(workspace, own)
+        self._sorted: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
+        self._looked_hidden: set[str] = set()
         self._workspace = workspace
         self._own_revision = own.revision
         self._tree_revision = -1
@@ -59,6 +73,10 @@ class WorkspaceWatch:
         self._ready = False
         self._closed = False
         self._busy = threading.Lock()
+
+    def call_on_change(self, callback: Callable[[], object] | None) -> None:
+        """It is called from any thread, once there is news for `stale`."""
+        self._inbox.on_change = callback
 
     def stale(self) -> bool:
         """Whether `refresh` is needed. It is quick, and deals with a few new or removed folders by itself."""
@@ -118,7 +136,8 @@ class WorkspaceWatch:
         changes = self._events.take(self._inbox)
         self._tree.look_at(self._roots if changes.is_incomplete else changes.entries)
         self._tree.look_at(filter(scan.is_closed, changes.touched & self._above_guards))
-        self._is_rewritten |= not changes.written.isdisjoint(self.guards.hidden)
+        self._tree.read_again(changes.written)
+        self._is_rewritten |= not changes.written.isdisjoint(self._tree.special)
         if changes.is_incomplete or not changes.moved.isdisjoint(self._above_guards):
             self._moves += 1
             self._is_displaced = True
@@ -163,7 +182,7 @@ class WorkspaceWatch:
 
     def _find_guards(self) -> None:
         tree, own_revision = self._tree, self.own.revision
-        names = {path: path.rpartition("/")[2].casefold() for path in tree.special}
+        names = {path: _name_of(path) for path in tree.special}
         links = {path: target for path in names if (target := link_target(path))}
         # What a link leads to may come and go in a folder that has no watch, or under any name.
         unreported = {path: scan.identity(path) for path in links}
@@ -173,14 +192,23 @@ class WorkspaceWatch:
             stamps[folder] = stamp if scan.is_closed(folder) else None  # else look again at the next call
         found = {path for path, name in names.items() if name in PROTECTED_NAMES}
         protected = scan.with_targets(found, links, self._roots)
-        named = {resolve(path) if path in links else path for path, name in names.items() if has_hidden_name(name)}
-        hidden, tracked = self.guards.hidden, self.guards.tracked
+        looks_hidden = {path for path in names if path not in found or self._recognition.is_hidden(path)}
+        # A link tells the format of its target, unless that has a telling name of its own.
+        named = {resolve(path): names[path] for path in sorted(looks_hidden & links.keys())}
+        named |= {path: names[path] for path in looks_hidden - links.keys()}
         own_gitdirs, untrusted = self.own.repositories(self._workspace, protected)
         is_replaced = self._is_displaced or self._tree_revision != tree.revision
         basis = (protected, untrusted, named)
         indexes = self._hidden.indexes.items()
         if is_replaced or basis != self._basis or any(scan.stamp(path) != then for path, then in indexes):
-            hidden, tracked = self._hidden.sort(named, untrusted)
+            cleared = [
+                path
+                for path in self._looked_hidden - looks_hidden
+                if os.path.isfile(path) and not self._recognition.is_hidden(path)
+            ]
+            self._sorted = self._hidden.sort(named, untrusted, cleared)
+        self._looked_hidden = looks_hidden
+        hidden, tracked = self._sorted
         stamps |= {(mark := f"{gitdir}/description"): scan.stamp(mark) for gitdir in own_gitdirs}
         own_files = self.own.files(self._workspace, tracked)
         stamps |= {file.path: stamp for file, stamp in own_files.items()}
@@ -195,10 +223,14 @@ class WorkspaceWatch:
             own_gitdirs=own_gitdirs,
         )
         self._is_rewritten = False
-        self.known.update({path: scan.stamp(path) for path in guards.hidden_from_agents})
+        guards = self._sort_by_origin(guards)
+        configs = {path: scan.stamp(path) for path in config_files(self._workspace, protected - own_gitdirs)}
+        guards = self._read_contents(guards, named, configs)
+        stamps |= configs
         for path in (*protected, *hidden):
             if not (self._is_local and path in names and tree.is_watched(path.rpartition("/")[0])):
                 unreported.setdefault(path, scan.identity(path))
+                stamps |= {path: self.known.stamp_of(path)} if path in self.known.contents else {}
         if is_replaced or guards != self.guards:
             self.guards = guards
         else:  # one may have been replaced while this ran
@@ -206,3 +238,39 @@ class WorkspaceWatch:
         self._above_guards = {folder for path in {*names, *protected, *hidden} for folder in parents(path)}
         self._stamps, self._unreported, self._basis = stamps | self._hidden.indexes, unreported, basis
         self._own_revision, self._tree_revision, self._is_displaced = own_revision, tree.revision, False
+
+    def _sort_by_origin(self, guards: ProtectedPaths) -> ProtectedPaths:
+        """So far, what is hidden is what git does not track."""
+        is_named = self._recognition.is_named_by_user
+        stored = frozenset(filter(is_named, guards.tracked))
+        keys = self.own.keys(guards.hidden)
+        others = [path for path in guards.hidden if not (is_named(path) or SETTINGS_NAME.fullmatch(_name_of(path)))]
+        readable = {path for path, is_sure in keys.items() if is_sure} | copies_of(guards.tracked - stored, others)
+        hidden = (guards.hidden | stored) - readable
+        return replace(
+            guards,
+            hidden=hidden,
+            tracked=(guards.tracked | readable) - stored,
+            named_by_user=frozenset(filter(is_named, hidden)),
+            stored_by_git=stored,
+            left_to_commands=hidden.intersection(keys),
+        )
+
+    def _read_contents(
+        self, guards: ProtectedPaths, names: Mapping[str, str], configs: Mapping[str, scan.Stamp]
+    ) -> ProtectedPaths:
+        # A command can aim a link named `.env` at any file of the user's.
+        hidden = [path for path in guards.hidden_from_agents if within_any(path, self._roots)]
+        files = {path: (names.get(path) or _name_of(path), scan.stamp(path)) for path in hidden}
+        self.known.update({path: (GIT_CONFIG, stamp) for path, stamp in configs.items()} | files)
+        self.versions.update({*guards.protected, *self.known.contents})
+        stand_ins = (
+            StandIn(path, found.stand_in, found.names, tuple(secret.name for secret in found.secrets))
+            for path, found in self.known.contents.items()
+            if found.stand_in is not None
+        )
+        return replace(guards, stand_ins=frozenset(stand_ins))
+
+
+def _name_of(path: str) -> str:
+    return path.rpartition("/")[2].casefold()

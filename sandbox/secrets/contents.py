@@ -10,15 +10,20 @@ from typing import NamedTuple
 
 from dotenv.parser import parse_stream
 
+from protocol.workspace import SETTINGS_NAME
 from sandbox.discovery.settings_formats import rewrite
-from sandbox.files import entries, read_regular
+from sandbox.files import entries, read_in_place
 from sandbox.plan.environment import is_secret
+from sandbox.plan.model import STAND_IN_HEADER
+from sandbox.secrets.git_logins import without_logins
 from sandbox.secrets.harmless import is_harmless
 from sandbox.secrets.placeholders import Secret, placeholder
 
+GIT_CONFIG = ".git/config"
+"""The name to read any of a repository's config files by."""
+
 _MOST_BYTES = 1 << 20
 _MOST_SECRETS = 1000
-_SETTINGS_FILE = re.compile(r"\.env(?:[.~_-].*|rc.*)?|.*\.env(?:\..*|~)?|\.dev\.vars.*|\.flaskenv", re.IGNORECASE)
 _EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
@@ -36,19 +41,22 @@ class Contents(NamedTuple):
     """None if it is no file of settings."""
 
 
-def contents_of(path: str) -> Contents:
-    """Blocking."""
-    text, name = _text_of(path), os.path.basename(path)
+def contents_of(path: str, name: str) -> Contents:
+    """Blocking. `name` tells the format: it is the file's own, or that of a link to it."""
+    text = _text_of(path)
+    if name == GIT_CONFIG:
+        text, logins = without_logins(path, text)
+        return Contents(logins, (), os.fsencode(text) if logins else None)
     if name == ".npmrc":
         return _npm_settings(path, text)
-    if _SETTINGS_FILE.fullmatch(name):
+    if (name == ".envrc" or SETTINGS_NAME.fullmatch(name.casefold())) and "\0" not in text:
         return _settings(path, text)
     found = dict.fromkeys(_credentials(text))
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 
 
 def _text_of(path: str) -> str:
-    return read_regular(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
+    return read_in_place(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
 
 
 def _secret(path: str, name: str, value: str, host: str = "") -> Secret:
@@ -77,7 +85,7 @@ def _settings(path: str, text: str) -> Contents:
     }
     shown: dict[str, str] = {}
     secrets: dict[str, Secret] = {}
-    lines = []
+    lines = [f"{STAND_IN_HEADER}\n"]
     for name, value, is_exported in _assignments(text):
         secrets.pop(name, None)
         if (name, value) not in examples and (span := _secret_part(name, value, shown)):
@@ -127,7 +135,7 @@ def _npm_settings(path: str, text: str) -> Contents:
         secrets.append(_secret(path, key, bare, host if ":" in host or not host else f"{host}:443"))
         return value.replace(bare, secrets[-1].placeholder)
 
-    stand_in = rewrite(path, text.encode("utf-8", "surrogateescape"), visit)
+    stand_in = f"{STAND_IN_HEADER}\n".encode() + rewrite(path, text.encode("utf-8", "surrogateescape"), visit)
     return Contents(tuple(secrets), tuple(filter(re.compile(r"[@/\w:.-]+").fullmatch, names)), stand_in)
 
 

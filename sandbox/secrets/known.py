@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from sandbox.secrets.contents import Contents, contents_of
 from sandbox.secrets.placeholders import Secret
 
+Stamp = tuple[int, int, int] | None
+
 
 class KnownSecrets:
     """For one thread at a time."""
@@ -13,14 +15,17 @@ class KnownSecrets:
         self.secrets: tuple[Secret, ...] = ()
         """In the order of their files' paths. It stays the same object until one of them changes."""
         self.contents: dict[str, Contents] = {}
-        self._stamps: Mapping[str, object] = {}
+        self._files: Mapping[str, tuple[str, Stamp]] = {}
 
-    def update(self, stamps: Mapping[str, object]) -> None:
-        """Blocking. `stamps` has each hidden file, with something that differs once the file does."""
+    def stamp_of(self, path: str) -> Stamp:
+        return self._files[path][1]
+
+    def update(self, files: Mapping[str, tuple[str, Stamp]]) -> None:
+        """Blocking. Each file has the name that tells its format, and something that differs once the file does."""
         self.contents = {
-            path: self.contents[path] if self._stamps.get(path, ()) == stamps[path] else contents_of(path)
-            for path in sorted(stamps)
+            path: self.contents[path] if self._files.get(path) == files[path] else contents_of(path, files[path][0])
+            for path in sorted(files)
         }
-        self._stamps = stamps
+        self._files = files
         if (secrets := tuple(secret for one in self.contents.values() for secret in one.secrets)) != self.secrets:
             self.secrets = secrets

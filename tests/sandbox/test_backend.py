@@ -100,7 +100,7 @@ def test_a_folder_that_keeps_turning_into_a_link_never_shows_its_target(root, ou
 
 def test_only_options_of_version_0_6_are_used():
     views = [View(f"/{exposure}", exposure, "/x") for exposure in Exposure]
-    words = arguments.options(views, kernel_paths=["/proc/sys"], null_device="/dev/null", descriptor_for=len)
+    words = arguments.options(views, kernel_paths=["/proc/sys"], descriptor_for=len)
     known = """as-pid-1 bind cap-drop dev dev-bind die-with-parent new-session proc remount-ro ro-bind ro-bind-data
         ro-bind-try symlink tmpfs unshare-cgroup-try unshare-ipc unshare-net unshare-pid unshare-user unshare-uts"""
     assert {word[2:] for word in words if word.startswith("--")} <= set(known.split())

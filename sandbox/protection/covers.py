@@ -1,0 +1,29 @@
+"""What a sandbox shows in place of each hidden file, and of each git config that holds a login."""
+
+from collections.abc import Iterator
+
+from protocol.grants import GitMode
+from sandbox.git.layout import within_any
+from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
+
+
+def hiding_views(request: Request, guards: ProtectedPaths) -> Iterator[View]:
+    stand_ins = {one.path: one.content for one in guards.stand_ins}
+    own = {file.path: file.content for file in guards.own_files}
+    # File tools refuse a hidden file, and git by itself has no use for a stand-in.
+    reads_settings = request.runs_project_code or (request.runs_commands and not request.grants.git)
+    shown = {*request.expose, *(guards.stored_by_git if request.grants.git else ())}
+    if request.runs_project_code:
+        shown |= guards.left_to_commands
+    for path in guards.hidden - shown:
+        if path in own:
+            # A copy, so that a command never sees a secret that the user adds to the file while it runs.
+            yield from [View(path, Exposure.TEXT, content=own[path])] * request.runs_commands
+        elif reads_settings and path in stand_ins:
+            yield View(path, Exposure.STAND_IN, content=stand_ins[path])
+        else:
+            yield View(path, Exposure.MASKED)
+    if request.grants.git < GitMode.CONFIG:  # the others write the config or use its logins, and run no project code
+        for path in stand_ins.keys() - guards.hidden - shown:
+            if not within_any(path, request.may_remove):
+                yield View(path, Exposure.STAND_IN, content=stand_ins[path])
