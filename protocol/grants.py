@@ -31,7 +31,10 @@ class Grants(Struct, frozen=True, kw_only=True, cache_hash=True):
     caches: tuple[str, ...] = ()
     """Writable folders under the home folder, backed by folders of Stockade's own."""
     settings: tuple[str, ...] = ()
-    """Package managers' config files, shown without their secrets. Mirrors that they name are allowed."""
+    """Package managers' config files, shown without their secrets. Mirrors that they name are allowed.
+
+    The proxy adds their logins to downloads.
+    """
     mirror_variables: tuple[str, ...] = ()
     """Variables that may name a mirror."""
     network: Network = Network.NONE
@@ -41,12 +44,14 @@ class Grants(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Credential files and sockets. Never for a tool that runs project code."""
     secret_variables: tuple[str, ...] = ()
     """Credential variables. Their values are masked in results."""
+    forge: str = ""
+    """The program, `gh` or `glab`, whose tokens the proxy carries for it. To use them counts as holding them."""
     env: tuple[tuple[str, str], ...] = ()
     git: GitMode = GitMode.PLAIN
 
     @property
     def has_credentials(self) -> bool:
-        return bool(self.secret_paths or self.secret_variables) or self.git is GitMode.TRANSFER
+        return bool(self.secret_paths or self.secret_variables or self.forge) or self.git is GitMode.TRANSFER
 
     def __or__(self, other: Self) -> Self:
         merged: dict[str, Any] = {}

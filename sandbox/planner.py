@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from protocol.errors import SetupError
 from protocol.grants import GitMode
 from protocol.levels import Level
+from protocol.servers import Servers
 from protocol.text import quoted
 from protocol.workspace import UNDO_STORE, is_within, open_checkouts
 from sandbox import git
@@ -72,6 +73,7 @@ class _Draft:
         self.home = self.layout.follow(home)
         self.env = environment.base(request.level, self.caller, home) | {"PATH": system.DEFAULT_PATH}
         self.hosts = list(request.grants.hosts)
+        self.servers = Servers()
         self.watched = list(self.roots)
         self.installs: list[str] = []
         self.secrets: list[str] = []
@@ -176,6 +178,7 @@ class _Draft:
                 self.layout.place(view)
         self.env |= additions.env
         self.hosts += additions.hosts
+        self.servers = additions.servers or self.servers
         self.watched += additions.watched
         self.secrets += additions.secrets
         self.obeyed += additions.obeyed
@@ -251,6 +254,7 @@ class _Draft:
             inherited=tuple(self._inherited()) if self.request.runs_commands else (),
             may_debug=self.request.may_debug,
             hosts=tuple(dict.fromkeys(self.hosts)),
+            servers=self.servers,
             watched=tuple(dict.fromkeys(self.watched)),
             guarded=tuple(guarded),
             installs=tuple(dict.fromkeys(self.installs)),

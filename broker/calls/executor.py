@@ -142,7 +142,8 @@ class Executor:
 
     async def _with_network(self, execution: Execution, rest: Rest) -> Outcome:
         worker = execution.held_worker
-        policy = network_for(execution, worker, has_published=bool(self.gateway.published(execution.caller.agent)))
+        has_published = bool(self.gateway.published(execution.caller.agent))
+        policy = await network_for(execution, worker, has_published=has_published)
         if policy is None:
             return await rest()
         network = None

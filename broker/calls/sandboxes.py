@@ -1,13 +1,17 @@
 """Which sandbox an execution gets, and which network."""
 
+import asyncio
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.agents.ecosystems import ecosystem_grants
 from broker.agents.permissions import reaches_own_tmp
 from broker.calls.call import AdmittedCall
+from broker.calls.credentials import credentials_of, without_bound
 from broker.calls.execution import Execution
 from broker.egress.policy import NetworkPolicy
+from broker.policy.model import Policy
 from broker.pool.kinds import Lane
 from broker.pool.pool import Pool
 from broker.pool.supervisor import Supervisor
@@ -88,10 +92,11 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
     if needs.uses_history:  # SQLite's readers write too, in the log's index
         (histories := Histories(home)).register(caller.workspace)
         views = (View(UNDO_STORE, Exposure.WRITE, histories.folder_of(caller.root)),)
+    bound = tuple(binding.name for binding in policy.secrets if binding.name in caller.env)
     request = Request(
         level=needs.level,
         workspace=caller.workspace,
-        env=tuple(sorted(caller.env.items())),
+        env=tuple(sorted(without_bound(caller).items())),
         grants=grants,
         repositories=needs.repositories,
         read_only=needs.read_only,
@@ -100,13 +105,14 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
         may_remove=needs.may_remove,
         unsaved=needs.unsaved,
         programs=needs.programs,
-        pass_env=policy.pass_env if needs.runs_commands else (),
+        pass_env=(*policy.pass_env, *bound) if needs.runs_commands else (),
         expose=policy.expose if needs.runs_commands and not needs.read_only else (),
         cache_store="" if policy.host_caches else store.caches,
         runs_project_code=needs.runs_project_code,
         home_store=store.home_store,
         private=home.private,
         views=views,
+        authority=_authority_for(needs, policy),
     )
     has_tmp = reaches_own_tmp(grants, needs.level, read_only=needs.read_only, runs_commands=needs.runs_commands)
     if not (request.lasts or has_tmp):
@@ -118,7 +124,18 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
     return request
 
 
-def network_for(execution: Execution, worker: Worker, *, has_published: bool) -> NetworkPolicy | None:
+def _authority_for(needs: SandboxNeeds, policy: Policy) -> bytes:
+    """The proxy's certificate, if the proxy may open a connection of this sandbox."""
+    grants = needs.grants
+    has_network = needs.lane is Lane.RUN and (grants.network or needs.runs_project_code)
+    if not (has_network and (policy.secrets or grants.forge or grants.settings)):
+        return b""
+    from broker.egress.authority import authority_certificate
+
+    return authority_certificate()
+
+
+async def network_for(execution: Execution, worker: Worker, *, has_published: bool) -> NetworkPolicy | None:
     """None if it needs no network at all. `has_published` says whether any job of its agent answers on a port."""
     caller, request = execution.caller, worker.spec.request
     policy = caller.policy
@@ -128,8 +145,13 @@ def network_for(execution: Execution, worker: Worker, *, has_published: bool) ->
             return None
     elif not (proxy := request.grants.network is not Network.NONE):
         return None
-    public = request.grants.hosts
-    return NetworkPolicy(
+    public, servers, spec = request.grants.hosts, worker.plan.servers, execution.call.spec
+    chosen = (*execution.approval.hosts, *(spec.grants.hosts if spec.is_custom else ()))
+    credentials, notes = (
+        credentials_of(caller, is_http_tool=not request.runs_commands) if request.authority else ((), ())
+    )
+    is_ecosystem = bool(request.grants.settings)  # a forge's hosts, and git's, are no registries
+    network = NetworkPolicy(
         agent=caller.name,
         agent_key=caller.agent,
         call=execution.top.call.request.id,
@@ -143,7 +165,16 @@ def network_for(execution: Execution, worker: Worker, *, has_published: bool) ->
         commands=request.runs_commands,
         loopback=worker.plan.loopback,
         pid=worker.launched.pid if worker.launched else 0,
+        registries=tuple(host for host in public if host not in chosen) if is_ecosystem else (),
+        credentials=credentials,
+        servers=servers if Permission.PACKAGES in policy.permissions else replace(servers, logins=()),
+        notes=notes,
     )
+    if request.grants.forge:
+        from broker.calls.forge_login import signed_in
+
+        return await asyncio.to_thread(signed_in, network, request.grants.forge, caller.workspace.writable_roots)
+    return network
 
 
 def _programs_of(call: AdmittedCall) -> tuple[str, ...]:

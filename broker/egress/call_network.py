@@ -5,18 +5,18 @@ import contextlib
 import errno
 import socket
 from collections.abc import Callable, Collection
-from functools import partial
+from functools import cache, partial
 
 from broker.egress import proxy
-from broker.egress.addresses import authority, is_localhost
+from broker.egress.addresses import Host, authority, is_localhost
+from broker.egress.inspection import Inspection
 from broker.egress.listeners import ListeningSockets
 from broker.egress.loopback import Loopback, made_by
 from broker.egress.messages import ProxyRequest
 from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
 from broker.egress.routing import LOOPBACK, Resolver, find_route
 from broker.egress.rules import parse_rules
-from broker.egress.streams import Stream, cause, connect, dial, splice
-from broker.egress.upstream import Upstream
+from broker.egress.streams import Stream, cause, connect, dial
 from protocol.errors import Conflict, Denied, Failed
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
@@ -36,8 +36,10 @@ class CallNetwork:
         audit_event: Callable[..., None],
         resolver: Resolver,
         published: Callable[[], Collection[int]],
+        sandboxed_ports: Collection[int],
     ) -> None:
-        self.env: dict[str, str] = {}
+        """`published` gives its own agent's ports. `sandboxed_ports` is always those of all agents."""
+        self.env = dict(policy.variables)
         self.policy = policy
         self.given_ports: Collection[int] = ()
         self.is_contested = False
@@ -46,7 +48,8 @@ class CallNetwork:
         self._audit_event = audit_event
         self._resolver = resolver
         self._published = published
-        self._notes: dict[str, None] = {}
+        self._sandboxed_ports = sandboxed_ports
+        self._notes = dict.fromkeys(policy.notes)
         self._more_notes = False
         self._socket_lock = asyncio.Lock()
         self._proxy_port = 0
@@ -84,40 +87,58 @@ class CallNetwork:
 
     async def _open_proxy(self) -> None:
         async def handler(client: Stream) -> None:
-            await proxy.serve(client, partial(self._open_onward, client), self._report)
+            await proxy.serve(client, self.policy, partial(self._open_onward, client), partial(self._report, "proxy"))
 
         self._proxy_port = self._listeners.listen(await self.new_socket(), "127.0.0.1", 0, handler)
         # A rule for every loopback port cannot be met by forwarding, so then the proxy takes loopback too.
         exempt = "" if self._proxies_loopback else _OWN_LOOPBACK
-        self.env = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._proxy_port}")
+        self.env |= dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._proxy_port}")
         self.env.update(no_proxy=exempt, NO_PROXY=exempt, NODE_USE_ENV_PROXY="1")
 
-    async def _open_onward(self, client: Stream, request: ProxyRequest) -> tuple[Stream, Upstream | None]:
+    async def _open_onward(self, client: Stream, request: ProxyRequest) -> proxy.Onward:
         if self.is_contested and not await made_by(client, [self]):
             raise Blocked(_NOT_OURS.format("the proxy"))
         host, port = request.host, request.port
         if self._proxies_loopback and is_localhost(host) and port != self._proxy_port:
             with contextlib.suppress(OSError):  # the command's own server comes first
-                return await self._dial_inside(port), None
+                return proxy.Onward(await self._dial_inside(port), Inspection(host, port))
         own_ports = (*self.policy.forwards, *self._published())
         route = await find_route(
             self.policy, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
         )
+        inspection = self._inspection("proxy", host, port)
         if route.upstream:
             stream = await proxy.through_upstream(route.upstream, request, self.policy.env)
             self._audit("proxy", str(host), port, "allowed", upstream=route.upstream.host)
-            return stream, route.upstream
+            return proxy.Onward(stream, inspection, route.upstream)
         try:
             stream, address = await dial(route.addresses, port)
         except OSError as error:
             raise NotConnected(f"Could not reach {authority(host, port)}: {cause(error)}.") from None
         self._audit("proxy", str(host), port, "allowed", address=str(address))
-        return stream, None
+        return proxy.Onward(stream, self._unless_sandboxed(inspection))
 
-    def _report(self, error: NotConnected, request: ProxyRequest | None) -> None:
+    def _inspection(self, way: str, host: Host, port: int) -> Inspection:
+        @cache  # once for each connection
+        def on_use(name: str) -> None:
+            self._audit(way, str(host), port, "allowed", secret=name)
+
+        return self._unless_sandboxed(Inspection.of(self.policy, host, port, on_use))
+
+    def _unless_sandboxed(self, inspection: Inspection) -> Inspection:
+        """A job may publish the very port that a secret is bound to, before a connection is made or meanwhile."""
+        host, port = inspection.host, inspection.port
+        if not (inspection.has_secrets and is_localhost(host) and port in self._sandboxed_ports):
+            return inspection
+        self._note(f"No secret is sent to port {port} while a sandbox publishes it.")
+        return Inspection(host, port)
+
+    def inspects(self, port: int) -> bool:
+        return Inspection.of(self.policy, LOOPBACK[0], port).is_needed
+
+    def _report(self, way: str, host: str, port: int, error: NotConnected) -> None:
         self._note(str(error))
-        host, port = (str(request.host), request.port) if request else ("", 0)
-        self._audit("proxy", host, port, error.verdict, reason=str(error))
+        self._audit(way, host, port, error.verdict, reason=str(error))
 
     async def _forward(self, port: int) -> None:
         try:
@@ -128,13 +149,14 @@ class CallNetwork:
     async def serve_forward(self, port: int, client: Stream) -> None:
         if port not in self.given_ports and port not in self._published():
             return  # the job has ended, and whatever has the host's port now is not this agent's
+        inspection = self._inspection("forward", LOOPBACK[0], port)
         try:
             server, _ = await dial(LOOPBACK, port)
         except OSError as error:
             self._note(f"Port {port} leads to the host's loopback, where nothing answers: {cause(error)}.")
             self._audit("forward", "localhost", port, "failed", reason=cause(error))
         else:
-            await self._relay("forward", port, client, server)
+            await self._relay("forward", client, server, self._unless_sandboxed(inspection))
 
     def refuse_forward(self, port: int) -> None:
         self._note(_NOT_OURS.format(f"port {port}"))
@@ -149,7 +171,7 @@ class CallNetwork:
                     self._note(f"A connection came to port {port} while nothing in the sandbox was listening on it.")
                 self._audit("publish", "localhost", port, "failed", reason=cause(error))
             else:
-                await self._relay("publish", port, client, server)
+                await self._relay("publish", client, server, Inspection(LOOPBACK[0], port))
 
         if port < 1024:  # a daemon run as root could otherwise stand in for a system service
             raise Denied(f"publish: port {port} is kept for the system's services. Use one from 1024 up.")
@@ -173,10 +195,11 @@ class CallNetwork:
             except OSError:
                 raise refused from None
 
-    async def _relay(self, way: str, port: int, client: Stream, server: Stream) -> None:
+    async def _relay(self, way: str, client: Stream, server: Stream, inspection: Inspection) -> None:
         try:
-            self._audit(way, "localhost", port, "allowed")
-            await splice(client, server)
+            self._audit(way, "localhost", inspection.port, "allowed")
+            report = partial(self._report, way, "localhost", inspection.port)
+            await proxy.carry(client, server, inspection, self.policy, report)
         finally:
             server.abort()
 

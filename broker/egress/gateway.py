@@ -22,6 +22,8 @@ class Gateway:
         self._resolver = resolver
         self._budget = ConnectionBudget(min(_MOST_CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4))
         self._published: dict[int, Hashable] = {}
+        self._claimed: list[int] = []
+        """The ports that calls publish or are about to."""
         self._loopbacks: dict[str, Loopback] = {}
 
     def published(self, agent_key: Hashable) -> tuple[int, ...]:
@@ -36,8 +38,9 @@ class Gateway:
         loopback = self._loopbacks.get(policy.loopback) or Loopback(self._budget)
         if policy.loopback:
             self._loopbacks[policy.loopback] = loopback
-        network = CallNetwork(policy, listeners, loopback, self._audit_event, self._resolver, published)
+        network = CallNetwork(policy, listeners, loopback, self._audit_event, self._resolver, published, self._claimed)
         mine: dict[int, Hashable] = {}
+        self._claimed += policy.publish
         try:
             await network.start()
             mine = dict.fromkeys(policy.publish, policy.agent_key)
@@ -49,6 +52,8 @@ class Gateway:
                 for shared in self._loopbacks.values():
                     shared.withdraw(port)
             listeners.close()
+            for port in policy.publish:
+                self._claimed.remove(port)
             loopback.leave(network)
             if not loopback.members:
                 self._loopbacks.pop(policy.loopback, None)

@@ -32,6 +32,8 @@ class Member(Protocol):
 
     async def new_socket(self, *family: socket.AddressFamily) -> socket.socket: ...
 
+    def inspects(self, port: int) -> bool: ...
+
     async def serve_forward(self, port: int, client: Stream) -> None: ...
 
     def refuse_forward(self, port: int) -> None: ...
@@ -54,11 +56,14 @@ class Loopback:
         self._budget = budget
         self._forwards: dict[int, _Forward] = {}
         self._opening = asyncio.Lock()
+        self._secrets_differ = False
 
     def join(self, member: Member, ports: Collection[int]) -> None:
         for other in self.members:
             member.is_contested |= not other.policy.covers(member.policy)
             other.is_contested |= not member.policy.covers(other.policy)
+            ours, theirs = member.policy, other.policy
+            self._secrets_differ |= not (ours.has_secrets_of(theirs) and theirs.has_secrets_of(ours))
         for port, forward in self._forwards.items():
             forward.is_contested |= port not in ports
         self.members[member] = ports
@@ -107,7 +112,8 @@ class Loopback:
 
     async def _serve(self, port: int, forward: _Forward, client: Stream) -> None:
         holders = forward.holders[::-1]
-        maker = await made_by(client, holders) if forward.is_contested else holders[0]
+        is_contested = forward.is_contested or (self._secrets_differ and any(it.inspects(port) for it in holders))
+        maker = await made_by(client, holders) if is_contested else holders[0]
         if maker:
             await maker.serve_forward(port, client)
         else:

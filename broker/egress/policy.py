@@ -5,6 +5,23 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping
 
 from msgspec import Struct
 
+from protocol.servers import Servers
+
+
+class Credential(Struct, frozen=True):
+    """A secret that goes in place of its placeholder, in requests to one host."""
+
+    name: str
+    host: str
+    """A host rule."""
+    placeholder: str
+    value: str
+    allows_http: bool = False
+    downloads_only: bool = False
+
+    def __repr__(self) -> str:
+        return f"Credential({self.name} for {self.host})"
+
 
 class NetworkPolicy(Struct, frozen=True):
     """The hosts and ports that one call may use."""
@@ -29,11 +46,23 @@ class NetworkPolicy(Struct, frozen=True):
     """Calls with the same name here share one loopback."""
     pid: int = 0
     """The worker's. The call's processes are its descendants."""
+    registries: tuple[str, ...] = ()
+    """Those of `granted` that take no uploads, unless `named` lists them too."""
+    credentials: tuple[Credential, ...] = ()
+    servers: Servers = Servers()
+    variables: Mapping[str, str] = {}
+    """For its commands, beside the proxy's."""
+    notes: tuple[str, ...] = ()
 
     def covers(self, other: "NetworkPolicy") -> bool:
         """Whether this call would gain nothing by using the other's proxy."""
-        pairs = ((self.named, other.named), (self.granted, other.granted), (self.forwards, other.forwards))
-        return not other.proxy or (self.proxy and self.env == other.env and all({*a} >= {*b} for a, b in pairs))
+        uploads = [{*policy.granted} - {*policy.registries} for policy in (self, other)]
+        pairs = ((self.named, other.named), (self.granted, other.granted), (self.forwards, other.forwards), uploads)
+        reaches = self.proxy and self.env == other.env and all({*a} >= {*b} for a, b in pairs)
+        return not other.proxy or (reaches and self.has_secrets_of(other))
+
+    def has_secrets_of(self, other: "NetworkPolicy") -> bool:
+        return {*self.credentials, *self.servers.logins} >= {*other.credentials, *other.servers.logins}
 
 
 class NotConnected(Exception):

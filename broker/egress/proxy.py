@@ -1,58 +1,133 @@
-"""Serving one connection to the proxy: a CONNECT tunnel, or one plain HTTP request."""
+"""Serving one connection to the proxy: a CONNECT tunnel, which it may open, or one plain HTTP request."""
 
 import asyncio
 import contextlib
 import re
-from collections.abc import Awaitable, Callable, Mapping
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import NamedTuple
 
-from broker.egress.addresses import authority
-from broker.egress.messages import (
-    END_OF_HEAD,
-    ESTABLISHED,
-    HEAD_BYTES,
-    ProxyRequest,
-    RequestBody,
-    closing_response,
-    parse_request,
-    refusal,
-    status_of,
-)
-from broker.egress.policy import BadRequest, NotConnected
-from broker.egress.streams import DIAL_S, PIECE_BYTES, Stream, cause, copy, run_directions, splice
+import h11
+
+from broker.egress.addresses import Host, authority, is_localhost
+from broker.egress.inspection import Inspection
+from broker.egress.messages import END_OF_HEAD, ESTABLISHED, HEAD_BYTES, ProxyRequest, parse_request, refusal
+from broker.egress.policy import BadRequest, NetworkPolicy, NotConnected
+from broker.egress.relay import Relay
+from broker.egress.streams import DIAL_S, Channel, Stream, cause, splice
+from broker.egress.tls import TlsStream, server_name
 from broker.egress.upstream import Upstream
-from catalog.tools.http.trust import trust
+from catalog.tools.http.trust import trust, trust_anyone
 
 _HEAD_S = 30
 _LINGER_S = 1
-_BLANK_LINE = re.compile(rb"\r?\n")
+_TLS_HANDSHAKE = b"\x16"
+_HTTP_REQUEST = re.compile(rb"[A-Z-]+ /")
 
-Opener = Callable[[ProxyRequest], Awaitable[tuple[Stream, Upstream | None]]]
+Report = Callable[[NotConnected], None]
+
+
+class Onward(NamedTuple):
+    server: Stream
+    inspection: Inspection
+    upstream: Upstream | None = None
 
 
 async def serve(
-    client: Stream, open_onward: Opener, report: Callable[[NotConnected, ProxyRequest | None], None]
+    client: Stream,
+    policy: NetworkPolicy,
+    open_onward: Callable[[ProxyRequest], Awaitable[Onward]],
+    report: Callable[[str, int, NotConnected], None],
 ) -> None:
     request = None
-    try:
-        request = await _read_request(client)
-        if request is None:
+
+    def report_own(error: NotConnected) -> None:
+        report(str(request.host) if request else "", request.port if request else 0, error)
+
+    async with _refusing(client, report_own):
+        if (request := await _read_request(client)) is None:
             return
-        server, upstream = await open_onward(request)
+        server, inspection, upstream = await open_onward(request)
         try:
             if request.tunnel:
                 await client.send(ESTABLISHED)
-                await splice(client, server)
+                await carry(client, server, inspection, policy, report_own)
             else:
-                credentials = upstream.credentials if upstream else b""
-                await server.send(request.head(to_proxy=upstream is not None, credentials=credentials))
-                answer = _pass_response(request, server, client, upstream)
-                await run_directions(answer, _pass_body(request, client, server), both=False)
+                await Relay(client, server, inspection, upstream=upstream).run(request.head())
         finally:
             server.abort()
-    except NotConnected as error:
-        report(error, request)
-        await client.send(refusal(error))
-    await _discard_input(client)
+
+
+async def carry(client: Stream, server: Stream, inspection: Inspection, policy: NetworkPolicy, report: Report) -> None:
+    """Join two ends that may speak any protocol. HTTP is read if the policy needs that, inside TLS too."""
+    if not inspection.is_needed:
+        await splice(client, server)
+        return
+    asked, greeting = (await client.read(), b"") if inspection.downloads_only else await _first_words(client, server)
+    if asked.startswith(_TLS_HANDSHAKE) and not greeting:
+        await _open_tls(client, server, asked, inspection, policy, report)
+    elif inspection.downloads_only or (_HTTP_REQUEST.match(asked) and not greeting):
+        async with _refusing(client, report):
+            await Relay(client, server, inspection).run(asked)
+    else:  # such as SSH to a forge that has a secret bound to it
+        await server.send(asked)
+        await client.send(greeting)
+        await splice(client, server)
+
+
+async def _first_words(client: Stream, server: Stream) -> list[bytes]:
+    """What each has sent once either has spoken or hung up."""
+    reads = [asyncio.create_task(side.read()) for side in (client, server)]
+    try:
+        await asyncio.wait(reads, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for read in reads:
+            read.cancel()
+        found = await asyncio.gather(*reads, return_exceptions=True)
+    return [each if isinstance(each, bytes) else b"" for each in found]
+
+
+async def _open_tls(
+    client: Stream, server: Stream, hello: bytes, inspection: Inspection, policy: NetworkPolicy, report: Report
+) -> None:
+    from broker.egress.authority import context_for
+
+    host: Host = inspection.host
+    if is_localhost(host) and is_localhost(asked := server_name(hello)):  # a forwarded port has no name of its own
+        host = asked
+    inside = TlsStream(client, context_for(host), received=hello)
+    try:
+        await inside.handshake()
+    except ssl.SSLError as error:
+        report(_distrusted(inspection, error))
+        return
+    async with _refusing(inside, report):
+        context = await asyncio.to_thread(trust, policy.env, policy.servers.authorities)
+        outside = TlsStream(server, context if inspection.verifies else trust_anyone(), str(host))
+        try:
+            async with asyncio.timeout(DIAL_S):
+                await outside.handshake()
+        except OSError as error:
+            await inside.read()  # some clients drop an answer that comes before their request
+            raise _no_tls(inspection, error) from None
+        await Relay(inside, outside, inspection, is_encrypted=True).run()
+
+
+def _distrusted(inspection: Inspection, error: ssl.SSLError) -> NotConnected:
+    way_out = "" if inspection.has_secrets else f" With --allow-host {inspection.host}, it would see the server's own."
+    return NotConnected(
+        f"A program did not accept the certificate that the proxy shows for {inspection.target} ({error.reason}). "
+        f"It must trust the authorities in $SSL_CERT_FILE.{way_out}"
+    )
+
+
+def _no_tls(inspection: Inspection, error: OSError) -> NotConnected:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return NotConnected(
+            f"Nothing was sent to {inspection.target}: its certificate is not trusted ({error.verify_message}). "
+            "For a private authority, the operator can set SSL_CERT_FILE in the agent's environment."
+        )
+    return NotConnected(f"Could not start TLS with {inspection.target}: {cause(error)}.")
 
 
 async def _read_request(client: Stream) -> ProxyRequest | None:
@@ -65,49 +140,20 @@ async def _read_request(client: Stream) -> ProxyRequest | None:
         raise BadRequest("The proxy refused a request: its headers are longer than 64 KiB.") from None
 
 
-async def _discard_input(client: Stream) -> None:
-    """Read and drop what is left: closing with unread input resets the socket, and the client loses our answer."""
+@contextlib.asynccontextmanager
+async def _refusing(client: Channel, report: Report) -> AsyncIterator[None]:
+    """Tell the client and the call why a request was not passed on, and end the connection."""
+    try:
+        yield
+    except NotConnected as error:
+        report(error)
+        await client.send(refusal(error))
     client.finish()
-    with contextlib.suppress(TimeoutError):
+    # Closing with unread input resets the socket, and the client loses our answer.
+    with contextlib.suppress(TimeoutError, ssl.SSLError):
         async with asyncio.timeout(_LINGER_S):
-            while await client.reader.read(PIECE_BYTES):
+            while await client.read():
                 pass
-
-
-async def _pass_body(request: ProxyRequest, client: Stream, server: Stream) -> None:
-    body = RequestBody(request)
-    while data := await client.reader.read(PIECE_BYTES):
-        if not body.complete:
-            onward = body.feed(data)
-            with contextlib.suppress(OSError):  # a server may answer, and hang up, before the body ends
-                await server.send(onward)
-    if not body.complete:
-        raise ConnectionResetError
-    # Without this, a server that never answers would hold the connection after its client has gone.
-    server.finish()
-
-
-async def _pass_response(request: ProxyRequest, server: Stream, client: Stream, upstream: Upstream | None) -> None:
-    while 100 <= (status := status_of(head := await _read_response_head(server))) < 200:
-        await client.send(head)
-    if not status:
-        fault = "did not answer in HTTP. It" if head else "hung up without an answer. It may not be ready yet, or it"
-        raise NotConnected(f"{authority(request.host, request.port)} {fault} may expect https://.")
-    if upstream and status == 407:
-        raise _upstream_refused(upstream, request, status)
-    await client.send(closing_response(head))
-    await copy(server, client)
-
-
-async def _read_response_head(server: Stream) -> bytes:
-    """The response's status line and headers, or nothing. Small servers end their lines with a bare LF."""
-    head = b""
-    with contextlib.suppress(ValueError, OSError):
-        while len(head) < HEAD_BYTES and (line := await server.reader.readline()):
-            head += line
-            if _BLANK_LINE.fullmatch(line) or not status_of(head):
-                return head
-    return b""
 
 
 async def through_upstream(upstream: Upstream, request: ProxyRequest, env: Mapping[str, str]) -> Stream:
@@ -117,10 +163,9 @@ async def through_upstream(upstream: Upstream, request: ProxyRequest, env: Mappi
             tls = await asyncio.to_thread(trust, env) if upstream.tls else None
             stream = Stream(*await asyncio.open_connection(upstream.host, upstream.port, ssl=tls, limit=HEAD_BYTES))
             try:
-                if request.tunnel:
-                    await stream.send(request.head(credentials=upstream.credentials))
-                    if (status := status_of(await _read_response_head(stream))) // 100 != 2:
-                        raise _upstream_refused(upstream, request, status)
+                target = authority(request.host, request.port)
+                if request.tunnel and (status := await _ask_for_tunnel(stream, target, upstream)) // 100 != 2:
+                    raise upstream.refused(target, status)
             except BaseException:
                 stream.abort()
                 raise
@@ -131,9 +176,13 @@ async def through_upstream(upstream: Upstream, request: ProxyRequest, env: Mappi
         ) from None
 
 
-def _upstream_refused(upstream: Upstream, request: ProxyRequest, status: int) -> NotConnected:
-    advice = " Check the user name and password in that variable." if status == 407 else ""
-    return NotConnected(
-        f"The upstream proxy that ${upstream.variable} names refused {authority(request.host, request.port)} "
-        f"({f'status {status}' if status else 'no answer in HTTP'}).{advice}"
-    )
+async def _ask_for_tunnel(stream: Stream, target: str, upstream: Upstream) -> int:
+    """The status of the answer; 0 if it is not HTTP."""
+    http = h11.Connection(h11.CLIENT, max_incomplete_event_size=HEAD_BYTES)
+    request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target.encode()), *upstream.headers])
+    await stream.send(http.send(request))
+    with contextlib.suppress(ValueError, h11.RemoteProtocolError):
+        while not isinstance(reply := http.next_event(), h11.Response):
+            http.receive_data(await stream.reader.readline())  # what follows the head is the server's
+        return reply.status_code
+    return 0

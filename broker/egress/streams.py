@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Coroutine, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from broker.egress.addresses import Address
 from broker.egress.messages import HEAD_BYTES
@@ -16,20 +16,38 @@ _DIAL_WITH_OTHERS_LEFT_S = 3
 _NO_LINGER = struct.pack("ii", 1, 0)
 
 
+class Channel(Protocol):
+    """A stream, or TLS over one."""
+
+    async def read(self) -> bytes: ...
+
+    async def send(self, data: bytes) -> None: ...
+
+    def finish(self, last: bytes = b"") -> None: ...
+
+
 class Stream(NamedTuple):
     """Both directions of one TCP connection."""
 
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
+    async def read(self) -> bytes:
+        """Some bytes, or nothing at the end."""
+        return await self.reader.read(PIECE_BYTES)
+
     async def send(self, data: bytes) -> None:
+        if not data:
+            return
         if self.writer.is_closing():  # uvloop would raise RuntimeError
             raise ConnectionResetError
         self.writer.write(data)
         await self.writer.drain()
 
-    def finish(self) -> None:
-        """Say that nothing more will be sent. TLS can say so only by closing."""
+    def finish(self, last: bytes = b"") -> None:
+        """Say that nothing will be sent after `last`. TLS can say so only by closing."""
+        if last and not self.writer.is_closing():
+            self.writer.write(last)
         if not self.writer.can_write_eof():
             self.writer.close()
         elif not self.writer.is_closing():
@@ -91,7 +109,7 @@ def cause(error: OSError) -> str:
 
 async def copy(source: Stream, sink: Stream) -> None:
     """Copy until `source` ends, then end the output to `sink`. The other direction may go on."""
-    while data := await source.reader.read(PIECE_BYTES):
+    while data := await source.read():
         await sink.send(data)
     sink.finish()
 

@@ -7,6 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from msgspec import Struct
 
 from broker.egress.addresses import Host, parse_host
+from broker.egress.messages import Headers
 from broker.egress.policy import NotConnected
 from broker.egress.rules import parse_rules
 
@@ -16,8 +17,15 @@ class Upstream(Struct, frozen=True):
     host: str
     port: int
     tls: bool
-    credentials: bytes
-    """A whole header line, or nothing."""
+    headers: Headers
+    """What signs in to it."""
+
+    def refused(self, target: str, status: int) -> NotConnected:
+        advice = " Check the user name and password in that variable." if status == 407 else ""
+        return NotConnected(
+            f"The upstream proxy that ${self.variable} names refused {target} "
+            f"({f'status {status}' if status else 'no answer in HTTP'}).{advice}"
+        )
 
 
 def upstream_for(env: Mapping[str, str], host: Host, port: int, *, tunnel: bool) -> Upstream | None:
@@ -37,11 +45,11 @@ def upstream_for(env: Mapping[str, str], host: Host, port: int, *, tunnel: bool)
             f"${variable} is not the URL of an http:// or https:// proxy, the only kinds that Stockade can use. "
             "Punctuation in a password must be percent-encoded."
         ) from None
-    credentials = b""
+    headers = []
     if parts.username is not None:
         pair = unquote_to_bytes(parts.username) + b":" + unquote_to_bytes(parts.password or "")
-        credentials = b"Proxy-Authorization: Basic " + base64.b64encode(pair) + b"\r\n"
-    return Upstream(variable, proxy_host, proxy_port, parts.scheme == "https", credentials)
+        headers.append((b"Proxy-Authorization", b"Basic " + base64.b64encode(pair)))
+    return Upstream(variable, proxy_host, proxy_port, parts.scheme == "https", headers)
 
 
 def _is_exempt(no_proxy: str, host: Host, port: int) -> bool:

@@ -48,9 +48,8 @@ def summarise_install(args: Args, finished: Finished, ctx: Context) -> Outcome:
     outcome = finished.outcome() if getattr(args, "dry_run", False) else brief_if_ok(finished, ctx)
     if finished.exit_code and re.search(rb"(?i)\bE?401\b|unauthorized|no token found", finished.output):
         outcome.notes = (
-            "A registry wants credentials, and commands that run project code get none. PipInstall, NpmInstall and "
-            "NpmCi use those in the user's own pip.conf, .netrc and .npmrc; for the rest, the operator can hand "
-            "over a token's variable with --pass-env.",
+            "A registry wants credentials. The proxy adds those in the user's own .npmrc, .netrc and index URLs. For "
+            "any other, the operator can bind a token's variable to the registry with --secret NAME@HOST.",
         )
     return outcome
 

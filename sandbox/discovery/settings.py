@@ -1,5 +1,6 @@
 """The user's package-manager settings inside a sandbox: their mirrors and local folders, without their secrets.
 
+Their logins and authorities go to the proxy.
 Only the user's own files and environment are believed. A file that an agent can write names nothing.
 """
 
@@ -7,10 +8,14 @@ import contextlib
 import os
 import re
 from fnmatch import fnmatchcase
+from functools import partial
 from urllib.parse import unquote, urlsplit
 
 from protocol.limits import MIB
+from protocol.servers import BUNDLE, Login, Servers
 from protocol.workspace import is_within
+from sandbox.discovery import logins
+from sandbox.discovery.authorities import NO_TRUST, trust_for
 from sandbox.discovery.settings_formats import Unreadable, rewrite
 from sandbox.plan.environment import is_secret
 from sandbox.plan.model import Additions, Exposure, Request, View
@@ -32,27 +37,29 @@ _PATH_KEY = re.compile(
     r"|nodedir|directory|local.registry|GOPROXY)$",
     re.IGNORECASE,
 )
+_AUTHORITIES_KEY = re.compile(r"cert|(https)?ca.?file(path)?|.*cainfo|PIP_CERT|npm_config_cafile", re.IGNORECASE)
 _URL = re.compile(r"\b(?:https?|file)://[^\s\"',|]+", re.IGNORECASE)
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _SECRET_QUERY = re.compile(r"\?[^\s\"']*(?:token|key|sig|auth|secret|passw)[^\s\"']*", re.IGNORECASE)
-_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_REFERENCE = re.compile(r"\$\{(\w+)\??\}")
 _KERNEL_AND_SOCKETS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/tmp", "/etc")
 
 
 def additions(request: Request) -> Additions:
     found = _Findings(request)
-    for name, value in request.env:
-        if any(fnmatchcase(name.upper(), pattern.upper()) for pattern in request.grants.mirror_variables):
-            found.add_variable(name, value)
     for template in request.grants.settings:
         if path := expand(template, found.caller_env):
             found.add_file(path)
+    for name, value in request.env:
+        if any(fnmatchcase(name.upper(), pattern.upper()) for pattern in request.grants.mirror_variables):
+            found.add_variable(name, value)
+    trust = trust_for(request.authority, found.caller_env, found.authorities) if request.authority else NO_TRUST
     return Additions(
-        views=tuple(found.views.values()),
-        env=tuple(found.env.items()),
+        views=(*found.views.values(), *trust.views),
+        env=(*found.env.items(), *trust.env),
         hosts=tuple(dict.fromkeys(found.hosts)),
         watched=tuple(dict.fromkeys(found.watched)),
-        secrets=tuple(dict.fromkeys(found.secrets)),
+        servers=Servers(found.all_logins(), trust.certificates, tuple(found.unverified)),
     )
 
 
@@ -65,75 +72,84 @@ class _Findings:
         self.env: dict[str, str] = {}
         self.hosts: list[str] = []
         self.watched: list[str] = []
-        self.secrets: list[str] = []
-        self._held_files = {expand(template, self.caller_env) for template in request.grants.secret_paths}
+        self.authorities: list[str] = []
+        self.unverified: list[str] = []
+        self._logins: list[Login] = []
+        self._urls: list[str] = []
+        self._given: dict[str, dict[str, str]] = {}
+        """The settings of each file or variable, with references filled in."""
 
     def add_variable(self, name: str, value: str) -> None:
-        held = any(fnmatchcase(name, pattern) for pattern in self.request.grants.secret_variables)
-        public = self._visit(name, value, held=held)
+        public = self._visit(name, name, value)
         if name.endswith("_HOST") and public and "://" not in public:
             self._note_places(name, " ".join(f"https://{host}" for host in public.split()))
-        if held:
-            self.env[name] = value
-        elif public is not None and name not in self.request.pass_env:
+        if public is not None and name not in self.request.pass_env:
             self.env[name] = public
+
+    def all_logins(self) -> tuple[Login, ...]:
+        """Those that count for more come later."""
+        found: list[Login] = []
+        netrc = expand("$NETRC", self.caller_env) or f"{self.home}/.netrc"
+        if self._urls and not self._agent_can_change(netrc):
+            self.watched.append(netrc)
+            found += logins.in_netrc(netrc, self._urls)
+        for source, given in self._given.items():
+            found += logins.in_npm_settings(source, given, self._urls)
+        return tuple(dict.fromkeys([*found, *self._logins]))
 
     def add_file(self, path: str) -> None:
         if self._agent_can_change(path):
             return
         self.watched += [path, os.path.realpath(path)]
-        held = path in self._held_files
+        known = len(self.hosts)
         try:
             if not os.path.isfile(path) or os.path.getsize(path) > MIB:
                 return
             with open(path, "rb") as file:
                 content = file.read()
-            content = rewrite(path, content, lambda key, value: self._visit(key, value, held=held))
+            content = rewrite(path, content, partial(self._visit, path))
         except OSError:
             return
         except Unreadable:
             content = b""
+        if self._given.get(path, {}).get("strict-ssl") == "false":
+            self.unverified += [*self.hosts[known:], "registry.npmjs.org:443"]
         # Always a copy: `npm login` writes in place, and a mounted original would show the new token at once.
         shown = path if is_within(path, self.caller_env.get("HOME") or self.home) else os.path.realpath(path)
         self.views[shown] = View(shown, Exposure.TEXT, content=content)
 
-    def _visit(self, key: str, value: str, *, held: bool) -> str | None:
-        """The value as a sandbox may see it. If `held`, this sandbox is the one that keeps the credentials."""
+    def _visit(self, source: str, key: str, value: str) -> str | None:
+        """The value as a sandbox may see it."""
         if _USELESS_KEY.fullmatch(key):
             return None
         # Filled in here, so that a token's variable need not be in the sandbox, where a project's file could name it.
         resolved = _REFERENCE.sub(lambda match: self.caller_env.get(match[1], ""), value)
+        self._given.setdefault(source, {})[key] = bare = resolved.strip("\"'")
         named = _REFERENCE.fullmatch(value.strip("\"'"))
         if _SECRET_KEY.search(key) and named and named[1] in self.request.pass_env:
             return value
         if _SECRET_KEY.search(key) and value.lower() not in ("true", "false"):
-            if held:
-                self._hold(resolved)
-            return resolved if held else None
+            return None
         self._note_places(key, _USER_INFO.sub("", resolved))
-        if held:
-            for user_info in _USER_INFO.findall(resolved):
-                user, _, password = user_info[:-1].partition(":")
-                self._hold(password or user)
-            return resolved
+        self._logins += (login for url in _URL.findall(resolved) for login in logins.in_url(source, url))
+        if re.fullmatch(r"(PIP_)?trusted.host", key, re.IGNORECASE):
+            self.unverified += bare.split()
+        path = expand(bare, self.caller_env) if self.request.authority and _AUTHORITIES_KEY.fullmatch(key) else None
+        if path and os.path.isfile(path):
+            self.authorities.append(path)
+            return BUNDLE
         public = _SECRET_QUERY.sub("", _USER_INFO.sub("", value))
         return None if is_secret("VALUE", public) else public
-
-    def _hold(self, value: str) -> None:
-        secret = value.strip("\"'")
-        if len(secret) >= 6:  # masking a shorter one would garble ordinary output
-            self.secrets += [secret, unquote(secret)]
 
     def _note_places(self, key: str, value: str) -> None:
         paths = []
         for url in _URL.findall(value):
-            with contextlib.suppress(ValueError):
-                parts = urlsplit(url)
-                if parts.scheme == "file":
-                    paths.append(unquote(parts.path))
-                elif parts.hostname and re.fullmatch(r"[\w.:-]+", parts.hostname):
-                    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-                    self.hosts.append(f"{host}:{parts.port or (443 if parts.scheme == 'https' else 80)}")
+            if url.lower().startswith("file:"):
+                with contextlib.suppress(ValueError):
+                    paths.append(unquote(urlsplit(url).path))
+            elif host := logins.host_of(url):
+                self.hosts.append(host)
+                self._urls.append(url)
         if _PATH_KEY.search(key):
             for word in dict.fromkeys([*paths, value.strip("\"'"), *re.split(r"[\s,]+", value)]):
                 self._show(self.home + word[1:] if word.startswith("~/") else word)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from protocol.grants import NO_GRANTS, GitMode, Grants
 from protocol.levels import Access, Level
+from protocol.servers import Servers
 from protocol.workspace import Workspace
 
 Variables = tuple[tuple[str, str], ...]
@@ -42,6 +43,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     hosts: tuple[str, ...] = ()
     watched: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    servers: Servers | None = None
     obeyed: tuple[str, ...] = ()
     """Paths that a program takes orders from, and that must not be found in a lasting folder."""
 
@@ -115,6 +117,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Protected paths that the user has let one call remove."""
     unsaved: tuple[str, ...] = ()
     """Paths to show read-only, since Undo could not bring them back."""
+    authority: bytes = b""
+    """The proxy's certificate, if its programs must trust that."""
     cache_store: str = ""
     """The folder that backs the grants' caches; empty to use the host's own."""
     runs_project_code: bool = False
@@ -149,6 +153,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     may_debug: bool = False
     hosts: tuple[str, ...] = ()
     """Host rules that the grants and the user's own settings allow."""
+    servers: Servers = Servers()
     watched: tuple[str, ...] = ()
     """The sandbox is stale once one of these host paths appears, goes or is replaced."""
     guarded: tuple[str, ...] = ()

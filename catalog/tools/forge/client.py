@@ -1,6 +1,6 @@
 """Running gh or glab away from the repository.
 
-Both start git, which would run a repository's filters, monitors and hooks beside the token, and glab obeys a
+Both start git, which would run a repository's filters, monitors and hooks with the use of the token, and glab obeys a
 config file inside `.git`. So they run in a temporary folder, whose stand-in repository only names the remote.
 """
 
@@ -12,8 +12,10 @@ import tempfile
 from collections.abc import Sequence
 from urllib.parse import quote
 
+import msgspec
+
 from catalog.context import Context
-from catalog.tools.forge.account import Account
+from catalog.tools.forge.account import VARIABLE, Account
 from catalog.tools.forge.forges import GITHUB, Forge
 from catalog.tools.forge.project import Project, Repository
 from protocol.errors import Failed
@@ -28,11 +30,11 @@ class Client:
     def __init__(self, forge: Forge, ctx: Context, repo: str | None) -> None:
         self._forge = forge
         self._ctx = ctx
-        self._account = Account(forge, ctx)
-        self._advice = f"A sandbox cannot open a keyring: the user can {forge.sign_in}."
+        self._account = msgspec.json.decode(ctx.env[VARIABLE], type=Account)
+        self._advice = f"The user can {forge.sign_in}."
         if not self._account.has_token:
             raise Failed(f"No token for {forge.program} was found. {self._advice}")
-        self.project = Project(self._account, ctx, repo)
+        self.project = Project(forge, self._account.hosts, ctx, repo)
         self.forks: list[Repository] = []
         """glab would add, and fetch, a source repository that is not among the remotes."""
 
@@ -69,11 +71,11 @@ class Client:
         if argv[0] != "api":
             argv = [*argv, f"--repo={repo}", *(["--", subject] if subject else [])]
         with tempfile.TemporaryDirectory(dir="/tmp") as folder, contextlib.chdir(folder):
-            self._account.write_config(folder, base.host)
+            self._account.write_config(self._forge, folder, base.host)
             _write_stand_in(f"{folder}/.git", (base, *self.forks))
             env = {
                 **dict(self._forge.quiet),
-                **dict.fromkeys(self._account.withheld_from(base.host), ""),
+                **dict.fromkeys((*self._forge.cloud_variables, *self._forge.server_variables), ""),  # of --pass-env
                 self._forge.folder_variable: folder,
                 self._forge.host_variables[0]: host,
                 "PWD": folder,
@@ -84,8 +86,8 @@ class Client:
             finished = self._ctx.run(argv, env=env, stdin=stdin, capture=True)
 
         succeeded = finished.exit_code in ok
-        errors = self._account.mask(decode(finished.errors))
-        text = self._account.mask(finished.text) + ("" if succeeded and finished.output else errors)
+        errors = decode(finished.errors)
+        text = finished.text + ("" if succeeded and finished.output else errors)
         outcome = finished.outcome(text, ok=ok)
         if not succeeded and _UNAUTHORISED.search(errors):
             outcome.notes += (f"The token for {base.host} is missing, wrong or out of date. {self._advice}",)

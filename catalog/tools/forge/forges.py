@@ -17,10 +17,12 @@ class Forge(Struct, frozen=True, kw_only=True):
     public_host: str
     public_api: tuple[str, ...]
     host_variables: tuple[str, ...]
-    public_variables: tuple[str, ...] = ()
-    """The token variables that the program itself keeps for the public service."""
-    roaming_variables: tuple[str, ...]
-    """The token variables that the program would send to any server that it is given."""
+    cloud_variables: tuple[str, ...] = ()
+    """The token variables for the hosts that `is_cloud`."""
+    server_variables: tuple[str, ...]
+    """Those for any other host."""
+    token_key: str
+    """In a host's section of the config."""
     folder_variable: str
     folder_name: str
     config_name: str
@@ -28,9 +30,9 @@ class Forge(Struct, frozen=True, kw_only=True):
     """Variables that turn off prompts, update checks and telemetry."""
     sign_in: str
 
-    @property
-    def token_variables(self) -> tuple[str, ...]:
-        return self.public_variables + self.roaming_variables
+    def is_cloud(self, host: str) -> bool:
+        """Whether GitHub itself runs this host, which then has its API on a host of its own."""
+        return self is GITHUB and (host == self.public_host or host.endswith(".ghe.com"))
 
     @property
     def config_templates(self) -> tuple[str, ...]:
@@ -42,9 +44,7 @@ class Forge(Struct, frozen=True, kw_only=True):
         grants = Grants(
             network=Network.LISTED,
             hosts=self.public_api + hosts,
-            mirror_variables=(*self.host_variables, self.folder_variable, "XDG_CONFIG_HOME"),
-            secret_paths=self.config_templates,
-            secret_variables=self.token_variables,
+            forge=self.program,
             git=GitMode.READ,
         )
         declared = Declaration(access=access, programs=(self.program,), install=self.install, grants=grants)
@@ -65,13 +65,14 @@ GITHUB = Forge(
     public_host="github.com",
     public_api=("api.github.com:443",),
     host_variables=("GH_HOST",),
-    public_variables=("GH_TOKEN", "GITHUB_TOKEN"),
-    roaming_variables=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    cloud_variables=("GH_TOKEN", "GITHUB_TOKEN"),
+    server_variables=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
+    token_key="oauth_token",
     folder_variable="GH_CONFIG_DIR",
     folder_name="gh",
     config_name="hosts.yml",
     quiet=(("GH_PROMPT_DISABLED", "1"), ("GH_NO_UPDATE_NOTIFIER", "1"), ("GH_TELEMETRY", "false"), ("GH_DEBUG", "0")),
-    sign_in="give the agent GH_TOKEN (`gh auth token` prints it), or run `gh auth login --insecure-storage`",
+    sign_in="run `gh auth login`, or give the agent GH_TOKEN",
 )
 
 GITLAB = Forge(
@@ -80,7 +81,8 @@ GITLAB = Forge(
     public_host="gitlab.com",
     public_api=("gitlab.com:443",),
     host_variables=("GITLAB_HOST", "GITLAB_URI", "GL_HOST"),
-    roaming_variables=("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "OAUTH_TOKEN"),
+    server_variables=("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "OAUTH_TOKEN"),
+    token_key="token",
     folder_variable="GLAB_CONFIG_DIR",
     folder_name="glab-cli",
     config_name="config.yml",
@@ -90,5 +92,7 @@ GITLAB = Forge(
         ("GLAB_SEND_TELEMETRY", "false"),
         ("GLAB_DEBUG_HTTP", "false"),
     ),
-    sign_in="give the agent GITLAB_TOKEN, or run `glab auth login`",
+    sign_in="give the agent GITLAB_TOKEN, or run `glab auth login` and keep the token out of the keyring",
 )
+
+FORGES = {forge.program: forge for forge in (GITHUB, GITLAB)}

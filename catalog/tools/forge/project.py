@@ -8,8 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from catalog.context import Context
-from catalog.tools.forge.account import Account
-from catalog.tools.forge.forges import GITHUB
+from catalog.tools.forge.forges import GITHUB, Forge
 from protocol.errors import Denied, Invalid
 from protocol.text import quoted
 
@@ -35,8 +34,9 @@ class Repository(NamedTuple):
 
 
 class Project:
-    def __init__(self, account: Account, ctx: Context, named: str | None) -> None:
-        self._account = account
+    def __init__(self, forge: Forge, hosts: tuple[str, ...], ctx: Context, named: str | None) -> None:
+        self._forge = forge
+        self._hosts = hosts
         self._ctx = ctx
         self.base = self._named(named) if named else self._from_remotes()
 
@@ -81,31 +81,31 @@ class Project:
     def _remotes(self) -> dict[str, Repository]:
         """Those on a host that the user is signed in to. `git remote` has applied any `insteadOf`."""
         listed = re.findall(r"^(\S+)\t(\S+) \(fetch\)", self._git("remote", "--verbose"), re.MULTILINE)
-        return {name: found for name, url in listed if (found := parse_remote(url, self._account.hosts))}
+        return {name: found for name, url in listed if (found := parse_remote(url, self._hosts))}
 
     def _from_remotes(self) -> Repository:
         for name, remote in self._remotes.items():  # what `gh repo set-default` chose
-            choice = self._config.get(f"remote.{name}.{self._account.forge.program}-resolved", "")
+            choice = self._config.get(f"remote.{name}.{self._forge.program}-resolved", "")
             if choice == "base" or re.fullmatch(_SLUG, choice):
                 return remote if choice == "base" else self._checked(Repository(remote.host, choice))
         for name in (*_USUAL_REMOTES, *self._remotes):
             if name in self._remotes:
                 return self._checked(self._remotes[name])
-        raise Invalid(f"No git remote here is on {' or '.join(self._account.hosts)}. Pass `repo` as OWNER/NAME.")
+        raise Invalid(f"No git remote here is on {' or '.join(self._hosts)}. Pass `repo` as OWNER/NAME.")
 
     def _named(self, text: str) -> Repository:
         first, _, rest = text.partition("/")
-        if first.lower() in self._account.hosts and "/" in rest:
+        if first.lower() in self._hosts and "/" in rest:
             return self._checked(Repository(first.lower(), rest))
-        if ":" in first or (self._account.forge is GITHUB and "/" in rest):
+        if ":" in first or (self._forge is GITHUB and "/" in rest):
             raise Denied(
                 f"The user is not signed in to {quoted(first)}, so no token is sent there. "
-                f"Known hosts: {', '.join(self._account.hosts)}."
+                f"Known hosts: {', '.join(self._hosts)}."
             )
-        return Repository(self._account.hosts[0], text)
+        return Repository(self._hosts[0], text)
 
     def _checked(self, repository: Repository) -> Repository:
-        if self._account.forge is GITHUB and repository.slug.count("/") != 1:
+        if self._forge is GITHUB and repository.slug.count("/") != 1:
             raise Invalid(f"{quoted(repository.slug)} is not a GitHub repository. Pass `repo` as OWNER/NAME.")
         return repository
 

@@ -3,33 +3,16 @@
 from catalog.toolset import Toolset
 from protocol.grants import Grants, Network
 
-NPM_SETTINGS = (
-    "/etc/npmrc",
-    "/usr/etc/npmrc",
-    "/usr/local/etc/npmrc",
-    "~/.npmrc",
-    "$NPM_CONFIG_USERCONFIG",
-    "$npm_config_userconfig",
-)
-
-REGISTRY = Grants(
-    network=Network.LISTED,
-    hosts=("registry.npmjs.org:443", "registry.yarnpkg.com:443"),
-    settings=NPM_SETTINGS,
-    mirror_variables=("npm_config_*registry", "npm_config_cafile", "npm_config_userconfig", "NODE_EXTRA_CA_CERTS"),
-    env=(("npm_config_update_notifier", "false"), ("npm_config_fund", "false")),
-)
-
 node = Toolset(
     "node",
     markers=("package.json",),
     programs=("npm",),
     install="Install Node.js and npm.",
     is_ecosystem=True,
-    grants=REGISTRY
-    | Grants(
-        # Corepack fetches Yarn from the first, and node-gyp fetches Node's headers from the second.
-        hosts=("repo.yarnpkg.com:443", "nodejs.org:443"),
+    grants=Grants(
+        network=Network.LISTED,
+        # Corepack fetches Yarn from the third, and node-gyp fetches Node's headers from the last.
+        hosts=("registry.npmjs.org:443", "registry.yarnpkg.com:443", "repo.yarnpkg.com:443", "nodejs.org:443"),
         caches=(
             "~/.npm",
             "~/.yarn/berry",
@@ -43,6 +26,12 @@ node = Toolset(
             ),
         ),
         settings=(
+            "/etc/npmrc",
+            "/usr/etc/npmrc",
+            "/usr/local/etc/npmrc",
+            "~/.npmrc",
+            "$NPM_CONFIG_USERCONFIG",
+            "$npm_config_userconfig",
             "~/.yarnrc",
             "~/.yarnrc.yml",
             *(
@@ -51,7 +40,12 @@ node = Toolset(
                 for name in ("rc", "config.yaml", "auth.ini")
             ),
         ),
+        env=(("npm_config_update_notifier", "false"), ("npm_config_fund", "false")),
         mirror_variables=(
+            "npm_config_*registry",
+            "npm_config_cafile",
+            "npm_config_userconfig",
+            "NODE_EXTRA_CA_CERTS",
             "pnpm_config_*registry",
             "pnpm_config_minimum_release_age*",
             "YARN_REGISTRY",

@@ -3,30 +3,6 @@
 from catalog.toolset import Toolset
 from protocol.grants import Grants, Network
 
-PIP_SETTINGS = (
-    "/etc/pip.conf",
-    "/etc/xdg/pip/pip.conf",
-    "~/.pip/pip.conf",
-    "~/.config/pip/pip.conf",
-    "$XDG_CONFIG_HOME/pip/pip.conf",
-    "$PIP_CONFIG_FILE",
-)
-PIP_INDEXES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
-
-PYPI = Grants(
-    network=Network.LISTED,
-    hosts=("pypi.org:443", "files.pythonhosted.org:443"),
-    settings=PIP_SETTINGS,
-    mirror_variables=(
-        *PIP_INDEXES,
-        "PIP_CONSTRAINT",
-        "PIP_CERT",
-        "PIP_TRUSTED_HOST",
-        "PIP_NO_INDEX",
-        "PIP_CONFIG_FILE",
-    ),
-)
-
 python = Toolset(
     "python",
     markers=("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "*.py"),
@@ -34,11 +10,13 @@ python = Toolset(
     install="Install Python 3.",
     project_programs=True,
     is_ecosystem=True,
-    grants=PYPI
-    | Grants(
+    grants=Grants(
+        network=Network.LISTED,
+        hosts=("pypi.org:443", "files.pythonhosted.org:443"),
         caches=("~/.cache/pip", "~/.cache/uv", "$XDG_CACHE_HOME/pip", "$XDG_CACHE_HOME/uv"),
-        settings=("/etc/uv/uv.toml", "~/.config/uv/uv.toml", "$XDG_CONFIG_HOME/uv/uv.toml", "$UV_CONFIG_FILE"),
+        settings=("/etc/pip.conf", "/etc/xdg/pip/pip.conf", "~/.pip/pip.conf", "~/.config/pip/pip.conf", "$XDG_CONFIG_HOME/pip/pip.conf", "$PIP_CONFIG_FILE", "/etc/uv/uv.toml", "~/.config/uv/uv.toml", "$XDG_CONFIG_HOME/uv/uv.toml", "$UV_CONFIG_FILE"),
         mirror_variables=(
+"PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_CONSTRAINT", "PIP_CERT", "PIP_TRUSTED_HOST", "PIP_NO_INDEX", "PIP_CONFIG_FILE",
             "UV_INDEX",
             "UV_DEFAULT_INDEX",
             "UV_INDEX_URL",

@@ -4,18 +4,16 @@ from typing import Annotated
 from catalog.checkouts import worktree_around
 from catalog.context import Context, Finished
 from catalog.flags import flags
-from catalog.host import Host
 from catalog.reports.endings import brief_if_ok
 from catalog.rules import Doc, Obvious, ReadPath, WritePath
 from catalog.spec import Args, Argv
 from catalog.tools.ecosystem import INSTALLS, MoreOptions, explicit, folders_up
 from catalog.tools.python import python
 from catalog.tools.python.environments import OUTSIDE_A_VENV, create_venv, find_venv, interpreter, own_python
-from catalog.tools.python.private_index import FetchArgs, pip_fetch_private
 from catalog.tools.python.requirements import Distribution, PythonVersion, Requirement
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Outcome
 from protocol.workspace import is_within
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "requirements.txt")
@@ -56,29 +54,12 @@ class PipInstallArgs(Args, frozen=True):
             raise Invalid("Name `packages` or `requirements`. The project itself is the package `.`.")
 
 
-class InstallStepArgs(Args, frozen=True):
-    argv: MoreOptions
-
-
-@python.daemon(**INSTALLS, steps_are_commands=True, everyday=True)
-async def pip_install(args: PipInstallArgs, host: Host) -> Outcome:
+@python.procedure(**INSTALLS, everyday=True)
+def pip_install(args: PipInstallArgs, ctx: Context) -> Outcome:
     """Install packages into the project's .venv, making it if there is none."""
     argv = flags(upgrade=args.upgrade, requirement=args.requirements)
-    fetched = await host.step(pip_fetch_private, FetchArgs(args.packages, args.requirements))
-    if fetched.status is not Status.OK:
-        return fetched
-    if fetched.data:
-        argv.append(f"--find-links={os.fsdecode(fetched.data)}")
     for package in args.packages:
         argv.append(f"--editable={package}" if args.editable and package.startswith((".", "/")) else package)
-    outcome = await host.step(pip_install_step, InstallStepArgs((*argv, *args.args)))
-    if outcome.status is Status.FAILED:
-        outcome.notes += fetched.notes
-    return outcome
-
-
-@python.procedure(access=Access.RUN, internal=True)
-def pip_install_step(args: InstallStepArgs, ctx: Context) -> Outcome:
     made, notes = "", []
     venv, worktree = find_venv(ctx), worktree_around(ctx.cwd)
     # An editable install into the environment of the checkout above would make that one import this worktree's code.
@@ -94,7 +75,7 @@ def pip_install_step(args: InstallStepArgs, ctx: Context) -> Outcome:
         )
     if os.path.exists(f"{os.path.dirname(venv)}/uv.lock"):
         notes.append("This is a uv project: UvSync removes what uv.lock does not list. UvAdd records a dependency.")
-    finished = _pip(ctx, ["install", "--progress-bar=off", *args.argv])
+    finished = _pip(ctx, ["install", "--progress-bar=off", *argv, *args.args])
     told = _installed(finished)
     outcome = finished.outcome(made + told) if told else brief_if_ok(finished, ctx)
     outcome.notes += tuple(notes)
