@@ -81,7 +81,7 @@ def _settings(path: str, text: str) -> Contents:
     for name, value, is_exported in _assignments(text):
         secrets.pop(name, None)
         if (name, value) not in examples and (span := _secret_part(name, value, shown)):
-            secrets[name] = secret = _secret(path, name, value[span])
+            secrets[name] = secret = _secret(path, name, value[span])._replace(in_url=span.start > 0)
             value = value[: span.start] + secret.placeholder + value[span.stop :]
         shown[name] = value
         lines.append(f"{'export ' * is_exported}{name}={_quoted(value)}\n")

@@ -25,6 +25,8 @@ class Secret(NamedTuple):
     file: str
     host: str = ""
     """The `host:port` that the file itself gives it to, as an `.npmrc` does."""
+    in_url: bool = False
+    """It is percent-encoded."""
 
     def __repr__(self) -> str:
         return f"Secret({self.name} in {self.file})"
