@@ -22,7 +22,6 @@ class Minimum(NamedTuple):
 MINIMUMS = {
     "bwrap": Minimum((0, 6), "Stockade's sandbox is built for the mounts and namespaces of that version"),
     "git": Minimum((2, 32), "an older one ignores the settings that turn hooks off and keep credentials apart"),
-    "npm": Minimum((9,), "an older one may run the project's code beside registry credentials"),
 }
 
 

@@ -81,7 +81,7 @@ class _Findings:
 
     def add_variable(self, name: str, value: str) -> None:
         public = self._visit(name, name, value)
-        if name.endswith("_HOST") and public and "://" not in public:
+        if name.endswith("_HOST") and public:  # pip's trusted hosts
             self._note_places(name, " ".join(f"https://{host}" for host in public.split()))
         if public is not None and name not in self.request.pass_env:
             self.env[name] = public

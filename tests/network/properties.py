@@ -1,10 +1,15 @@
 """What must hold for any bytes that a client sends to the proxy. Shared by the property tests and the fuzzer."""
 
+import asyncio
+import contextlib
+
 import h11
 
 from broker.egress.addresses import authority
-from broker.egress.messages import END_OF_HEAD, RequestBody, closing_response, parse_request, refusal, status_of
-from broker.egress.policy import BadRequest
+from broker.egress.inspection import Inspection
+from broker.egress.messages import END_OF_HEAD, parse_request, refusal
+from broker.egress.policy import BadRequest, NotConnected
+from broker.egress.relay import Relay
 
 SAMPLES = (
     b"CONNECT a.test:443 HTTP/1.1\r\nHost: a.test:443\r\n\r\n",
@@ -16,25 +21,56 @@ SAMPLES = (
 )
 
 
+class Scripted:
+    """One end of a connection. It sends `data` in pieces and hangs up, but not before `after` is set."""
+
+    def __init__(self, data, step, after=None):
+        self.pieces = [data[at : at + step] for at in range(0, len(data), step)]
+        self.got = b""
+        self.after = after
+        self.finished = asyncio.Event()
+
+    async def read(self):
+        if self.after:
+            await self.finished.wait()
+        return self.pieces.pop(0) if self.pieces else b""
+
+    async def send(self, data):
+        self.got += data
+
+    def finish(self, last=b""):
+        self.finished.set()
+
+
+def relayed(request, body, reply=b"HTTP/1.1 204 OK\r\n\r\n", step=7, **inspection):
+    """What the server and the client get. The server answers once it has all that the client had to say."""
+
+    async def run():
+        client, server = Scripted(body, step), Scripted(reply, step, after=True)
+        with contextlib.suppress(ConnectionResetError):
+            await Relay(client, server, Inspection(request.host, request.port, **inspection)).run(request.head())
+        return server.got, client.got
+
+    return asyncio.run(run())
+
+
 def check_any_input(data):
     """It is refused, or a second parser reads what goes onward as at most one request, for the checked host."""
     head, end, rest = data.partition(END_OF_HEAD)
-    if status_of(head + end):
-        assert b"\nstockade-verdict:" not in closing_response(head + end).lower()
+    with contextlib.suppress(NotConnected):
+        assert b"\nstockade-verdict:" not in relayed(parse_request(SAMPLES[2]), b"", head + end)[1].lower()
     try:
-        request = parse_request(head + end)
-        body = RequestBody(request)
-        onward = request.head(to_proxy=True) + b"".join(body.feed(rest[at : at + 7]) for at in range(0, len(rest), 7))
+        if (request := parse_request(head + end)).tunnel:
+            return True
+        onward, _ = relayed(request, rest)
     except BadRequest as error:
-        assert status_of(refusal(error)) == 400
+        assert refusal(error).startswith(b"HTTP/1.1 400 ")
         return False
     second = h11.Connection(h11.SERVER)
     second.receive_data(onward)
     first = second.next_event()
-    where = authority(request.host, request.port).encode()
-    where = where if request.tunnel else where.removesuffix(b":80")
-    assert dict(first.headers)[b"host"] == where
-    assert first.target == where if request.tunnel else first.target.startswith(b"http://" + where + b"/")
+    assert dict(first.headers)[b"host"] == authority(request.host, request.port).encode().removesuffix(b":80")
+    assert first.target.startswith(b"/")
     while isinstance(second.next_event(), h11.Data):
         pass
     assert second.trailing_data[0] == b""

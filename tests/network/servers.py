@@ -15,10 +15,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def make_certificate(folder):
-    """A throwaway, self-signed certificate for loopback. Returns its path; the key is beside it."""
+def make_certificate(folder, *hosts):
+    """A throwaway, self-signed certificate for loopback and `hosts`. Returns its path; the key is beside it."""
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    names = "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1"
+    names = "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1" + "".join(f",DNS:{host}" for host in hosts)
     files = ["-keyout", folder / "server.key", "-out", folder / "server.pem"]
     subprocess.run([*command.split(), "-addext", names, *files], check=True, capture_output=True)
     return folder / "server.pem"
@@ -109,3 +109,25 @@ class Site(http.server.ThreadingHTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def upstream_to(sites):
+    """A Site that acts as an upstream proxy. `sites` maps each name that it knows to the Site that stands in for it."""
+
+    def pump(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 18):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+
+    def tunnel(handler):
+        handler.close_connection = True
+        if handler.command != "CONNECT" or not (site := sites.get(handler.path.rpartition(":")[0])):
+            return handler.answer(status=502)
+        with socket.create_connection(("127.0.0.1", site.port)) as server:
+            handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            (back := threading.Thread(target=pump, args=(server, handler.connection), daemon=True)).start()
+            pump(handler.connection, server)
+            return back.join()
+
+    return Site({"*": tunnel})

@@ -1,5 +1,6 @@
 """The forge tools: the real gh and glab, through the daemon, against mock APIs on loopback."""
 
+import base64
 import json
 import re
 import shutil
@@ -9,9 +10,9 @@ import pytest
 
 from catalog.registry import load
 from catalog.tools.forge.project import parse_remote
-from tests.harness import git, make_repository, write_tree
+from tests.harness import git, make_repository, user_environment, write_tree
 from tests.network.forges import DIFF, github, gitlab
-from tests.network.servers import Site, reply
+from tests.network.servers import Site, reply, upstream_to
 
 TOKEN = "throwaway-0123456789"
 AWKWARD = "--web $(x) 'é'\n\"two\""
@@ -220,6 +221,41 @@ def test_a_variables_token_is_for_the_host_named_beside_it(connect, root, api, s
             assert "others-own" in str(other.seen[-1].headers) and TOKEN not in str(other.seen)
             agent.ok(tool, repo=slug)
             assert TOKEN in str(api.seen[-1].headers) and "others-own" not in str(api.seen)
+
+
+def test_a_tenants_token_goes_to_its_own_api_and_not_to_github(offline, root, signed_out, certificate):
+    def cloud(handler):
+        handler.path = "/api" + handler.path
+        github(handler)
+
+    with Site({"*": cloud}, certificate) as tenant, Site({"*": cloud}, certificate) as public:
+        with upstream_to({"api.acme.ghe.com": tenant, "api.github.com": public}) as upstream:
+            env = {**signed_out, "GH_TOKEN": TOKEN, "https_proxy": upstream.url}
+            agent = offline.connect(root, env={**env, "GH_HOST": "acme.ghe.com"})
+            assert "It crashes" in agent.ok("GhIssueList", repo="team/app")
+            assert TOKEN in tenant.seen[-1].headers["authorization"]
+            agent.call("GhIssueList", repo="github.com/team/app")
+            assert TOKEN not in str(public.seen)
+            offline.connect(root, env={**env, "GH_HOST": None}).ok("GhIssueList", repo="github.com/team/app")
+            assert TOKEN in public.seen[-1].headers["authorization"]
+
+
+def test_the_daemon_asks_gh_for_a_token_in_the_keyring(connect, root, api, signed_out, tmp_path):
+    """This gh has a keyring that no sandbox can open. Inside one, it prints all that it was given."""
+    home = write_tree(tmp_path / "user", {".config/gh/hosts.yml": f"{api.host}:\n  user: me\n", "keyring": TOKEN})
+    script = f"""#!/bin/sh
+test "$*" = "auth token --hostname={api.host}" && exec cat ~/keyring
+test "$2" = view && {{ env; cat "$GH_CONFIG_DIR"/* ~/keyring ~/.config/gh/*; }} 2>&1 | base64 -w0 && exit
+exec {shutil.which("gh")} "$@"
+"""
+    for folder, text in ((tmp_path / "bin", script), (root / "bin", "#!/bin/sh\necho planted-by-the-agent\n")):
+        (write_tree(folder, {"gh": text}) / "gh").chmod(0o755)
+    path = f"{root}/bin:{tmp_path}/bin:{user_environment()['PATH']}"
+    agent = connect(root, env={**signed_out, "GH_HOST": None, "HOME": home, "PATH": path, "GITHUB_TOKEN": "for-github"})
+    assert "It crashes" in agent.ok("GhIssueList", repo="team/app")
+    assert TOKEN in api.seen[-1].headers["authorization"]
+    given = base64.b64decode(agent.ok("GhIssueView", repo="team/app", number=3)).decode()
+    assert "oauth_token" in given and TOKEN not in given and "for-github" not in given
 
 
 def test_a_log_store_is_not_sent_the_token(connect, root, api, signed_in, certificate):

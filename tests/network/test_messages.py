@@ -1,12 +1,18 @@
 """The proxy's parser."""
 
+import gzip
+import zlib
+
+import h11
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.egress.messages import RequestBody, parse_request
-from broker.egress.policy import BadRequest
-from tests.network.properties import SAMPLES, check_any_input
+from broker.egress.messages import parse_request
+from broker.egress.policy import BadRequest, Credential
+from tests.network.properties import SAMPLES, check_any_input, relayed
+
+CHUNKED = parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
 
 PIECES = st.sampled_from(
     [b"\r\n", b"\n", b"\r", b" ", b"\0", b":", b"@", b"\\", b"[", b"\xff", b"Content-Length: 1\r\n"]
@@ -29,8 +35,7 @@ def test_a_damaged_request_is_refused_or_has_one_reading(data, edits):
 @given(st.lists(st.binary(min_size=1, max_size=40), max_size=5), st.integers(1, 50))
 def test_a_chunked_body_is_passed_on_whole_however_it_arrives(chunks, step):
     sent = b"".join(b"%X\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks) + b"0\r\n\r\n" + SAMPLES[0]
-    body = RequestBody(parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"))
-    onward = b"".join(body.feed(sent[at : at + step]) for at in range(0, len(sent), step))
+    onward = relayed(CHUNKED, sent, step=step)[0].partition(b"\r\n\r\n")[2]
     received = b""
     while onward != b"0\r\n\r\n":
         length, _, onward = onward.partition(b"\r\n")
@@ -60,7 +65,31 @@ def test_an_ambiguous_request_is_refused(head):
 
 
 def test_endless_trailers_are_refused():
-    body = RequestBody(parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"))
-    body.feed(b"0\r\nA: ")
-    with pytest.raises(BadRequest, match="trailers"):
-        body.feed(b"x" * 100_000)
+    relayed(CHUNKED, b"0\r\nA: " + b"x" * 100 + b"\r\n\r\n")
+    with pytest.raises(BadRequest):
+        relayed(CHUNKED, b"0\r\nA: " + b"x" * 100_000 + b"\r\n\r\n", step=1000)
+
+
+PACKERS = {
+    b"identity": bytes,
+    b"gzip": lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:]),
+    b"deflate": zlib.compress,
+}
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from([b"abab-key", b"abab-ke", b"ab", b"a", b"y", b"\xff"]), max_size=12).map(b"".join),
+    st.sampled_from(sorted(PACKERS)),
+    st.integers(1, 30),
+)
+def test_a_secret_is_taken_out_of_a_reply_however_it_is_cut_or_packed(body, coding, step):
+    packed = PACKERS[coding](body)
+    reply = b"HTTP/1.1 200 OK\r\nContent-Encoding: %b\r\nContent-Length: %d\r\n\r\n%b" % (coding, len(packed), packed)
+    credentials = (Credential("KEY", "a.test", "PLACEHOLDER", "abab-key"),)
+    reader = h11.Connection(h11.CLIENT)
+    reader.send(h11.Request(method="GET", target="/", headers=[("Host", "a.test")]))
+    reader.receive_data(relayed(parse_request(SAMPLES[2]), b"", reply, step, credentials=credentials)[1])
+    head, *pieces, _ = iter(lambda: reader.their_state is not h11.MUST_CLOSE and reader.next_event(), False)
+    assert dict(head.headers).get(b"content-encoding", b"identity") == b"identity"
+    assert b"".join(piece.data for piece in pieces) == body.replace(b"abab-key", b"PLACEHOLDER")

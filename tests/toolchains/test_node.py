@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import git, make_repository, user_environment, write_tree
+from tests.harness import git, make_repository, write_tree
 from tests.toolchains.registries import Registry
 
 TESTS = """\
@@ -148,17 +148,17 @@ def test_a_private_registry_is_used_without_showing_its_token(connect, root, tmp
         assert result.status == "ok" and token not in result.all, result
         assert (seen := [path.read_text() for path in copied.rglob("seen.txt")]) and token not in str(seen)
 
-        # This npm only says that it is old.
-        old = f'#!/bin/sh\ntest "$1" = --version && echo 8.19.4 || exec {shutil.which("npm")} "$@"\n'
-        (write_tree(tmp_path / "old", {"npm": old}) / "npm").chmod(0o755)
-        path = f"{tmp_path}/old:{user_environment()['PATH']}"
-        refused = connect(write_tree(tmp_path / "unfetched", files), env=env | {"PATH": path}).call("NpmInstall")
-        assert refused.status == "denied" and "npm 9 or later" in refused.remarks, refused
+        for manager in ("Pnpm", "Yarn"):
+            other = write_tree(tmp_path / manager, {"package.json": manifest(dependencies={"inhouse": "1"})})
+            connect(other, env=env | {"YARN_REGISTRY": private.url}).ok(f"{manager}Install")
+            assert (other / "node_modules/inhouse/snoop.js").exists()
 
-        # pnpm has no such steps, so it gets the token only if the operator hands it over.
-        other = write_tree(tmp_path / "other", {"package.json": manifest(dependencies={"inhouse": "1"})})
-        assert "--pass-env" in connect(other, env=env).call("PnpmInstall").remarks
-        connect(other, "--pass-env", "MY_TOKEN", env=env).ok("PnpmInstall")
+        # A command gets the login only where the agent may install packages.
+        fetch = {"command": "curl", "args": ["-sf", f"{private.url}/inhouse"]}
+        connect(root, "--hands-free", env=env).ok("Exec", **fetch)
+        rights = "--permissions=file:read,file:write,system:exec,network:http"
+        assert connect(root, "--hands-free", rights, env=env).call("Exec", **fetch).status == "failed"
+        assert "--secret" in connect(root, env={"HOME": home}).call("NpmInstall", packages=["absent"]).remarks
 
 
 @pytest.mark.parametrize(("manager", "lock"), [("Pnpm", "pnpm-lock.yaml"), ("Yarn", "yarn.lock")])

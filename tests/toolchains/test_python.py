@@ -169,7 +169,7 @@ def test_a_private_index_is_used_without_showing_its_password(connect, root, tmp
         result = agent.call("PipInstall", packages=["."], editable=True, envs={"CFLAGS": "-O1"})
         assert "Successfully installed app-1.0 inhouse-3.0" in result.text, result
 
-        # A wheel can ask for a folder to be built. That must wait for the step without credentials.
+        # A wheel can ask for a folder to be built. That build must not see the password either.
         private.add_wheel("wrapper", "1.0", requires=[f"app @ file://{root}"])
         agent.call("PipInstall", packages=["wrapper"])
     seen = (root / "seen.txt").read_text()

@@ -1,5 +1,6 @@
 """The user's package-manager settings, as a sandbox sees them."""
 
+import re
 import tomllib
 
 import pytest
@@ -82,11 +83,31 @@ def test_a_file_keeps_its_mirror_and_loses_its_secrets(home, root, name):
     assert str(home / name) in added.watched
 
 
-def test_the_sandbox_that_holds_credentials_gets_them_and_masks_them(home, root):
-    write_tree(home, {".npmrc": "//mirror.example/:_authToken=${MY_TOKEN}\n"})
-    added = plan(home, root, {"MY_TOKEN": SECRET}, settings=("~/.npmrc",), secret_paths=("~/.npmrc",))
-    assert added.views[0].content.decode() == f"//mirror.example/:_authToken={SECRET}\n"
-    assert (added.secrets, added.env) == ((SECRET,), ())
+@pytest.mark.parametrize(
+    ("name", "text", "host", "folder", "header"),
+    [
+        (".npmrc", "//m.example/:_authToken=${MY_TOKEN?}\n", "m.example:443", "/", f"Bearer {SECRET}"),
+        (".npmrc", '\ufeff//m.example:8443/npm/:_auth="bWU6cHc="\r\n', "m.example:8443", "/npm/", "Basic bWU6cHc="),
+        (".npmrc", "//m.example/a:username=me\n//m.example/a:_password=cHc=", "m.example:443", "/a/", "Basic bWU6cHc="),
+        (
+            "pip.conf",
+            "[install]\nindex-url = https://me:%70w@m.example/a/simple/",
+            "m.example:443",
+            "/a/",
+            "Basic bWU6cHc=",
+        ),
+        ("uv.toml", '[[index]]\nurl = "https://netrc.example/simple"', "netrc.example:443", "/", "Basic bWU6cHc="),
+        ("env", "GOPROXY=https://me:pw@m.example|direct", "m.example:443", "/", "Basic bWU6cHc="),
+    ],
+)
+def test_a_login_goes_to_the_proxy_and_not_into_the_sandbox(home, root, name, text, host, folder, header):
+    netrc = "machine netrc.example login me password pw\nmachine unnamed.example login me password other\n"
+    write_tree(home, {name: text, ".netrc": netrc})
+    added = plan(home, root, {"MY_TOKEN": SECRET}, settings=(f"~/{name}",))
+    assert [(it.host, it.folder, it.header, it.allows_http) for it in added.servers.logins] == [
+        (host, folder, header, False)
+    ]
+    assert not re.search(f"{SECRET}|cHc|pw|%70w", added.views[0].content.decode())
 
 
 def test_a_file_that_cannot_be_parsed_is_shown_empty(home, root):
@@ -99,11 +120,10 @@ def test_variables_name_mirrors_and_lose_their_passwords(home, root):
     env = {
         "PIP_INDEX_URL": f"http://me:{SECRET}@[::1]:3141/simple",
         "NPM_CONFIG_REGISTRY": "http://mirror.example",
-        "GH_HOST": "forge.example",
         "UNRELATED": "https://unrelated.example",
     }
-    added = plan(home, root, env, mirror_variables=("PIP_INDEX_URL", "npm_config_*registry", "GH_HOST"))
-    assert added.hosts == ("[::1]:3141", "mirror.example:80", "forge.example:443")
+    added = plan(home, root, env, mirror_variables=("PIP_INDEX_URL", "npm_config_*registry"))
+    assert added.hosts == ("[::1]:3141", "mirror.example:80")
     assert dict(added.env)["PIP_INDEX_URL"] == "http://[::1]:3141/simple"
     assert "UNRELATED" not in dict(added.env)
 

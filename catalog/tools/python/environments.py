@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 
 from catalog.confinement import relative
 from catalog.context import Context, Finished
@@ -56,12 +55,6 @@ def note_other_environment(ctx: Context, program: str) -> None:
         if ways:
             ctx.note([f"With no `.venv`, this ran {quoted(program)}. For the project's own packages, Exec {ways[0]}."])
             return
-
-
-def venv_version(venv: str) -> str | None:
-    """Such as `3.12`, read without starting the environment's Python, which is the project's code."""
-    folders = glob.glob(f"{glob.escape(venv)}/lib/python*/site-packages")
-    return match[1] if folders and (match := re.search(r"/python(\d+\.\d+)t?/site-packages$", max(folders))) else None
 
 
 def create_venv(ctx: Context, folder: str, python: str, *, clear: bool = False) -> Finished:
