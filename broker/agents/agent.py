@@ -3,6 +3,7 @@
 from collections import Counter
 
 from broker.agents.read_files import ReadFiles
+from broker.agents.secrets import Findings
 from broker.agents.shown_rows import ShownRows
 from broker.pool.kinds import Lane
 from broker.store.output import Outputs
@@ -17,6 +18,7 @@ class Agent:
         self.outputs = Outputs()
         self.read_files = ReadFiles()
         self.shown_rows = ShownRows()
+        self.findings = Findings()
         self.in_flight: Counter[Lane] = Counter()
         """Its calls that were admitted and have had no reply yet."""
 

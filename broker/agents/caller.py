@@ -6,6 +6,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from broker.agents.agent import Agent
+from broker.agents.secrets import CallerSecrets
 from broker.policy.model import Policy
 from broker.pool.pool import Pool
 from broker.pool.watch import SharedWatch
@@ -13,7 +14,6 @@ from catalog.confinement import Confinement
 from catalog.dependencies import moved
 from protocol.text import is_unicode
 from protocol.workspace import Workspace
-from sandbox.plan.environment import is_secret
 from sandbox.plan.model import ProtectedPaths
 
 # These differ from one shell prompt to the next, and would give each `stockade call` workers of its own.
@@ -48,7 +48,7 @@ class Caller:
         self.env: dict[str, str] = {}
         """As given, but in a worktree it names that in place of the checkout."""
         self.awaits_worktree = False
-        self.secrets: tuple[str, ...] = ()
+        self.secrets = CallerSecrets()
         self.refusal: str | None = None
         """Why it may make no call at all."""
         self.pools: dict[Hashable, Pool] = {}
@@ -60,7 +60,6 @@ class Caller:
         kept = {name: value for name, value in env.items() if name not in _VOLATILE and is_unicode(name + value)}
         changed, self.given_env = kept != self.given_env, kept
         self.env = kept if changed else self.env
-        self.secrets = tuple(value for name, value in kept.items() if value and is_secret(name, value))
         return changed
 
     def assign(self, agent: Agent, policy: Policy, workspace: Workspace, watch: SharedWatch) -> None:
@@ -69,6 +68,7 @@ class Caller:
         self.env, self.awaits_worktree = self.given_env, policy.worktree is not None
         if worktree := policy.worktree:
             self.env = {name: moved(value, worktree.source, worktree.folder) for name, value in self.env.items()}
+        self.secrets.assign(self.given_env, policy, watch, agent.findings)
         self.pools.clear()
         self._guards = None
 

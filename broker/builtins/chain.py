@@ -7,6 +7,7 @@ from broker.agents.permissions import needs_approval
 from broker.calls.call import BY_POLICY, NOT_NEEDED, AdmittedCall, Approval, CallRequest, CallResult, RefusedStep
 from broker.calls.exchange import Reply
 from broker.calls.execution import Execution, Purpose
+from broker.calls.masked_output import flush
 from broker.calls.pipeline import CallPipeline
 from broker.calls.recorder import CallRecord
 from broker.calls.render import NO_OUTPUT
@@ -40,12 +41,11 @@ async def run_chain(pipeline: CallPipeline, args: RunChainArgs, chain: Execution
         """Whether every step succeeded."""
         stdin, failed = None, False
         for step in steps:
-            result = await _run_step(pipeline, chain, step, stdin, None if step.request.feeds_pipe else budget)
+            result, stdin = await _run_step(pipeline, chain, step, stdin, None if step.request.feeds_pipe else budget)
             failed |= result.outcome.status.is_error
-            if chain.progress.stopped_by or not (result.log and _feeds_next(step.request, result.outcome)):
+            if chain.progress.stopped_by or not (stdin and _feeds_next(step.request, result.outcome)):
                 replies[step.request] = pipeline.renderer.reply(result, None if _is_job(result) else budget)
                 break
-            stdin = result.log
             replies[step.request] = pipeline.renderer.reply_without_output(result)
         return not failed
 
@@ -74,8 +74,11 @@ def _is_job(result: CallResult) -> bool:
 
 async def _run_step(
     pipeline: CallPipeline, chain: Execution, step: Step, stdin: Log | None, budget: int | None
-) -> CallResult:
-    """Run and record one step. The chain's own log shows it as it goes, for whoever follows the chain as a job."""
+) -> tuple[CallResult, Log | None]:
+    """Run and record one step. Also returns its unmasked output, if the next step is to read that.
+
+    The chain's own log shows it as it goes, for whoever follows the chain as a job.
+    """
     request, steps = step.request, chain.call.chain
     number, name = steps.index(step) + 1, request.tool.spec.name
     chain.report(f"Step {number} of {len(steps)}: {name}")
@@ -83,21 +86,28 @@ async def _run_step(
     approval = (chain.approval.steps or {}).get(request.id, NOT_NEEDED)
     level = step.level if isinstance(step, AdmittedCall) else None
     record = CallRecord(request, time.monotonic(), level, approval, chain.call.request.id)
+    pipe: Log | None = None
 
     async def run() -> Outcome:
+        nonlocal pipe
         if isinstance(step, RefusedStep):
             return step.refusal
         call = await _admit_again(pipeline, step, approval)
-        output = chain.output.branch(echo=not (request.feeds_pipe or call.options.background))
+        output = pipeline.secrecy.output_for(
+            call, None if request.feeds_pipe or call.options.background else chain.output
+        )
         if call.options.background:
             record.execution = Execution(call, approval, output, record.started)
             return await pipeline.tasks.run(record)
         record.execution = Execution(call, approval, output, record.started, Purpose.CHAIN_STEP, chain, stdin, budget)
+        output.pipe = pipeline.renderer.new_log() if request.feeds_pipe else None
         outcome = await pipeline.executor.run(record.execution)
-        if _feeds_next(request, outcome):
-            if output.log is None:
-                output.append((outcome.text or "").encode())
-            if output.log and output.log.gap:
+        await flush(record.execution)
+        if output.pipe and _feeds_next(request, outcome):
+            pipe = output.pipe
+            if not pipe.size:
+                pipe.append((outcome.text or "").encode())
+            if pipe.gap:
                 record.execution = None  # its output is not shown either
                 return _PIPE_OVERFLOWED.outcome()
         elif outcome.text and not output.log:
@@ -106,7 +116,7 @@ async def _run_step(
             return outcome.noted(_ENDED_THE_PIPE)
         return outcome
 
-    return await pipeline.recorded(record, run())
+    return await pipeline.recorded(record, run()), pipe
 
 
 async def _admit_again(pipeline: CallPipeline, step: AdmittedCall, approval: Approval) -> AdmittedCall:

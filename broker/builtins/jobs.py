@@ -7,6 +7,7 @@ import msgspec
 from broker.calls.execution import Execution
 from broker.calls.job import Job
 from broker.calls.pipeline import CallPipeline
+from broker.calls.typed_input import LOGGED
 from broker.store.search import compile_pattern
 from catalog.spec import NoArgs
 from catalog.tools.jobs import JobArgs, JobInputArgs, JobWaitArgs
@@ -22,7 +23,8 @@ async def job_list(pipeline: CallPipeline, args: NoArgs, execution: Execution) -
     lines = []
     for job in pipeline.tasks.jobs_of(execution.caller.agent).values():
         call = job.execution.call
-        what = f"{call.spec.name} {one_line(msgspec.json.encode(call.args).decode()[:120])}"
+        arguments = execution.caller.secrets.masker.text(msgspec.json.encode(call.args).decode())
+        what = f"{call.spec.name} {one_line(arguments[:120])}"
         lines.append(f"{job.id}  {job.status}  {job.seconds:.0f} s  {job.unread_bytes:,} bytes unread  {what}")
     return Outcome("\n".join(lines) or "No jobs.")
 
@@ -58,6 +60,7 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
     seconds = min(args.timeout_s, limits.promote_after_s)
     if args.pattern:
         compile_pattern(args.pattern)  # a bad one must be refused before anything is sent
+    before = job.mark()
     job.feed(data, args.keys, args.close)
     if args.pattern:
         job.pass_over_output(args.pattern)
@@ -67,7 +70,9 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
         outcome = job.read(limits.result_bytes)
     else:
         sent = f"Sent {len(data):,} bytes{' and closed the input' if args.close else ''}."
-        return Outcome(sent, facts={"job": job.id})
+        return Outcome(sent, facts={"job": job.id, LOGGED: True})
+    typed = args.text + "".join(key if len(key) == 1 else " " for key in args.keys)
+    outcome.facts = {**(outcome.facts or {}), LOGGED: not job.has_terminal or job.has_echoed(typed, before)}
     if job.has_terminal and max(map(len, data.splitlines()), default=0) > _LONGEST_TYPED_LINE:
         outcome.notes += (
             f"A terminal cuts a line at {_LONGEST_TYPED_LINE:,} bytes, unless its program reads single keys. "

@@ -13,11 +13,11 @@ from broker.calls.exchange import Asker, Exchange, NeedsAsking
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.executor import Executor
 from broker.calls.prompt import Prompt
+from broker.calls.secrecy import Secrecy
 from broker.egress import rules
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
 from broker.policy.questions import Question
-from broker.store.masking import mask
 from broker.store.output import Log
 from catalog.spec import Body
 from protocol.errors import Denied
@@ -34,7 +34,8 @@ class Unapproved(Struct, frozen=True):
 
 
 class Approver:
-    def __init__(self, approvals: Approvals, executor: Executor, new_log: Callable[[], Log]) -> None:
+    def __init__(self, approvals: Approvals, executor: Executor, secrecy: Secrecy, new_log: Callable[[], Log]) -> None:
+        self._secrecy = secrecy
         self._approvals = approvals
         self._executor = executor
         self._new_log = new_log
@@ -67,13 +68,14 @@ class Approver:
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
         unlisted = {part: asked.get(part, ()) for part in call.parts}
         prompt = Prompt(call, previews, unlisted, proposal.programs, reasons)
+        await self._secrecy.prepare_for(caller, *prompt.bodies.values())
         proposal = replace(proposal, digest=prompt.digest())
         try:
             if how := self._approvals.consent(proposal, exchange.answer):
                 return _approval_of(call, how, asked)
         except Denied as error:
             return Unapproved(error.outcome(), REFUSED)
-        question = self._approvals.open(proposal, mask(prompt.text(), caller.secrets))
+        question = self._approvals.open(proposal, prompt.text())
         if exchange.asker is Asker.CLIENT:
             return question
         note = (

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from broker.calls.masked_outcome import masked_picture
 from broker.calls.paging import clip, paging_note, whole_characters
 from broker.calls.task import CallTask
 from broker.store.search import compile_pattern, matching_lines
@@ -14,6 +15,7 @@ from protocol.terminal import COLUMNS, ROWS
 from protocol.text import as_output, decode
 
 _LONGEST_LINE = 4 * KIB
+_ECHO_BYTES = 32 * KIB
 _MOST_INPUT = 256 * MIB
 _PAUSE_S = 0.02
 _QUIET_AT_PROMPT_S = 0.3
@@ -51,7 +53,8 @@ class Job:
 
     @property
     def _screen(self) -> wire.Picture | None:
-        return None if self.task.ended else self.execution.screen
+        screen = None if self.task.ended else self.execution.screen
+        return screen and masked_picture(screen, self.execution.caller.secrets.masker)
 
     def read(self, budget: int) -> Outcome:
         """Its status, its output since the last read, and the screen of a full-screen program."""
@@ -97,6 +100,17 @@ class Job:
                 log = self.execution.output.log
                 prompts = self._screen.text if self._screen else log and log.last(1) != b"\n"
                 changed_at, quiet_s = time.monotonic(), _QUIET_AT_PROMPT_S if prompts else _QUIET_S
+
+    def mark(self) -> tuple[int, wire.Picture | None]:
+        """For `has_echoed`, before anything is typed."""
+        return self._size, self._screen
+
+    def has_echoed(self, typed: str, since: tuple[int, wire.Picture | None]) -> bool:
+        """Whether its terminal has shown each word of this."""
+        log, screen = self.execution.output.log, self._screen
+        shown = decode(log.read(since[0], _ECHO_BYTES)) if log else ""
+        shown += screen.text if screen and screen != since[1] else ""
+        return all(word in shown for word in set(typed.split())) if len(typed) <= _ECHO_BYTES else False
 
     def pass_over_output(self, pattern: str) -> None:
         """Let a pattern match only what comes from now on."""

@@ -29,20 +29,21 @@ class Prompt:
         self._unlisted = unlisted
         self._new_programs = new_programs
         self._reasons = reasons
-        self._bodies = {part: _body(part, previews.get(part)) for part in unlisted}
+        self.bodies = {part: _body(part, previews.get(part)) for part in unlisted}
 
     def digest(self) -> str:
         bound = [
             (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, part.protected, body)
-            for part, body in self._bodies.items()
+            for part, body in self.bodies.items()
         ]
         shown = msgspec.to_builtins([self._call.args, bound, list(self._reasons.values())], order="sorted")
         return hashlib.sha256(ascii(shown).encode()).hexdigest()
 
     def text(self) -> str:
-        chain, room = self._call.chain, self._room_for_each()
+        chain, room, masker = self._call.chain, self._room_for_each(), self._call.request.caller.secrets.masker
         sections, changed = [], False
-        for part, body in self._bodies.items():
+        for part, body in self.bodies.items():
+            body = masker.text(body)  # before it is cut
             lines = list(_facts(part, self._unlisted[part], self._new_programs))
             lines += [self._reasons[part]] if part in self._reasons else []
             if chain:
@@ -55,11 +56,11 @@ class Prompt:
             if len(body) > room:
                 lines.append(f"{len(body) - room:,} more characters are not shown.")
             sections.append("\n".join(map(one_line, lines)))
-        return "\n\n".join(sections)
+        return masker.text("\n\n".join(sections))
 
     def _room_for_each(self) -> int:
         """Only the longest are cut, and only as far as the total needs."""
-        left, lengths = _MOST_SHOWN, sorted(map(len, self._bodies.values()))
+        left, lengths = _MOST_SHOWN, sorted(map(len, self.bodies.values()))
         for index, length in enumerate(lengths):
             if length > (share := left // (len(lengths) - index)):
                 return share

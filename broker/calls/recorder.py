@@ -10,6 +10,7 @@ from broker.calls.call import NOT_NEEDED, Approval, CallRequest, CallResult
 from broker.calls.execution import Execution
 from broker.calls.job import Job
 from broker.calls.task import CallTask
+from broker.calls.typed_input import loggable_arguments
 from broker.monitoring.stats import Stats
 from broker.store.audit import AuditLog
 from protocol.levels import Level
@@ -55,12 +56,12 @@ class Recorder:
             agent=caller.name,
             root=caller.root,
             tool=tool,
-            arguments=request.arguments,
+            arguments=loggable_arguments(request, outcome),
             level=result.level,
             approval=result.approval.how,
             status=status,
             duration_ms=round(seconds * 100_000) / 100,
-            secrets=caller.secrets,
+            masker=caller.secrets.masker,
             facts=facts,
             reason=outcome.notes[0] if outcome.notes and status.is_error else "",
         )
@@ -77,7 +78,7 @@ class Recorder:
             approval=NOT_NEEDED.how,
             status=Status.INVALID,
             duration_ms=0,
-            secrets=caller.secrets,
+            masker=caller.secrets.masker,
             reason="Unknown tool.",
         )
 

@@ -4,6 +4,7 @@ import time
 
 from broker.calls.call import CallResult
 from broker.calls.exchange import Reply
+from broker.calls.masked_outcome import masked_data
 from broker.calls.paging import clip, paging_note
 from broker.policy.settings import Settings
 from broker.store.output import Log
@@ -28,8 +29,10 @@ class Renderer:
         request, outcome, log = result.request, result.outcome, result.log
         budget = budget or request.tool.spec.budget or self._settings.limits.result_bytes
         name, notes, text, truncated = request.id, outcome.notes, outcome.text, outcome.truncated
+        masker = request.caller.secrets.masker
         if text is not None:
-            text = as_output(text)
+            if (shown := as_output(text)) is not text:
+                text = masker.text(shown)  # a colour's escape may have stood inside a secret
             if log and log.size:
                 self._keep(result, name, log)
                 notes += (f'The full log ({size(log.size)}): Output(call="{name}").',)
@@ -39,11 +42,12 @@ class Renderer:
                 log.append(data)
         if text is None and log:
             text, omitted = clip(log, 0, budget)
+            text = masker.text(text)
             if omitted:
                 truncated = True
                 self._keep(result, name, log)
                 notes += (paging_note(name, omitted),)
-        status = outcome.status
+        status, for_command = outcome.status, outcome.data and masked_data(outcome.data, masker)
         facts: dict[str, Fact] = {
             "status": str(status),
             "level": str(result.level or "none"),
@@ -56,8 +60,8 @@ class Renderer:
         if outcome.facts:
             facts = outcome.facts | facts
         if not notes and status is Status.OK and (text or outcome.image):
-            return Reply(status, text or "", "", facts, outcome.image, outcome.data)
-        return Reply(status, text or "", _remarks(status, notes), facts, outcome.image, outcome.data)
+            return Reply(status, text or "", "", facts, outcome.image, for_command)
+        return Reply(status, text or "", _remarks(status, notes), facts, outcome.image, for_command)
 
     def reply_without_output(self, result: CallResult) -> Reply:
         """For a step whose output went into a pipe."""

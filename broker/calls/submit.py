@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from broker.calls.checks import explain_file_tool
 from broker.calls.execution import Execution
-from broker.calls.masker import Masker
+from broker.calls.masked_output import CredentialFilter, flush
 from broker.calls.own_paths import claim_written, report_written
 from broker.calls.waiting import locks_of
 from broker.pool.kinds import WorkerKind
@@ -27,9 +27,8 @@ class NotBegun(Exception):
 async def submit(execution: Execution, budget: int) -> Outcome:
     """Raises NotBegun."""
     worker, stopped_by = execution.held_worker, None
-    secrets = worker.plan.secrets
-    masker = Masker(execution, secrets) if secrets else None
-    ticket = worker.submit(_message(execution, budget), masker or execution)
+    credentials = CredentialFilter(execution, worker.plan.secrets) if worker.plan.secrets else None
+    ticket = worker.submit(_message(execution, budget), credentials or execution)
     if execution.call.access is Access.READ and worker.spec.kind is WorkerKind.PIPELINED:
         if execution.unconfirmed_in and not execution.unconfirmed_in.confirm(worker):
             worker.abandon(ticket)
@@ -43,13 +42,18 @@ async def submit(execution: Execution, budget: int) -> Outcome:
         done, stopped_by = await _until_ended(execution, worker, ticket)
     if done is None:
         raise NotBegun
-    outcome = _outcome_of(done, execution, worker, masker)
+    outcome = _outcome_of(done, execution, worker)
+    if credentials:
+        outcome = credentials.finish(outcome)
     if stopped_by and outcome.status not in (Status.OK, Status.FAILED):  # else it ended by itself first
         found_out = outcome.notes if outcome.status is Status.CANCELLED else ()
         outcome = stopped_by.outcome().noted(*(note for note in found_out if note != str(CANCELLED)))
     if outcome.status is Status.FAILED and not worker.spec.request.runs_commands:
         outcome = outcome.noted(*explain_file_tool(execution, outcome, worker))
-    return outcome.noted(*await report_written(done.made, execution.caller)) if done.made else outcome
+    if done.made:
+        outcome = outcome.noted(*await report_written(done.made, execution.caller))
+    await flush(execution)  # the stages round this read the log
+    return outcome
 
 
 async def _until_ended(
@@ -97,7 +101,7 @@ def _message(execution: Execution, budget: int) -> wire.Call:
     )
 
 
-def _outcome_of(done: wire.Done, execution: Execution, worker: Worker, masker: Masker | None) -> Outcome:
+def _outcome_of(done: wire.Done, execution: Execution, worker: Worker) -> Outcome:
     outcome = done.outcome
     if done.seen and not execution.is_preview:
         execution.caller.agent.read_files.remember(done.seen)
@@ -105,6 +109,4 @@ def _outcome_of(done: wire.Done, execution: Execution, worker: Worker, masker: M
         execution.caller.agent.shown_rows.remember(done.shown, outcome.text)
     if done.made and not worker.spec.request.runs_commands:
         claim_written(done.made, execution.caller)
-    if masker:
-        outcome = masker.finish(outcome)
     return replace(outcome, status=Status.FAILED) if outcome.status in _ONLY_THE_DAEMON_SAYS else outcome

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from broker.agents.agent import Agent
 from broker.calls.execution import Execution
-from broker.calls.executor import Executor
 from broker.calls.job import Job
 from broker.calls.recorder import CallRecord
 from broker.calls.task import CallTask
@@ -22,9 +21,9 @@ _FINISHED_JOBS_KEPT = 16
 
 
 class TaskRunner:
-    def __init__(self, settings: Settings, executor: Executor) -> None:
+    def __init__(self, settings: Settings, run: Callable[[Execution], Awaitable[Outcome]]) -> None:
         self._settings = settings
-        self._executor = executor
+        self._run = run
         self._tasks: set[CallTask] = set()
         self._jobs: dict[Agent, dict[str, Job]] = {}
 
@@ -59,7 +58,7 @@ class TaskRunner:
                 f"This agent already has {self._settings.limits.jobs_per_agent} running jobs (limits.jobs_per_agent). "
                 "JobList shows them, and JobStop ends one."
             )
-        record.task = task = CallTask(execution, self._executor.run)
+        record.task = task = CallTask(execution, self._run)
         self._tasks.add(task)
         task.future.add_done_callback(lambda _: self._tasks.discard(task))
         if background:
@@ -114,4 +113,5 @@ class TaskRunner:
 def _doing(execution: Execution) -> str:
     log, name = execution.output.log, execution.call.spec.name
     lines = printable(decode(log.last(400))).strip().splitlines() if log else []
-    return one_line(execution.progress.message or (lines[-1] if lines else f"{name} is running"))[:200]
+    message = execution.progress.message or (lines[-1] if lines else f"{name} is running")
+    return one_line(execution.caller.secrets.masker.text(message))[:200]

@@ -12,6 +12,8 @@ from broker.cli.flags import agent_flags, moment
 from broker.cli.worktree import require_existing
 from broker.client.requests import call_tool
 from broker.store.home import Home
+from broker.store.masking import NAMED_MASK
+from protocol.text import some
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -40,6 +42,8 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
         sys.exit(1)
     patch, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, list[str]])
     click.echo(patch if exact or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
+    if masks := sorted(set(NAMED_MASK.findall(patch.decode("latin-1")))):
+        notes.append(f"Secrets are masked, and applying this would write the masks: {some(masks)}.")
     for note in notes:
         click.echo(f"stockade: {note}".encode(), err=True)
     sys.exit(1 if result["_meta"]["stockade/run"]["incomplete"] else 0)

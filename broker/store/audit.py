@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +12,8 @@ import msgspec
 
 from broker.store.audit_files import VERSION, count_unwritten, current_path, rotate, unwritten_path
 from broker.store.home import Home
-from broker.store.masking import loggable, scrub
+from broker.store.masking import NO_SECRETS, Masker
+from broker.store.scrubbing import loggable, scrub
 from protocol.errors import SetupError
 from protocol.limits import KIB, MIB, Limits
 
@@ -75,7 +76,7 @@ class AuditLog:
         approval: str | None,
         status: str,
         duration_ms: float,
-        secrets: Collection[str],
+        masker: Masker,
         facts: Mapping[str, Any] | None = None,
         reason: str = "",
     ) -> None:
@@ -87,20 +88,20 @@ class AuditLog:
                 id,
                 agent if agent.isascii() else scrub(agent),
                 root if root.isascii() else scrub(root),
-                tool if len(tool) < 20 and tool.isalnum() else scrub(tool, secrets),  # an unknown one is any text
-                loggable(arguments, secrets),
+                tool if len(tool) < 20 and tool.isalnum() else scrub(tool, masker),  # an unknown one is any text
+                loggable(arguments, masker),
                 level,
                 approval,
                 status,
                 duration_ms,
-                loggable(dict(facts), secrets) if facts else None,
-                reason and scrub(reason, secrets),
+                loggable(dict(facts), masker) if facts else None,
+                reason and scrub(reason, masker),
             )
         )
 
     def event(self, kind: str, **fields: Any) -> None:
         head = {"v": VERSION, "time": datetime.now(UTC), "kind": kind}
-        self._append({**head, **loggable(fields, ()), **head})
+        self._append({**head, **loggable(fields, NO_SECRETS), **head})
 
     def flush(self) -> None:
         """Hand the lines to the kernel, where a crash of the daemon cannot lose them."""

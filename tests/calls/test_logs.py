@@ -1,15 +1,12 @@
-"""Storing, clipping and masking output."""
+"""Storing and clipping output."""
 
 import re
-from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.calls.masker import Masker
 from broker.calls.paging import clip, page
 from broker.store.output import Log
-from protocol.outcome import Outcome
 from protocol.text import as_output, one_line
 
 CAPACITY = 300_000
@@ -62,14 +59,3 @@ def test_shown_text_is_inert(pieces):
     assert not re.search(r"[\x1b\x07\x9b]|\r(?!\n)|^ *\[stockade\]", text, re.MULTILINE)
     assert text.encode().decode() == text
     assert one_line("".join(pieces)).isprintable()
-
-
-@given(st.integers(1, 20))
-def test_a_secret_is_masked_wherever_the_chunks_end(size):
-    written = []
-    masker = Masker(SimpleNamespace(write=written.append), ["s3cret-token"])
-    data = b"a s3cret-token b s3cret-token"
-    for start in range(0, len(data), size):
-        masker.write(data[start : start + size])
-    masker.finish(Outcome())
-    assert b"".join(written) == b"a [masked] b [masked]"

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from broker.store.audit import AuditLog
 from broker.store.audit_files import current_path, read_lines
-from broker.store.masking import MASK, loggable, mask
+from broker.store.masking import MASK, NO_SECRETS, Masker
+from broker.store.scrubbing import loggable
 from protocol.limits import Limits
 from tests.harness import Daemon
 
@@ -20,9 +21,15 @@ SECRET = "hunter2-Xy9"
 SHAPE = "A1b2C3d4E5f6G7h8I9j0K1l2"
 
 
+def knowing(*values):
+    return Masker(frozenset(("KEY", value) for value in values))
+
+
 def record(log, id, **fields):
     usual = {"agent": "a", "root": "/proj", "tool": "Cat", "arguments": {"path": "x"}, "level": "readonly"}
-    log.call(**{**usual, "approval": None, "status": "ok", "duration_ms": 0.25, "secrets": (), "id": id, **fields})
+    log.call(
+        **{**usual, "approval": None, "status": "ok", "duration_ms": 0.25, "masker": NO_SECRETS, "id": id, **fields}
+    )
 
 
 def stored(home):
@@ -30,7 +37,7 @@ def stored(home):
 
 
 def test_a_line(home):
-    record(AuditLog(home, Limits), 7, facts={"exit_code": 0}, reason=f"saw {SECRET}", secrets=[SECRET])
+    record(AuditLog(home, Limits), 7, facts={"exit_code": 0}, reason=f"saw {SECRET}", masker=knowing(SECRET))
     [line] = stored(home)
     assert line.pop("time").endswith("Z")
     assert line == {
@@ -81,7 +88,7 @@ def test_a_line(home):
 )
 def test_secrets_are_masked_by_name_and_by_shape(arguments):
     before = json.dumps(arguments)
-    logged = json.dumps(loggable(arguments, ()))
+    logged = json.dumps(loggable(arguments, NO_SECRETS))
     assert SECRET not in logged and SHAPE[:4] not in logged
     assert json.dumps(arguments) == before
 
@@ -96,12 +103,12 @@ def test_secrets_are_masked_by_name_and_by_shape(arguments):
     ],
 )
 def test_ordinary_arguments_are_logged_as_sent(arguments):
-    assert loggable(arguments, [SECRET, "1", "true"]) == arguments
+    assert loggable(arguments, knowing(SECRET, "1", "true")) == arguments
 
 
 def test_results_are_masked_by_value_alone():
-    assert mask(f"token = {SECRET}s {SECRET} password = 1", [SECRET, f"{SECRET}s", "1", ""]) == (
-        f"token = {MASK} {MASK} password = 1"
+    assert knowing(SECRET, f"{SECRET}s", "1", "").text(f"token = {SECRET}s {SECRET} password = 1") == (
+        "token = [masked:KEY] [masked:KEY] password = 1"
     )
 
 
@@ -119,7 +126,7 @@ def test_any_arguments_give_one_line_without_the_known_secret(home):
 
         @given(st.dictionaries(TEXT, JSON, max_size=3), TEXT)
         def check(arguments, tool):
-            record(log, 1, arguments=arguments, tool=tool, root="/caf\udce9", secrets=[SECRET])
+            record(log, 1, arguments=arguments, tool=tool, root="/caf\udce9", masker=knowing(SECRET))
             [line] = file.readlines()
             assert json.loads(line)["id"] == 1
             assert SECRET[:4].encode() not in line

@@ -37,6 +37,12 @@ def git_ask_step(args: Invocation, ctx: Context) -> Outcome:
     return outcome
 
 
+@git.procedure(access=Access.READ, internal=True)
+def git_print_step(args: Invocation, ctx: Context) -> Outcome:
+    """For output of any size, which goes to the daemon as it comes."""
+    return WorkingRepository(ctx, args.folder).run(*args.argv).outcome()
+
+
 def with_paths(paths: list[str], ctx: Context) -> Outcome:
     """A name that is not UTF-8 cannot be sent, so the folder above stands for it."""
     sendable = []
