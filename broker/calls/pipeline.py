@@ -12,10 +12,12 @@ from broker.calls.admission import Admission, ChainRefused
 from broker.calls.approval import Approver, Unapproved
 from broker.calls.call import CallRequest, CallResult
 from broker.calls.exchange import Exchange, NeedsAsking, Reply, UnknownTool
-from broker.calls.execution import CallOutput, Execution
+from broker.calls.execution import Execution
 from broker.calls.executor import Executor
+from broker.calls.masked_outcome import masked_outcome
 from broker.calls.recorder import CallRecord, Recorder
 from broker.calls.render import Renderer
+from broker.calls.secrecy import Secrecy, refuse_masks
 from broker.calls.task import outcome_of_error
 from broker.calls.task_runner import TaskRunner
 from broker.policy.approval import Approvals
@@ -51,8 +53,9 @@ class CallPipeline:
         self.executor = Executor(home, settings, supervisor, audit)
         self.recorder = Recorder(audit)
         self.renderer = Renderer(home.state_dir, settings)
-        self.tasks = TaskRunner(settings, self.executor)
-        self._approver = Approver(approvals, self.executor, self.renderer.new_log)
+        self.secrecy = Secrecy(self.executor, self.renderer.new_log)
+        self.tasks = TaskRunner(settings, self.secrecy.run)
+        self._approver = Approver(approvals, self.executor, self.secrecy, self.renderer.new_log)
 
     async def handle(
         self,
@@ -84,7 +87,7 @@ class CallPipeline:
         """Await a call or a chain's step, and record it once, however it ends. `work` fills in `record` as it goes."""
         recorder = self.recorder
         try:
-            outcome = await work
+            outcome = await self.secrecy.masked(await work, record.request)
         except (_Asking, NeedsAsking):
             raise
         except asyncio.CancelledError:
@@ -98,13 +101,14 @@ class CallPipeline:
             if isinstance(error, ChainRefused):
                 step = CallRecord(error.step.request, record.started, chain=record.request.id)
                 recorder.record(step.result(error.step.refusal))
-            outcome = outcome_of_error(error)
+            outcome = masked_outcome(outcome_of_error(error), record.request.caller.secrets.masker)
         recorder.record(result := record.result(outcome))
         if not (job := record.job):
             return result
         if outcome.status is Status.RUNNING:
             job.task.future.add_done_callback(lambda done: recorder.record_job_end(record.result(done.result())))
-        return replace(result, outcome=job.read(self.settings.limits.result_bytes), log=None)
+        outcome = await self.secrecy.masked(job.read(self.settings.limits.result_bytes), record.request)
+        return replace(result, outcome=outcome, log=None)
 
     async def _run(
         self, record: CallRecord, exchange: Exchange, prepare: Callable[[], Awaitable[None]] | None
@@ -122,6 +126,7 @@ class CallPipeline:
         in_flight[lane] += 1
         try:
             if call.access is not Access.READ or call.hosts or call.chain:
+                refuse_masks(call)
                 verdict = await self._approver.approve(call, exchange)
                 if isinstance(verdict, Question):
                     raise _Asking(verdict)
@@ -130,7 +135,7 @@ class CallPipeline:
                     raise Busy("The policy changed while this call waited. Repeat it.")
                 if isinstance(verdict, Unapproved):
                     return verdict.outcome
-            record.execution = Execution(call, record.approval, CallOutput(self.renderer.new_log), record.started)
+            record.execution = Execution(call, record.approval, self.secrecy.output_for(call), record.started)
             # A quick read has no effect to wait for and never becomes a job, so it needs no task of its own.
             if lane is Lane.READ and not call.spec.slow:
                 return await self.executor.run(record.execution)

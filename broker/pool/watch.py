@@ -38,6 +38,8 @@ class SharedWatch:
         """See `WorkspaceWatch.moves`."""
         self.secrets: tuple[Secret, ...] = ()
         """Those in its hidden files, exposed or not. It stays the same object until one of them changes."""
+        self.unhidden: tuple[Secret, ...] = ()
+        """The same for its tracked settings files and its git config."""
         self.writes = watch.writes
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
@@ -72,6 +74,7 @@ class SharedWatch:
             await asyncio.to_thread(self._watch.refresh)
             self.guards, self.moves = self._watch.guards, self._watch.moves
             self.secrets = self._watch.known.secrets
+            self.unhidden = self._watch.unhidden.secrets
         finally:
             self._refreshing = None
 

@@ -13,6 +13,7 @@ from sandbox.protection.events import FolderEvents, Inbox
 from sandbox.protection.hidden import HiddenFiles
 from sandbox.protection.own import OwnRecord
 from sandbox.protection.tree import FolderTree
+from sandbox.protection.unhidden import UnhiddenSecrets
 from sandbox.protection.writes import WrittenPaths, is_local
 from sandbox.secrets.known import KnownSecrets
 
@@ -36,6 +37,7 @@ class WorkspaceWatch:
         None while such a folder has no watch, since it could then be renamed and put back unseen.
         """
         self.known = KnownSecrets()
+        self.unhidden = UnhiddenSecrets(workspace)
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
         self._events = events
         self._inbox = Inbox(self.writes)
@@ -119,6 +121,7 @@ class WorkspaceWatch:
         self._tree.look_at(self._roots if changes.is_incomplete else changes.entries)
         self._tree.look_at(filter(scan.is_closed, changes.touched & self._above_guards))
         self._is_rewritten |= not changes.written.isdisjoint(self.guards.hidden)
+        self._is_rewritten |= not changes.written.isdisjoint(self.guards.tracked)
         if changes.is_incomplete or not changes.moved.isdisjoint(self._above_guards):
             self._moves += 1
             self._is_displaced = True
@@ -196,6 +199,7 @@ class WorkspaceWatch:
         )
         self._is_rewritten = False
         self.known.update({path: scan.stamp(path) for path in guards.hidden_from_agents})
+        stamps |= self.unhidden.update(guards)
         for path in (*protected, *hidden):
             if not (self._is_local and path in names and tree.is_watched(path.rpartition("/")[0])):
                 unreported.setdefault(path, scan.identity(path))

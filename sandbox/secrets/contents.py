@@ -47,6 +47,12 @@ def contents_of(path: str) -> Contents:
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 
 
+def secret_parts(name: str, value: str) -> list[str]:
+    """Of a variable's value: a URL's password, or else all of it and each credential inside it."""
+    span = _secret_part(name, value, {})
+    return [value[span], *(part for _, part in _credentials(value))] if span else []
+
+
 def _text_of(path: str) -> str:
     return read_regular(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
 
