@@ -35,13 +35,13 @@ async def job_wait(pipeline: CallPipeline, args: JobWaitArgs, execution: Executi
     if not args.pattern:
         if seconds:
             await asyncio.wait((job.task.future,), timeout=seconds)
-        return job.read(limits.result_bytes)
-    return await _read_after_match(job, args.pattern, seconds, limits.result_bytes)
+        return await pipeline.secrecy.read(job, limits.result_bytes)
+    return await _read_after_match(pipeline, job, args.pattern, seconds)
 
 
-async def _read_after_match(job: Job, pattern: str, seconds: float, budget: int) -> Outcome:
+async def _read_after_match(pipeline: CallPipeline, job: Job, pattern: str, seconds: float) -> Outcome:
     matched = await job.wait_for_line(pattern, seconds)
-    outcome = job.read(budget)
+    outcome = await pipeline.secrecy.read(job, pipeline.settings.limits.result_bytes)
     outcome.facts = {**(outcome.facts or {}), "matched": matched is not None}
     said = f"Matched: {quoted(matched)}" if matched is not None else f"Nothing matched {quoted(pattern)}."
     outcome.notes = (said, *outcome.notes)
@@ -49,7 +49,7 @@ async def _read_after_match(job: Job, pattern: str, seconds: float, budget: int)
 
 
 async def job_output(pipeline: CallPipeline, args: JobArgs, execution: Execution) -> Outcome:
-    return _find(pipeline, args, execution).read(pipeline.settings.limits.result_bytes)
+    return await pipeline.secrecy.read(_find(pipeline, args, execution), pipeline.settings.limits.result_bytes)
 
 
 async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execution) -> Outcome:
@@ -64,10 +64,10 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
     job.feed(data, args.keys, args.close)
     if args.pattern:
         job.pass_over_output(args.pattern)
-        outcome = await _read_after_match(job, args.pattern, seconds, limits.result_bytes)
+        outcome = await _read_after_match(pipeline, job, args.pattern, seconds)
     elif job.has_terminal:
         await job.wait_for_prompt(seconds)
-        outcome = job.read(limits.result_bytes)
+        outcome = await pipeline.secrecy.read(job, limits.result_bytes)
     else:
         sent = f"Sent {len(data):,} bytes{' and closed the input' if args.close else ''}."
         return Outcome(sent, facts={"job": job.id, LOGGED: True})

@@ -107,8 +107,8 @@ class CallPipeline:
             return result
         if outcome.status is Status.RUNNING:
             job.task.future.add_done_callback(lambda done: recorder.record_job_end(record.result(done.result())))
-        outcome = await self.secrecy.masked(job.read(self.settings.limits.result_bytes), record.request)
-        return replace(result, outcome=outcome, log=None)
+        outcome = await self.secrecy.read(job, self.settings.limits.result_bytes)
+        return replace(result, outcome=await self.secrecy.masked(outcome, record.request), log=None)
 
     async def _run(
         self, record: CallRecord, exchange: Exchange, prepare: Callable[[], Awaitable[None]] | None

@@ -7,6 +7,7 @@ import msgspec
 
 from broker.agents.ecosystems import ecosystem_grants
 from broker.calls.call import AdmittedCall
+from broker.store.masking import NAMED_MASK
 from catalog.confinement import relative
 from protocol.grants import Network
 from protocol.levels import Access
@@ -56,7 +57,11 @@ class Prompt:
             if len(body) > room:
                 lines.append(f"{len(body) - room:,} more characters are not shown.")
             sections.append("\n".join(map(one_line, lines)))
-        return masker.text("\n\n".join(sections))
+        text = masker.text("\n\n".join(sections))
+        # An agent can put any text into a `.env`, so the user must know that a mask stands for something unseen.
+        if masks := sorted(set(NAMED_MASK.findall(text))):
+            text += f"\nMasked here, but real in the call: {some(masks)}. If you expect no secret there, look it up."
+        return text
 
     def _room_for_each(self) -> int:
         """Only the longest are cut, and only as far as the total needs."""

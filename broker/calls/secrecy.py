@@ -10,6 +10,7 @@ from broker.calls.call import AdmittedCall, CallRequest
 from broker.calls.committed import CommittedValues
 from broker.calls.execution import CallOutput, Execution
 from broker.calls.executor import Executor
+from broker.calls.job import Job
 from broker.calls.masked_outcome import masked_outcome
 from broker.calls.masked_output import MaskedOutput, flush
 from broker.store.masking import NAMED_MASK
@@ -50,6 +51,12 @@ class Secrecy:
             if masker is not caller.secrets.masker:
                 masked = masked_outcome(outcome, caller.secrets.masker, resumes_a_line=resumes)
         return masked
+
+    async def read(self, job: Job, budget: int) -> Outcome:
+        """Unlike its log, a job's screen is masked when it is read."""
+        if screen := job.execution.screen:
+            await self.prepare_for(job.execution.caller, screen.text)
+        return job.read(budget)
 
     async def prepare_for(self, caller: Caller, *texts: str) -> None:
         """Afterwards the caller's masker leaves alone those values in them that committed files hold."""

@@ -180,10 +180,12 @@ class Masker:
                 yield _Span(start, end, anchor.value.mask), anchor, start == origin, end == origin + len(value)
 
 
-@lru_cache(maxsize=64)
+_built = lru_cache(maxsize=64)(Masker)
+
+
 def masker_for(secrets: Secrets, public: frozenset[bytes] = frozenset()) -> Masker:
     """Agents mostly have the same secrets, and a Masker takes milliseconds to build."""
-    return Masker(secrets, public)
+    return _built(secrets, public)
 
 
 NO_SECRETS = Masker(frozenset())

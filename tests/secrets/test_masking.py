@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from catalog.tools.search.hits import WIDTH
 from tests.harness import eventually, git, make_repository, write_tree
 
 KEY = "sk_test_51Hq7ZpX2mVb9RtYw4KdLs8NcE3uJf6A"
@@ -123,8 +124,6 @@ def test_a_failing_assertion_does_not_show_the_key_that_the_test_used(connect, p
 
 
 def test_no_cut_of_a_long_line_shows_a_value(agent, project):
-    from catalog.tools.search.hits import WIDTH
-
     for value, hidden in ((KEY, KEY[8:]), (PHRASE, PHRASE)):
         write_tree(project, {"big.js": "".join(f"{'#' * (6400 - at)}{value}{'#' * 9000}\n" for at in (6, 14, 22))})
         write_tree(project, {"wide.js": "".join(f"{'#' * (WIDTH - at)}{value}{'#' * 99}\n" for at in (6, 14, 22))})
@@ -167,10 +166,10 @@ def test_a_job_keeps_masking_a_value_that_the_user_has_replaced(connect, project
 
 
 def test_a_screen_masks_a_value_that_wraps(agent):
-    script = r"printf '\033[?1049h\033[1;96H'; sed -n 2p server.log | tr -d '\n'; echo; echo drawn; read _"
+    script = r"printf '\033[?1049h\033[1;96H'; sed -n 2p server.log | tr -d '\n'; echo; echo postgres drawn; read _"
     job = agent.call("Exec", command="sh", args=["-c", script], terminal=True).facts["job"]
     screen = agent.call("JobWait", job=job, pattern="drawn").text
-    assert f"charge with {MASK}\n{MASK} failed" in screen
+    assert f"charge with {MASK}\n{MASK} failed\npostgres drawn" in screen
     assert_no_part(screen)
 
 
@@ -232,7 +231,7 @@ def test_a_prompt_a_diff_and_the_log_are_masked(daemon, connect, agent, project)
     agent.ok("Edit", path="server.log", old="bye", new="end")
     changes, diff = agent.ok("Changes", diff=True), daemon.cli("diff", cwd=project)
     assert all(f"charge with {MASK} failed" in text for text in (prompts, changes, diff.stdout))
-    assert MASK in diff.stderr
+    assert MASK in diff.stderr and f"real in the call: {MASK}" in prompts
     assert agent.call("Cat", path=PHRASE).status == "failed"
     assert daemon.audit()[-1]["arguments"] == {"path": "[masked]"}
     assert PHRASE not in json.dumps(daemon.audit())
