@@ -44,11 +44,9 @@ UNDO_STORE = "/run/stockade/undo"
 MOST_OWN_FILE_BYTES = 256 << 10
 """A larger file with a hidden name is hidden, whoever wrote it."""
 
-SETTINGS_NAME = re.compile(r"\.env(?:[.~_-].*)?|.+\.env(?:~|\.(?:local|bak|old))?|\.dev\.vars(?:\..*)?")
-"""The names of files in the format of `.env`."""
-
+_SETTINGS_NAME = re.compile(r"\.env(?:[.~_-].*)?|.+\.env(?:~|\.(?:local|bak|old))?|\.dev\.vars(?:\..*)?")
 _HIDDEN_NAME = re.compile(
-    SETTINGS_NAME.pattern + r"|#\.env.*#|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|\.vault[-_]?(?:token|pass.*)"
+    _SETTINGS_NAME.pattern + r"|#\.env.*#|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|\.vault[-_]?(?:token|pass.*)"
     r"|(?:credentials|client_secret.*)\.json|kubeconfig|master\.key|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?"
     r"|.*\.(?:tfstate(?:\..*backup)?|p12|pfx)"
 )
@@ -78,6 +76,11 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
 def has_hidden_name(name: str) -> bool:
     """Whether a file of this name is hidden, unless git tracks it."""
     return bool(_HIDDEN_NAME.fullmatch(name)) and not _EXAMPLE.search(name)
+
+
+def is_settings_name(name: str) -> bool:
+    """Whether it names a file of variables, such as `.env`, or npm's settings."""
+    return name in (".envrc", ".npmrc") or bool(_SETTINGS_NAME.fullmatch(name.casefold()))
 
 
 def open_checkouts(protected: Iterable[str]) -> list[str]:
