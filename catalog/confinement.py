@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from protocol.errors import Denied, Invalid
-from protocol.text import quoted
+from protocol.text import quoted, some
 from protocol.workspace import (
     MOST_OWN_FILE_BYTES,
     PROTECTED_NAMES,
@@ -38,6 +38,7 @@ class Confinement:
         tracked: Collection[str] = (),
         own_files: Mapping[str, str] | None = None,
         own_gitdirs: Collection[str] = (),
+        settings: Mapping[str, Sequence[str]] | None = None,
         may_remove: Collection[str] = (),
         unsaved: Collection[str] = (),
     ) -> None:
@@ -53,6 +54,8 @@ class Confinement:
         self.unsaved = unsaved
         """What the history could not save, and this sandbox therefore shows read-only."""
         self._tracked = tracked
+        self._settings = settings or {}
+        """The names that are set in each hidden file of settings."""
         self._checkouts = open_checkouts(protected)
         self._writable = workspace.writable_roots
         self._readable = (*self._writable, *workspace.read_roots)
@@ -67,10 +70,13 @@ class Confinement:
         if not (self.contains(location.entry) and self.contains(reached)):
             raise self._outside(path, location, "--read-root")
         if follow and self.is_hidden(reached):
-            raise Denied(
-                f"{quoted(path)} is a hidden file: it may hold secrets, so no tool opens it. "
-                "The operator can show it to commands with --expose."
+            names = self._settings.get(reached)
+            way_on = (
+                f"It sets {some(names, 60)}. Commands can read it, with placeholders for the secrets."
+                if names
+                else "The operator can show it to commands with --expose."
             )
+            raise Denied(f"{quoted(path)} is a hidden file: it may hold secrets, so no tool opens it. {way_on}")
         return location
 
     def write(self, path: str, cwd: str, *, follow: bool = True) -> Location:

@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from protocol.levels import Level
-from protocol.text import quoted
+from protocol.text import quoted, some
 from protocol.workspace import has_hidden_name, is_within
 from sandbox.plan.environment import is_secret
 from sandbox.plan.layout import covering, parents, shows_host
-from sandbox.plan.model import Exposure, Plan, Request, View
+from sandbox.plan.model import Exposure, Plan, Request, StandIn, View
 from sandbox.plan.templates import home_of
+from sandbox.secrets.placeholders import MARK, PLACEHOLDER
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
@@ -21,10 +22,12 @@ _WRAPPED = re.compile(r"^( {8,})\S.*(?:\n\1\S.*)+", re.MULTILINE)  # as uv break
 _URL = re.compile(r"\b\w{2,16}://\S+")
 _UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resource)", re.IGNORECASE)
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
-_LACKS_A_SETTING = re.compile(
-    r"\b[A-Z][A-Z0-9]+_[A-Z0-9_]+\b|KeyError"
-    r"|(?i:\benv|dotenv|settings?\b|configured|undefined|not set|missing|required)"
+_LOGIN_FAILED = re.compile(
+    r"\b40[13]\b|unauthori[sz]ed|forbidden|authenticat|credential|password|signature|decrypt|(?:api|secret)[ _-]?key"
+    r"|(?:invalid|incorrect|bad|expired)\b.{0,20}(?:key|token|secret)",
+    re.IGNORECASE,
 )
+_COVERS = (Exposure.MASKED, Exposure.STAND_IN)
 _REFUSED = re.compile(
     r"connection refused|ECONNREFUSED|ConnectionRefused|(?:couldn't|could not) connect to server", re.IGNORECASE
 )
@@ -57,7 +60,7 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
     tail = output_tail[-_TAIL:]
     notes = [*_about_paths(tail, request, views, cwd), *_about_variables(tail, request, plan)]
     notes += _about_owners(tail, request, cwd)
-    notes += _about_hidden_files(tail, request, views, cwd)
+    notes += _about_hidden_files(tail, views, cwd)
     notes += _about_refused_connection(tail, request, plan)
     notes += [note for sign, note in _OUT_OF_REACH.items() if request.runs_project_code and sign.search(tail)]
     return tuple(dict.fromkeys(notes))[:_MOST_NOTES]
@@ -65,10 +68,29 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
 
 def hidden_files_named(text: str, request: Request, plan: Plan, cwd: str) -> tuple[str, ...]:
     """Notes for a call whose own text names a hidden file."""
-    masked = (view.path for view in plan.views if view.exposure is Exposure.MASKED)
-    own = (path for path in masked if is_within(path, request.workspace.root))
-    named = (path for path in own if re.search(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])", text))
-    return tuple(map(_hidden, sorted(named, key=lambda path: len(os.path.relpath(path, cwd)))[:_MOST_NOTES]))
+    own = (view for view in plan.views if view.exposure in _COVERS and is_within(view.path, request.workspace.root))
+    named = [
+        view
+        for view in own
+        if "/.git/" not in view.path and re.search(rf"(?<![\w.-]){re.escape(os.path.basename(view.path))}(?![\w.-])", text)
+    ]
+    return tuple(map(_hidden, sorted(named, key=lambda view: len(os.path.relpath(view.path, cwd)))[:_MOST_NOTES]))
+
+
+def points_at_placeholder(tail: str, stand_in: StandIn, *, is_near: bool) -> bool:
+    """Whether a failed command's output suggests that it needed a secret. Loaders find a file that `is_near`."""
+    if MARK in tail and any(found.encode() in stand_in.content for found in PLACEHOLDER.findall(tail)):
+        return True
+    return is_near and (any(name in tail for name in stand_in.secret_names) or bool(_LOGIN_FAILED.search(tail)))
+
+
+def about_placeholders(path: str, names: Sequence[str], tail: str) -> str:
+    names = sorted(names, key=lambda name: name not in tail)
+    return (
+        f"In {quoted(path)}, commands get placeholders for {some(names)}. If this one needs a real value, the "
+        f"operator can allow --secret {names[0] if names[0] in tail or len(names) == 1 else 'NAME'}@HOST for a key "
+        f"that is sent to a web API, or --expose {path} for any other."
+    )
 
 
 def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
@@ -135,8 +157,8 @@ def _outside(what: str) -> str:
 def _unwritable(path: str, request: Request, views: Mapping[str, View]) -> str | None:
     view = covering(views, path)
     workspace = request.workspace
-    if view and view.exposure is Exposure.MASKED:
-        return _hidden(path)
+    if view and view.exposure in _COVERS and "/.git/" not in path and is_within(path, workspace.root):
+        return _hidden(view)
     is_in_git = "/.git/" in path + "/" and shows_host(view)  # a worktree's lies outside its root
     if not (is_in_git or any(is_within(path, root) for root in (workspace.root, *workspace.write_roots))):
         if view and view.exposure in (Exposure.WRITE, Exposure.PRIVATE):
@@ -206,23 +228,19 @@ def _closed(folder: str) -> str:
     )
 
 
-def _hidden(path: str) -> str:
+def _hidden(view: View) -> str:
+    seen = "cannot open" if view.exposure is Exposure.MASKED else "see with placeholders for its secrets, and cannot change"
     return (
-        f"{quoted(path)} is a hidden file, which commands see as empty and cannot change. "
+        f"{quoted(view.path)} is a hidden file, which commands {seen}. "
         "If this one needs it, the operator can allow that with --expose."
     )
 
 
-def _about_hidden_files(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
+def _about_hidden_files(tail: str, views: Mapping[str, View], cwd: str) -> Iterator[str]:
     for path, view in views.items():
-        if view.exposure is not Exposure.MASKED:
-            continue
-        if is_within(path, request.workspace.root):
-            # Loaders find these by themselves, in the current folder or above, and then fail for want of a setting.
-            nearby = is_within(cwd, os.path.dirname(path)) and not (request.grants.git or request.read_only)
-            if (nearby and _LACKS_A_SETTING.search(tail)) or os.path.relpath(path, cwd) in tail:
-                yield _hidden(path)
-        elif path in tail:
+        if view.exposure is Exposure.MASKED and (os.path.relpath(path, cwd) in tail or path in tail):
+            yield _hidden(view)
+        elif view.exposure is Exposure.STAND_IN and not view.content and path in tail:
             yield f"{quoted(path)} may hold secrets, so the sandbox shows it as empty."
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from broker.agents.agent import Agent
 from broker.agents.caller import Caller, Transport
+from broker.agents.hide_patterns import named_by
 from broker.agents.own_records import OwnRecords
 from broker.agents.scratch import ScratchFolders
 from broker.policy.approval import Approvals
@@ -75,7 +76,8 @@ class Roster:
         self._scratch = ScratchFolders(home)
         self._own = OwnRecords(home)
         self._by_token: dict[str, Caller] = {}
-        self._watches: dict[Workspace, SharedWatch] = {}
+        self._watches: dict[tuple[Workspace, tuple[str, ...]], SharedWatch] = {}
+        """By roots and `hide` patterns."""
         self._loop = asyncio.get_running_loop()
         self._pause: asyncio.TimerHandle | None = None
         self._listen()
@@ -157,11 +159,12 @@ class Roster:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
         roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
-        if roots not in self._watches:
-            self._watches[roots] = SharedWatch(self.watcher.watch(roots, own), self._supervisor.iterations)
+        if (watch := self._watches.get((roots, policy.hide))) is None:
+            scan = self.watcher.watch(roots, own, named_by(policy.hide, roots))
+            watch = self._watches[roots, policy.hide] = SharedWatch(scan, self._supervisor.iterations)
         workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
-        presence.watches.add(self._watches[roots])
-        caller.assign(presence.agent, policy, workspace, self._watches[roots])
+        presence.watches.add(watch)
+        caller.assign(presence.agent, policy, workspace, watch)
         return presence
 
     def _depart(self, presence: Presence) -> None:

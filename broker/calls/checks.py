@@ -5,7 +5,7 @@ import os
 import re
 
 from broker.calls.execution import Execution, Purpose
-from broker.calls.own_paths import claim_copied_examples, claim_new_repositories, listed, report_newly_hidden
+from broker.calls.own_paths import claim_copied_examples, claim_generated_keys, claim_new_repositories, listed, report_newly_hidden
 from broker.calls.raw_clients import hooks_not_installed, name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
@@ -16,7 +16,9 @@ from protocol.levels import Access, Level
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
 from protocol.text import decode, quoted
-from sandbox.explain import explain, hidden_files_named
+from protocol.workspace import is_within
+from sandbox.explain import about_placeholders, explain, hidden_files_named, points_at_placeholder
+from sandbox.plan.model import Exposure
 
 _EXPLAINED_BYTES = 8 * KIB
 _WANTED_A_TERMINAL = re.compile(
@@ -33,6 +35,7 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
         tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
         notes += explain(tail, request, worker.plan, call.cwd)
         notes += name_the_tool(call, tail)
+        notes += _about_placeholders(execution, worker, tail) if request.runs_project_code else ()
         if not call.options.terminal and _WANTED_A_TERMINAL.search(tail):
             notes += (
                 "It seems to have asked for input, and it had no terminal. Pass the answer as an argument or in "
@@ -48,7 +51,24 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
     # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
     if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:
         notes += hidden_files_named(repr(call.request.arguments)[:_EXPLAINED_BYTES], request, worker.plan, call.cwd)
-    return notes
+    return tuple(dict.fromkeys(notes))
+
+
+def _about_placeholders(execution: Execution, worker: Worker, tail: str) -> tuple[str, ...]:
+    """A wrong key can fail in any words, so an agent's first failure beside a stand-in is told whatever it says."""
+    caller, cwd = execution.caller, execution.call.cwd
+    bound = {binding.name for binding in caller.policy.secrets}
+    shown = {view.path for view in worker.plan.views if view.exposure is Exposure.STAND_IN}
+    notes = []
+    for stand_in in sorted(worker.guards.stand_ins, key=lambda one: one.path):
+        names = [name for name in stand_in.secret_names if name not in bound]
+        if names and stand_in.path in shown and stand_in.path in worker.guards.hidden:
+            is_near = is_within(cwd, os.path.dirname(stand_in.path)) and not stand_in.path.endswith("/.npmrc")
+            is_first = is_near and stand_in not in caller.agent.explained
+            if is_first or points_at_placeholder(tail, stand_in, is_near=is_near):
+                caller.agent.explained.add(stand_in)
+                notes.append(about_placeholders(relative(stand_in.path, caller.root), names, tail))
+    return tuple(notes[:2])
 
 
 def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
@@ -67,7 +87,8 @@ async def report_new_protected(
     await watch.catch_up()
     await claim_new_repositories(watch, worker.guards)
     await claim_copied_examples(watch, worker.guards, execution)
-    notes = report_newly_hidden(watch.guards, worker.guards, caller)
+    await claim_generated_keys(watch, worker.guards, execution)
+    notes = tuple(report_newly_hidden(watch.guards, worker.guards, caller))
     by_git = request.grants.git >= GitMode.COMMIT
     new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))
     if not new:

@@ -2,8 +2,10 @@
 
 import socket
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
+from broker.pool.keeper import Keeper
 from protocol import wire
 from sandbox.plan.model import Plan, ProtectedPaths, Request
 
@@ -23,6 +25,9 @@ class WorkerProcess(Protocol):
 
     def is_fresh(self) -> bool:
         """Whether its sandbox still matches the host."""
+
+    def keeper(self) -> AbstractAsyncContextManager[Keeper]:
+        """Covers guarded files in its sandbox while that runs. Enter it at once, and not after `stop`."""
 
     def send(self, message: wire.ToWorker) -> None: ...
 

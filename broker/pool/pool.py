@@ -155,6 +155,6 @@ class Pool:
 def _warn_once(root: str) -> None:
     _log.warning(
         "Protected or hidden files in %s change faster than a sandbox starts. "
-        "A command can reach one that is made or replaced after its call.",
+        "Commands start more slowly, and can reach one for a moment after each change.",
         root,
     )

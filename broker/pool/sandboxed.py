@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from broker.pool.channel import Channel
 from broker.pool.factory import WorkerExit
+from broker.pool.keeper import Keeper, keeper_of
 from broker.pool.side_socket import SideSocket
 from broker.pool.starters import Starter, TemplateStarter
 from protocol import wire
@@ -100,6 +101,10 @@ class _Sandbox:
                 self.freshness.follow(self._sandboxed.folder)
             self._resources = undo.pop_all()
 
+    @property
+    def folder(self) -> int:
+        return self._sandboxed.folder
+
     def kill(self) -> None:
         self._sandboxed.kill()
 
@@ -124,6 +129,9 @@ class SandboxedProcess:
 
     def is_fresh(self) -> bool:
         return self._sandbox.freshness.holds()
+
+    def keeper(self) -> contextlib.AbstractAsyncContextManager[Keeper]:
+        return keeper_of(self._sandbox.folder)
 
     def send(self, message: wire.ToWorker) -> None:
         self._channel.send(message)

@@ -4,10 +4,11 @@ bubblewrap reads the whole mount table again after each mount, so 2,000 of them 
 the host replaces one of the files meanwhile.
 """
 
+import marshal
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from protocol.errors import SetupError
 from protocol.text import decode, one_line
@@ -32,16 +33,30 @@ def set_aside(plan: Plan) -> tuple[list[View], list[View]]:
     return [view for view in plan.views if view.path not in later], [view for view in plan.views if view.path in later]
 
 
+def table(views: Iterable[View]) -> bytes:
+    """The program's input."""
+    letters = {Exposure.READ: b"f", Exposure.MASKED: b"m"}
+    data = marshal.dumps({os.fsencode(view.path): letters.get(view.exposure, b"s") + view.content for view in views})
+    return len(data).to_bytes(8) + data
+
+
+def start_keeper(process: int, link: int) -> subprocess.Popen[bytes]:
+    """The program, staying to cover again what the host replaces. It reads and answers on the socket `link`."""
+    try:
+        command = [*_PROGRAM, str(process), "keep"]
+        return subprocess.Popen(command, stdin=link, stdout=link, stderr=link, env={}, cwd="/", pass_fds=(process,))
+    except OSError as error:
+        raise CannotCover(str(error)) from None
+
+
 def cover(views: Sequence[View], process: int) -> None:
     """`process` is a descriptor of the folder in /proc of a process inside. A path that has gone is left out."""
     if not views:
         return
-    # Folders first: to copy one's mount, the kernel looks through all the mounts beside it.
-    orders = sorted(("m" if view.exposure is Exposure.MASKED else "f") + view.path for view in views)
     try:
         done = subprocess.run(
             [*_PROGRAM, str(process)],
-            input=os.fsencode("\0".join(orders)),
+            input=table(views),
             capture_output=True,
             env={},
             cwd="/",
