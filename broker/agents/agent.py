@@ -19,6 +19,8 @@ class Agent:
         self.read_files = ReadFiles()
         self.shown_rows = ShownRows()
         self.findings = Findings()
+        self.notices: list[str] = []
+        """For its next result, whichever call that is of."""
         self.in_flight: Counter[Lane] = Counter()
         """Its calls that were admitted and have had no reply yet."""
 

@@ -99,5 +99,6 @@ class Caller:
                 tracked=guards.tracked,
                 own_files=guards.own_digests,
                 own_gitdirs=guards.own_gitdirs,
+                settings={one.path: one.names for one in guards.stand_ins},
             )
         return self._confinement

@@ -48,6 +48,7 @@ class CallProgress:
     message = ""
     """What it last said that it is doing."""
     reached_worker = False
+    is_job = False
     stopped_by: CallError | None = None
     """Why it was told to stop. No further stage or step begins."""
     network_notes: Callable[[], tuple[str, ...]] = tuple

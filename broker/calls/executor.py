@@ -8,6 +8,7 @@ from typing import Any
 from broker.calls import checks
 from broker.calls.checkpoints import Checkpoints
 from broker.calls.execution import Execution
+from broker.calls.guarding import Guarding
 from broker.calls.sandboxes import network_for, pool_for
 from broker.calls.size_caps import SizeCaps
 from broker.calls.stages import Rest, Stage
@@ -136,7 +137,7 @@ class Executor:
 
     async def _with_checks(self, execution: Execution, rest: Rest) -> Outcome:
         worker, watch = execution.held_worker, execution.caller.watch
-        outcome = await rest()
+        outcome = await Guarding(execution, self._home, self._audit).around(rest)
         explained = checks.explain_command(execution, outcome, worker)
         return outcome.noted(*explained, *await checks.report_new_protected(execution, worker, watch, self._audit))
 

@@ -81,6 +81,8 @@ class CallPipeline:
             return asking.question
         if record.execution and (notes := self.executor.recovery.take_notes(caller.name, caller.root)):
             result = replace(result, outcome=result.outcome.noted(*notes))
+        if record.execution and (notices := caller.agent.notices):
+            result, caller.agent.notices = replace(result, outcome=result.outcome.noted(*notices)), []
         return self.renderer.reply(result)
 
     async def recorded(self, record: CallRecord, work: Awaitable[Outcome]) -> CallResult:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from broker.calls.checks import explain_file_tool
 from broker.calls.execution import Execution
 from broker.calls.masked_output import CredentialFilter, flush
-from broker.calls.own_paths import claim_written, report_written
+from broker.calls.own_paths import claim_written, claim_written_keys, report_written
 from broker.calls.waiting import locks_of
 from broker.pool.kinds import WorkerKind
 from broker.pool.worker import Ticket, Worker
@@ -50,6 +50,8 @@ async def submit(execution: Execution, budget: int) -> Outcome:
         outcome = stopped_by.outcome().noted(*(note for note in found_out if note != str(CANCELLED)))
     if outcome.status is Status.FAILED and not worker.spec.request.runs_commands:
         outcome = outcome.noted(*explain_file_tool(execution, outcome, worker))
+    if execution.call.writes and not worker.spec.request.runs_commands:
+        await claim_written_keys(execution, worker.guards)
     if done.made:
         outcome = outcome.noted(*await report_written(done.made, execution.caller))
     await flush(execution)  # the stages round this read the log

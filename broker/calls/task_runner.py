@@ -105,6 +105,7 @@ class TaskRunner:
         jobs = self._jobs.setdefault(agent, {})
         for name in [name for name, job in jobs.items() if job.task.ended][:-_FINISHED_JOBS_KEPT]:
             del jobs[name]
+        task.execution.progress.is_job = True
         job = Job(task)
         jobs[job.id] = job
         return job

@@ -13,7 +13,7 @@ from catalog.tools.git.inside.locks import clear_abandoned_locks
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.inside.restoring import Restoration, about_move
 from catalog.tools.git.inside.state import BRANCHES, Edit, read_state
-from catalog.tools.git.steps.configuring import CONFIGURES
+from catalog.tools.git.steps.configuring import CONFIGURES, READS_LOGINS
 from catalog.tools.git.steps.reading import Word, Words
 from protocol.git import GitEdit, GitState
 from protocol.levels import Access
@@ -51,7 +51,7 @@ class Commits(Args, frozen=True):
         return (self.folder,)
 
 
-@git.procedure(access=Access.READ, internal=True)
+@git.procedure(**READS_LOGINS, internal=True)
 def git_state_step(args: StateWanted, ctx: Context) -> Outcome:
     """The data is a `GitState`, or empty if there is no repository."""
     repository = WorkingRepository(ctx, args.folder)
@@ -62,7 +62,7 @@ def git_state_step(args: StateWanted, ctx: Context) -> Outcome:
     return Outcome("", data=msgspec.msgpack.encode(found))
 
 
-@git.procedure(access=Access.READ, internal=True)
+@git.procedure(**READS_LOGINS, internal=True)
 def git_restore_check_step(args: Restore, ctx: Context) -> Outcome:
     """Refuses as `git_restore_step` would, or has its outcome."""
     return _outcome(_restoration(WorkingRepository(ctx, args.folder), args))
