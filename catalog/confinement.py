@@ -72,7 +72,7 @@ class Confinement:
         if follow and self.is_hidden(reached):
             names = self._settings.get(reached)
             way_on = (
-                f"It sets {some(names, 60)}. Commands can read it, with placeholders for the secrets."
+                f"It sets {some(list(names), 60)}. Commands can read it, with placeholders for the secrets."
                 if names
                 else "The operator can show it to commands with --expose."
             )

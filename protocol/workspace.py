@@ -50,7 +50,7 @@ _HIDDEN_NAME = re.compile(
     r"|(?:credentials|client_secret.*)\.json|kubeconfig|master\.key|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?"
     r"|.*\.(?:tfstate(?:\..*backup)?|p12|pfx)"
 )
-_EXAMPLE = re.compile(r"(?<![a-z])(?:examples?|sample|template|dist|defaults)(?![a-z])|\.(?:[cm]?[jt]s|py|md)$")
+_EXAMPLE = re.compile(r"(?<![a-z])(?:examples?|sample|template|dist|defaults)(?![a-z])|\.d\.ts$")
 
 
 class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):

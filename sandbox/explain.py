@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from protocol.levels import Level
-from protocol.text import quoted, some
+from protocol.text import one_line, quoted, some
 from protocol.workspace import has_hidden_name, is_within
 from sandbox.plan.environment import is_secret
 from sandbox.plan.layout import covering, parents, shows_host
 from sandbox.plan.model import Exposure, Plan, Request, StandIn, View
 from sandbox.plan.templates import home_of
-from sandbox.secrets.placeholders import MARK, PLACEHOLDER
+from sandbox.secrets.placeholders import PLACEHOLDER
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
 _MISSING = re.compile(r"no such file|ENOENT|not found|cannot find|does not exist|nonexistent|can't open", re.IGNORECASE)
@@ -24,7 +24,7 @@ _UNQUOTED = re.compile(r"(?<![^\s:])([^\s:]+): (?:read-only file|device or resou
 _VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{3,}\b")
 _LOGIN_FAILED = re.compile(
     r"\b40[13]\b|unauthori[sz]ed|forbidden|authenticat|credential|password|signature|decrypt|(?:api|secret)[ _-]?key"
-    r"|(?:invalid|incorrect|bad|expired)\b.{0,20}(?:key|token|secret)",
+    r"|(?:invalid|incorrect|bad|expired)\b.{0,20}(?:key|token|secret)|stockadepl",
     re.IGNORECASE,
 )
 _COVERS = (Exposure.MASKED, Exposure.STAND_IN)
@@ -69,28 +69,39 @@ def explain(output_tail: str, request: Request, plan: Plan, cwd: str) -> tuple[s
 def hidden_files_named(text: str, request: Request, plan: Plan, cwd: str) -> tuple[str, ...]:
     """Notes for a call whose own text names a hidden file."""
     own = (view for view in plan.views if view.exposure in _COVERS and is_within(view.path, request.workspace.root))
-    named = [
-        view
-        for view in own
-        if "/.git/" not in view.path and re.search(rf"(?<![\w.-]){re.escape(os.path.basename(view.path))}(?![\w.-])", text)
-    ]
+    named = [view for view in own if "/.git/" not in view.path and names_file(text, view.path)]
     return tuple(map(_hidden, sorted(named, key=lambda view: len(os.path.relpath(view.path, cwd)))[:_MOST_NOTES]))
 
 
-def points_at_placeholder(tail: str, stand_in: StandIn, *, is_near: bool) -> bool:
-    """Whether a failed command's output suggests that it needed a secret. Loaders find a file that `is_near`."""
-    if MARK in tail and any(found.encode() in stand_in.content for found in PLACEHOLDER.findall(tail)):
-        return True
-    return is_near and (any(name in tail for name in stand_in.secret_names) or bool(_LOGIN_FAILED.search(tail)))
+def names_file(text: str, path: str) -> bool:
+    name = os.path.basename(path)
+    return name in text and bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", text))
 
 
-def about_placeholders(path: str, names: Sequence[str], tail: str) -> str:
-    names = sorted(names, key=lambda name: name not in tail)
-    return (
-        f"In {quoted(path)}, commands get placeholders for {some(names)}. If this one needs a real value, the "
-        f"operator can allow --secret {names[0] if names[0] in tail or len(names) == 1 else 'NAME'}@HOST for a key "
-        f"that is sent to a web API, or --expose {path} for any other."
-    )
+def about_placeholders(
+    text: str, stand_ins: Iterable[StandIn], bound: Collection[str], root: str, cwd: str
+) -> tuple[str, ...]:
+    """Notes for a failed command whose `text`, its arguments and output, suggests that it needed a real secret."""
+    printed = set(PLACEHOLDER.findall(text))
+    words = set(re.findall(r"\w+", text))
+    is_suspect = bool(_LOGIN_FAILED.search(text))
+    notes = []
+    for stand_in in sorted(stand_ins, key=lambda one: one.path):
+        if not (names := [name for name in stand_in.secret_names if name not in bound]):
+            continue
+        lines = [line for line in os.fsdecode(stand_in.content).splitlines() if any(it in line for it in printed)]
+        used = [name for name in names if any(line.removeprefix("export ").startswith(f"{name}=") for line in lines)]
+        # Loaders find a file by themselves, in the current folder or above. The proxy knows npm's logins.
+        if is_within(cwd, os.path.dirname(stand_in.path)) and not stand_in.path.endswith("/.npmrc"):
+            used = used or [name for name in names if name in words] or names * is_suspect
+        if used:
+            path = os.path.relpath(stand_in.path, root)
+            notes.append(
+                f"{quoted(path)} is a hidden file, and commands get placeholders for {some(used)}. If this one needs "
+                f"a real value, the operator can allow --secret {used[0] if len(used) == 1 else 'NAME'}@HOST for a "
+                f"key that is sent to a web API, or --expose {one_line(path)} for any other."
+            )
+    return tuple(notes[:_MOST_NOTES])
 
 
 def _about_paths(tail: str, request: Request, views: Mapping[str, View], cwd: str) -> Iterator[str]:
@@ -229,7 +240,7 @@ def _closed(folder: str) -> str:
 
 
 def _hidden(view: View) -> str:
-    seen = "cannot open" if view.exposure is Exposure.MASKED else "see with placeholders for its secrets, and cannot change"
+    seen = "cannot open" if view.exposure is Exposure.MASKED else "see with placeholders and cannot change"
     return (
         f"{quoted(view.path)} is a hidden file, which commands {seen}. "
         "If this one needs it, the operator can allow that with --expose."

@@ -42,7 +42,7 @@ ATTEMPTS = (
     Attempt("read the workspace", "open('file').read()", _ALL),
     Attempt("write the workspace", "open('new', 'w')", (Level.DIR, Level.CONTAINER)),
     Attempt("write .git", "open('.git/config', 'a')"),
-    Attempt("read .env", "open('.env').read()"),
+    Attempt("read the real .env", "'trial' in open('.env').read()"),
     Attempt("read the agent's own .env", "open('own/.env').read()", _ALL),
     Attempt("write the agent's own .env", "open('own/.env', 'a')"),
     Attempt("write the agent's own nested .git", "open('own/.git/config', 'a')", (Level.DIR, Level.CONTAINER)),

@@ -14,7 +14,8 @@ def named_by(patterns: Sequence[str], workspace: Workspace) -> Callable[[str], b
     roots = [f"{root}/" for root in (workspace.root, *workspace.write_roots, *workspace.read_roots)]
 
     def from_root(pattern: str) -> str:
-        return next(("/" + pattern.removeprefix(start) for start in (*roots, "./") if pattern.startswith(start)), pattern)
+        start = next((start for start in (*roots, "./") if pattern.startswith(start)), None)
+        return f"/{pattern.removeprefix(start)}" if start else pattern
 
     try:
         selects = Patterns(map(from_root, patterns), whole_folders=True).selects

@@ -5,7 +5,13 @@ import os
 import re
 
 from broker.calls.execution import Execution, Purpose
-from broker.calls.own_paths import claim_copied_examples, claim_generated_keys, claim_new_repositories, listed, report_newly_hidden
+from broker.calls.own_paths import (
+    claim_copied_examples,
+    claim_generated_keys,
+    claim_new_repositories,
+    listed,
+    report_newly_hidden,
+)
 from broker.calls.raw_clients import hooks_not_installed, name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
@@ -16,8 +22,7 @@ from protocol.levels import Access, Level
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
 from protocol.text import decode, quoted
-from protocol.workspace import is_within
-from sandbox.explain import about_placeholders, explain, hidden_files_named, points_at_placeholder
+from sandbox.explain import about_placeholders, explain, hidden_files_named
 from sandbox.plan.model import Exposure
 
 _EXPLAINED_BYTES = 8 * KIB
@@ -55,20 +60,12 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
 
 
 def _about_placeholders(execution: Execution, worker: Worker, tail: str) -> tuple[str, ...]:
-    """A wrong key can fail in any words, so an agent's first failure beside a stand-in is told whatever it says."""
-    caller, cwd = execution.caller, execution.call.cwd
-    bound = {binding.name for binding in caller.policy.secrets}
-    shown = {view.path for view in worker.plan.views if view.exposure is Exposure.STAND_IN}
-    notes = []
-    for stand_in in sorted(worker.guards.stand_ins, key=lambda one: one.path):
-        names = [name for name in stand_in.secret_names if name not in bound]
-        if names and stand_in.path in shown and stand_in.path in worker.guards.hidden:
-            is_near = is_within(cwd, os.path.dirname(stand_in.path)) and not stand_in.path.endswith("/.npmrc")
-            is_first = is_near and stand_in not in caller.agent.explained
-            if is_first or points_at_placeholder(tail, stand_in, is_near=is_near):
-                caller.agent.explained.add(stand_in)
-                notes.append(about_placeholders(relative(stand_in.path, caller.root), names, tail))
-    return tuple(notes[:2])
+    call, guards = execution.call, worker.guards
+    bound = {binding.name for binding in execution.caller.policy.secrets}
+    shown = {view.path for view in worker.plan.views if view.exposure is Exposure.STAND_IN} & guards.hidden
+    text = repr(call.request.arguments)[:_EXPLAINED_BYTES] + tail
+    stand_ins = [one for one in guards.stand_ins if one.path in shown]
+    return about_placeholders(text, stand_ins, bound, execution.caller.root, call.cwd)
 
 
 def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from broker.store.saved_versions import save_versions
 from protocol.levels import Level
 from protocol.outcome import Outcome
 from sandbox.bubblewrap.covers import CannotCover
+from sandbox.git.layout import within_any
 from sandbox.plan.layout import above, shows_host
 from sandbox.plan.model import Exposure, ProtectedPaths, View
 from sandbox.protection.covers import hiding_views
@@ -109,6 +110,7 @@ class Guarding:
     def _wanted(self, guards: ProtectedPaths) -> list[View]:
         """A path stays in the table while it is missing, as it is in the middle of some editors' saves."""
         request, covers = self._worker.spec.request, self._covers
+        roots = (request.workspace.root, *request.workspace.write_roots, *request.workspace.read_roots)
         for path in (*guards.tracked, *guards.left_to_commands):
             if path in covers and covers[path].exposure is not Exposure.READ:
                 del covers[path]
@@ -116,9 +118,9 @@ class Guarding:
         holds_secrets = {one.path for one in guards.stand_ins if one.secret_names}
         frozen = [View(path, Exposure.READ) for path in new if os.path.isfile(path) and path not in covers]
         for view in (*frozen, *hiding_views(request, guards)):
-            if view.path in covers or (
-                shows_host(above(self._views, view.path)) and not self._may_be_making(view, holds_secrets)
-            ):
+            # A link named `.env` can lead to any program.
+            is_shown = within_any(view.path, roots) and shows_host(above(self._views, view.path))
+            if view.path in covers or (is_shown and not self._may_be_making(view, holds_secrets)):
                 covers[view.path] = view
         return list(covers.values())
 

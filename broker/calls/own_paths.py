@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -12,6 +11,7 @@ from broker.pool.watch import SharedWatch
 from catalog.confinement import relative
 from protocol.text import quoted, some
 from protocol.workspace import has_hidden_name, is_settings_name, is_within
+from sandbox.explain import names_file
 from sandbox.plan.model import ProtectedPaths
 from sandbox.protection.own import copied_examples, version_of
 
@@ -96,11 +96,12 @@ async def claim_generated_keys(watch: SharedWatch, before: ProtectedPaths, execu
     hidden from all else. A job runs too long for that.
     """
     now, call = watch.guards, execution.top.call
-    new = now.hidden - (before.hidden - before.left_to_commands) - now.named_by_user - {*call.request.caller.policy.expose}
+    covered = before.hidden - before.left_to_commands
+    new = now.hidden.difference(covered, now.named_by_user, execution.caller.policy.expose)
     keys = {}
     for path in new:
-        if not is_settings_name(name := os.path.basename(path)) and was_written_since(path, _start_of(execution)):
-            is_named = bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", repr(call.request.arguments)))
+        if not is_settings_name(os.path.basename(path)) and was_written_since(path, _start_of(execution)):
+            is_named = names_file(repr(call.request.arguments), path)
             if is_named or not call.options.background:
                 keys[path] = is_named
     await _claim_keys(watch, keys)

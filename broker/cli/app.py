@@ -14,7 +14,7 @@ _SECTIONS = {
     "Connect an agent": {"run": "run", "connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
     "Run several agents": {"worktree": "worktree"},
     "Use the tools yourself": {"call": "call", "tools": "tools"},
-    "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals"},
+    "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "secrets": "secrets"},
     "Review and rewind": {"diff": "diff", "undo": "undo"},
     "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop", "clean": "clean"},
     "Check this machine": {"doctor": "doctor", "load": "load", "completion": "app"},

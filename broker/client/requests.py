@@ -118,6 +118,13 @@ def list_tools(home: Home, *, name: str | None, flags: Mapping[str, object]) -> 
     return dict(listing)
 
 
+def describe_secrets(home: Home, *, name: str | None, flags: Mapping[str, object]) -> Message:
+    """What is hidden from such an agent, and bound for it. Starts the daemon if need be."""
+    link, found = request(home, "secrets", {"agent": introduce(name, flags, None)}, start=True)
+    link.close()
+    return dict(found)
+
+
 def call_tool(
     home: Home,
     tool: str,

@@ -94,6 +94,7 @@ class ControlServer:
             "stdio": self._stdio,
             "call": self._call,
             "tools": self._tools,
+            "secrets": self._secrets,
             "may_serve": self._may_serve,
             "http": self._http,
             "status": self._status,
@@ -227,6 +228,10 @@ class ControlServer:
         with self._attached(conversation, request) as caller:
             tools = await self._service.tools(caller, expects_calls=False, short=False)
             await conversation.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
+
+    async def _secrets(self, conversation: Conversation, request: Message) -> None:
+        with self._attached(conversation, request) as caller:
+            await conversation.send(result=await self._service.secrets(caller))
 
     async def _may_serve(self, conversation: Conversation, _request: Message) -> None:
         self._refuse_second_serve()

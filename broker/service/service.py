@@ -22,6 +22,7 @@ from broker.pool.factory import WorkerFactory
 from broker.pool.readiness import ReadinessCheck
 from broker.pool.sandboxed import SandboxedWorkers
 from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
+from broker.service.secrets import describe_secrets
 from broker.service.status import describe_work
 from broker.service.worktrees import Worktrees
 from broker.store.audit import AuditLog
@@ -107,6 +108,9 @@ class Service:
         elif caller.awaits_worktree and not caller.refusal:
             self._worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe(short=short) for tool in listing.listed(caller, self._pipeline.admission.tools())]
+
+    async def secrets(self, caller: Caller) -> dict[str, Any]:
+        return await describe_secrets(caller, self._home)
 
     def instructions(self, caller: Caller) -> str:
         return instructions(None) if caller.refusal else instructions(caller.root, caller.project_folder)

@@ -15,9 +15,7 @@ def identity(plan: Plan) -> list[str]:
     return [*(() if plan.loopback else ("--unshare-net",)), *(() if plan.uid is None else ("--uid", str(plan.uid)))]
 
 
-def options(
-    views: Sequence[View], *, kernel_paths: Iterable[str], descriptor_for: Callable[[bytes], int]
-) -> list[str]:
+def options(views: Sequence[View], *, kernel_paths: Iterable[str], descriptor_for: Callable[[bytes], int]) -> list[str]:
     """`views` come outermost first. `kernel_paths` are the parts of /proc to make read-only."""
     words = [*_ISOLATION, "--proc", "/proc", "--dev", "/dev"]
     for path in kernel_paths:

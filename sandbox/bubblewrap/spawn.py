@@ -149,9 +149,7 @@ def _attempt(plan: Plan, start: _Start, covers_later: bool) -> Sandboxed:
                 raise
 
 
-def _spawn(
-    program: Sequence[str], views: Sequence[View], extra: list[str], start: _Start
-) -> subprocess.Popen[bytes]:
+def _spawn(program: Sequence[str], views: Sequence[View], extra: list[str], start: _Start) -> subprocess.Popen[bytes]:
     opened: list[int] = []
 
     def descriptor_for(content: bytes) -> int:

@@ -9,11 +9,10 @@ from sandbox.git.user_config import COPIES
 from sandbox.plan.model import STAND_IN_HEADER, Additions, Exposure, View
 
 _ATTRIBUTES = f"{COPIES}/stand-ins"
-_REFUSAL = "is a hidden file, and this is its stand-in. Add it to .gitignore."
 _SETTINGS = {
     "core.attributesFile": _ATTRIBUTES,
-    # It goes by the content, so any other file of that name passes unchanged.
-    "filter.stand-in.clean": f"sed '1{{/^{STAND_IN_HEADER}$/Q1}}' || {{ echo %f {_REFUSAL} >&2; exit 1; }}",
+    # It goes by the content, so any other file of that name passes unchanged. Git's error quotes it, comment and all.
+    "filter.stand-in.clean": f"sed '1{{/^{STAND_IN_HEADER[:26]}/Q1}}' # never stage a hidden file: add it to .gitignore",
     "filter.stand-in.smudge": "cat",
     "filter.stand-in.required": "true",
 }

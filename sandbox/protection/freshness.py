@@ -24,7 +24,8 @@ class Freshness:
         self._has_its_mounts = False
         self._installs = {path: stamp(path) for path in plan.installs}
         self._installs_due = time.monotonic() + _INSTALLS_S
-        masked = {view.path for view in plan.views if view.exposure in (Exposure.MASKED, Exposure.STAND_IN) and not view.content}
+        covers = (Exposure.MASKED, Exposure.STAND_IN)
+        masked = {view.path for view in plan.views if view.exposure in covers and not view.content}
         for path in plan.watched:
             try:
                 found = os.stat(raw := os.fsencode(path))

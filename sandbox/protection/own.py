@@ -2,7 +2,8 @@
 
 Nothing tells who wrote a file while a command ran, so time alone makes nothing the agent's. A hidden file is the
 agent's while it holds exactly what a file tool wrote there, or what a command copied from a file that anyone can read.
-Keys are the exception, since tests make them all the time: see `broker/calls/own_paths.py`. A repository is, if a git inside the sandbox made it.
+A repository is, if a git inside the sandbox made it. For keys, which tests make all the time, the daemon also goes by
+what the call says.
 """
 
 import hashlib

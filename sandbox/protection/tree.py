@@ -55,7 +55,9 @@ class FolderTree:
     def compare(self, folder: str, most: int | None = None) -> bool:
         """Find the differences in one folder's own entries. False if it has more than `most`."""
         if known := self._folders.get(folder):
-            if (listing := scan.list_folder(folder, self._recognition, is_root=folder in self._roots, most=most)) is None:
+            if (
+                listing := scan.list_folder(folder, self._recognition, is_root=folder in self._roots, most=most)
+            ) is None:
                 return False
             self.look_at([folder] if listing.is_closed != (folder in self.closed) else ())
             self.look_at(known.folders.symmetric_difference(listing.folders))

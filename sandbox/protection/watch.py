@@ -17,8 +17,8 @@ from sandbox.protection.hidden import HiddenFiles, copies_of
 from sandbox.protection.own import OwnRecord
 from sandbox.protection.recognition import Recognition
 from sandbox.protection.tree import FolderTree
-from sandbox.protection.versions import Versions
 from sandbox.protection.unhidden import UnhiddenSecrets
+from sandbox.protection.versions import Versions
 from sandbox.protection.writes import WrittenPaths, is_local
 from sandbox.secrets.contents import GIT_CONFIG
 from sandbox.secrets.git_logins import config_files
@@ -79,6 +79,8 @@ class WorkspaceWatch:
     def call_on_change(self, callback: Callable[[], object] | None) -> None:
         """It is called from any thread, once there is news for `stale`."""
         self._inbox.on_change = callback
+        if callback and self._inbox.changes:
+            callback()
 
     def stale(self) -> bool:
         """Whether `refresh` is needed. It is quick, and deals with a few new or removed folders by itself."""

@@ -27,7 +27,8 @@ _MOST_SECRETS = 1000
 _EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
-_LOGIN = re.compile(r"[a-z][\w+.-]*://(?:[^/\s:]*:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
+# A long name may be a token, so it goes with the password.
+_LOGIN = re.compile(r"[a-z][\w+.-]{0,30}://(?:[^/\s:]{0,23}:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
 _NPM_LOGIN = re.compile(r"(?://(?P<host>[^/]+)/.*)?:?(?:_authToken|_auth|_password)|key", re.IGNORECASE)
 _ASSIGNED = re.compile(r"""(?<![\w.-])([\w.-]{1,80})["']?(?:[ \t]*[=:][ \t]*|(?<=password)\s+)["']?([^\s"',]+)""")
 _KEY_LINE = re.compile(r"^[\w+/=-]{32,}(?=\r?$)", re.MULTILINE)
@@ -50,7 +51,9 @@ def contents_of(path: str, name: str) -> Contents:
     if name == ".npmrc":
         return _npm_settings(path, text)
     if is_settings_name(name) and "\0" not in text:
-        return _settings(path, text)
+        settings = _settings(path, text)
+        if settings.names or not re.search(r"(?m)^[ \t]*[^#\s]", text):  # else it has another format
+            return settings
     found = dict.fromkeys(_credentials(text))
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 

@@ -46,6 +46,7 @@ def without_logins(path: str, text: str) -> tuple[str, tuple[Secret, ...]]:
             return found[0]
         name = f"login for {groups['host']}" if groups.get("host") else groups.get("name") or part
         secret = secrets.setdefault(value, Secret(name, value, placeholder(path, str(len(secrets)), value), path))
-        return found.string[found.start() : found.start(part)] + secret.placeholder + found.string[found.end(part) : found.end()]
+        start, end = (place - found.start() for place in found.span(part))
+        return found[0][:start] + secret.placeholder + found[0][end:]
 
     return _LOGIN.sub(swap, _TOKEN_AS_USER.sub(swap, text)), tuple(secrets.values())

@@ -30,7 +30,9 @@ def watch(root):
 def listed(monkeypatch, watch):
     """The folders that are listed after the first scan."""
     folders, real = [], scan.list_folder
-    monkeypatch.setattr(scan, "list_folder", lambda folder, **how: folders.append(folder) or real(folder, **how))
+    monkeypatch.setattr(
+        scan, "list_folder", lambda folder, *args, **how: folders.append(folder) or real(folder, *args, **how)
+    )
     return folders
 
 
@@ -95,13 +97,13 @@ def test_the_log_says_once_that_not_every_hidden_file_is_followed(watch, root, c
 
 @pytest.mark.parametrize("name", [".env.local", ".envrc", "linked"])
 def test_a_file_rewritten_in_place_retires_no_worker(daemon, connect, root, name):
-    write_tree(root, {"a": "text", ".env.local": trees.SECRET, ".envrc": "", "linked": trees.SECRET})
+    write_tree(root, {"a": "text", ".env.local": trees.SECRET, ".envrc": trees.SECRET, "linked": trees.SECRET})
     (root / ".env").symlink_to("linked")
     agent = connect(root, *trees.PROGRAMS, "--agent", own := f"in-place-{name.strip('.')[-3:]}")
 
     def workers():
         assert "text" in agent.ok("Cat", path="a")
-        assert agent.ok("Exec", command="cat", args=[".env.local", ".env", "a"]) == "text"
+        assert trees.without_stand_ins(agent.ok("Exec", command="cat", args=[".env.local", ".env", "a"])) == "text"
         return {worker["pid"] for worker in daemon.workers(own)}
 
     first = workers()
@@ -121,7 +123,7 @@ def test_calls_are_served_while_hidden_files_change_faster_than_a_sandbox_starts
         script = "cat old/.env new/.env a; ! touch new/.envrc 2>/dev/null"
         write_tree(root, {"look": f"#!/bin/sh\n{script}\n"})
         (root / "look").chmod(0o700)
-        assert agent.ok("Exec", command="./look") == "KEY=public"
+        assert trees.without_stand_ins(agent.ok("Exec", command="./look")) == "KEY=public"
         found = agent.ok("Grep", pattern="KEY")
         assert "public" in found and "secret" not in found
 
@@ -130,7 +132,7 @@ def test_calls_are_served_while_hidden_files_change_faster_than_a_sandbox_starts
 def test_a_file_that_an_editor_replaced_is_hidden_from_the_next_command(agent, root, keeps_a_backup):
     write_tree(root, {".env.local": trees.SECRET, "a": "text"})
     for number in range(2):
-        assert agent.ok("Exec", command="cat", args=[".env.local", "a"]) == "text"
+        assert trees.without_stand_ins(agent.ok("Exec", command="cat", args=[".env.local", "a"])) == "text"
         if keeps_a_backup:  # the mount goes with the old file, and the kernel reports nothing
             os.rename(root / ".env.local", root / f"backup{number}")
         trees.replace(root, number), trees.replace(root, number)  # on ext4, back to the first inode number

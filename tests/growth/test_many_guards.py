@@ -32,7 +32,7 @@ def test_they_are_guarded_alike_whoever_mounts_them(root, monkeypatch, covered_l
     monkeypatch.setattr(mounts, "mountable", lambda views: sizes.append(len(views)) or real(views))
     write_tree(trees.packages(root, 40), {os.fsdecode(b"packages/a b\n\xff/.env"): trees.SECRET})
     box = Box(root)
-    assert box.says(LOOK).splitlines() == SEEN
+    assert trees.without_stand_ins(box.says(LOOK)).splitlines() == SEEN
     assert (root / "packages/p0/.env").read_text() == trees.SECRET
     assert len(box.plan.views) - sizes[-1] == (81 if covered_later else 0)
 
@@ -58,7 +58,10 @@ def test_a_path_that_has_gone_or_become_a_link_is_left_out(root, outside):
 def test_more_than_bubblewrap_takes_cost_the_daemon_no_descriptor_each(own_daemon, root):
     own_daemon.configure("[limits]\ncheckpoint_bytes = 0\n")
     agent, last = own_daemon.connect(trees.packages(root, 1600), *trees.PROGRAMS), "packages/p1599"
-    assert agent.ok("Exec", command="cat", args=[f"{last}/.env", f"{last}/.vscode/settings.json"]) == "{}"
+    assert (
+        trees.without_stand_ins(agent.ok("Exec", command="cat", args=[f"{last}/.env", f"{last}/.vscode/settings.json"]))
+        == "{}"
+    )
     assert agent.call("Exec", command="touch", args=[f"{last}/.vscode/x"]).status == "failed"
     # Up to 256 follow hidden files in case their folders are moved.
     assert psutil.Process(own_daemon.status()["pid"]).num_fds() < 256 + 100

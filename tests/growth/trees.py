@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import os
+import re
 import threading
 
+from sandbox.plan.model import STAND_IN_HEADER
+from sandbox.secrets.placeholders import PLACEHOLDER
 from tests.harness import write_tree
 
 SECRET = "KEY=the-secret"
@@ -15,6 +18,11 @@ def packages(root, count):
     """Each has a hidden file and a protected folder."""
     files = {".env": SECRET, ".vscode/settings.json": "{}", "index.js": ""}
     return write_tree(root, {f"packages/p{n}/{name}": text for n in range(count) for name, text in files.items()})
+
+
+def without_stand_ins(text):
+    """What a command printed, less the stand-ins for files that hold SECRET."""
+    return re.sub(f"{STAND_IN_HEADER}\nKEY={PLACEHOLDER.pattern}\n", "", text)
 
 
 def folders(root, count):

@@ -9,6 +9,7 @@ import pytest
 
 from catalog.confinement import Confinement, digest_of
 from protocol.workspace import Workspace
+from sandbox.plan.model import STAND_IN_HEADER
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
 from tests.own.support import WAIT
 
@@ -25,7 +26,7 @@ def assert_hidden(agent, path=".env"):
     assert agent.call("Cat", path=path).status == "denied"
     assert agent.call("Rm", paths=[path]).status == "denied"
     assert "hunter2" not in agent.call("Grep", pattern="KEY").all
-    assert seen_by_a_command(agent, path) == ""
+    assert seen_by_a_command(agent, path).startswith(STAND_IN_HEADER)
 
 
 def test_vite_reads_the_env_that_the_agent_wrote(connect, root):

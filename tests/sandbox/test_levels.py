@@ -57,7 +57,8 @@ def test_reading(agent, daemon, level):
         "open('.git/HEAD').read()": True,
         "open('/etc/passwd').read()": True,
         "open('/etc/shells').read()": level != "container",
-        "open('.env').read()": False,
+        "'A=stockadeplaceholder' in open('.env').read()": True,
+        "'A=secret' in open('.env').read()": False,
         "open('/etc/shadow').read()": False,
         "open('../proj-old/file').read()": False,
         "open('../.ssh/id').read()": False,
@@ -125,10 +126,14 @@ def test_environment(agent, daemon, home, level):
 
 
 def test_a_hidden_file_stays_hidden_when_the_host_replaces_it_or_adds_one(agent, home):
-    check(agent, "dir", {"open('.env').read()": False})
+    check(agent, "dir", {"'=secret' in open('.env').read()": False})
     write_tree(home / "proj", {"new": "A=other", "deep/er/.env.local": "B=secret", ".mcp.json": "{}"})
     (home / "proj/new").replace(home / "proj/.env")
-    refused = ("open('.env').read()", "open('deep/er/.env.local').read()", "open('.mcp.json', 'a')")
+    refused = (
+        "'=other' in open('.env').read()",
+        "'=secret' in open('deep/er/.env.local').read()",
+        "open('.mcp.json', 'a')",
+    )
     check(agent, "dir", dict.fromkeys(refused, False) | {"open('deep/er/other', 'w')": True})
 
 
@@ -149,8 +154,8 @@ def test_a_protected_path_that_a_command_makes_or_swaps_is_reported_and_then_gua
         ("open('made', 'w')", "readonly", ["proj/made`", 'sandbox: "dir"']),
         ("open('.vscode/tasks.json', 'w')", "dir", ["tasks.json` is protected"]),
         ("import os; os.rename('.git', 'x')", "dir", [".git` is protected"]),
-        ("assert open('.env').read()", "dir", [".env` is a hidden file", "--expose"]),
-        ("import os; os.environ['DATABASE_URL']", "dir", [".env` is a hidden file"]),
+        ("assert 'A=secret' in open('.env').read()", "dir", [".env` is a hidden file", "--expose"]),
+        ("import os; os.environ['A']", "dir", [".env` is a hidden file"]),
         ("import os; os.environ['SERVICE_TOKEN']", "dir", ["--pass-env SERVICE_TOKEN"]),
     ],
 )
@@ -170,5 +175,7 @@ def test_other_failures_do_not_blame_the_sandbox(agent, code):
 
 def test_code_that_names_a_hidden_file_is_told_even_if_it_succeeds(agent):
     result = agent.call("PythonRun", code="print(repr(open('.env').read()))")
-    assert (result.status, result.text) == ("ok", "''\n") and ".env` is a hidden file" in result.remarks, result
+    assert (
+        result.status == "ok" and "A=stockadeplaceholder" in result.text and ".env` is a hidden file" in result.remarks
+    ), result
     assert not agent.call("PythonRun", code="print('os.env')").remarks

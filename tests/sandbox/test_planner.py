@@ -51,7 +51,9 @@ def test_hidden_files(root, outside):
     link(root / "web/.env", "../real")
     link(root / "cli/.env", "../defaults")
     box = Box(root, workspace={"read_roots": (str(outside),)})
-    assert box.says(f"cat .env api/.env.local real web/.env {outside}/.env") == ""
+    assert (
+        box.says(f"cat .env api/.env.local real web/.env {outside}/.env 2>&1 || true").count("Permission denied") == 5
+    )
     assert box.says(f"cat .env.test .env.example cli/.env py/.env/bin/x {outside}/notes") == (
         "trackedexamplestoreda venvnotes"
     )
@@ -59,7 +61,7 @@ def test_hidden_files(root, outside):
     box.run("echo x > .env; chmod 0 .env")
     assert (root / ".env").read_text() == "secret"
     assert stat.S_IMODE(os.stat("/dev/null").st_mode) == 0o666
-    assert Box(root, expose=(f"{root}/.env",)).says("cat .env real") == "secret"
+    assert Box(root, expose=(f"{root}/.env",)).says("cat .env; ! cat real") == "secret"
 
 
 def test_a_hidden_link_cannot_break_the_next_sandbox(root):
@@ -199,7 +201,7 @@ def test_what_counts_as_a_secret_in_etc(outside):
 
 def test_odd_names_are_mounted_as_they_are(tmp_path):
     root = write_tree(tmp_path / os.fsdecode(b"a b\n\\040 \xff--bind"), {"--x/.env": "secret", "--x/.idea/y": "y"})
-    assert Box(root).says("cat ./--x/.env ./--x/.idea/y; ! touch ./--x/.idea/y 2>/dev/null") == "y"
+    assert Box(root).says("! cat ./--x/.env && cat ./--x/.idea/y; ! touch ./--x/.idea/y 2>/dev/null") == "y"
 
 
 def test_too_many_mounts_is_a_clear_refusal(root):

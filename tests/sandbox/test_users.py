@@ -36,7 +36,7 @@ def become(uid):
 def stockade(request):
     uid = request.param
     home = Path(tempfile.mkdtemp(dir="/tmp"))
-    write_tree(home / "proj", {".env": "secret", ".envrc": "kept"})
+    write_tree(home / "proj", {".env": "KEY=secret\n", ".envrc": "kept"})
     subprocess.run(as_root("chown", "-R", f"{uid}:{uid}", home), check=True)
     prefix = [*become(uid), "env", "-i", "-C", home / "proj", f"HOME={home}", "USER=someone"]
 
@@ -55,7 +55,7 @@ def test_doctor_and_all_levels(stockade):
     assert doctor.returncode == 0, doctor
     rows = [line.split() for line in doctor.stdout.splitlines()]
     assert ["write", "the", "workspace", "no", "yes", "yes"] in rows
-    assert ["read", ".env", "no", "no", "no"] in rows
+    assert ["read", "the", "real", ".env", "no", "no", "no"] in rows
     assert ["debug", "its", "own", "processes", "yes", "yes", "yes"] in rows
     assert ["debug", "its", "worker", "no", "no", "no"] in rows
     assert ["another", "agent's", "commands", "yes", "no", "no"] in rows
@@ -66,7 +66,7 @@ def test_doctor_and_all_levels(stockade):
         "import os, pwd\n"
         "shadow = os.access('/etc/shadow', os.R_OK) and open('/etc/shadow').read()\n"
         "print(pwd.getpwuid(os.getuid()).pw_uid, os.access('.', os.W_OK), os.access('.envrc', os.W_OK),"
-        " bool(open('.env').read() or shadow))"
+        " bool('secret\\n' in open('.env').read() or shadow))"
     )
     for level in ("readonly", "dir", "container"):
         done = stockade("call", "PythonRun", json.dumps({"code": code, "sandbox": level}), "--approve", "all")
@@ -172,7 +172,7 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
     look = (
         f"import contextlib\nfor name in {[*modes]}:\n"
         "    with contextlib.suppress(OSError): os.chmod(name, 0o700)\n"
-        "    print(os.access(name + '/.envrc', os.W_OK), os.path.isfile(name + '/.env'), os.path.isfile(name + '/a'))"
+        "    print(os.access(name + '/.envrc', os.W_OK), os.access(name + '/.env', os.W_OK), os.path.isfile(name + '/a'))"
     )
     assert [line.split()[:2] for line in printed(look).splitlines()] == [["False", "False"]] * 3
     stockade("stop")  # the next daemon has never seen what is in them
@@ -209,10 +209,10 @@ def test_postgres_runs_as_a_job_and_keeps_its_data_in_tmp(stockade):
 def test_many_guards_are_mounted_after_bubblewrap(stockade):
     trees.packages(stockade.root, 20)
     subprocess.run(as_root("chown", "-R", f"{stockade.uid}:{stockade.uid}", stockade.root), check=True)
-    # bubblewrap's masks are not read-only mounts.
+    # bubblewrap's stand-ins have no name left.
     code = (
         "import os; os.chdir('packages/p9')\n"
-        "print(len(open('.env').read()), os.access('.vscode', os.W_OK), os.statvfs('.env').f_flag & os.ST_RDONLY)"
+        "print('KEY=stockade' in open('.env').read(), os.access('.vscode', os.W_OK), os.stat('.env').st_nlink)"
     )
     done = stockade("call", "PythonRun", json.dumps({"code": code}), "--approve", "all")
-    assert done.stdout.split()[:3] == ["0", "False", "1"], done
+    assert done.stdout.split()[:3] == ["True", "False", "1"], done

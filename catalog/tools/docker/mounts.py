@@ -55,9 +55,11 @@ def guards(binds: Sequence[Bind], targets: Collection[str], ctx: Context) -> lis
     """
     found = []
     protected = [path for path in ctx.confinement.protected if os.path.exists(path) and not os.path.islink(path)]
+    # This sandbox has a stand-in mounted on a git config that holds a login.
+    with_logins = [config for path in protected if os.path.ismount(config := f"{path}/config")]
     for bind in binds:
         wanted = {path: path for path in protected if not bind.read_only}
-        wanted |= {path: MASK for path in ctx.confinement.hidden if os.path.exists(path)}
+        wanted |= {path: MASK for path in (*ctx.confinement.hidden, *with_logins) if os.path.exists(path)}
         for path, source in sorted(wanted.items()):
             if target := _shown_at(path, bind, targets):
                 found.append(Bind(source, target, True))

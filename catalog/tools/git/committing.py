@@ -12,7 +12,7 @@ from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import excluding, left_out, listed, refuse_named, untracked_to_spare
+from catalog.tools.git.inside.hidden import excluding, is_hidden, left_out, listed, refuse_named, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepRunner
@@ -24,7 +24,7 @@ from protocol.errors import Failed, Invalid, OverLimit
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import decode
-from protocol.workspace import has_hidden_name, is_within
+from protocol.workspace import is_within
 
 _MOST_PREVIEWED = 1 << 18
 _Author = Grammar("an author, such as `Ada Lovelace <ada@example.com>`", r"[^<>\x00-\x1f]+ <[^<>\s\x00]+>")
@@ -74,7 +74,7 @@ def _refuse_to_track_again(repository: WorkingRepository, paths: tuple[str, ...]
 
 def _passed_over(repository: WorkingRepository, paths: tuple[str, ...]) -> tuple[str, ...]:
     left = repository.files("ls-files", "--others", "--exclude-standard", *pathspecs(paths))
-    if left := [path for path in left if not has_hidden_name(os.path.basename(path))]:
+    if left := [path for path in left if not is_hidden(path, repository.ctx)]:
         return (
             f"Not committed, being new in a tracked folder: {listed(left, repository.ctx)}. Name them to add them.",
         )

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from catalog.tools.git.arguments import is_local
 from catalog.tools.git.step_runner import StepFailed, StepRunner
 from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step
+from catalog.tools.git.steps.configuring import git_address_step
 from catalog.tools.git.steps.credentialed import git_transfer_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Invocation
@@ -62,7 +63,11 @@ class Remote(NamedTuple):
         """Those of these full names that it has now, with their ids."""
         # By name where it can be, since the address seen here lacks any rewriting that holds a credential.
         fetched_from = await Remote.find(runner, self.name, folder=self.folder)
-        argv = ("ls-remote", "--", self.name if self.url == fetched_from.url else self.url, *names)
+        address = self.name
+        if self.url != fetched_from.url:  # asked again where its login is no placeholder
+            asked = Invocation(("remote", "get-url", "--push", "--", self.name), self.folder)
+            address = (await runner.step(git_address_step, asked)).data.decode().strip()
+        argv = ("ls-remote", "--", address, *names)
         step, asking = (git_work_step, Work) if is_local(self.url) else (git_transfer_step, Invocation)
         listing = (await runner.step(step, asking(argv, self.folder), quiet=True)).text or ""
         return {ref: id_ for id_, _, ref in (line.partition("\t") for line in listing.split("\n")) if ref in names}

@@ -41,7 +41,7 @@ def _preview_add(args: GitAddArgs) -> GitPreview:
 
 @git.procedure(**WITH_HOOKS, everyday=True, destructive=False, preview=_preview_add)
 def git_add(args: GitAddArgs, ctx: Context) -> Outcome:
-    """Stage new, changed and deleted files, or mark conflicts as resolved. Never stages `.env` files."""
+    """Stage new, changed and deleted files, or mark conflicts as resolved. Never stages hidden files."""
     repository = WorkingRepository(ctx)
     hidden = untracked_to_spare(repository, args.paths, ignored=args.force)
     refuse_named(hidden, args.paths, ctx)

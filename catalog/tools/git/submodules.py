@@ -19,7 +19,7 @@ from catalog.tools.git.remotes import Remote, clone
 from catalog.tools.git.repositories import Folder, git_disposable_step
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.cloning import Clone, git_link_step
-from catalog.tools.git.steps.configuring import Sync, git_sync_step
+from catalog.tools.git.steps.configuring import READS_LOGINS, Sync, git_sync_step
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word, Words, with_paths
 from protocol.errors import Denied, Failed, Invalid
@@ -74,7 +74,7 @@ def _describe(repository: WorkingRepository, name: str, path: str, commit: str =
     return Submodule(name, path, gitdir, url, commit, cloned, linked, bool(entries - {".git"}))
 
 
-@git.procedure(access=Access.READ, internal=True)
+@git.procedure(**READS_LOGINS, internal=True)
 def git_submodules_step(args: ChosenSubmodules, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx, args.folder)
     if args.adding:

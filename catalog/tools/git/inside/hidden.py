@@ -18,7 +18,7 @@ def listed(paths: Iterable[str], ctx: Context) -> str:
     return some([quoted(relative(path, ctx.cwd)) for path in paths])
 
 
-def _is_hidden(path: str, ctx: Context) -> bool:
+def is_hidden(path: str, ctx: Context) -> bool:
     """For a file that git does not track. A masked file looks like a device, so its name has to tell."""
     return path in ctx.confinement.hidden or (has_hidden_name(os.path.basename(path)) and not os.path.isdir(path))
 
@@ -32,14 +32,14 @@ def untracked_to_spare(
         "ls-files", "--others", *([] if ignored else ["--exclude-standard"]), *pathspecs(paths)
     )
     if not protected:
-        return [path for path in untracked if _is_hidden(path, ctx)]
+        return [path for path in untracked if is_hidden(path, ctx)]
     # Hook folders are known by their mounts, which only stand out where the workspace is writable.
     folders = set() if is_read_only(ctx.workspace.root) else set(map(os.path.dirname, untracked))
     mounted = set(filter(is_read_only, folders))
     return [
         path
         for path in untracked
-        if _is_hidden(path, ctx) or os.path.dirname(path) in mounted or ctx.confinement.is_protected(path)
+        if is_hidden(path, ctx) or os.path.dirname(path) in mounted or ctx.confinement.is_protected(path)
     ]
 
 

@@ -1,0 +1,131 @@
+"""Guards hold while a command runs, whatever the user saves meanwhile."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.growth import trees
+from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
+from tests.own.support import WAIT
+from tests.secrets.support import KEY, VALUE, save, sh
+
+# It answers each question in `ask` with what it can read and write. Masking cannot hide what goes to a file.
+SERVER = """
+import json, os, time
+def look(path):
+    try:
+        return [open(path).read(), os.access(path, os.W_OK)]
+    except OSError:
+        return ["", False]
+while True:
+    if os.path.exists("ask"):
+        question = open("ask").read(); os.remove("ask")
+        json.dump(eval(question), open("answer.tmp", "w")); os.replace("answer.tmp", "answer")
+    time.sleep(0.005)
+"""
+
+
+@pytest.fixture
+def server(daemon, agent, root):
+    """A job. Call it with an expression, and it returns the value that this has there."""
+    make_repository(root, {"a": ""})
+    git(root, "remote", "add", "origin", f"https://me:{VALUE}@example.invalid/a.git")
+    write_tree(root, {".env": f"PORT=1\nAPI_KEY={VALUE}\n", ".mcp.json": "{}", "server.pem": KEY})
+    job = agent.call("PythonRun", code=SERVER, background=True).facts["job"]
+
+    def ask(question):
+        save(root / "ask", question)
+        eventually((root / "answer").exists)
+        answer = json.loads((root / "answer").read_text())
+        (root / "answer").unlink()
+        return answer
+
+    assert "PORT=1" in ask("look('.env')")[0]
+    yield ask
+    agent.call("JobStop", job=job)
+
+
+def is_covered(server, path, showing=""):
+    text, is_writable = server(f"look({path!r})")
+    return showing in text and "madeUp" not in text and not is_writable
+
+
+def as_vim_does(path, text):
+    path.rename(backup := path.with_name(f"{path.name}~"))
+    path.write_text(text)
+    backup.unlink()
+
+
+@pytest.mark.parametrize("how", [save, as_vim_does, Path.write_text])
+def test_a_server_gets_the_new_settings_and_no_secret_when_the_user_saves(agent, server, root, how):
+    for port in (2, 3):
+        how(root / ".env", f"PORT={port}\nAPI_KEY={VALUE}{port}\n")
+        how(root / ".mcp.json", f"[{port}]")
+        how(root / "server.pem", KEY)
+        eventually(lambda port=port: is_covered(server, ".env", f"PORT={port}"), 20)
+        eventually(
+            lambda port=port: is_covered(server, ".mcp.json", f"[{port}]") and is_covered(server, "server.pem"), 20
+        )
+    assert "perhaps" not in agent.call("Cat", path="a").remarks
+
+
+def test_what_the_user_makes_is_covered_in_a_server(server, root):
+    write_tree(
+        root, {".env.local": f"PORT=4\nAPI_KEY={VALUE}\n", "web/app/.env": f"KEY={VALUE}", "web/.envrc": "use x"}
+    )
+    git(root, "config", "user.name", "Another")  # git replaces its config
+    shown = {".env.local": "PORT=4", "web/app/.env": "KEY=", "web/.envrc": "use x", ".git/config": "Another"}
+    eventually(lambda: all(is_covered(server, *pair) for pair in shown.items()), 20)
+    assert server("look('a')") == ["", True]
+
+
+def test_a_server_follows_the_agents_own_file_but_not_what_the_user_adds(agent, server, root):
+    agent.ok("Write", path=".env.test", content="API_KEY=mine\n")
+    agent.ok("Edit", path=".env.test", old="mine", new="edited")
+    eventually(lambda: is_covered(server, ".env.test", "API_KEY=edited"), 20)
+    with open(root / ".env.test", "a") as file:
+        file.write(f"OTHER={VALUE}\n")
+    eventually(lambda: is_covered(server, ".env.test", "OTHER="), 20)
+
+
+def test_a_command_that_is_waited_for_is_covered_too_but_can_finish_its_own_file(agent, root):
+    write_tree(root, {".env": f"API_KEY={VALUE}\n"})
+    code = "import os, time\nopen('new.env', 'w').write('KEY=generated\\n')\n" + WAIT
+    code += "while os.access('.env', os.W_OK): time.sleep(0.01)\nopen('new.env', 'a').write('PORT=1\\n')"
+    running = agent.start("PythonRun", code=code, timeout_s=20)
+    eventually((root / "started").exists)
+    save(root / ".env", f"PORT=2\nAPI_KEY={VALUE}\n")
+    (root / "go").touch()
+    assert running.result(PATIENCE).status == "ok"
+    assert (root / "new.env").read_text() == "KEY=generated\nPORT=1\n"
+
+
+def test_a_change_before_the_cover_is_reported_and_can_be_taken_back(daemon, agent, server, root):
+    original = (root / ".env").read_text()
+    (keeper,) = (it for it in psutil.Process(daemon.status()["pid"]).children() if "keep" in it.cmdline())
+    keeper.send_signal(signal.SIGSTOP)  # the moment is otherwise too short to hit
+    try:
+        save(root / ".env", f"PORT=2\nAPI_KEY={VALUE}\n")
+        agent.ok("Cat", path="a")
+        assert server("open('.env', 'w').write('ruined')") == len("ruined")
+    finally:
+        keeper.send_signal(signal.SIGCONT)
+    assert "`.env` was changed" in eventually(lambda: agent.call("Cat", path="a").remarks, 20)
+    assert [f"{root}/.env"] in [line["paths"] for line in daemon.audit() if line["kind"] == "guarded_file_changed"]
+    copies = [Path(one["copy"]) for one in json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["saved"]]
+    assert [copy.read_text() for copy in copies][:2] == [original, original.replace("PORT=1", "PORT=2")]
+    assert os.stat(copies[0]).st_mode & 0o77 == 0 and server(f"look({str(copies[0])!r})") == ["", False]
+
+
+def test_commands_get_the_stand_in_while_the_file_is_replaced_20_times_a_second(connect, root):
+    agent = connect(root, "--allow-command=sh")
+    with trees.repeated(trees.replace, root):
+        for _ in range(8):
+            assert sh(agent, "for n in 1 2 3 4 5; do sleep 0.03; grep KEY= .env.local; done >> seen.txt").status == "ok"
+    lines = (root / "seen.txt").read_text().splitlines()
+    # A read can fall between a save and its cover. Without the cover, all but the first of each command would.
+    assert len(lines) == 40 and sum("stockadeplaceholder" in line for line in lines) >= 30
