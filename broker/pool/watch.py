@@ -47,6 +47,7 @@ class SharedWatch:
         """The same for its tracked settings files and its git config."""
         self.writes = watch.writes
         self.versions = watch.versions
+        self.also_watch = watch.extra.add
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
         self.iterations = iterations

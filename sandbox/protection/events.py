@@ -106,8 +106,7 @@ class FolderEvents:
                 is_skipped = is_folder and name in DEPENDENCY_FOLDERS
                 for inbox, folder in self._listeners.get(number, ()):
                     path = f"{folder}/{name}" if name else folder
-                    if not is_skipped:
-                        written.setdefault(inbox, []).append(path)
+                    written.setdefault(inbox, []).append(path)
                     if (not is_skipped or name == ".git") if is_folder else inbox.recognition.may_be_guarded(path):
                         inbox.note(path, mask, is_folder=is_folder)
             for inbox, paths in written.items():
@@ -128,7 +127,7 @@ class FolderEvents:
                 if error.errno == errno.ENOSPC:
                     self._most = len(self._listeners)
                 return None
-            self._listeners[number] = (*self._listeners.get(number, ()), (inbox, folder))
+            self._listeners[number] = tuple(dict.fromkeys((*self._listeners.get(number, ()), (inbox, folder))))
             return number
 
     def unsubscribe(self, inbox: Inbox, folder: str, number: int) -> None:

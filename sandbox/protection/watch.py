@@ -13,6 +13,7 @@ from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths, StandIn
 from sandbox.protection import scan
 from sandbox.protection.events import FolderEvents, Inbox
+from sandbox.protection.extra_watches import ExtraWatches
 from sandbox.protection.hidden import HiddenFiles, copies_of
 from sandbox.protection.own import OwnRecord
 from sandbox.protection.recognition import Recognition
@@ -50,6 +51,7 @@ class WorkspaceWatch:
         self.versions = Versions()
         self.unhidden = UnhiddenSecrets(workspace)
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
+        self.extra = ExtraWatches(events, self.writes)
         self._events = events
         self._inbox = Inbox(self.writes, recognition)
         self._recognition = recognition
@@ -109,6 +111,7 @@ class WorkspaceWatch:
         self._closed = True
         if self._busy.acquire(blocking=False):  # else the refresh that is running does this
             self._tree.close()
+            self.extra.close()
             self._hidden.close()
             self._busy.release()
 

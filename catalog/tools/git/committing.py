@@ -9,8 +9,9 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, Grammar, Obvious, ReadEntry, Text
 from catalog.spec import Args
-from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
+from catalog.tools.git import COMMITS, IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import RefName, given, pathspecs, without_passwords
+from catalog.tools.git.asking import why_not_its_own
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, is_hidden, left_out, listed, refuse_named, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
@@ -132,7 +133,7 @@ async def _preview_commit(args: GitCommitArgs, host: Host) -> str:
     return f"{verb} {what}, running the repository's hooks.{others} Message:\n{args.message}\n\n{changes}"
 
 
-@git.daemon(**IN_STEPS, everyday=True, destructive=False, preview=_preview_commit)
+@git.daemon(**COMMITS, everyday=True, destructive=False, preview=_preview_commit)
 async def git_commit(args: GitCommitArgs, host: Host) -> Outcome:
     """Commit what is staged, or just `paths`. Runs the repository's hooks."""
     runner = StepRunner(host)
@@ -173,7 +174,11 @@ def _preview_tag(args: GitTagArgs) -> GitPreview:
     return GitPreview(f"Tag {args.ref or 'HEAD'} as {args.name}{moving}.\n{args.message or ''}")
 
 
-@git.daemon(**IN_STEPS, preview=_preview_tag)
+async def _asks(args: GitTagArgs, host: Host) -> str:
+    return await why_not_its_own(host, f"refs/tags/{args.name}") if args.delete or args.force else ""
+
+
+@git.daemon(**IN_STEPS, asks=_asks, git_state=lambda args: (f"refs/tags/{args.name}",), preview=_preview_tag)
 async def git_tag(args: GitTagArgs, host: Host) -> Outcome:
     """Create or delete a local tag. GitPush publishes it."""
     runner = StepRunner(host)

@@ -10,7 +10,7 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, GitRef, Obvious, ReadEntry, WriteEntry
 from catalog.spec import Args
-from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
+from catalog.tools.git import COMMITS, IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
@@ -89,7 +89,7 @@ def _preview_reset(args: GitResetArgs) -> GitPreview:
     return GitPreview(headline, ["diff", "--stat", args.ref, "--"])
 
 
-@git.daemon(**IN_STEPS, preview=_preview_reset)
+@git.daemon(**COMMITS, preview=_preview_reset)
 async def git_reset(args: GitResetArgs, host: Host) -> Outcome:
     """Move the current branch, or unstage. Undo brings back files that `hard` discards; GitReflog finds commits."""
     runner = StepRunner(host)

@@ -6,7 +6,7 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Between, Doc, GitRef, Text
 from catalog.spec import Args
-from catalog.tools.git import IN_STEPS, git
+from catalog.tools.git import COMMITS, SWITCHES, git
 from catalog.tools.git.arguments import given, require
 from catalog.tools.git.previews import GitPreview, commits, previewed
 from catalog.tools.git.step_runner import StepRunner
@@ -65,7 +65,7 @@ def _preview_merge(args: GitMergeArgs) -> GitPreview:
     )
 
 
-@git.daemon(**IN_STEPS, preview=_preview_merge)
+@git.daemon(**SWITCHES, preview=_preview_merge)
 async def git_merge(args: GitMergeArgs, host: Host) -> Outcome:
     """Merge a branch into the current one, or continue or abort a merge."""
     runner = StepRunner(host)
@@ -126,7 +126,7 @@ def _preview_cherry_pick(args: SeriesArgs) -> GitPreview:
     return args.prompt("cherry-pick")
 
 
-@git.daemon(**IN_STEPS, preview=_preview_cherry_pick)
+@git.daemon(**COMMITS, preview=_preview_cherry_pick)
 async def git_cherry_pick(args: GitCherryPickArgs, host: Host) -> Outcome:
     """Copy commits onto the current branch, or continue, skip or abort that."""
     return await _series(host, "cherry-pick", args, *given("-x" * args.record_origin))
@@ -137,7 +137,7 @@ def _preview_revert(args: SeriesArgs) -> GitPreview:
     return args.prompt("revert")
 
 
-@git.daemon(**IN_STEPS, preview=_preview_revert)
+@git.daemon(**COMMITS, preview=_preview_revert)
 async def git_revert(args: SeriesArgs, host: Host) -> Outcome:
     """Add commits that take earlier ones back, or continue, skip or abort that."""
     return await _series(host, "revert", args)

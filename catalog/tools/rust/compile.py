@@ -60,13 +60,13 @@ class CargoBuildArgs(BuildArgs, frozen=True):
         return [*flags(workspace=self.workspace, all_targets=self.all_targets, release=self.release), *self.args]
 
 
-@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True, only_checks=True)
 def cargo_check(args: CargoBuildArgs, ctx: Context) -> Command:
     """Find compile errors without building. Answers with the counts, then each with its file and line."""
     return _cargo("check", args, ctx, args.argv())
 
 
-@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True, only_checks=True)
 def cargo_build(args: CargoBuildArgs, ctx: Context) -> Command:
     """Build with cargo. Answers with the counts, then each error with its file and line."""
     return _cargo("build", args, ctx, args.argv())
@@ -77,7 +77,7 @@ class CargoClippyArgs(CargoBuildArgs, frozen=True):
     deny_warnings: Annotated[bool, Doc("Fail on any warning.")] = False
 
 
-@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, everyday=True, only_checks=True)
 def cargo_clippy(args: CargoClippyArgs, ctx: Context) -> Command:
     """Lint with Clippy. Answers with the counts, then each finding with its file and line."""
     argv = [*flags(fix=args.fix, allow_dirty=args.fix, allow_staged=args.fix, allow_no_vcs=args.fix), *args.argv()]
@@ -104,7 +104,7 @@ def _run_tests(args: CargoTestArgs, command: Command, ctx: Context) -> Outcome:
     return outcome
 
 
-@rust.command(access=Access.RUN, run_and_report=_run_tests, everyday=True)
+@rust.command(access=Access.RUN, run_and_report=_run_tests, everyday=True, only_checks=True)
 def cargo_test(args: CargoTestArgs, ctx: Context) -> Command:
     """Run cargo's tests. Answers with the counts, then each failure with its file and line."""
     options = flags(no_fail_fast="--no-fail-fast" not in args.args, workspace=args.workspace, release=args.release)
@@ -139,7 +139,7 @@ class CargoDocArgs(BuildArgs, frozen=True):
     private: Annotated[bool, Doc("Document private items too.")] = False
 
 
-@rust.command(access=Access.RUN, run_and_report=_diagnose)
+@rust.command(access=Access.RUN, run_and_report=_diagnose, only_checks=True)
 def cargo_doc(args: CargoDocArgs, ctx: Context) -> Command:
     """Build the documentation into target/doc, and report its broken links."""
     options = flags(workspace=args.workspace, no_deps=not args.dependencies, document_private_items=args.private)
