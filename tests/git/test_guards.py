@@ -160,11 +160,11 @@ def test_doctor_names_each_program_that_is_too_old(daemon, tmp_path):
     real = daemon.cli("doctor")
     assert real.returncode == 0 and "or later" not in real.stdout, real.stdout
     bwrap = next(line.split()[-1] for line in real.stdout.splitlines() if "/bwrap" in line)
-    script(tmp_path / "bin/npm", "echo 6.14.18")
+    script(tmp_path / "bin/git", "echo git version 2.30.2")
     old = script(tmp_path / "bwrap", f'test "$1" = --version && echo bubblewrap 0.4.1 || exec {bwrap} "$@"')
     env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "STOCKADE_BWRAP": str(old)}
     doctor = daemon.cli("doctor", env=daemon.env | env)
-    assert doctor.returncode == 1 and "npm 9 or later" in doctor.stdout and "bwrap 0.6 or later" in doctor.stdout
+    assert doctor.returncode == 1 and "git 2.32 or later" in doctor.stdout and "bwrap 0.6 or later" in doctor.stdout
 
 
 @newest_git

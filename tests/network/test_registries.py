@@ -95,7 +95,7 @@ def test_the_users_login_reads_packages_and_does_nothing_else(attach, offline, r
     )
     agent.ok("NpmInstall", packages=["greeter"])
     assert {seen.headers["authorization"] for seen in registry.seen} == {f"Bearer {TOKEN}"}
-    assert any(line.get("secret", "").endswith("/.npmrc") for line in offline.audit())
+    assert any(line.get("used", "").endswith("/.npmrc") for line in offline.audit())
     registry.seen.clear()
     for args in (
         ["-XPUT", "-dx", f"{NPM}/app"],

@@ -182,8 +182,8 @@ def test_a_program_uses_the_key_without_seeing_it(attach, offline, api, program,
     assert MARK in shown
     for part in (f"accepted Bearer {shown}", f"accepted Basic {basic}", "first", f"second {shown}"):
         assert part in result.text, result
-    lines = [line for line in offline.audit() if line.get("call") == result.facts["call"] and "secret" in line]
-    assert {(line["host"], line["secret"]) for line in lines} == {(host, "API_KEY")}
+    lines = [line for line in offline.audit() if line.get("call") == result.facts["call"] and "used" in line]
+    assert {(line["host"], line["used"]) for line in lines} == {(host, "API_KEY")}
 
 
 def test_git_clones_with_either_scheme(attach, api, tmp_path):
