@@ -53,7 +53,8 @@ process.loadEnvFile()
 const url = process.argv[2], key = process.env.API_KEY
 const get = (path, authorization = `Bearer ${key}`) => fetch(url + path, {headers: {authorization}})
 console.log(await (await get("/echo")).text(), await (await get("/echo", "Basic " + btoa(`me:${key}`))).text())
-for await (const piece of (await get("/stream")).body) console.log(`${Buffer.from(piece)}`, await (await get("/next")).text())
+for await (const piece of (await get("/stream")).body)
+    console.log(`${Buffer.from(piece)}`, await (await get("/next")).text())
 """,
     "main.go": """package main
 import ("bufio"; "fmt"; "io"; "net/http"; "os"; "strings")
@@ -75,7 +76,8 @@ func main() {
 }
 """,
     "Main.java": """
-import java.net.URI; import java.net.http.*; import java.nio.file.*; import java.util.Base64; import java.util.stream.Stream;
+import java.net.URI; import java.net.http.*; import java.nio.file.*;
+import java.util.Base64; import java.util.stream.Stream;
 public class Main {
     static HttpClient client = HttpClient.newHttpClient();
     static Stream<String> get(String url, String authorization) {
@@ -85,8 +87,10 @@ public class Main {
     public static void main(String[] args) throws Exception {
         String key = Files.readString(Path.of(".env")).strip().split("=", 2)[1], bearer = "Bearer " + key;
         get(args[0] + "/echo", bearer).forEach(System.out::println);
-        get(args[0] + "/echo", "Basic " + Base64.getEncoder().encodeToString(("me:" + key).getBytes())).forEach(System.out::println);
-        get(args[0] + "/stream", bearer).peek(System.out::println).forEach(line -> get(args[0] + "/next", bearer).forEach(System.out::println));
+        get(args[0] + "/echo", "Basic " + Base64.getEncoder().encodeToString(("me:" + key).getBytes()))
+            .forEach(System.out::println);
+        get(args[0] + "/stream", bearer).peek(System.out::println)
+            .forEach(line -> get(args[0] + "/next", bearer).forEach(System.out::println));
     }
 }
 """,
@@ -219,7 +223,8 @@ key = os.environ.get("{name}") or dotenv.dotenv_values()["{name}"]
 replies = [requests.get("{api.url}/echo", auth=("me", key)), requests.get("{api.url}/echo", params={{"key": key}})]
 assert all(reply.ok for reply in replies)
 texts = [repr(os.environ), *(reply.text + repr(reply.headers) for reply in replies)]
-texts.append(subprocess.run("cat .env; grep -rah '' . /tmp ~ /run", shell=True, capture_output=True, errors="replace").stdout)
+search = "find . /tmp ~ /run /run/stockade/*/* .env -xdev -type f -size -999k -exec cat {{}} +"
+texts.append(subprocess.run(search, shell=True, capture_output=True, errors="replace").stdout)
 with open("found.hex", "w") as file:
     file.write("".join(texts).encode().hex())
 print("done", flush=True)
@@ -338,7 +343,8 @@ def test_another_protocol_on_a_bound_port_passes_untouched(attach):
 
         threading.Thread(target=greet, daemon=True).start()
         port = listener.getsockname()[1]
-        code = f"import socket; s = socket.create_connection(('localhost', {port})); print(s.recv(99)); s.send(b'bye'); print(s.recv(99))"
+        code = f"import socket; s = socket.create_connection(('localhost', {port}))\n"
+        code += "print(s.recv(99)); s.send(b'bye'); print(s.recv(99))"
         assert attach(f"--secret=API_KEY@localhost:{port}").ok("PythonRun", code=code) == "b'220 hello\\n'\nb'BYE'\n"
 
 
@@ -353,7 +359,8 @@ def test_a_websocket_carries_the_key_and_does_not_give_it_back(attach, site):
 import socket
 key = open(".env").read().split("=")[1].strip()
 link = socket.create_connection(("localhost", {site.port})).makefile("rw", newline="")
-print(f"GET / HTTP/1.1\\r\\nHost: x\\r\\nUpgrade: websocket\\r\\nConnection: upgrade\\r\\nX-Key: {{key}}\\r\\n\\r", file=link, flush=True)
+upgrade = "Upgrade: websocket\\r\\nConnection: upgrade"
+print(f"GET / HTTP/1.1\\r\\nHost: x\\r\\n{{upgrade}}\\r\\nX-Key: {{key}}\\r\\n\\r", file=link, flush=True)
 while link.readline().strip(): pass
 print("ping", file=link, flush=True)
 print(link.read(), end="")
