@@ -46,7 +46,7 @@ def connections(daemon: Daemon, folder: Path) -> list[Figure]:
     root, figures = write_tree(folder / "requests", {".env": "KEY=made-up-0123456789\n"}), []
     with Site(routes, certificate) as site:
         flags = {"opened": f"--secret=KEY@{site.host}", "tunnel": f"--allow-host={site.host}"}
-        env = {"SSL_CERT_FILE": certificate}
+        env = {"CURL_CA_BUNDLE": certificate}
         sides = {name: daemon.connect(root, "--hands-free", flag, env=env) for name, flag in flags.items()}
         for title, count, options in (
             ("A new connection and its request", _REQUESTS, f"-H 'Connection: close' '{site.url}/[1-{_REQUESTS}]'"),

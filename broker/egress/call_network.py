@@ -121,7 +121,7 @@ class CallNetwork:
     def _inspection(self, way: str, host: Host, port: int) -> Inspection:
         @cache  # once for each connection
         def on_use(name: str) -> None:
-            self._audit(way, str(host), port, "allowed", used=name)
+            self._audit(way, "localhost" if way == "forward" else str(host), port, "allowed", used=name)
 
         return self._unless_sandboxed(Inspection.of(self.policy, host, port, on_use))
 

@@ -228,16 +228,19 @@ def test_a_tenants_token_goes_to_its_own_api_and_not_to_github(offline, root, si
         handler.path = "/api" + handler.path
         github(handler)
 
-    with Site({"*": cloud}, certificate) as tenant, Site({"*": cloud}, certificate) as public:
-        with upstream_to({"api.acme.ghe.com": tenant, "api.github.com": public}) as upstream:
-            env = {**signed_out, "GH_TOKEN": TOKEN, "https_proxy": upstream.url}
-            agent = offline.connect(root, env={**env, "GH_HOST": "acme.ghe.com"})
-            assert "It crashes" in agent.ok("GhIssueList", repo="team/app")
-            assert TOKEN in tenant.seen[-1].headers["authorization"]
-            agent.call("GhIssueList", repo="github.com/team/app")
-            assert TOKEN not in str(public.seen)
-            offline.connect(root, env={**env, "GH_HOST": None}).ok("GhIssueList", repo="github.com/team/app")
-            assert TOKEN in public.seen[-1].headers["authorization"]
+    with (
+        Site({"*": cloud}, certificate) as tenant,
+        Site({"*": cloud}, certificate) as public,
+        upstream_to({"api.acme.ghe.com": tenant, "api.github.com": public}) as upstream,
+    ):
+        env = {**signed_out, "GH_TOKEN": TOKEN, "https_proxy": upstream.url}
+        agent = offline.connect(root, env={**env, "GH_HOST": "acme.ghe.com"})
+        assert "It crashes" in agent.ok("GhIssueList", repo="team/app")
+        assert TOKEN in tenant.seen[-1].headers["authorization"]
+        agent.call("GhIssueList", repo="github.com/team/app")
+        assert TOKEN not in str(public.seen)
+        offline.connect(root, env={**env, "GH_HOST": None}).ok("GhIssueList", repo="github.com/team/app")
+        assert TOKEN in public.seen[-1].headers["authorization"]
 
 
 def test_the_daemon_asks_gh_for_a_token_in_the_keyring(connect, root, api, signed_out, tmp_path):

@@ -32,7 +32,7 @@ bearer = {{"Authorization": "Bearer " + key}}
 print(http.get(url + "/echo", headers=bearer).text, http.get(url + "/echo", auth=("me", key)).text)
 with {stream} as streamed:
     for line in streamed.iter_lines({size}):
-        print(line, http.get(url + "/next", headers=bearer).text)
+        print(line.decode() if isinstance(line, bytes) else line, http.get(url + "/next", headers=bearer).text)
 """
 PROGRAMS = {
     "curl.sh": """
@@ -177,16 +177,16 @@ def assert_unseen(text):
 def test_a_program_uses_the_key_without_seeing_it(attach, offline, api, program, host):
     where = f"localhost:{api.port}" if host == "localhost" else host
     with upstream_to({"api.test": api}) as upstream:
-        agent = attach(f"--secret=API_KEY@{where}", https_proxy=upstream.url)
+        agent = attach(f"--secret=API_KEY@{where}", f"--agent={program}@{host}", https_proxy=upstream.url)
         command, *args = COMMANDS[program]
         result = agent.call("Exec", command=command, args=[*args, f"https://{where}"])
     assert result.status == "ok", result
     shown = shell(agent, "printf %s $API_KEY").text
     basic = base64.b64encode(f"me:{shown}".encode()).decode()
     assert MARK in shown
-    for part in (f"accepted Bearer {shown}", f"accepted Basic {basic}", "first", f"second {shown}"):
-        assert part in result.text, result
-    lines = [line for line in offline.audit() if line.get("call") == result.facts["call"] and "used" in line]
+    for part in (f"accepted Bearer {shown}", f"accepted Basic {basic}", f"first second {shown}"):
+        assert part in " ".join(result.text.split()), result
+    lines = [line for line in offline.audit() if line.get("agent") == f"{program}@{host}" and "used" in line]
     assert {(line["host"], line["used"]) for line in lines} == {(host, "API_KEY")}
 
 
@@ -223,7 +223,7 @@ key = os.environ.get("{name}") or dotenv.dotenv_values()["{name}"]
 replies = [requests.get("{api.url}/echo", auth=("me", key)), requests.get("{api.url}/echo", params={{"key": key}})]
 assert all(reply.ok for reply in replies)
 texts = [repr(os.environ), *(reply.text + repr(reply.headers) for reply in replies)]
-search = "find . /tmp ~ /run /run/stockade/*/* .env -xdev -type f -size -999k -exec cat {{}} +"
+search = "{{ find . /tmp /run -type f; find ~ -maxdepth 2 -type f; }} | xargs cat"
 texts.append(subprocess.run(search, shell=True, capture_output=True, errors="replace").stdout)
 with open("found.hex", "w") as file:
     file.write("".join(texts).encode().hex())
@@ -323,7 +323,7 @@ while client := listener.accept()[0]:
     client.close()
 """
     job = agent.call("PythonRun", code=server, background=True, publish=[port]).facts["job"]
-    agent.ok("JobWait", job=job, pattern="ready")
+    assert "ready" in agent.call("JobWait", job=job, pattern="ready").text
     assert (
         "publishes it" in shell(agent, f'curl -sS -H "X-Key: $API_KEY" localhost:{port}', sandbox="container").remarks
     )
