@@ -8,6 +8,7 @@
 import json
 import os
 import shutil
+import ssl
 import statistics
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from tests.harness import Agent, Daemon, write_tree
 from tests.network.servers import Handler, Site, make_certificate
 
 _ROUNDS = 9
-_REQUESTS = 200
+_REQUESTS = 100
 _MEBIBYTES = 256
 _PACKAGES = {"express": "4.21.2", "eslint": "8.57.1", "typescript": "5.6.3", "webpack": "5.97.1", "jest": "29.7.0"}
 
@@ -46,7 +47,9 @@ def connections(daemon: Daemon, folder: Path) -> list[Figure]:
     root, figures = write_tree(folder / "requests", {".env": "KEY=made-up-0123456789\n"}), []
     with Site(routes, certificate) as site:
         flags = {"opened": f"--secret=KEY@{site.host}", "tunnel": f"--allow-host={site.host}"}
-        env = {"CURL_CA_BUNDLE": certificate}
+        # curl reads its authorities for each connection, so both sides must have as many.
+        bundle = Path(ssl.get_default_verify_paths().cafile).read_text() + certificate.read_text()
+        env = {"CURL_CA_BUNDLE": write_tree(folder, {"bundle.pem": bundle}) / "bundle.pem"}
         sides = {name: daemon.connect(root, "--hands-free", flag, env=env) for name, flag in flags.items()}
         for title, count, options in (
             ("A new connection and its request", _REQUESTS, f"-H 'Connection: close' '{site.url}/[1-{_REQUESTS}]'"),

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from protocol.servers import BUNDLE, JAVA_STORE, NODE_EXTRAS
-from sandbox.files import read_regular
+from sandbox.files import entries, read_regular
 from sandbox.plan.environment import CERTIFICATE_VARIABLES
 from sandbox.plan.model import Exposure, Variables, View
 
@@ -60,6 +60,7 @@ def trust_for(authority: bytes, env: Mapping[str, str], named: Iterable[str]) ->
         *_SYSTEM_BUNDLES,
         ssl.get_default_verify_paths().openssl_cafile,
         *(env.get(name, "") for name in _FILE_VARIABLES),
+        *env.get("SSL_CERT_DIR", "").split(":"),
         *named,
         *re.findall(r"-Djavax\.net\.ssl\.trustStore=(\S+)", options),
         *(f"{home}/lib/security/cacerts" for home in java_homes),
@@ -87,7 +88,8 @@ def _stores(
 
     def read(stamped: Iterable[tuple[str, int]]) -> dict[bytes, x509.Certificate]:
         found = {}
-        for der in dict.fromkeys(der for path, _ in stamped for der in _certificates_in(read_regular(path))):
+        paths = (file for path, _ in stamped for file in (path, *(entry.path for entry in entries(path))))
+        for der in dict.fromkeys(der for path in paths for der in _certificates_in(read_regular(path))):
             with contextlib.suppress(ValueError, x509.InvalidVersion):
                 certificate = x509.load_der_x509_certificate(der)
                 found[certificate.public_bytes(Encoding.PEM)] = certificate
@@ -96,8 +98,8 @@ def _stores(
     with warnings.catch_warnings(action="ignore"):  # about the serial numbers of old authorities
         users, extras = read(files), read(for_node)
         every = enumerate([*users.values(), x509.load_pem_x509_certificate(authority)])
-        entries = [pkcs12.PKCS12Certificate(certificate, b"%d" % number) for number, certificate in every]
-        for_java = pkcs12.serialize_java_truststore(entries, NoEncryption())
+        named = [pkcs12.PKCS12Certificate(certificate, b"%d" % number) for number, certificate in every]
+        for_java = pkcs12.serialize_java_truststore(named, NoEncryption())
     contents = {
         BUNDLE: b"".join([*users, authority]),
         NODE_EXTRAS: b"".join([*extras, authority]),  # Node adds these to its own, and reads them at every start

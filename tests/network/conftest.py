@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from tests.harness import PATIENCE, Daemon
-from tests.network.servers import Site, make_certificate
+from tests.network.servers import REGISTRIES, Site, make_certificate
 
-PUBLIC_NAMES = ("api.test", "other.test", "registry.npmjs.org", "pypi.org", "api.github.com", "api.acme.ghe.com")
+PUBLIC_NAMES = ("api.test", "other.test", "api.github.com", "api.acme.ghe.com", *REGISTRIES)
 WITHOUT_DNS = """
 from broker.egress import routing
 async def finds_nothing(name): return []

@@ -9,6 +9,15 @@ import subprocess
 import threading
 from typing import NamedTuple
 
+REGISTRIES = (
+    "registry.npmjs.org",
+    "pypi.org",
+    "index.crates.io",
+    "static.crates.io",
+    "proxy.golang.org",
+    "repo.maven.apache.org",
+)
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:

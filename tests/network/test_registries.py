@@ -1,12 +1,15 @@
 """Registries that are allowed by default. Their names lead to loopback servers, through an upstream proxy."""
 
 import json
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.harness import write_tree
-from tests.network.servers import Site, upstream_to
-from tests.toolchains.registries import tar
+from tests.network.servers import REGISTRIES, Site, reply, upstream_to
+from tests.toolchains.registries import Registry, tar
 
 NPM = "https://registry.npmjs.org"
 TOKEN = "made-up-0123456789"
@@ -28,7 +31,7 @@ def registry(certificate):
 @pytest.fixture
 def attach(offline, root, registry, certificate, tmp_path):
     write_tree(root, {"package.json": json.dumps({"name": "app", "version": "1.0.0"}), "setup.py": ""})
-    with upstream_to({"registry.npmjs.org": registry, "pypi.org": registry}) as upstream:
+    with upstream_to(dict.fromkeys(REGISTRIES, registry)) as upstream:
 
         def attach(*flags, npmrc=f"cafile={certificate}\n", **env):
             home = write_tree(tmp_path / "user", {".npmrc": npmrc})
@@ -58,6 +61,60 @@ def test_npm_installs_and_audits_but_publishes_only_to_a_named_host(attach, regi
     assert status(named, "--cacert", str(pinned), NPM) == "200"
     distrusting = agent.call("Exec", command="curl", args=["--cacert", str(pinned), NPM])
     assert "--allow-host registry.npmjs.org" in distrusting.remarks
+
+
+POM = "<project><modelVersion>4.0.0</modelVersion>{}</project>"
+LIBRARY = "<groupId>test</groupId><artifactId>greeter</artifactId><version>1</version>"
+GRADLE = """
+repositories { maven { url "https://repo.maven.apache.org/maven2" } }
+configurations { wanted }
+dependencies { wanted "test:greeter:1@pom" }
+task fetch { doLast { println configurations.wanted.files } }
+"""
+INSTALLS = {
+    "pip": ({}, "PipInstall", {"packages": ["greeter"]}),
+    "uv": ({"pyproject.toml": '[project]\nname = "a"\nversion = "1"\ndependencies = ["greeter"]'}, "UvSync", {}),
+    "cargo": (
+        {"Cargo.toml": '[package]\nname = "a"\nversion = "0.1.0"\n[dependencies]\ngreeter = "1"', "src/lib.rs": ""},
+        "Exec",
+        {"command": "cargo", "args": ["fetch"]},
+    ),
+    "go": ({"go.mod": "module a\n"}, "Exec", {"command": "go", "args": ["get", "example.test/greeter@v1.0.0"]}),
+    "maven": (
+        {"pom.xml": POM.format(f"<parent>{LIBRARY}</parent><artifactId>a</artifactId>")},
+        "Maven",
+        {"goals": ["validate"]},
+    ),
+    "gradle": ({"build.gradle": GRADLE}, "Exec", {"command": "gradle", "args": ["--no-daemon", "fetch"]}),
+}
+
+
+@pytest.mark.parametrize("manager", INSTALLS)
+def test_each_manager_installs(attach, root, registry, certificate, tmp_path, manager):
+    with Registry(folder := tmp_path / "packages") as packages:
+        packages.url = "https://static.crates.io"
+        packages.add_wheel("greeter", "1.0")
+        packages.add_crate("greeter", "1.0.0", "")
+        packages.add_go_module("example.test/greeter", "v1.0.0", "package greeter")
+    write_tree(folder, {"maven2/test/greeter/1/greeter-1.pom": POM.format(f"{LIBRARY}<packaging>pom</packaging>")})
+    registry.routes = {
+        f"/{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+    page = b'<a href="greeter-1.0-py3-none-any.whl">greeter-1.0-py3-none-any.whl</a>'
+    registry.routes |= {"/simple/greeter/": reply(page, content_type="text/html"), "*": reply(status=404)}
+
+    env = {"SSL_CERT_FILE": certificate, "GONOSUMDB": "*", "GOFLAGS": "-modcacherw", "PIP_CONFIG_FILE": os.devnull}
+    env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"
+    if manager in ("maven", "gradle"):  # the server's authority is in a Java store alone, as many companies have it
+        store = tmp_path / "company.jks"
+        keytool = "keytool -importcert -noprompt -storetype JKS -storepass changeit -file".split()
+        subprocess.run([*keytool, certificate, "-keystore", store], check=True, capture_output=True)
+        env = {"JAVA_TOOL_OPTIONS": f"-Djavax.net.ssl.trustStore={store} -Djavax.net.ssl.trustStorePassword=changeit"}
+    files, tool, arguments = INSTALLS[manager]
+    write_tree(root, files)
+    # Gradle has no tool, and so no default host.
+    attach(*["--allow-host=repo.maven.apache.org"] * (manager == "gradle"), npmrc="", **env).ok(tool, **arguments)
+    assert registry.seen[-1].method in ("GET", "HEAD") and "greeter" in registry.seen[-1].target
 
 
 def test_only_what_an_install_needs_passes(attach, registry):
