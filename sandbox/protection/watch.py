@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from protocol.workspace import PROTECTED_NAMES, SETTINGS_NAME, Workspace
+from protocol.workspace import PROTECTED_NAMES, Workspace, is_settings_name
 from sandbox.git.layout import within_any
 from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths, StandIn
@@ -18,6 +18,7 @@ from sandbox.protection.own import OwnRecord
 from sandbox.protection.recognition import Recognition
 from sandbox.protection.tree import FolderTree
 from sandbox.protection.versions import Versions
+from sandbox.protection.unhidden import UnhiddenSecrets
 from sandbox.protection.writes import WrittenPaths, is_local
 from sandbox.secrets.contents import GIT_CONFIG
 from sandbox.secrets.git_logins import config_files
@@ -47,6 +48,7 @@ class WorkspaceWatch:
         """
         self.known = KnownSecrets()
         self.versions = Versions()
+        self.unhidden = UnhiddenSecrets(workspace)
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
         self._events = events
         self._inbox = Inbox(self.writes, recognition)
@@ -227,6 +229,7 @@ class WorkspaceWatch:
         configs = {path: scan.stamp(path) for path in config_files(self._workspace, protected - own_gitdirs)}
         guards = self._read_contents(guards, named, configs)
         stamps |= configs
+        stamps |= self.unhidden.update(guards)
         for path in (*protected, *hidden):
             if not (self._is_local and path in names and tree.is_watched(path.rpartition("/")[0])):
                 unreported.setdefault(path, scan.identity(path))
@@ -244,7 +247,7 @@ class WorkspaceWatch:
         is_named = self._recognition.is_named_by_user
         stored = frozenset(filter(is_named, guards.tracked))
         keys = self.own.keys(guards.hidden)
-        others = [path for path in guards.hidden if not (is_named(path) or SETTINGS_NAME.fullmatch(_name_of(path)))]
+        others = [path for path in guards.hidden if not (is_named(path) or is_settings_name(_name_of(path)))]
         readable = {path for path, is_sure in keys.items() if is_sure} | copies_of(guards.tracked - stored, others)
         hidden = (guards.hidden | stored) - readable
         return replace(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from dotenv.parser import parse_stream
 
-from protocol.workspace import SETTINGS_NAME
+from protocol.workspace import is_settings_name
 from sandbox.discovery.settings_formats import rewrite
 from sandbox.files import entries, read_in_place
 from sandbox.plan.environment import is_secret
@@ -49,10 +49,16 @@ def contents_of(path: str, name: str) -> Contents:
         return Contents(logins, (), os.fsencode(text) if logins else None)
     if name == ".npmrc":
         return _npm_settings(path, text)
-    if (name == ".envrc" or SETTINGS_NAME.fullmatch(name.casefold())) and "\0" not in text:
+    if is_settings_name(name) and "\0" not in text:
         return _settings(path, text)
     found = dict.fromkeys(_credentials(text))
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
+
+
+def secret_parts(name: str, value: str) -> list[str]:
+    """Of a variable's value: a URL's password, or else all of it and each credential inside it."""
+    span = _secret_part(name, value, {})
+    return [value[span], *(part for _, part in _credentials(value))] if span else []
 
 
 def _text_of(path: str) -> str:
