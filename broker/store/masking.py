@@ -30,11 +30,12 @@ _ANCHOR = 8
 _HEAD = 24
 _MOST_ALIKE = 16
 _MOST_ANCHORS = 20_000
+_ARMOUR = re.compile(r"-----[A-Z0-9 ]+-----")
 _WORD = re.compile(rb"(?<![^\W_])(?:(?:[A-Za-z][a-z]{1,13}|[A-Z]{2,13})\d{0,4}|\d{1,5})(?:[-_./:@ ]+|\Z)")
-_OUR_CUT = rb"[ \n]?\[?\xe2\x80\xa6\]?[ \n]?| \[\.\.\. "  # the second is ripgrep's
+_SURE_CUT = rb"[ \n]?\[?\xe2\x80\xa6\]?[ \n]?| \[\.\.\. |\[\d{1,9} chars\]"  # ours, ripgrep's and unittest's
 _MIDDLE_CUT = rb"[\w+/=-]\.\.\.[^\s.]"  # as in a failing assertion, and unlike JavaScript's `...rest`
 _is_middle_cut = re.compile(_MIDDLE_CUT).match
-_is_our_cut = re.compile(_OUR_CUT).match
+_is_sure_cut = re.compile(_SURE_CUT).match
 _ANY_CUT = (b"...", "…".encode(), "… ".encode(), "…] ".encode(), " […".encode(), b" [...")
 
 
@@ -91,7 +92,7 @@ class Masker:
             options = re2.Options()
             options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, 256 * MIB, False
             literals = sorted({anchor.data for anchors in self._anchors.values() for anchor in anchors})
-            self._search = re2.compile(b"|".join([*map(re2.escape, literals), _OUR_CUT, _MIDDLE_CUT]), options).search
+            self._search = re2.compile(b"|".join([*map(re2.escape, literals), _SURE_CUT, _MIDDLE_CUT]), options).search
 
     def __bool__(self) -> bool:
         return bool(self._anchors)
@@ -123,7 +124,7 @@ class Masker:
                 if (is_first and is_last) or is_long or is_cut_after or is_cut_before:
                     spans.append(_whole_characters(data, run))
                     at = max(at, run.end - 1)
-            if sign := _is_our_cut(data, start):
+            if sign := _is_sure_cut(data, start):
                 cuts.append(sign.span())
             elif _is_middle_cut(data, start):
                 spans += self._round_dots(data, start + 1, start + 4)
@@ -217,8 +218,10 @@ class MaskedStream:
 
 def _forms(value: str) -> Iterator[bytes]:
     """Line by line, since tools put numbers and signs between lines; and as URLs and JSON spell it."""
+    if _ARMOUR.search(value):  # a key is often put on one line
+        value = _ARMOUR.sub("\n", value).replace(r"\n", "\n")
     for line in map(str.strip, value.splitlines()):
-        if len(line) >= (_SHORTEST_WORD if line.isalpha() or line.isdigit() else _SHORTEST) and line[:5] != "-----":
+        if len(line) >= (_SHORTEST_WORD if line.isalpha() or line.isdigit() else _SHORTEST):
             spelt = (line, unquote(line), quote(line, "", errors="surrogateescape"), json.dumps(line)[1:-1])
             yield from (form.encode("utf-8", "surrogateescape") for form in spelt if len(form) >= _SHORTEST)
 

@@ -33,6 +33,7 @@ def streamed(chunks, masker=MASKER, **options):
         (f"assert '{PHRASE[:12]}...{PHRASE[-13:]}' == 1", "assert '[masked:PHRASE]...[masked:PHRASE]' == 1"),
         (f"assert '{KEY[:12]}...{KEY[-13:]}' == 1", "assert '[masked:KEY]...[masked:KEY]' == 1"),
         (f"assert '{KEY[:12]}...{KEY[-13:-6]}...", "assert '[masked:KEY]...[masked:KEY]..."),
+        (f"'{KEY[:20]}[16 chars]{KEY[-4:]}'", "'[masked:KEY][16 chars][masked:KEY]'"),
         (f"({KEY[15:27]})", "([masked:KEY])"),
     ],
 )
@@ -65,9 +66,10 @@ def test_a_cut_anywhere_leaves_at_most_three_characters(value, before, after):
         assert len(tail.removeprefix(after).removesuffix(";").replace("[masked:X]", "")) <= 3
 
 
-def test_a_key_of_several_lines_is_masked_among_line_numbers():
+@pytest.mark.parametrize("between", ["\n", "\r\n", r"\n", " "])
+def test_a_key_of_several_lines_is_masked_among_line_numbers(between):
     body = ["MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj", "AgEAAoIBAQC7VJTUt9Us8cKjMzEfYyjiWA4R4/M2"]
-    masker = knowing("\r\n".join(["-----BEGIN PRIVATE KEY-----", *body]))
+    masker = knowing(between.join(["-----BEGIN PRIVATE KEY-----", *body]))
     assert masker.text(f"1\t{body[0]}\n2\t{body[1]}\n") == "1\t[masked:X]\n2\t[masked:X]\n"
 
 
