@@ -39,7 +39,7 @@ class SharedWatch:
         self.secrets: tuple[Secret, ...] = ()
         """Those in its hidden files, exposed or not. It stays the same object until one of them changes."""
         self.unhidden: tuple[Secret, ...] = ()
-        """The same for its tracked settings files and its git config."""
+        """The same for its tracked settings files."""
         self.writes = watch.writes
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
