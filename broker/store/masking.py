@@ -219,7 +219,7 @@ class MaskedStream:
 def _forms(value: str) -> Iterator[bytes]:
     """Line by line, since tools put numbers and signs between lines; and as URLs and JSON spell it."""
     if _ARMOUR.search(value):  # a key is often put on one line
-        value = _ARMOUR.sub("\n", value).replace(r"\n", "\n")
+        value = _ARMOUR.sub("\n", value).replace(r"\n", "\n").replace(" ", "\n")
     for line in map(str.strip, value.splitlines()):
         if len(line) >= (_SHORTEST_WORD if line.isalpha() or line.isdigit() else _SHORTEST):
             spelt = (line, unquote(line), quote(line, "", errors="surrogateescape"), json.dumps(line)[1:-1])
