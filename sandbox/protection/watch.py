@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from protocol.workspace import PROTECTED_NAMES, SETTINGS_NAME, Workspace
+from protocol.workspace import PROTECTED_NAMES, Workspace, is_settings_name
 from sandbox.git.layout import within_any
 from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths, StandIn
@@ -246,7 +246,7 @@ class WorkspaceWatch:
         is_named = self._recognition.is_named_by_user
         stored = frozenset(filter(is_named, guards.tracked))
         keys = self.own.keys(guards.hidden)
-        others = [path for path in guards.hidden if not (is_named(path) or SETTINGS_NAME.fullmatch(_name_of(path)))]
+        others = [path for path in guards.hidden if not (is_named(path) or is_settings_name(_name_of(path)))]
         readable = {path for path, is_sure in keys.items() if is_sure} | copies_of(guards.tracked - stored, others)
         hidden = (guards.hidden | stored) - readable
         return replace(
