@@ -18,7 +18,6 @@ from sandbox.protection.own import OwnRecord
 from sandbox.protection.recognition import Recognition
 from sandbox.protection.tree import FolderTree
 from sandbox.protection.versions import Versions
-from sandbox.protection.unhidden import UnhiddenSecrets
 from sandbox.protection.writes import WrittenPaths, is_local
 from sandbox.secrets.contents import GIT_CONFIG
 from sandbox.secrets.git_logins import config_files
@@ -47,8 +46,9 @@ class WorkspaceWatch:
         None while such a folder has no watch, since it could then be renamed and put back unseen.
         """
         self.known = KnownSecrets()
+        self.unhidden = KnownSecrets()
+        """Those in tracked settings files, which are masked unless they are committed."""
         self.versions = Versions()
-        self.unhidden = UnhiddenSecrets(workspace)
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
         self._events = events
         self._inbox = Inbox(self.writes, recognition)
@@ -229,7 +229,6 @@ class WorkspaceWatch:
         configs = {path: scan.stamp(path) for path in config_files(self._workspace, protected - own_gitdirs)}
         guards = self._read_contents(guards, named, configs)
         stamps |= configs
-        stamps |= self.unhidden.update(guards)
         for path in (*protected, *hidden):
             if not (self._is_local and path in names and tree.is_watched(path.rpartition("/")[0])):
                 unreported.setdefault(path, scan.identity(path))
@@ -266,6 +265,8 @@ class WorkspaceWatch:
         hidden = [path for path in guards.hidden_from_agents if within_any(path, self._roots)]
         files = {path: (names.get(path) or _name_of(path), scan.stamp(path)) for path in hidden}
         self.known.update({path: (GIT_CONFIG, stamp) for path, stamp in configs.items()} | files)
+        settings = (path for path in guards.tracked if SETTINGS_NAME.fullmatch(_name_of(path)))
+        self.unhidden.update({path: (_name_of(path), scan.stamp(path)) for path in settings})
         self.versions.update({*guards.protected, *self.known.contents})
         stand_ins = (
             StandIn(path, found.stand_in, found.names, tuple(secret.name for secret in found.secrets))

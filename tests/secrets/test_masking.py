@@ -95,6 +95,12 @@ def test_a_login_in_gits_config_is_masked(agent, project):
     assert_no_part(agent.call("Exec", command="git", args=["remote", "-v"]).all, OTHER)
 
 
+def test_a_login_in_the_users_own_git_config_is_masked(connect, root, outside):
+    write_tree(outside, {".gitconfig": f'[url "https://me:{OTHER}@example.invalid/"]\ninsteadOf = work:\n'})
+    agent = connect(write_tree(root, {"ci.log": OTHER}), env={"HOME": outside, "GIT_CONFIG_GLOBAL": None})
+    assert agent.ok("Cat", path="ci.log").startswith("1\t[masked:")
+
+
 def test_variables_are_masked_if_withheld_passed_or_bound_but_paths_are_not(connect, root, outside):
     values = {"GH_TOKEN": OTHER, "BLOB": KEY, "BOUND": PHRASE, "DB": "mysql://app:Tr0ub4dor3@db.example.invalid/x"}
     env = {**values, "SSH_AUTH_SOCK": outside, "NODE_ENV": "development"}
