@@ -77,6 +77,10 @@ class Inspection(Struct, frozen=True):
             )
         is_safe = is_encrypted or is_localhost(self.host)
         target, headers, used = request.target, request.headers.raw_items(), []
+        logins = tuple(login for login in self.logins if is_safe or login.allows_http)
+        if (login := login_for(request, logins)) and b"authorization" not in dict(request.headers):
+            headers.append((b"Authorization", os.fsencode(login.header)))
+            used.append(login.name)
         for each in self.credentials:
             if downloads or not each.downloads_only:
                 path, mark, query = target.partition(b"?")
@@ -85,10 +89,6 @@ class Inspection(Struct, frozen=True):
                     self._check(each, is_safe, swapped[1])
                     target, headers = swapped
                     used.append(each.name)
-        logins = tuple(login for login in self.logins if is_safe or login.allows_http)
-        if (login := login_for(request, logins)) and b"authorization" not in dict(request.headers):
-            headers.append((b"Authorization", os.fsencode(login.header)))
-            used.append(login.name)
         if self.on_use:
             for name in used:
                 self.on_use(name)

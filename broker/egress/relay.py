@@ -11,7 +11,7 @@ from broker.egress.addresses import is_localhost, parse_host
 from broker.egress.inspection import Inspection
 from broker.egress.messages import HEAD_BYTES, VERDICT, Headers, bad_request, end_to_end
 from broker.egress.policy import NotConnected
-from broker.egress.replies import Scrubber, Unpacker
+from broker.egress.replies import Frames, Scrubber, Unpacker
 from broker.egress.streams import Channel, run_directions
 from broker.egress.upstream import Upstream
 
@@ -22,6 +22,10 @@ class _Peer:
     def __init__(self, role: type[h11.CLIENT] | type[h11.SERVER], stream: Channel) -> None:
         self.http = h11.Connection(role, max_incomplete_event_size=HEAD_BYTES)
         self.stream = stream
+
+    @property
+    def has_hung_up(self) -> bool:
+        return self.http.trailing_data[1]
 
     async def receive(self) -> Any:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -67,7 +71,8 @@ class Relay:
         try:
             await run_directions(self._pass_replies(), self._pass_requests(), both=False)
         except (NotConnected, zlib.error, h11.ProtocolError) as error:
-            if self._client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            is_cut_off = self._client.has_hung_up and not isinstance(error, NotConnected)
+            if is_cut_off or self._client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
                 raise ConnectionResetError from None  # so that a body that broke off is not taken for a whole one
             # h11's messages quote what they refuse, which may be a secret.
             raise error if isinstance(error, NotConnected) else bad_request("it is not valid HTTP") from None
@@ -143,7 +148,7 @@ class Relay:
                     await self._send_body(scrubber.feed(piece))
                     if unpacker:  # a small body may unpack to gigabytes, and other calls share this loop
                         await asyncio.sleep(0)
-            await self._send_body(scrubber.held)
+            await self._send_body(scrubber.feed(b"", is_last=True))
             last = client.http.send(h11.EndOfMessage()) or b""
             # Before the client can have the reply's end, and so send its next request.
             if goes_on := {*client.http.states.values(), *server.http.states.values()} == {h11.DONE}:
@@ -156,13 +161,13 @@ class Relay:
                 break
 
     async def _next_reply(self) -> h11.Response | h11.InformationalResponse | None:
-        """None if the server has ended an idle connection. A client expects that, and tries again by itself."""
+        """None if the client has gone, or the server has ended a used connection: clients then try again."""
         try:
             reply = await self._server.receive()
         except (h11.RemoteProtocolError, OSError) as error:
             reply = error
         is_reply = isinstance(reply, h11.Response | h11.InformationalResponse)
-        if self._request is None or (self._is_server_heard and not is_reply):
+        if self._request is None or (not is_reply and (self._is_server_heard or self._client.has_hung_up)):
             return None
         if not is_reply:
             is_mute = isinstance(reply, OSError) or self._server.http.trailing_data == (b"", True)
@@ -200,12 +205,12 @@ class Relay:
     async def _pass_frames(self) -> None:
         """A WebSocket's frames give their lengths, so a secret is overwritten where it stands."""
         self._answered.set()
-        scrubber = Scrubber({secret: b"*" * len(secret) for secret in self._echoes})
+        scrubber, frames = Scrubber({secret: b"*" * len(secret) for secret in self._echoes}), Frames()
         data = self._server.http.trailing_data[0] or await self._server.stream.read()
         while data:
-            await self._client.stream.send(scrubber.feed(data))
+            await self._client.stream.send(scrubber.feed(data, is_last=frames.end_with(data)))
             data = await self._server.stream.read()
-        await self._client.stream.send(scrubber.held)
+        await self._client.stream.send(scrubber.feed(b"", is_last=True))
 
 
 def _is_last(message: h11.Request | h11.Response) -> bool:

@@ -33,17 +33,17 @@ class Scrubber:
 
     def __init__(self, replacements: Mapping[bytes, bytes]) -> None:
         self._replacements = sorted(replacements.items(), key=lambda pair: -len(pair[0]))
-        self.held = b""
+        self._held = b""
 
     def whole(self, data: bytes) -> bytes:
         for secret, shown in self._replacements:
             data = data.replace(secret, shown)
         return data
 
-    def feed(self, data: bytes) -> bytes:
-        data = self.whole(self.held + data)
-        safe = min((_start_of(secret, data) for secret, _ in self._replacements), default=len(data))
-        self.held = data[safe:]
+    def feed(self, data: bytes, *, is_last: bool = False) -> bytes:
+        data = self.whole(self._held + data)
+        safe = min((_start_of(secret, data) for secret, _ in self._replacements if not is_last), default=len(data))
+        self._held = data[safe:]
         return data[:safe]
 
 
@@ -73,3 +73,23 @@ class Unpacker:
                 self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB)
             yield (piece := self._zlib.decompress(data, PIECE_BYTES))
             data = self._zlib.unused_data if self._zlib.eof else self._zlib.unconsumed_tail
+
+
+class Frames:
+    """Follows the frames that a WebSocket server sends. The end of one must not be held back: it may be the last."""
+
+    def __init__(self) -> None:
+        self._head = b""
+        self._left = 0
+
+    def end_with(self, data: bytes) -> bool:
+        """Whether a frame ends where this next piece does."""
+        data, at = self._head + data, self._left
+        while len(data) - at >= 2:
+            length = data[at + 1] & 0x7F
+            body = at + 2 + {126: 2, 127: 8}.get(length, 0)
+            if body > len(data):
+                break
+            at = body + (length if length < 126 else int.from_bytes(data[at + 2 : body]))
+        self._head, self._left = data[at:], max(0, at - len(data))
+        return at == len(data)

@@ -6,6 +6,7 @@ asyncio's `start_tls` would lose the bytes that were read to tell TLS from other
 import contextlib
 import ssl
 
+from broker.egress.addresses import Host, parse_host
 from broker.egress.streams import Channel
 
 _RECORD_BYTES = 16 * 1024
@@ -62,12 +63,14 @@ class TlsStream:
         return bool(self._incoming.write(await self._stream.read()))
 
 
-def server_name(hello: bytes) -> str:
-    """The name that a client's first message asks for, if any."""
+def server_name(hello: bytes) -> Host:
+    """The name that a client's first message asks for. Empty if there is none."""
     names: list[str] = []
     context, incoming = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.MemoryBIO()
     context.sni_callback = lambda _socket, name, _context: names.append(name or "")
     incoming.write(hello)
     with contextlib.suppress(ssl.SSLError):  # this context has no certificate
         context.wrap_bio(incoming, ssl.MemoryBIO(), server_side=True).do_handshake()
-    return "".join(names).lower()
+    with contextlib.suppress(ValueError):
+        return parse_host("".join(names))
+    return ""

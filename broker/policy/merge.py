@@ -84,9 +84,10 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
 
 
 def environment(config: Config, name: str, daemon: Mapping[str, str]) -> dict[str, str]:
-    """An HTTP agent's: what finds the daemon's toolchains and mirrors, its `pass_env`, then the `env` tables."""
+    """An HTTP agent's: what finds the daemon's toolchains and mirrors, those that it names, then the `env` tables."""
     layers = (config.defaults, config.section(name))
     passed = {variable for layer in layers for variable in layer.pass_env}
+    passed |= {parse_binding(text).name for layer in layers for text in layer.secret}
     env = {"PATH": DEFAULT_PATH, "HOME": os.path.expanduser("~")}
     env |= {key: value for key, value in daemon.items() if key in passed or _FROM_THE_DAEMON.fullmatch(key)}
     for layer in layers:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from broker.egress.messages import parse_request
 from broker.egress.policy import BadRequest, Credential
+from broker.egress.replies import Frames
 from tests.network.properties import SAMPLES, check_any_input, relayed
 
 CHUNKED = parse_request(b"PUT http://a.test/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -93,3 +94,13 @@ def test_a_secret_is_taken_out_of_a_reply_however_it_is_cut_or_packed(body, codi
     head, *pieces, _ = iter(lambda: reader.their_state is not h11.MUST_CLOSE and reader.next_event(), False)
     assert dict(head.headers).get(b"content-encoding", b"identity") == b"identity"
     assert b"".join(piece.data for piece in pieces) == body.replace(b"abab-key", b"PLACEHOLDER")
+
+
+@given(st.lists(st.sampled_from([0, 1, 125, 126, 300]), min_size=1, max_size=4), st.integers(1, 200), st.booleans())
+def test_the_ends_of_websocket_frames_are_found(lengths, step, is_wide):
+    sent, ends, frames = b"", set(), Frames()
+    for length in lengths:
+        size = b"\x7f" + length.to_bytes(8) if is_wide else b"\x7e" + length.to_bytes(2)
+        ends.add(len(sent := sent + b"\x82" + (bytes([length]) if length < 126 else size) + b"\x7e" * length))
+    for at in range(0, len(sent), step):
+        assert frames.end_with(sent[at : at + step]) == (min(at + step, len(sent)) in ends)

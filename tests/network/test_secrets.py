@@ -15,6 +15,8 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
+from broker.policy.config import parse
+from broker.policy.merge import environment
 from sandbox.secrets.placeholders import MARK
 from tests.harness import git, make_repository, write_tree
 from tests.network.servers import Site, free_port, reply, upstream_to
@@ -272,6 +274,7 @@ def test_another_host_gets_only_the_placeholder(attach, project, api, certificat
 
 def test_the_http_tools_take_a_secrets_name(attach, project, api):
     agent = attach(f"--secret=API_KEY@{api.host}")
+    assert "${API_KEY}" in agent.ok("Info")
     headers = {"Authorization": "Bearer ${API_KEY}"}
     text = agent.ok("HttpRequest", url=f"{api.url}/echo", headers=headers, all_headers=True)
     assert "accepted Bearer " in text
@@ -282,6 +285,12 @@ def test_the_http_tools_take_a_secrets_name(attach, project, api):
         attach(f"--allow-host={api.host}").call("HttpRequest", url=f"{api.url}/echo", headers=headers).status
         == "failed"
     )
+
+
+def test_an_http_agent_gets_a_bound_variable_from_the_daemon():
+    config = parse("config.toml", '[agents.ci]\nsecret = "API_KEY@api.test"')
+    env = environment(config, "ci", {"API_KEY": KEY, "OTHER_KEY": KEY})
+    assert env["API_KEY"] == KEY and "OTHER_KEY" not in env
 
 
 def test_a_key_that_the_user_changes_is_used_from_the_next_call(attach, project, api):
@@ -351,7 +360,10 @@ def test_another_protocol_on_a_bound_port_passes_untouched(attach):
 def test_a_websocket_carries_the_key_and_does_not_give_it_back(attach, site):
     def upgrade(handler):
         handler.wfile.write(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n")
-        handler.wfile.write(handler.rfile.readline() + handler.headers["X-Key"].encode() + b"\n")
+        # It ends as the key begins, and nothing follows until the client has answered.
+        text = f"{handler.headers['X-Key']} {KEY[:2]}".encode()
+        handler.wfile.write(bytes([1, len(text)]) + text)
+        handler.wfile.write(handler.rfile.readline())
         handler.close_connection = True
 
     site.routes["*"] = upgrade
@@ -362,10 +374,11 @@ link = socket.create_connection(("localhost", {site.port})).makefile("rw", newli
 upgrade = "Upgrade: websocket\\r\\nConnection: upgrade"
 print(f"GET / HTTP/1.1\\r\\nHost: x\\r\\n{{upgrade}}\\r\\nX-Key: {{key}}\\r\\n\\r", file=link, flush=True)
 while link.readline().strip(): pass
+print(link.read(ord(link.read(2)[1])))
 print("ping", file=link, flush=True)
 print(link.read(), end="")
 """
-    assert attach(f"--secret=API_KEY@{site.host}").ok("PythonRun", code=code) == f"ping\n{'*' * len(KEY)}\n"
+    assert attach(f"--secret=API_KEY@{site.host}").ok("PythonRun", code=code) == f"{'*' * len(KEY)} ma\nping\n"
     assert (site.seen[0].headers["x-key"], site.seen[0].headers["upgrade"]) == (KEY, "websocket")
 
 
