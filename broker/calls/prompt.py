@@ -108,6 +108,8 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[st
     secrets = [*(relative(path, policy.root) for path in policy.expose), *policy.pass_env]
     if secrets and spec.starts_commands:
         yield f"It can read: {', '.join(secrets)}"
+    if policy.secrets and online:
+        yield f"It can use, without seeing: {', '.join(f'{it.name} at {it.host}' for it in policy.secrets)}"
     if options.envs:
         yield f"Variables: {msgspec.json.encode(options.envs).decode()}"
     if options.background:
