@@ -10,8 +10,7 @@ from broker.store.masking import NO_SECRETS, Masker, Secrets, mask_for, masker_f
 from sandbox.git.user_config import config_home
 from sandbox.plan.environment import is_secret
 from sandbox.plan.templates import home_of
-from sandbox.protection.unhidden import git_logins
-from sandbox.secrets.contents import secret_parts
+from sandbox.secrets.contents import GIT_CONFIG, contents_of, secret_parts
 from sandbox.secrets.placeholders import Secret
 
 
@@ -31,7 +30,7 @@ class Findings:
 
 
 class CallerSecrets:
-    """The secrets in its variables, in git's config and in its workspace's files."""
+    """The secrets in its variables, in the user's own git config and in its workspace's files."""
 
     def __init__(self) -> None:
         self.findings = Findings()
@@ -74,7 +73,11 @@ class CallerSecrets:
 def _in_git_config(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     home = home_of(env)
     configs = (env.get("GIT_CONFIG_GLOBAL") or f"{home}/.gitconfig", f"{config_home(env, home)}/git/config")
-    return ((login.name, login.value) for login in git_logins(configs))
+    return (
+        (login.name, login.value)
+        for path in configs
+        for login in contents_of(os.path.realpath(path), GIT_CONFIG).secrets
+    )
 
 
 def _in_variables(env: Mapping[str, str], policy: Policy) -> Iterator[tuple[str, str]]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 from sandbox.protection.events import FolderEvents, Inbox
+from sandbox.protection.recognition import Recognition
 from sandbox.protection.writes import WrittenPaths
 
 
 class ExtraWatches:
     def __init__(self, events: FolderEvents, writes: WrittenPaths) -> None:
         self._events = events
-        self._inbox = Inbox(writes)
+        self._inbox = Inbox(writes, Recognition())
         self._numbers: dict[str, int] = {}
 
     def add(self, folders: Iterable[str]) -> None:

@@ -15,6 +15,8 @@ from urllib.parse import parse_qs, urlsplit
 import psutil
 import pytest
 
+from broker.policy.config import parse
+from broker.policy.merge import environment
 from sandbox.secrets.placeholders import MARK
 from tests.harness import git, make_repository, write_tree
 from tests.network.servers import Site, free_port, reply, upstream_to
@@ -32,7 +34,7 @@ bearer = {{"Authorization": "Bearer " + key}}
 print(http.get(url + "/echo", headers=bearer).text, http.get(url + "/echo", auth=("me", key)).text)
 with {stream} as streamed:
     for line in streamed.iter_lines({size}):
-        print(line, http.get(url + "/next", headers=bearer).text)
+        print(line.decode() if isinstance(line, bytes) else line, http.get(url + "/next", headers=bearer).text)
 """
 PROGRAMS = {
     "curl.sh": """
@@ -53,7 +55,8 @@ process.loadEnvFile()
 const url = process.argv[2], key = process.env.API_KEY
 const get = (path, authorization = `Bearer ${key}`) => fetch(url + path, {headers: {authorization}})
 console.log(await (await get("/echo")).text(), await (await get("/echo", "Basic " + btoa(`me:${key}`))).text())
-for await (const piece of (await get("/stream")).body) console.log(`${Buffer.from(piece)}`, await (await get("/next")).text())
+for await (const piece of (await get("/stream")).body)
+    console.log(`${Buffer.from(piece)}`, await (await get("/next")).text())
 """,
     "main.go": """package main
 import ("bufio"; "fmt"; "io"; "net/http"; "os"; "strings")
@@ -75,7 +78,8 @@ func main() {
 }
 """,
     "Main.java": """
-import java.net.URI; import java.net.http.*; import java.nio.file.*; import java.util.Base64; import java.util.stream.Stream;
+import java.net.URI; import java.net.http.*; import java.nio.file.*;
+import java.util.Base64; import java.util.stream.Stream;
 public class Main {
     static HttpClient client = HttpClient.newHttpClient();
     static Stream<String> get(String url, String authorization) {
@@ -85,8 +89,10 @@ public class Main {
     public static void main(String[] args) throws Exception {
         String key = Files.readString(Path.of(".env")).strip().split("=", 2)[1], bearer = "Bearer " + key;
         get(args[0] + "/echo", bearer).forEach(System.out::println);
-        get(args[0] + "/echo", "Basic " + Base64.getEncoder().encodeToString(("me:" + key).getBytes())).forEach(System.out::println);
-        get(args[0] + "/stream", bearer).peek(System.out::println).forEach(line -> get(args[0] + "/next", bearer).forEach(System.out::println));
+        get(args[0] + "/echo", "Basic " + Base64.getEncoder().encodeToString(("me:" + key).getBytes()))
+            .forEach(System.out::println);
+        get(args[0] + "/stream", bearer).peek(System.out::println)
+            .forEach(line -> get(args[0] + "/next", bearer).forEach(System.out::println));
     }
 }
 """,
@@ -173,17 +179,17 @@ def assert_unseen(text):
 def test_a_program_uses_the_key_without_seeing_it(attach, offline, api, program, host):
     where = f"localhost:{api.port}" if host == "localhost" else host
     with upstream_to({"api.test": api}) as upstream:
-        agent = attach(f"--secret=API_KEY@{where}", https_proxy=upstream.url)
+        agent = attach(f"--secret=API_KEY@{where}", f"--agent={program}@{host}", https_proxy=upstream.url)
         command, *args = COMMANDS[program]
         result = agent.call("Exec", command=command, args=[*args, f"https://{where}"])
     assert result.status == "ok", result
     shown = shell(agent, "printf %s $API_KEY").text
     basic = base64.b64encode(f"me:{shown}".encode()).decode()
     assert MARK in shown
-    for part in (f"accepted Bearer {shown}", f"accepted Basic {basic}", "first", f"second {shown}"):
-        assert part in result.text, result
-    lines = [line for line in offline.audit() if line.get("call") == result.facts["call"] and "secret" in line]
-    assert {(line["host"], line["secret"]) for line in lines} == {(host, "API_KEY")}
+    for part in (f"accepted Bearer {shown}", f"accepted Basic {basic}", f"first second {shown}"):
+        assert part in " ".join(result.text.split()), result
+    lines = [line for line in offline.audit() if line.get("agent") == f"{program}@{host}" and "used" in line]
+    assert {(line["host"], line["used"]) for line in lines} == {(host, "API_KEY")}
 
 
 def test_git_clones_with_either_scheme(attach, api, tmp_path):
@@ -219,7 +225,8 @@ key = os.environ.get("{name}") or dotenv.dotenv_values()["{name}"]
 replies = [requests.get("{api.url}/echo", auth=("me", key)), requests.get("{api.url}/echo", params={{"key": key}})]
 assert all(reply.ok for reply in replies)
 texts = [repr(os.environ), *(reply.text + repr(reply.headers) for reply in replies)]
-texts.append(subprocess.run("cat .env; grep -rah '' . /tmp ~ /run", shell=True, capture_output=True, errors="replace").stdout)
+search = "{{ find . /tmp /run -type f; find ~ -maxdepth 2 -type f; }} | xargs cat"
+texts.append(subprocess.run(search, shell=True, capture_output=True, errors="replace").stdout)
 with open("found.hex", "w") as file:
     file.write("".join(texts).encode().hex())
 print("done", flush=True)
@@ -267,6 +274,7 @@ def test_another_host_gets_only_the_placeholder(attach, project, api, certificat
 
 def test_the_http_tools_take_a_secrets_name(attach, project, api):
     agent = attach(f"--secret=API_KEY@{api.host}")
+    assert "${API_KEY}" in agent.ok("Info")
     headers = {"Authorization": "Bearer ${API_KEY}"}
     text = agent.ok("HttpRequest", url=f"{api.url}/echo", headers=headers, all_headers=True)
     assert "accepted Bearer " in text
@@ -277,6 +285,12 @@ def test_the_http_tools_take_a_secrets_name(attach, project, api):
         attach(f"--allow-host={api.host}").call("HttpRequest", url=f"{api.url}/echo", headers=headers).status
         == "failed"
     )
+
+
+def test_an_http_agent_gets_a_bound_variable_from_the_daemon():
+    config = parse("config.toml", '[agents.ci]\nsecret = "API_KEY@api.test"')
+    env = environment(config, "ci", {"API_KEY": KEY, "OTHER_KEY": KEY})
+    assert env["API_KEY"] == KEY and "OTHER_KEY" not in env
 
 
 def test_a_key_that_the_user_changes_is_used_from_the_next_call(attach, project, api):
@@ -318,7 +332,7 @@ while client := listener.accept()[0]:
     client.close()
 """
     job = agent.call("PythonRun", code=server, background=True, publish=[port]).facts["job"]
-    agent.ok("JobWait", job=job, pattern="ready")
+    assert "ready" in agent.call("JobWait", job=job, pattern="ready").text
     assert (
         "publishes it" in shell(agent, f'curl -sS -H "X-Key: $API_KEY" localhost:{port}', sandbox="container").remarks
     )
@@ -338,14 +352,18 @@ def test_another_protocol_on_a_bound_port_passes_untouched(attach):
 
         threading.Thread(target=greet, daemon=True).start()
         port = listener.getsockname()[1]
-        code = f"import socket; s = socket.create_connection(('localhost', {port})); print(s.recv(99)); s.send(b'bye'); print(s.recv(99))"
+        code = f"import socket; s = socket.create_connection(('localhost', {port}))\n"
+        code += "print(s.recv(99)); s.send(b'bye'); print(s.recv(99))"
         assert attach(f"--secret=API_KEY@localhost:{port}").ok("PythonRun", code=code) == "b'220 hello\\n'\nb'BYE'\n"
 
 
 def test_a_websocket_carries_the_key_and_does_not_give_it_back(attach, site):
     def upgrade(handler):
         handler.wfile.write(b"HTTP/1.1 101 OK\r\nUpgrade: websocket\r\nConnection: upgrade\r\n\r\n")
-        handler.wfile.write(handler.rfile.readline() + handler.headers["X-Key"].encode() + b"\n")
+        # It ends as the key begins, and nothing follows until the client has answered.
+        text = f"{handler.headers['X-Key']} {KEY[:2]}".encode()
+        handler.wfile.write(bytes([1, len(text)]) + text)
+        handler.wfile.write(handler.rfile.readline())
         handler.close_connection = True
 
     site.routes["*"] = upgrade
@@ -353,12 +371,14 @@ def test_a_websocket_carries_the_key_and_does_not_give_it_back(attach, site):
 import socket
 key = open(".env").read().split("=")[1].strip()
 link = socket.create_connection(("localhost", {site.port})).makefile("rw", newline="")
-print(f"GET / HTTP/1.1\\r\\nHost: x\\r\\nUpgrade: websocket\\r\\nConnection: upgrade\\r\\nX-Key: {{key}}\\r\\n\\r", file=link, flush=True)
+upgrade = "Upgrade: websocket\\r\\nConnection: upgrade"
+print(f"GET / HTTP/1.1\\r\\nHost: x\\r\\n{{upgrade}}\\r\\nX-Key: {{key}}\\r\\n\\r", file=link, flush=True)
 while link.readline().strip(): pass
+print(link.read(ord(link.read(2)[1])))
 print("ping", file=link, flush=True)
 print(link.read(), end="")
 """
-    assert attach(f"--secret=API_KEY@{site.host}").ok("PythonRun", code=code) == f"ping\n{'*' * len(KEY)}\n"
+    assert attach(f"--secret=API_KEY@{site.host}").ok("PythonRun", code=code) == f"{'*' * len(KEY)} ma\nping\n"
     assert (site.seen[0].headers["x-key"], site.seen[0].headers["upgrade"]) == (KEY, "websocket")
 
 
