@@ -12,7 +12,7 @@ _ATTRIBUTES = f"{COPIES}/stand-ins"
 _SETTINGS = {
     "core.attributesFile": _ATTRIBUTES,
     # It goes by the content, so any other file of that name passes unchanged. Git's error quotes it, comment and all.
-    "filter.stand-in.clean": f"sed '1{{/^{STAND_IN_HEADER[:26]}/Q1}}' # never stage a hidden file: add it to .gitignore",
+    "filter.stand-in.clean": f"sed '1{{/^{STAND_IN_HEADER[:26]}/Q1}}' # a hidden file: add it to .gitignore",
     "filter.stand-in.smudge": "cat",
     "filter.stand-in.required": "true",
 }

@@ -270,7 +270,7 @@ class WorkspaceWatch:
         hidden = [path for path in guards.hidden_from_agents if within_any(path, self._roots)]
         files = {path: (names.get(path) or _name_of(path), scan.stamp(path)) for path in hidden}
         self.known.update({path: (GIT_CONFIG, stamp) for path, stamp in configs.items()} | files)
-        settings = (path for path in guards.tracked if SETTINGS_NAME.fullmatch(_name_of(path)))
+        settings = (path for path in guards.tracked if is_settings_name(_name_of(path)))
         self.unhidden.update({path: (_name_of(path), scan.stamp(path)) for path in settings})
         self.versions.update({*guards.protected, *self.known.contents})
         stand_ins = (
