@@ -11,11 +11,10 @@ import time
 
 from broker.agents.caller import Caller
 from broker.calls.admission import admit_own_step
-from broker.calls.call import NOT_NEEDED, CallRequest
+from broker.calls.call import NOT_NEEDED
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.executor import Executor
 from broker.store.masking import Masker, Secrets, masker_for
-from catalog.registry import Tool
 from catalog.tools.git.steps.reading import Invocation, git_print_step
 from protocol.errors import SetupError
 from protocol.limits import KIB
@@ -46,8 +45,7 @@ class CommittedValues:
         try:
             async with asyncio.timeout(_MOST_S):
                 for folder in _repositories(caller):
-                    request = CallRequest("", caller, Tool(git_print_step), {})
-                    call = admit_own_step(request, Invocation(_ALL_COMMITTED_TEXT, folder), _MOST_S)
+                    call = admit_own_step(caller, git_print_step, Invocation(_ALL_COMMITTED_TEXT, folder), _MOST_S)
                     await self._executor.run(Execution(call, NOT_NEEDED, search, time.monotonic(), Purpose.TOOL_STEP))
         except (OSError, SetupError) as error:
             _log.warning("Not all committed files of %s were searched, so more may be masked: %r", caller.root, error)

@@ -97,7 +97,7 @@ async def claim_generated_keys(watch: SharedWatch, before: ProtectedPaths, execu
     """
     now, call = watch.guards, execution.top.call
     covered = before.hidden - before.left_to_commands
-    new = now.hidden.difference(covered, now.named_by_user, execution.caller.policy.expose)
+    new = now.hidden.difference(covered, now.named_by_user, now.exposed_by(execution.caller.policy.expose))
     keys = {}
     for path in new:
         if not is_settings_name(os.path.basename(path)) and was_written_since(path, _start_of(execution)):

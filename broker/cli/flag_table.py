@@ -26,7 +26,7 @@ FLAGS = {
     "--disposable": ("PATTERN", "Files that Undo need not save, as in .gitignore. Repeatable."),
     "--hide": ("PATTERN", "More files to hide as secrets, as in .gitignore. Repeatable."),
     "--secret": ("NAME@HOST[:PORT]", "A secret that commands can send to this host, and never see. Repeatable."),
-    "--expose": ("PATH", "A hidden file, such as .env, that commands may read. Repeatable."),
+    "--expose": ("PATH", "A hidden file, such as .env, or a folder of them, that commands may read. Repeatable."),
     "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),
 }
 _SINGLE = ("--agent", "--root", "--worktree", "--approve")

@@ -14,7 +14,7 @@ async def describe_secrets(caller: Caller, home: Home) -> dict[str, Any]:
     policy, guards, root = caller.policy, caller.watch.guards, caller.root
     files = dict.fromkeys(guards.hidden_from_agents, "an error") | {one.path: "a stand-in" for one in guards.stand_ins}
     files |= dict.fromkeys(guards.left_to_commands, "the file: it appeared while one ran")
-    files |= dict.fromkeys(files.keys() & policy.expose, "the file: --expose")
+    files |= dict.fromkeys(files.keys() & {*policy.expose, *guards.exposed_by(policy.expose)}, "the file: --expose")
     # In a file of any other format, what looks like a name may be part of a secret.
     settings = {one.path: list(dict.fromkeys(one.secret_names)) for one in guards.stand_ins}
     variables = {name: "nothing" for name, value in caller.env.items() if is_secret(name, value)}

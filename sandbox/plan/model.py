@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from protocol.grants import NO_GRANTS, GitMode, Grants
 from protocol.levels import Access, Level
 from protocol.servers import Servers
-from protocol.workspace import Workspace
+from protocol.workspace import Workspace, is_within
 
 Variables = tuple[tuple[str, str], ...]
 
@@ -104,6 +104,10 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     def hidden_from_agents(self) -> frozenset[str]:
         return self.hidden.difference(self.own_digests)
 
+    def exposed_by(self, places: Collection[str]) -> set[str]:
+        """The hidden files at or beneath these paths."""
+        return {path for place in places for path in self.hidden if is_within(path, place)}
+
     def without(self, protected: Collection[str]) -> Self:
         return replace(self, protected=self.protected.difference(protected))
 
@@ -132,7 +136,7 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """At `container`, the programs whose toolchains are shown."""
     pass_env: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
-    """Hidden files that stay readable, as absolute paths."""
+    """Hidden files that stay readable, and folders of them, as absolute paths."""
     may_remove: tuple[str, ...] = ()
     """Protected paths that the user has let one call remove."""
     unsaved: tuple[str, ...] = ()

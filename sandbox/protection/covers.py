@@ -12,7 +12,9 @@ def hiding_views(request: Request, guards: ProtectedPaths) -> Iterator[View]:
     own = {file.path: file.content for file in guards.own_files}
     # File tools refuse a hidden file, and git by itself has no use for a stand-in.
     reads_settings = request.runs_project_code or (request.runs_commands and not request.grants.git)
-    shown = {*request.expose, *(guards.stored_by_git if request.grants.git else ())}
+    shown = guards.exposed_by(request.expose)
+    if request.grants.git:
+        shown |= guards.stored_by_git
     if request.runs_project_code:
         shown |= guards.left_to_commands
     for path in guards.hidden - shown:
@@ -24,6 +26,6 @@ def hiding_views(request: Request, guards: ProtectedPaths) -> Iterator[View]:
         else:
             yield View(path, Exposure.MASKED)
     if request.grants.git < GitMode.CONFIG:  # the others write the config or use its logins, and run no project code
-        for path in stand_ins.keys() - guards.hidden - shown:
-            if not within_any(path, request.may_remove):
+        for path in stand_ins.keys() - guards.hidden:
+            if not within_any(path, request.may_remove) and path not in request.expose:
                 yield View(path, Exposure.STAND_IN, content=stand_ins[path])

@@ -208,3 +208,13 @@ def test_stockade_secrets_lists_names_and_no_value(daemon, root):
     assert [one["from"][0].split(":")[0] for one in found["bound"]] == [".env", "nowhere"]
     table = daemon.cli("secrets", *flags, **options).stdout
     assert all(word in table for word in ("id_rsa", "MY_TOKEN", "api.example.invalid")) and "madeUp" not in table
+
+
+def test_a_folder_of_keys_can_be_exposed_to_commands(connect, root):
+    write_tree(root, {"certs/a.key": KEY, "certs/ca/b.key": KEY, "certs.key": KEY})
+    agent = connect(root, "--allow-command=sh", "--expose=certs")
+    assert seen(agent, "grep -l madeUp certs.key certs/*.key certs/*/*.key 2>/dev/null").split() == [
+        "certs/a.key",
+        "certs/ca/b.key",
+    ]
+    assert agent.call("Cat", path="certs/a.key").status == "denied"
