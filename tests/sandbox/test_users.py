@@ -172,7 +172,7 @@ def test_closing_a_folder_does_not_lift_its_guards(stockade):
     look = (
         f"import contextlib\nfor name in {[*modes]}:\n"
         "    with contextlib.suppress(OSError): os.chmod(name, 0o700)\n"
-        "    print(*(os.access(f'{name}/{f}', os.W_OK) for f in ('.envrc', '.env')), os.path.isfile(name + '/a'))"
+        "    print(os.access(name + '/.envrc', os.W_OK), os.path.isfile(name + '/.env'), os.path.isfile(name + '/a'))"
     )
     assert [line.split()[:2] for line in printed(look).splitlines()] == [["False", "False"]] * 3
     stockade("stop")  # the next daemon has never seen what is in them
