@@ -38,7 +38,7 @@ def masked_picture(picture: wire.Picture, masker: Masker) -> wire.Picture:
 
 def masked_data(data: bytes, masker: Masker) -> bytes:
     """For the msgpack that a tool hands to a `stockade` command."""
-    return msgpack.encode(_masked(msgpack.decode(data), masker))
+    return data and msgpack.encode(_masked(msgpack.decode(data), masker))
 
 
 def _masked(value: Any, masker: Masker) -> Any:

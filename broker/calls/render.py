@@ -4,7 +4,6 @@ import time
 
 from broker.calls.call import CallResult
 from broker.calls.exchange import Reply
-from broker.calls.masked_outcome import masked_data
 from broker.calls.paging import clip, paging_note
 from broker.policy.settings import Settings
 from broker.store.output import Log
@@ -47,7 +46,7 @@ class Renderer:
                 truncated = True
                 self._keep(result, name, log)
                 notes += (paging_note(name, omitted),)
-        status, for_command = outcome.status, outcome.data and masked_data(outcome.data, masker)
+        status = outcome.status
         facts: dict[str, Fact] = {
             "status": str(status),
             "level": str(result.level or "none"),
@@ -60,8 +59,8 @@ class Renderer:
         if outcome.facts:
             facts = outcome.facts | facts
         if not notes and status is Status.OK and (text or outcome.image):
-            return Reply(status, text or "", "", facts, outcome.image, for_command)
-        return Reply(status, text or "", _remarks(status, notes), facts, outcome.image, for_command)
+            return Reply(status, text or "", "", facts, outcome.image, outcome.data)
+        return Reply(status, text or "", _remarks(status, notes), facts, outcome.image, outcome.data)
 
     def reply_without_output(self, result: CallResult) -> Reply:
         """For a step whose output went into a pipe."""

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
+from broker.calls.masked_outcome import masked_data
 from broker.front import bounds
 from broker.front.fast import tool_result
 from broker.front.http.address import url_of
@@ -220,8 +221,10 @@ class ControlServer:
                 answer = Answer(outcome.id, Choice((await conversation.receive())["choice"]))
                 exchange = Exchange(Asker.CLIENT, answer, waits_to_end=exchange.waits_to_end)
             self._service.settle()
-            data = {"data": base64.b64encode(outcome.data).decode()} if call.get("with_data") else {}
-            await conversation.send(result=tool_result(outcome) | data)
+            result = tool_result(outcome)
+            if call.get("with_data"):
+                result["data"] = base64.b64encode(masked_data(outcome.data, caller.secrets.masker)).decode()
+            await conversation.send(result=result)
 
     async def _tools(self, conversation: Conversation, request: Message) -> None:
         with self._attached(conversation, request) as caller:
