@@ -39,7 +39,10 @@ TEMPORARY = ".stockade-tmp-"
 """How the names of a file tool's temporary files begin."""
 
 UNDO_STORE = "/run/stockade/undo"
-"""Where the workers of native tools, and no others, see their workspace's undo history."""
+"""Where the workers that use it, and no others, see their workspace's undo history."""
+
+PENDING = f"{UNDO_STORE}/pending"
+"""A file for each change under way, locked by its worker, that lists the folders with its temporary files."""
 
 MOST_OWN_FILE_BYTES = 256 << 10
 """A larger file with a hidden name is hidden, whoever wrote it."""
@@ -50,7 +53,7 @@ _HIDDEN_NAME = re.compile(
     r"|(?:credentials|client_secret.*)\.json|kubeconfig|master\.key|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?"
     r"|.*\.(?:tfstate(?:\..*backup)?|p12|pfx)"
 )
-_EXAMPLE = re.compile(r"(?<![a-z])(?:examples?|sample|template|dist|defaults)(?![a-z])|\.(?:[cm]?[jt]s|py|md)$")
+_EXAMPLE = re.compile(r"(?<![a-z])(?:examples?|sample|template|dist|defaults)(?![a-z])|\.d\.ts$")
 
 
 class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
@@ -81,6 +84,12 @@ def has_hidden_name(name: str) -> bool:
 def is_settings_name(name: str) -> bool:
     """Whether it names a file of variables, such as `.env`, or npm's settings."""
     return name in (".envrc", ".npmrc") or bool(_SETTINGS_NAME.fullmatch(name.casefold()))
+
+
+def is_unwatched_folder(path: str) -> bool:
+    """Whether the search for protected and hidden paths may pass over it, and so leave it without a watch."""
+    name = path.rpartition("/")[2]
+    return name in DEPENDENCY_FOLDERS or name == "target"
 
 
 def open_checkouts(protected: Iterable[str]) -> list[str]:

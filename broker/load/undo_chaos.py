@@ -17,7 +17,6 @@ from broker.client.requests import control
 from broker.load.clients import LoadClient, ServerMessage, StdioLoadClient, ToolResult
 from broker.load.report import UndoChaosFigures
 from broker.load.targets import STOCKADE, home_in
-from protocol.checkpoints import INDEX_NAME
 from protocol.errors import SetupError
 
 _FILES = 200
@@ -78,14 +77,16 @@ async def kill_daemon_during_checkpoints(rounds: int) -> UndoChaosFigures:
 
 
 def _kill(daemon: psutil.Process, state: Path, written: Path | None, command: "asyncio.Task[ToolResult]") -> bool:
-    """Blocking. Kill it once the command has written this path, and unless that is a file, an index is being written.
+    """Blocking. Kill it once the command has written this path, and unless that is a file, the history is being written.
 
     Returns whether one was. If the moment is missed, the kill comes after the call.
     """
-    journals = [f"{index}-journal" for index in state.glob(f"undo/*/{INDEX_NAME}")]
+    ledgers = [f":{ledger.stat().st_ino} " for ledger in state.glob("undo/*/ledger")]
 
     def is_writing() -> bool:
-        return any(map(os.path.exists, journals))
+        """A worker holds the ledger's lock while it writes the history."""
+        locks = Path("/proc/locks").read_text()
+        return any(inode in locks for inode in ledgers)
 
     def is_time() -> bool:
         if written and written.is_file():

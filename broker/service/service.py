@@ -22,6 +22,7 @@ from broker.pool.factory import WorkerFactory
 from broker.pool.readiness import ReadinessCheck
 from broker.pool.sandboxed import SandboxedWorkers
 from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
+from broker.service.secrets import describe_secrets
 from broker.service.status import describe_work
 from broker.service.worktrees import Worktrees
 from broker.store.audit import AuditLog
@@ -71,9 +72,9 @@ class Service:
                 task.stop(DAEMON_STOPPED)
             if ends := [task.future for task in running]:
                 await asyncio.wait(ends, timeout=_STOP_S)
+            await self._pipeline.executor.recovery.close()
             await self._supervisor.close()
             await asyncio.wait([watching, *ends], timeout=_STOP_S)
-            await self._pipeline.executor.recovery.close()
             self._roster.close()
         self.audit.close()
 
@@ -103,10 +104,13 @@ class Service:
         """A client lists the tools as its session starts, so this begins what its first call would wait for."""
         self._refresh()
         if expects_calls and not caller.awaits_worktree:
-            self._pipeline.executor.checkpoints.prepare(caller)
+            self._pipeline.executor.history.prepare(caller)
         elif caller.awaits_worktree and not caller.refusal:
             self._worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe(short=short) for tool in listing.listed(caller, self._pipeline.admission.tools())]
+
+    async def secrets(self, caller: Caller) -> dict[str, Any]:
+        return await describe_secrets(caller, self._home)
 
     def instructions(self, caller: Caller) -> str:
         return instructions(None) if caller.refusal else instructions(caller.root, caller.project_folder)
@@ -159,6 +163,8 @@ class Service:
         self._applied = (self.settings.generation, self.limits)
         self.audit.event("config", problem=self.settings.problem)
         self._pipeline.executor.queues.apply_limits()
+        if limits != self.limits:
+            self._pipeline.executor.history.apply_limits()
         self._roster.apply_settings(limits_changed=limits != self.limits)
         self._pipeline.tasks.stop_removed_tools()
         for notify in list(self.on_tools_changed):

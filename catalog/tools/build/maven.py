@@ -83,6 +83,7 @@ def _run_maven(args: MavenArgs, command: Command, ctx: Context) -> Outcome:
     run_and_report=_run_maven,
     everyday=True,
     markers=("pom.xml",),
+    only_checks=True,
 )
 def maven(args: MavenArgs) -> Command:
     """Run Maven. Answers with the counts, then each compile error and failed test with its file and line."""

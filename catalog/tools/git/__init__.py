@@ -7,6 +7,7 @@ The modules here declare the tools. `steps` has the internal steps, one module f
 from collections.abc import Mapping
 from typing import Any
 
+from catalog.tools.git.inside.guard import guarded
 from catalog.tools.git.inside.preconditions import check_preconditions, working_folders
 from catalog.toolset import Toolset
 from protocol.grants import GitMode, Grants, Network
@@ -44,6 +45,7 @@ TRANSFER = Grants(
 WITH_HOOKS: Preset = {
     "access": Access.WRITE,
     "grants": Grants(git=GitMode.COMMIT, caches=("~/.cache/pre-commit",), network=Network.LISTED),
+    "around": guarded,
     "ecosystems": True,
     "slow": True,
     "exclusive": True,
@@ -52,6 +54,12 @@ WITH_HOOKS: Preset = {
 
 IN_STEPS: Preset = {"access": Access.WRITE, "steps_are_commands": True, "slow": True, "exclusive": True}
 """For a daemon tool that writes."""
+
+COMMITS: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD",)}
+"""For one that moves the current branch."""
+
+SWITCHES: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD", "refs/heads", "config/branch", "stash")}
+"""For one that may end on another branch, move several, or leave an autostash."""
 
 OVER_NETWORK: Preset = {
     **IN_STEPS,

@@ -102,7 +102,9 @@ def _preview_mypy(args: MypyArgs, ctx: Context) -> str:
     return shown(Command([*_mypy_options(args), *args.args, *args.paths]), mypy, ctx.cwd, ctx.workspace.root)
 
 
-@python.procedure(access=Access.RUN, programs=("mypy",), install=_RUFF["install"], preview=_preview_mypy)
+@python.procedure(
+    access=Access.RUN, programs=("mypy",), install=_RUFF["install"], preview=_preview_mypy, only_checks=True
+)
 def mypy(args: MypyArgs, ctx: Context) -> Outcome:
     """Check types with mypy. Answers with the count, then each error with its file and line."""
     argv = _mypy_options(args)
