@@ -91,7 +91,8 @@ def _by_stdio(
         server.flags["root"] = client.open_folder  # an editor's open folder comes before the default root
     # An entry for every project can be written from anywhere, such as the home folder, which is no root.
     project = server.policy().named_root if in_project or server.given.root else cwd
-    return stdio_entry(client, server_command(name, server.flags), server.given.pass_env), project
+    variables = (*server.given.pass_env, *(binding.partition("@")[0] for binding in server.given.secret))
+    return stdio_entry(client, server_command(name, server.flags), variables), project
 
 
 def _report(client: Client, path: str, changed: bool, backup: str | None) -> None:

@@ -7,6 +7,7 @@ import json
 import os
 import socket
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -18,8 +19,10 @@ import pytest
 from broker.policy.config import parse
 from broker.policy.merge import environment
 from sandbox.secrets.placeholders import MARK
+from tests.engine import as_root
 from tests.harness import git, make_repository, write_tree
 from tests.network.servers import Site, free_port, reply, upstream_to
+from tests.sandbox.test_users import stockade  # noqa: F401
 
 KEY = "made-up/key+7f3a9c1e5b2d"
 BASIC = "Basic " + base64.b64encode(f"me:{KEY}".encode()).decode()
@@ -285,6 +288,17 @@ def test_the_http_tools_take_a_secrets_name(attach, project, api):
         attach(f"--allow-host={api.host}").call("HttpRequest", url=f"{api.url}/echo", headers=headers).status
         == "failed"
     )
+
+
+def test_root_and_an_ordinary_user(stockade, api, certificate):  # noqa: F811
+    files = {"proj/.env.local": f"API_KEY={KEY}", "proj/package.json": "{}", "ca.crt": certificate.read_text()}
+    with tempfile.TemporaryDirectory() as folder:
+        write_tree(folder, {**files, ".npmrc": "cafile=~/ca.crt"})
+        subprocess.run(as_root("cp", "-r", f"{folder}/.", stockade.root.parent), check=True)
+    script = f'. ./.env.local; curl -sS --oauth2-bearer "$API_KEY" {api.url}/echo'
+    arguments = json.dumps({"command": "sh", "args": ["-c", script]})
+    done = stockade("call", "--hands-free", f"--secret=API_KEY@{api.host}", "Exec", arguments)
+    assert f"accepted Bearer {MARK}" in done.stdout, done
 
 
 def test_an_http_agent_gets_a_bound_variable_from_the_daemon():
