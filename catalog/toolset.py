@@ -42,11 +42,13 @@ class Declaration(TypedDict, total=False):
     always_asks: str
     asks: Callable[[Any, Any], Awaitable[str]]
     git_state: Callable[[Any], Iterable[str]]
+    only_checks: bool
     slow: bool
     budget: int
     summarise: Callable[..., Any]
     run_and_report: Callable[..., Any]
     preview: Callable[..., Any]
+    around: Callable[..., Any]
     steps_are_commands: bool
     everyday: bool
     markers: tuple[str, ...]

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
+from broker.calls.masked_outcome import masked_data
 from broker.front import bounds
 from broker.front.fast import tool_result
 from broker.front.http.address import url_of
@@ -94,6 +95,7 @@ class ControlServer:
             "stdio": self._stdio,
             "call": self._call,
             "tools": self._tools,
+            "secrets": self._secrets,
             "may_serve": self._may_serve,
             "http": self._http,
             "status": self._status,
@@ -220,13 +222,19 @@ class ControlServer:
                 answer = Answer(outcome.id, Choice((await conversation.receive())["choice"]))
                 exchange = Exchange(Asker.CLIENT, answer, waits_to_end=exchange.waits_to_end)
             self._service.settle()
-            data = {"data": base64.b64encode(outcome.data).decode()} if call.get("with_data") else {}
-            await conversation.send(result=tool_result(outcome) | data)
+            result = tool_result(outcome)
+            if call.get("with_data"):
+                result["data"] = base64.b64encode(masked_data(outcome.data, caller.secrets.masker)).decode()
+            await conversation.send(result=result)
 
     async def _tools(self, conversation: Conversation, request: Message) -> None:
         with self._attached(conversation, request) as caller:
             tools = await self._service.tools(caller, expects_calls=False, short=False)
             await conversation.send(result={"tools": tools, "instructions": self._service.instructions(caller)})
+
+    async def _secrets(self, conversation: Conversation, request: Message) -> None:
+        with self._attached(conversation, request) as caller:
+            await conversation.send(result=await self._service.secrets(caller))
 
     async def _may_serve(self, conversation: Conversation, _request: Message) -> None:
         self._refuse_second_serve()

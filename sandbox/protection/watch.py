@@ -13,6 +13,7 @@ from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths, StandIn
 from sandbox.protection import scan
 from sandbox.protection.events import FolderEvents, Inbox
+from sandbox.protection.extra_watches import ExtraWatches
 from sandbox.protection.hidden import HiddenFiles, copies_of
 from sandbox.protection.own import OwnRecord
 from sandbox.protection.recognition import Recognition
@@ -50,6 +51,7 @@ class WorkspaceWatch:
         """Those in tracked settings files, which are masked unless they are committed."""
         self.versions = Versions()
         self.writes = WrittenPaths((workspace.root, *workspace.write_roots), events.drain)
+        self.extra = ExtraWatches(events, self.writes)
         self._events = events
         self._inbox = Inbox(self.writes, recognition)
         self._recognition = recognition
@@ -79,6 +81,8 @@ class WorkspaceWatch:
     def call_on_change(self, callback: Callable[[], object] | None) -> None:
         """It is called from any thread, once there is news for `stale`."""
         self._inbox.on_change = callback
+        if callback and self._inbox.changes:
+            callback()
 
     def stale(self) -> bool:
         """Whether `refresh` is needed. It is quick, and deals with a few new or removed folders by itself."""
@@ -107,6 +111,7 @@ class WorkspaceWatch:
         self._closed = True
         if self._busy.acquire(blocking=False):  # else the refresh that is running does this
             self._tree.close()
+            self.extra.close()
             self._hidden.close()
             self._busy.release()
 
@@ -265,7 +270,7 @@ class WorkspaceWatch:
         hidden = [path for path in guards.hidden_from_agents if within_any(path, self._roots)]
         files = {path: (names.get(path) or _name_of(path), scan.stamp(path)) for path in hidden}
         self.known.update({path: (GIT_CONFIG, stamp) for path, stamp in configs.items()} | files)
-        settings = (path for path in guards.tracked if SETTINGS_NAME.fullmatch(_name_of(path)))
+        settings = (path for path in guards.tracked if is_settings_name(_name_of(path)))
         self.unhidden.update({path: (_name_of(path), scan.stamp(path)) for path in settings})
         self.versions.update({*guards.protected, *self.known.contents})
         stand_ins = (

@@ -62,6 +62,7 @@ def _summarise_tsc(args: TscArgs, finished: Finished, ctx: Context) -> Outcome:
     **_from_project("tsc", "typescript"),
     summarise=_summarise_tsc,
     everyday=True,
+    only_checks=True,
 )
 def tsc(args: TscArgs, ctx: Context) -> Argv:
     """Check TypeScript's types. Answers with the count, then each error with its file and line."""
@@ -102,6 +103,7 @@ def _run_eslint(args: EslintArgs, command: Command, ctx: Context) -> Outcome:
     **_from_project("eslint", "eslint"),
     run_and_report=_run_eslint,
     everyday=True,
+    only_checks=True,
 )
 def eslint(args: EslintArgs) -> Argv:
     """Lint with ESLint. Answers with the counts, then each problem with its file and line."""

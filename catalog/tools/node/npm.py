@@ -40,7 +40,7 @@ def _summarise_tests(args: NpmTestArgs, finished: Finished, ctx: Context) -> Out
     return outcome
 
 
-@node.command(access=Access.RUN, summarise=_summarise_tests, everyday=True)
+@node.command(access=Access.RUN, summarise=_summarise_tests, everyday=True, only_checks=True)
 def npm_test(args: NpmTestArgs) -> Argv:
     """Run `npm test`. Answers with the counts, then each failure with its file and line."""
     return ["test", *flags(workspace=args.workspace), "--", *args.args]
