@@ -242,6 +242,7 @@ class Change(Transaction):
         if not self.is_restoring or os.path.realpath(folder := os.path.dirname(path)) != folder:
             return False
         is_in_own = any(path.startswith(f"{gitdir}/") for gitdir in self.ctx.confinement.own_gitdirs)
+        is_in_own |= path in self._made  # a `.env` that it has just brought back, and whose time it sets
         return is_in_own or path in self._restored or (path in self._restorable and not os.path.lexists(path))
 
     def _is_one_mount(self, source: str, path: str) -> bool:
