@@ -217,6 +217,9 @@ class _Draft:
             self.layout.remove([path for path in guards.protected if not closed.isdisjoint(parents(path))])
 
     def hide(self, guards: ProtectedPaths) -> None:
+        # So far, those are in the part of a monorepo that lies above the root.
+        masked = (path for path, view in self.layout.views.items() if view.exposure is Exposure.MASKED)
+        self.layout.remove([path for path in masked if within_any(path, self.request.expose)])
         covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]
         covers += [view for view in hiding_views(self.request, guards) if self._can_be_masked(view.path)]
         for view in system.etc_secrets() if self.request.runs_commands else ():

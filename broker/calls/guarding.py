@@ -151,18 +151,19 @@ class Guarding:
         )
 
     async def _go_without(self, error: CannotCover) -> None:
-        """Then any change to a guarded file may be the command's."""
+        """Then any change to a guarded file after the first may be the command's."""
         self._is_covered.set()
-        guards, known = self._worker.guards, {path: self._watch.versions.of(path) for path in self._covers}
-        while self._watch.guards is guards:
-            await self._next_news()
-        _log.warning("A running command can reach guarded files that were replaced or made: %s", error)
-        self._execution.caller.agent.notices.append(
-            "A hidden or protected file was replaced or made while a command ran, and this machine cannot cover it "
-            f"there ({error}). Restart your jobs."
-        )
+        known = {path: set(self._watch.versions.of(path)) for path in self._covers}
+        is_told = False
         while True:
-            for path, versions in known.items():
-                if len(set(self._watch.versions.of(path)).difference(versions)) > 1:
-                    await self._report(path)
             await self._next_news()
+            counts = {path: len(set(self._watch.versions.of(path)) - versions) for path, versions in known.items()}
+            if not is_told and (any(counts.values()) or len(self._wanted(self._watch.guards)) > len(known)):
+                is_told = True
+                _log.warning("A running command can reach guarded files that were replaced or made: %s", error)
+                self._execution.caller.agent.notices.append(
+                    "A hidden or protected file was saved while a command ran, and could not be covered there "
+                    f"({error}). Restart your jobs."
+                )
+            for path in (path for path, count in counts.items() if count > 1):
+                await self._report(path)

@@ -93,7 +93,7 @@ async def claim_generated_keys(watch: SharedWatch, before: ProtectedPaths, execu
     """A key that was written during a call that names it is the agent's.
 
     Any other may be a script's or the user's. Commands keep it, as they must for a test suite to run twice, and it is
-    hidden from all else. A job runs too long for that.
+    hidden from all else. A job runs so long that it gets only that much, and only for a key that it names.
     """
     now, call = watch.guards, execution.top.call
     covered = before.hidden - before.left_to_commands
@@ -103,7 +103,7 @@ async def claim_generated_keys(watch: SharedWatch, before: ProtectedPaths, execu
         if not is_settings_name(os.path.basename(path)) and was_written_since(path, _start_of(execution)):
             is_named = names_file(repr(call.request.arguments), path)
             if is_named or not call.options.background:
-                keys[path] = is_named
+                keys[path] = is_named and not execution.progress.is_job
     await _claim_keys(watch, keys)
 
 

@@ -237,3 +237,23 @@ def test_a_hook_cannot_damage_an_ordinary_users_repository(stockade):
         shell("git fsck --full --no-dangling; git status --short --untracked-files=no; git log --format=%s")
         == "Start\n"
     )
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_an_ordinary_users_job_follows_what_they_save(stockade):
+    def shell(line):
+        user = ["setpriv", f"--reuid={stockade.uid}", f"--regid={stockade.uid}", "--clear-groups"]
+        subprocess.run(as_root(*user, "env", "-C", stockade.root, "sh", "-ec", line), check=True)
+
+    code = (
+        "import os, time\nfor port in '012':\n"
+        "    while os.access('.env', os.W_OK) or (port > '0' and f'PORT={port}' not in open('.env').read()):\n"
+        "        time.sleep(0.01)\n"
+        "    print('covered', port)"
+    )
+    started = stockade("call", "PythonRun", json.dumps({"code": code, "background": True}), "--approve", "all")
+    job = re.search(r"\bc[0-9a-f]{4}-\d+", started.stdout + started.stderr)[0]
+    for port, line in enumerate(("true", "echo PORT=1 >> .env", "echo PORT=2 > new; mv new .env")):
+        shell(line)
+        waited = stockade("call", "JobWait", json.dumps({"job": job, "pattern": f"covered {port}", "timeout_s": 20}))
+        assert f"covered {port}" in waited.stdout + started.stdout * (not port), waited

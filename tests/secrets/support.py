@@ -1,11 +1,9 @@
 """Made-up secrets, and ways to look for them that masking cannot hide."""
 
+from tests.lasting.support import sh
+
 KEY = "-----BEGIN PRIVATE KEY-----\nMC4CAQAwBQYDK2VwBCIEImadeUpMadeUpMadeUpMadeUp0000\n-----END PRIVATE KEY-----\n"
 VALUE = "madeUpMadeUp0123456789"
-
-
-def sh(agent, script, **options):
-    return agent.call("Exec", command="sh", args=["-c", script], **options)
 
 
 def seen(agent, script):

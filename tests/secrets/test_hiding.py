@@ -9,8 +9,9 @@ import pytest
 from tests.git.servers import http_remote
 from tests.git.support import ALL_PERMISSIONS, User
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
+from tests.lasting.support import sh
 from tests.own.support import WAIT
-from tests.secrets.support import KEY, VALUE, save, seen, sh
+from tests.secrets.support import KEY, VALUE, save, seen
 from tests.toolchains.registries import Registry
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nMIIBpublic\n-----END CERTIFICATE-----\n"
@@ -218,3 +219,17 @@ def test_a_folder_of_keys_can_be_exposed_to_commands(connect, root):
         "certs/ca/b.key",
     ]
     assert agent.call("Cat", path="certs/a.key").status == "denied"
+
+
+def test_undo_gives_a_remote_back_with_its_login(agent, root):
+    url = f"https://me:{VALUE}@example.invalid/a.git"
+    git(make_repository(root, {}), "remote", "add", "origin", url)
+    agent.ok("GitRemote", action="remove", name="origin")
+    agent.ok("Undo")
+    assert git(root, "remote", "get-url", "origin").strip() == url
+
+
+def test_above_a_monorepos_root_a_file_is_hidden_unless_exposed(connect, root):
+    write_tree(make_repository(root, {"web/a": ""}), dict.fromkeys((".env", "prod.env"), f"KEY={VALUE}\n"))
+    agent = connect(root / "web", "--allow-command=sh", "--expose=../.env")
+    assert seen(agent, "grep -ls madeUp ../.env ../prod.env") == "../.env\n"

@@ -10,8 +10,9 @@ import pytest
 
 from tests.growth import trees
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
+from tests.lasting.support import sh
 from tests.own.support import WAIT
-from tests.secrets.support import KEY, VALUE, save, sh
+from tests.secrets.support import KEY, VALUE, save
 
 # It answers each question in `ask` with what it can read and write. Masking cannot hide what goes to a file.
 SERVER = """
@@ -32,7 +33,7 @@ while True:
 @pytest.fixture
 def server(daemon, agent, root):
     """A job. Call it with an expression, and it returns the value that this has there."""
-    make_repository(root, {"a": ""})
+    make_repository(root, {"a": "text"})
     git(root, "remote", "add", "origin", f"https://me:{VALUE}@example.invalid/a.git")
     write_tree(root, {".env": f"PORT=1\nAPI_KEY={VALUE}\n", ".mcp.json": "{}", "server.pem": KEY})
     job = agent.call("PythonRun", code=SERVER, background=True).facts["job"]
@@ -52,6 +53,13 @@ def server(daemon, agent, root):
 def is_covered(server, path, showing=""):
     text, is_writable = server(f"look({path!r})")
     return showing in text and "madeUp" not in text and not is_writable
+
+
+def keeper_of(daemon):
+    return max(
+        (it for it in psutil.Process(daemon.status()["pid"]).children() if "keep" in it.cmdline()),
+        key=psutil.Process.create_time,
+    )
 
 
 def as_vim_does(path, text):
@@ -80,7 +88,7 @@ def test_what_the_user_makes_is_covered_in_a_server(server, root):
     git(root, "config", "user.name", "Another")  # git replaces its config
     shown = {".env.local": "PORT=4", "web/app/.env": "KEY=", "web/.envrc": "use x", ".git/config": "Another"}
     eventually(lambda: all(is_covered(server, *pair) for pair in shown.items()), 20)
-    assert server("look('a')") == ["", True]
+    assert server("look('a')") == ["text", True]
 
 
 def test_a_server_follows_the_agents_own_file_but_not_what_the_user_adds(agent, server, root):
@@ -106,7 +114,7 @@ def test_a_command_that_is_waited_for_is_covered_too_but_can_finish_its_own_file
 
 def test_a_change_before_the_cover_is_reported_and_can_be_taken_back(daemon, agent, server, root):
     original = (root / ".env").read_text()
-    (keeper,) = (it for it in psutil.Process(daemon.status()["pid"]).children() if "keep" in it.cmdline())
+    keeper = keeper_of(daemon)
     keeper.send_signal(signal.SIGSTOP)  # the moment is otherwise too short to hit
     try:
         save(root / ".env", f"PORT=2\nAPI_KEY={VALUE}\n")
@@ -119,6 +127,14 @@ def test_a_change_before_the_cover_is_reported_and_can_be_taken_back(daemon, age
     copies = [Path(one["copy"]) for one in json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["saved"]]
     assert [copy.read_text() for copy in copies][:2] == [original, original.replace("PORT=1", "PORT=2")]
     assert os.stat(copies[0]).st_mode & 0o77 == 0 and server(f"look({str(copies[0])!r})") == ["", False]
+
+
+def test_the_agent_is_told_if_a_file_cannot_be_covered_again(daemon, agent, server, root):
+    (keeper := keeper_of(daemon)).kill()
+    eventually(lambda: not keeper.is_running())
+    assert not agent.call("Cat", path="a").remarks
+    save(root / ".env", "PORT=2\n")
+    assert "Restart your jobs" in eventually(lambda: agent.call("Cat", path="a").remarks, 20)
 
 
 def test_commands_get_the_stand_in_while_the_file_is_replaced_20_times_a_second(connect, root):

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from sandbox.secrets.contents import contents_of
 from sandbox.secrets.placeholders import PLACEHOLDER
 from tests.harness import git, make_repository, write_tree
-from tests.secrets.support import KEY, VALUE, seen, sh
+from tests.lasting.support import sh
+from tests.secrets.support import KEY, VALUE, seen
 
 HARMLESS = {
     "PORT": "3000",
