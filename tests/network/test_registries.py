@@ -107,7 +107,7 @@ def test_each_manager_installs(attach, root, registry, certificate, tmp_path, ma
     env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"
     if manager in ("maven", "gradle"):  # the server's authority is in a Java store alone, as many companies have it
         store = tmp_path / "company.jks"
-        keytool = "keytool -importcert -noprompt -storetype JKS -storepass changeit -file".split()
+        keytool = ["keytool", "-importcert", "-noprompt", "-storetype", "JKS", "-storepass", "changeit", "-file"]
         subprocess.run([*keytool, certificate, "-keystore", store], check=True, capture_output=True)
         env = {"JAVA_TOOL_OPTIONS": f"-Djavax.net.ssl.trustStore={store} -Djavax.net.ssl.trustStorePassword=changeit"}
     files, tool, arguments = INSTALLS[manager]

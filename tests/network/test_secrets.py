@@ -6,6 +6,7 @@ import gzip
 import json
 import os
 import socket
+import subprocess
 import sys
 import tempfile
 import threading
@@ -354,6 +355,20 @@ while client := listener.accept()[0]:
     got = (project / "request.txt").read_text()
     assert MARK in got and "${API_KEY}" in got and KEY not in got
     agent.ok("JobStop", job=job)
+
+
+def test_a_call_without_the_flag_cannot_borrow_a_jobs_port_or_proxy(attach, site):
+    bound = attach("--agent=shared", f"--secret=API_KEY@{site.host}")
+    plain = attach("--agent=shared", f"--allow-host={site.host}")
+    send = 'curl -sS -H "X-Key: $API_KEY"'
+    job = shell(plain, f"until test -e go; do sleep 0.05; done; {send} {site.url}; touch sent", background=True)
+    script = f"echo $http_proxy > proxy; touch go; until test -e sent; do sleep 0.05; done; {send} {site.url}; sleep 99"
+    jobs = {plain: job.facts["job"], bound: shell(bound, script, background=True).facts["job"]}
+    bound.call("JobWait", job=jobs[bound], pattern="hello")
+    assert [seen.headers["x-key"] == KEY for seen in site.seen] == [False, True]
+    assert "another call" in shell(plain, f'{send} --noproxy "" -x $(cat proxy) {site.url}').text
+    assert len(site.seen) == 2
+    bound.ok("JobStop", job=jobs[bound])
 
 
 def test_another_protocol_on_a_bound_port_passes_untouched(attach):
