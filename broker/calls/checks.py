@@ -5,7 +5,13 @@ import os
 import re
 
 from broker.calls.execution import Execution, Purpose
-from broker.calls.own_paths import claim_copied_examples, claim_new_repositories, listed, report_newly_hidden
+from broker.calls.own_paths import (
+    claim_copied_examples,
+    claim_generated_keys,
+    claim_new_repositories,
+    listed,
+    report_newly_hidden,
+)
 from broker.calls.raw_clients import hooks_not_installed, name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
@@ -16,7 +22,8 @@ from protocol.levels import Access, Level
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
 from protocol.text import decode, quoted
-from sandbox.explain import explain, hidden_files_named
+from sandbox.explain import about_placeholders, explain, hidden_files_named
+from sandbox.plan.model import Exposure
 
 _EXPLAINED_BYTES = 8 * KIB
 _WANTED_A_TERMINAL = re.compile(
@@ -33,6 +40,7 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
         tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
         notes += explain(tail, request, worker.plan, call.cwd)
         notes += name_the_tool(call, tail)
+        notes += _about_placeholders(execution, worker, tail) if request.runs_project_code else ()
         if not call.options.terminal and _WANTED_A_TERMINAL.search(tail):
             notes += (
                 "It seems to have asked for input, and it had no terminal. Pass the answer as an argument or in "
@@ -48,7 +56,16 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
     # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
     if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:
         notes += hidden_files_named(repr(call.request.arguments)[:_EXPLAINED_BYTES], request, worker.plan, call.cwd)
-    return notes
+    return tuple(dict.fromkeys(notes))
+
+
+def _about_placeholders(execution: Execution, worker: Worker, tail: str) -> tuple[str, ...]:
+    call, guards = execution.call, worker.guards
+    bound = {binding.name for binding in execution.caller.policy.secrets}
+    shown = {view.path for view in worker.plan.views if view.exposure is Exposure.STAND_IN} & guards.hidden
+    text = repr(call.request.arguments)[:_EXPLAINED_BYTES] + tail
+    stand_ins = [one for one in guards.stand_ins if one.path in shown]
+    return about_placeholders(text, stand_ins, bound, execution.caller.root, call.cwd)
 
 
 def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
@@ -67,7 +84,8 @@ async def report_new_protected(
     await watch.catch_up()
     await claim_new_repositories(watch, worker.guards)
     await claim_copied_examples(watch, worker.guards, execution)
-    notes = report_newly_hidden(watch.guards, worker.guards, caller)
+    await claim_generated_keys(watch, worker.guards, execution)
+    notes = tuple(report_newly_hidden(watch.guards, worker.guards, caller))
     by_git = request.grants.git >= GitMode.COMMIT
     new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))
     if not new:

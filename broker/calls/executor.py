@@ -11,6 +11,7 @@ from broker.calls import checks
 from broker.calls.admission import admit_own_step
 from broker.calls.call import BY_POLICY
 from broker.calls.execution import CallOutput, Execution, Purpose
+from broker.calls.guarding import Guarding
 from broker.calls.history import HistoryStage
 from broker.calls.sandboxes import network_for, pool_for
 from broker.calls.size_caps import SizeCaps
@@ -158,13 +159,14 @@ class Executor:
 
     async def _with_checks(self, execution: Execution, rest: Rest) -> Outcome:
         worker, watch = execution.held_worker, execution.caller.watch
-        outcome = await rest()
+        outcome = await Guarding(execution, self._home, self._audit).around(rest)
         explained = checks.explain_command(execution, outcome, worker)
         return outcome.noted(*explained, *await checks.report_new_protected(execution, worker, watch, self._audit))
 
     async def _with_network(self, execution: Execution, rest: Rest) -> Outcome:
         worker = execution.held_worker
-        policy = network_for(execution, worker, has_published=bool(self.gateway.published(execution.caller.agent)))
+        has_published = bool(self.gateway.published(execution.caller.agent))
+        policy = await network_for(execution, worker, has_published=has_published)
         if policy is None:
             return await rest()
         network = None

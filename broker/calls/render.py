@@ -28,8 +28,10 @@ class Renderer:
         request, outcome, log = result.request, result.outcome, result.log
         budget = budget or request.tool.spec.budget or self._settings.limits.result_bytes
         name, notes, text, truncated = request.id, outcome.notes, outcome.text, outcome.truncated
+        masker = request.caller.secrets.masker
         if text is not None:
-            text = as_output(text)
+            if (shown := as_output(text)) is not text:
+                text = masker.text(shown)  # a colour's escape may have stood inside a secret
             if log and log.size:
                 self._keep(result, name, log)
                 notes += (f'The full log ({size(log.size)}): Output(call="{name}").',)
@@ -39,6 +41,7 @@ class Renderer:
                 log.append(data)
         if text is None and log:
             text, omitted = clip(log, 0, budget)
+            text = masker.text(text)
             if omitted:
                 truncated = True
                 self._keep(result, name, log)

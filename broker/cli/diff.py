@@ -10,6 +10,8 @@ from msgspec import msgpack
 
 from broker.cli.chosen_history import ChosenHistory, exit_code
 from broker.cli.flags import agent_flags, moment
+from broker.store.masking import NAMED_MASK
+from protocol.text import some
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -39,6 +41,8 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     if not patch:
         history.require_no_work_nearby(start)
     click.echo(patch if exact or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
+    if masks := sorted(set(NAMED_MASK.findall(patch.decode("latin-1")))):
+        notes.append(f"Secrets are masked, and applying this would write the masks: {some(masks)}.")
     for note in notes:
         click.echo(f"stockade: {note}".encode(), err=True)
     sys.exit(exit_code(result))

@@ -9,16 +9,20 @@ from msgspec.structs import replace
 
 from protocol.grants import NO_GRANTS, GitMode, Grants
 from protocol.levels import Access, Level
-from protocol.workspace import Workspace
+from protocol.servers import Servers
+from protocol.workspace import Workspace, is_within
 
 Variables = tuple[tuple[str, str], ...]
+
+STAND_IN_HEADER = "# A stand-in from Stockade, with placeholders for the secrets of the real file"
 
 
 class Exposure(StrEnum):
     READ = "read"
     WRITE = "write"
     PRIVATE = "private"  # an empty, writable folder of the sandbox's own
-    MASKED = "masked"  # a regular file that cannot be read
+    MASKED = "masked"  # a regular file that fails to open
+    STAND_IN = "stand-in"  # a regular file in whose place is a read-only one that holds `content`
     EMPTY = "empty"  # a folder that shows nothing and takes nothing
     LINK = "link"  # a symbolic link to `source`
     TEXT = "text"  # a read-only file that holds `content`
@@ -42,6 +46,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     hosts: tuple[str, ...] = ()
     watched: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    servers: Servers | None = None
     obeyed: tuple[str, ...] = ()
     """Paths that a program takes orders from, and that must not be found in a lasting folder."""
 
@@ -54,6 +59,16 @@ class OwnFile(Struct, frozen=True):
     content: bytes
 
 
+class StandIn(Struct, frozen=True):
+    """What commands read in place of a hidden file of settings, or of a git config that holds a login."""
+
+    path: str
+    content: bytes
+    names: tuple[str, ...] = ()
+    """Of all its settings."""
+    secret_names: tuple[str, ...] = ()
+
+
 class ProtectedPaths(Struct, frozen=True, kw_only=True):
     """What a scan found in an agent's roots, as absolute paths."""
 
@@ -64,7 +79,14 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     hidden: frozenset[str] = frozenset()
     """Regular files; for a link, its target."""
     tracked: frozenset[str] = frozenset()
-    """Files with a hidden name that git tracks, and that are therefore readable."""
+    """Files that look hidden and are readable: git tracks them or their like, or they are keys that an agent made."""
+    named_by_user: frozenset[str] = frozenset()
+    """The hidden files that the `hide` setting names."""
+    stored_by_git: frozenset[str] = frozenset()
+    """Those of them that git tracks. The git tools must see these as they are."""
+    left_to_commands: frozenset[str] = frozenset()
+    """The hidden files that a command probably made. Commands go on using them."""
+    stand_ins: frozenset[StandIn] = frozenset()
     closed: frozenset[str] = frozenset()
     """Folders that could not be listed, and that a command might still get into."""
     holders: frozenset[tuple[str, tuple[int, int] | None]] = frozenset()
@@ -81,6 +103,10 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     @property
     def hidden_from_agents(self) -> frozenset[str]:
         return self.hidden.difference(self.own_digests)
+
+    def exposed_by(self, places: Collection[str]) -> set[str]:
+        """The hidden files at or beneath these paths."""
+        return {path for place in places for path in self.hidden if is_within(path, place)}
 
     def without(self, protected: Collection[str]) -> Self:
         return replace(self, protected=self.protected.difference(protected))
@@ -110,11 +136,13 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     """At `container`, the programs whose toolchains are shown."""
     pass_env: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
-    """Hidden files that stay readable, as absolute paths."""
+    """Hidden files that stay readable, and folders of them, as absolute paths."""
     may_remove: tuple[str, ...] = ()
     """Protected paths that the user has let one call remove."""
     unsaved: tuple[str, ...] = ()
     """Paths to show read-only, since Undo could not bring them back."""
+    authority: bytes = b""
+    """The proxy's certificate, if its programs must trust that."""
     cache_store: str = ""
     """The folder that backs the grants' caches; empty to use the host's own."""
     runs_project_code: bool = False
@@ -149,6 +177,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     may_debug: bool = False
     hosts: tuple[str, ...] = ()
     """Host rules that the grants and the user's own settings allow."""
+    servers: Servers = Servers()
     watched: tuple[str, ...] = ()
     """The sandbox is stale once one of these host paths appears, goes or is replaced."""
     guarded: tuple[str, ...] = ()

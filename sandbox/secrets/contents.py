@@ -10,19 +10,25 @@ from typing import NamedTuple
 
 from dotenv.parser import parse_stream
 
+from protocol.workspace import is_settings_name
 from sandbox.discovery.settings_formats import rewrite
-from sandbox.files import entries, read_regular
+from sandbox.files import entries, read_in_place
 from sandbox.plan.environment import is_secret
+from sandbox.plan.model import STAND_IN_HEADER
+from sandbox.secrets.git_logins import without_logins
 from sandbox.secrets.harmless import is_harmless
 from sandbox.secrets.placeholders import Secret, placeholder
 
+GIT_CONFIG = ".git/config"
+"""The name to read any of a repository's config files by."""
+
 _MOST_BYTES = 1 << 20
 _MOST_SECRETS = 1000
-_SETTINGS_FILE = re.compile(r"\.env(?:[.~_-].*|rc.*)?|.*\.env(?:\..*|~)?|\.dev\.vars.*|\.flaskenv", re.IGNORECASE)
 _EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
-_LOGIN = re.compile(r"[a-z][\w+.-]*://(?:[^/\s:]*:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
+# A long name may be a token, so it goes with the password.
+_LOGIN = re.compile(r"[a-z][\w+.-]{0,30}://(?:[^/\s:]{0,23}:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
 _NPM_LOGIN = re.compile(r"(?://(?P<host>[^/]+)/.*)?:?(?:_authToken|_auth|_password)|key", re.IGNORECASE)
 _ASSIGNED = re.compile(r"""(?<![\w.-])([\w.-]{1,80})["']?(?:[ \t]*[=:][ \t]*|(?<=password)\s+)["']?([^\s"',]+)""")
 _KEY_LINE = re.compile(r"^[\w+/=-]{32,}(?=\r?$)", re.MULTILINE)
@@ -36,19 +42,30 @@ class Contents(NamedTuple):
     """None if it is no file of settings."""
 
 
-def contents_of(path: str) -> Contents:
-    """Blocking."""
-    text, name = _text_of(path), os.path.basename(path)
+def contents_of(path: str, name: str) -> Contents:
+    """Blocking. `name` tells the format: it is the file's own, or that of a link to it."""
+    text = _text_of(path)
+    if name == GIT_CONFIG:
+        text, logins = without_logins(path, text)
+        return Contents(logins, (), os.fsencode(text) if logins else None)
     if name == ".npmrc":
         return _npm_settings(path, text)
-    if _SETTINGS_FILE.fullmatch(name):
-        return _settings(path, text)
+    if is_settings_name(name) and "\0" not in text:
+        settings = _settings(path, text)
+        if settings.names or not re.search(r"(?m)^[ \t]*[^#\s]", text):  # else it has another format
+            return settings
     found = dict.fromkeys(_credentials(text))
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 
 
+def secret_parts(name: str, value: str) -> list[str]:
+    """Of a variable's value: a URL's password, or else all of it and each credential inside it."""
+    span = _secret_part(name, value, {})
+    return [value[span], *(part for _, part in _credentials(value))] if span else []
+
+
 def _text_of(path: str) -> str:
-    return read_regular(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
+    return read_in_place(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
 
 
 def _secret(path: str, name: str, value: str, host: str = "") -> Secret:
@@ -77,11 +94,11 @@ def _settings(path: str, text: str) -> Contents:
     }
     shown: dict[str, str] = {}
     secrets: dict[str, Secret] = {}
-    lines = []
+    lines = [f"{STAND_IN_HEADER}\n"]
     for name, value, is_exported in _assignments(text):
         secrets.pop(name, None)
         if (name, value) not in examples and (span := _secret_part(name, value, shown)):
-            secrets[name] = secret = _secret(path, name, value[span])
+            secrets[name] = secret = _secret(path, name, value[span])._replace(in_url=span.start > 0)
             value = value[: span.start] + secret.placeholder + value[span.stop :]
         shown[name] = value
         lines.append(f"{'export ' * is_exported}{name}={_quoted(value)}\n")
@@ -127,7 +144,7 @@ def _npm_settings(path: str, text: str) -> Contents:
         secrets.append(_secret(path, key, bare, host if ":" in host or not host else f"{host}:443"))
         return value.replace(bare, secrets[-1].placeholder)
 
-    stand_in = rewrite(path, text.encode("utf-8", "surrogateescape"), visit)
+    stand_in = f"{STAND_IN_HEADER}\n".encode() + rewrite(path, text.encode("utf-8", "surrogateescape"), visit)
     return Contents(tuple(secrets), tuple(filter(re.compile(r"[@/\w:.-]+").fullmatch, names)), stand_in)
 
 
