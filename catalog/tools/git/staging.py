@@ -12,8 +12,9 @@ from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.arguments import given, pathspecs
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
-from catalog.tools.git.inside.hidden import has_conflict_markers, (
+from catalog.tools.git.inside.hidden import (
     excluding,
+    has_conflict_markers,
     left_out,
     listed,
     refuse_named,
