@@ -44,6 +44,9 @@ UNDO_STORE = "/run/stockade/undo"
 PENDING = f"{UNDO_STORE}/pending"
 """A file for each change under way, locked by its worker, that lists the folders with its temporary files."""
 
+PLACEHOLDER_MARK = "stockadeplaceholder"
+"""What a stand-in has in place of each secret."""
+
 MOST_OWN_FILE_BYTES = 256 << 10
 """A larger file with a hidden name is hidden, whoever wrote it."""
 

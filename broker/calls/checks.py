@@ -36,11 +36,12 @@ _WANTED_TO_TRACE = re.compile(r"ptrace.*not permitted|does not work under ptrace
 def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
     call, request, log = execution.call, worker.spec.request, execution.output.log
     notes: tuple[str, ...] = ()
+    way_on: tuple[str, ...] = ()
     if outcome.status is Status.FAILED:
         tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
         notes += explain(tail, request, worker.plan, call.cwd)
         notes += name_the_tool(call, tail)
-        notes += _about_placeholders(execution, worker, tail) if request.runs_project_code else ()
+        notes += (way_on := _about_placeholders(execution, worker, tail) if request.runs_project_code else ())
         if not call.options.terminal and _WANTED_A_TERMINAL.search(tail):
             notes += (
                 "It seems to have asked for input, and it had no terminal. Pass the answer as an argument or in "
@@ -54,7 +55,7 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
     if call.access is Access.RUN and log:
         notes += hooks_not_installed(call, decode(log.last(_EXPLAINED_BYTES)))
     # Code that reads a hidden file, or writes to one in vain, gets no error that says so.
-    if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden:
+    if call.access is Access.RUN and execution.purpose is not Purpose.TOOL_STEP and worker.guards.hidden and not way_on:
         notes += hidden_files_named(repr(call.request.arguments)[:_EXPLAINED_BYTES], request, worker.plan, call.cwd)
     return tuple(dict.fromkeys(notes))
 

@@ -93,12 +93,17 @@ def _settings(path: str, text: str) -> Contents:
         for name, value, _ in _assignments(_text_of(entry.path))
     }
     shown: dict[str, str] = {}
+    placeholders: dict[str, str] = {}
     secrets: dict[str, Secret] = {}
     lines = [f"{STAND_IN_HEADER}\n"]
     for name, value, is_exported in _assignments(text):
         secrets.pop(name, None)
         if (name, value) not in examples and (span := _secret_part(name, value, shown)):
-            secrets[name] = secret = _secret(path, name, value[span])._replace(in_url=span.start > 0)
+            secret = _secret(path, name, value[span])._replace(in_url=span.start > 0)
+            # A database that a command sets up with one setting must accept the URL in another.
+            secrets[name] = secret = secret._replace(
+                placeholder=placeholders.setdefault(secret.value, secret.placeholder)
+            )
             value = value[: span.start] + secret.placeholder + value[span.stop :]
         shown[name] = value
         lines.append(f"{'export ' * is_exported}{name}={_quoted(value)}\n")

@@ -5,7 +5,9 @@ import os
 import re
 from typing import NamedTuple
 
-MARK = "stockadeplaceholder"
+from protocol.workspace import PLACEHOLDER_MARK
+
+MARK = PLACEHOLDER_MARK
 PLACEHOLDER = re.compile(MARK + "[0-9a-f]{24}")
 """Matches a placeholder less its prefix: 43 characters, as long as a 256-bit key in base64."""
 

@@ -59,7 +59,7 @@ def test_hands_free_runs_any_program_in_the_same_sandbox(connect, root, outside)
         return agent.call("Exec", command="bash", args=["-c", code])
 
     assert shell("echo x >> a.c").status == "ok"
-    for code in (f"cat {outside}/secret", "echo x >> .git/config", "grep KEY .env", "printenv SERVICE_TOKEN"):
+    for code in (f"cat {outside}/secret", "echo x >> .git/config", "grep =hidden .env", "printenv SERVICE_TOKEN"):
         assert shell(code).status == "failed", code
     assert "no shell" in agent.call("Exec", command="gcc a.c").remarks
     ask(agent, "GitPush")

@@ -93,7 +93,7 @@ class Deployment:
 @pytest.fixture(scope="module")
 def box(engine, tmp_path_factory):
     root = make_repository(tmp_path_factory.mktemp("project"), {"notes.txt": "hello\n"})
-    write_tree(root, {".env": "secret"})
+    write_tree(root, {".env": "KEY=secret"})
     subprocess.run(as_root("chown", "-R", f"{UID}:{GID}", root), check=True)
     box = Deployment(engine, root)
     box.up()
@@ -116,7 +116,8 @@ def test_the_container_is_confined_and_says_how_to_get_a_token(box):
 
 @pytest.mark.parametrize("level", ["readonly", "dir", "container"])
 def test_every_level_works_inside(box, level):
-    look = "import os; print(open('notes.txt').read(), open('.env').read(), os.path.exists('/home/stockade/.config'))"
+    look = "import os; print(open('notes.txt').read(), os.path.exists('/home/stockade/.config'))"
+    look += "; assert 'KEY=stockadeplaceholder' in open('.env').read()"
     read, write = box.calls(
         box.token,
         ("PythonRun", {"code": look, "sandbox": level}),

@@ -110,7 +110,7 @@ def test_an_exposed_env_file_may_be_used(operator, engine, root):
     agent = operator("--expose", ".env")
     result = agent.call("ComposeUp")
     assert result.status == "ok" and "hidden" not in result.remarks, result
-    eventually(lambda: "hunter2 hunter2" in agent.ok("ComposeLogs"))
+    eventually(lambda: "hunter2 hunter2" in engine.docker("logs", "proj-app-1"))
 
 
 def test_files_are_found_and_read_as_compose_does(agent, engine, root):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.harness import eventually, write_tree
+from tests.harness import eventually, git, write_tree
 
 SLEEP = ["sleep", "600"]
 PROBE = """
@@ -145,7 +145,7 @@ def test_build(agent, engine, root, outside):
     write_tree(root, {"Dockerfile": f"FROM {engine.image}\nARG WORD\nCOPY . /app\nRUN echo $WORD > /word\n"})
     agent.ok("DockerBuild", tag="built:1", build_args={"WORD": "one"}, offline=True)
     shown = engine.docker("run", "--rm", "built:1", "sh", "-c", "cat /word /app/README /app/.env; true")
-    assert shown == "one\nhello\n"
+    assert shown.startswith("one\nhello\n") and "TOKEN=stockadeplaceholder" in shown and "hunter2" not in shown
     write_tree(outside, {"Dockerfile": "FROM scratch\n"})
     (root / "sub/Dockerfile").symlink_to(outside / "Dockerfile")
     for arguments in ({"path": str(outside)}, {"file": ".env"}, {"path": "sub"}):
@@ -159,3 +159,10 @@ def test_pull(agent, engine):
         agent.ok("DockerPull", image=f"{name}:1")
         assert agent.call("DockerPull", image=f"{name}:absent").status == "failed"
     assert f"{name}:1" in agent.ok("DockerImages", sandbox="readonly")
+
+
+def test_a_mount_shows_no_login_from_gits_config(agent, engine, root):
+    git(root, "remote", "add", "origin", "https://me:madeUpMadeUp0123@example.invalid/a.git")
+    script = "cat /w/.git/config > /w/config; cat /w/.git/HEAD > /w/HEAD"
+    agent.ok("DockerRun", image=engine.image, mounts=[{"source": ".", "target": "/w"}], command=["sh", "-c", script])
+    assert (root / "HEAD").read_text() and not (root / "config").read_text()

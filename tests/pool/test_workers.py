@@ -151,9 +151,9 @@ def test_a_workspace_stays_watched_between_two_calls_while_others_leave(own_daem
     own_daemon.connect(outside).ok("Ls")
     own_daemon.close_agents()
     eventually(lambda: len(own_daemon.status()["agents"]) == 1)
-    write_tree(root, {".env": "the-secret"})
+    write_tree(root, {".env": "KEY=the-secret"})
     masked = own_daemon.cli(*read)
-    assert masked.returncode == 0 and masked.stdout.startswith("\n[stockade] "), masked
+    assert masked.returncode == 0 and "KEY=stockadeplaceholder" in masked.stdout, masked
 
 
 def test_a_folder_whose_name_is_not_utf8_is_refused_with_the_cause(daemon, connect, root):

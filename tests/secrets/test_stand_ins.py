@@ -79,11 +79,10 @@ def test_no_value_gets_through_however_broken_the_file_is(root, pieces):
 
 
 def test_a_placeholder_lasts_and_tells_nothing_of_its_value(root, outside):
-    first = stand_in(root, "A=one-guess\nB=one-guess\n")
-    assert (
-        stand_in(root, "A=another\nB=a-much-longer-one\n") == first != stand_in(outside, "A=one-guess\nB=one-guess\n")
-    )
-    assert len(set(values_in(first).values())) == 2
+    first = stand_in(root, guesses := "A=one-guess\nB=another\nURL=postgres://me:one-guess@db\n")
+    assert stand_in(root, guesses.replace("one-guess", "a-much-longer-one")) == first != stand_in(outside, guesses)
+    shown = values_in(first)
+    assert shown["A"] != shown["B"] and shown["URL"] == f"postgres://me:{shown['A']}@db"
 
 
 def test_file_tools_refuse_it_and_say_which_names_it_has(agent):

@@ -13,7 +13,7 @@ from catalog.rules import Doc, Keys, ReadPath, Text
 from catalog.spec import Args
 from catalog.tools.docker import PLUGINS, ObjectName, docker
 from catalog.tools.docker.compose_model import Project, replaced
-from catalog.tools.docker.compose_sources import Sources, default_files
+from catalog.tools.docker.compose_sources import Sources, default_files, has_real_values
 from catalog.tools.docker.engine import Engine, client_environment, compose_program
 from catalog.tools.docker.queries import CONTAINER_TABLE, LogsSince, Tail, log_flags
 from catalog.tools.docker.vetting import PROJECT_LABEL, check_network, check_volume, project_name
@@ -63,7 +63,7 @@ def compose_resolve(args: ComposeUpArgs, ctx: Context) -> Outcome:
     # As in compose itself, paths in the files start from the first one's folder.
     base = _folder(os.path.dirname(files[0]), ctx)
     Sources(ctx).check_project(files, base)
-    has_variables = os.path.isfile(f"{base}/.env")
+    has_variables = has_real_values(f"{base}/.env")
     env = {**(args.variables or {}), **client_environment(ctx, {}), "COMPOSE_ENV_FILES": ""}
     program, prefix = compose_program(ctx, env)
     argv = [

@@ -9,6 +9,7 @@ from catalog.tools.docker import COMPOSE_FILES
 from protocol.errors import Denied, Invalid
 from protocol.limits import MIB
 from protocol.text import quoted
+from protocol.workspace import PLACEHOLDER_MARK
 
 _OVERRIDES = [f"{stem}.override.{extension}" for stem in ("compose", "docker-compose") for extension in ("yml", "yaml")]
 
@@ -21,6 +22,14 @@ def default_files(folder: str) -> list[str]:
     if not bases:
         raise Invalid(f"{quoted(folder)} has no compose.yaml. Name its folder in `path`, or the file in `files`.")
     return [bases[0], *overrides[:1]]
+
+
+def has_real_values(path: str) -> bool:
+    """Not if this sandbox has placeholders there: a database's volume would keep one as its password."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return PLACEHOLDER_MARK.encode() not in file.read(MIB)
 
 
 class Sources:
@@ -67,8 +76,7 @@ class Sources:
     def _check_variables(self, path: Any, folder: str, key: str) -> None:
         path = self._path(path, folder, key)
         target = locate(path, folder).target
-        # A hidden file is a regular file in this sandbox only if the operator exposed it.
-        if not (self._ctx.confinement.contains(target) and os.path.isfile(target)):
+        if not (self._ctx.confinement.contains(target) and has_real_values(target)):
             self._ctx.confinement.read(path, folder)
 
     def _path(self, path: Any, folder: str, key: str) -> str:
