@@ -1,5 +1,6 @@
 """What the daemon hands to a daemon-side tool. Such a tool never blocks and never opens a workspace's files."""
 
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from catalog.spec import Args, Spec
@@ -12,6 +13,9 @@ class Host(Protocol):
 
         `args` is not checked again. Its output joins this call's log; if `quiet`, it is the outcome's text instead.
         """
+
+    def shielded(self) -> AbstractContextManager[None]:
+        """A cancellation waits for the end of this block, whose steps must not be left half done."""
 
     def emit(self, data: bytes) -> None:
         """Add to this call's log."""

@@ -21,6 +21,14 @@ OPTIONAL_PREFIX = ":(optional)"
 """Before a path in config: if nothing is there, git acts as if the setting were absent."""
 
 
+UNFINISHED, CHECKOUT = "unfinished/", "checkout/"
+
+
+def is_restorable(name: str, should_exist: bool) -> bool:
+    """Whether Undo can give an entry of `GitState` its old value. It can end unfinished work, but for a rebase."""
+    return not name.startswith((CHECKOUT, f"{UNFINISHED}GitRebase", *[UNFINISHED] * should_exist))
+
+
 class GitState(Struct, frozen=True):
     """Some of a repository's state, as the history keeps it.
 
@@ -30,6 +38,8 @@ class GitState(Struct, frozen=True):
     | `refs/...` | An object's id |
     | `stash/ID` | When it was made, its place among those of that second, and its message |
     | `config/remote.NAME`, `config/branch.NAME` | The settings of that section |
+    | `unfinished/TOOL` | Anything, while that tool's work waits for conflicts to be resolved |
+    | `checkout/NAME` | Anything, for a linked worktree or an active submodule |
     """
 
     top: bytes

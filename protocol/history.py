@@ -35,6 +35,10 @@ class WatchedCommand(Struct):
     git_edits: tuple[GitEdit, ...] = ()
     """What it did to them, once it has ended."""
 
+    @property
+    def is_lasting(self) -> bool:
+        return self.is_job or self.is_long
+
 
 class CheckpointOrder(Struct, frozen=True):
     paths: list[bytes]

@@ -60,6 +60,7 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
     seconds = min(args.timeout_s, limits.promote_after_s)
     if args.pattern:
         compile_pattern(args.pattern)  # a bad one must be refused before anything is sent
+    await pipeline.executor.history.before_input(job.execution)
     before = job.mark()
     job.feed(data, args.keys, args.close)
     if args.pattern:

@@ -51,6 +51,8 @@ class CallProgress:
     is_job = False
     stopped_by: CallError | None = None
     """Why it was told to stop. No further stage or step begins."""
+    put_off: list[Callable[[], None]] | None = None
+    """While a tool must not be stopped, the stops that wait."""
     network_notes: Callable[[], tuple[str, ...]] = tuple
     """While it has a network: its published ports, and the hosts that were blocked."""
     _changed: asyncio.Event | None = None

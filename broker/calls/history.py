@@ -58,6 +58,11 @@ class HistoryStage:
         if not caller.policy.permissions.isdisjoint((Permission.SYSTEM_EXEC, Permission.GIT_WRITE)):
             self._of(caller).take_in_background(self._view(caller), caller)
 
+    async def before_input(self, job: Execution) -> None:
+        """What is typed into a job is a command too."""
+        if job in self._commands:
+            await self._of(job.caller).take(self._view(job.caller), job.caller)
+
     def apply_limits(self) -> None:
         """Workers keep the limits that they began with, and what was not saved may fit now."""
         for view in self._views.values():
@@ -105,6 +110,7 @@ class HistoryStage:
         for other, its in self._commands.items():
             _tell(command, caller.root, other.caller, its.roots)
         self._commands[execution] = command
+        workspace.keep_up(running, view, caller, 0 if command.is_job else self._settings.limits.promote_after_s)
         try:
             outcome = await rest()
         finally:

@@ -1,7 +1,8 @@
 """The `Host` that a daemon tool, such as GitCommit, runs its steps through."""
 
+import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
@@ -39,6 +40,17 @@ class StepHost:
         if quiet and outcome.text is None:
             return replace(outcome, text=decode(output.log.read(0, _QUIET_BYTES)) if output.log else "")
         return outcome
+
+    @contextlib.contextmanager
+    def shielded(self) -> Iterator[None]:
+        progress = self._execution.progress
+        progress.put_off = stops = list[Callable[[], None]]()
+        try:
+            yield
+        finally:
+            progress.put_off = None
+            for stop in stops:
+                stop()
 
     def emit(self, data: bytes) -> None:
         self._execution.write(data)

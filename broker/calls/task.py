@@ -34,7 +34,9 @@ class CallTask:
     def stop(self, reason: CallError) -> None:
         """It ends once its processes have, and its locks are held until then."""
         progress = self.execution.progress
-        if not self.future.done() and not progress.stopped_by:
+        if progress.put_off is not None:
+            progress.put_off.append(lambda: self.stop(reason))
+        elif not self.future.done() and not progress.stopped_by:
             progress.stopped_by = reason
             # Not at once: a task that is cancelled before its first step ends without an outcome.
             asyncio.get_running_loop().call_soon(self.future.cancel)

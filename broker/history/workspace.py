@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _HEARTBEAT_S = 0.1
 _LONG_CHECKPOINT_S = 0.1
+_JOB_PAUSE_S = 2
 _ATTEMPTS = 3
 _MOST_RETRIED = 16
 
@@ -39,6 +40,7 @@ class RunningCommand:
         self.notes: tuple[str, ...] = ()
         self.problem = ""
         """Why no checkpoint could be taken before it."""
+        self.next_checkpoint: asyncio.TimerHandle | None = None
 
 
 class WorkspaceView:
@@ -122,9 +124,23 @@ class WorkspaceCheckpoints:
             self._markers.touch(command)
         self._heartbeat = asyncio.get_running_loop().call_later(_HEARTBEAT_S, self._beat) if alive else None
 
+    def keep_up(self, running: RunningCommand, view: WorkspaceView, caller: Caller, pause_s: float) -> None:
+        """Save what is written while it runs, which it could destroy too. This takes a tenth of the time at most."""
+
+        async def take() -> None:
+            began = time.monotonic()
+            await self.take(view, caller)
+            if not running.has_ended:
+                self.keep_up(running, view, caller, 9 * (time.monotonic() - began))
+
+        later = asyncio.get_running_loop().call_later
+        running.next_checkpoint = later(max(pause_s, _JOB_PAUSE_S), lambda: self._to_its_end(take()))
+
     async def finish(self, running: RunningCommand, view: WorkspaceView, caller: Caller) -> str:
         """Put its change in the history. Returns why that has to wait, if it does."""
         running.has_ended, ended_ns = True, time.time_ns()
+        if running.next_checkpoint:
+            running.next_checkpoint.cancel()
         if problem := await self.take(view, caller):
             running.command.last_seen_ns = ended_ns
         return problem

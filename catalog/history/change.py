@@ -134,10 +134,7 @@ class Change(Transaction):
         path = self._check(path, follow=False)
         tree = (trees.tree_at if self._is_undos_own(path) else trees.takeable)(self.ctx, path)
         tree = [entry for entry in tree if self._stage.prefix not in entry[0]]
-        self.recording.require_room(tree)
-        names = trees.hard_links(self.ctx, tree)
-        saved = [(inner, self._save(inner, status, names.get(status.st_ino, []))) for inner, status in reversed(tree)]
-        self._log(*(Step(Action.PUT, inner, before) for inner, before in saved))
+        self._log(*self._removals(tree))
         self._stage.remove(path)
         self._views.update({inner: "" for inner, _ in tree if inner in self.ctx.known})
 
@@ -156,7 +153,13 @@ class Change(Transaction):
             self._log(Step(Action.PUT, path, self._save(path, self._replaceable(path, None))))
             self._stage.keep(path)
         self._make_parents(path)
-        self._log(Step(Action.MOVE, path, after=moved, source=source))
+        if self.is_restoring or not self.recording.would_leave(source, path):
+            self._log(Step(Action.MOVE, path, after=moved, source=source))
+        else:  # there a command could destroy it unsaved, so it is kept as if it were removed
+            removals = self._removals(trees.tree_at(self.ctx, source))
+            self._log(
+                *removals, *(Step(Action.PUT, path + it.path[len(source) :], after=it.before) for it in removals[::-1])
+            )
         self._stage.move(source, path)
         own = {**dict.fromkeys(confinement.own_gitdirs, ""), **confinement.own_files, **self._made}
         for inner in [inner for inner in {source, *own, *self.ctx.known, *self._views} if is_within(inner, source)]:
@@ -271,6 +274,11 @@ class Change(Transaction):
     def _require_same(self, path: str, old: os.stat_result | None) -> None:
         if _signature(trees.status_of(path)) != _signature(old):
             raise Conflict(f"{self._name(path)} was changed by something else during this call. Try again.")
+
+    def _removals(self, tree: list[tuple[str, os.stat_result]]) -> list[Step]:
+        self.recording.require_room(tree)
+        names = trees.hard_links(self.ctx, tree)
+        return [Step(Action.PUT, path, self._save(path, it, names.get(it.st_ino, []))) for path, it in reversed(tree)]
 
     def _save(self, path: str, status: os.stat_result | None, names: list[str] | None = None) -> Entry:
         if status is None:

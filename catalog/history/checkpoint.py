@@ -13,7 +13,7 @@ from catalog.history import wording
 from catalog.history.coverage import INSTALLED_NAMES, Coverage
 from catalog.history.history import History
 from catalog.history.log import Touched
-from catalog.history.model import NOTHING, OWN_INDEX, Action, Entry, Header, Scope, Step, in_order
+from catalog.history.model import NOTHING, OWN_INDEX, Action, Entry, Header, Scope, Step, git_step, in_order
 from catalog.history.scan import Candidate, Scan
 from catalog.history.state import Standing
 from protocol.history import LATE, CheckpointOrder, CheckpointReport, WatchedCommand
@@ -75,7 +75,7 @@ class Checkpoint:
         """
         state = self._history.state
         moves: list[Step] = []
-        taken: set[str] = set()
+        taken, made = set[str](), set[str]()
         new_folders = {path: one for path, one in candidates.items() if one.new.is_folder and not one.old.mode}
         for path, (_, _, new, is_news) in sorted(new_folders.items()):
             sources = state.names_of(new) if is_news and taken.isdisjoint(lineage(path)) else []
@@ -83,19 +83,18 @@ class Checkpoint:
                 is_apart = not (is_within(path, source) or is_within(source, path))
                 if is_apart and taken.isdisjoint(lineage(source)) and self._was_moved(source, path, candidates):
                     parents = [new_folders[above] for above in takewhile(new_folders.__contains__, lineage(path))][1:]
-                    moves += [Step(Action.PUT, one.path, after=one.new) for one in reversed(parents)]
+                    moves += [Step(Action.PUT, it.path, after=it.new) for it in parents[::-1] if it.path not in made]
+                    made.update(it.path for it in parents)
                     moves.append(Step(Action.MOVE, path, after=new, source=source))
                     taken |= {path, source}
                     break
-            if moves[-1:] and moves[-1].path == path and new_folders.keys() & lineage(os.path.dirname(path)):
-                break  # its new parents are known only to the next round
         if not moves:
             return []
         with self._history.transaction():
             under_way = Touched(self._history.log.steps_under_way())
             if any(map(under_way.overlaps, moves)) or not all(state.at(one.source).mode for one in moves if one.source):
                 return []  # a file tool's doing
-            self._record(moves)
+            self._record(moves, self._order.commands)
             for step in moves:
                 state.follow(step)
         return [path for step in moves for path in step.paths]
@@ -133,8 +132,10 @@ class Checkpoint:
         if not new.is_file or new.scope or new.size < 0:
             return new
         is_named = self._coverage.is_named_disposable(path)
-        is_made = is_news and self._order.commands and not (old.content or old.has_content_of(new))
-        is_output = is_named or bool((old.is_output or is_made) and self._coverage.is_ignored(path, False))
+        is_made = old.is_output
+        if not old.has_content_of(new):  # what is written while no command runs is somebody's work
+            is_made = bool(self._order.commands) and (is_made or (is_news and not old.content))
+        is_output = is_named or (is_made and self._coverage.is_ignored(path, False))
         history, old = self._history, replace(old, is_output=is_output)
         try:
             return history.capture(path, old, lambda new: not is_named and history.has_room_in_state(new, old))
@@ -155,9 +156,14 @@ class Checkpoint:
                 elif new != old:
                     history.state.put(path, new)
                     steps += self._steps_for(path, old, new) if is_news and self._order.commands else ()
+            if jobs := [one for one in self._order.commands if one.is_lasting]:  # and their logs grow meanwhile
+                logs = {step.path: step for step in steps if wording.is_output(step) and self._only_grew(step)}
+                self._record(list(logs.values()), jobs)
+                steps = [step for step in steps if step.path not in logs]
             parts = {part for step in steps for part in history.companions(step.path, step.before)}
             idle = {part: history.state.at(part) for part in parts.difference(step.path for step in steps)}
-            self._record([*(Step(Action.PUT, part, it, it, "", True) for part, it in idle.items()), *in_order(steps)])
+            steps = [*(Step(Action.PUT, part, it, it, "", True) for part, it in idle.items()), *in_order(steps)]
+            self._record(steps, self._order.commands)
             history.store.release()
 
     def _steps_for(self, path: str, old: Entry, new: Entry) -> list[Step]:
@@ -175,10 +181,18 @@ class Checkpoint:
         action = Action.MODE if old.has_content_of(new) else Action.PUT
         return [Step(action, path, before, new, is_ignored=is_ignored or old.scope is Scope.DISPOSABLE)]
 
-    def _record(self, steps: list[Step]) -> None:
+    def _only_grew(self, step: Step) -> bool:
+        old, new = step.before, step.after
+        if not (old.is_file and old.inode == new.inode and old.size < new.size):
+            return False
+        if old.content and new.content:
+            return self._history.store.starts_with(new.content, old) and not self._history.companions(step.path, old)
+        return True
+
+    def _record(self, steps: list[Step], commands: list[WatchedCommand]) -> None:
         """Give them to one of the commands that could have made them, and say if that is unsure."""
-        steps = [step for step in steps if any(_may_write(one, step.path) for one in self._order.commands)]
-        able = [one for one in self._order.commands if any(_may_write(one, step.path) for step in steps)]
+        steps = [step for step in steps if any(_may_write(one, step.path) for one in commands)]
+        able = [one for one in commands if any(_may_write(one, step.path) for step in steps)]
         if able and not all(step.path.endswith(OWN_INDEX) for step in steps):
             owner = min(reversed(able), key=lambda one: (one.is_job, one.is_long, one.call not in self._order.ended))
             self._add(owner, able, steps, wording.why_unsure(owner, able, steps))
@@ -186,23 +200,21 @@ class Checkpoint:
     def _record_git(self) -> None:
         for command in self._order.commands:
             top = os.fsdecode(command.git.top) if command.git else ""
-            steps = [
-                Step(Action.GIT, top, Entry(content=edit.old), Entry(content=edit.new), os.fsdecode(edit.name))
-                for edit in command.git_edits
-            ]
+            steps = [git_step(top, edit) for edit in command.git_edits]
             if steps and f"{top}/.git" not in self._ctx.confinement.own_gitdirs:  # of those, the files are covered
                 with self._history.transaction():
                     self._add(command, [command], steps, LATE if command.last_seen_ns else "")
 
     def _add(self, owner: WatchedCommand, able: list[WatchedCommand], steps: list[Step], unsure: str) -> None:
         log, token = self._history.log, os.urandom(6).hex()
-        header = Header(agent=owner.agent, summary=owner.tool, time=0, call=owner.call, is_background_output=True)
+        header = Header(agent=owner.agent, summary=owner.tool, time=0, call=owner.call, is_output=True)
         for earlier in list(log.of_call(owner.call).items())[-1:]:
-            if self._can_continue(earlier[1], steps):
+            if self._can_continue(earlier[1], steps) and not (owner.is_lasting and self._buries(earlier[0], steps)):
                 token, header = earlier
         header.time, header.unsure = time.time(), header.unsure or unsure
         header.others = tuple(sorted({*header.others, *(one.agent for one in able)} - {owner.agent}))
-        header.is_background_output &= (owner.is_job or owner.is_long) and all(map(wording.is_output, steps))
+        header.is_output &= all(map(wording.is_output, steps))
+        header.is_lasting = owner.is_lasting
         log.finish(token, header, steps)
         for command in able:
             self._changes.setdefault(command.call, set()).add(owner.call)
@@ -216,6 +228,11 @@ class Checkpoint:
         if any(header.may_be_by(earlier.agent) or earlier.number in header.undoes for header in later):
             return False
         return not any(map(Touched(step for header in later for step in log.steps(header.number)).overlaps, steps))
+
+    def _buries(self, token: str, steps: list[Step]) -> bool:
+        """Whether they destroy work that appeared in that change, which no Undo could reach if they joined it."""
+        gone = {it.path for it in steps if it.needs and not (wording.is_output(it) or self._only_grew(it))}
+        return bool(gone) and any(step.path in gone and not step.is_idle for step in self._history.log.steps(token))
 
     def _news_for(self, command: WatchedCommand) -> tuple[int, tuple[str, ...]]:
         """The number of its latest change, and the notes for its result."""

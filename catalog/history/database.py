@@ -126,7 +126,7 @@ class Database:
                 self._connection.rollback()
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        try:
+        try:  # `_translated` would double the cost
             return self._connection.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
             raise self._problem(error) from None

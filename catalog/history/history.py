@@ -112,7 +112,6 @@ class History:
         database = self.database
         database.set_number("budget", self.budget)
         database.set_number("room", room)
-        database.set_number("oldest", int(time.time()))
         *earlier, newest = self.log.trim(room // 4) or [0]
         recent = [step.needs for step in (*self.log.steps(newest), *self.log.steps_under_way()) if step.needs]
         work, output = self.state.contents(Standing.SAVED), self.state.contents(Standing.SAVED_OUTPUT)

@@ -80,22 +80,23 @@ class Log:
         return self._steps(f"SELECT step FROM steps WHERE {_OF_NUMBER} AND {is_lost} ORDER BY rowid", number)
 
     def trim(self, room: int) -> list[int]:
-        """Drop the changes that have expired, and the oldest of those whose steps alone overfill `room`.
+        """Drop the changes that have expired, and those whose steps alone overfill `room`: output, then the oldest.
 
         Returns the numbers that stay, oldest first. The newest always does.
         """
-        kept: list[int] = []
-        for token, header, size in self._database.run(
+        rows = self._database.run(
             "SELECT token, header, (SELECT total(length(step) + 80) FROM steps WHERE steps.token = changes.token) "
             "FROM changes WHERE number IS NOT NULL ORDER BY number DESC"
-        ):
-            header, room = _decode_header(header), room - size * bool(kept)
-            if kept and (room < 0 or header.time < time.time() - self._age_s):
+        )
+        changes = [(token, _decode_header(header), size) for token, header, size in rows]
+        kept = [header for _, header, _ in changes[:1]]
+        for token, header, size in sorted(changes[1:], key=lambda change: change[1].is_output):
+            if header.time < time.time() - self._age_s or (room := room - size) < 0:
                 self.drop(token)
             else:
-                kept.append(header.number)
-                self._database.set_number("oldest", int(header.time))
-        return kept[::-1]
+                kept.append(header)
+        self._database.set_number("oldest", int(min((header.time for header in kept), default=time.time())))
+        return sorted(header.number for header in kept)
 
     def _steps(self, query: str, change: int | str) -> list[Step]:
         rows = (_decode_row(row) for (row,) in self._database.run(query, change))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from protocol.git import GitEdit
+
 OWN_INDEX = "/.git/index"
 """In a repository of the agent's. Any `git status` rewrites it, which is neither a change nor a conflict."""
 
@@ -127,6 +129,10 @@ class Step(NamedTuple):
         return self.before.content if is_put and (self.before.is_file or self.before.scope) else None
 
 
+def git_step(top: str, edit: GitEdit) -> Step:
+    return Step(Action.GIT, top, Entry(content=edit.old), Entry(content=edit.new), os.fsdecode(edit.name))
+
+
 class Header(Struct, kw_only=True, omit_defaults=True):
     """Who made a change, and when."""
 
@@ -140,8 +146,10 @@ class Header(Struct, kw_only=True, omit_defaults=True):
     """The other agents whose commands ran meanwhile."""
     unsure: str = ""
     """Why somebody else may have written part of it."""
-    is_background_output: bool = False
-    """Only jobs were running, and only output changed."""
+    is_output: bool = False
+    """It holds nobody's work."""
+    is_lasting: bool = False
+    """Only jobs, or commands that ran as long, could have made it."""
     undoes: tuple[int, ...] = ()
     is_interrupted: bool = False
     problem: str = ""

@@ -74,6 +74,14 @@ class Recording:
                     if not self._can_spare(path) and (needed := needed + _ENTRY_BYTES + status.st_size) > room:
                         raise NoRoom(self._name(path), needed, room)
 
+    def would_leave(self, source: str, path: str) -> bool:
+        """Whether a move takes work to where nothing is saved."""
+        was_spare, is_spare = (
+            self.is_recorded and (self._ctx.workspace.is_agents_alone(one) or self._history.state.is_disposable(one))
+            for one in (source, os.path.dirname(path))
+        )
+        return is_spare and not was_spare
+
     def save(self, path: str) -> Entry:
         """What is at a path that is about to be replaced or removed."""
         found = entry_of(path, status_of(path))

@@ -85,11 +85,11 @@ class Scan:
 
     def _miss(self, path: str, old: Entry) -> None:
         """An entry that the walk did not come by. What cannot be seen has not been removed."""
-        found = (self.candidates.get(folder) for folder in lineage(os.path.dirname(path)))
-        is_replaced = any(one and one.new.mode and not one.new.is_folder for one in found)
+        above = [one.new for one in map(self.candidates.get, lineage(os.path.dirname(path))) if one]
         try:
-            is_gone = is_replaced or not status_of(path)
-            self.candidates[path] = Candidate(path, old, NOTHING, is_gone and old.scope is not Scope.GUARDED)
+            is_gone = any(one.mode and not one.is_folder for one in above) or not status_of(path)
+            is_guarded = any(one.scope is Scope.GUARDED for one in (old, *above))
+            self.candidates[path] = Candidate(path, old, NOTHING, is_gone and not is_guarded)
         except PermissionError:
             if path in self._written and old.is_file and old.size >= 0:  # and then its folder was closed
                 self.candidates[path] = Candidate(path, old, replace(UNKNOWN, is_output=True), True)
@@ -101,10 +101,10 @@ class Scan:
             new = entry_of(path, os.lstat(path))
         except OSError:  # it has gone, or its path is too long for any tool
             return NOTHING, []
+        if coverage.is_guarded(path):  # whatever its cover looks like, since another agent may see the file
+            return Entry(new.mode, scope=Scope.GUARDED), []
         if new.kind not in _COVERED_KINDS or path.rpartition("/")[2].startswith(TEMPORARY):
             return NOTHING, []
-        if coverage.is_guarded(path):
-            return Entry(new.mode, scope=Scope.GUARDED), []
         if not new.is_folder:
             return new, []
         self._ctx.check()

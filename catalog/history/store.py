@@ -79,6 +79,12 @@ class Store:
     def read(self, key: bytes) -> Iterator[bytes]:
         return map(self._chunk, self._parts(key) or [key])
 
+    def starts_with(self, key: bytes, entry: Entry) -> bool:
+        crc, left = 0, entry.size
+        for chunk in self.read(key):
+            crc, left = crc32(chunk[: max(left, 0)], crc), left - len(chunk)
+        return crc == entry.crc
+
     @contextlib.contextmanager
     def sweeping(self) -> Iterator[Callable[..., int]]:
         """Within a transaction: drop all contents but those that the block keeps."""

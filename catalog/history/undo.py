@@ -52,7 +52,8 @@ class Reversal:
         self.notes = [*chosen.notes, *past.kept_folders()]
         if self.lost:
             self.notes.append(f"Not saved, so not brought back: {past.names(list(self.lost))}.")
-        if left_out := sorted({*past.unreachable, *past.stranded}):
+        scratch = ctx.workspace.scratch.rpartition("/")[0] + "/"  # it has every agent's, which are disposable
+        if left_out := sorted(path for path in {*past.unreachable, *past.stranded} if not path.startswith(scratch)):
             self.notes.append(f"Left out, as hidden, outside the roots or without a way back: {past.names(left_out)}.")
         self.is_incomplete = bool(self.lost or left_out)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from catalog.confinement import relative
 from catalog.fs.trees import lineage
 from catalog.history.model import Action, Entry, Header, Step
+from protocol.git import CHECKOUT, UNFINISHED, is_restorable
 from protocol.history import LATE, WatchedCommand
 from protocol.text import one_line, quoted, some
 
@@ -14,12 +15,13 @@ _MOST_NAMES = 5
 _MOST_IGNORED_NAMES = 2
 _NAME_CHARACTERS = 100
 _GIT_NAMES = {"refs/heads/": "branch", "refs/tags/": "tag", "config/remote.": "remote", "config/branch.": "tracking of"}
+_GIT_NAMES |= {UNFINISHED: "unfinished", CHECKOUT: "checkout"}
 
 
 def is_output(step: Step) -> bool:
     """Whether it holds nobody's work."""
-    entries = [entry for entry in (step.before, step.after) if entry.mode]
-    return step.is_idle or (step.is_ignored and all(entry.is_output or not entry.is_file for entry in entries))
+    is_made = all(entry.is_output or not entry.is_file for entry in (step.before, step.after))
+    return step.is_idle or (step.is_ignored and is_made and not (step.before.is_database and not step.after.mode))
 
 
 def why_unsure(owner: WatchedCommand, able: list[WatchedCommand], steps: list[Step]) -> str:
@@ -68,7 +70,9 @@ def notes(command: WatchedCommand, header: Header, steps: list[Step], lost: list
     lines = [f"Changed while it ran: {names}."]
     if header.unsure:
         lines[0] += f" That is unsure: {header.unsure}."
-    if len(lost) < sum(not step.is_idle for step in steps):
+    if not all(is_restorable(step.source, bool(step.before.content)) for step in steps if step.action is Action.GIT):
+        lines[0] += f" Undo cannot reverse all of that (change {header.number})."
+    elif len(lost) < sum(not step.is_idle for step in steps):
         lines[0] += f" Undo{' with `force`' * bool(header.unsure)} reverses it (change {header.number})."
     if lost:
         lines.append(f"Not saved, so Undo cannot bring back {listed_losses(lost, command.cwd)}.")

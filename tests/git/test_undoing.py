@@ -3,7 +3,7 @@
 import pytest
 
 from tests.git.support import system_git, tree
-from tests.harness import write_tree
+from tests.harness import eventually, write_tree
 
 
 def state(user, repo):
@@ -126,5 +126,64 @@ def test_a_worktree_that_a_tool_removes_gives_its_ignored_files_back(repo, user,
     agent.ok("GitWorktree", action="add", path="side")
     write_tree(repo, {"side/local.db": "rows"})
     agent.ok("GitWorktree", action="remove", path="side")
-    agent.ok("Undo")
+    agent.ok("Undo", force=True)
     assert (repo / "side/local.db").read_text() == "rows"
+
+
+@pytest.fixture
+def diverged(furnished, user):
+    """`feature` and the stashes conflict with `main`."""
+    user.git(furnished, "switch", "--quiet", "feature")
+    user.commit(furnished, {"a.txt": "theirs\n", "clean.txt": "theirs\n"})
+    user.git(furnished, "switch", "--quiet", "main")
+    user.commit(furnished, {"a.txt": "ours\n"})
+    return furnished
+
+
+def test_undoing_what_stopped_at_a_conflict_ends_it(diverged, user, agent):
+    before = state(user, diverged)
+    for tool, arguments in [
+        ("GitMerge", {"ref": "feature"}),
+        ("GitCherryPick", {"refs": ["feature", "feature~1"]}),
+        ("GitStash", {"action": "pop"}),
+    ]:
+        assert "Undo reverses it" in agent.call(tool, **arguments).remarks and state(user, diverged) != before
+        agent.ok("Undo")
+        assert state(user, diverged) == before and "clean" in user.git(diverged, "status"), tool
+        assert "progress" not in user.git(diverged, "status") and not (diverged / ".git/MERGE_HEAD").exists()
+
+
+@system_git
+def test_undo_refuses_what_it_could_only_half_reverse(diverged, user, agent):
+    for tool, arguments, way_on in [
+        ("GitRebase", {"ref": "feature"}, "abort"),
+        ("GitRebase", {"action": "abort"}, "force"),
+        ("GitWorktree", {"action": "add", "path": "second", "new_branch": "second"}, "GitWorktree"),
+    ]:
+        assert "Undo reverses it" not in agent.call(tool, **arguments).remarks
+        before, refused = state(user, diverged), agent.call("Undo")
+        assert refused.status == "conflict" and way_on in refused.remarks and state(user, diverged) == before, refused
+    forced = agent.call("Undo", force=True)
+    assert forced.status == "ok" and forced.facts["incomplete"] and "`second`" in forced.remarks, forced
+
+
+@system_git
+def test_a_rewind_switches_back(diverged, user, agent):
+    before = state(user, diverged)
+    agent.ok("Write", path="new.txt", content="x")
+    agent.ok("GitSwitch", branch="feature")
+    agent.ok("Undo", since="1")
+    assert state(user, diverged) == before
+
+
+@system_git
+def test_an_undo_that_is_cancelled_once_git_has_moved_goes_to_its_end(repo, user, agent):
+    user.git(repo, "branch", "bare")
+    user.commit(repo, {f"many/{number}": "x" for number in range(1500)})
+    before = state(user, repo)
+    agent.ok("GitSwitch", branch="bare")
+    undo = agent.start("Undo")
+    eventually(lambda: "main" in (repo / ".git/HEAD").read_text())
+    agent.cancel(undo)
+    eventually(lambda: "[undone]" in agent.ok("Changes"))
+    assert state(user, repo) == before

@@ -311,3 +311,39 @@ def test_undo_on_a_full_disk_removes_first(cramped_workspace):  # noqa: F811
     assert "No space" in result.all, result
     here.ok("Undo", force=True)
     assert picture(disk) == before
+
+
+def test_work_that_was_moved_among_the_dependencies_outlives_them(agent, root):
+    write_tree(root, {"lib/a.js": "work\n", "node_modules/x/index.js": ""})
+    run(agent, "true")
+    agent.ok("Mv", source="lib", destination="node_modules/lib")
+    agent.ok("Undo")
+    assert (root / "lib/a.js").exists() and not (root / "node_modules/lib").exists()
+    moved = agent.call("Mv", source="lib", destination="node_modules/lib")
+    run(agent, "rm -rf node_modules")
+    agent.ok("Undo", change=moved.facts["change"])
+    assert (root / "lib/a.js").read_text() == "work\n"
+
+
+def test_many_builds_do_not_push_a_deleted_file_out(own_daemon, root):
+    own_daemon.configure("[limits]\nundo_bytes = 400000\n")
+    agent = own_daemon.connect(write_tree(root, {".gitignore": "dist\n", "notes.txt": "precious\n"}))
+    agent.ok("Rm", paths=["notes.txt"])
+    for build in range(8):
+        run(agent, f"mkdir -p dist; for name in $(seq 300); do echo {build} > dist/$name; done")
+    assert agent.call("Undo", change=2).status == "failed"
+    agent.ok("Undo", change=1)
+    assert (root / "notes.txt").read_text() == "precious\n"
+
+
+def test_folders_that_were_moved_into_new_ones_go_back(agent, root):
+    before = picture(write_tree(root, {f"old/{number}/file": str(number) for number in range(30)}))
+    agent.ok("PythonRun", code="import os\nfor n in range(30): os.renames(f'old/{n}', f'new/{n % 7}/{n}/src')")
+    agent.ok("Undo")
+    assert picture(root) == before
+
+
+def test_a_rewind_by_the_user_does_not_miss_an_agents_temporary_files(daemon, agent, root):
+    agent.ok("Write", path="/tmp/try.py", content="x")
+    agent.ok("Write", path="a", content="x")
+    assert daemon.cli("undo", "--all", cwd=root).returncode == 0 and not (root / "a").exists()

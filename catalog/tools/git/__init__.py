@@ -10,6 +10,7 @@ from typing import Any
 from catalog.tools.git.inside.guard import guarded
 from catalog.tools.git.inside.preconditions import check_preconditions, working_folders
 from catalog.toolset import Toolset
+from protocol.git import UNFINISHED
 from protocol.grants import GitMode, Grants, Network
 from protocol.levels import Access, Permission
 from protocol.versions import MINIMUMS
@@ -55,10 +56,10 @@ WITH_HOOKS: Preset = {
 IN_STEPS: Preset = {"access": Access.WRITE, "steps_are_commands": True, "slow": True, "exclusive": True}
 """For a daemon tool that writes."""
 
-COMMITS: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD",)}
+COMMITS: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD", UNFINISHED)}
 """For one that moves the current branch."""
 
-SWITCHES: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD", "refs/heads", "config/branch", "stash")}
+SWITCHES: Preset = {**IN_STEPS, "git_state": lambda args: ("HEAD", "refs/heads", "config/branch", "stash", UNFINISHED)}
 """For one that may end on another branch, move several, or leave an autostash."""
 
 OVER_NETWORK: Preset = {

@@ -18,6 +18,7 @@ from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word
 from protocol.errors import Failed, Invalid
+from protocol.git import CHECKOUT
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
@@ -134,7 +135,7 @@ def git_removable_step(args: Folder, ctx: Context) -> Outcome:
     return Outcome("", data=os.fsencode(os.path.realpath(args.path)))
 
 
-@git.daemon(**IN_STEPS, preview=_preview_worktree)
+@git.daemon(**IN_STEPS, preview=_preview_worktree, git_state=lambda args: (CHECKOUT,))
 async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
     """Add a linked worktree, to work on another branch at the same time, or remove one."""
     runner = StepRunner(host)

@@ -15,6 +15,7 @@ from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, r
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, named, previewed
 from protocol.errors import Invalid
+from protocol.git import UNFINISHED
 from protocol.outcome import Outcome
 
 
@@ -48,7 +49,7 @@ async def _asks(args: GitStashArgs, host: Host) -> str:
     return await why_not_its_own(host, args.stash) if args.action in ("pop", "drop") else ""
 
 
-@git.procedure(**WITH_HOOKS, preview=_preview, asks=_asks, git_state=lambda args: ("stash",))
+@git.procedure(**WITH_HOOKS, preview=_preview, asks=_asks, git_state=lambda args: ("stash", UNFINISHED))
 def git_stash(args: GitStashArgs, ctx: Context) -> Outcome:
     """Put uncommitted changes aside, or bring them back. Hidden files stay where they are."""
     repository = WorkingRepository(ctx)

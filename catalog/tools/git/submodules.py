@@ -23,6 +23,7 @@ from catalog.tools.git.steps.configuring import READS_LOGINS, Sync, git_sync_ste
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word, Words, with_paths
 from protocol.errors import Denied, Failed, Invalid
+from protocol.git import CHECKOUT
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted
@@ -171,6 +172,7 @@ _MAY_FETCH: Preset = {**OVER_NETWORK, "permission": Permission.GIT_WRITE}
     access_for=lambda args: Access.READ if args.action == "status" else Access.WRITE,
     also_needs=lambda args: [Permission.GIT_REMOTE] * (args.action in ("update", "add")),
     preview=_preview,
+    git_state=lambda args: (CHECKOUT,),
 )
 async def git_submodule(args: GitSubmoduleArgs, host: Host) -> Outcome:
     """Show, update, add or empty submodules. To work inside one, give its folder as `cwd` to any git tool."""

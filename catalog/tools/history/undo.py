@@ -16,7 +16,7 @@ from catalog.fs.names import shown
 from catalog.fs.reading import TextFile, open_text
 from catalog.history import selection, wording
 from catalog.history.history import History
-from catalog.history.model import Action, Entry, Header, Step
+from catalog.history.model import Header, git_step
 from catalog.history.past import Node
 from catalog.history.selection import ChangeFilter
 from catalog.history.undo import Reversal
@@ -27,7 +27,7 @@ from catalog.tools.files import files
 from catalog.tools.files.arguments import read_if_dry
 from catalog.tools.git.steps.state import Commits, Restore, git_commits_step, git_restore_check_step, git_restore_step
 from protocol.errors import Denied, Failed, Invalid
-from protocol.git import GitEdit
+from protocol.git import GitEdit, is_restorable
 from protocol.levels import Access
 from protocol.limits import MIB
 from protocol.outcome import Outcome
@@ -122,10 +122,13 @@ async def _preview(args: UndoArgs, host: Host) -> Outcome:
 
 
 async def _undo(args: UndoArgs, host: Host) -> Outcome:
-    """Git's state can only be written in another sandbox. It goes first, since it can be put back by one step."""
     outcome = await host.step(undo_step, UndoOrder(args))
-    if not outcome.data:
-        return outcome
+    with host.shielded():
+        return await _undo_in_git(args, host, outcome) if outcome.data else outcome
+
+
+async def _undo_in_git(args: UndoArgs, host: Host, outcome: Outcome) -> Outcome:
+    """That takes another sandbox. It goes before the files, since it can be put back by one step."""
     work, made, notes = msgpack.decode(outcome.data, type=GitWork), GitEdits(), list[str]()
     restore = git_restore_check_step if args.dry_run else git_restore_step
     for top, edits in work.edits.items():
@@ -182,15 +185,12 @@ def undo_step(args: UndoOrder, ctx: Context) -> Outcome:
     data = msgpack.encode(work) if work.edits or work.branches_left else b""
     if work.edits and args.in_git is None:
         return Outcome("", data=data)
-    in_git = [
-        Step(Action.GIT, os.fsdecode(top), Entry(content=edit.old), Entry(content=edit.new), os.fsdecode(edit.name))
-        for top, edits in (args.in_git or {}).items()
-        for edit in edits
-    ]
+    in_git = [git_step(os.fsdecode(top), edit) for top, edits in (args.in_git or {}).items() for edit in edits]
     lines += [f"{'restore' if one.after.content else 'remove'} {wording.git_name(one.source)}" for one in in_git]
     if wanted.since and not (lines or data):
         raise Failed(" ".join([nothing, *reversal.notes]))
-    facts = {"incomplete": True} if reversal.is_incomplete else {}
+    is_whole = all(is_restorable(os.fsdecode(it.name), bool(it.new)) for edits in work.edits.values() for it in edits)
+    facts = {} if is_whole and not reversal.is_incomplete else {"incomplete": True}
     if wanted.dry_run:
         diffs = (
             _diff(node, history, ctx) for node in sorted(reversal.written, key=lambda it: it.origin)[:_LISTED_STEPS]
@@ -208,10 +208,11 @@ def undo_step(args: UndoOrder, ctx: Context) -> Outcome:
 
 
 def _git_work(reversal: Reversal, *, is_rewind: bool) -> GitWork:
-    """A rewind leaves HEAD and the branches that exist where they are, since commits are meant to last."""
+    """A rewind switches back, but leaves the branches that exist where they are, since commits are meant to last."""
     work = GitWork(reversal.headers[0].number, {}, {})
     for (top, name), (left, old) in reversal.past.git.items():
-        stays = is_rewind and left and name.startswith(("HEAD", "refs/heads/", "config/branch."))
+        is_switch = name == "HEAD" and b"ref: " in left + old
+        stays = is_rewind and left and name.startswith(("HEAD", "refs/heads/", "config/branch.")) and not is_switch
         if left != old and not (stays and name.startswith("config/")):
             edits = work.branches_left if stays else work.edits
             edits.setdefault(os.fsencode(top), []).append(GitEdit(os.fsencode(name), left, old))

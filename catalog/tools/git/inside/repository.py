@@ -107,6 +107,8 @@ class WorkingRepository:
 
     def has_ref(self, name: str) -> bool:
         """For names such as CHERRY_PICK_HEAD, which are not files in every ref format. A branch does not count."""
+        if not os.path.isdir(f"{self.gitdir}/reftable"):
+            return os.path.isfile(f"{self.gitdir}/{name}")
         return self.find("rev-parse", "--verify", "--quiet", "--symbolic-full-name", name) == name
 
     def commit_id(self, revision: str) -> str:

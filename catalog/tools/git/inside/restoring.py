@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from catalog.history.wording import git_name
 from catalog.tools.git.inside.diagnosis import in_progress
 from catalog.tools.git.inside.repository import CommandFailed, WorkingRepository
 from catalog.tools.git.inside.stashes import STASH
 from catalog.tools.git.inside.state import BRANCHES, CONFIG, SYMBOLIC, Edit, State, read_state, resolve, write_state
 from protocol.errors import Conflict, Failed, Invalid
+from protocol.git import CHECKOUT, UNFINISHED, is_restorable
 from protocol.text import one_line, quoted, some
 
-_EVERYTHING = ("HEAD", "refs", "stash", "config/remote", "config/branch")
-_ENTRY = re.compile(r"HEAD|refs/[^\0]+|stash/[0-9a-f]+|config/(remote|branch)\.[^\0]+")
+_EVERYTHING = ("HEAD", "refs", "stash", "config/remote", "config/branch", UNFINISHED, CHECKOUT)
+_ENTRY = re.compile(r"HEAD|(refs|unfinished|checkout)/[^\0]+|stash/[0-9a-f]+|config/(remote|branch)\.[^\0]+")
 _NOTHING = "Nothing was undone"
 _FORCE = "Give `force` to undo it all the same."
 _MOST_NAMED = 5
@@ -24,7 +26,10 @@ class Restoration:
     def __init__(self, repository: WorkingRepository, wanted: Sequence[Edit], *, force: bool) -> None:
         self._repository = repository
         self._now = self._read()
-        self.edits = _remaining(wanted, self._now.entries, force=force)
+        edits = _remaining(wanted, self._now.entries, force=force)
+        self.edits = [edit for edit in edits if is_restorable(edit.name, bool(edit.new))]
+        self._left = [edit for edit in edits if not is_restorable(edit.name, bool(edit.new))]
+        self._refuse_a_part(force)
         self._after = self._now.entries | {edit.name: edit.new for edit in self.edits}
         self._refuse_other_worktrees()
         self._refuse_missing_objects()
@@ -40,7 +45,7 @@ class Restoration:
         notes = [f"On no branch or tag any more: {lost}."] if lost else []
         if dropped := [label(edit.name, edit.old) for edit in self.edits if edit.name.startswith(STASH) and edit.old]:
             notes.append(f"Off the list now: {some(dropped, _MOST_NAMED)}.")
-        return tuple(notes)
+        return (*notes, *(f"Left as it is now: {label(edit.name)}." for edit in self._left))
 
     def make(self) -> None:
         try:
@@ -66,6 +71,17 @@ class Restoration:
             return state
         raise Failed(f"{_NOTHING}: {quoted(self._repository.folder)} is in no git repository any more.")
 
+    def _refuse_a_part(self, force: bool) -> None:
+        for name, _, new in self._left:
+            if name.startswith(UNFINISHED) and not new:
+                raise Conflict(f"{_NOTHING}: a rebase is in progress. GitRebase's action `abort` takes it back.")
+            if not force:
+                way = "GitWorktree or GitSubmodule can" if name.startswith(CHECKOUT) else "Call that tool again"
+                raise Conflict(
+                    f"{_NOTHING}: Undo cannot {'bring back' if new else 'take away'} {label(name)}. {way}. "
+                    "Give `force` to undo the rest, or name an earlier change with `change`."
+                )
+
     def _refuse_other_worktrees(self) -> None:
         for name, _, new in self.edits:
             if (branch := new.removeprefix(SYMBOLIC) if name == "HEAD" else name) in self._now.elsewhere:
@@ -85,7 +101,7 @@ class Restoration:
         now, after = self._now.entries, self._after
         branch = now["HEAD"].removeprefix(SYMBOLIC)
         moved = [edit.name for edit in self.edits if edit.name in ("HEAD", branch)]
-        if moved and (tool := in_progress(self._repository)):
+        if moved and (tool := in_progress(self._repository)) and after[UNFINISHED + tool]:
             raise Conflict(
                 f"{_NOTHING}: {label(moved[0])} would change while {tool}'s work is in progress. "
                 "End that first, with its action `continue` or `abort`."
@@ -160,7 +176,7 @@ def _remaining(wanted: Sequence[Edit], entries: dict[str, str], *, force: bool) 
 
 
 def _is_id(name: str, value: str) -> bool:
-    return bool(value) and not name.startswith((CONFIG, STASH)) and not value.startswith(SYMBOLIC)
+    return bool(value) and name.startswith(("HEAD", "refs/")) and not value.startswith(SYMBOLIC)
 
 
 def object_of(name: str, value: str) -> str:
@@ -171,17 +187,8 @@ def object_of(name: str, value: str) -> str:
 
 
 def label(name: str, value: str = "") -> str:
-    if name.startswith(STASH):
-        return f"the stash {name.removeprefix(STASH)[:7]} {quoted(value.split(' ', 3)[-1])}"
-    for prefix, kind in (
-        (BRANCHES, "the branch"),
-        ("refs/tags/", "the tag"),
-        ("config/remote.", "the remote"),
-        ("config/branch.", "the config of the branch"),
-    ):
-        if name.startswith(prefix):
-            return f"{kind} {quoted(name.removeprefix(prefix))}"
-    return quoted(name)
+    message = f" {quoted(value.split(' ', 3)[-1])}" if name.startswith(STASH) else ""
+    return f"{'the ' * ('/' in name)}{git_name(name)}{message}"
 
 
 def are_whole(repository: WorkingRepository, ids: Iterable[str], known: Iterable[str]) -> bool:
@@ -213,8 +220,6 @@ def about_move(repository: WorkingRepository, move: Edit, current: str) -> str:
     """What a rewind that leaves a branch where it is has to say of it. `current` is the ref that is checked out."""
     name, old, new = move
     short, branch = one_line(name.removeprefix(BRANCHES)), label(name)
-    if not new:
-        return f"{branch[0].upper()}{branch[1:]} stays deleted. It was at {old[:12]}: `git branch {short} {old[:12]}`."
     if old:
         staying = commits(repository, [new], [old])
     else:

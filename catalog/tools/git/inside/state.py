@@ -6,8 +6,10 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from catalog.tools.git.inside.diagnosis import in_progress
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.inside.stashes import STASH, set_stashes, stashes
+from protocol.git import CHECKOUT, UNFINISHED
 
 SYMBOLIC = "ref: "
 CONFIG = "config/"
@@ -47,9 +49,15 @@ def read_state(repository: WorkingRepository, names: Collection[str]) -> State |
                 state.elsewhere.add(name)
     if "stash" in names:
         state.entries.update((STASH + stash.commit, stash.value) for stash in stashes(repository))
-    if any(name.startswith(CONFIG) for name in names):
+    if any(name.startswith((CONFIG, CHECKOUT)) for name in names):
         sections = _sections(repository).items()
         state.entries.update((name, value) for name, value in sections if name in names or _kind(name) in names)
+    if UNFINISHED in names:
+        has_conflicts = "stash" in names and repository.ask("-C", repository.top, "ls-files", "--unmerged")
+        if tool := in_progress(repository) or ("GitStash" if has_conflicts else None):
+            state.entries[UNFINISHED + tool] = "yes"
+    if CHECKOUT in names:
+        state.entries.update((CHECKOUT + it, "yes") for it in glob.glob("*", root_dir=f"{repository.common}/worktrees"))
     return state
 
 
@@ -85,7 +93,7 @@ def _rebased_elsewhere(repository: WorkingRepository) -> Iterator[str]:
 
 
 def _kind(name: str) -> str:
-    return name.partition(".")[0]
+    return CHECKOUT if name.startswith(CHECKOUT) else name.partition(".")[0]
 
 
 def _sections(repository: WorkingRepository) -> dict[str, str]:
@@ -94,7 +102,9 @@ def _sections(repository: WorkingRepository) -> dict[str, str]:
     for record in repository.records("config", "--local", "--list", "--null"):
         key, has_value, value = record.partition("\n")
         section, _, setting = key.rpartition(".")
-        if section.startswith(("remote.", "branch.")):
+        if section.startswith("submodule.") and setting == "url":
+            sections[CHECKOUT + section.removeprefix("submodule.")] = "yes"
+        elif section.startswith(("remote.", "branch.")):
             name = CONFIG + section
             sections[name] = f"{sections.get(name, '')}{setting}\n{value if has_value else 'true'}\0"
     return sections
@@ -102,7 +112,10 @@ def _sections(repository: WorkingRepository) -> dict[str, str]:
 
 def write_state(repository: WorkingRepository, edits: Sequence[Edit], reason: str) -> None:
     """Each `old` must be true. `reason` goes to the reflogs. If git fails, some edits may have been made."""
-    refs = [edit for edit in edits if not edit.name.startswith((STASH, CONFIG))]
+    if any(edit.name.startswith(UNFINISHED) and not edit.new for edit in edits):
+        repository.read("cherry-pick", "--quit")
+        repository.read("reset", "--quiet")
+    refs = [edit for edit in edits if not edit.name.startswith((STASH, CONFIG, UNFINISHED))]
     # Deleting comes first, since `a/b` stands in the way of `a`.
     _update_refs(repository, [edit for edit in refs if not edit.new], reason)
     plain = [edit for edit in refs if edit.new and not edit.new.startswith(SYMBOLIC)]

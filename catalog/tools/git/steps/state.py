@@ -22,7 +22,7 @@ from protocol.outcome import Outcome
 
 class StateWanted(Args, frozen=True):
     names: Words
-    """`HEAD` (with its branch), a ref or a prefix of refs, `stash`, `config/remote[.NAME]`, `config/branch[.NAME]`."""
+    """`HEAD` (with its branch), a ref or a prefix of refs, `stash`, `config/remote[.NAME]`, and so on."""
     folder: Word = "."
 
     @property
