@@ -143,7 +143,8 @@ def test_a_jvm_uses_the_proxy_and_keeps_the_users_options(attach, root, env, tmp
     ]
     subprocess.run(keytool, check=True, capture_output=True)
     trust = [f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStorePassword=changeit"]
-    agent = attach("--allow-host=localhost", JAVA_TOOL_OPTIONS="-Down=/kept -Dhttps.proxyHost=unreachable.invalid")
+    flags = ("--allow-host=localhost", f"--expose={store}")
+    agent = attach(*flags, JAVA_TOOL_OPTIONS="-Down=/kept -Dhttps.proxyHost=unreachable.invalid")
     start_job(agent, f"{env['HOME']}/kept up", "Exec", command="java", args=["Wait.java"])
     with Site(certificate=certificate) as site:
         fetched = finished(agent, "java", *trust, "Get.java", site.url)

@@ -203,7 +203,7 @@ def test_postgres_runs_as_a_job_and_keeps_its_data_in_tmp(stockade):
         assert "42" in call("Exec", command="psql", args=["-h", host, "-d", "postgres", "-c", "select 6 * 7"])
     assert "listen_addresses" in call("Cat", path="/tmp/data/postgresql.conf")
     assert stockade("stop").returncode == 0
-    assert "Freed" in stockade("clean").stdout and "Nothing is kept" in stockade("clean", "--all").stdout
+    assert "MiB." in stockade("clean").stdout and "Freed 0 B" in stockade("clean", "--all").stdout
 
 
 def test_many_guards_are_mounted_after_bubblewrap(stockade):
