@@ -225,7 +225,8 @@ class Checkpoint:
         if log.last_number - earlier.number > _MOST_PASSED:
             return False
         later = list(takewhile(lambda header: header.number > earlier.number, log.headers()))
-        if any(header.may_be_by(earlier.agent) or earlier.number in header.undoes for header in later):
+        is_passed_over = earlier.is_output and earlier.is_lasting and all(map(wording.is_output, steps))
+        if any((it.may_be_by(earlier.agent) and not is_passed_over) or earlier.number in it.undoes for it in later):
             return False
         return not any(map(Touched(step for header in later for step in log.steps(header.number)).overlaps, steps))
 

@@ -44,6 +44,7 @@ def test_a_servers_log_does_not_become_the_change_of_a_command(agent, root):
     run(agent, "echo go > .tox/1; until grep -q request server.log; do sleep 0.02; done")
     agent.ok("Undo")
     assert not (root / "bad.js").exists() and (root / "server.log").read_text() == "started\nrequest\n"
+    assert agent.ok("Changes").count("server.log") == 1
 
 
 @pytest.mark.parametrize("is_used", [False, True])
