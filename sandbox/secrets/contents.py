@@ -54,7 +54,7 @@ def contents_of(path: str, name: str) -> Contents:
         settings = _settings(path, text)
         if settings.names or not re.search(r"(?m)^[ \t]*[^#\s]", text):  # else it has another format
             return settings
-    found = dict.fromkeys(_credentials(text))
+    found = dict.fromkeys(_credentials(text.replace("\0", "")))  # PowerShell appends UTF-16 to any file
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 
 
@@ -65,7 +65,9 @@ def secret_parts(name: str, value: str) -> list[str]:
 
 
 def _text_of(path: str) -> str:
-    return read_in_place(path, _MOST_BYTES).decode("utf-8-sig", "surrogateescape")
+    data = read_in_place(path, _MOST_BYTES)
+    encoding = json.detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
 
 
 def _secret(path: str, name: str, value: str, host: str = "") -> Secret:

@@ -66,7 +66,9 @@ def test_harmless_settings_work_and_secrets_are_placeholders(agent):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["\ufeff" + ENV, ENV.replace("\n", "\r\n"), ENV.rstrip(), ENV + KEY + "abcD12==\n"]
+    "spelling",
+    ["\ufeff" + ENV, ENV.replace("\n", "\r\n"), ENV.rstrip(), ENV + KEY + "abcD12==\n", ENV.encode("utf-16")],
+    ids=["bom", "crlf", "no last newline", "pasted key", "utf-16"],
 )
 def test_a_file_as_people_save_it_gives_the_same_stand_in(root, spelling):
     assert stand_in(root, spelling) == stand_in(root, ENV)
