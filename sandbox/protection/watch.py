@@ -274,7 +274,7 @@ class WorkspaceWatch:
         self.unhidden.update({path: (_name_of(path), scan.stamp(path)) for path in settings})
         self.versions.update({*guards.protected, *self.known.contents})
         stand_ins = (
-            StandIn(path, found.stand_in, found.names, tuple(secret.name for secret in found.secrets))
+            StandIn(path, found.stand_in, found.names, found.secret_names)
             for path, found in self.known.contents.items()
             if found.stand_in is not None
         )

@@ -5,7 +5,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from dotenv.parser import parse_stream
@@ -22,8 +22,10 @@ from sandbox.secrets.placeholders import Secret, placeholder
 GIT_CONFIG = ".git/config"
 """The name to read any of a repository's config files by."""
 
+_UNUSED = "unused "  # no setting has a space in its name, so --secret cannot bind one of these
 _MOST_BYTES = 1 << 20
 _MOST_SECRETS = 1000
+_LONGER_THAN_A_WORD = 16
 _EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
@@ -40,6 +42,11 @@ class Contents(NamedTuple):
     """Of all its settings, harmless or not."""
     stand_in: bytes | None = None
     """None if it is no file of settings."""
+
+    @property
+    def secret_names(self) -> tuple[str, ...]:
+        """Of those that have a placeholder in the stand-in."""
+        return tuple(secret.name for secret in self.secrets if not secret.name.startswith(_UNUSED))
 
 
 def contents_of(path: str, name: str) -> Contents:
@@ -109,7 +116,21 @@ def _settings(path: str, text: str) -> Contents:
             value = value[: span.start] + secret.placeholder + value[span.stop :]
         shown[name] = value
         lines.append(f"{'export ' * is_exported}{name}={_quoted(value)}\n")
-    return Contents(tuple(secrets.values()), tuple(shown), "".join(lines).encode("utf-8", "surrogateescape"))
+    unused = _unused(path, text, shown, secrets, examples)
+    return Contents((*secrets.values(), *unused), tuple(shown), "".join(lines).encode("utf-8", "surrogateescape"))
+
+
+def _unused(
+    path: str, text: str, shown: Mapping[str, str], used: Mapping[str, Secret], examples: Collection[tuple[str, str]]
+) -> Iterator[Secret]:
+    """Keys in comments, in lines that a later one overrides and in lines that do not parse. They are only masked."""
+    known = "\n".join((*shown.values(), *(secret.value for secret in used.values())))
+    for name, value in list(dict.fromkeys(_credentials(text)))[:_MOST_SECRETS]:
+        # Comments also hold prose, as in "Your key: required", and a whole short setting looks like a line of a key.
+        is_value = name.isupper() if name else "=" not in value.rstrip("=")
+        is_value &= bool(re.search(r"\d", value)) or (len(value) >= _LONGER_THAN_A_WORD and value.isalpha())
+        if is_value and value not in known and (name, value) not in examples and _secret_part(name or "KEY", value, {}):
+            yield _secret(path, f"{_UNUSED}{name or 'key'}", value)
 
 
 def _secret_part(name: str, value: str, earlier: Mapping[str, str]) -> slice | None:

@@ -261,3 +261,27 @@ def test_what_is_typed_without_echo_stays_out_of_the_log(daemon, agent, way):
     assert agent.call("JobInput", **arguments).status == "failed"
     logged = json.dumps([line.get("arguments") for line in daemon.audit()])
     assert name in logged and password not in logged.replace('", "', "")
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"# STRIPE_KEY={OTHER}\n".encode(),
+        f"# DATABASE_URL=postgres://app:{OTHER}@db.example.invalid/app\n".encode(),
+        f"OLD_KEY={OTHER}\nOLD_KEY=\n".encode(),
+        f'OLD_KEY="{OTHER}\n'.encode(),
+        f"OLD_KEY: {OTHER}\n".encode(),
+        f"OLD_KEY={OTHER}\r\n".encode("utf-16-le"),
+    ],
+    ids=["comment", "url in a comment", "overridden", "open quote", "colon", "appended by PowerShell"],
+)
+def test_a_key_that_is_not_in_force_is_masked_too(daemon, connect, root, rest):
+    prose = "# Your API KEY: required, see the token: https://example.invalid/v2/tokens\n"
+    env = f"{prose}STRIPE_KEY={KEY}\n".encode() + rest
+    agent = connect(write_tree(root, {".env": env, "a.log": f"{KEY} {OTHER}\n", "notes": prose}))
+    shown = agent.ok("Cat", path="a.log")
+    assert shown.count("[masked:") == 2 and MASK in shown
+    assert_no_part(shown, KEY[8:], OTHER)
+    if b"\0" not in rest:
+        assert prose in agent.ok("Cat", path="notes")
+        assert json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["files"][0]["names"] == ["STRIPE_KEY"]
