@@ -11,6 +11,7 @@ from sandbox.git.user_config import config_home
 from sandbox.plan.environment import is_secret
 from sandbox.plan.templates import home_of
 from sandbox.secrets.contents import GIT_CONFIG, contents_of, secret_parts
+from sandbox.secrets.harmless import is_guessable
 from sandbox.secrets.placeholders import Secret
 
 
@@ -56,7 +57,7 @@ class CallerSecrets:
             self._hidden, self._unhidden, self._public = watch.secrets, watch.unhidden, findings.public
             found = self._own.union((one.name, one.value) for one in self.in_files)
             # A database's user is often the user's own name, which is in every path.
-            secrets = frozenset((name, value) for name, value in found if value not in self._places)
+            secrets = frozenset(one for one in found if not (one[1] in self._places or is_guessable(one[1])))
             self._masker = masker_for(secrets, findings.public)
             findings.masks.update(mask_for(name) for name, _ in secrets)
         return self._masker

@@ -17,6 +17,11 @@ _PLAIN = re.compile(
     r"|(?:sqlite3?(?:\+[a-z]+)?:/*|file:/*)[\w./:-]*|[a-z]+://",
     re.IGNORECASE,
 )
+_USUAL_LOGIN = re.compile(
+    r"password|changeme|changeit|change[-_]me|postgres(?:ql)?|mariadb|mongodb|minioadmin|rabbitmq|keycloak|username"
+    rf"|development|production|localhost|(?:[a-z]+://)?{_LOOPBACK}(?::\d+)?/?",
+    re.IGNORECASE,
+)
 _BY_NAME = (
     # Bundlers put these into the pages that every visitor gets.
     (re.compile(r"(?:VITE|NEXT_PUBLIC|NUXT_PUBLIC|EXPO_PUBLIC|REACT_APP|VUE_APP|GATSBY|PUBLIC)_.*"), re.compile(r".*")),
@@ -35,3 +40,8 @@ def is_harmless(name: str, value: str) -> bool:
     if any(names.fullmatch(name.upper()) and values.fullmatch(value) for names, values in _BY_NAME):
         return True
     return len(value) < 1000 and all(_PLAIN.fullmatch(item) for item in re.findall(r"[^\s,]+", value))
+
+
+def is_guessable(value: str) -> bool:
+    """Masking such a value would hide nothing, and would garble each line of code that has the word."""
+    return bool(_USUAL_LOGIN.fullmatch(value))

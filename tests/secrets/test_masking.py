@@ -12,7 +12,7 @@ KEY = "sk_test_51Hq7ZpX2mVb9RtYw4KdLs8NcE3uJf6A"
 OTHER = "Zk3pQ9vLm2Xw7RtYHh8sD4nBc6Ue1GaK"
 PHRASE = "correct-horse-battery-staple"
 MASK = "[masked:STRIPE_KEY]"
-COMPOSE = "image: postgres\nPOSTGRES_PASSWORD: postgres\n"
+COMPOSE = "image: shop-db\nPOSTGRES_PASSWORD: shop-db\n"
 
 
 def assert_no_part(text, *values):
@@ -23,7 +23,7 @@ def assert_no_part(text, *values):
 @pytest.fixture
 def project(root):
     make_repository(root, {"compose.yaml": COMPOSE, "README.md": "Hello\n"})
-    env = f"STRIPE_KEY={KEY}\nDB_PASSWORD=postgres\nADMIN_PASSWORD={PHRASE}\nPIN_KEY=4711\n"
+    env = f"STRIPE_KEY={KEY}\nDB_PASSWORD=shop-db\nADMIN_PASSWORD={PHRASE}\nPIN_KEY=4711\n"
     return write_tree(root, {".env": env, "server.log": f"started\ncharge with {KEY} failed\nbye\n"})
 
 
@@ -48,7 +48,7 @@ def test_a_value_in_the_users_stash_is_masked(agent, project):
     git(project, "stash", "apply")
     assert f"charge with {MASK} failed" in agent.ok("GitShow", ref="stash@{0}^3")
     shown = agent.ok("Exec", command="git", args=["show", "stash@{0}^3:.env"])
-    assert shown == f"STRIPE_KEY={MASK}\nDB_PASSWORD=postgres\nADMIN_PASSWORD=[masked:ADMIN_PASSWORD]\nPIN_KEY=4711\n"
+    assert shown == f"STRIPE_KEY={MASK}\nDB_PASSWORD=shop-db\nADMIN_PASSWORD=[masked:ADMIN_PASSWORD]\nPIN_KEY=4711\n"
 
 
 def test_only_the_uncommitted_value_of_a_tracked_env_is_masked(connect, root):
@@ -71,7 +71,7 @@ def test_a_staged_value_is_not_a_committed_one(agent, project):
 @pytest.mark.parametrize("tool", ["Cat", "Exec"])
 def test_a_committed_value_is_left_alone_from_the_first_call(agent, tool):
     arguments = {"path": "compose.yaml"} if tool == "Cat" else {"command": "cat", "args": ["compose.yaml"]}
-    assert agent.ok(tool, **arguments).count("postgres") == 2
+    assert agent.ok(tool, **arguments).count("shop-db") == 2
 
 
 def test_without_a_repository_every_value_is_masked(connect, root):
@@ -172,10 +172,10 @@ def test_a_job_keeps_masking_a_value_that_the_user_has_replaced(connect, project
 
 
 def test_a_screen_masks_a_value_that_wraps(agent):
-    script = r"printf '\033[?1049h\033[1;96H'; sed -n 2p server.log | tr -d '\n'; echo; echo postgres drawn; read _"
+    script = r"printf '\033[?1049h\033[1;96H'; sed -n 2p server.log | tr -d '\n'; echo; echo shop-db drawn; read _"
     job = agent.call("Exec", command="sh", args=["-c", script], terminal=True).facts["job"]
     screen = agent.call("JobWait", job=job, pattern="drawn").text
-    assert f"charge with {MASK}\n{MASK} failed\npostgres drawn" in screen
+    assert f"charge with {MASK}\n{MASK} failed\nshop-db drawn" in screen
     assert_no_part(screen)
 
 
@@ -285,3 +285,11 @@ def test_a_key_that_is_not_in_force_is_masked_too(daemon, connect, root, rest):
     if b"\0" not in rest:
         assert prose in agent.ok("Cat", path="notes")
         assert json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["files"][0]["names"] == ["STRIPE_KEY"]
+
+
+def test_usual_passwords_and_the_words_in_a_value_do_not_garble_code(connect, root):
+    account = f'''{{\n  "type": "service_account",\n  "private_key_id": "{OTHER}"\n}}'''
+    env = f"DB_PASSWORD=password\nPG_PASSWORD=postgres\nAUTH=http://localhost:3000\nGOOGLE='{account}'\n"
+    code = "from google import service_account\ncheck_password(private_key_id, 'postgresql', 'http://localhost:3000')\n"
+    agent = connect(write_tree(root, {".env": env, "app.py": code + OTHER}), "--hands-free")
+    assert agent.ok("Exec", command="cat", args=["app.py"]) == f"{code}[masked:GOOGLE]"
