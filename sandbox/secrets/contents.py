@@ -29,6 +29,8 @@ _LONGER_THAN_A_WORD = 16
 _EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
+_DEFAULT = re.compile(r"\$\{\w+:?-([^{}]*)\}")
+_OWN_FOLDER = re.compile(r"^\$(?:\{(?:HOME|PWD)\}|HOME|PWD)(?=/)")
 # A long name may be a token, so it goes with the password.
 _LOGIN = re.compile(r"[a-z][\w+.-]{0,30}://(?:[^/\s:]{0,23}:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
 _NPM_LOGIN = re.compile(r"(?://(?P<host>[^/]+)/.*)?:?(?:_authToken|_auth|_password)|key", re.IGNORECASE)
@@ -138,8 +140,11 @@ def _secret_part(name: str, value: str, earlier: Mapping[str, str]) -> slice | N
     login = _LOGIN.fullmatch(value)
     if login and not is_secret("", login["rest"]):
         return None if _is_reference(login["secret"], earlier) else slice(*login.span("secret"))
-    expanded = _REFERENCE.sub(lambda found: earlier.get(found[1] or found[2], found[0]), value)
-    return None if _is_reference(value, earlier) or is_harmless(name, expanded) else slice(0, len(value))
+    if _is_reference(value.removeprefix("Bearer "), earlier):
+        return None
+    expanded = _DEFAULT.sub(r"\1", _OWN_FOLDER.sub("", value))
+    expanded = _REFERENCE.sub(lambda found: earlier.get(found[1] or found[2], found[0]), expanded)
+    return None if is_harmless(name, expanded) else slice(0, len(value))
 
 
 def _is_reference(value: str, earlier: Mapping[str, str]) -> bool:

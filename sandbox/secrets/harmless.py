@@ -12,7 +12,7 @@ _PLAIN = re.compile(
     r"|trace|debug|info|notice|warn|warning|error|critical|fatal|silent|verbose"
     r"|sqlite3?|postgres(?:ql)?|pgsql|mysql|mariadb|redis|smtp|https?|tls|json|text|console|file|log|sync|database"
     r"|[a-z]{2}(?:[-_][a-z]{2})?(?:\.utf-?8)?|utc|(?:africa|america|asia|atlantic|australia|europe|pacific|etc)/[a-z_/]+"
-    r"|[a-z]{2}-[a-z]{4,9}-\d"
+    r"|[a-z]{2}-[a-z]{4,9}-\d|[hrep]s(?:256|384|512)"
     rf"|(?:[a-z][a-z0-9+]*://)?{_LOOPBACK}(?::\d{{1,5}})?(?:/[a-z0-9_.-]{{0,19}})*"
     r"|(?:sqlite3?(?:\+[a-z]+)?:/*|file:/*)[\w./:-]*|[a-z]+://",
     re.IGNORECASE,
@@ -20,6 +20,12 @@ _PLAIN = re.compile(
 _USUAL_LOGIN = re.compile(
     r"password|changeme|changeit|change[-_]me|postgres(?:ql)?|mariadb|mongodb|minioadmin|rabbitmq|keycloak|username"
     rf"|development|production|localhost|(?:[a-z]+://)?{_LOOPBACK}(?::\d+)?/?",
+    re.IGNORECASE,
+)
+# The last word says what a setting is: ACCESS_TOKEN_EXPIRE_MINUTES is a time, and AUTH_URL an address.
+_ABOUT_A_CREDENTIAL = re.compile(
+    r"^(?!.*WEBHOOK).*_(?:TTL|SECONDS|MINUTES|HOURS|DAYS|MS|EXPIRES(?:_IN)?|EXPIRY|EXPIRATION|LIFETIME|TIMEOUT|AGE|LENGTH"
+    r"|ROUNDS|ALGORITHM|URL|HOST|PORT|DOMAIN)$",
     re.IGNORECASE,
 )
 _BY_NAME = (
@@ -35,7 +41,7 @@ _BY_NAME = (
 def is_harmless(name: str, value: str) -> bool:
     if not value:
         return True
-    if is_secret(name, value):
+    if is_secret(_ABOUT_A_CREDENTIAL.sub("", name) if _PLAIN.fullmatch(value) else name, value):
         return value.lower() in ("true", "false", "null", "none")
     if any(names.fullmatch(name.upper()) and values.fullmatch(value) for names, values in _BY_NAME):
         return True

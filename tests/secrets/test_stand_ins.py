@@ -30,6 +30,12 @@ HARMLESS = {
     "VITE_TITLE": 'Café "Zoë" #1',
     "POSTGRES_PASSWORD": "as-in-the-example",
     "SAME_KEY": "${STRIPE_KEY}",
+    "AUTH_HEADER": "Bearer ${STRIPE_KEY}",
+    "WEB_PORT": "${WEB_PORT:-8080}",
+    "DATA_DIR": "${HOME}/data",
+    "ACCESS_TOKEN_EXPIRE_MINUTES": "30",
+    "JWT_ALGORITHM": "HS256",
+    "AUTH_URL": "http://localhost:3000/api/auth",
 }
 SECRET = {
     "STRIPE_KEY": f"sk_test_{VALUE}",
@@ -39,6 +45,9 @@ SECRET = {
     "HOOK": f"http://localhost/hook?token={VALUE}",
     "VITE_API_KEY": VALUE,
     "SIGNER": KEY,
+    "TOKEN_URL": VALUE,
+    "FALLBACK": f"${{PORT:-{VALUE}}}",
+    "JOINED": f"${{PORT}}{VALUE}",
 }
 ENV = f"# OLD_KEY={VALUE}\n" + "".join(f"{name}='{value}'\n" for name, value in (SECRET | HARMLESS).items())
 
