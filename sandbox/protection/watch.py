@@ -20,7 +20,7 @@ from sandbox.protection.recognition import Recognition
 from sandbox.protection.tree import FolderTree
 from sandbox.protection.versions import Versions
 from sandbox.protection.writes import WrittenPaths, is_local
-from sandbox.secrets.contents import GIT_CONFIG
+from sandbox.secrets.contents import GIT_CONFIG, is_own_stand_in
 from sandbox.secrets.git_logins import config_files
 from sandbox.secrets.known import KnownSecrets
 
@@ -253,6 +253,7 @@ class WorkspaceWatch:
         keys = self.own.keys(guards.hidden)
         others = [path for path in guards.hidden if not (is_named(path) or is_settings_name(_name_of(path)))]
         readable = {path for path, is_sure in keys.items() if is_sure} | copies_of(guards.tracked - stored, others)
+        readable |= {path for path in guards.hidden if is_own_stand_in(path, _name_of(path))}
         hidden = (guards.hidden | stored) - readable
         return replace(
             guards,

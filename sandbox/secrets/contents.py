@@ -17,12 +17,13 @@ from sandbox.plan.environment import is_secret
 from sandbox.plan.model import STAND_IN_HEADER
 from sandbox.secrets.git_logins import without_logins
 from sandbox.secrets.harmless import is_harmless
-from sandbox.secrets.placeholders import Secret, placeholder
+from sandbox.secrets.placeholders import Secret, is_placeholder, placeholder
 
 GIT_CONFIG = ".git/config"
 """The name to read any of a repository's config files by."""
 
 _UNUSED = "unused "  # no setting has a space in its name, so --secret cannot bind one of these
+_HEADER = f"{STAND_IN_HEADER}\n".encode()
 _MOST_BYTES = 1 << 20
 _MOST_SECRETS = 1000
 _LONGER_THAN_A_WORD = 16
@@ -67,6 +68,13 @@ def contents_of(path: str, name: str) -> Contents:
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 
 
+def is_own_stand_in(path: str, name: str) -> bool:
+    """Blocking. Such a file has nothing to hide: a command has copied a stand-in, as `next build` does."""
+    if not (is_settings_name(name) and read_in_place(path, len(_HEADER)) == _HEADER):
+        return False
+    return contents_of(path, name).stand_in == read_in_place(path, _MOST_BYTES + 1)
+
+
 def secret_parts(name: str, value: str) -> list[str]:
     """Of a variable's value: a URL's password, or else all of it and each credential inside it."""
     span = _secret_part(name, value, {})
@@ -106,7 +114,7 @@ def _settings(path: str, text: str) -> Contents:
     shown: dict[str, str] = {}
     placeholders: dict[str, str] = {}
     secrets: dict[str, Secret] = {}
-    lines = [f"{STAND_IN_HEADER}\n"]
+    lines = [_HEADER.decode()]
     for name, value, is_exported in _assignments(text):
         secrets.pop(name, None)
         if (name, value) not in examples and (span := _secret_part(name, value, shown)):
@@ -136,20 +144,20 @@ def _unused(
 
 
 def _secret_part(name: str, value: str, earlier: Mapping[str, str]) -> slice | None:
-    """A reference to another setting is no secret: it leads to that one's placeholder."""
+    """A reference to another setting is no secret: it leads to that one's placeholder. Nor is a copy of that."""
     login = _LOGIN.fullmatch(value)
     if login and not is_secret("", login["rest"]):
-        return None if _is_reference(login["secret"], earlier) else slice(*login.span("secret"))
-    if _is_reference(value.removeprefix("Bearer "), earlier):
+        return None if _leads_elsewhere(login["secret"], earlier) else slice(*login.span("secret"))
+    if _leads_elsewhere(value.removeprefix("Bearer "), earlier):
         return None
     expanded = _DEFAULT.sub(r"\1", _OWN_FOLDER.sub("", value))
     expanded = _REFERENCE.sub(lambda found: earlier.get(found[1] or found[2], found[0]), expanded)
     return None if is_harmless(name, expanded) else slice(0, len(value))
 
 
-def _is_reference(value: str, earlier: Mapping[str, str]) -> bool:
+def _leads_elsewhere(value: str, earlier: Mapping[str, str]) -> bool:
     found = _REFERENCE.fullmatch(value)
-    return bool(found and (found[1] or found[2] in earlier))
+    return bool(found and (found[1] or found[2] in earlier)) or is_placeholder(value)
 
 
 def _quoted(value: str) -> str:
@@ -172,12 +180,12 @@ def _npm_settings(path: str, text: str) -> Contents:
             host = (named and named["host"]) or ""
         else:
             return value
-        if not bare or re.fullmatch(r"\$\{[^}]*\}", bare):
+        if not bare or re.fullmatch(r"\$\{[^}]*\}", bare) or is_placeholder(bare):
             return value
         secrets.append(_secret(path, key, bare, host if ":" in host or not host else f"{host}:443"))
         return value.replace(bare, secrets[-1].placeholder)
 
-    stand_in = f"{STAND_IN_HEADER}\n".encode() + rewrite(path, text.encode("utf-8", "surrogateescape"), visit)
+    stand_in = _HEADER + rewrite(path, text.encode("utf-8", "surrogateescape").removeprefix(_HEADER), visit)
     return Contents(tuple(secrets), tuple(filter(re.compile(r"[@/\w:.-]+").fullmatch, names)), stand_in)
 
 

@@ -42,3 +42,8 @@ def placeholder(place: str, name: str, value: str) -> str:
     """
     prefix = _KNOWN_PREFIX.match(value)
     return (prefix[0] if prefix else "") + MARK + hashlib.sha256(os.fsencode(f"{place}\0{name}")).hexdigest()[:24]
+
+
+def is_placeholder(value: str) -> bool:
+    prefix = _KNOWN_PREFIX.match(value)
+    return bool(PLACEHOLDER.fullmatch(value, prefix.end() if prefix else 0))

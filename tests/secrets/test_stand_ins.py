@@ -13,6 +13,7 @@ from sandbox.secrets.contents import contents_of
 from sandbox.secrets.placeholders import PLACEHOLDER
 from tests.harness import git, make_repository, write_tree
 from tests.lasting.support import sh
+from tests.network.conftest import site  # noqa: F401
 from tests.secrets.support import KEY, VALUE, seen
 
 HARMLESS = {
@@ -142,3 +143,20 @@ def test_vite_builds_from_the_users_env_with_no_flag_for_it(connect, root):
     write_tree(root, {"index.html": "<title>%VITE_TITLE% %VITE_API_KEY%</title>", ".env": ENV})
     connect(root, "--read-root", vite.parent).ok("Exec", command=f"{vite}/bin/vite.js", args=["build"])
     assert f"<title>{HARMLESS['VITE_TITLE']} stockadeplaceholder" in (root / "dist/index.html").read_text()
+
+
+def test_a_copy_of_a_stand_in_is_an_ordinary_file_until_the_user_puts_a_key_in_it(connect, root, site):  # noqa: F811
+    write_tree(root, {".env": f"PORT=1\nAPI_KEY=sk_test_{VALUE}\n", ".npmrc": f"//a.invalid/:_authToken={VALUE}\n"})
+    agent = connect(root, "--hands-free", f"--secret=API_KEY@{site.host}")
+    build = "rm -rf out && mkdir out && cp .env .npmrc out/ && cp .env .env.local && echo DEBUG=1 >> .env.local"
+    for _ in range(2):
+        assert (result := sh(agent, build)).status == "ok" and "Hidden from now on" not in result.remarks, result
+    assert PLACEHOLDER.search(agent.ok("Cat", path=".env.local"))
+    assert sh(agent, f'. ./.env.local; curl -sS -H "X-Key: $API_KEY" {site.url}').text == "hello"
+    assert site.seen[0].headers["x-key"] == f"sk_test_{VALUE}"
+
+    with open(root / ".env.local", "a") as file:
+        file.write("OTHER_KEY=anotherMadeUp98765\n")
+    assert agent.call("Cat", path=".env.local").status == "denied"
+    assert "anotherMadeUp" not in (text := seen(agent, "cat .env.local")) and "OTHER_KEY=" in text
+    assert PLACEHOLDER.search(sh(agent, "cat .env").text)
