@@ -233,3 +233,11 @@ def test_above_a_monorepos_root_a_file_is_hidden_unless_exposed(connect, root):
     write_tree(make_repository(root, {"web/a": ""}), dict.fromkeys((".env", "prod.env"), f"KEY={VALUE}\n"))
     agent = connect(root / "web", "--allow-command=sh", "--expose=../.env")
     assert seen(agent, "grep -ls madeUp ../.env ../prod.env") == "../.env\n"
+
+
+def test_a_remotes_token_is_not_overwritten_by_its_placeholder(agent, root):
+    git(make_repository(root, {}), "remote", "add", "origin", f"https://{VALUE}@example.invalid/a.git")
+    shown = seen(agent, "git remote get-url origin").strip()
+    assert agent.call("GitRemote", action="set_url", name="origin", url=shown.replace("a.git", "b.git")).status != "ok"
+    assert VALUE in git(root, "remote", "get-url", "origin")
+    agent.ok("GitRemote", action="set_url", name="origin", url="https://example.invalid/b.git")

@@ -7,6 +7,7 @@ from typing import Annotated
 from catalog.rules import Doc, Grammar, Obvious, PathRule, ReadEntry, Rule, Scope
 from protocol.errors import Invalid
 from protocol.text import quoted
+from protocol.workspace import PLACEHOLDER_MARK
 
 RefName = Grammar("a branch or tag name, such as `fix/login` or `v1.2`", r"(?!.*\.\.)\w[\w./@+=,#%-]*")
 """Unlike a revision, it can never be read as a refspec: `+main` would force a push."""
@@ -40,7 +41,7 @@ class RemoteUrlRule(Rule):
     def check(self, value: str, scope: Scope) -> str:
         if is_local(value):
             return scope.confinement.read(value.removeprefix("file://"), scope.cwd).target
-        if re.match(r"\w+://[^/]*:[^/]*@", value):
+        if re.match(r"\w+://[^/]*:[^/]*@", value) or PLACEHOLDER_MARK in value:
             raise Invalid("The URL holds a password, which git would store. Leave it out: the user's own is used.")
         if not re.fullmatch(_NETWORK_URL, value):
             raise Invalid(f"{quoted(value)} is not an https://, ssh:// or user@host:path address, or a folder.")
