@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from broker.policy.config import parse
 from broker.policy.merge import environment
 from sandbox.secrets.placeholders import MARK
 from tests.engine import as_root
-from tests.harness import git, make_repository, write_tree
+from tests.harness import make_repository, write_tree
 from tests.network.servers import Site, free_port, reply, upstream_to
 from tests.sandbox.test_users import stockade  # noqa: F401
 
@@ -128,15 +129,22 @@ class Api(Site):
         if target.path == "/stream":
             return handler.pour(self._stream())
         if target.path.startswith("/repo"):
-            return (
-                handler.answer(file.read_bytes())
-                if (file := self.folder / target.path[1:]).is_file()
-                else handler.answer(status=404)
-            )
+            kind = "result" if handler.command == "POST" else "advertisement"
+            return handler.pour(self._upload_pack(handler), content_type=f"application/x-git-upload-pack-{kind}")
         text = f"accepted {given or handler.path}\n".encode()
         if "gzip" in handler.headers.get("Accept-Encoding", ""):
             return handler.answer(gzip.compress(text), content_encoding="gzip", x_echo=given)
         return handler.answer(text, x_echo=given)
+
+    def _upload_pack(self, handler):
+        """Git's smart protocol, in pieces that end anywhere, with no length."""
+        options = []
+        if handler.command == "GET":
+            options = ["--advertise-refs"]
+            yield b"001e# service=git-upload-pack\n0000"
+        command = ["git", "upload-pack", "--stateless-rpc", *options, self.folder]
+        data = subprocess.run(command, input=handler.seen.body, capture_output=True, check=True).stdout
+        yield from (data[at : at + 999] for at in range(0, len(data), 999))
 
     def _stream(self):
         yield b"first\n"
@@ -196,15 +204,13 @@ def test_a_program_uses_the_key_without_seeing_it(attach, offline, api, program,
     assert {(line["host"], line["used"]) for line in lines} == {(host, "API_KEY")}
 
 
-def test_git_clones_with_either_scheme(attach, api, tmp_path):
-    api.folder = tmp_path
-    git(tmp_path, "clone", "--quiet", "--bare", make_repository(tmp_path / "source", {"a": "text"}), "repo")
-    git(tmp_path / "repo", "update-server-info")
+def test_git_clones_a_streamed_pack_with_either_scheme(attach, api, tmp_path):
+    api.folder = make_repository(tmp_path / "source", {"a": "text", "large": random.Random(0).randbytes(2 << 20)})
     agent = attach(f"--secret=API_KEY@{api.host}")
     bearer = f'git -c http.extraHeader="Authorization: Bearer $API_KEY" clone -q {api.url}/repo /tmp/one'
     result = shell(agent, f"{bearer} && git clone -q https://me:$API_KEY@{api.host}/repo /tmp/two && cat /tmp/*/a")
     assert result.text == "texttext", result
-    assert {f"Bearer {KEY}", BASIC} <= {seen.headers.get("authorization") for seen in api.seen}
+    assert {f"Bearer {KEY}", BASIC} == {seen.headers.get("authorization") for seen in api.seen if seen.method == "POST"}
 
 
 def holds(pid, text):
@@ -274,6 +280,15 @@ def test_another_host_gets_only_the_placeholder(attach, project, api, certificat
     assert MARK in seen.headers["x-other"] and MARK in seen.target and MARK.encode() in seen.body
     assert other.seen[0].headers["x-other"] == "the-other-hosts-own" and other.seen[0].headers["host"] == "other.test"
     assert all(MARK in site.seen[0].headers["authorization"] for site in (other, third))
+
+
+def test_a_redirect_to_another_host_carries_only_the_placeholder(attach, site, unlisted):
+    site.routes["*"] = lambda handler: handler.answer(status=307, location=unlisted.url + handler.path)
+    agent = attach(f"--secret=API_KEY@{site.host}", f"--allow-host={unlisted.host}")
+    assert shell(agent, f'curl -sSL -H "X-Key: $API_KEY" {site.url}/?key=$API_KEY').text == "hello"
+    agent.ok("HttpRequest", url=f"{site.url}/?key=${{API_KEY}}", headers={"X-Key": "${API_KEY}"})
+    assert [seen.headers["x-key"] for seen in site.seen] == [KEY, KEY]
+    assert [MARK in seen.target for seen in unlisted.seen] == [True, True] and "7f3a9c1e" not in repr(unlisted.seen)
 
 
 def test_the_http_tools_take_a_secrets_name(attach, project, api):

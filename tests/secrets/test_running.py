@@ -3,15 +3,18 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.engine import as_root
 from tests.growth import trees
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
 from tests.lasting.support import sh
 from tests.own.support import WAIT
+from tests.sandbox.test_users import NO_ACCOUNT, stockade  # noqa: F401
 from tests.secrets.support import KEY, VALUE, save
 
 # It answers each question in `ask` with what it can read and write. Masking cannot hide what goes to a file.
@@ -145,3 +148,28 @@ def test_commands_get_the_stand_in_while_the_file_is_replaced_20_times_a_second(
     lines = (root / "seen.txt").read_text().splitlines()
     # A read can fall between a save and its cover. Without the cover, all but the first of each command would.
     assert len(lines) == 40 and sum("stockadeplaceholder" in line for line in lines) >= 30
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_an_ordinary_users_saves_are_covered_and_masked(stockade):  # noqa: F811
+    def call(tool, **arguments):
+        return stockade("call", tool, json.dumps(arguments), "--hands-free", "--json").stdout
+
+    def as_the_user(script):
+        user = ("setpriv", f"--reuid={NO_ACCOUNT}", f"--regid={NO_ACCOUNT}", "--clear-groups")
+        subprocess.run(as_root(*user, "env", "-C", stockade.root, "sh", "-ec", script), check=True)
+
+    def is_shown_to_the_job(port):
+        # The job only says whether it has the value, since a result would mask it.
+        return f"PORT={port} hidden" in call("JobInput", job=job, text="\n", pattern="hidden|open")
+
+    look = "cat .env .env.local 2>&1 | grep -q madeUp || test -w .env && echo open || echo hidden"
+    script = f"while read _; do echo $(grep -s PORT .env.local) $({look}); done"
+    job = json.loads(call("Exec", command="sh", args=["-c", script], background=True))["_meta"]["stockade/run"]["job"]
+    for port in (1, 2):
+        as_the_user(f"for f in .env .env.local; do printf 'PORT={port}\\nKEY={VALUE}' > new; mv new $f; done")
+        eventually(lambda port=port: is_shown_to_the_job(port), 20)
+    as_the_user(f"echo {VALUE} > a.log; printf %s '{KEY}' > id_rsa")
+    assert "[masked:KEY]" in call("Cat", path="a.log") and '"denied"' in call("Cat", path="id_rsa")
+    assert "Permission denied" in call("Exec", command="cat", args=["id_rsa"])
+    assert all(name in stockade("secrets").stdout for name in (".env.local", "id_rsa"))
