@@ -31,7 +31,10 @@ _HEAD = 24
 _MOST_ALIKE = 16
 _MOST_ANCHORS = 20_000
 _ARMOUR = re.compile(r"-----[A-Z0-9 ]+-----")
-_WORD = re.compile(rb"(?<![^\W_])(?:(?:[A-Za-z][a-z]{1,13}|[A-Z]{2,13})\d{0,4}|\d{1,5})(?:[-_./:@ \x22',\\]+|\Z)")
+_WORD = re.compile(
+    rb"(?:(?<![^\W_])|(?<=%[0-9A-F]{2}))(?:(?:[A-Za-z][a-z]{1,13}|[A-Z]{2,13})\d{0,4}|\d{1,5})"
+    rb"""(?:(?:[-_./:@ "',\\]|%[0-9A-F]{2})+|\Z)"""
+)
 _SURE_CUT = rb"[ \n]?\[?\xe2\x80\xa6\]?[ \n]?| \[\.\.\. |\[\d{1,9} chars\]"  # ours, ripgrep's and unittest's
 _MIDDLE_CUT = rb"[\w+/=-]\.\.\.[^\s.]"  # as in a failing assertion, and unlike JavaScript's `...rest`
 _is_middle_cut = re.compile(_MIDDLE_CUT).match
