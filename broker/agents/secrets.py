@@ -62,6 +62,10 @@ class CallerSecrets:
             findings.masks.update(mask_for(name) for name, _ in secrets)
         return self._masker
 
+    def is_mask(self, text: str) -> bool:
+        """Also on an agent's first call: it may have read the mask before a restart."""
+        return bool(self.masker.secrets) and text in self.findings.masks
+
     @property
     def in_files(self) -> tuple[Secret, ...]:
         return self._watch.secrets + self._watch.unhidden if self._watch else ()

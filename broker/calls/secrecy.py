@@ -68,9 +68,8 @@ def refuse_masks(call: AdmittedCall) -> None:
     """An agent that sends back what it read would replace the real value with its mask."""
     for part in call.parts:
         if part.access is Access.RUN or (part.access is Access.WRITE and not part.spec.steps_are_commands):
-            masks = part.request.caller.secrets.findings.masks
             found = NAMED_MASK.findall(msgspec.json.encode(part.args).decode())
-            if mask := next(filter(masks.__contains__, found), None):
+            if mask := next(filter(part.request.caller.secrets.is_mask, found), None):
                 raise Invalid(
                     f"{quoted(mask)} stands for a secret in results; files and programs have the real value. Nothing "
                     "was done. Use Edit with an `old` and a `new` that stop short of the mask, and Cp to copy such a "

@@ -293,3 +293,10 @@ def test_usual_passwords_and_the_words_in_a_value_do_not_garble_code(connect, ro
     code = "from google import service_account\ncheck_password(private_key_id, 'postgresql', 'http://localhost:3000')\n"
     agent = connect(write_tree(root, {".env": env, "app.py": code + OTHER}), "--hands-free")
     assert agent.ok("Exec", command="cat", args=["app.py"]) == f"{code}[masked:GOOGLE]"
+
+
+def test_a_mask_is_refused_in_the_first_call_after_a_restart(own_daemon, project):
+    line = own_daemon.connect(project).ok("Cat", path="server.log").splitlines()[1].partition("\t")[2]
+    own_daemon.close()
+    result = own_daemon.connect(project).call("Write", path="server.log", content=line, mode="overwrite")
+    assert result.status == "invalid" and KEY in (project / "server.log").read_text()
