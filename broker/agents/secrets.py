@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from broker.policy.model import Policy
 from broker.pool.watch import SharedWatch
@@ -13,6 +13,8 @@ from sandbox.plan.templates import home_of
 from sandbox.secrets.contents import GIT_CONFIG, contents_of, secret_parts
 from sandbox.secrets.harmless import is_guessable
 from sandbox.secrets.placeholders import Secret
+
+_MOST_EARLIER = 1000
 
 
 class Findings:
@@ -28,6 +30,12 @@ class Findings:
         self.comparing: asyncio.Task[None] | None = None
         self.masks: set[str] = set()
         """Every mask that it may have been shown."""
+        self._in_files: list[tuple[str, str]] = []
+
+    def with_earlier(self, now: Collection[tuple[str, str]]) -> list[tuple[str, str]]:
+        """A value that has left its file is still in logs, in running programs, and in the diff that removed it."""
+        self._in_files = [*[one for one in self._in_files if one not in now][-_MOST_EARLIER:], *now]
+        return self._in_files
 
 
 class CallerSecrets:
@@ -50,21 +58,25 @@ class CallerSecrets:
 
     @property
     def masker(self) -> Masker:
+        self.update()
+        return self._masker
+
+    def update(self) -> None:
         watch, findings = self._watch, self.findings
         if watch and not (
             self._hidden is watch.secrets and self._unhidden is watch.unhidden and self._public is findings.public
         ):
             self._hidden, self._unhidden, self._public = watch.secrets, watch.unhidden, findings.public
-            found = self._own.union((one.name, one.value) for one in self.in_files)
+            found = self._own.union(findings.with_earlier({(one.name, one.value) for one in self.in_files}))
             # A database's user is often the user's own name, which is in every path.
             secrets = frozenset(one for one in found if not (one[1] in self._places or is_guessable(one[1])))
             self._masker = masker_for(secrets, findings.public)
             findings.masks.update(mask_for(name) for name, _ in secrets)
-        return self._masker
 
     def is_mask(self, text: str) -> bool:
         """Also on an agent's first call: it may have read the mask before a restart."""
-        return bool(self.masker.secrets) and text in self.findings.masks
+        self.update()
+        return text in self.findings.masks
 
     @property
     def in_files(self) -> tuple[Secret, ...]:

@@ -40,7 +40,7 @@ class MaskedOutput(CallOutput):
         self._caller = caller
         self._comparison = comparison
         self._is_job = is_job
-        self._masker = caller.secrets.masker
+        caller.secrets.update()  # before the call can take a value out of its file
         self._waiting = bytearray()
 
     def append(self, data: bytes) -> None:
@@ -65,14 +65,10 @@ class MaskedOutput(CallOutput):
     def _store(self, *, is_last: bool = False) -> None:
         if not self.stream:
             return
-        secrets = self._caller.secrets
-        # A program that is running keeps a secret that the user has since replaced.
-        if self._masker is not secrets.masker:
-            self._masker = masker_for(self._masker.secrets | secrets.masker.secrets, secrets.findings.public)
         if self._awaited and self._awaited.done():
             self._awaited = None
         data, self._waiting = bytes(self._waiting), bytearray()
-        if masked := self.stream.feed(data, self._masker, is_last=is_last):
+        if masked := self.stream.feed(data, self._caller.secrets.masker, is_last=is_last):
             super().append(masked)
             if self.progress:
                 self.progress.notify()

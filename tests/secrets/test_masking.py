@@ -300,3 +300,12 @@ def test_a_mask_is_refused_in_the_first_call_after_a_restart(own_daemon, project
     own_daemon.close()
     result = own_daemon.connect(project).call("Write", path="server.log", content=line, mode="overwrite")
     assert result.status == "invalid" and KEY in (project / "server.log").read_text()
+
+
+def test_a_value_stays_masked_once_it_has_left_its_file(connect, root):
+    make_repository(root, {".env": "STRIPE_KEY=\n"})
+    write_tree(root, {".env": f"STRIPE_KEY={KEY}\n", ".env.local": f"OLD_KEY={OTHER}\n", "a.log": OTHER})
+    agent = connect(root)
+    assert f"-STRIPE_KEY={MASK}" in agent.ok("Write", path=".env", content="STRIPE_KEY=\n", mode="overwrite")
+    write_tree(root, {".env.local": "OLD_KEY=\n"})
+    assert agent.ok("Cat", path="a.log") == "1\t[masked:OLD_KEY]\n"
