@@ -36,6 +36,8 @@ _OWN_FOLDER = re.compile(r"^\$(?:\{(?:HOME|PWD)\}|HOME|PWD)(?=/)")
 _LOGIN = re.compile(r"[a-z][\w+.-]{0,30}://(?:[^/\s:]{0,23}:)?(?P<secret>[^/\s]+)@(?P<rest>[^@\s]*)", re.IGNORECASE)
 _NPM_LOGIN = re.compile(r"(?://(?P<host>[^/]+)/.*)?:?(?:_authToken|_auth|_password)|key", re.IGNORECASE)
 _ASSIGNED = re.compile(r"""(?<![\w.-])([\w.-]{1,80})["']?(?:[ \t]*[=:][ \t]*|(?<=password)\s+)["']?([^\s"',]+)""")
+# A file that is one word, as a token's is, or a line of a `.pgpass`.
+_NAMELESS = re.compile(r"\A\s*([^\s:{]{1,4096})\s*\Z|^[^\s:#]+:(?:\d+|\*):[^\s:]+:[^\s:]+:([^\r\n]+)", re.MULTILINE)
 _KEY_LINE = re.compile(r"^[\w+/=-]{32,}(?=\r?$)", re.MULTILINE)
 
 
@@ -65,6 +67,7 @@ def contents_of(path: str, name: str) -> Contents:
         if settings.names or not re.search(r"(?m)^[ \t]*[^#\s]", text):  # else it has another format
             return settings
     found = dict.fromkeys(_credentials(text.replace("\0", "")))  # PowerShell appends UTF-16 to any file
+    found |= {("", match[1] or match[2]): None for match in _NAMELESS.finditer(text)}
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
 
 

@@ -309,3 +309,12 @@ def test_a_value_stays_masked_once_it_has_left_its_file(connect, root):
     assert f"-STRIPE_KEY={MASK}" in agent.ok("Write", path=".env", content="STRIPE_KEY=\n", mode="overwrite")
     write_tree(root, {".env.local": "OLD_KEY=\n"})
     assert agent.ok("Cat", path="a.log") == "1\t[masked:OLD_KEY]\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(".pgpass", "# live\ndb.invalid:5432:*:me:{}\n"), (".vault-token", "hvs.{}"), ("a.key", "{}\n")]
+)
+def test_a_value_without_a_name_is_masked(connect, root, name, text):
+    agent = connect(write_tree(root, {name: text.format(OTHER[:20])}), "--hands-free", "--expose", name)
+    assert f"[masked:{name}]" in (shown := agent.ok("Exec", command="cat", args=[name]))
+    assert_no_part(shown, OTHER)
