@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from broker.calls.execution import Execution
 from broker.calls.own_paths import listed, was_written_since
@@ -20,6 +20,7 @@ from sandbox.git.layout import within_any
 from sandbox.plan.layout import above, shows_host
 from sandbox.plan.model import Exposure, ProtectedPaths, View
 from sandbox.protection.covers import hiding_views
+from sandbox.secrets.placeholders import Secret
 
 _QUICK_S = 0.25  # most commands end sooner, and so do not pay for a keeper's start
 _RECHECK_S = 1.0  # for what raises no event, such as a login that is added to git's config
@@ -52,7 +53,11 @@ class Guarding:
             if self._execution.call.options.background or watch.is_restless or is_outdated:
                 self._wake()
                 await self._is_covered.wait()
-            return await command()
+            secrets = watch.secrets
+            outcome = await command()
+            if secrets and self._worker.spec.request.expose:
+                await self._report_lost(secrets)
+            return outcome
         finally:
             timer.cancel()
             watch.unfollow(self._wake)
@@ -134,20 +139,31 @@ class Guarding:
         return not (is_the_users and self._execution.progress.is_job) and was_written_since(view.path, self._started)
 
     async def _report(self, path: str) -> None:
-        request, caller = self._worker.spec.request, self._execution.caller
+        request = self._worker.spec.request
         is_own = self._covers[path].exposure is Exposure.TEXT if path in self._covers else True
         if is_own or path in self._changed or request.read_only or request.level is Level.READONLY:
             return
         if "/.git/" in path and not request.grants.git:  # its folder is read-only
             return
+        await self._save_and_tell(path, "was changed just after the user saved it, perhaps by a running command")
+
+    async def _report_lost(self, before: Iterable[Secret]) -> None:
+        """Commands can write a file that is exposed, and Undo keeps no hidden file."""
+        exposed = self._worker.guards.exposed_by(self._worker.spec.request.expose)
+        await self._watch.catch_up()
+        left = {secret.value for secret in self._watch.secrets}
+        for path in sorted(exposed & {secret.file for secret in before if secret.value not in left}):
+            await self._save_and_tell(path, "lost a secret while a command ran, which Undo cannot bring back")
+
+    async def _save_and_tell(self, path: str, what: str) -> None:
+        caller = self._execution.caller
         self._changed.add(path)
         saved = await asyncio.to_thread(save_versions, self._home, caller.root, path, self._watch.versions.of(path))
         top = self._execution.top.call
         self._audit.event("guarded_file_changed", call=top.request.id, agent=caller.name, paths=[path], saved=saved)
         _log.warning("%s may have been changed by a command. Earlier versions: %s", path, ", ".join(saved) or "none")
         caller.agent.notices.append(
-            f"{listed([path], caller)} was changed just after the user saved it, perhaps by a running command. "
-            "Tell the user to check it: `stockade secrets` lists its earlier versions."
+            f"{listed([path], caller)} {what}. Tell the user to check it: `stockade secrets` lists its earlier versions."
         )
 
     async def _go_without(self, error: CannotCover) -> None:

@@ -173,3 +173,13 @@ def test_an_ordinary_users_saves_are_covered_and_masked(stockade):  # noqa: F811
     assert "[masked:KEY]" in call("Cat", path="a.log") and '"denied"' in call("Cat", path="id_rsa")
     assert "Permission denied" in call("Exec", command="cat", args=["id_rsa"])
     assert all(name in stockade("secrets").stdout for name in (".env.local", "id_rsa"))
+
+
+@pytest.mark.parametrize("script", ["cp .env.example .env", "rm .env"])
+def test_an_exposed_file_that_a_command_ruins_can_be_taken_back(daemon, connect, root, script):
+    write_tree(root, {".env": f"API_KEY={VALUE}\n", ".env.example": "API_KEY=\n"})
+    agent = connect(root, "--allow-command=sh", "--expose=.env")
+    assert "lost" not in sh(agent, "echo PORT=1 >> .env").remarks
+    assert "`.env` lost a secret" in sh(agent, script).remarks
+    saved = json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["saved"]
+    assert f"API_KEY={VALUE}\nPORT=1\n" in [Path(one["copy"]).read_text() for one in saved]
