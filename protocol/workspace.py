@@ -50,7 +50,7 @@ PLACEHOLDER_MARK = "stockadeplaceholder"
 MOST_OWN_FILE_BYTES = 256 << 10
 """A larger file with a hidden name is hidden, whoever wrote it."""
 
-_SETTINGS_NAME = re.compile(r"\.env(?:[.~_-].*)?|.+\.env(?:~|\.(?:local|bak|old))?|\.dev\.vars(?:\..*)?")
+_SETTINGS_NAME = re.compile(r"\.env(?:[.~_ -].*)?|.+\.env(?:~|\.(?:local|bak|old))?|\.dev\.vars(?:\..*)?")
 _HIDDEN_NAME = re.compile(
     _SETTINGS_NAME.pattern + r"|#\.env.*#|[._]netrc|\.pypirc|\.pgpass|\.git-credentials|\.vault[-_]?(?:token|pass.*)"
     r"|(?:credentials|client_secret.*)\.json|kubeconfig|master\.key|id_(?:rsa|dsa|ecdsa|ed25519)(?:_sk)?"

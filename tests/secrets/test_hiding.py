@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -15,7 +16,7 @@ from tests.secrets.support import KEY, VALUE, save, seen
 from tests.toolchains.registries import Registry
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nMIIBpublic\n-----END CERTIFICATE-----\n"
-SETTINGS = ("prod.env", ".dev.vars", ".env~", ".envrc", "api/.env.local")
+SETTINGS = ("prod.env", ".dev.vars", ".env~", ".envrc", "api/.env.local", ".env copy")
 HIDDEN = {
     **dict.fromkeys(SETTINGS, f"export API_KEY={VALUE}\n"),
     **dict.fromkeys(("id_rsa", "server.pem", "deploy", "keys/github_ed25519", "id_rsa.bak", "tls.key"), KEY),
@@ -55,7 +56,7 @@ def test_the_usual_secrets_are_not_read_searched_or_staged(agent, root):
         **dict.fromkeys(READABLE, "ok"),
     }
     assert agent.ok("Grep", pattern="madeUp").count("\n") <= 2 and "keys.py" in agent.ok("Grep", pattern="madeUp")
-    printed = seen(agent, f"cat {' '.join(HIDDEN)}")
+    printed = seen(agent, f"cat {shlex.join(HIDDEN)}")
     assert "madeUp" not in printed and printed.count("Permission denied") == len(HIDDEN) - len(SETTINGS) - 1
     agent.ok("GitAdd", paths=["."])
     assert set(git(root, "diff", "--staged", "--name-only").split()) == READABLE.keys()
