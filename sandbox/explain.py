@@ -101,7 +101,8 @@ def about_placeholders(
             notes.append(
                 f"{quoted(path)} is a hidden file, and commands get placeholders for {some(used)}. If this one needs "
                 f"a real value, the operator can allow --secret {used[0] if len(used) == 1 else 'NAME'}@HOST for a "
-                f"key that is sent to a web API, or --expose {one_line(path)} for any other."
+                f"key that is sent to a web API, or --expose {one_line(path)} for any other. A value that is no "
+                "secret can go into .env.example: commands get it once the user saves the hidden file again."
             )
     return tuple(notes[:_MOST_NOTES])
 

@@ -105,7 +105,7 @@ def test_file_tools_refuse_it_and_say_which_names_it_has(agent):
 def test_a_failure_is_told_the_way_on_only_if_a_placeholder_may_be_why(agent):
     for script in (". ./.en?; echo refused $STRIPE_KEY; false", "echo 401 Unauthorized; false"):
         remarks = sh(agent, script).remarks
-        assert all(word in remarks for word in ("STRIPE_KEY", "--secret", "--expose .env")), remarks
+        assert all(word in remarks for word in ("STRIPE_KEY", "--secret", "--expose .env", ".env.example")), remarks
     assert "--expose" not in sh(agent, "echo 1 test failed; false").remarks
 
 
