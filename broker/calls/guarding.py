@@ -163,7 +163,8 @@ class Guarding:
         self._audit.event("guarded_file_changed", call=top.request.id, agent=caller.name, paths=[path], saved=saved)
         _log.warning("%s may have been changed by a command. Earlier versions: %s", path, ", ".join(saved) or "none")
         caller.agent.notices.append(
-            f"{listed([path], caller)} {what}. Tell the user to check it: `stockade secrets` lists its earlier versions."
+            f"{listed([path], caller)} {what}. "
+            "Tell the user to check it: `stockade secrets` lists its earlier versions."
         )
 
     async def _go_without(self, error: CannotCover) -> None:

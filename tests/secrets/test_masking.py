@@ -316,5 +316,6 @@ def test_a_value_stays_masked_once_it_has_left_its_file(connect, root):
 )
 def test_a_value_without_a_name_is_masked(connect, root, name, text):
     agent = connect(write_tree(root, {name: text.format(OTHER[:20])}), "--hands-free", "--expose", name)
-    assert f"[masked:{name}]" in (shown := agent.ok("Exec", command="cat", args=[name]))
+    shown = agent.ok("Exec", command="cat", args=[name])
+    assert f"[masked:{name}]" in shown
     assert_no_part(shown, OTHER)
