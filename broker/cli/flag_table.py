@@ -25,6 +25,8 @@ FLAGS = {
     "--forward": ("PORT", "A port on the host's loopback that commands may reach. Repeatable."),
     "--disposable": ("PATTERN", "Files that Undo need not save, as in .gitignore. Repeatable."),
     "--hide": ("PATTERN", "More files to hide as secrets, as in .gitignore. Repeatable."),
+    "--protect": ("PATTERN", "More paths that change only with your consent, as in .gitignore. Repeatable."),
+    "--allow-socket": ("PATH", "A host program's socket in a root that commands may reach. Repeatable."),
     "--secret": ("NAME@HOST[:PORT]", "A secret that commands can send to this host, and never see. Repeatable."),
     "--expose": ("PATH", "A hidden file, such as .env, or a folder of them, that commands may read. Repeatable."),
     "--pass-env": ("NAME", "A secret variable that commands receive. Repeatable."),

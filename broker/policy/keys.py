@@ -34,6 +34,8 @@ class Section(Struct, frozen=True, kw_only=True):
     allow_command: tuple[str, ...] = ()
     forward: tuple[int, ...] = ()
     hide: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    allow_socket: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
@@ -172,6 +174,8 @@ FLAG_KEYS: dict[str, Reader] = {
     "allow_command": many(matching("a program's name or path, without arguments", r"/.+|[^\s/-][^\s/]*")),
     "forward": many(_port),
     "hide": many(text, commas=False),
+    "protect": many(text, commas=False),
+    "allow_socket": many(text, commas=False),
     "secret": many(_binding),
     "expose": many(text, commas=False),
     "pass_env": many(variable_name),

@@ -53,7 +53,9 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         worktree = locate_worktree(worktree_name, named_root, roots)
         root = worktree.root
     exposed = [roots.absolute(path, root) for layer in layers for path in layer.expose]
-    for flag, paths in {"--root": [named], "--read-root": reads, "--write-root": writes, "--expose": exposed}.items():
+    sockets = [roots.absolute(path, root) for layer in layers for path in layer.allow_socket]
+    granted = {"--read-root": reads, "--write-root": writes, "--expose": exposed, "--allow-socket": sockets}
+    for flag, paths in {"--root": [named], **granted}.items():
         for path in paths:
             refuse_planted_link(flag, path, (root, named_root, *write_roots))
 
@@ -74,6 +76,8 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         allow_commands=_unique([*DEFAULT_COMMANDS, *commands]),
         forwards=_unique(port for layer in layers for port in layer.forward),
         hide=tuple(pattern for layer in layers for pattern in layer.hide),
+        protect=tuple(pattern for layer in layers for pattern in layer.protect),
+        allow_sockets=_unique(map(os.path.realpath, sockets)),
         secrets=secrets,
         expose=_unique(map(os.path.realpath, exposed)),
         pass_env=_unique(name for layer in layers for name in layer.pass_env),

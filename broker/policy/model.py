@@ -60,6 +60,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     forwards: tuple[int, ...] = ()
     hide: tuple[str, ...] = ()
     """Patterns, as in `.gitignore`."""
+    protect: tuple[str, ...] = ()
+    """Patterns, as in `.gitignore`."""
+    allow_sockets: tuple[str, ...] = ()
     secrets: tuple[Binding, ...] = ()
     """Their hosts are in `allow_hosts` too."""
     expose: tuple[str, ...] = ()
