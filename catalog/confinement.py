@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from protocol.errors import Denied, Invalid
+from protocol.protected import has_protected_name
 from protocol.text import quoted, some
 from protocol.workspace import (
     MOST_OWN_FILE_BYTES,
-    PROTECTED_NAMES,
     Workspace,
     has_hidden_name,
     is_within,
@@ -34,6 +34,7 @@ class Confinement:
         workspace: Workspace,
         *,
         protected: Collection[str] = (),
+        protects: Callable[[str], bool] | None = None,
         hidden: Collection[str] = (),
         tracked: Collection[str] = (),
         own_files: Mapping[str, str] | None = None,
@@ -57,6 +58,7 @@ class Confinement:
         self._settings = settings or {}
         """The names that are set in each hidden file of settings."""
         self._checkouts = open_checkouts(protected)
+        self._is_named_by_user = protects
         self._writable = workspace.writable_roots
         self._readable = (*self._writable, *workspace.read_roots)
         roots = [root for root in self._readable if root.startswith("/tmp/")]
@@ -104,12 +106,16 @@ class Confinement:
     def is_protected(self, resolved: str) -> bool:
         checkout = max((top for top in self._checkouts if resolved.startswith(f"{top}/")), default="")
         for root in self._writable:
-            # Folders that ignore case exist on Linux too, and under Docker Desktop they are the rule.
-            if is_within(resolved, root) and not PROTECTED_NAMES.isdisjoint(
-                resolved[max(len(root), len(checkout)) :].casefold().split("/")
-            ):
-                return True
+            path = resolved if is_within(resolved, root) else ""
+            while len(path) > max(len(root), len(checkout)):
+                if self.has_protected_name(path):
+                    return True
+                path = path.rpartition("/")[0]
         return any(is_within(resolved, path) and len(path) > len(checkout) for path in self.protected)
+
+    def has_protected_name(self, resolved: str) -> bool:
+        """By a built-in pattern or one of the user's, whatever the folders above it are."""
+        return has_protected_name(resolved) or bool(self._is_named_by_user and self._is_named_by_user(resolved))
 
     def is_hidden(self, resolved: str) -> bool:
         if resolved in self.own_files:  # the user may have added a secret since the last scan

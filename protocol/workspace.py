@@ -5,24 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-PROTECTED_NAMES = frozenset(
-    {
-        ".git",
-        ".mcp.json",
-        ".claude",
-        ".codex",
-        ".cursor",
-        ".gemini",
-        ".opencode",
-        "opencode.json",
-        "opencode.jsonc",
-        ".vscode",
-        ".idea",
-        ".zed",
-        ".envrc",
-    }
-)
-"""Programs outside the sandbox obey these, so nothing inside may write them."""
+from protocol.protected import has_protected_name
 
 DEPENDENCY_FOLDERS = frozenset(
     {
@@ -69,6 +52,8 @@ class Workspace(Struct, frozen=True, kw_only=True, cache_hash=True):
     """The agent's own folder, which lasts between calls."""
     tmp: str = ""
     """The folder that is /tmp for the agent's project code. Tools take a path in /tmp to mean one in here."""
+    protect: tuple[str, ...] = ()
+    """The user's patterns for more protected paths."""
 
     @property
     def writable_roots(self) -> tuple[str, ...]:
@@ -101,8 +86,10 @@ def open_checkouts(protected: Iterable[str]) -> list[str]:
     Each is an ordinary checkout, in which only its own protected paths count.
     """
     tops = [path.removesuffix("/.git") for path in protected if path.endswith("/.git")]
-    places = {(name, "worktrees") for name in PROTECTED_NAMES - {".git"}}
-    return sorted(top for top in tops if tuple(top.split("/")[-3:-1]) in places)
+    places = ((top, *top.split("/")[-3:-1]) for top in tops if top.count("/") > 2)
+    return sorted(
+        top for top, name, inner in places if inner == "worktrees" and name != ".git" and has_protected_name(name)
+    )
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -5,6 +5,7 @@ import signal
 import time
 
 from catalog.confinement import Confinement
+from catalog.named_paths import protected_by
 from protocol import wire
 from protocol.errors import CallError
 from protocol.levels import Level
@@ -32,6 +33,7 @@ class Runner:
         self._confinement = Confinement(
             setup.workspace,
             protected=setup.protected,
+            protects=protected_by(setup.workspace),
             hidden=setup.hidden,
             tracked=setup.tracked,
             own_files=setup.own_files,

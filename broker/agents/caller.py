@@ -12,6 +12,7 @@ from broker.pool.pool import Pool
 from broker.pool.watch import SharedWatch
 from catalog.confinement import Confinement
 from catalog.dependencies import moved
+from catalog.named_paths import protected_by
 from protocol.text import is_unicode
 from protocol.workspace import Workspace
 from sandbox.plan.model import ProtectedPaths
@@ -95,6 +96,7 @@ class Caller:
             self._confinement = Confinement(
                 self.workspace,
                 protected=guards.protected,
+                protects=protected_by(self.workspace),
                 hidden=guards.hidden,
                 tracked=guards.tracked,
                 own_files=guards.own_digests,

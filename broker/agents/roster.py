@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from broker.agents.agent import Agent
 from broker.agents.caller import Caller, Transport
-from broker.agents.hide_patterns import named_by
 from broker.agents.own_records import OwnRecords
 from broker.agents.scratch import ScratchFolders
 from broker.policy.approval import Approvals
@@ -18,6 +17,7 @@ from broker.policy.settings import Settings
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.home import Home
+from catalog.named_paths import hidden_by, protected_by
 from protocol.errors import Busy, CallError, Cancelled, Denied, SetupError
 from protocol.levels import Level
 from protocol.workspace import Workspace
@@ -158,9 +158,11 @@ class Roster:
         if key not in self.present:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
-        roots = Workspace(root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots)
+        roots = Workspace(
+            root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, protect=policy.protect
+        )
         if (watch := self._watches.get((roots, policy.hide))) is None:
-            scan = self.watcher.watch(roots, own, named_by(policy.hide, roots))
+            scan = self.watcher.watch(roots, own, hidden_by(policy.hide, roots), protected_by(roots))
             watch = self._watches[roots, policy.hide] = SharedWatch(scan, self._supervisor.iterations)
         workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
         presence.watches.add(watch)

@@ -15,8 +15,8 @@ from catalog.registry import Tool
 from catalog.spec import NoArgs
 from catalog.tools.system.about import ToolSearchArgs
 from protocol.outcome import Outcome
+from protocol.protected import PROTECTED_PATTERNS
 from protocol.text import quoted, size
-from protocol.workspace import PROTECTED_NAMES
 
 _AS_GOOD = 0.85
 """A tool that scores less than this share of the best is only named."""
@@ -44,7 +44,7 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
         "secrets for HttpRequest's headers and query": [f"${{{it.name}}} at {it.host}" for it in policy.secrets],
         "registries": ecosystem_grants(policy.root).hosts,
         "forwarded ports": list(map(str, policy.forwards)),
-        "protected names": sorted(PROTECTED_NAMES),
+        "protected names": [*PROTECTED_PATTERNS, *policy.protect],
         "hidden files": sorted(relative(path, policy.root) for path in caller.watch.guards.hidden_from_agents)[:20],
         "toolsets": sorted({tool.spec.toolset for tool in tools}),
         "toolchains": sorted(relative(path, policy.root) for path in found if path),

@@ -12,7 +12,7 @@ from catalog.context import Context
 from catalog.fs.walk import walk
 from protocol.errors import Denied, Failed, Invalid
 from protocol.text import one_line, quoted, size
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, TEMPORARY, is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, TEMPORARY, is_within
 
 Tree = list[tuple[str, os.stat_result]]
 """Absolute paths, each folder before what it holds."""
@@ -77,8 +77,8 @@ def is_packaged(ctx: Context, path: str) -> bool:
 
 def is_vacant(ctx: Context, path: str) -> bool:
     """Whether the resolved `path` has a protected name, lies in an ordinary folder, and is not there."""
-    folder, name = os.path.split(path)
-    if name.casefold() not in PROTECTED_NAMES or os.path.lexists(path) or ctx.confinement.is_protected(folder):
+    folder = os.path.dirname(path)
+    if not ctx.confinement.has_protected_name(path) or os.path.lexists(path) or ctx.confinement.is_protected(folder):
         return False
     return any(is_within(folder, root) for root in ctx.workspace.writable_roots)
 

@@ -11,7 +11,7 @@ from catalog.fs.ignores import IgnoreRules
 from catalog.fs.trees import lineage, status_of
 from catalog.history.model import Entry, Scope
 from protocol.git_index import index_names
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within, open_checkouts
+from protocol.workspace import DEPENDENCY_FOLDERS, is_within, open_checkouts
 
 _VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 DISPOSABLE_NAMES = DEPENDENCY_FOLDERS - _VERSION_CONTROL
@@ -86,8 +86,8 @@ class Coverage:
             return False
         if path in confinement.own_gitdirs:  # commands can change and remove these
             return False
-        folder, _, name = path.rpartition("/")
-        if folder in self._on_the_way or name.casefold() in PROTECTED_NAMES or path in confinement.protected:
+        folder = path.rpartition("/")[0]
+        if folder in self._on_the_way or confinement.has_protected_name(path) or path in confinement.protected:
             return True
         # No command can change the agent's own `.env`, and the user may add a secret before its content is stored.
         return path in confinement.own_files or confinement.is_hidden(path)

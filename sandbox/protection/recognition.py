@@ -1,9 +1,11 @@
-"""Which files are guarded, by their name, their first bytes, or the user's `hide` patterns."""
+"""Which files are guarded, by their name, their first bytes, or the user's patterns."""
 
+import os
 import re
 from collections.abc import Callable
 
-from protocol.workspace import PROTECTED_NAMES, has_hidden_name
+from protocol.protected import has_protected_name, may_hold_protected
+from protocol.workspace import has_hidden_name
 from sandbox.files import read_regular
 
 _HIDDEN_PATHS = (
@@ -26,16 +28,26 @@ _HEAD_BYTES = 1024
 class Recognition:
     """Its paths are absolute."""
 
-    def __init__(self, is_named_by_user: Callable[[str], bool] | None = None) -> None:
+    def __init__(
+        self, is_named_by_user: Callable[[str], bool] | None = None, protects: Callable[[str], bool] | None = None
+    ) -> None:
+        self._protects = protects or (lambda _: False)
         self.is_named_by_user = is_named_by_user or (lambda _: False)
 
     def may_be_guarded(self, path: str) -> bool:
         """Without a look at the disk."""
         name = path.rpartition("/")[2].casefold()
-        return bool(_MAY_HOLD_A_SECRET.search(name)) or _is_guarded_name(name) or self.is_named_by_user(path)
+        if _MAY_HOLD_A_SECRET.search(name) or has_hidden_name(name) or self.is_named_by_user(path):
+            return True
+        return has_protected_name(path) or may_hold_protected(path) or self._protects(path)
 
-    def is_guarded(self, path: str) -> bool:
-        return path.rpartition("/")[2].casefold() in PROTECTED_NAMES or self.is_hidden(path)
+    def is_guarded(self, path: str, *, is_folder: bool = False) -> bool:
+        return self.is_protected(path) or (not is_folder and self.is_hidden(path))
+
+    def is_protected(self, path: str) -> bool:
+        if has_protected_name(path) or self._protects(path):
+            return True
+        return may_hold_protected(path) and os.path.islink(path) and not os.path.isfile(path)
 
     def is_hidden(self, path: str) -> bool:
         """Unless git tracks it or an agent made it."""
@@ -43,10 +55,6 @@ class Recognition:
         if has_hidden_name(name) or path.endswith(_HIDDEN_PATHS) or self.is_named_by_user(path):
             return True
         return bool(_MAY_HOLD_A_SECRET.search(name)) and _holds_a_secret(path, name)
-
-
-def _is_guarded_name(name: str) -> bool:
-    return name in PROTECTED_NAMES or has_hidden_name(name) or name == "config.json"
 
 
 def _holds_a_secret(path: str, name: str) -> bool:

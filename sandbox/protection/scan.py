@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within
+from protocol.workspace import DEPENDENCY_FOLDERS, is_within
 from sandbox.plan.layout import resolve
 from sandbox.protection.recognition import Recognition
 
@@ -72,8 +72,8 @@ def list_folder(folder: str, recognition: Recognition, *, is_root: bool, most: i
         for entry in entries
         if entry.is_dir(follow_symlinks=False) and entry.name not in DEPENDENCY_FOLDERS
     ]
-    names = (it.name for it in entries if not it.is_dir(follow_symlinks=False) or it.name.casefold() in PROTECTED_NAMES)
-    special = [path for name in names if recognition.is_guarded(path := f"{folder}/{name}")]
+    paths = ((f"{folder}/{entry.name}", entry.is_dir(follow_symlinks=False)) for entry in entries)
+    special = [path for path, is_folder in paths if recognition.is_guarded(path, is_folder=is_folder)]
     generated = not is_root and is_generated(folder)
     return Listing(() if generated else folders, special, is_generated=generated, size=len(entries))
 

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable
 
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES
+from protocol.workspace import DEPENDENCY_FOLDERS
 from sandbox.protection import scan
 from sandbox.protection.events import FolderEvents, Inbox
 
@@ -121,7 +121,7 @@ class FolderTree:
         except OSError:
             mode = 0
         is_folder = stat.S_ISDIR(mode)
-        is_special = name.casefold() in PROTECTED_NAMES if is_folder else mode and self._recognition.is_guarded(path)
+        is_special = mode and self._recognition.is_guarded(path, is_folder=is_folder)
         if parent and (is_special or path in self.special):
             self.revision += 1
             for paths in (parent.special, self.special):

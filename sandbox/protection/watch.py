@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from protocol.workspace import PROTECTED_NAMES, Workspace, is_settings_name
+from protocol.workspace import Workspace, is_settings_name
 from sandbox.git.layout import within_any
 from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths, StandIn
@@ -30,10 +30,14 @@ _QUICK_NAMES = 2000  # about 2 ms of work
 
 class Watcher(FolderEvents):
     def watch(
-        self, workspace: Workspace, own: OwnRecord | None = None, hides: Callable[[str], bool] | None = None
+        self,
+        workspace: Workspace,
+        own: OwnRecord | None = None,
+        hides: Callable[[str], bool] | None = None,
+        protects: Callable[[str], bool] | None = None,
     ) -> "WorkspaceWatch":
-        """`hides` says whether the user's patterns name a file."""
-        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root), Recognition(hides))
+        """`hides` and `protects` say whether the user's patterns name a path."""
+        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root), Recognition(hides, protects))
 
 
 class WorkspaceWatch:
@@ -197,7 +201,7 @@ class WorkspaceWatch:
         for folder in tree.closed:
             stamp = scan.stamp(folder)
             stamps[folder] = stamp if scan.is_closed(folder) else None  # else look again at the next call
-        found = {path for path, name in names.items() if name in PROTECTED_NAMES}
+        found = set(filter(self._recognition.is_protected, names))
         protected = scan.with_targets(found, links, self._roots)
         looks_hidden = {path for path in names if path not in found or self._recognition.is_hidden(path)}
         # A link tells the format of its target, unless that has a telling name of its own.

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from protocol.errors import SetupError
 from protocol.grants import GitMode, Grants
-from protocol.workspace import PROTECTED_NAMES
+from protocol.protected import PROTECTED_PATTERNS
 from sandbox.discovery import system
 from sandbox.explain import hidden_files_named
 from sandbox.plan.environment import is_secret
@@ -25,7 +25,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def test_protected_paths_resist_every_kind_of_change(root):
-    names = [*PROTECTED_NAMES, "packages/web/.vscode"]
+    names = [*(pattern.replace("*", "x") for pattern in PROTECTED_PATTERNS), "packages/web/.vscode"]
     write_tree(root, {name if name in (".mcp.json", ".envrc") else f"{name}/file": "kept" for name in names})
     box = Box(root)
     for name in names:

@@ -23,8 +23,8 @@ from catalog.tools.git.steps.hooked import Work
 from protocol.errors import Denied, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.protected import PROTECTED_PATTERNS
 from protocol.text import quoted
-from protocol.workspace import PROTECTED_NAMES
 
 _UNDOABLE = "Undo can bring the files back."
 
@@ -109,7 +109,7 @@ class GitCleanArgs(Args, frozen=True):
 
 def _clean_command(args: GitCleanArgs, mode: str, spared: tuple[str, ...] = ()) -> list[str]:
     # An ignore pattern spares a file inside a folder that goes; an excluding pathspec does not.
-    patterns = [f"--exclude={pattern}" for pattern in (*sorted(PROTECTED_NAMES), *spared)]
+    patterns = [f"--exclude={pattern}" for pattern in (*(f"**/{one}" for one in PROTECTED_PATTERNS), *spared)]
     return ["clean", mode, "-d", *(["-x"] if args.ignored else []), *patterns, *pathspecs(args.paths)]
 
 

@@ -22,8 +22,8 @@ from catalog.tools.git.submodules import update_submodules
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access, Permission
 from protocol.outcome import Outcome
+from protocol.protected import has_protected_name
 from protocol.text import one_line, quoted
-from protocol.workspace import PROTECTED_NAMES
 
 Depth = Annotated[int | None, Between(1, 1_000_000), Doc("Only this many commits of history.")]
 
@@ -43,7 +43,7 @@ class GitCloneArgs(Args, frozen=True):
     submodules: Annotated[bool, Doc("Also get its submodules.")] = False
 
     def __post_init__(self) -> None:
-        if not self.path and (self.folder.casefold() in PROTECTED_NAMES or not re.fullmatch(r"\w[^/]*", self.folder)):
+        if not self.path and (has_protected_name(self.folder) or not re.fullmatch(r"\w[^/]*", self.folder)):
             raise Invalid("The address gives no usable name for the folder. Give `path`.")
 
     @property
