@@ -1,11 +1,14 @@
 """Which paths an agent may read and write. The sandbox is the second wall behind this one."""
 
 import contextlib
+import copy
 import os
+import stat
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from protocol.errors import Denied, Invalid
+from protocol.errors import Denied, Invalid, NeedsConsent
+from protocol.outcome import ProtectedChange
 from protocol.protected import has_protected_name
 from protocol.text import quoted, some
 from protocol.workspace import (
@@ -19,6 +22,11 @@ from protocol.workspace import (
 _PATH_MAX = 4096
 _NAME_MAX = 255
 _MOST_LINKS = 40
+_IS_PROTECTED = "is protected: programs outside the sandbox obey it."
+_WAY_THROUGH = (
+    "A file tool or a checkout, sent as a call of its own, asks the user. Under --approve all nobody is asked: "
+    "ask the user to make this change, or to start the agent with --approve local."
+)
 
 
 class Location(NamedTuple):
@@ -40,7 +48,6 @@ class Confinement:
         own_files: Mapping[str, str] | None = None,
         own_gitdirs: Collection[str] = (),
         settings: Mapping[str, Sequence[str]] | None = None,
-        may_remove: Collection[str] = (),
         unsaved: Collection[str] = (),
     ) -> None:
         self.workspace = workspace
@@ -50,8 +57,10 @@ class Confinement:
         """The files with hidden names that the agent wrote, each with the digest of what it wrote."""
         self.own_gitdirs = own_gitdirs
         """Tools may remove or move these whole. To write in one would be to run code, through git's config."""
-        self.may_remove = may_remove
-        """Protected paths that the user has let this call remove."""
+        self.approved: ProtectedChange | None = None
+        """With one, a tool may name protected paths. It may change only those that this has."""
+        self.rehearses = False
+        """Nothing is written: the call only finds out what it would do to protected paths."""
         self.unsaved = unsaved
         """What the history could not save, and this sandbox therefore shows read-only."""
         self._tracked = tracked
@@ -64,6 +73,12 @@ class Confinement:
         roots = [root for root in self._readable if root.startswith("/tmp/")]
         self._hosts_in_tmp = tuple({"/".join(root.split("/")[:3]) + "/" for root in roots})
         """The entries of /tmp that lead to a root, and so are not the agent's own."""
+
+    def opened(self, approved: ProtectedChange, *, rehearses: bool = False) -> Self:
+        """The same, for one call."""
+        other = copy.copy(self)
+        other.approved, other.rehearses = approved, rehearses
+        return other
 
     def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:
         """Refuse `path` unless it may be read. With `follow` off, a link stands for itself."""
@@ -89,13 +104,37 @@ class Confinement:
                 raise self._outside(path, location, "--write-root")
             is_own_repository = not follow and reached in self.own_gitdirs and os.path.isdir(reached)
             if self.is_protected(reached) and not is_own_repository:
-                raise Denied(
-                    f"{quoted(path)} is protected: programs outside the sandbox obey it. "
-                    "Ask the user to make this change."
-                )
+                if self.is_in_git_folder(reached):
+                    raise Denied(f"{quoted(path)} {_IS_PROTECTED} Ask the user to make this change.")
+                if not self.approved:
+                    raise NeedsConsent(f"{quoted(path)} {_IS_PROTECTED} {_WAY_THROUGH}")
             if self.is_hidden(reached):
                 raise Denied(f"{quoted(path)} is a hidden file, which tools leave alone. Ask the user to change it.")
         return location
+
+    def require_approved(self, resolved: str, content: str | None = None) -> None:
+        """Before a protected path is changed. `content` is the fingerprint of what it is to hold."""
+        shown = self.approved.paths if self.approved else {}
+        found = shown.get(resolved, shown.get(resolved.partition("/.git/")[0] + "/.git"))
+        if not self.rehearses and (found is None or content not in (None, found)):
+            name = quoted(relative(resolved, self.workspace.root))
+            if self.approved:
+                raise Denied(f"The change to {name} is not the one that the user saw, so nothing was changed.")
+            raise NeedsConsent(f"{name} {_IS_PROTECTED} {_WAY_THROUGH}")
+
+    def asking_for(self, wanted: ProtectedChange) -> NeedsConsent:
+        names = some([quoted(relative(path, self.workspace.root)) for path in wanted.paths])
+        error = NeedsConsent(
+            f"This would change protected paths, which programs outside the sandbox obey: {names}. "
+            f"No file was changed. {_WAY_THROUGH}"
+        )
+        error.wanted = wanted
+        return error
+
+    def is_in_git_folder(self, resolved: str) -> bool:
+        """Or is one. No yes opens these, since only the git tools write them."""
+        root = max((root for root in self._writable if is_within(resolved, root)), key=len, default="")
+        return ".git" in resolved[len(root) :].casefold().split("/")
 
     def contains(self, resolved: str) -> bool:
         for root in self._readable:  # noqa: SIM110 - on the hot path, where a generator costs more
@@ -155,6 +194,13 @@ class Confinement:
         return Denied(
             f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
         )
+
+
+def fingerprint(content: bytes, kind: int = stat.S_IFREG) -> str:
+    """Of a file's content, or a link's."""
+    import hashlib
+
+    return f"{kind:o}:{hashlib.sha256(content).hexdigest()}"
 
 
 def digest_of(path: str) -> str:

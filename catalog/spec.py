@@ -103,6 +103,8 @@ class Spec(Struct, frozen=True, kw_only=True, eq=False):
     """It works on the undo history, which must first be brought up to date with what commands have changed."""
     removes: bool = False
     """It removes the folders that it names, and asks the user if they hold somebody else's protected paths."""
+    checks_out: bool = False
+    """Like a file tool, it may name a protected path, since its steps ask before they change one."""
     always_asks: str = ""
     """Why each call needs a yes of its own, whatever the policy and earlier answers allow."""
     asks: Callable[[Any, Any], Awaitable[str]] | None = None

@@ -39,6 +39,7 @@ class Declaration(TypedDict, total=False):
     goes_by_numbers: Callable[[Any], bool]
     uses_history: bool
     removes: bool
+    checks_out: bool
     always_asks: str
     asks: Callable[[Any, Any], Awaitable[str]]
     git_state: Callable[[Any], Iterable[str]]

@@ -1,6 +1,6 @@
 """Errors whose message is meant for a reader: it says what happened and what to do next."""
 
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Outcome, ProtectedChange, Status
 from protocol.setup_error import SetupError as SetupError
 
 
@@ -23,6 +23,17 @@ class Invalid(CallError):
 
 class Denied(CallError):
     status = Status.DENIED
+
+
+class NeedsConsent(Denied):
+    """The call would change a protected path, which the user can allow."""
+
+    wanted: ProtectedChange | None = None
+    """Once it is known what the change is."""
+
+    def outcome(self) -> Outcome:
+        facts = {"protected": sorted(self.wanted.paths)[:20]} if self.wanted else {}
+        return Outcome(status=self.status, notes=(str(self),), facts={**facts} or None, wanted=self.wanted)
 
 
 class Conflict(CallError):

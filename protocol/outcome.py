@@ -32,6 +32,14 @@ class Image(Struct, frozen=True, array_like=True):
     data: bytes
 
 
+class ProtectedChange(Struct, frozen=True, array_like=True):
+    """What one call would do to protected paths. The user's yes is for exactly this."""
+
+    paths: dict[str, str]
+    """Each with the fingerprint of the content that a file tool would give it, if any."""
+    diff: str = ""
+
+
 class Outcome(Struct, array_like=True):
     text: str | None = None
     """What the model reads. None stands for the call's log: all that it streamed or emitted."""
@@ -46,6 +54,8 @@ class Outcome(Struct, array_like=True):
     image: Image | None = None
     data: bytes = b""
     """What a step hands to the daemon-side tool that ran it, or a tool to a `stockade` command. Never shown."""
+    wanted: ProtectedChange | None = None
+    """The call stopped short of this, for want of the user's yes."""
 
     def noted(self, *notes: str) -> "Outcome":
         """The same, with more notes after its own."""

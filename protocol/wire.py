@@ -10,7 +10,7 @@ from msgspec import Struct
 from protocol.errors import WireError
 from protocol.levels import Level
 from protocol.limits import KIB, MIB, Limits
-from protocol.outcome import Outcome
+from protocol.outcome import Outcome, ProtectedChange
 from protocol.shown import Shown
 from protocol.workspace import Workspace
 
@@ -48,7 +48,6 @@ class Setup(Message):
     tracked: frozenset[str]
     own_files: dict[str, str]
     own_gitdirs: frozenset[str]
-    may_remove: tuple[str, ...]
     runs_project_code: bool = False
     unsaved: tuple[str, ...] = ()
 
@@ -73,6 +72,7 @@ class Call(Message):
     terminal: bool = False
     shown: list[Shown] | None = None
     no_undo: bool = False
+    approved: ProtectedChange | None = None
 
 
 class Cancel(Message):

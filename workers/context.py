@@ -26,7 +26,7 @@ class CallContext(RunningCall):
         self.tool: Spec | ReadyCommand | None = None
         self.agent = setup.agent
         self.workspace = setup.workspace
-        self.confinement = confinement
+        self.confinement = confinement.opened(call.approved) if call.approved else confinement
         self.level = setup.level
         self.cwd = call.cwd
         self.budget = call.budget

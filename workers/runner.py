@@ -38,7 +38,6 @@ class Runner:
             tracked=setup.tracked,
             own_files=setup.own_files,
             own_gitdirs=setup.own_gitdirs,
-            may_remove=setup.may_remove,
             unsaved=setup.unsaved,
         )
         self._private = PrivateFolders(setup.private_folders) if setup.runs_commands else None

@@ -1,5 +1,6 @@
 """Calling a tool's body, and making an outcome of whatever it returns or raises."""
 
+import contextlib
 import errno
 import importlib
 import os
@@ -7,12 +8,13 @@ from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from catalog import programs
 from catalog.confinement import relative
 from catalog.spec import Body, Command, ReadyCommand, Spec
 from catalog.toolset import DECLARED
-from protocol.errors import CallError, Invalid
+from protocol.errors import CallError, Invalid, NeedsConsent
 from protocol.outcome import Outcome, Status
 from protocol.text import quoted
 from workers.context import CallContext
@@ -40,6 +42,8 @@ def run_tool(ctx: CallContext) -> Outcome:
     spec, decoder = load_tool(call.module, call.tool)
     ctx.tool = spec
     args = decoder.decode(call.args)
+    if spec.body is Body.NATIVE:
+        return _run_native(spec, args, ctx)
     if call.preview:
         if spec.preview:
             return Outcome(spec.preview(args, ctx))
@@ -53,6 +57,23 @@ def run_tool(ctx: CallContext) -> Outcome:
     if spec.around:
         return Outcome.of(spec.around(lambda: Outcome.of(spec.function(args, ctx)), args, ctx))
     return Outcome.of(spec.function(args, ctx))
+
+
+def _run_native(spec: Spec, args: object, ctx: CallContext) -> Outcome:
+    def body() -> Outcome:
+        return Outcome.of(spec.preview(args, ctx) if ctx.call.preview and spec.preview else spec.function(args, ctx))
+
+    if not ctx.call.approved:
+        with contextlib.suppress(NeedsConsent):  # it has changed nothing
+            return body()
+    from catalog.rehearsal import rehearse
+
+    wanted = rehearse(lambda: spec.function(args, ctx), ctx)
+    if ctx.call.preview:
+        return replace(body(), wanted=wanted)
+    if wanted and wanted != ctx.call.approved:
+        raise ctx.confinement.asking_for(wanted)
+    return body()
 
 
 def _run_command(command: Command, args: object, ctx: CallContext) -> Outcome:

@@ -28,9 +28,10 @@ from catalog.registry import Tool
 from catalog.rules import Scope, no_such_program
 from catalog.spec import Args, Body, Spec
 from catalog.tools.system.chain import RunChainArgs, run_chain
-from protocol.errors import CallError, Denied, Invalid
+from protocol.errors import CallError, Denied, Invalid, NeedsConsent
 from protocol.grants import GitMode, Network
 from protocol.levels import Access, Level, Permission
+from protocol.outcome import ProtectedChange
 from protocol.text import one_line, quoted
 from protocol.workspace import is_within
 from sandbox.discovery.system import DEFAULT_PATH
@@ -76,7 +77,13 @@ class Admission:
         if spec.permission not in policy.permissions and not (spec.access_for or spec.needs_no_permission):
             raise lacks(spec, spec.permission)
         scope = Scope(caller.confinement, policy.root, policy.allow_commands, limits)
-        args, options = request.tool.read(request.arguments, scope)
+        try:
+            args, options = request.tool.read(request.arguments, scope)
+        except NeedsConsent:
+            if policy.approve is Approve.ALL or not (spec.body is Body.NATIVE or spec.checks_out):
+                raise
+            scope = Scope(caller.confinement.opened(ProtectedChange({})), policy.root, policy.allow_commands, limits)
+            args, options = request.tool.read(request.arguments, scope)
         access = spec.access_for(args) if spec.access_for else spec.access
         check_permissions(spec, args, access, policy)
         level = choose_level(spec, access, options.sandbox, policy)
@@ -110,8 +117,8 @@ class Admission:
         call = AdmittedCall(
             request, spec, args, options, access, level, lane, cwd, timeout_s, stages, writes, hosts, named, chain
         )
-        if spec.removes and policy.approve is not Approve.ALL:
-            return replace(call, protected=_protected_beneath(writes, caller))
+        if lane is Lane.WRITE and (scope.confinement.approved or (spec.removes and _hold_protected(writes, caller))):
+            return replace(call, names_protected=policy.approve is not Approve.ALL)
         return call
 
     def _refuse_own_tmp(self, request: CallRequest, level: Level) -> None:
@@ -123,6 +130,8 @@ class Admission:
         scope = Scope(confinement, caller.root, caller.policy.allow_commands, self._settings.limits)
         try:
             request.tool.read(request.arguments, scope)
+        except NeedsConsent:
+            pass
         except Denied:
             raise Denied(
                 f"{request.tool.spec.name} at `{level}` has a /tmp of its own, so it cannot use a path in yours. "
@@ -238,10 +247,10 @@ def _check_programs(caller: Caller, scope: Scope, home: Home) -> None:
             )
 
 
-def _protected_beneath(folders: tuple[str, ...], caller: Caller) -> tuple[str, ...]:
+def _hold_protected(folders: tuple[str, ...], caller: Caller) -> bool:
     guards = caller.watch.guards
     others = guards.protected - guards.own_gitdirs
-    return tuple(sorted(path for path in others if any(is_within(path, folder) for folder in folders)))
+    return any(is_within(path, folder) for path in others for folder in folders)
 
 
 def _check_options(request: CallRequest, options: Options, access: Access) -> None:

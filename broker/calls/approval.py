@@ -14,6 +14,7 @@ from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.executor import Executor
 from broker.calls.prompt import Prompt
 from broker.calls.secrecy import Secrecy
+from broker.calls.wanted import WantedChanges
 from broker.egress import rules
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
@@ -22,7 +23,7 @@ from broker.store.output import Log
 from catalog.spec import Body
 from protocol.errors import Denied
 from protocol.levels import Access
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Outcome, ProtectedChange, Status
 from protocol.text import quoted
 
 
@@ -34,7 +35,15 @@ class Unapproved(Struct, frozen=True):
 
 
 class Approver:
-    def __init__(self, approvals: Approvals, executor: Executor, secrecy: Secrecy, new_log: Callable[[], Log]) -> None:
+    def __init__(
+        self,
+        approvals: Approvals,
+        executor: Executor,
+        secrecy: Secrecy,
+        new_log: Callable[[], Log],
+        wanted: WantedChanges,
+    ) -> None:
+        self._wanted = wanted
         self._secrecy = secrecy
         self._approvals = approvals
         self._executor = executor
@@ -44,9 +53,11 @@ class Approver:
         """Raises NeedsAsking if only the SDK's path could ask."""
         caller = call.request.caller
         reasons = await self._reasons_to_ask(call)
-        asked = _parts_to_ask_about(call, reasons, self._new_programs, can_ask=exchange.asker is not Asker.NOBODY)
+        changes = {call: found} if (found := self._wanted.of(call)) else {}
+        can_ask = exchange.asker is not Asker.NOBODY
+        asked = _parts_to_ask_about(call, {*reasons, *changes}, self._new_programs, can_ask=can_ask)
         if not asked:
-            return _approval_of(call, "", asked)
+            return _approval_of(call, "", asked, {})
         proposal = Proposal(
             agent=caller.name,
             root=caller.workspace.root,
@@ -55,25 +66,29 @@ class Approver:
             remote=any(part.access is Access.REMOTE for part in asked),
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
             programs=tuple(sorted({name for part in asked for name in self._new_programs(part)})),
-            once_only=bool(reasons) or any(part.needs_own_yes for part in asked),
+            once_only=bool(reasons or changes) or any(part.needs_own_yes for part in asked),
         )
         # With no digest, only a standing approval can match.
         if not exchange.answer and (how := self._approvals.consent(proposal, None)):
-            return _approval_of(call, how, asked)
+            return _approval_of(call, how, asked, {})
         if exchange.asker is Asker.SDK_PATH:
             raise NeedsAsking
         previews = {part: await self._preview(part) for part in asked}
         if (preview := previews.get(call)) and preview.status.is_error and _is_sure_to_fail(call):
             return Unapproved(preview, NOT_NEEDED)  # it would fail, so there is nothing to ask
+        changes |= {part: one.wanted for part, one in previews.items() if one and one.wanted}
+        proposal = replace(proposal, once_only=proposal.once_only or bool(changes))
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
         unlisted = {part: asked.get(part, ()) for part in call.parts}
-        prompt = Prompt(call, previews, unlisted, proposal.programs, reasons)
-        await self._secrecy.prepare_for(caller, *prompt.bodies.values())
+        prompt = Prompt(call, previews, unlisted, proposal.programs, reasons, changes)
+        await self._secrecy.prepare_for(caller, *prompt.bodies.values(), *(one.diff for one in changes.values()))
         proposal = replace(proposal, digest=prompt.digest())
         try:
             if how := self._approvals.consent(proposal, exchange.answer):
-                return _approval_of(call, how, asked)
+                self._wanted.drop(call)
+                return _approval_of(call, how, asked, changes)
         except Denied as error:
+            self._wanted.drop(call)
             return Unapproved(error.outcome(), REFUSED)
         question = self._approvals.open(proposal, prompt.text())
         if exchange.asker is Asker.CLIENT:
@@ -110,7 +125,8 @@ class Approver:
         return await self._executor.run(self._looking(call))
 
     def _looking(self, call: AdmittedCall) -> Execution:
-        return Execution(admit_preview(call), NOT_NEEDED, CallOutput(self._new_log), time.monotonic(), Purpose.PREVIEW)
+        approval = replace(NOT_NEEDED, protected=ProtectedChange({})) if call.names_protected else NOT_NEEDED
+        return Execution(admit_preview(call), approval, CallOutput(self._new_log), time.monotonic(), Purpose.PREVIEW)
 
 
 def _is_sure_to_fail(call: AdmittedCall) -> bool:
@@ -120,7 +136,7 @@ def _is_sure_to_fail(call: AdmittedCall) -> bool:
 
 def _parts_to_ask_about(
     call: AdmittedCall,
-    reasons: dict[AdmittedCall, str],
+    with_reasons: set[AdmittedCall],
     new_programs: Callable[[AdmittedCall], set[str]],
     *,
     can_ask: bool,
@@ -131,7 +147,7 @@ def _parts_to_ask_about(
     for part in call.parts if mode is not Approve.ALL else ():
         hosts = _unlisted_hosts(part)
         is_unlisted = (hosts and can_ask) or new_programs(part)
-        if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes or part in reasons:
+        if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes or part in with_reasons:
             asked[part] = hosts
     return asked
 
@@ -146,12 +162,17 @@ def _unlisted_hosts(call: AdmittedCall) -> tuple[str, ...]:
     )
 
 
-def _approval_of(call: AdmittedCall, how: str, asked: dict[AdmittedCall, tuple[str, ...]]) -> Approval:
+def _approval_of(
+    call: AdmittedCall,
+    how: str,
+    asked: dict[AdmittedCall, tuple[str, ...]],
+    changes: dict[AdmittedCall, ProtectedChange],
+) -> Approval:
     """`how` is the user's answer, which covers the parts in `asked`."""
     if call in asked:
-        return Approval(how, asked[call], protected=call.protected)
+        return Approval(how, asked[call], protected=changes.get(call))
     unasked = NOT_NEEDED if call.access is Access.READ else BY_POLICY
     if not call.chain:
         return unasked
-    steps = {part.request.id: _approval_of(part, how, asked) for part in call.parts if part is not call}
+    steps = {part.request.id: _approval_of(part, how, asked, changes) for part in call.parts if part is not call}
     return Approval(how or unasked.how, steps=steps)

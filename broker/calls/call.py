@@ -13,7 +13,7 @@ from catalog.options import Options
 from catalog.registry import Tool
 from catalog.spec import Args, Spec
 from protocol.levels import Access, Level
-from protocol.outcome import Outcome
+from protocol.outcome import Outcome, ProtectedChange
 
 
 class CallRequest(Struct, frozen=True, eq=False):
@@ -52,13 +52,13 @@ class AdmittedCall(Struct, frozen=True, eq=False):
     """The programs that its arguments name, but for the project's own."""
     chain: "tuple[AdmittedCall | RefusedStep, ...]" = ()
     """RunChain's steps."""
-    protected: tuple[str, ...] = ()
-    """The protected paths, other than the agent's own, in the folders that it would remove."""
+    names_protected: bool = False
+    """It is a file tool's, and would write a protected path or remove a folder that holds one."""
 
     @property
     def needs_own_yes(self) -> bool:
         """No policy and no earlier answer covers it."""
-        return bool(self.protected or self.spec.always_asks or self.options.no_undo)
+        return bool(self.names_protected or self.spec.always_asks or self.options.no_undo)
 
     @property
     def parts(self) -> "list[AdmittedCall]":
@@ -81,8 +81,8 @@ class Approval(Struct, frozen=True):
     """Unlisted hosts that the user opened for this call."""
     steps: "Mapping[str, Approval] | None" = None
     """For a chain, that of each admitted step, by its id."""
-    protected: tuple[str, ...] = ()
-    """The protected paths that the user let it remove."""
+    protected: ProtectedChange | None = None
+    """What the user let it do to protected paths."""
 
 
 NOT_NEEDED = Approval("not_needed")

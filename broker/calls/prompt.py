@@ -11,7 +11,7 @@ from broker.store.masking import NAMED_MASK
 from catalog.confinement import relative
 from protocol.grants import Network
 from protocol.levels import Access
-from protocol.outcome import Outcome
+from protocol.outcome import Outcome, ProtectedChange
 from protocol.text import one_line, quoted, some
 
 _MOST_SHOWN = 12_000
@@ -25,7 +25,9 @@ class Prompt:
         unlisted: Mapping[AdmittedCall, tuple[str, ...]],
         new_programs: tuple[str, ...],
         reasons: Mapping[AdmittedCall, str],
+        changes: Mapping[AdmittedCall, ProtectedChange],
     ) -> None:
+        self._changes = changes
         self._call = call
         self._unlisted = unlisted
         self._new_programs = new_programs
@@ -34,10 +36,11 @@ class Prompt:
 
     def digest(self) -> str:
         bound = [
-            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, part.protected, body)
+            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, body)
             for part, body in self.bodies.items()
         ]
-        shown = msgspec.to_builtins([self._call.args, bound, list(self._reasons.values())], order="sorted")
+        asked = [*self._reasons.values(), *self._changes.values()]
+        shown = msgspec.to_builtins([self._call.args, bound, asked], order="sorted")
         return hashlib.sha256(ascii(shown).encode()).hexdigest()
 
     def text(self) -> str:
@@ -52,10 +55,14 @@ class Prompt:
             if changed and part.access is not Access.READ:
                 lines.append("Shown as things are now; the steps before it may change them.")
             changed = changed or part.access is not Access.READ
-            # The bar keeps a file's or an argument's lines from posing as ours.
-            lines += [f"| {line}" for line in body[:room].rstrip("\n").split("\n")]
-            if len(body) > room:
-                lines.append(f"{len(body) - room:,} more characters are not shown.")
+            diff = masker.text(change.diff) if (change := self._changes.get(part)) else ""
+            if not diff or body not in diff:
+                lines += _barred(body[:room])
+                lines += [f"{len(body) - room:,} more characters are not shown."] * (len(body) > room)
+            if change:  # it is never cut
+                names = some([quoted(relative(path, part.request.caller.root)) for path in change.paths], 20)
+                lines.append(f"It changes protected paths, which programs outside the sandbox obey: {names}.")
+                lines += _barred(diff)
             sections.append("\n".join(map(one_line, lines)))
         text = masker.text("\n\n".join(sections))
         # An agent can put any text into a `.env`, so the user must know that a mask stands for something unseen.
@@ -71,6 +78,11 @@ class Prompt:
                 return share
             left -= length
         return _MOST_SHOWN
+
+
+def _barred(text: str) -> list[str]:
+    """The bar keeps a file's or an argument's lines from posing as ours."""
+    return [f"| {line}" for line in text.rstrip("\n").split("\n")]
 
 
 def _body(call: AdmittedCall, preview: Outcome | None) -> str:
@@ -102,9 +114,6 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[st
         yield spec.always_asks
     if options.no_undo:
         yield "It may destroy files that are too large to save, and Undo could not bring those back."
-    if call.protected:
-        names = some([quoted(relative(path, policy.root)) for path in call.protected], 20)
-        yield f"It removes protected paths, which may be yours: {names}."
     secrets = [*(relative(path, policy.root) for path in policy.expose), *policy.pass_env]
     if secrets and spec.starts_commands:
         yield f"It can read: {', '.join(secrets)}"

@@ -20,6 +20,7 @@ from broker.pool.worker import Worker
 from broker.store.histories import Histories
 from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
+from catalog.fs.trees import lineage
 from catalog.programs import name_of
 from catalog.spec import Body
 from catalog.tools.history.upkeep import checkpoint_step
@@ -38,7 +39,7 @@ class SandboxNeeds(Struct, frozen=True):
     level: Level
     grants: Grants
     read_only: bool
-    may_remove: tuple[str, ...]
+    opened: tuple[str, ...]
     runs_commands: bool = False
     programs: tuple[str, ...] = ()
     repositories: tuple[str, ...] = ()
@@ -62,11 +63,12 @@ def _needs_of(execution: Execution) -> SandboxNeeds:
     spec, level, access = call.spec, call.level, call.access
     if execution.is_preview:
         if spec.body is not Body.COMMAND:
-            return SandboxNeeds(lane, Level.READONLY, NO_GRANTS, True, call.protected, uses_history=spec.uses_history)
-        return SandboxNeeds(lane, level, NO_GRANTS, True, call.protected, True, _programs_of(call))
-    grants, read_only, may_remove = spec.grants, access is Access.READ, execution.approval.protected
+            return SandboxNeeds(lane, Level.READONLY, NO_GRANTS, True, (), uses_history=spec.uses_history)
+        return SandboxNeeds(lane, level, NO_GRANTS, True, (), True, _programs_of(call))
+    grants, read_only = spec.grants, access is Access.READ
+    opened = _opened(execution) if execution.approval.protected and not read_only else ()
     if spec.body is Body.NATIVE:
-        return SandboxNeeds(lane, level, grants, read_only, may_remove, uses_history=spec.uses_history or not read_only)
+        return SandboxNeeds(lane, level, grants, read_only, opened, uses_history=spec.uses_history or not read_only)
     if spec.ecosystems:
         grants |= ecosystem_grants(execution.caller.root)
     repositories: tuple[str, ...] = ()
@@ -77,7 +79,7 @@ def _needs_of(execution: Execution) -> SandboxNeeds:
         level,
         grants,
         read_only,
-        may_remove,
+        opened,
         runs_commands=True,
         programs=_programs_of(call),
         repositories=repositories,
@@ -86,6 +88,13 @@ def _needs_of(execution: Execution) -> SandboxNeeds:
         runs_project_code=runs_project_code(access, grants),
         unsaved=() if read_only else execution.unsaved,
     )
+
+
+def _opened(execution: Execution) -> tuple[str, ...]:
+    """The nearest guard at or above each path that the user has let it change. Only its sandbox lacks those mounts."""
+    guards, approved = execution.caller.watch.guards.protected, execution.approval.protected
+    nearest = (next(filter(guards.__contains__, lineage(path)), "") for path in (approved.paths if approved else ()))
+    return tuple(sorted(set(filter(None, nearest))))
 
 
 def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request:
@@ -108,7 +117,7 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
         read_only=needs.read_only,
         runs_commands=needs.runs_commands,
         may_debug=needs.may_debug,
-        may_remove=needs.may_remove,
+        opened=needs.opened,
         unsaved=needs.unsaved,
         programs=needs.programs,
         pass_env=(*policy.pass_env, *bound) if needs.runs_commands else (),

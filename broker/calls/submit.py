@@ -101,6 +101,7 @@ def _message(execution: Execution, budget: int) -> wire.Call:
         terminal=options.terminal,
         shown=shown,
         no_undo=options.no_undo,
+        approved=execution.approval.protected,
     )
 
 

@@ -16,9 +16,9 @@ Difference = tuple[int, int, int, int]
 """A range of old lines, and the range of new lines that replaces it."""
 
 
-def unified(old: str, new: str, old_name: str, new_name: str, context: int = CONTEXT) -> str:
-    """Either name may be NOTHING. Line endings stay; bad bytes are marked; giant lines are shown in part."""
-    body = re.sub(_INVISIBLE, lambda match: one_line(match[0]), hunks_between(old, new, exact=False, context=context))
+def unified(old: str, new: str, old_name: str, new_name: str, context: int = CONTEXT, *, exact: bool = False) -> str:
+    """Either name may be NOTHING. Line endings stay; bad bytes are marked. See `hunks_between` for `exact`."""
+    body = re.sub(_INVISIBLE, lambda match: one_line(match[0]), hunks_between(old, new, exact=exact, context=context))
     return f"--- {_label('a/', old_name)}\n+++ {_label('b/', new_name)}\n{body}"
 
 

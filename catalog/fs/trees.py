@@ -89,30 +89,38 @@ def takeable(ctx: Context, path: str, destination: str | None = None) -> Tree:
     if any(is_within(root, path) for root in (*ctx.workspace.writable_roots, *ctx.workspace.read_roots)):
         raise Invalid(f"{name} is or holds a root of the workspace, which must stay. Name what is inside it.")
     tree = tree_at(ctx, path)
-    confinement = ctx.confinement
-    released = [*confinement.own_gitdirs, *(() if destination else confinement.may_remove)]
-    released = [top for top in released if is_within(top, path)]
-    if not destination and ctx.workspace.is_agents_alone(path):
-        released = [path]
-    for inner, status in tree:
-        is_released = any(is_within(inner, top) for top in released)
-        is_hidden = confinement.is_hidden(inner)
-        is_kept = is_hidden or (not is_released and confinement.is_protected(inner))
-        if is_kept and (destination or not is_packaged(ctx, inner)):
-            asking = "" if is_hidden or destination else " Rm does that itself, unless under --approve all."
+    if hidden := next((inner for inner, _ in tree if ctx.confinement.is_hidden(inner)), None):
+        raise Denied(
+            f"{name} holds {quoted(relative(hidden, ctx.cwd))}, which is a hidden file, so nothing was changed. "
+            "Name the other entries, or ask the user."
+        )
+    for inner in protected_in(ctx, tree, destination):
+        if destination and ctx.confinement.is_in_git_folder(inner):
             raise Denied(
-                f"{name} holds {quoted(relative(inner, ctx.cwd))}, which is "
-                f"{'a hidden file' if is_hidden else 'protected'}, so nothing was changed. "
-                f"Name the other entries, or ask the user.{asking}"
+                f"{name} holds {quoted(relative(inner, ctx.cwd))}, which is protected, so nothing was changed. "
+                "Name the other entries, or ask the user."
             )
-        if destination:
-            if not is_released and confinement.is_protected(moved := destination + inner[len(path) :]):
-                raise Denied(f"That would create {quoted(relative(moved, ctx.cwd))}, which is protected. Ask the user.")
-        elif stat.S_ISDIR(status.st_mode) and status.st_dev != tree[0][1].st_dev:
+        if ctx.confinement.is_protected(inner):
+            ctx.confinement.require_approved(inner)
+        if destination and ctx.confinement.is_protected(moved := destination + inner[len(path) :]):
+            ctx.confinement.require_approved(moved)
+    for inner, status in () if destination else tree:
+        if stat.S_ISDIR(status.st_mode) and status.st_dev != tree[0][1].st_dev:
             raise Failed(f"{quoted(relative(inner, ctx.cwd))} is a mounted file system. Ask the user to unmount it.")
-        elif stat.S_ISDIR(status.st_mode) and status.st_uid != os.geteuid() and not os.access(inner, os.W_OK):
+        if stat.S_ISDIR(status.st_mode) and status.st_uid != os.geteuid() and not os.access(inner, os.W_OK):
             raise Failed(f"{quoted(relative(inner, ctx.cwd))} belongs to another user. Ask the user to remove it.")
     return tree
+
+
+def protected_in(ctx: Context, tree: Tree, destination: str | None = None) -> Iterator[str]:
+    """What takes the user's yes if the tree is removed or moved: it is protected, or would be at `destination`."""
+    top, confinement = tree[0][0], ctx.confinement
+    released = [gitdir for gitdir in confinement.own_gitdirs if is_within(gitdir, top)]
+    for inner, _ in tree if destination or not ctx.workspace.is_agents_alone(top) else ():
+        places = (inner, destination + inner[len(top) :]) if destination else (inner,)
+        is_kept = not any(is_within(inner, one) for one in released) and any(map(confinement.is_protected, places))
+        if is_kept and (destination or not is_packaged(ctx, inner)):
+            yield inner
 
 
 def hard_links(ctx: Context, tree: Tree) -> dict[int, list[str]]:

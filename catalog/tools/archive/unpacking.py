@@ -105,7 +105,8 @@ class _Unpacker:
         """A later entry can change where an earlier link leads."""
         for path, name in self._links.items():
             try:
-                self._check_link(path, os.readlink(path))
+                if not self._ctx.confinement.rehearses:  # no link is there then
+                    self._check_link(path, os.readlink(path))
             except (Denied, Invalid) as error:
                 raise _refusal(name, str(error)) from None
 

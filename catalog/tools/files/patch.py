@@ -98,6 +98,8 @@ def _remove_if_emptied(folder: str, change: Change) -> None:
     while folder != ctx.cwd and is_within(folder, ctx.cwd) and folder not in ctx.workspace.writable_roots:
         if not (os.access(folder, os.R_OK) and os.access(os.path.dirname(folder), os.W_OK)):
             return
+        if ctx.confinement.is_protected(folder):  # the user was not asked about that
+            return
         if not all(name.startswith(TEMPORARY) for name in os.listdir(folder)):  # removed files wait under such names
             return
         change.remove(folder)

@@ -51,6 +51,12 @@ class _Copy:
         self.entries: list[tuple[str, str, os.stat_result]] = []
         left_out: list[str] = []
         replaced = []
+
+        def is_left_alone(path: str) -> bool:
+            if not ctx.confinement.is_protected(self.path):
+                return trees.is_guarded(ctx, path)
+            return ctx.confinement.is_hidden(path) or ctx.confinement.is_in_git_folder(path)  # the user sees the rest
+
         for inner, status in trees.tree_at(ctx, self.source):
             path = self.path + inner[len(self.source) :]
             if is_within(path, self.source):
@@ -58,9 +64,7 @@ class _Copy:
             if left_out and is_within(inner, left_out[-1]):
                 continue
             is_plain = stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
-            if inner != self.source and (
-                not is_plain or ctx.confinement.is_hidden(inner) or trees.is_guarded(ctx, path)
-            ):
+            if inner != self.source and (not is_plain or ctx.confinement.is_hidden(inner) or is_left_alone(path)):
                 left_out.append(inner)
                 continue
             self.entries.append((inner, path, status))

@@ -49,7 +49,7 @@ def _preview_restore(args: GitRestoreArgs) -> GitPreview:
     return GitPreview(f"Discard the changes in {named(args.paths)}, back to {source}. {_UNDOABLE}", changes)
 
 
-@git.daemon(**IN_STEPS, everyday=True, preview=_preview_restore)
+@git.daemon(**IN_STEPS, everyday=True, checks_out=True, preview=_preview_restore)
 async def git_restore(args: GitRestoreArgs, host: Host) -> Outcome:
     """Discard unstaged changes to files (Undo reverses that), or unstage them."""
     runner = StepRunner(host)
@@ -59,9 +59,9 @@ async def git_restore(args: GitRestoreArgs, host: Host) -> Outcome:
         await runner.work(Work((*command, *pathspecs(args.paths))))
         return runner.done(f"Unstaged {', '.join(map(quoted, args.paths))}.")
     options = flags(source=args.ref, ours=args.side == "ours", theirs=args.side == "theirs")
-    touches = ("diff", *given(args.ref), *pathspecs(args.paths))
+    touches = ("diff", "-R", *given(args.ref), *pathspecs(args.paths))
     argv = ("restore", *options, *pathspecs(args.paths))
-    await runner.work(Work(argv, touches=touches, discards=("diff", *pathspecs(args.paths))))
+    await runner.work(Work(argv, touches=touches))
     return runner.done(f"Restored {', '.join(map(quoted, args.paths))}.")
 
 
@@ -93,11 +93,11 @@ def _preview_reset(args: GitResetArgs) -> GitPreview:
 async def git_reset(args: GitResetArgs, host: Host) -> Outcome:
     """Move the current branch, or unstage. Undo brings back files that `hard` discards; GitReflog finds commits."""
     runner = StepRunner(host)
-    touches = {"hard": ("diff", args.ref, "--"), "keep": ("diff", "HEAD", args.ref, "--")}.get(args.mode, ())
+    touches = {"hard": ("diff", "-R", args.ref, "--"), "keep": ("diff", "HEAD", args.ref, "--")}.get(args.mode, ())
     # Before the first commit there is no HEAD to name, but git can still unstage.
     target = () if args.ref == "HEAD" else (args.ref,)
     argv = ("reset", *(() if args.paths else (f"--{args.mode}",)), *target, *pathspecs(args.paths))
-    await runner.work(Work(argv, touches=touches, discards=("diff", "HEAD", "--") if args.mode == "hard" else ()))
+    await runner.work(Work(argv, touches=touches))
     return runner.done("" if args.mode == "hard" else f"Reset to {args.ref}.")
 
 

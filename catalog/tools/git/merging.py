@@ -30,8 +30,9 @@ def resuming(what: str, action: str) -> GitPreview:
 
 async def resume(host: Host, command: str, action: str) -> Outcome:
     runner = StepRunner(host)
-    discards = () if action == "continue" else ("diff", "--")
-    await runner.work(Work((command, f"--{action}"), discards=discards, checks_out=True, commits=action != "abort"))
+    back_to = "ORIG_HEAD" if (command, action) == ("rebase", "abort") else "HEAD"
+    touches = () if action == "continue" else ("diff", "-R", back_to, "--")
+    await runner.work(Work((command, f"--{action}"), touches=touches, checks_out=True, commits=action != "abort"))
     return runner.done(f"The {command} is aborted." if action == "abort" else "")
 
 

@@ -81,7 +81,9 @@ def _refuse_protected_among(repository: WorkingRepository, paths: tuple[str, ...
     ctx = repository.ctx
     tracked = repository.files("ls-files", *pathspecs(paths))
     if held := [path for path in tracked if ctx.confinement.is_protected(path)]:
-        raise Denied(f"That includes protected files: {listed(held, ctx)}. Name the other paths, or ask the user.")
+        raise Denied(
+            f"That includes protected files: {listed(held, ctx)}. Name the other paths, or use Rm or Mv, which ask."
+        )
     if modules := [path for path in tracked if os.path.lexists(f"{path}/.git") and not os.path.islink(path)]:
         raise Denied(f"That includes a submodule: {listed(modules, ctx)}. First call GitSubmodule with `deinit`.")
     refuse_unwritable(tracked, ctx)

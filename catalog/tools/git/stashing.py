@@ -70,7 +70,7 @@ def _push(args: GitStashArgs, repository: WorkingRepository) -> Outcome:
     return change(
         repository,
         ["stash", "push", *options, *chosen],
-        touches=["diff", "HEAD", *pathspecs(paths)],
+        touches=["diff", "-R", "HEAD", *pathspecs(paths)],
         checks_out=True,
         notes=left_out(spared, repository.ctx),
     )

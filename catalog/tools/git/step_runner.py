@@ -28,7 +28,7 @@ class StepRunner:
 
     def _closing(self, last: Outcome) -> Outcome:
         notes = tuple(dict.fromkeys(self.notes))
-        return Outcome(None, last.status, notes, last.exit_code, facts=self._facts or None)
+        return Outcome(None, last.status, notes, last.exit_code, facts=self._facts or None, wanted=last.wanted)
 
     def _collect(self, outcome: Outcome) -> Outcome:
         self.notes += outcome.notes

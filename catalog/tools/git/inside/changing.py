@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from catalog.programs import project_path
+from catalog.tools.git.inside.consent import can_be_opened, require_consent
 from catalog.tools.git.inside.diagnosis import diagnose, submodules_left_behind, unreachable_hooks
 from catalog.tools.git.inside.guard import Guard, can_run_project_code, with_findings
 from catalog.tools.git.inside.hidden import refuse_unwritable
@@ -23,11 +24,14 @@ def change(
     notes: Sequence[str] = (),
     env: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """`touches` is a `diff` or `log` command that names the files which this one will replace."""
+    """`touches` is a `diff` or `log` command that shows, from old to new, what this one will do to files."""
     ctx = repository.ctx
     refuse_patterns(repository, argv)
     if touches:
-        refuse_unwritable(repository.files(*touches), ctx)
+        paths = repository.files(*touches)
+        refuse_unwritable([path for path in paths if not can_be_opened(path, ctx)], ctx)
+        require_consent(repository, touches, paths)
+        refuse_unwritable(paths, ctx)
     # Hooks expect the project's own programs, as in a shell with its environment active.
     own = project_path(ctx.cwd, ctx.workspace.root) if can_run_project_code(ctx) else []
     path = ":".join([*own, ctx.env["PATH"]])

@@ -66,7 +66,7 @@ def _about_conflicts(repository: WorkingRepository, conflicts: list[str], *, aut
     way_on = f", then call {tool} with action `continue`; action `abort` goes back" if tool else ""
     notes = [f"Conflicts in {listed(conflicts, ctx)}. Edit each and GitAdd it{way_on}."]
     if protected := [path for path in conflicts if ctx.confinement.is_protected(path)]:
-        notes.append(f"Only the user can edit the protected ones: {listed(protected, ctx)}.")
+        notes.append(f"An edit of the protected ones asks the user: {listed(protected, ctx)}.")
     return notes
 
 

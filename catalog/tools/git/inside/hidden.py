@@ -76,17 +76,6 @@ def has_conflict_markers(path: str) -> bool:
         return any(line.startswith((b"<<<<<<< ", b">>>>>>> ")) for line in iter(lambda: file.readline(1 << 16), b""))
 
 
-def refuse_to_discard_protected(paths: Iterable[str], ctx: Context) -> None:
-    """The history holds no protected file. One that still has a conflict's markers is git's work, not the user's."""
-    edited = [path for path in paths if ctx.confinement.is_protected(path) and os.path.lexists(path)]
-    edited = [path for path in edited if not has_conflict_markers(path)]
-    if edited and not ctx.no_undo:
-        raise Denied(
-            f"This would discard uncommitted changes to protected files, which Undo cannot bring back: "
-            f"{listed(edited, ctx)}. Nothing was changed. Leave them out, keep them with GitStash, or give `no_undo`."
-        )
-
-
 def refuse_unwritable(paths: Sequence[str], ctx: Context) -> None:
     """Git takes a file that it cannot replace for a small matter: it goes on, exits 0 and keeps the old content."""
     refuse_unsaved(paths, ctx)

@@ -11,6 +11,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from catalog.tools.git.inside.consent import was_shown
 from catalog.tools.git.inside.hidden import is_read_only, listed
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
@@ -20,6 +21,11 @@ from protocol.workspace import is_within
 _OBEYED = frozenset({"config", "config.worktree", "commondir"})
 _BULK = frozenset({"objects", "refs", "logs", "lfs", "rr-cache", "reftable"})
 _LARGEST_KEPT = 8 << 20
+_BY_A_HOOK = "A hook or filter changed what programs outside the sandbox obey. Undone: {}."
+_NOT_SHOWN = (
+    "The user has not seen the new content of protected files, so they keep the old: {}. "
+    "GitRestore of them asks the user, and brings them up to date."
+)
 
 
 class SavedFile(NamedTuple):
@@ -51,10 +57,12 @@ class TamperCheck:
         self._put_back(_changed(self._git_before, self._git_files()), self._git_before)
 
     def undo_in_working_tree(self, *, checked_out: bool, may_run_git: bool) -> Outcome:
-        """Returns all that was found. If git `checked_out`, changes that it made to tracked protected files stand."""
-        changed = _changed(self._protected_before, self._protected_files())
-        updated = [path for path in changed if checked_out and (not may_run_git or self._came_from_git(path))]
-        self._put_back([path for path in changed if path not in updated], self._protected_before)
+        """Returns all that was found. If git `checked_out`, its changes that the user approved stand."""
+        changed = _changed(self._protected_before, now := self._protected_files())
+        by_git = [path for path in changed if checked_out and (not may_run_git or self._came_from_git(path))]
+        updated = [path for path in by_git if self._is_approved(path, now.get(path))]
+        self._put_back([path for path in changed if path not in by_git], self._protected_before)
+        self._put_back([path for path in by_git if path not in updated], self._protected_before, _NOT_SHOWN)
         if updated:
             self._facts["protected_updated"] = printable_paths(updated)
             self._notes.append(
@@ -74,6 +82,12 @@ class TamperCheck:
     def _protected_files(self) -> Snapshot:
         return _snapshot(path for top in self._unprotected for path in _files_in(top))
 
+    def _is_approved(self, path: str, now: SavedFile | None) -> bool:
+        """A tracked hook is an ordinary file of the project's."""
+        confinement, before = self._repository.ctx.confinement, self._protected_before.get(path)
+        old, new = (one.content if one else b"" for one in (before, now))
+        return not confinement.is_protected(path) or (new is not None and was_shown(path, old or b"", new, confinement))
+
     def _came_from_git(self, path: str) -> bool:
         git = self._repository
         if not os.path.lexists(path) or git.find("ls-files", "--unmerged", "--", f":(literal){path}"):
@@ -84,14 +98,12 @@ class TamperCheck:
             hashed = git.find("hash-object", "--", path) if os.path.isfile(path) else ""
         return bool(hashed and git.find("cat-file", "-t", hashed))
 
-    def _put_back(self, paths: list[str], before: Snapshot) -> None:
+    def _put_back(self, paths: list[str], before: Snapshot, note: str = _BY_A_HOOK) -> None:
         # New entries go first, since one may be a link that stands where an old one's folder was.
         stuck = [path for path in sorted(paths, key=before.__contains__) if not _restore(path, before.get(path))]
         ctx = self._repository.ctx
         if undone := [path for path in paths if path not in stuck]:
-            self._notes.append(
-                f"A hook or filter changed what programs outside the sandbox obey. Undone: {listed(undone, ctx)}."
-            )
+            self._notes.append(note.format(listed(undone, ctx)))
         if stuck:
             self._notes.append(
                 f"A hook or filter changed {listed(stuck, ctx)}, and that could not be undone. "

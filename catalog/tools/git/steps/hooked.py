@@ -3,7 +3,7 @@
 from catalog.context import Context
 from catalog.tools.git import WITH_HOOKS, git
 from catalog.tools.git.inside.changing import change
-from catalog.tools.git.inside.hidden import refuse_to_discard_protected, refuse_unwritable
+from catalog.tools.git.inside.hidden import refuse_unwritable
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.inside.signing import branch_tips, known_commits, new_commits
 from catalog.tools.git.steps.reading import Invocation, Word, Words
@@ -16,9 +16,7 @@ class Work(Invocation, frozen=True):
     """A git command that may run hooks, with what the checks around it need to know."""
 
     touches: Words = ()
-    """A `diff` or `log` command that names the files which this one will replace."""
-    discards: Words = ()
-    """A `diff` command that names the files whose uncommitted changes this one throws away."""
+    """A `diff` or `log` command that shows, from old to new, what this one will do to files."""
     checks_out: bool = False
     commits: bool = False
     """It may make commits. Those that need a signature are listed in the outcome's data."""
@@ -38,8 +36,6 @@ class Work(Invocation, frozen=True):
 def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
     if _may_stash(repository, args.argv):  # git would stop with some files reset, and the stash in no list
         refuse_unwritable(repository.files("diff", "HEAD", "--"), repository.ctx)
-    if args.discards:
-        refuse_to_discard_protected(repository.files(*args.discards), repository.ctx)
     signs = args.commits and repository.is_on("commit.gpgSign")
     known = known_commits(repository, args.merged) if signs else []
     tips = branch_tips(repository) if signs else {}
