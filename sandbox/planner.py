@@ -31,7 +31,7 @@ from sandbox.protection.scan import can_be_entered, is_closed
 def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     """Raises SetupError. Later steps override earlier ones, so what hides comes last."""
     # A git tool writes only the repository that it works in, whoever made the others.
-    guards = guards.without({*request.may_remove, *(() if request.grants.git else guards.own_gitdirs)})
+    guards = guards.without({*request.opened, *(() if request.grants.git else guards.own_gitdirs)})
     draft = _Draft(request)
     draft.add_system()
     draft.add_workspace()

@@ -234,7 +234,6 @@ class Worker:
             runs_project_code=request.runs_project_code,
             own_files=self.guards.own_digests,
             own_gitdirs=_sendable(self.guards.own_gitdirs),
-            may_remove=tuple(filter(is_unicode, request.may_remove)),
             unsaved=tuple(filter(is_unicode, request.unsaved)),
         )
 

@@ -137,8 +137,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     pass_env: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     """Hidden files that stay readable, and folders of them, as absolute paths."""
-    may_remove: tuple[str, ...] = ()
-    """Protected paths that the user has let one call remove."""
+    opened: tuple[str, ...] = ()
+    """Protected paths that the user has let one call change."""
     unsaved: tuple[str, ...] = ()
     """Paths to show read-only, since Undo could not bring them back."""
     authority: bytes = b""

@@ -27,5 +27,5 @@ def hiding_views(request: Request, guards: ProtectedPaths) -> Iterator[View]:
             yield View(path, Exposure.MASKED)
     if request.grants.git < GitMode.CONFIG:  # the others write the config or use its logins, and run no project code
         for path in stand_ins.keys() - guards.hidden:
-            if not within_any(path, request.may_remove) and path not in request.expose:
+            if not within_any(path, request.opened) and path not in request.expose:
                 yield View(path, Exposure.STAND_IN, content=stand_ins[path])
