@@ -46,6 +46,8 @@ class CheckpointOrder(Struct, frozen=True):
     disposable: list[str]
     is_index_new: bool
     """Git may track other files than before."""
+    opened: tuple[str, ...] = ()
+    """Protected files that are covered for now, since the user has let a checkout change them."""
 
 
 class CheckpointReport(Struct, frozen=True):

@@ -70,7 +70,16 @@ class HistoryStage:
             return await self._around_file_tool(execution, rest)
         if limits.checkpoint_bytes == 0 and not (spec.git_folders and spec.destructive):
             return await rest()
-        return await self._around_command(execution, rest)
+        if not (approved := execution.approval.protected):
+            return await self._around_command(execution, rest)
+        opened, writes = self._of(execution.caller).opened, execution.caller.watch.writes
+        opened[call_id := execution.call.request.id] = approved.paths
+        writes.add(approved.paths)  # so that the checkpoint before it saves them
+        try:
+            return await self._around_command(execution, rest)
+        finally:
+            del opened[call_id]
+            writes.add(approved.paths)
 
     async def _around_file_tool(self, execution: Execution, rest: Rest) -> Outcome:
         """It records its own steps. What commands have changed must enter the history before it does."""

@@ -20,7 +20,9 @@ from broker.calls.render import Renderer
 from broker.calls.secrecy import Secrecy, refuse_masks
 from broker.calls.task import outcome_of_error
 from broker.calls.task_runner import TaskRunner
+from broker.calls.wanted import WantedChanges
 from broker.policy.approval import Approvals
+from broker.policy.model import Approve
 from broker.policy.questions import Question
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
@@ -55,7 +57,8 @@ class CallPipeline:
         self.renderer = Renderer(home.state_dir, settings)
         self.secrecy = Secrecy(self.executor, self.renderer.new_log)
         self.tasks = TaskRunner(settings, self.secrecy.run)
-        self._approver = Approver(approvals, self.executor, self.secrecy, self.renderer.new_log)
+        self._wanted = WantedChanges(lambda: settings.limits)
+        self._approver = Approver(approvals, self.executor, self.secrecy, self.renderer.new_log, self._wanted)
 
     async def handle(
         self,
@@ -141,6 +144,12 @@ class CallPipeline:
             # A quick read has no effect to wait for and never becomes a job, so it needs no task of its own.
             if lane is Lane.READ and not call.spec.slow:
                 return await self.executor.run(record.execution)
-            return await self.tasks.run(record, exchange.progress, exchange.waits_to_end)
+            outcome = await self.tasks.run(record, exchange.progress, exchange.waits_to_end)
         finally:
             in_flight[lane] -= 1
+        if outcome.wanted and policy.approve is not Approve.ALL:  # it stopped before it changed a file
+            self._wanted.keep(call, outcome.wanted)
+            if not record.job:
+                record.execution = record.task = None
+                return await self._run(record, replace(exchange, answer=None), None)
+        return outcome

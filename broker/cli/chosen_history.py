@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import click
@@ -85,7 +86,10 @@ class ChosenHistory:
     def _call(self, root: str, tool: str, arguments: Mapping[str, object], with_data: bool = False) -> dict[str, Any]:
         place = {"root": self._worktree.source + root.removeprefix(self._worktree.folder) if self._worktree else root}
         flags = {"approve": "all", **self._flags, **place}  # typing the command is the approval
-        return call_tool(self._home, tool, arguments, name=self._name, flags=flags, wait=True, with_data=with_data)
+        call = partial(call_tool, self._home, tool, arguments, name=self._name, wait=True, with_data=with_data)
+        if "protected" in (result := call(flags=flags))["_meta"]["stockade/run"] and "approve" not in self._flags:
+            return call(flags={**flags, "approve": "local"}, ask=_show_and_agree)
+        return result
 
     def _recorded_roots(self) -> list[str]:
         stores = (store for store in WorkspaceStore.all(self._home) if os.path.isdir(store.history))
@@ -113,6 +117,11 @@ class ChosenHistory:
 def exit_code(result: Mapping[str, Any]) -> int:
     """1 if the call failed, or if something was lost or left out."""
     return int(result["isError"] or bool(result["_meta"]["stockade/run"].get("incomplete")))
+
+
+def _show_and_agree(question: str, _choices: list[str]) -> str:
+    click.echo(question.encode(), err=True)
+    return "once"
 
 
 def _say(line: str) -> None:

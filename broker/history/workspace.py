@@ -66,6 +66,8 @@ class WorkspaceCheckpoints:
         self._database = f"{folder}/{DATABASE_NAME}"
         self.disposable: dict[str, None] = {}
         """The patterns of all its agents."""
+        self.opened: dict[str, Collection[str]] = {}
+        """By call, the protected files that the user has let it change."""
         self._run_step = run_step
         self._markers = Markers(folder)
         self.running = {one.call: RunningCommand(one, has_ended=True) for one in self._markers.left_over()}
@@ -178,8 +180,9 @@ class WorkspaceCheckpoints:
                 running.command.is_long = 0 < running.long_from < time.monotonic()
             commands = [one.command for one in self.running.values()]
             calls, raw_paths = [one.command.call for one in ended], list(map(os.fsencode, paths))
+            opened = tuple(path for one in self.opened.values() for path in one)
             report = await self._order(
-                view, CheckpointOrder(raw_paths, commands, calls, [*self.disposable], is_index_new)
+                view, CheckpointOrder(raw_paths, commands, calls, [*self.disposable], is_index_new, opened)
             )
             if isinstance(report, str):
                 view.watch.writes.add(paths)

@@ -16,10 +16,10 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from catalog.confinement import digest_of, relative
+from catalog.confinement import digest_of, fingerprint, relative
 from catalog.context import Context
 from catalog.fs import trees
-from catalog.fs.reading import kind_of, open_bytes
+from catalog.fs.reading import CHUNK_BYTES, kind_of, open_bytes
 from catalog.fs.views import CHECKED_BYTES, checksum, stamp, stamp_of
 from catalog.history.model import NOTHING, Action, Entry, Step, entry_of
 from catalog.history.staging import copy_attributes
@@ -50,6 +50,13 @@ def require_current(path: str, ctx: Context) -> None:
 
 class Change(Transaction):
     """The operations on files. Each records its step, then has the stage make it."""
+
+    def __new__(cls, ctx: Context, *_: object, **__: object) -> "Change":
+        if ctx.confinement.rehearses:
+            from catalog.rehearsal import Rehearsal
+
+            return super().__new__(Rehearsal)
+        return super().__new__(cls)
 
     def __init__(self, ctx: Context, summary: str, *, undoes: tuple[int, ...] = ()) -> None:
         super().__init__(ctx, summary, undoes=undoes)
@@ -93,6 +100,9 @@ class Change(Transaction):
             # The descriptor outlives the file object, which a library that is handed it may close.
             with open(descriptor, "r+b", closefd=False) as file:
                 yield file
+            if self._needs_consent(path):
+                written = os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+                self.ctx.confinement.require_approved(path, fingerprint(written))
             if kept:
                 copy_attributes(path, kept, descriptor)
             # A needless one would raise an event under a made-up name, and cost the next command a checkpoint.
@@ -148,7 +158,10 @@ class Change(Transaction):
             raise Invalid(f"{self._name(source)} cannot be moved into itself.")
         confinement = self.ctx.confinement
         if not (self.is_restoring and self._is_one_mount(source, path)):
-            trees.takeable(self.ctx, source, path)
+            tree = trees.takeable(self.ctx, source, path)
+            if self._must_be_copied(tree, path):
+                self._copy_and_remove(tree, path)
+                return
         moved = _entry_at(source)
         if trees.is_taken(path, source):
             if not overwrite or moved.is_folder:
@@ -171,6 +184,8 @@ class Change(Transaction):
     def symlink(self, target: str, path: str, *, based_on: os.stat_result | None = None) -> None:
         """Make `path` a link with the text `target`, in place of any file or link. The caller vets `target`."""
         path = self._check(path, follow=False)
+        if self._needs_consent(path):
+            self.ctx.confinement.require_approved(path, fingerprint(os.fsencode(target), stat.S_IFLNK))
         old = self._replaceable(path, based_on)
         self._make_parents(path)
         os.symlink(target, temporary := self._stage.name_beside(path))
@@ -234,8 +249,34 @@ class Change(Transaction):
         if not self._is_undos_own(path):
             location = self.ctx.confinement.write(path, self.ctx.cwd, follow=follow)
             path = location.target if follow else location.entry
+            if self._needs_consent(path):
+                self.ctx.confinement.require_approved(path)
         self._current = path
         return path
+
+    def _needs_consent(self, path: str) -> bool:
+        """Without `approved`, the confinement has refused such a path already."""
+        confinement = self.ctx.confinement
+        is_open = confinement.approved and not (confinement.is_in_git_folder(path) or self._is_undos_own(path))
+        return bool(is_open) and confinement.is_protected(path)
+
+    def _must_be_copied(self, tree: trees.Tree, path: str) -> bool:
+        """A command may hold a file open, or know it by another name, and so change it after a move."""
+        source, is_protected = tree[0][0], self.ctx.confinement.is_protected
+        inner = trees.protected_in(self.ctx, tree, path) if self.ctx.confinement.approved else ()
+        return any(one == source or is_protected(one) != is_protected(path + one[len(source) :]) for one in inner)
+
+    def _copy_and_remove(self, tree: trees.Tree, path: str) -> None:
+        for inner, status in tree:
+            copy = path + inner[len(tree[0][0]) :]
+            if stat.S_ISDIR(status.st_mode):
+                self.mkdir(copy, status.st_mode)
+            elif stat.S_ISLNK(status.st_mode):
+                self.symlink(os.readlink(inner), copy)
+            else:
+                with self.stream(copy, mode=status.st_mode, follow=False) as file, open_bytes(inner, self.ctx) as old:
+                    file.writelines(iter(lambda: old.read(CHUNK_BYTES), b""))
+        self.remove(tree[0][0])
 
     def _is_undos_own(self, path: str) -> bool:
         """Whether Undo may write it, though it is protected."""

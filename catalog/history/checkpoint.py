@@ -32,7 +32,7 @@ class Checkpoint:
         self._ctx = ctx
         self._order = order
         self._history = History(ctx.limits)
-        self._coverage = Coverage(ctx, order.disposable)
+        self._coverage = Coverage(ctx, order.disposable, order.opened)
         self._postponed: list[str] = []
         self._changes: dict[str, set[str]] = {call: set() for call in order.ended}
         """For each command to report on, the calls whose changes may hold its work."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from catalog.context import Context
@@ -61,8 +61,8 @@ def _read(path: str) -> bytes:
 
 
 class Coverage:
-    def __init__(self, ctx: Context, disposable: Sequence[str]) -> None:
-        """`disposable` has the user's patterns."""
+    def __init__(self, ctx: Context, disposable: Sequence[str], opened: Iterable[str] = ()) -> None:
+        """`disposable` has the user's patterns, and `opened` the protected files that a checkout may change."""
         roots = ctx.workspace.writable_roots
         self.roots = [root for root in roots if not any(root != other and is_within(root, other) for other in roots)]
         """The writable roots, less those inside another."""
@@ -72,7 +72,10 @@ class Coverage:
         self._disposable = Wildcards(disposable) if disposable else None
         self._checkouts = open_checkouts(ctx.confinement.protected)
         self._on_the_way = {top.rsplit("/", up)[0] for top in self._checkouts for up in (1, 2)}
-        """Protected folders that are entered only for the checkouts in them."""
+        """Protected folders that are entered only for the checkouts and opened files in them."""
+        self._opened = set(opened)
+        above = (folder for path in self._opened for folder in lineage(os.path.dirname(path)))
+        self._on_the_way.update(filter(ctx.confinement.is_protected, above))
         self._rules: dict[str, IgnoreRules | None] = {}
         self._indexes: dict[str, tuple[str, GitIndex | None]] = {"": ("", None)}
 
@@ -84,6 +87,8 @@ class Coverage:
         confinement = self._ctx.confinement
         if path in self._on_the_way or path in self._checkouts or path in self.roots:
             return False
+        if path in self._opened:
+            return confinement.is_hidden(path)
         if path in confinement.own_gitdirs:  # commands can change and remove these
             return False
         folder = path.rpartition("/")[0]

@@ -13,6 +13,7 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.views import CHECKED_BYTES, OPEN_FLAGS
+from catalog.fs.walk import walk
 from catalog.history.change import Change
 from catalog.history.history import History
 from catalog.history.model import Entry, Step
@@ -143,6 +144,39 @@ class Reversal:
             elif node.mtime_ns is not None:
                 lines.append(f"set the time back on {name(path)}")
         return lines
+
+    def require_consent(self) -> None:
+        """Before anything is put back, in git's state too. In a rehearsal, this stands for all the work."""
+        ctx, confinement = self._ctx, self._ctx.confinement
+        touched = [
+            (path, node)
+            for path, node in self._touched()
+            if confinement.is_protected(path)
+            and not (confinement.is_in_git_folder(path) or trees.is_packaged(ctx, path))
+        ]
+        for node in self._moved:
+            self._require_nothing_becomes_protected(node.origin, self._paths[node])
+        if not confinement.rehearses:
+            for path, _ in touched:
+                confinement.require_approved(path)
+            return
+        with Change(ctx, "") as change:
+            change.is_restoring, gone = True, set(self._gone)
+            for node in self._gone:
+                if node.home not in gone and os.path.lexists(node.origin):
+                    change.remove(node.origin)
+            for path, node in touched:
+                if node in self.written:
+                    self._restore(change, node, path)
+                elif node not in gone:
+                    change.chmod(path, node.entry.mode) if node.mtime_ns is None else change.touch(path)
+
+    def _require_nothing_becomes_protected(self, folder: str, past: str) -> None:
+        """A command can move `.github` away, and then fill it."""
+        is_protected = self._ctx.confinement.is_protected
+        for found in walk(self._ctx, folder, everything=True, unreadable=[]) if present(folder).is_folder else ():
+            if is_protected(path := past + found.path[len(folder) :]) and not is_protected(found.path):
+                raise Denied(f"{self._refusal}: it would make {self.past.names([path])}, which is protected. Mv asks.")
 
     def run(self, undoes: tuple[int, ...], in_git: list[Step]) -> Change:
         """`in_git` is what has been put back in git's state, to be recorded with the rest."""

@@ -178,6 +178,8 @@ def undo_step(args: UndoOrder, ctx: Context) -> Outcome:
     if not chosen.headers:
         raise Failed(nothing)
     reversal = Reversal(ctx, history, chosen, is_rewind=bool(wanted.since), force=wanted.force)
+    if not wanted.dry_run:
+        reversal.require_consent()
     work, lines = _git_work(reversal, is_rewind=bool(wanted.since)), reversal.lines()
     data = msgpack.encode(work) if work.edits or work.branches_left else b""
     if work.edits and args.in_git is None:
