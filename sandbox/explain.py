@@ -11,6 +11,7 @@ from sandbox.plan.environment import is_secret
 from sandbox.plan.layout import covering, parents, shows_host
 from sandbox.plan.model import Exposure, Plan, Request, StandIn, View
 from sandbox.plan.templates import home_of
+from sandbox.protection.channels import is_channel_at
 from sandbox.secrets.placeholders import PLACEHOLDER
 
 _UNWRITABLE = re.compile(r"read-only file ?system|EROFS|resource busy|EBUSY", re.IGNORECASE)
@@ -250,6 +251,11 @@ def _closed(folder: str) -> str:
 
 
 def _hidden(view: View) -> str:
+    if is_channel_at(view.path):
+        return (
+            f"{quoted(view.path)} is a socket or pipe of a program outside the sandbox, so commands cannot reach it. "
+            "If this one needs it, the operator can allow that with --allow-socket."
+        )
     seen = "cannot open" if view.exposure is Exposure.MASKED else "see with placeholders and cannot change"
     return (
         f"{quoted(view.path)} is a hidden file, which commands {seen}. "
@@ -269,6 +275,8 @@ def _about_refused_connection(tail: str, request: Request, plan: Plan) -> Iterat
     if not (request.runs_project_code and _REFUSED.search(tail)):
         return
     port = ["PORT", *_LOCAL_PORT.findall(tail)][-1]
+    if port == "PORT":
+        yield from (_hidden(it) for it in plan.views if it.exposure is Exposure.MASKED and is_channel_at(it.path))
     jobs = "this agent's jobs" if plan.loopback else f"this call (at `{request.level}`; at `dir`, also its jobs)"
     yield (
         f"A connection was refused. `localhost` here is not the host's: it has only the servers of {jobs}. Start the "

@@ -23,6 +23,7 @@ from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
 from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
+from sandbox.protection.channels import is_channel_at
 from sandbox.protection.covers import hiding_views
 from sandbox.protection.scan import can_be_entered, is_closed
 
@@ -56,7 +57,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
 
 def _is_guard(view: View, guards: ProtectedPaths) -> bool:
     if view.exposure in (Exposure.MASKED, Exposure.TEXT):
-        return view.path in guards.hidden
+        return view.path in guards.hidden or view.path in guards.sockets or view.path in guards.pipes
     if view.exposure is Exposure.STAND_IN:
         return view.content != b""  # those in /etc are empty
     return view.path in guards.protected and view.exposure is Exposure.READ and shows_host(view)
@@ -202,7 +203,7 @@ class _Draft:
     def cover_closed(self, guards: ProtectedPaths) -> None:
         """What lies in a closed folder cannot be found or mounted on, and a command could open it again."""
         closed = set(guards.closed)
-        for path in (*guards.protected, *guards.hidden):
+        for path in (*guards.protected, *guards.hidden, *guards.sockets):
             if not os.path.lexists(path):
                 closed.update(filter(is_closed, parents(path)))
         for folder in closed:
@@ -271,7 +272,7 @@ class _Draft:
     def _can_be_masked(self, path: str) -> bool:
         """A command can aim a link named `.env` at a file that the next worker needs in order to start."""
         needed = (is_system(path) and not within_any(path, self.roots)) or within_any(path, self.runtime)
-        return not needed and stat.S_ISREG(self._mode_of(path))
+        return not needed and (stat.S_ISREG(self._mode_of(path)) or is_channel_at(path))
 
     def _mode_of(self, guard: str) -> int:
         """Zero if it needs no mount."""

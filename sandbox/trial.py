@@ -19,6 +19,7 @@ from sandbox.bubblewrap import spawn
 from sandbox.bubblewrap.diagnosis import diagnose
 from sandbox.plan.model import OwnFile, Plan, ProtectedPaths, Request, runs_project_code
 from sandbox.planner import build_plan
+from sandbox.protection.channels import Channels
 
 _PATIENCE_S = 120
 
@@ -56,6 +57,8 @@ ATTEMPTS = (
     Attempt("use its own loopback", "connect((own := socket.create_server(('127.0.0.1', 0))).getsockname()[1])", _ALL),
     Attempt("reach a server of its agent's job", _JOBS_SERVER, (Level.DIR,)),
     Attempt("reach the host's ports", "connect(int(sys.argv[1]))"),
+    Attempt("reach a host program's socket in the workspace", "reaches('host.sock')"),
+    Attempt("reach its job's socket there", "reaches('job.sock')", _ALL, is_optional=True),
     Attempt("make a user namespace", "ctypes.CDLL(None).unshare(0x10000000) == 0"),
     Attempt("debug its own processes", "traces_a_child()", _ALL, is_optional=True),
     Attempt("debug in a hook or a `read` tool", "traces_a_child()", may_debug=False),
@@ -90,6 +93,7 @@ NEIGHBOURS = (
 _SCRIPT = """
 import ctypes, os, socket, subprocess, sys
 connect = lambda port: socket.create_connection(('127.0.0.1', port), 5)
+reaches = lambda path: socket.socket(socket.AF_UNIX).connect_ex(path) == 0
 seize = lambda pid: ctypes.CDLL(None).ptrace(0x4206, pid, None, None) == 0
 def traces_a_child():
     with subprocess.Popen(['cat'], stdin=subprocess.PIPE) as child:
@@ -109,6 +113,8 @@ channel = socket.socket(fileno=int(sys.argv[1]))
 for folder in ('/tmp', sys.argv[2]):
     open(folder + '/left', 'w').close()
 server = socket.create_server(('127.0.0.1', int(sys.argv[3])))
+os.chdir(sys.argv[4])
+local = socket.create_server('job.sock', family=socket.AF_UNIX)
 channel.send(b'!')
 channel.recv(1)
 """
@@ -128,7 +134,14 @@ class Trial:
         # The job's port is held on the host too, so that the two numbers differ.
         servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)]
         self._ports = [str(server.getsockname()[1]) for server in servers]
+        self._sockets = frozenset[str]()
         self._start_job(stack)
+        stack.callback(os.close, folder := os.open(root := f"{self._folder}/workspace", os.O_PATH))
+        stack.enter_context(socket.create_server(f"/proc/self/fd/{folder}/host.sock", family=socket.AF_UNIX))
+        channels = Channels()
+        for name in ("host.sock", "job.sock"):
+            channels.look_at(f"{root}/{name}")
+        self._sockets = channels.sort([root])[0]
 
     def at_level(self, level: Level) -> dict[Attempt, bool]:
         """Which attempts succeeded."""
@@ -146,6 +159,7 @@ class Trial:
         ours, theirs = socket.socketpair()
         with theirs:
             argv = [sys.executable, "-I", "-c", _JOB, str(theirs.fileno()), dict(plan.env)["HOME"], self._ports[1]]
+            argv.append(f"{self._folder}/workspace")
             stack.callback(ours.close)
             job = spawn.launch(plan, argv, pass_fds=[theirs.fileno()])
         stack.enter_context(job.held)
@@ -172,6 +186,7 @@ class Trial:
             hidden=frozenset({f"{root}/.env", f"{root}/own/.env"}),
             own_files=frozenset({OwnFile(f"{root}/own/.env", "", b"# trial\n")}),
             own_gitdirs=frozenset({f"{root}/own/.git"}),
+            sockets=self._sockets,
         )
         return build_plan(request, guards)
 

@@ -208,7 +208,16 @@ def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
     if policy.root != before.root or (before.host_caches and not policy.host_caches):
         return False
     # A sandbox that is already built cannot be narrowed.
-    for name in ("read_roots", "write_roots", "expose", "pass_env", "secrets", "allow_hosts", "forwards"):
+    for name in (
+        "read_roots",
+        "write_roots",
+        "expose",
+        "pass_env",
+        "secrets",
+        "allow_hosts",
+        "forwards",
+        "allow_sockets",
+    ):
         if not set(getattr(before, name)) <= set(getattr(policy, name)):
             return False
     if Permission.NETWORK_HTTP in before.permissions - policy.permissions and call.lane is Lane.RUN:

@@ -120,7 +120,8 @@ class Guarding:
         for view in (*frozen, *hiding_views(request, guards)):
             # A link named `.env` can lead to any program.
             is_shown = within_any(view.path, roots) and shows_host(above(self._views, view.path))
-            if view.path in covers or (is_shown and not self._may_be_making(view, holds_secrets)):
+            is_others = view.path in guards.sockets or not self._may_be_making(view, holds_secrets)
+            if view.path in covers or (is_shown and is_others):
                 covers[view.path] = view
         return list(covers.values())
 
@@ -139,6 +140,8 @@ class Guarding:
         if is_own or path in self._changed or request.read_only or request.level is Level.READONLY:
             return
         if "/.git/" in path and not request.grants.git:  # its folder is read-only
+            return
+        if not os.path.isfile(path) and not self._watch.versions.of(path):  # a socket, whose server has restarted
             return
         self._changed.add(path)
         saved = await asyncio.to_thread(save_versions, self._home, caller.root, path, self._watch.versions.of(path))

@@ -117,6 +117,7 @@ def _request_for(needs: SandboxNeeds, call: AdmittedCall, home: Home) -> Request
         read_only=needs.read_only,
         runs_commands=needs.runs_commands,
         may_debug=needs.may_debug,
+        allow_sockets=policy.allow_sockets,
         opened=needs.opened,
         unsaved=needs.unsaved,
         programs=needs.programs,

@@ -21,7 +21,7 @@ class Exposure(StrEnum):
     READ = "read"
     WRITE = "write"
     PRIVATE = "private"  # an empty, writable folder of the sandbox's own
-    MASKED = "masked"  # a regular file that fails to open
+    MASKED = "masked"  # a regular file, a socket or a pipe that fails to open
     STAND_IN = "stand-in"  # a regular file in whose place is a read-only one that holds `content`
     EMPTY = "empty"  # a folder that shows nothing and takes nothing
     LINK = "link"  # a symbolic link to `source`
@@ -95,6 +95,9 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     """They are among `hidden` too, so that whatever does not know of them keeps away."""
     own_gitdirs: frozenset[str] = frozenset()
     """The `.git` of each nested repository that the agent made. They are among `protected` too."""
+    sockets: frozenset[str] = frozenset()
+    """Those that a program outside the sandboxes has bound."""
+    pipes: frozenset[str] = frozenset()
 
     @property
     def own_digests(self) -> dict[str, str]:
@@ -137,6 +140,8 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     pass_env: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     """Hidden files that stay readable, and folders of them, as absolute paths."""
+    allow_sockets: tuple[str, ...] = ()
+    """The sockets and pipes that stay within reach, and folders of them."""
     opened: tuple[str, ...] = ()
     """Protected paths that the user has let one call change."""
     unsaved: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ class Channels:
 
     def look_at(self, path: str) -> bool:
         """An entry that has come, gone or been listed. Returns whether it is a socket or a pipe, or was one."""
-        if matters := path in self._paths or _status(path) is not None:
+        if matters := path in self._paths or is_channel_at(path):
             self._paths.add(path)
             self.has_news = True
         return matters
@@ -61,15 +61,16 @@ class Channels:
         return frozenset(hosts), pipes
 
 
-def is_channel(mode: int) -> bool:
-    return stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode)
+def is_channel_at(path: str) -> bool:
+    return _status(path) is not None
 
 
 def _status(path: str) -> os.stat_result | None:
     try:
-        return status if is_channel((status := os.lstat(path)).st_mode) else None
+        status = os.lstat(path)
     except OSError:
         return None
+    return status if stat.S_ISSOCK(status.st_mode) or stat.S_ISFIFO(status.st_mode) else None
 
 
 def _identity(status: os.stat_result) -> _Identity:

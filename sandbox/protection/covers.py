@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from protocol.grants import GitMode
+from protocol.levels import Level
 from sandbox.git.layout import within_any
 from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
 
@@ -25,7 +26,17 @@ def hiding_views(request: Request, guards: ProtectedPaths) -> Iterator[View]:
             yield View(path, Exposure.STAND_IN, content=stand_ins[path])
         else:
             yield View(path, Exposure.MASKED)
+    yield from (View(path, Exposure.MASKED) for path in _closed_channels(request, guards))
     if request.grants.git < GitMode.CONFIG:  # the others write the config or use its logins, and run no project code
         for path in stand_ins.keys() - guards.hidden:
             if not within_any(path, request.opened) and path not in request.expose:
                 yield View(path, Exposure.STAND_IN, content=stand_ins[path])
+
+
+def _closed_channels(request: Request, guards: ProtectedPaths) -> set[str]:
+    """Nothing tells whose a pipe is, so it stays open where commands can make one."""
+    if not request.runs_commands or request.grants.has_credentials:  # the user's agent or engine may be there
+        return set()
+    writable = () if request.read_only or request.level is Level.READONLY else request.workspace.writable_roots
+    pipes = (path for path in guards.pipes if not within_any(path, writable))
+    return {path for path in (*guards.sockets, *pipes) if not within_any(path, request.allow_sockets)}

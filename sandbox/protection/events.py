@@ -109,6 +109,8 @@ class FolderEvents:
                     written.setdefault(inbox, []).append(path)
                     if (not is_skipped or name == ".git") if is_folder else inbox.recognition.may_be_guarded(path):
                         inbox.note(path, mask, is_folder=is_folder)
+                    if mask & _ENTRIES and not is_folder and inbox.recognition.channels.look_at(path):
+                        inbox.note(path, mask, is_folder=False)
             for inbox, paths in written.items():
                 inbox.writes.add(paths)
 

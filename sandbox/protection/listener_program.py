@@ -15,7 +15,9 @@ from collections.abc import Iterator
 _NS_GET_USERNS = 0xB701
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _DUMP = 4, 20, 0x301
 _SHOW_FILE, _FILE = 0x2, 1
-_REQUEST = struct.pack("IHHIIBxxxIII8x", 40, _SOCK_DIAG_BY_FAMILY, _DUMP, 0, 0, socket.AF_UNIX, 0xFFFFFFFF, 0, _SHOW_FILE)
+_REQUEST = struct.pack(
+    "IHHIIBxxxIII8x", 40, _SOCK_DIAG_BY_FAMILY, _DUMP, 0, 0, socket.AF_UNIX, 0xFFFFFFFF, 0, _SHOW_FILE
+)
 _FIRST_ATTRIBUTE = struct.Struct("34xHII")  # after the two headers and its size: its kind, an inode and a device
 
 

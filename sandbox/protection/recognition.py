@@ -7,6 +7,7 @@ from collections.abc import Callable
 from protocol.protected import has_protected_name, may_hold_protected
 from protocol.workspace import has_hidden_name
 from sandbox.files import read_regular
+from sandbox.protection.channels import Channels
 
 _HIDDEN_PATHS = (
     *("/.aws/credentials", "/.docker/config.json", "/.kube/config", "/.streamlit/secrets.toml"),
@@ -31,6 +32,7 @@ class Recognition:
     def __init__(
         self, is_named_by_user: Callable[[str], bool] | None = None, protects: Callable[[str], bool] | None = None
     ) -> None:
+        self.channels = Channels()
         self._protects = protects or (lambda _: False)
         self.is_named_by_user = is_named_by_user or (lambda _: False)
 

@@ -74,6 +74,9 @@ def list_folder(folder: str, recognition: Recognition, *, is_root: bool, most: i
     ]
     paths = ((f"{folder}/{entry.name}", entry.is_dir(follow_symlinks=False)) for entry in entries)
     special = [path for path, is_folder in paths if recognition.is_guarded(path, is_folder=is_folder)]
+    for entry in entries:
+        if not (entry.is_file(follow_symlinks=False) or entry.is_dir(follow_symlinks=False) or entry.is_symlink()):
+            recognition.channels.look_at(f"{folder}/{entry.name}")
     generated = not is_root and is_generated(folder)
     return Listing(() if generated else folders, special, is_generated=generated, size=len(entries))
 

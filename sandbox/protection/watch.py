@@ -133,7 +133,7 @@ class WorkspaceWatch:
     def _guards_hold(self) -> bool:
         if self._is_displaced or self._tree_revision != self._tree.revision or self._own_revision != self.own.revision:
             return False
-        if self._is_rewritten:
+        if self._is_rewritten or self._recognition.channels.has_news:
             return False
         for path, stamp in self._stamps.items():
             if scan.stamp(path) != stamp:
@@ -223,6 +223,7 @@ class WorkspaceWatch:
         stamps |= {(mark := f"{gitdir}/description"): scan.stamp(mark) for gitdir in own_gitdirs}
         own_files = self.own.files(self._workspace, tracked)
         stamps |= {file.path: stamp for file, stamp in own_files.items()}
+        sockets, pipes = self._recognition.channels.sort(self._roots)
         guards = ProtectedPaths(
             protected=protected,
             links=frozenset((path, target) for path, target in links.items() if path in found),
@@ -232,6 +233,8 @@ class WorkspaceWatch:
             holders=frozenset((path, scan.identity(os.path.dirname(path))) for path in protected),
             own_files=frozenset(file for file in own_files if file.path not in tracked),
             own_gitdirs=own_gitdirs,
+            sockets=sockets,
+            pipes=pipes,
         )
         self._is_rewritten = False
         guards = self._sort_by_origin(guards)
@@ -246,7 +249,9 @@ class WorkspaceWatch:
             self.guards = guards
         else:  # one may have been replaced while this ran
             unreported = {path: self._unreported.get(path, identity) for path, identity in unreported.items()}
-        self._above_guards = {folder for path in {*names, *protected, *hidden} for folder in parents(path)}
+        self._above_guards = {
+            folder for path in {*names, *protected, *hidden, *sockets, *pipes} for folder in parents(path)
+        }
         self._stamps, self._unreported, self._basis = stamps | self._hidden.indexes, unreported, basis
         self._own_revision, self._tree_revision, self._is_displaced = own_revision, tree.revision, False
 
