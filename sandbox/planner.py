@@ -82,6 +82,7 @@ class _Draft:
         self.installs: list[str] = []
         self.secrets: list[str] = []
         self.obeyed: list[str] = []
+        self.obeyed_by_git: list[str] = []
         # Git's index records each file's owner, so a git that writes it must see the same uid as the user's own.
         writes_index = request.grants.git >= GitMode.COMMIT
         self.uid = system.uid_for_project_code() if request.runs_project_code and not writes_index else None
@@ -186,6 +187,7 @@ class _Draft:
         self.watched += additions.watched
         self.secrets += additions.secrets
         self.obeyed += additions.obeyed
+        self.obeyed_by_git += additions.obeyed_by_git
 
     def add_runtime(self) -> None:
         """The daemon runs this code outside any sandbox, so no agent may change it or move it aside."""
@@ -261,6 +263,7 @@ class _Draft:
             servers=self.servers,
             watched=tuple(dict.fromkeys(self.watched)),
             guarded=tuple(guarded),
+            obeyed_by_git=tuple(self.obeyed_by_git),
             installs=tuple(dict.fromkeys(self.installs)),
             secrets=tuple(dict.fromkeys(self.secrets)),
             lasting=self.lasting.paths if self.lasting else (),

@@ -21,7 +21,7 @@ from protocol.grants import GitMode
 from protocol.levels import Access, Level
 from protocol.limits import KIB
 from protocol.outcome import Outcome, Status
-from protocol.text import decode, quoted
+from protocol.text import decode
 from sandbox.explain import about_placeholders, explain, hidden_files_named
 from sandbox.plan.model import Exposure
 
@@ -78,7 +78,7 @@ def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) ->
 async def report_new_protected(
     execution: Execution, worker: Worker, watch: SharedWatch, audit: AuditLog
 ) -> tuple[str, ...]:
-    """A protected path that is missing has no mount to guard it, and a placeholder would litter the workspace."""
+    """Of what was not set aside: new hidden files and repositories, and protected links that have gone."""
     request, caller = worker.spec.request, execution.caller
     if request.read_only or request.level is Level.READONLY or (watch.is_current() and watch.guards is worker.guards):
         return ()
@@ -88,21 +88,23 @@ async def report_new_protected(
     await claim_generated_keys(watch, worker.guards, execution)
     notes = tuple(report_newly_hidden(watch.guards, worker.guards, caller))
     by_git = request.grants.git >= GitMode.COMMIT
-    new = sorted(path for path in watch.guards.new_since(worker.guards) if not (by_git and path.endswith("/.git")))
+    gone = {path for path, _ in worker.guards.links} - watch.guards.protected
+    new = sorted(
+        path
+        for path in watch.guards.new_since(worker.guards)
+        if path in gone or (path.endswith("/.git") and not by_git)
+    )
     if not new:
         return notes
     shown, top = [relative(path, caller.workspace.root) for path in new[:20]], execution.top.call
     audit.event("protected_path", call=top.request.id, agent=caller.name, tool=top.spec.name, paths=shown)
     if own := watch.guards.own_gitdirs.intersection(new):
+        notes += (f"New repositories, which you may change and remove: {listed(own, caller)}.",)
+    if others := set(new) - own - gone:
         notes += (
-            f"New repositories, which you may change and remove: {listed(own, caller)}. Git outside the sandbox obeys "
-            "their config and hooks, so tell the user before they work in one.",
+            f"Protected paths appeared while this call ran: {listed(others, caller)}. "
+            "A repository is yours only if `git` made it here; Rm of its folder asks the user.",
         )
-    if others := [quoted(relative(path, caller.workspace.root)) for path in new if path not in own][:20]:
-        notes += (
-            f"Protected paths appeared or were replaced while this call ran: {', '.join(others)}. "
-            "Programs outside the sandbox obey these, so tell the user to review them."
-            + " A repository is yours only if `git` made it here; Rm of its folder asks the user."
-            * any(name.endswith("/.git`") for name in others),
-        )
+    if gone:
+        notes += (f"Protected links were moved or removed while this call ran: {listed(gone, caller)}. Tell the user.",)
     return notes

@@ -84,6 +84,8 @@ class Execution:
     ticket: Ticket | None = None
     """While a call that may have an effect is in its worker's hands."""
     network_env: Mapping[str, str] = {}
+    accept: Callable[[str], None] = staticmethod(lambda _: None)
+    """While its command runs: make a protected path read-only there, since the user has agreed to it."""
     screen: wire.Picture | None = None
     """What its terminal shows, while a full-screen program has that."""
 

@@ -9,6 +9,7 @@ from typing import Any
 from broker.agents.caller import Caller
 from broker.calls import checks
 from broker.calls.admission import admit_own_step
+from broker.calls.aside import SetAside
 from broker.calls.call import BY_POLICY
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.guarding import Guarding
@@ -32,6 +33,7 @@ from catalog import programs
 from catalog.spec import Args, Body, Spec
 from catalog.tools.history.upkeep import recovery_step
 from protocol.errors import CallError, WorkerLost
+from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import decode
 
@@ -52,6 +54,7 @@ class Executor:
     def __init__(self, home: Home, settings: Settings, supervisor: Supervisor, audit: AuditLog) -> None:
         self.gateway = Gateway(audit.event)
         self.queues = Queues(settings)
+        self.aside = SetAside(home, audit)
         self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
         self.recovery = self.history.recovery
         self._home = home
@@ -116,7 +119,10 @@ class Executor:
         call = execution.call
         spec = call.spec
         if execution.worker:
-            return await submit(execution, self._settings.limits.result_bytes)
+            result_bytes = self._settings.limits.result_bytes
+            if call.access is Access.READ or execution.is_preview:
+                return await submit(execution, result_bytes)
+            return await self.aside.around(execution, lambda: submit(execution, result_bytes))
         if not execution.is_preview:
             if spec.body is Body.BUILTIN:
                 return await self._builtins[spec](call.args, execution)

@@ -42,6 +42,9 @@ class Guarding:
         self._views: dict[str, View] = {}
         self._covers: dict[str, View] = {}
         self._changed: set[str] = set()
+        self._accepted = self._watch.guards.protected - self._worker.guards.protected
+        """The user's protected paths that its sandbox was built without. Any others are set aside."""
+        execution.accept = self._accept
 
     async def around(self, command: Callable[[], Awaitable[Outcome]]) -> Outcome:
         watch = self._watch
@@ -56,8 +59,13 @@ class Guarding:
         finally:
             timer.cancel()
             watch.unfollow(self._wake)
+            del self._execution.accept
             if self._task:
                 self._task.cancel()
+
+    def _accept(self, path: str) -> None:
+        self._accepted |= {path}
+        self._wake()
 
     def _wake(self) -> None:
         self._news.set()
@@ -67,11 +75,13 @@ class Guarding:
 
     async def _keep(self) -> None:
         plan = self._worker.plan
-        guarded = set(plan.guarded)
+        guarded = {*plan.guarded, *plan.obeyed_by_git}
         self._views = {view.path: view for view in plan.views}
         self._covers = {path: view for path, view in self._views.items() if path in guarded}
         # A folder is hardly ever replaced, and then the watch tells soon enough.
-        while all(map(os.path.isdir, self._covers)) and self._watch.guards is self._worker.guards:
+        while (
+            all(map(os.path.isdir, self._covers)) and self._watch.guards is self._worker.guards and not self._accepted
+        ):
             self._is_covered.set()
             await self._next_news()
         if not self._worker.launched or self._worker.state is WorkerState.STOPPING:
@@ -100,10 +110,10 @@ class Guarding:
         await self._watch.catch_up()
 
     async def _update(self, cover: Callable[[list[View]], None]) -> None:
-        guards, is_job = None, False
+        guards, rest = None, None
         while True:
-            if guards is not self._watch.guards or is_job != self._execution.progress.is_job:
-                guards, is_job = self._watch.guards, self._execution.progress.is_job
+            if guards is not self._watch.guards or rest != (self._execution.progress.is_job, self._accepted):
+                guards, rest = self._watch.guards, (self._execution.progress.is_job, self._accepted)
                 cover(self._wanted(guards))
             await self._next_news()
 
@@ -114,9 +124,9 @@ class Guarding:
         for path in (*guards.tracked, *guards.left_to_commands):
             if path in covers and covers[path].exposure is not Exposure.READ:
                 del covers[path]
-        new = guards.protected - self._worker.guards.protected if not request.grants.git else ()
+        new = [path for path in self._accepted if "/.git/" not in f"{path}/"] if not request.grants.git else ()
         holds_secrets = {one.path for one in guards.stand_ins if one.secret_names}
-        frozen = [View(path, Exposure.READ) for path in new if os.path.isfile(path) and path not in covers]
+        frozen = [View(path, Exposure.READ) for path in new if path not in covers]
         for view in (*frozen, *hiding_views(request, guards)):
             # A link named `.env` can lead to any program.
             is_shown = within_any(view.path, roots) and shows_host(above(self._views, view.path))
@@ -127,10 +137,10 @@ class Guarding:
     def _may_be_making(self, view: View, holds_secrets: set[str]) -> bool:
         """Nothing tells who writes a new file, and a cover would break the script that is writing it."""
         request = self._worker.spec.request
-        if request.read_only or request.level is Level.READONLY or view.exposure is Exposure.TEXT:
+        if request.read_only or request.level is Level.READONLY or view.exposure in (Exposure.TEXT, Exposure.READ):
             return False
         # Tests make keys and `git clone` makes a config, but a server leaves its settings to the user.
-        is_the_users = view.exposure is Exposure.READ or (view.path in holds_secrets and "/.git/" not in view.path)
+        is_the_users = view.path in holds_secrets and "/.git/" not in view.path
         return not (is_the_users and self._execution.progress.is_job) and was_written_since(view.path, self._started)
 
     async def _report(self, path: str) -> None:

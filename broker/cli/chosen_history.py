@@ -10,6 +10,7 @@ import click
 from broker.cli.worktree import require_existing
 from broker.client.requests import call_tool
 from broker.connect.server_flags import ServerFlags
+from broker.store.aside import AsideStore
 from broker.store.histories import Histories
 from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
@@ -43,6 +44,7 @@ class ChosenHistory:
             upwards = [root for root in upwards if is_within(root, policy.worktree.folder)]
         existing = [root for root in upwards if os.path.isdir(Histories(self._home).folder_of(root))]
         self._root = next((root for root in existing if self._rows(root, name)), "")
+        self._tell_of_set_aside(self._root or policy.root)
         if not self._root:
             raise SetupError(self._why_none(policy.root, existing))
         if self._root != policy.root:
@@ -59,6 +61,12 @@ class ChosenHistory:
         """For an empty answer, which would be no true one if the work went on in a worktree."""
         if root := next((root for root in self._nearby if self._rows(root, self._name, since=since)), None):
             raise SetupError(f"There is none of that work in {quoted(self._root, 1000)}. Try {self._listed([root])}.")
+
+    def _tell_of_set_aside(self, root: str) -> None:
+        """No history has it, and it must not look as if the agent had made nothing."""
+        records = [record for record in AsideStore(self._home).waiting() if record.root == root]
+        if paths := [quoted(os.path.relpath(item.path, root)) for record in records for item in record.latest()]:
+            _say(f"Set aside until you answer in `stockade approvals`: {some(paths)}.")
 
     def _why_none(self, start: str, existing: list[str]) -> str:
         lines = [

@@ -12,6 +12,7 @@ from broker.cli.tables import print_table
 from broker.cli.worktree import describe_worktrees, print_worktrees
 from broker.client.requests import NotRunning, control
 from broker.link.connection import log_path
+from broker.store.aside import AsideStore
 from broker.store.home import Home
 from protocol.text import one_line, printable
 
@@ -59,5 +60,5 @@ def _describe(state: dict[str, Any], home: Home) -> None:
             ("Job", "Agent", "Tool", "Running for"),
             [(job["id"], job["agent"], job["tool"], timedelta(seconds=int(job["seconds"]))) for job in jobs],
         )
-    if waiting := len(state["approvals"]):
+    if waiting := len(state["approvals"]) + len(AsideStore(Home.current()).waiting()):
         click.echo(f"\nWaiting for your approval: {waiting}. `stockade approvals` shows them.")

@@ -274,7 +274,7 @@ class ControlServer:
         await conversation.send(result=self._service.approvals.pending())
 
     async def _settle(self, conversation: Conversation, request: Message) -> None:
-        await conversation.send(result=self._service.approvals.settle(request["id"], request["choice"]))
+        await conversation.send(result=await self._service.answer(request["id"], request["choice"]))
 
     async def _remove_worktree(self, conversation: Conversation, request: Message) -> None:
         with self._working():

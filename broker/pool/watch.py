@@ -47,6 +47,7 @@ class SharedWatch:
         """The same for its tracked settings files."""
         self.writes = watch.writes
         self.versions = watch.versions
+        self.known_since = watch.known_since
         self.also_watch = watch.extra.add
         self.on_close: list[Callable[[], None]] = []
         self._watch = watch
@@ -81,6 +82,10 @@ class SharedWatch:
                 return False
             self._checked_in_iteration = iteration
         return True
+
+    def is_unchanged(self, guards: ProtectedPaths) -> bool:
+        """Whether these are still its guards, by a look of its own."""
+        return not (self._refreshing or self._watch.stale()) and self.guards is guards
 
     def claim(self, files: Mapping[str, str], gitdirs: Iterable[str], keys: Mapping[str, bool] = {}) -> None:
         """Have the next scan record these as the agent's, if they prove to be. `files` have their digests."""

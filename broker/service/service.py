@@ -126,6 +126,10 @@ class Service:
         self._refresh()  # the agent that worked there may just have been removed
         return await self._worktrees.remove(folder, env)
 
+    async def answer(self, id: str, choice: str) -> str:
+        """The user's answer from a terminal, about a call or about what was set aside. Returns what to tell them."""
+        return await self._pipeline.executor.aside.settle(id, choice) or self.approvals.settle(id, choice)
+
     def settle(self) -> None:
         """A call is in the audit log before its reply leaves."""
         self.audit.flush()

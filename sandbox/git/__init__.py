@@ -75,7 +75,11 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
     if request.runs_commands and request.level is not Level.READONLY:
         views += marked_templates(request.workspace.root, path)
     if mode is GitMode.PLAIN:
-        return Additions(views=tuple(views), watched=tuple(dict.fromkeys(mounts.watched)))
+        return Additions(
+            views=tuple(views),
+            watched=tuple(dict.fromkeys(mounts.watched)),
+            obeyed_by_git=tuple(mounts.obeyed_in_roots),
+        )
 
     held = credentials(env, home, user.settings, roots) if mode is GitMode.TRANSFER else Additions()
     overrides = _ALWAYS | _BY_MODE[mode]
@@ -94,6 +98,7 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
         watched=tuple(dict.fromkeys((*mounts.watched, *mounts.listed, *user.watched, *held.watched))),
         secrets=held.secrets,
         obeyed=tuple(mounts.watched),
+        obeyed_by_git=tuple(mounts.obeyed_in_roots),
     )
 
 

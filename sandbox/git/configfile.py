@@ -64,6 +64,14 @@ def parse(text: str) -> list[Setting]:
     return settings
 
 
+def is_understood(text: str) -> bool:
+    """Whether `parse` reads all of it."""
+    text, at = text.removeprefix("\ufeff").replace("\r\n", "\n"), 0
+    while token := _TOKEN.match(text, at):
+        at = token.end()
+    return at == len(text) and "\0" not in text
+
+
 def _unquote(raw: str) -> str:
     pieces: list[str] = []
     quoted, spaces = False, ""

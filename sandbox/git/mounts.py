@@ -50,6 +50,8 @@ class RepositoryMounts:
         self.listed: list[str] = []
         """The folders on whose entries the views rest, each with a slash at its end."""
         self.tracked_hooks: list[str] = []
+        self.obeyed_in_roots: list[str] = []
+        """The hook folders and included files that lie among ordinary files, or would if they were made."""
         self._settings: list[Setting] = []
         self.runs_project_code = False
 
@@ -70,6 +72,7 @@ class RepositoryMounts:
             shown.pop(path, None)
         open_folders = [*self._roots, *(path for path, exposure in shown.items() if exposure is Exposure.WRITE)]
         obeyed = list(self._obeyed(configfile.values(user_settings, "core.hookspath")))
+        obeyed += self._included_from_roots(user_settings)
         self.runs_project_code = self._mode is GitMode.COMMIT and self._can_start_programs(user_settings)
         for path in self._never_written() if self.runs_project_code else ():
             if resolve(path) == path and os.path.exists(path) and self._can_be_guarded(path):
@@ -80,6 +83,9 @@ class RepositoryMounts:
             real = resolve(path)
             if os.path.exists(real) and within_any(real, open_folders) and self._can_be_guarded(real):
                 shown.setdefault(real, Exposure.READ)
+            is_ordinary = not within_any(real, [found.common for found in self._repositories])
+            if is_ordinary and within_any(real, self._roots) and self._can_be_guarded(real):
+                self.obeyed_in_roots.append(path)
         # A root inside git's own folder, as beside a bare repository, keeps the view that the planner gave it.
         return [View(path, exposure) for path, exposure in shown.items() if path not in self._roots] + [
             View(path, Exposure.READ) for path in self._untracked_in_open_folders()
@@ -111,11 +117,14 @@ class RepositoryMounts:
             return True
         if any(map(_starts_a_program, (*user_settings, *self._settings))):
             return True
-        included = (configfile.expand(it.value or "", self._home, self._home) for it in user_settings if it.is_include)
-        if any(within_any(resolve(path), self._roots) for path in included):  # such a file is not among the settings
+        if self._included_from_roots(user_settings):  # such a file is not among the settings
             return True
         hooks = (entry for found in self._family() for entry in self._list(f"{found.common}/hooks"))
         return any(not hook.name.endswith(".sample") for hook in hooks)
+
+    def _included_from_roots(self, user_settings: Sequence[Setting]) -> list[str]:
+        included = (configfile.expand(it.value or "", self._home, self._home) for it in user_settings if it.is_include)
+        return [path for path in included if within_any(resolve(path), self._roots)]
 
     def _never_written(self) -> Iterator[str]:
         """What git only reads here, and the worker keeps no spare of: large packs, and other worktrees' state."""

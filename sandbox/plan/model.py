@@ -49,6 +49,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     servers: Servers | None = None
     obeyed: tuple[str, ...] = ()
     """Paths that a program takes orders from, and that must not be found in a lasting folder."""
+    obeyed_by_git: tuple[str, ...] = ()
 
 
 class OwnFile(Struct, frozen=True):
@@ -182,6 +183,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The sandbox is stale once one of these host paths appears, goes or is replaced."""
     guarded: tuple[str, ...] = ()
     """The views that protect or hide what the workspace's watch found. It reports their changes, so none is polled."""
+    obeyed_by_git: tuple[str, ...] = ()
+    """Hook folders and included config files in the roots, whether or not they exist."""
     installs: tuple[str, ...] = ()
     """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
     secrets: tuple[str, ...] = ()

@@ -1,7 +1,9 @@
 """A workspace's folders and the special names in them. A change costs only as much as what changed."""
 
+import math
 import os
 import stat
+import time
 from collections.abc import Iterable
 
 from protocol.workspace import DEPENDENCY_FOLDERS
@@ -12,11 +14,12 @@ _ENTRIES_PER_FOLDER = 20  # a folder's watch and listing take about as long as r
 
 
 class _Folder:
-    __slots__ = ("folders", "is_generated", "number", "special")
+    __slots__ = ("folders", "is_generated", "number", "since", "special")
 
     def __init__(self, number: int | None, listing: scan.Listing) -> None:
         self.number = number
         """Of its watch."""
+        self.since = time.monotonic()
         self.folders = set(listing.folders)
         self.special = set(listing.special)
         self.is_generated = listing.is_generated
@@ -43,6 +46,10 @@ class FolderTree:
 
     def is_watched(self, folder: str) -> bool:
         return folder in self._folders and folder not in self.unwatched
+
+    def known_since(self, folder: str) -> float:
+        """When it was first seen, by the monotonic clock. Any thread may ask."""
+        return known.since if (known := self._folders.get(folder)) else math.inf
 
     def look_at(self, entries: Iterable[str]) -> None:
         """These may have come, gone or been replaced. Of a folder, all beneath it is forgotten and searched anew."""

@@ -62,6 +62,7 @@ class WorkspaceWatch:
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
         self._is_local = is_local(self._roots)
         self._tree = FolderTree(self._roots, events, self._inbox)
+        self.known_since = self._tree.known_since
         self._hidden = HiddenFiles(workspace, own)
         self._sorted: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
         self._looked_hidden: set[str] = set()
