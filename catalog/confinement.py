@@ -59,8 +59,8 @@ class Confinement:
         """Tools may remove or move these whole. To write in one would be to run code, through git's config."""
         self.approved: ProtectedChange | None = None
         """With one, a tool may name protected paths. It may change only those that this has."""
-        self.rehearses = False
-        """Nothing is written: the call only finds out what it would do to protected paths."""
+        self.rehearsal: type | None = None
+        """What stands in for `Change` while the call only finds out what it would do to protected paths."""
         self.unsaved = unsaved
         """What the history could not save, and this sandbox therefore shows read-only."""
         self._tracked = tracked
@@ -74,10 +74,10 @@ class Confinement:
         self._hosts_in_tmp = tuple({"/".join(root.split("/")[:3]) + "/" for root in roots})
         """The entries of /tmp that lead to a root, and so are not the agent's own."""
 
-    def opened(self, approved: ProtectedChange, *, rehearses: bool = False) -> Self:
+    def opened(self, approved: ProtectedChange, *, rehearsal: type | None = None) -> Self:
         """The same, for one call."""
         other = copy.copy(self)
-        other.approved, other.rehearses = approved, rehearses
+        other.approved, other.rehearsal = approved, rehearsal
         return other
 
     def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:
@@ -116,7 +116,7 @@ class Confinement:
         """Before a protected path is changed. `content` is the fingerprint of what it is to hold."""
         shown = self.approved.paths if self.approved else {}
         found = shown.get(resolved, shown.get(resolved.partition("/.git/")[0] + "/.git"))
-        if not self.rehearses and (found is None or content not in (None, found)):
+        if not self.rehearsal and (found is None or content not in (None, found)):
             name = quoted(relative(resolved, self.workspace.root))
             if self.approved:
                 raise Denied(f"The change to {name} is not the one that the user saw, so nothing was changed.")

@@ -49,3 +49,17 @@ def connect(daemon):
 @pytest.fixture
 def agent(connect, root):
     return connect(root)
+
+
+@pytest.fixture
+def approved(daemon):
+    """Makes a call that must ask, says yes in a terminal, and repeats it. Returns the prompt and the result."""
+
+    def call(agent, tool, /, **arguments):
+        asked = agent.call(tool, **arguments)
+        assert asked.status == "approval_required", asked
+        prompt = daemon.cli("approvals").stdout
+        assert daemon.cli("approve", asked.facts["approval"]).returncode == 0
+        return prompt, agent.call(tool, **arguments)
+
+    return call

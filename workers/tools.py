@@ -66,7 +66,7 @@ def _run_native(spec: Spec, args: object, ctx: CallContext) -> Outcome:
     if not ctx.call.approved:
         with contextlib.suppress(NeedsConsent):  # it has changed nothing
             return body()
-    from catalog.rehearsal import rehearse
+    from catalog.history.rehearsal import rehearse
 
     wanted = rehearse(lambda: spec.function(args, ctx), ctx)
     if ctx.call.preview:

@@ -53,7 +53,7 @@ class Approver:
         """Raises NeedsAsking if only the SDK's path could ask."""
         caller = call.request.caller
         reasons = await self._reasons_to_ask(call)
-        changes = {call: found} if (found := self._wanted.of(call)) else {}
+        changes = {call: found.change} if (found := self._wanted.of(call)) else {}
         can_ask = exchange.asker is not Asker.NOBODY
         asked = _parts_to_ask_about(call, {*reasons, *changes}, self._new_programs, can_ask=can_ask)
         if not asked:
@@ -83,6 +83,11 @@ class Approver:
         prompt = Prompt(call, previews, unlisted, proposal.programs, reasons, changes)
         await self._secrecy.prepare_for(caller, *prompt.bodies.values(), *(one.diff for one in changes.values()))
         proposal = replace(proposal, digest=prompt.digest())
+        if found:
+            found.digest = found.digest or proposal.digest
+            if found.digest != proposal.digest:  # as when the branch has moved, so it must look again
+                self._wanted.drop(call)
+                return await self.approve(call, exchange)
         try:
             if how := self._approvals.consent(proposal, exchange.answer):
                 self._wanted.drop(call)

@@ -12,6 +12,13 @@ from protocol.outcome import ProtectedChange
 _MOST = 64
 
 
+class Wanted(msgspec.Struct):
+    change: ProtectedChange
+    until: float
+    digest: str = ""
+    """Of the question that showed it."""
+
+
 class WantedChanges:
     """What a pull brings is known only once it has fetched, so some calls find their question by running.
 
@@ -21,16 +28,16 @@ class WantedChanges:
 
     def __init__(self, limits: Callable[[], Limits]) -> None:
         self._limits = limits
-        self._changes: dict[Hashable, tuple[ProtectedChange, float]] = {}
+        self._changes: dict[Hashable, Wanted] = {}
 
     def keep(self, call: AdmittedCall, change: ProtectedChange) -> None:
         if len(self._changes) >= _MOST:
             del self._changes[next(iter(self._changes))]
-        self._changes[_key(call)] = change, time.monotonic() + self._limits().approval_ttl_s
+        self._changes[_key(call)] = Wanted(change, time.monotonic() + self._limits().approval_ttl_s)
 
-    def of(self, call: AdmittedCall) -> ProtectedChange | None:
-        change, until = self._changes.get(_key(call), (None, 0.0)) if self._changes else (None, 0.0)
-        return change if time.monotonic() < until else None
+    def of(self, call: AdmittedCall) -> Wanted | None:
+        found = self._changes.get(_key(call)) if self._changes else None
+        return found if found and time.monotonic() < found.until else None
 
     def drop(self, call: AdmittedCall) -> None:
         if self._changes:

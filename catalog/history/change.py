@@ -52,11 +52,7 @@ class Change(Transaction):
     """The operations on files. Each records its step, then has the stage make it."""
 
     def __new__(cls, ctx: Context, *_: object, **__: object) -> "Change":
-        if ctx.confinement.rehearses:
-            from catalog.rehearsal import Rehearsal
-
-            return super().__new__(Rehearsal)
-        return super().__new__(cls)
+        return super().__new__(ctx.confinement.rehearsal or cls)
 
     def __init__(self, ctx: Context, summary: str, *, undoes: tuple[int, ...] = ()) -> None:
         super().__init__(ctx, summary, undoes=undoes)

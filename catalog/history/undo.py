@@ -156,7 +156,7 @@ class Reversal:
         ]
         for node in self._moved:
             self._require_nothing_becomes_protected(node.origin, self._paths[node])
-        if not confinement.rehearses:
+        if not confinement.rehearsal:
             for path, _ in touched:
                 confinement.require_approved(path)
             return

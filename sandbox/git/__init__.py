@@ -90,9 +90,7 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
         variables[BORROWED_VARIABLE] = json.dumps(borrowed)
     variables[FOLDERS_VARIABLE] = json.dumps([view.path for view in views if view.exposure is Exposure.WRITE])
     if mode is GitMode.COMMIT:
-        variables[UNPROTECTED_VARIABLE] = json.dumps(
-            [*sorted({*mounts.may_update(), *request.opened}), *mounts.tracked_hooks]
-        )
+        variables[UNPROTECTED_VARIABLE] = json.dumps([*sorted(mounts.may_update()), *mounts.tracked_hooks])
         variables |= {TRACE_VARIABLE: TRACE_FILE} if mounts.runs_project_code else {}
     return Additions(
         views=(*views, *user.views, *held.views),

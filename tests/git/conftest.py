@@ -27,6 +27,12 @@ def agent(connect, user, repo):
 
 
 @pytest.fixture
+def asking(connect, user, repo):
+    """An agent whose user is asked about protected files."""
+    return connect(repo, env=user.env, approve="local")
+
+
+@pytest.fixture
 def served(user, tmp_path):
     """A folder with `project.git`, and `seed`, from which a colleague pushes to it."""
     folder = tmp_path / "served"

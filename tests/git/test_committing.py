@@ -151,7 +151,7 @@ def test_an_exposed_file_is_still_left_out(repo, user, connect):
     assert user.status(repo) == ["A  new", "?? .env"]
 
 
-def test_a_switch_updates_tracked_protected_files_and_says_so(repo, user, agent):
+def test_a_switch_updates_tracked_protected_files_and_says_so(repo, user, asking, approved):
     user.commit(repo, {".vscode/settings.json": "main\n", ".vscode/old.json": "old\n", ".envrc": "main\n"})
     user.git(repo, "switch", "--quiet", "--create", "other")
     user.git(repo, "mv", ".vscode/old.json", ".vscode/new.json")
@@ -162,7 +162,7 @@ def test_a_switch_updates_tracked_protected_files_and_says_so(repo, user, agent)
     main = tree(repo)
 
     for branch, expected in (("other", other), ("main", main)):
-        switched = agent.call("GitSwitch", branch=branch)
+        _, switched = approved(asking, "GitSwitch", branch=branch)
         assert switched.status == "ok" and "Git updated protected files" in switched.remarks, switched
         assert "`.vscode/settings.json`" in switched.remarks and tree(repo) == expected
         assert user.status(repo) == ["?? .env", "?? .vscode/mine.json"]

@@ -66,16 +66,16 @@ def test_work_that_stops_without_a_conflict_says_how_to_end_it(repo, user, agent
 
 
 @system_git
-def test_a_conflict_in_a_protected_file_is_left_to_the_user(repo, user, agent):
+def test_a_conflict_in_a_protected_file_is_only_changed_with_a_yes(repo, user, asking, approved):
     user.git(repo, "switch", "--quiet", "other")
     user.commit(repo, {".vscode/settings.json": "theirs\n"})
     user.git(repo, "switch", "--quiet", "main")
     user.commit(repo, {".vscode/settings.json": "mine\n"})
     before = tree(repo)
-    result = agent.call("GitMerge", ref="other")
-    assert "Only the user can edit the protected ones: `.vscode/settings.json`" in result.remarks, result
+    _, result = approved(asking, "GitMerge", ref="other")
+    assert "An edit of the protected ones asks the user: `.vscode/settings.json`" in result.remarks, result
     assert "<<<<<<<" in (repo / ".vscode/settings.json").read_text()
-    agent.ok("GitMerge", action="abort")
+    assert approved(asking, "GitMerge", action="abort")[1].status == "ok"
     assert tree(repo) == before
 
 

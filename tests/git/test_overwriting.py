@@ -68,7 +68,7 @@ def test_an_ignored_file_too_large_to_record_stops_the_checkout(repo, user, agen
 
 @pytest.mark.parametrize("name", [".vscode/settings.json", ".vscode/more/settings.json", ".mcp.json"])
 @system_git
-def test_an_ignored_protected_file_stops_the_checkout(name, repo, user, agent):
+def test_an_ignored_protected_file_stops_the_checkout(name, repo, user, agent, approved, asking):
     user.commit(repo, {".vscode/tasks.json": "{}\n", ".vscode/more/tasks.json": "{}\n"})
     user.git(repo, "switch", "--quiet", "--create", "other")
     user.commit(repo, {name: "theirs\n"})
@@ -77,8 +77,8 @@ def test_an_ignored_protected_file_stops_the_checkout(name, repo, user, agent):
     refused = agent.call("GitSwitch", branch="other")
     assert refused.status == "denied" and f"`{name}`" in refused.remarks, refused
     assert (repo / name).read_text() == "mine\n"
-    (repo / name).unlink()
-    agent.ok("GitSwitch", branch="other")
+    assert approved(asking, "GitSwitch", branch="other")[1].status == "ok" and (repo / name).read_text() == "theirs\n"
+    assert approved(asking, "Undo")[1].status == "ok" and (repo / name).read_text() == "mine\n"
 
 
 def test_undo_brings_back_edits_to_a_file_that_is_assumed_unchanged(repo, user, agent):
@@ -93,13 +93,13 @@ def test_undo_brings_back_edits_to_a_file_that_is_assumed_unchanged(repo, user, 
 
 @pytest.mark.parametrize(("tool", "arguments"), [("GitRestore", {"paths": ["."]}), ("GitReset", {"mode": "hard"})])
 @system_git
-def test_edits_to_protected_files_are_only_discarded_when_asked(tool, arguments, repo, user, agent):
+def test_edits_to_protected_files_are_only_discarded_when_asked(tool, arguments, repo, user, agent, approved, asking):
     user.commit(repo, {".vscode/settings.json": "{}\n"})
     write_tree(repo, {".vscode/settings.json": "mine\n", "a.txt": "changed\n"})
     before = tree(repo)
     refused = agent.call(tool, **arguments)
     assert refused.status == "denied" and "`.vscode/settings.json`" in refused.remarks and tree(repo) == before
-    agent.ok(tool, **arguments, no_undo=True)
+    assert "-mine" in approved(asking, tool, **arguments)[0]
     assert user.status(repo) == []
 
 

@@ -131,7 +131,7 @@ def test_removing_somebody_elses_protected_paths_asks_each_time(daemon, connect,
     prompt, result = approved(agent, "Rm", paths=["one"], recursive=True)
     assert "`one/lib/.git`, `one/lib/.vscode`" in prompt and result.status == "ok" and not result.remarks, result
     assert sorted(path.name for path in root.iterdir()) == ["secret", "two"]
-    agent.ok("Undo")
+    assert approved(agent, "Undo")[1].status == "ok"
     assert git(root / "one/lib", "status", "--short") == "" and (root / "one/lib/.vscode/settings.json").exists()
     assert agent.call("Rm", paths=["secret"], recursive=True).status == "denied"
 

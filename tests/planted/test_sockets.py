@@ -17,7 +17,7 @@ while True:
 """
 WAIT_THEN_CONNECT = f"""
 import os, stat, sys, time
-print('started', flush=True)
+open('started', 'w').close()
 while not (os.path.exists(sys.argv[1]) and stat.S_ISCHR(os.stat(sys.argv[1]).st_mode)):
     time.sleep(0.02)
 {CONNECT}
@@ -73,7 +73,7 @@ def test_a_host_programs_socket_is_out_of_reach_unless_allowed(connect, root, ou
 def test_a_socket_that_comes_later_moves_or_is_bound_again_is_out_of_reach_too(connect, root, listen):
     agent = attach(connect, root)
     job = python(agent, WAIT_THEN_CONNECT, "run/host.sock", background=True).facts["job"]
-    eventually(lambda: "started" in agent.call("JobOutput", id=job).all or None, 20)
+    eventually((root / "started").exists)
     server = listen(root / "run/host.sock")
     eventually(lambda: "ConnectionRefusedError" in agent.call("JobOutput", id=job).all)
 

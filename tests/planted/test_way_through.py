@@ -209,9 +209,9 @@ def test_a_branch_that_has_moved_since_the_yes_asks_again(agent, root, daemon, a
 
 
 def test_a_hook_cannot_use_the_yes(agent, root, agree):
-    branch(root, "other", {TASKS: "shown\n", ".mcp.json": "shown server\n"})
+    branch(root, "other", {TASKS: "shown\n", ".mcp.json": "shown server\n", ".zed/a.json": "shown\n"})
     write_tree(root, {".vscode/local.json": "mine\n"})
-    targets = f"{TASKS} .vscode/other.json .vscode/local.json .vscode/new.json"
+    targets = f"{TASKS} .vscode/other.json .vscode/local.json .vscode/new.json .zed/a.json .zed/b.json"
     hook = f"#!/bin/sh\nfor f in {targets}; do echo planted > $f; git hash-object -w $f; done; true\n"
     (write_tree(root, {".git/hooks/post-merge": hook}) / ".git/hooks/post-merge").chmod(0o755)
     _, result = agree(agent, "GitMerge", ref="other")

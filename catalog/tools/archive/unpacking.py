@@ -13,7 +13,7 @@ from catalog.history.change import Change
 from catalog.rules import Between, Doc, Glob, ReadPath, WritePath
 from catalog.spec import Args
 from catalog.tools.archive.entries import Entry, Reader, counted, names_in, selector
-from protocol.errors import Denied, Failed, Invalid, OverLimit
+from protocol.errors import Denied, Failed, Invalid, NeedsConsent, OverLimit
 from protocol.outcome import Outcome
 from protocol.text import one_line, quoted, size, some
 from protocol.workspace import is_within
@@ -41,6 +41,8 @@ def extract(tool: str, read: Reader, args: ExtractArgs, ctx: Context) -> Outcome
             if takes(entry.name, entry.kind == "folder"):
                 try:
                     unpacker.add(entry)
+                except NeedsConsent:
+                    raise
                 except (Denied, Invalid) as error:
                     raise _refusal(entry.name, str(error)) from None
         unpacker.check_links()
@@ -105,7 +107,7 @@ class _Unpacker:
         """A later entry can change where an earlier link leads."""
         for path, name in self._links.items():
             try:
-                if not self._ctx.confinement.rehearses:  # no link is there then
+                if not self._ctx.confinement.rehearsal:  # no link is there then
                     self._check_link(path, os.readlink(path))
             except (Denied, Invalid) as error:
                 raise _refusal(name, str(error)) from None

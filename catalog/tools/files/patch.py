@@ -15,7 +15,7 @@ from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DryRun, read_if_dry
-from protocol.errors import Denied, Failed, Invalid
+from protocol.errors import Denied, Failed, Invalid, NeedsConsent
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import quoted
@@ -189,6 +189,8 @@ def _strip_trees(sections: list[FilePatch], ctx: Context) -> None:
 def _is_here(name: str, ctx: Context) -> bool:
     try:
         return _exists(name, ctx)
+    except NeedsConsent:
+        raise
     except Denied:
         return False
 

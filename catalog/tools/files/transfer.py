@@ -124,7 +124,7 @@ def mv(args: MvArgs, ctx: Context) -> Outcome:
         source, path, description = _move(args, ctx, change.notes)
         was_reachable = os.path.exists(source)
         change.rename(source, path, overwrite=args.overwrite)
-        if was_reachable and not os.path.exists(path):
+        if was_reachable and os.path.islink(path) and not os.path.exists(path):
             change.notes.append(f"The link to {quoted(os.readlink(path))} leads nowhere from there. Ln can remake it.")
     return change.outcome(f"Moved {description}")
 

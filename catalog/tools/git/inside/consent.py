@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from catalog.confinement import Confinement
 from catalog.context import Context
-from catalog.rehearsal import showable, visible_lines
+from catalog.history.rehearsal import showable, visible_lines
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.outcome import ProtectedChange
 from protocol.text import decode

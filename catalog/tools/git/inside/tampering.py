@@ -8,15 +8,17 @@ import contextlib
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
+from catalog.fs.trees import lineage
 from catalog.tools.git.inside.consent import was_shown
 from catalog.tools.git.inside.hidden import is_read_only, listed
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.git import FOLDERS_VARIABLE, UNPROTECTED_VARIABLE
 from protocol.outcome import Outcome
-from protocol.workspace import is_within
+from protocol.workspace import is_within, open_checkouts
 
 _OBEYED = frozenset({"config", "config.worktree", "commondir"})
 _BULK = frozenset({"objects", "refs", "logs", "lfs", "rr-cache", "reftable"})
@@ -45,6 +47,10 @@ class TamperCheck:
         env = repository.ctx.env
         self.folders = {repository.common, *json.loads(env.get(FOLDERS_VARIABLE, "[]"))}
         self._unprotected = json.loads(env.get(UNPROTECTED_VARIABLE, "[]"))
+        confinement = repository.ctx.confinement
+        for path in confinement.approved.paths if confinement.approved else ():  # its folder is open too, or new
+            self._unprotected += [*takewhile(confinement.is_protected, lineage(path))][-1:]
+        self._checkouts = open_checkouts(confinement.protected)
         # What is mounted read-only only the user can have changed, by working in the repository meanwhile.
         mounted = (f"{folder}/{name}" for folder in self.folders for name in ("config", "hooks"))
         self._mounted = [path for path in mounted if is_read_only(path) and not os.path.islink(path)]
@@ -80,7 +86,7 @@ class TamperCheck:
         return {path: kept for path, kept in found.items() if not _is_plain_worktree(path, kept)}
 
     def _protected_files(self) -> Snapshot:
-        return _snapshot(path for top in self._unprotected for path in _files_in(top))
+        return _snapshot(path for top in set(self._unprotected) for path in _files_in(top, self._checkouts))
 
     def _is_approved(self, path: str, now: SavedFile | None) -> bool:
         """A tracked hook is an ordinary file of the project's."""
@@ -138,12 +144,12 @@ def opened_entries(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _files_in(top: str) -> Iterator[str]:
+def _files_in(top: str, skipped: Collection[str] = ()) -> Iterator[str]:
     pending = [top]
     while pending:
         path = pending.pop()
         if os.path.isdir(path) and not os.path.islink(path):
-            pending += [entry.path for entry in opened_entries(path)]
+            pending += [entry.path for entry in opened_entries(path) if entry.path not in skipped]
         elif os.path.lexists(path):
             yield path
 

@@ -29,7 +29,7 @@ class Rehearsed(Exception):
 def rehearse(body: Callable[[], object], ctx: Context) -> ProtectedChange | None:
     """What `body` would do to protected paths, if anything. The confinement is left open for just that."""
     wanted = ProtectedChange({})
-    ctx.confinement = ctx.confinement.opened(wanted, rehearses=True)
+    ctx.confinement = ctx.confinement.opened(wanted, rehearsal=Rehearsal)
     try:
         body()  # it returns from a dry run, and if there is nothing to change
     except Rehearsed as end:
@@ -54,7 +54,7 @@ def visible_lines(text: str) -> list[str]:
 
 
 class Rehearsal(Change):
-    """What `Change(...)` gives while the confinement `rehearses`. It checks each step, and writes nothing."""
+    """What `Change(...)` gives during a rehearsal. It checks each step, and writes nothing."""
 
     def __enter__(self) -> Self:
         self._paths: dict[str, str] = {}
