@@ -248,3 +248,17 @@ def test_what_the_user_approved_stays_while_a_job_runs(agent, root, agree):
     assert tree(root) == approved and (root / ".claude/settings.json").read_text() == "written\n"
     assert [(root / name).read_text() for name in (".zed/tasks.json", ".mcp.json")] == ["merged\n"] * 2
     assert (root / ".github/hooks/a.json").exists() and (root / TASKS).read_text() == "edited task\n"
+
+
+def test_a_change_that_was_not_foreseen_waits_for_its_own_yes(agent, root, agree):
+    branch(root, "first", {"plain.txt": "theirs\n"})
+    git(root, "switch", "--quiet", "first")
+    branch(root, "second", {TASKS: "second\n"})
+    git(write_tree(root, {"plain.txt": "ours\n"}), "commit", "--quiet", "--all", "--message=Ours")
+    agree(agent, "GitCherryPick", refs=["first", "second"], status="failed")
+    agent.ok("GitRestore", paths=["plain.txt"], side="theirs")
+    agent.ok("GitAdd", paths=["plain.txt"])
+    assert "GitRestore" in agent.call("GitCherryPick", action="continue").remarks
+    assert (root / TASKS).read_text() == "old task\n"
+    assert "+second" in agree(agent, "GitRestore", paths=[TASKS])[0]
+    assert git(root, "status", "--porcelain") == ""
