@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import os
 import secrets
+import stat
 import time
 from collections.abc import Awaitable, Callable, Collection
+
+from msgspec.structs import replace
 
 from broker.calls.execution import Execution
 from broker.calls.own_paths import listed
@@ -20,6 +22,7 @@ from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.outcome import Outcome
 from sandbox.git.configfile import Setting
+from sandbox.git.layout import within_any
 from sandbox.pinned import pinned_entry, tree_at
 from sandbox.plan.layout import resolve
 from sandbox.protection.planted import Baseline, Planted, is_copy, key_of, overlaps
@@ -38,7 +41,7 @@ class Lookout:
         self.baseline = baseline
         self.watch = execution.caller.watch
         self._in_git = execution.held_worker.spec.request.grants.git < GitMode.CONFIG  # else it runs no project code
-        self.started = time.monotonic()
+        self.started = execution.top.started if execution.parent else time.monotonic()
         self.news = asyncio.Event()
         self.seen: dict[object, float] = {}
         """When each planted path was first found, and each of the user's first missed."""
@@ -47,6 +50,7 @@ class Lookout:
         self.emptied: set[str] = set()
         self.notes: list[str] = []
         self.told: set[str] = set()
+        self.approved = tuple(change.paths if (change := execution.approval.protected) else ())
 
     def find(self) -> list[Planted]:
         """Blocking."""
@@ -67,10 +71,7 @@ class SetAside:
         request, guards = worker.spec.request, caller.watch.guards
         if request.read_only or request.level is Level.READONLY:
             return await body()
-        start = functools.partial(
-            Baseline, guards, worker.plan, caller.workspace, caller.confinement.has_protected_name
-        )
-        lookout = Lookout(execution, await asyncio.to_thread(start) if guards.own_gitdirs else start())
+        lookout = Lookout(execution, await _baseline_of(execution))
         task: asyncio.Task[None] | None = None
 
         def wake() -> None:
@@ -89,7 +90,7 @@ class SetAside:
             lookout.watch.unfollow(wake)
             if task:
                 task.cancel()
-            is_quiet = not (task or guards.own_gitdirs or worker.plan.obeyed_by_git or execution.approval.protected)
+            is_quiet = not (task or lookout.approved or lookout.baseline.looks_into_git)
             if is_quiet and lookout.watch.is_unchanged(guards):
                 self._lookouts.discard(lookout)
             else:  # it must finish even if the call is cancelled
@@ -113,8 +114,9 @@ class SetAside:
         while True:
             lookout.news.clear()
             await asyncio.shield(self._sweep(lookout, is_over=False))
-            lookout.execution.caller.agent.notices += lookout.notes
-            lookout.notes.clear()
+            if lookout.execution.progress.is_job:
+                lookout.execution.caller.agent.notices += lookout.notes
+                lookout.notes.clear()
             await asyncio.sleep(_SETTLE_S / 4)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_SETTLE_S / 4 if lookout.seen else _RECHECK_S):
@@ -122,27 +124,41 @@ class SetAside:
 
     async def _finish(self, lookout: Lookout) -> None:
         try:
-            if approved := lookout.execution.approval.protected:
+            if lookout.approved:
                 async with self._lock:
-                    await self._accept(approved)
+                    await self._accept(lookout.approved)
             await self._sweep(lookout, is_over=True)
         finally:
             self._lookouts.discard(lookout)
 
     async def _accept(self, paths: Collection[str]) -> None:
         """These are the user's from now on, also for the commands that are running."""
+        accepted: dict[Lookout, list[Planted]] = {}
         for lookout in list(self._lookouts):
             await lookout.watch.catch_up()
-            for found in await asyncio.to_thread(lookout.find):
-                if overlaps(found.path, paths):
-                    lookout.baseline.known.update((found.key, key_of(resolve(found.path))))
-                    lookout.execution.accept(found.path)
+            accepted[lookout] = [it for it in await asyncio.to_thread(lookout.find) if overlaps(it.path, paths)]
+            if accepted[lookout] and lookout.execution.cover:
+                await lookout.execution.cover([found.path for found in accepted[lookout]])
+        for lookout, findings in accepted.items():
+            # Only now that no command can add more: a yes to one file in a new folder is none to those beside it.
+            folders = {found.path: [found] for found in findings if not within_any(found.path, paths)}
+            self._report(lookout, await asyncio.to_thread(self._move, lookout, folders, spare=paths))
+            lookout.baseline.known.update(key for it in findings for key in (it.key, key_of(resolve(it.path))))
 
     async def _sweep(self, lookout: Lookout, *, is_over: bool) -> None:
         await lookout.watch.catch_up()
         async with self._lock:
-            others = list(self._lookouts)
-            moved = await asyncio.to_thread(self._move, lookout, others, is_over)
+            lookouts = list(self._lookouts)
+            due = await asyncio.to_thread(self._due, lookout, lookouts, is_over)
+            if due:
+                self._report(lookout, await asyncio.to_thread(self._move, lookout, due))
+                for other in lookouts:  # one that began meanwhile took them for the user's
+                    other.baseline.known.difference_update(it.key for findings in due.values() for it in findings)
+            if is_over and lookout.emptied:
+                await asyncio.to_thread(_remove_empty_folders, lookout.emptied)
+        await lookout.watch.catch_up()
+
+    def _report(self, lookout: Lookout, moved: dict[str, bool]) -> None:
         if not moved:
             return
         caller, top = lookout.execution.caller, lookout.execution.top.call
@@ -154,29 +170,24 @@ class SetAside:
             + " If they are wanted, ask the user to put them back: `stockade approvals` shows how. Do not make them "
             "again, or commit their removal."
         )
-        await lookout.watch.catch_up()
 
-    def _move(self, lookout: Lookout, lookouts: list[Lookout], is_over: bool) -> dict[str, bool]:
+    def _move(self, lookout: Lookout, due: dict[str, list[Planted]], spare: Collection[str] = ()) -> dict[str, bool]:
         """Blocking. Returns the paths, each with whether only some of its settings went."""
-        due = self._due(lookout, lookouts, is_over)
         moved: dict[str, bool] = {}
-        record = self._record_of(lookout) if due else self._store.new("", "", "")
+        record = self._record_of(lookout)
         for path, findings in due.items():
             settings = [found.setting for found in findings if found.setting]
-            if self._take(lookout, record, findings[0], settings):
+            if self._take(lookout, record, findings[0], settings, spare):
                 moved[path] = bool(settings)
-                for other in lookouts:  # one that began meanwhile took it for the user's
-                    other.baseline.known.difference_update(found.key for found in findings)
         if moved:
             with contextlib.suppress(OSError):
                 self._store.finish(record)
-        for path in lookout.emptied if is_over else ():
-            _remove_empty_folders(path)
         return moved
 
     def _due(self, lookout: Lookout, lookouts: list[Lookout], is_over: bool) -> dict[str, list[Planted]]:
+        """Blocking. What has been there long enough, by path."""
         now, baseline, guards = time.monotonic(), lookout.baseline, lookout.watch.guards
-        approved = [path for other in lookouts for path in other.execution.approval.protected]
+        approved = [path for other in lookouts for path in other.approved]
         planted = [found for found in lookout.find() if not overlaps(found.path, approved)]
         present = baseline.keys_in(guards)
         missing = baseline.known.intersection(baseline.keys_in(baseline.guards)).difference(present)
@@ -184,10 +195,12 @@ class SetAside:
         # An editor's save removes a file only for a moment. What comes later has no mount, and may be anyone's.
         baseline.known.difference_update(key for key in missing if now > lookout.seen[key] + _RECHECK_S)
         beside = [other.baseline.known for other in lookouts if other.watch is lookout.watch]
-        originals = [path for key, path in present.items() if all(key in known for known in beside)] if planted else []
+        roots = lookout.execution.caller.workspace.writable_roots
+        ours = (path for key, path in present.items() if all(key in known for known in beside))
+        originals = [path for path in ours if within_any(path, roots)] if planted else []
         due: dict[str, list[Planted]] = {}
         for found in planted:
-            is_in_new_folder = lookout.watch.known_since(found.project) > lookout.started
+            is_in_new_folder = found.project not in roots and lookout.watch.known_since(found.project) > lookout.started
             has_waited = now >= lookout.seen[found.path] + (_IN_NEW_FOLDER_S if is_in_new_folder else _SETTLE_S)
             if (is_over or has_waited) and not (is_in_new_folder and is_copy(found.path, originals)):
                 due.setdefault(found.path, []).append(found)
@@ -201,16 +214,18 @@ class SetAside:
         lookout.record = record.folder
         return record
 
-    def _take(self, lookout: Lookout, record: Record, found: Planted, settings: list[Setting]) -> bool:
+    def _take(
+        self, lookout: Lookout, record: Record, found: Planted, settings: list[Setting], spare: Collection[str]
+    ) -> bool:
         path, link = found.path, dict(lookout.baseline.guards.links).get(found.path)
         try:
             if settings:
                 record.take_settings(path, settings, found.project)
                 return True
-            if is_taken := record.take(path, found.project):
+            if is_taken := record.take(path, found.project, spare):
                 lookout.emptied.add(path)
-            if link and found.key not in lookout.baseline.known:
-                _remove_empty_folders(path)
+            if link and not spare and found.key not in lookout.baseline.known:
+                _remove_empty_folders([path])
                 with contextlib.suppress(FileExistsError), pinned_entry(path) as entry:
                     os.symlink(link, entry)
                     record.links[path] = link
@@ -237,8 +252,20 @@ class SetAside:
         return False
 
 
-def _remove_empty_folders(top: str) -> None:
-    with contextlib.suppress(OSError):
-        for path, _ in reversed(tree_at(top)):
-            with pinned_entry(path) as entry:
-                os.rmdir(entry)
+async def _baseline_of(execution: Execution) -> Baseline:
+    worker, caller = execution.held_worker, execution.caller
+    guards, built = caller.watch.guards, worker.guards
+    if guards is not built:  # a repository that its sandbox does not protect is looked into like its own
+        unmounted = {path for path in guards.protected - built.protected if path.endswith("/.git")}
+        guards = replace(guards, own_gitdirs=built.own_gitdirs | unmounted)
+    arguments = guards, worker.plan, caller.workspace, caller.confinement.has_protected_name
+    return await asyncio.to_thread(Baseline, *arguments) if guards.own_gitdirs else Baseline(*arguments)
+
+
+def _remove_empty_folders(tops: Collection[str]) -> None:
+    for top in tops:
+        with contextlib.suppress(OSError):
+            tree = tree_at(top)
+            for path, _ in reversed(tree) if all(stat.S_ISDIR(status.st_mode) for _, status in tree) else ():
+                with pinned_entry(path) as entry:
+                    os.rmdir(entry)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
 
 from broker.calls.call import AdmittedCall, Approval
@@ -84,8 +84,8 @@ class Execution:
     ticket: Ticket | None = None
     """While a call that may have an effect is in its worker's hands."""
     network_env: Mapping[str, str] = {}
-    accept: Callable[[str], None] = staticmethod(lambda _: None)
-    """While its command runs: make a protected path read-only there, since the user has agreed to it."""
+    cover: Callable[[list[str]], Awaitable[None]] | None = None
+    """While its command runs: makes protected paths read-only there, once the user has agreed to them."""
     screen: wire.Picture | None = None
     """What its terminal shows, while a full-screen program has that."""
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,7 @@ from sandbox.protection.covers import hiding_views
 
 _QUICK_S = 0.25  # most commands end sooner, and so do not pay for a keeper's start
 _RECHECK_S = 1.0  # for what raises no event, such as a login that is added to git's config
+_COVER_S = 5.0
 _log = logging.getLogger(__name__)
 
 
@@ -44,7 +46,9 @@ class Guarding:
         self._changed: set[str] = set()
         self._accepted = self._watch.guards.protected - self._worker.guards.protected
         """The user's protected paths that its sandbox was built without. Any others are set aside."""
-        execution.accept = self._accept
+        self._needed: float = 2
+        """How many tables the keeper must have applied: what it was built with, and what has changed since."""
+        execution.cover = self._accept
 
     async def around(self, command: Callable[[], Awaitable[Outcome]]) -> Outcome:
         watch = self._watch
@@ -59,13 +63,19 @@ class Guarding:
         finally:
             timer.cancel()
             watch.unfollow(self._wake)
-            del self._execution.accept
+            self._execution.cover = None
             if self._task:
                 self._task.cancel()
 
-    def _accept(self, path: str) -> None:
-        self._accepted |= {path}
+    async def _accept(self, paths: list[str]) -> None:
+        if self._accepted.issuperset(paths) or (self._task and self._task.done()):
+            return
+        self._accepted, self._needed = self._accepted.union(paths), math.inf
+        self._is_covered.clear()
         self._wake()
+        with contextlib.suppress(TimeoutError):  # as when it has no keeper
+            async with asyncio.timeout(_COVER_S):
+                await self._is_covered.wait()
 
     def _wake(self) -> None:
         self._news.set()
@@ -95,7 +105,7 @@ class Guarding:
                     while True:
                         if path := await keeper.next_report():
                             await self._report(path)
-                        elif (done := done + 1) == 2:  # what it was built with, and what has changed since
+                        elif (done := done + 1) >= self._needed:
                             self._is_covered.set()
                 finally:
                     updating.cancel()
@@ -110,11 +120,12 @@ class Guarding:
         await self._watch.catch_up()
 
     async def _update(self, cover: Callable[[list[View]], None]) -> None:
-        guards, rest = None, None
+        guards, rest, sent = None, None, 1
         while True:
             if guards is not self._watch.guards or rest != (self._execution.progress.is_job, self._accepted):
                 guards, rest = self._watch.guards, (self._execution.progress.is_job, self._accepted)
                 cover(self._wanted(guards))
+                self._needed = min(self._needed, sent := sent + 1)
             await self._next_news()
 
     def _wanted(self, guards: ProtectedPaths) -> list[View]:

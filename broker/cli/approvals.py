@@ -83,9 +83,7 @@ def _settle(id: str, choice: Choice) -> None:
 def _as_request(record: Record) -> dict[str, Any]:
     """In the form of a waiting call. It never expires."""
     when = time.strftime("%a %H:%M", time.localtime(record.when))
-    lines = [
-        f"Set aside during {record.tool} ({when}), since programs outside the sandbox obey them. Put them back?"
-    ]
+    lines = [f"Set aside during {record.tool} ({when}), since programs outside the sandbox obey them. Put them back?"]
     items, left = [item for item in record.latest() if item.kind != "folder"], _MOST_LINES
     for item in items[:_MOST_FILES]:
         content = decode(record.content(item)).splitlines()

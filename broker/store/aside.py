@@ -25,6 +25,7 @@ from protocol.workspace import TEMPORARY
 from sandbox.files import read_regular, read_text
 from sandbox.git import configfile
 from sandbox.git.configfile import Setting
+from sandbox.git.layout import within_any
 from sandbox.pinned import pinned, pinned_entry, tree_at
 from sandbox.plan.layout import link_target, parents
 
@@ -74,11 +75,11 @@ class Record(msgspec.Struct):
         """Not once the folders that it was made in have gone, as a test's temporary ones do."""
         return not self.is_declined and any(os.path.isdir(self.places.get(it.path, self.root)) for it in self.items)
 
-    def take(self, top: str, place: str) -> bool:
+    def take(self, top: str, place: str, spare: Collection[str]) -> bool:
         """Move in all files and links at `top`, and leave its folders. Returns whether there were any."""
         tree = tree_at(top)
         holders = {os.path.dirname(path) for path, _ in tree}
-        leaves = [(path, status) for path, status in tree if path not in holders]
+        leaves = [(path, status) for path, status in tree if path not in holders and not within_any(path, spare)]
         if all(stat.S_ISDIR(status.st_mode) for _, status in leaves):
             return False
         copied = []

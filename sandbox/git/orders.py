@@ -22,6 +22,7 @@ _MOST_BYTES = 1 << 20
 def orders_in(gitdir: str, roots: tuple[str, ...]) -> Iterator[tuple[str, object]]:
     """Each file with what it orders: for config one setting at a time, and otherwise all of the file."""
     for folder in gitdirs_in(gitdir):
+        yield from ((it.path, link_target(it.path)) for it in entries(f"{folder}/worktrees") if it.is_symlink())
         for name in (*CONFIG_NAMES, "hooks", "commondir", "modules", "worktrees"):
             if target := link_target(path := f"{folder}/{name}"):
                 yield path, target

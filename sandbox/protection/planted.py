@@ -1,6 +1,7 @@
 """Finding what programs outside the sandbox would obey, and that was not there when a call began."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from sandbox.plan.model import Exposure, Plan, ProtectedPaths
 from sandbox.protection.scan import identity
 
 _MOST_COMPARED_BYTES = 4 << 20
+_OF_A_WORKTREE = re.compile(rb"gitdir: [^\0\n]*/\.git/worktrees/[^/.\0\n][^/\0\n]*\n")  # whose repository has moved
 
 
 class Planted(NamedTuple):
@@ -44,6 +46,8 @@ class Baseline:
         self, guards: ProtectedPaths, plan: Plan, workspace: Workspace, is_named: Callable[[str], bool]
     ) -> None:
         self.guards = guards
+        self.looks_into_git = bool(guards.own_gitdirs or plan.obeyed_by_git)
+        """Whether something may be planted that leaves the guards as they are."""
         self._plan = plan
         self._workspace = workspace
         self._is_named = is_named
@@ -106,7 +110,7 @@ class Baseline:
             holder = found.gitdir.partition("/.git/")[0] + "/.git"
             if not (within_any(found.gitdir, [it.common for it in theirs]) or found.gitdir in gitdirs_in(holder)):
                 yield Planted(entry, key)
-        elif not found and os.path.lexists(entry):
+        elif not found and os.path.lexists(entry) and not _OF_A_WORKTREE.fullmatch(read_regular(entry)):
             yield Planted(entry, key)
 
     def _orders(self, gitdir: str) -> Iterator[Planted]:
