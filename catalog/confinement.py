@@ -1,15 +1,18 @@
 """Which paths an agent may read and write. The sandbox is the second wall behind this one."""
 
 import contextlib
+import copy
 import os
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+import stat
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, Self
 
-from protocol.errors import Denied, Invalid
+from protocol.errors import Denied, Invalid, NeedsConsent
+from protocol.outcome import ProtectedChange
+from protocol.protected import has_protected_name
 from protocol.text import quoted, some
 from protocol.workspace import (
     MOST_OWN_FILE_BYTES,
-    PROTECTED_NAMES,
     Workspace,
     has_hidden_name,
     is_within,
@@ -19,6 +22,11 @@ from protocol.workspace import (
 _PATH_MAX = 4096
 _NAME_MAX = 255
 _MOST_LINKS = 40
+_IS_PROTECTED = "is protected: programs outside the sandbox obey it."
+_WAY_THROUGH = (
+    "A file tool or a checkout, sent as a call of its own, asks the user. Under --approve all nobody is asked: "
+    "ask the user to make this change, or to start the agent with --approve local."
+)
 
 
 class Location(NamedTuple):
@@ -34,12 +42,12 @@ class Confinement:
         workspace: Workspace,
         *,
         protected: Collection[str] = (),
+        protects: Callable[[str], bool] | None = None,
         hidden: Collection[str] = (),
         tracked: Collection[str] = (),
         own_files: Mapping[str, str] | None = None,
         own_gitdirs: Collection[str] = (),
         settings: Mapping[str, Sequence[str]] | None = None,
-        may_remove: Collection[str] = (),
         unsaved: Collection[str] = (),
     ) -> None:
         self.workspace = workspace
@@ -49,19 +57,28 @@ class Confinement:
         """The files with hidden names that the agent wrote, each with the digest of what it wrote."""
         self.own_gitdirs = own_gitdirs
         """Tools may remove or move these whole. To write in one would be to run code, through git's config."""
-        self.may_remove = may_remove
-        """Protected paths that the user has let this call remove."""
+        self.approved: ProtectedChange | None = None
+        """With one, a tool may name protected paths. It may change only those that this has."""
+        self.rehearsal: type | None = None
+        """What stands in for `Change` while the call only finds out what it would do to protected paths."""
         self.unsaved = unsaved
         """What the history could not save, and this sandbox therefore shows read-only."""
         self._tracked = tracked
         self._settings = settings or {}
         """The names that are set in each hidden file of settings."""
         self._checkouts = open_checkouts(protected)
+        self._is_named_by_user = protects
         self._writable = workspace.writable_roots
         self._readable = (*self._writable, *workspace.read_roots)
         roots = [root for root in self._readable if root.startswith("/tmp/")]
         self._hosts_in_tmp = tuple({"/".join(root.split("/")[:3]) + "/" for root in roots})
         """The entries of /tmp that lead to a root, and so are not the agent's own."""
+
+    def opened(self, approved: ProtectedChange, *, rehearsal: type | None = None) -> Self:
+        """The same, for one call."""
+        other = copy.copy(self)
+        other.approved, other.rehearsal = approved, rehearsal
+        return other
 
     def read(self, path: str, cwd: str, *, follow: bool = True) -> Location:
         """Refuse `path` unless it may be read. With `follow` off, a link stands for itself."""
@@ -87,13 +104,37 @@ class Confinement:
                 raise self._outside(path, location, "--write-root")
             is_own_repository = not follow and reached in self.own_gitdirs and os.path.isdir(reached)
             if self.is_protected(reached) and not is_own_repository:
-                raise Denied(
-                    f"{quoted(path)} is protected: programs outside the sandbox obey it. "
-                    "Ask the user to make this change."
-                )
+                if self.is_in_git_folder(reached):
+                    raise Denied(f"{quoted(path)} {_IS_PROTECTED} Ask the user to make this change.")
+                if not self.approved:
+                    raise NeedsConsent(f"{quoted(path)} {_IS_PROTECTED} {_WAY_THROUGH}")
             if self.is_hidden(reached):
                 raise Denied(f"{quoted(path)} is a hidden file, which tools leave alone. Ask the user to change it.")
         return location
+
+    def require_approved(self, resolved: str, content: str | None = None) -> None:
+        """Before a protected path is changed. `content` is the fingerprint of what it is to hold."""
+        shown = self.approved.paths if self.approved else {}
+        found = shown.get(resolved, shown.get(resolved.partition("/.git/")[0] + "/.git"))
+        if not self.rehearsal and (found is None or content not in (None, found)):
+            name = quoted(relative(resolved, self.workspace.root))
+            if self.approved:
+                raise Denied(f"The change to {name} is not the one that the user saw, so nothing was changed.")
+            raise NeedsConsent(f"{name} {_IS_PROTECTED} {_WAY_THROUGH}")
+
+    def asking_for(self, wanted: ProtectedChange) -> NeedsConsent:
+        names = some([quoted(relative(path, self.workspace.root)) for path in wanted.paths])
+        error = NeedsConsent(
+            f"This would change protected paths, which programs outside the sandbox obey: {names}. "
+            f"No file was changed. {_WAY_THROUGH}"
+        )
+        error.wanted = wanted
+        return error
+
+    def is_in_git_folder(self, resolved: str) -> bool:
+        """Or is one. No yes opens these, since only the git tools write them."""
+        root = max((root for root in self._writable if is_within(resolved, root)), key=len, default="")
+        return ".git" in resolved[len(root) :].casefold().split("/")
 
     def contains(self, resolved: str) -> bool:
         for root in self._readable:  # noqa: SIM110 - on the hot path, where a generator costs more
@@ -104,12 +145,16 @@ class Confinement:
     def is_protected(self, resolved: str) -> bool:
         checkout = max((top for top in self._checkouts if resolved.startswith(f"{top}/")), default="")
         for root in self._writable:
-            # Folders that ignore case exist on Linux too, and under Docker Desktop they are the rule.
-            if is_within(resolved, root) and not PROTECTED_NAMES.isdisjoint(
-                resolved[max(len(root), len(checkout)) :].casefold().split("/")
-            ):
-                return True
+            path = resolved if is_within(resolved, root) else ""
+            while len(path) > max(len(root), len(checkout)):
+                if self.has_protected_name(path):
+                    return True
+                path = path.rpartition("/")[0]
         return any(is_within(resolved, path) and len(path) > len(checkout) for path in self.protected)
+
+    def has_protected_name(self, resolved: str) -> bool:
+        """By a built-in pattern or one of the user's, whatever the folders above it are."""
+        return has_protected_name(resolved) or bool(self._is_named_by_user and self._is_named_by_user(resolved))
 
     def is_hidden(self, resolved: str) -> bool:
         if resolved in self.own_files:  # the user may have added a secret since the last scan
@@ -149,6 +194,13 @@ class Confinement:
         return Denied(
             f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
         )
+
+
+def fingerprint(content: bytes, kind: int = stat.S_IFREG) -> str:
+    """Of a file's content, or a link's."""
+    import hashlib
+
+    return f"{kind:o}:{hashlib.sha256(content).hexdigest()}"
 
 
 def digest_of(path: str) -> str:

@@ -23,6 +23,7 @@ from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
 from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
+from sandbox.protection.channels import is_channel_at
 from sandbox.protection.covers import hiding_views
 from sandbox.protection.scan import can_be_entered, is_closed
 
@@ -31,7 +32,7 @@ from sandbox.protection.scan import can_be_entered, is_closed
 def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     """Raises SetupError. Later steps override earlier ones, so what hides comes last."""
     # A git tool writes only the repository that it works in, whoever made the others.
-    guards = guards.without({*request.may_remove, *(() if request.grants.git else guards.own_gitdirs)})
+    guards = guards.without({*request.opened, *(() if request.grants.git else guards.own_gitdirs)})
     draft = _Draft(request)
     draft.add_system()
     draft.add_workspace()
@@ -56,7 +57,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
 
 def _is_guard(view: View, guards: ProtectedPaths) -> bool:
     if view.exposure in (Exposure.MASKED, Exposure.TEXT):
-        return view.path in guards.hidden
+        return view.path in guards.hidden or view.path in guards.sockets or view.path in guards.pipes
     if view.exposure is Exposure.STAND_IN:
         return view.content != b""  # those in /etc are empty
     return view.path in guards.protected and view.exposure is Exposure.READ and shows_host(view)
@@ -82,6 +83,7 @@ class _Draft:
         self.installs: list[str] = []
         self.secrets: list[str] = []
         self.obeyed: list[str] = []
+        self.obeyed_by_git: list[str] = []
         # Git's index records each file's owner, so a git that writes it must see the same uid as the user's own.
         writes_index = request.grants.git >= GitMode.COMMIT
         self.uid = system.uid_for_project_code() if request.runs_project_code and not writes_index else None
@@ -186,6 +188,7 @@ class _Draft:
         self.watched += additions.watched
         self.secrets += additions.secrets
         self.obeyed += additions.obeyed
+        self.obeyed_by_git += additions.obeyed_by_git
 
     def add_runtime(self) -> None:
         """The daemon runs this code outside any sandbox, so no agent may change it or move it aside."""
@@ -202,7 +205,7 @@ class _Draft:
     def cover_closed(self, guards: ProtectedPaths) -> None:
         """What lies in a closed folder cannot be found or mounted on, and a command could open it again."""
         closed = set(guards.closed)
-        for path in (*guards.protected, *guards.hidden):
+        for path in (*guards.protected, *guards.hidden, *guards.sockets):
             if not os.path.lexists(path):
                 closed.update(filter(is_closed, parents(path)))
         for folder in closed:
@@ -261,6 +264,7 @@ class _Draft:
             servers=self.servers,
             watched=tuple(dict.fromkeys(self.watched)),
             guarded=tuple(guarded),
+            obeyed_by_git=tuple(self.obeyed_by_git),
             installs=tuple(dict.fromkeys(self.installs)),
             secrets=tuple(dict.fromkeys(self.secrets)),
             lasting=self.lasting.paths if self.lasting else (),
@@ -271,7 +275,7 @@ class _Draft:
     def _can_be_masked(self, path: str) -> bool:
         """A command can aim a link named `.env` at a file that the next worker needs in order to start."""
         needed = (is_system(path) and not within_any(path, self.roots)) or within_any(path, self.runtime)
-        return not needed and stat.S_ISREG(self._mode_of(path))
+        return not needed and (stat.S_ISREG(self._mode_of(path)) or is_channel_at(path))
 
     def _mode_of(self, guard: str) -> int:
         """Zero if it needs no mount."""

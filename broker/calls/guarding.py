@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -23,6 +24,7 @@ from sandbox.protection.covers import hiding_views
 
 _QUICK_S = 0.25  # most commands end sooner, and so do not pay for a keeper's start
 _RECHECK_S = 1.0  # for what raises no event, such as a login that is added to git's config
+_COVER_S = 5.0
 _log = logging.getLogger(__name__)
 
 
@@ -42,6 +44,11 @@ class Guarding:
         self._views: dict[str, View] = {}
         self._covers: dict[str, View] = {}
         self._changed: set[str] = set()
+        self._accepted = self._watch.guards.protected - self._worker.guards.protected
+        """The user's protected paths that its sandbox was built without. Any others are set aside."""
+        self._needed: float = 2
+        """How many tables the keeper must have applied: what it was built with, and what has changed since."""
+        execution.cover = self._accept
 
     async def around(self, command: Callable[[], Awaitable[Outcome]]) -> Outcome:
         watch = self._watch
@@ -56,8 +63,19 @@ class Guarding:
         finally:
             timer.cancel()
             watch.unfollow(self._wake)
+            self._execution.cover = None
             if self._task:
                 self._task.cancel()
+
+    async def _accept(self, paths: list[str]) -> None:
+        if self._accepted.issuperset(paths) or (self._task and self._task.done()):
+            return
+        self._accepted, self._needed = self._accepted.union(paths), math.inf
+        self._is_covered.clear()
+        self._wake()
+        with contextlib.suppress(TimeoutError):  # as when it has no keeper
+            async with asyncio.timeout(_COVER_S):
+                await self._is_covered.wait()
 
     def _wake(self) -> None:
         self._news.set()
@@ -67,11 +85,13 @@ class Guarding:
 
     async def _keep(self) -> None:
         plan = self._worker.plan
-        guarded = set(plan.guarded)
+        guarded = {*plan.guarded, *plan.obeyed_by_git}
         self._views = {view.path: view for view in plan.views}
         self._covers = {path: view for path, view in self._views.items() if path in guarded}
         # A folder is hardly ever replaced, and then the watch tells soon enough.
-        while all(map(os.path.isdir, self._covers)) and self._watch.guards is self._worker.guards:
+        while (
+            all(map(os.path.isdir, self._covers)) and self._watch.guards is self._worker.guards and not self._accepted
+        ):
             self._is_covered.set()
             await self._next_news()
         if not self._worker.launched or self._worker.state is WorkerState.STOPPING:
@@ -85,7 +105,7 @@ class Guarding:
                     while True:
                         if path := await keeper.next_report():
                             await self._report(path)
-                        elif (done := done + 1) == 2:  # what it was built with, and what has changed since
+                        elif (done := done + 1) >= self._needed:
                             self._is_covered.set()
                 finally:
                     updating.cancel()
@@ -100,11 +120,12 @@ class Guarding:
         await self._watch.catch_up()
 
     async def _update(self, cover: Callable[[list[View]], None]) -> None:
-        guards, is_job = None, False
+        guards, rest, sent = None, None, 1
         while True:
-            if guards is not self._watch.guards or is_job != self._execution.progress.is_job:
-                guards, is_job = self._watch.guards, self._execution.progress.is_job
+            if guards is not self._watch.guards or rest != (self._execution.progress.is_job, self._accepted):
+                guards, rest = self._watch.guards, (self._execution.progress.is_job, self._accepted)
                 cover(self._wanted(guards))
+                self._needed = min(self._needed, sent := sent + 1)
             await self._next_news()
 
     def _wanted(self, guards: ProtectedPaths) -> list[View]:
@@ -114,23 +135,24 @@ class Guarding:
         for path in (*guards.tracked, *guards.left_to_commands):
             if path in covers and covers[path].exposure is not Exposure.READ:
                 del covers[path]
-        new = guards.protected - self._worker.guards.protected if not request.grants.git else ()
+        new = [path for path in self._accepted if "/.git/" not in f"{path}/"] if not request.grants.git else ()
         holds_secrets = {one.path for one in guards.stand_ins if one.secret_names}
-        frozen = [View(path, Exposure.READ) for path in new if os.path.isfile(path) and path not in covers]
+        frozen = [View(path, Exposure.READ) for path in new if path not in covers]
         for view in (*frozen, *hiding_views(request, guards)):
             # A link named `.env` can lead to any program.
             is_shown = within_any(view.path, roots) and shows_host(above(self._views, view.path))
-            if view.path in covers or (is_shown and not self._may_be_making(view, holds_secrets)):
+            is_others = view.path in guards.sockets or not self._may_be_making(view, holds_secrets)
+            if view.path in covers or (is_shown and is_others):
                 covers[view.path] = view
         return list(covers.values())
 
     def _may_be_making(self, view: View, holds_secrets: set[str]) -> bool:
         """Nothing tells who writes a new file, and a cover would break the script that is writing it."""
         request = self._worker.spec.request
-        if request.read_only or request.level is Level.READONLY or view.exposure is Exposure.TEXT:
+        if request.read_only or request.level is Level.READONLY or view.exposure in (Exposure.TEXT, Exposure.READ):
             return False
         # Tests make keys and `git clone` makes a config, but a server leaves its settings to the user.
-        is_the_users = view.exposure is Exposure.READ or (view.path in holds_secrets and "/.git/" not in view.path)
+        is_the_users = view.path in holds_secrets and "/.git/" not in view.path
         return not (is_the_users and self._execution.progress.is_job) and was_written_since(view.path, self._started)
 
     async def _report(self, path: str) -> None:
@@ -139,6 +161,8 @@ class Guarding:
         if is_own or path in self._changed or request.read_only or request.level is Level.READONLY:
             return
         if "/.git/" in path and not request.grants.git:  # its folder is read-only
+            return
+        if not os.path.isfile(path) and not self._watch.versions.of(path):  # a socket, whose server has restarted
             return
         self._changed.add(path)
         saved = await asyncio.to_thread(save_versions, self._home, caller.root, path, self._watch.versions.of(path))

@@ -21,7 +21,7 @@ class Exposure(StrEnum):
     READ = "read"
     WRITE = "write"
     PRIVATE = "private"  # an empty, writable folder of the sandbox's own
-    MASKED = "masked"  # a regular file that fails to open
+    MASKED = "masked"  # a regular file, a socket or a pipe that fails to open
     STAND_IN = "stand-in"  # a regular file in whose place is a read-only one that holds `content`
     EMPTY = "empty"  # a folder that shows nothing and takes nothing
     LINK = "link"  # a symbolic link to `source`
@@ -49,6 +49,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     servers: Servers | None = None
     obeyed: tuple[str, ...] = ()
     """Paths that a program takes orders from, and that must not be found in a lasting folder."""
+    obeyed_by_git: tuple[str, ...] = ()
 
 
 class OwnFile(Struct, frozen=True):
@@ -95,6 +96,9 @@ class ProtectedPaths(Struct, frozen=True, kw_only=True):
     """They are among `hidden` too, so that whatever does not know of them keeps away."""
     own_gitdirs: frozenset[str] = frozenset()
     """The `.git` of each nested repository that the agent made. They are among `protected` too."""
+    sockets: frozenset[str] = frozenset()
+    """Those that a program outside the sandboxes has bound."""
+    pipes: frozenset[str] = frozenset()
 
     @property
     def own_digests(self) -> dict[str, str]:
@@ -137,8 +141,10 @@ class Request(Struct, frozen=True, kw_only=True, cache_hash=True):
     pass_env: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     """Hidden files that stay readable, and folders of them, as absolute paths."""
-    may_remove: tuple[str, ...] = ()
-    """Protected paths that the user has let one call remove."""
+    allow_sockets: tuple[str, ...] = ()
+    """The sockets and pipes that stay within reach, and folders of them."""
+    opened: tuple[str, ...] = ()
+    """Protected paths that the user has let one call change."""
     unsaved: tuple[str, ...] = ()
     """Paths to show read-only, since Undo could not bring them back."""
     authority: bytes = b""
@@ -182,6 +188,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The sandbox is stale once one of these host paths appears, goes or is replaced."""
     guarded: tuple[str, ...] = ()
     """The views that protect or hide what the workspace's watch found. It reports their changes, so none is polled."""
+    obeyed_by_git: tuple[str, ...] = ()
+    """Hook folders and included config files in the roots, whether or not they exist."""
     installs: tuple[str, ...] = ()
     """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
     secrets: tuple[str, ...] = ()
