@@ -1,6 +1,8 @@
 """A caller: one attachment of an agent, with its policy and its environment."""
 
-from collections.abc import Hashable, Mapping
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ from sandbox.plan.model import ProtectedPaths
 
 # These differ from one shell prompt to the next, and would give each `stockade call` workers of its own.
 _VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
+_RECHECK_S = 1.0  # for what raises no event, such as a new watch
 
 
 class Transport(Enum):
@@ -79,6 +82,21 @@ class Caller:
         while watch is not self.watch:
             watch = self.watch
             await watch.catch_up()
+
+    async def report_guards(self, report: Callable[[ProtectedPaths], Awaitable[None]]) -> None:
+        """Report its guards now and whenever they change, until this is cancelled."""
+        news, reported = asyncio.Event(), None
+        while True:
+            (watch := self.watch).follow(news.set)
+            try:
+                news.clear()
+                await self.catch_up()
+                if reported is not self.watch.guards:
+                    await report(reported := self.watch.guards)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(news.wait(), _RECHECK_S)
+            finally:
+                watch.unfollow(news.set)
 
     def workspace_without_tmp(self) -> Workspace:
         return replace(self.workspace, tmp="")

@@ -16,9 +16,10 @@ from broker.client.requests import call_tool, list_tools
 from broker.connect.clients import CLIENTS
 from broker.connect.server_flags import ServerFlags
 from broker.launchers import claude_code, codex, gemini, opencode
+from broker.launchers.confined_session import ConfinedSession
 from broker.launchers.plan import Launch, Request
 from broker.policy.model import Approve, Policy
-from broker.policy.roots import CHECKOUT, Roots
+from broker.policy.roots import CHECKOUT
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import one_line, printable
@@ -38,11 +39,25 @@ class _RunCommand(click.Command):
 @click.argument("client_name", metavar="CLIENT", type=ClientName(list(_LAUNCHERS)))
 @click.argument("arguments", metavar="[-- CLIENT ARGS]", nargs=-1, type=click.UNPROCESSED)
 @click.option("--print", "only_print", is_flag=True, help="Check the client, and only show what would be started.")
+@click.option(
+    "--client-read", multiple=True, metavar="PATH", help="More for its hooks and servers to read. Repeatable."
+)
+@click.option("--client-write", multiple=True, metavar="PATH", help="More for them to read and write. Repeatable.")
+@click.option(
+    "--unconfined-client", is_flag=True, help="Run the client and its hooks and servers with all your rights."
+)
 @agent_flags
 def run(
-    client_name: str, arguments: tuple[str, ...], only_print: bool, name: str | None, flags: dict[str, Any]
+    client_name: str,
+    arguments: tuple[str, ...],
+    only_print: bool,
+    client_read: tuple[str, ...],
+    client_write: tuple[str, ...],
+    unconfined_client: bool,
+    name: str | None,
+    flags: dict[str, Any],
 ) -> None:
-    """Start an agent with Stockade's tools in place of its shell and file tools.
+    """Start an agent in a sandbox, with Stockade's tools in place of its shell and file tools.
 
     CLIENT is claude-code, codex, gemini or opencode. The workspace is the top of the checkout that it works in, unless
     you give --root. None of your files is edited.
@@ -81,20 +96,33 @@ def run(
         flags=server.flags,
         may_hand_over_asking=asks_by_default and os.isatty(0) and os.isatty(1),
     )
-    if only_print:
-        launch = launcher.plan(request)
-        _announce(request, launch, policy, server.roots)
-        if policy.worktree:
-            click.echo(printable(f"cd {shlex.quote(policy.root)}"))
-        _print(program, launch)
-        return
+    if server.flags.get("root") == CHECKOUT and (elsewhere := launcher.folder(request)):
+        root = server.roots.checkout(elsewhere) or server.roots.checked("--root", elsewhere)
+    else:
+        root = policy.root
+    if not unconfined_client:
+        session = ConfinedSession(launcher, request, server, root, client_read, client_write, is_trial=only_print)
+        request, root = session.request, session.policy.root
     with ThreadPoolExecutor(1) as background:
         # A client does not wait for a cold daemon, and hides why one cannot start.
-        attached = background.submit(list_tools, Home.current(), name=name, flags=server.flags)
+        starts_daemon = unconfined_client and not only_print
+        attached = (
+            background.submit(list_tools, Home.current(), name=name, flags=server.flags) if starts_daemon else None
+        )
         launch = launcher.plan(request)
-        attached.result()
-    _announce(request, launch, policy, server.roots)
-    _become(program, launch)
+        if attached:
+            attached.result()
+    _announce(request, launch, policy.approve, root)
+    if only_print:
+        if policy.worktree:
+            click.echo(printable(f"cd {shlex.quote(policy.root)}"))
+        _print(request, launch)
+    elif unconfined_client:
+        _become(program, launch)
+    else:
+        code, notes = session.run(launch)
+        _say(*notes)
+        sys.exit(code)
 
 
 def _enter_worktree(policy: Policy, name: str | None, flags: dict[str, Any]) -> None:
@@ -108,36 +136,40 @@ def _enter_worktree(policy: Policy, name: str | None, flags: dict[str, Any]) -> 
     os.environ["PWD"] = policy.root
 
 
-def _announce(request: Request, launch: Launch, policy: Policy, roots: Roots) -> None:
+def _announce(request: Request, launch: Launch, approve: Approve, root: str) -> None:
     title = request.client.title
-    if policy.approve is Approve.ALL:
+    if approve is Approve.ALL:
         asking = "Nobody asks before a call."
     elif launch.client_asks:
         asking = f"{title} asks before a write or a run. For a remote call, use `stockade approvals` in a terminal."
     else:
-        before = "a remote call" if policy.approve is Approve.LOCAL else "a write, a run or a remote call"
+        before = "a remote call" if approve is Approve.LOCAL else "a write, a run or a remote call"
         place = "Where no prompt appears, use" if request.client.prompts else "Answer with"
         asking = f"Stockade asks before {before}. {place} `stockade approvals` in a terminal."
-    root = policy.root
     if request.flags.get("root") == CHECKOUT:
-        if launch.folder:
-            root = roots.checkout(launch.folder) or roots.checked("--root", launch.folder)
         root += ", or in a worktree that it starts in"
-    for line in (
-        f"{title} works in {root}. Its own shell and file tools are off.",
-        asking,
-        f"Not confined: {launch.remains}.",
-    ):
+    if request.sandbox:
+        rest = "It is confined with its hooks and MCP servers: they read the workspace and its settings, and use the network."
+    else:
+        rest = f"Not confined: {launch.remains}."
+    _say(f"{title} works in {root}. Its own shell and file tools are off.", asking, rest)
+
+
+def _say(*lines: str) -> None:
+    for line in lines:
         click.echo(one_line(f"stockade: {line}"), err=True)
 
 
-def _print(program: str, launch: Launch) -> None:
+def _print(request: Request, launch: Launch) -> None:
+    if request.sandbox:
+        server = shlex.join(request.stdio_command(client_asks=launch.client_asks))
+        click.echo(one_line(f"# It runs in a sandbox, and is served from outside by: {server}"))
     for path, text in launch.files.items():
         click.echo("\n".join(f"# {one_line(line)}" for line in [f"{path}:", *text.splitlines()]))
     for name in launch.shown_env:
         click.echo(f"# This is merged into your own {name}, which is not shown.")
     variables = [f"{name}={shlex.quote(value)}" for name, value in (launch.env | launch.shown_env).items()]
-    click.echo(printable(" ".join([*variables, shlex.join([program, *launch.arguments])])))
+    click.echo(printable(" ".join([*variables, shlex.join([request.program, *launch.arguments])])))
 
 
 def _become(program: str, launch: Launch) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from broker.client.requests import NotRunning, introduce, request
 from broker.link import journal, recovery
-from broker.link.connection import ControlConnection
+from broker.link.connection import SESSION_VARIABLE, ControlConnection
 from broker.store.home import Home
 from protocol.setup_error import SetupError
 
@@ -31,7 +31,7 @@ def run(name: str | None, flags: Mapping[str, object]) -> None:
 class StdioShim:
     def __init__(self, home: Home, name: str | None, flags: Mapping[str, object], source: int, sink: int) -> None:
         self._home = home
-        client, session = os.environ.get("STOCKADE_CLIENT", ""), os.urandom(4).hex()
+        client, session = os.environ.get("STOCKADE_CLIENT", ""), os.environ.get(SESSION_VARIABLE) or os.urandom(4).hex()
         known = client.replace("-", "").isalnum()  # approvals from a terminal then hold for its next session too
         self._agent = introduce(name, flags, identity=f"{client}#{session}" if known else f"stdio-{session}")
         self._source, self._sink = source, sink

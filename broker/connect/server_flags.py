@@ -1,14 +1,14 @@
 """The agent flags for a server that a client will start, from whichever folder."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from broker.policy import config
 from broker.policy.keys import check_name, read_flags
 from broker.policy.merge import merge
 from broker.policy.model import Policy
-from broker.policy.roots import CHECKOUT, Roots
+from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
 from broker.store.home import Home
 
 
@@ -36,3 +36,16 @@ class ServerFlags:
     def policy(self) -> Policy:
         """What the server would get if it were started in the current folder."""
         return merge(self._config, self._name, read_flags(self.flags), self._cwd, self.roots)
+
+    def client_paths(self, key: str, given: Sequence[str], policy: Policy) -> tuple[str, ...]:
+        """What `client_read` or `client_write` names, with its links resolved. Only `stockade run` needs these."""
+        flag, root = f"--{key.replace('_', '-')}", policy.root
+        paths = [
+            self.roots.absolute(path, root)
+            for layer in (self._config.defaults, self.section)
+            for path in getattr(layer, key)
+        ]
+        paths += [self.roots.absolute(path, self._cwd) for path in given]
+        for path in paths:
+            refuse_planted_link(flag, path, (root, policy.named_root, *policy.write_roots))
+        return tuple(self.roots.checked(flag, path, or_file=True) for path in paths)

@@ -12,6 +12,8 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+import msgspec
+
 from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
 from broker.calls.masked_outcome import masked_data
 from broker.front import bounds
@@ -96,6 +98,7 @@ class ControlServer:
             "call": self._call,
             "tools": self._tools,
             "secrets": self._secrets,
+            "guards": self._guards,
             "may_serve": self._may_serve,
             "http": self._http,
             "status": self._status,
@@ -235,6 +238,14 @@ class ControlServer:
     async def _secrets(self, conversation: Conversation, request: Message) -> None:
         with self._attached(conversation, request) as caller:
             await conversation.send(result=await self._service.secrets(caller))
+
+    async def _guards(self, conversation: Conversation, request: Message) -> None:
+        """Send an agent's guards, and again after each change, to the `stockade run` that confines its client."""
+        with self._attached(conversation, request) as caller:
+            await conversation.send(result={})  # the first scan of a large tree takes a while
+            await conversation.cancel_on_disconnect(
+                caller.report_guards(lambda guards: conversation.send(result=msgspec.to_builtins(guards)))
+            )
 
     async def _may_serve(self, conversation: Conversation, _request: Message) -> None:
         self._refuse_second_serve()

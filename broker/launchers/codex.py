@@ -6,6 +6,8 @@ import re
 from broker.connect import files, own_tools
 from broker.connect.clients import CLIENTS, user_path
 from broker.connect.entry import stdio_entry
+from broker.launchers.confinement.own_files import OwnFiles, Saved
+from broker.launchers.confinement.worktree import OwnWorktree
 from broker.launchers.plan import SERVER, SPARE_SERVER, Launch, Request
 
 PROGRAM = "codex"
@@ -15,10 +17,52 @@ _UNDO_THE_SANDBOX = ("--dangerously-bypass-approvals-and-sandbox", "--yolo", "--
 _OUR_SETTINGS = re.compile(
     rf"\s*(sandbox_mode|default_permissions|features(\.({'|'.join(own_tools.CODEX['features'])}))?)\s*=.*", re.DOTALL
 )
+_HARMLESS_SETTINGS = (
+    *("model", "*reasoning_effort", "personality", "service_tier", "notice", "tui"),
+    *("projects.@.trust_level", "hooks.state"),
+)
+_FRESH = (
+    *("tmp", ".tmp", "log", "cache", "*_cache.json", "version.json", "*.lock", "tui-*", ".system"),
+    # What other sessions source, their sockets, and other projects.
+    *("shell_snapshots", "app-server*", "worktrees"),
+)
 
 
 def skill_folders() -> list[str]:
-    return [f"{os.path.dirname(user_path(CLIENTS['codex']))}/skills", os.path.expanduser("~/.agents/skills")]
+    return [f"{_own_folder()}/skills", os.path.expanduser("~/.agents/skills")]
+
+
+def own_files(request: Request) -> OwnFiles:
+    own = _own_folder()
+    shared = ("sessions/", "archived_sessions/", "thread-writer-locks/", "history.jsonl", "session_index.jsonl")
+    return OwnFiles(
+        folders=(own, f"{own}/skills"),
+        saved=(
+            *(Saved(f"{own}/{name}") for name in ("auth.json", ".credentials.json", "installation_id")),
+            Saved(f"{own}/config.toml", _HARMLESS_SETTINGS),
+        ),
+        shared=tuple(f"{own}/{name}" for name in shared),
+        outputs=tuple(map(os.path.abspath, request.values("-o", "--output-last-message"))),
+        databases=(f"{own}/*.sqlite",),
+        fresh=_FRESH,
+        instructions=("AGENTS.md", "AGENTS.override.md"),
+    )
+
+
+def folder(request: Request) -> str | None:
+    return next(iter(request.values("-C", "--cd")), None)
+
+
+def own_worktree(request: Request, checkout: str) -> tuple[OwnWorktree | None, Request]:
+    given, rest = request.without("--worktree", takes_value=False)
+    if given is None:
+        return None, request
+    place = f"{_own_folder()}/worktrees/{os.urandom(4).hex()}/{os.path.basename(checkout)}"
+    return OwnWorktree(folder=place, branch=None), rest.without("-C", "--cd", takes_value=True)[1]
+
+
+def _own_folder() -> str:
+    return os.path.abspath(os.path.dirname(user_path(CLIENTS["codex"])))
 
 
 def plan(request: Request) -> Launch:
@@ -41,7 +85,6 @@ def plan(request: Request) -> Launch:
             raise request.unconfined(f"its feature {name} does not turn off")
     return Launch(
         arguments=[*arguments, *request.arguments],
-        folder=next(iter(request.values("-C", "--cd")), None),
         remains=(
             "web search, your hooks, plugins and other MCP servers, and what you type after !. "
             "Its apply_patch stays: it writes nothing unless you allow that, but can test a guess at a file's line"

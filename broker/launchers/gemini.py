@@ -1,6 +1,6 @@
 """Starting Gemini CLI.
 
-No flag adds a server, so it gets a home folder of links to the user's, with one extension more.
+No flag adds a server, so it gets one extension more: in its sandbox, or else in a home folder of links to the user's.
 """
 
 import glob
@@ -19,6 +19,8 @@ from broker.connect import files, own_tools
 from broker.connect.clients import CLIENTS, user_path
 from broker.connect.entry import stdio_entry
 from broker.launchers import linked_home
+from broker.launchers.confinement import worktree
+from broker.launchers.confinement.own_files import OwnFiles, Saved
 from broker.launchers.plan import SERVER, SPARE_SERVER, Launch, Request, tools_with
 from broker.store.home import Home
 from broker.version import VERSION
@@ -32,10 +34,38 @@ _EXTENSION = f".gemini/extensions/{SPARE_SERVER}"
 _SYSTEM_POLICIES = "/etc/gemini-cli/policies"
 _SYSTEM_SETTINGS = "/etc/gemini-cli/settings.json"
 _ALLOWING_SETTINGS = (("mcp", "allowed"), ("tools", "allowed"), ("tools", "core"), ("policyPaths",))
+_LOGINS = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", "mcp-oauth-tokens.json")
+_HARMLESS_SETTINGS = ("security.auth.selectedType", "model.name", "ui", "general.vimMode", "ide.hasSeenNudge")
 
 
 def skill_folders() -> list[str]:
     return [f"{_users_home()}/.gemini/skills", f"{_users_home()}/.agents/skills"]
+
+
+def own_files(_request: Request) -> OwnFiles:
+    own = f"{_users_home()}/.gemini"
+    return OwnFiles(
+        # It runs the programs that it has downloaded to `tmp/bin`.
+        folders=(own, f"{own}/extensions", f"{own}/tmp/bin"),
+        saved=(
+            *(Saved(f"{own}/{name}") for name in (*_LOGINS, "installation_id", "state.json")),
+            Saved(f"{own}/settings.json", _HARMLESS_SETTINGS),
+            Saved(f"{own}/trustedFolders.json", ("@",)),
+            Saved(f"{own}/projects.json", ("projects.@",), reported=""),
+        ),
+        shared=(f"{own}/tmp/",),
+        fresh=("history", "*.lock", SPARE_SERVER),  # the first holds git repositories, each with its config
+        instructions=("GEMINI.md", "AGENTS.md"),
+    )
+
+
+def folder(_request: Request) -> str | None:
+    return None
+
+
+def own_worktree(request: Request, checkout: str) -> tuple[worktree.OwnWorktree | None, Request]:
+    name, rest = request.without("-w", "--worktree", takes_value=True)
+    return None if name is None else worktree.named(f"{checkout}/.gemini/worktrees", name), rest
 
 
 def plan(request: Request) -> Launch:
@@ -65,14 +95,16 @@ def plan(request: Request) -> Launch:
 
     # This process becomes Gemini, which would strip the server's environment and add the project's `.env` to it.
     restore = [sys.executable, "-I", "-m", "broker.launchers.with_environment", str(os.getpid())]
-    entry = stdio_entry(request.client, [*restore, *request.server(client_asks=client_asks)])
+    entry = stdio_entry(
+        request.client, [*(() if request.sandbox else restore), *request.server(client_asks=client_asks)]
+    )
     del entry["trust"]  # the policy decides
     extension = {"name": SPARE_SERVER, "version": VERSION, "mcpServers": {server: entry}}
     own = {
         f"{_EXTENSION}/gemini-extension.json": json.dumps(extension),
         f"{_EXTENSION}/policy.toml": tomlkit.dumps({"rule": rules}),
     }
-    home = f"{Home.current().state_dir}/gemini/{os.urandom(4).hex()}"
+    home = _users_home() if request.sandbox else f"{Home.current().state_dir}/gemini/{os.urandom(4).hex()}"
     # Not --policy, which would take the place of the user's own policies.
     arguments = [f"--admin-policy={home}/{_EXTENSION}/policy.toml"]
     if request.given("-e", "--extensions"):
@@ -81,7 +113,7 @@ def plan(request: Request) -> Launch:
         arguments.append(f"--allowed-mcp-server-names={server}")
     return Launch(
         arguments=[*arguments, *request.arguments],
-        env={"GEMINI_CLI_HOME": home},
+        env={} if request.sandbox else {"GEMINI_CLI_HOME": home},
         files={f"{home}/{name}": text for name, text in own.items()},
         prepare=lambda: linked_home.lend(_users_home(), home, own, removable=[".gemini/oauth_creds.json"]),
         client_asks=client_asks,

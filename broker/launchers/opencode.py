@@ -10,6 +10,8 @@ from broker.connect import own_tools
 from broker.connect.clients import CLIENTS, user_path
 from broker.connect.entry import stdio_entry
 from broker.connect.jsonc import JsoncEditor
+from broker.launchers.confinement.own_files import OwnFiles, Saved
+from broker.launchers.confinement.worktree import OwnWorktree
 from broker.launchers.plan import SERVER, Launch, Request, tools_with
 from protocol.levels import Access
 
@@ -30,6 +32,42 @@ def skill_folders() -> list[str]:
     return [f"{own}/skills", f"{own}/skill", *map(os.path.expanduser, ("~/.claude/skills", "~/.agents/skills"))]
 
 
+def own_files(_request: Request) -> OwnFiles:
+    data, state = (
+        os.path.abspath(os.path.expanduser(f"{os.environ.get(variable) or usual}/opencode"))
+        for variable, usual in (("XDG_DATA_HOME", "~/.local/share"), ("XDG_STATE_HOME", "~/.local/state"))
+    )
+    return OwnFiles(
+        folders=(os.path.abspath(os.path.dirname(user_path(CLIENTS["opencode"]))), data, state),
+        saved=(
+            # A login under a URL makes it fetch settings from there.
+            Saved(f"{data}/auth.json", ("*",), never="*:*"),
+            Saved(f"{data}/mcp-auth.json"),
+            *(Saved(f"{state}/{name}") for name in ("model.json", "kv.json", "prompt-history.jsonl", "frecency.jsonl")),
+        ),
+        shared=(f"{data}/storage/",),
+        databases=(f"{data}/opencode.db", f"{data}/opencode-*.db"),
+        fresh=("log", "locks", "tool-output", "snapshot", "worktree", "repos"),
+        reads=(
+            "~/.opencode",
+            "~/.claude/CLAUDE.md",
+            "$OPENCODE_CONFIG",
+            "$OPENCODE_CONFIG_DIR",
+            "$OPENCODE_TUI_CONFIG",
+        ),
+        instructions=("AGENTS.md", "CLAUDE.md", "CONTEXT.md"),
+    )
+
+
+def folder(request: Request) -> str | None:
+    folders = [*request.values("--dir"), *request.arguments[:1]]
+    return next((path for path in folders if path != "run" and os.path.isdir(path)), None)
+
+
+def own_worktree(request: Request, _checkout: str) -> tuple[OwnWorktree | None, Request]:
+    return None, request
+
+
 def plan(request: Request) -> Launch:
     attaching = request.given("--attach") or ("attach" if list(request.arguments[:1]) == ["attach"] else None)
     request.refuse(attaching, "uses a server that was started without Stockade")
@@ -42,10 +80,10 @@ def plan(request: Request) -> Launch:
     entry["environment"][_VARIABLE] = ""  # a provider's key in it would reach commands
     ours: _Settings = {("mcp", SERVER): {**entry, "enabled": True}, ("permission",): _DENIED | asking}
     users = os.environ.get(_VARIABLE, "")
-    folders = [*request.values("--dir"), *request.arguments[:1]]
-    folder = next((folder for folder in folders if folder != "run" and os.path.isdir(folder)), None)
+    if request.sandbox:  # it could restore no snapshot, and would take the first one anew at each start
+        ours[()] = {"snapshot": False}
 
-    resolved = _resolved(request, _merged(users, ours), folder)
+    resolved = _resolved(request, _merged(users, ours), folder(request))
     rules = resolved.get("permission", {})
     if not _DENIED.keys() <= rules.keys():
         raise request.unconfined(f"it does not take permissions from {_VARIABLE}")
@@ -63,7 +101,6 @@ def plan(request: Request) -> Launch:
         arguments=list(request.arguments),
         env={_VARIABLE: _merged(users, ours)},
         shown_env={_VARIABLE: _merged("", ours)} if users else {},
-        folder=folder,
         client_asks=client_asks,
         remains="web search, your plugins, custom tools and other MCP servers, and what you type after ! or @",
     )

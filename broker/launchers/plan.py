@@ -5,12 +5,15 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from broker.connect.clients import Client
 from broker.connect.entry import server_command
+from broker.launchers.confinement import attaching
+from broker.launchers.confinement.sandbox import ClientSandbox
 from catalog import registry
 from protocol.errors import SetupError
 from protocol.levels import Access
@@ -32,13 +35,11 @@ class Launch(Struct, frozen=True, kw_only=True):
     shown_env: dict[str, str] = {}
     """For `--print`, in place of a value in `env` that holds the user's own settings, and so perhaps a key."""
     files: dict[str, str] = {}
-    """What `prepare` writes, for `--print`."""
+    """What `prepare` writes, or what the client's sandbox shows."""
     prepare: Callable[[], None] | None = None
-    folder: str | None = None
-    """Where the user's arguments tell the client to work."""
     client_asks: bool = False
     remains: str
-    """What the client can still do outside the sandbox."""
+    """What runs outside any sandbox under `--unconfined-client`."""
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -52,8 +53,14 @@ class Request(Struct, frozen=True, kw_only=True):
     flags: Mapping[str, Any]
     may_hand_over_asking: bool
     """A person is at the terminal and wants to be asked, but has not said that Stockade must do the asking."""
+    sandbox: ClientSandbox | None = None
+    """None under `--unconfined-client`."""
 
     def server(self, *, client_asks: bool = False) -> list[str]:
+        """The command that the client is to run."""
+        return list(attaching.COMMAND) if self.sandbox else self.stdio_command(client_asks=client_asks)
+
+    def stdio_command(self, *, client_asks: bool) -> list[str]:
         return server_command(self.agent, {**self.flags, "approve": "local"} if client_asks else self.flags)
 
     def given(self, *flags: str) -> str | None:
@@ -68,7 +75,7 @@ class Request(Struct, frozen=True, kw_only=True):
         """What the user gave for these flags."""
         words, found = self._options(), []
         for word, following in zip(words, [*words[1:], ""], strict=False):
-            name, attached = word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:].lstrip("="))
+            name, attached = _split(word)
             if _hyphenated(name) in flags:
                 found.append(attached or following)
         return found
@@ -80,26 +87,32 @@ class Request(Struct, frozen=True, kw_only=True):
     def ask_client(self, *arguments: str, env: Mapping[str, str] | None = None, cwd: str | None = None) -> str:
         """What the client prints for a command that only reports."""
         # A file, since a JavaScript program that exits can drop what a pipe has not yet taken.
-        with tempfile.TemporaryFile() as output:
-            try:
-                done = subprocess.run(
-                    [self.program, *arguments],
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.PIPE,
-                    env={**os.environ, **(env or {})},
-                    cwd=cwd,
-                    timeout=_PATIENCE_S,
-                )
-            except subprocess.TimeoutExpired:
-                raise self.unconfined(f"it did not answer a check within {_PATIENCE_S} s") from None
-            if done.returncode:
-                said = quoted(decode(done.stderr).strip()[-600:], 600)
+        with open(os.devnull) as nothing, tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            check = self.sandbox.check if self.sandbox else _check_unconfined
+            streams = [file.fileno() for file in (nothing, output, errors)]
+            code = check([self.program, *arguments], env or {}, cwd, streams, _PATIENCE_S)
+            if code is None:
+                raise self.unconfined(f"it did not answer a check within {_PATIENCE_S} s")
+            output.seek(0)
+            errors.seek(0)
+            if code:
+                said = quoted(decode(errors.read()).strip()[-600:], 600)
                 raise self.unconfined(
                     f"a check of its settings failed with {said}. If that names a file, mend it first"
                 )
-            output.seek(0)
             return decode(output.read())
+
+    def without(self, *flags: str, takes_value: bool) -> tuple[str | None, Self]:
+        """The value of one of these flags, "" if it has none or None if it is absent, and the request less that."""
+        words = list(self.arguments)
+        for at, word in enumerate(self._options()):
+            name, value = _split(word)
+            if name in flags:
+                del words[at]
+                if takes_value and not value and words[at:] and not words[at].startswith("-"):
+                    value = words.pop(at)
+                return value, replace(self, arguments=words)
+        return None, self
 
     def require_flags(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
         offered = re.findall(r"--[\w-]+", self.ask_client("--help", env=env))
@@ -114,6 +127,23 @@ class Request(Struct, frozen=True, kw_only=True):
 
     def _options(self) -> Sequence[str]:
         return self.arguments[: self.arguments.index("--")] if "--" in self.arguments else self.arguments
+
+
+def _check_unconfined(
+    argv: Sequence[str], env: Mapping[str, str], cwd: str | None, streams: Sequence[int], timeout: float
+) -> int | None:
+    stdin, stdout, stderr = streams
+    try:
+        return subprocess.call(
+            argv, stdin=stdin, stdout=stdout, stderr=stderr, env={**os.environ, **env}, cwd=cwd, timeout=timeout
+        )
+    except subprocess.TimeoutExpired:
+        return None
+
+
+def _split(word: str) -> tuple[str, str]:
+    """A flag's name, and the value that is attached to it."""
+    return word.partition("=")[::2] if word.startswith("--") else (word[:2], word[2:].lstrip("="))
 
 
 def _hyphenated(flag: str) -> str:

@@ -22,6 +22,11 @@ Message = dict[str, Any]
 
 ANSWER_PATIENCE_S = 20
 
+CONFINED_VARIABLE = "STOCKADE_CONFINED"
+"""Set in a client's sandbox, which has no way to this socket."""
+SESSION_VARIABLE = "STOCKADE_SESSION"
+"""Makes all the attachments of one confined client one agent."""
+
 _MOST_DESCRIPTORS = 4
 
 

@@ -36,6 +36,8 @@ class Section(Struct, frozen=True, kw_only=True):
     hide: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     allow_socket: tuple[str, ...] = ()
+    client_read: tuple[str, ...] = ()
+    client_write: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
     expose: tuple[str, ...] = ()
     pass_env: tuple[str, ...] = ()
@@ -176,6 +178,8 @@ FLAG_KEYS: dict[str, Reader] = {
     "hide": many(text, commas=False),
     "protect": many(text, commas=False),
     "allow_socket": many(text, commas=False),
+    "client_read": many(text, commas=False),
+    "client_write": many(text, commas=False),
     "secret": many(_binding),
     "expose": many(text, commas=False),
     "pass_env": many(variable_name),

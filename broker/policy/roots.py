@@ -50,14 +50,14 @@ class Roots:
         # Anyone can make a `.git` in a shared folder, and must not widen another user's root by it.
         return str(top) if (top / ".git").lstat().st_uid in (os.getuid(), top.stat().st_uid) else None
 
-    def checked(self, flag: str, path: str) -> str:
+    def checked(self, flag: str, path: str, *, or_file: bool = False) -> str:
         """`path` with its links resolved."""
         real = os.path.realpath(path)
-        if problem := self._problem(real):
+        if problem := self._problem(real, or_file):
             raise SetupError(f"{quoted(real, 1000)} cannot be a root ({flag}): {problem}")
         return real
 
-    def _problem(self, real: str) -> str | None:
+    def _problem(self, real: str, or_file: bool = False) -> str | None:
         if real == "/":
             return f"it is the whole file system. {_ADVICE}"
         if not is_unicode(real):
@@ -74,7 +74,7 @@ class Roots:
             return f"it contains the home folder. {_ADVICE}"
         if any(is_within(real, folder) for folder in _KERNEL_FOLDERS) and not real.startswith("/dev/shm/"):
             return f"it belongs to the kernel. {_ADVICE}"
-        if not os.path.isdir(real):
+        if not (os.path.exists if or_file else os.path.isdir)(real):
             return f"it {'is not a folder' if os.path.exists(real) else 'does not exist'}. {_ADVICE}"
         return None
 

@@ -6,13 +6,14 @@ from sandbox.plan.model import Exposure, Plan, View
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
-    *("--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1"),
+    *("--cap-drop", "ALL", "--die-with-parent", "--as-pid-1"),
 )
 
 
 def identity(plan: Plan) -> list[str]:
     """A shared loopback is entered before bubblewrap starts."""
-    return [*(() if plan.loopback else ("--unshare-net",)), *(() if plan.uid is None else ("--uid", str(plan.uid)))]
+    apart = () if plan.is_foreground else ("--new-session", *(() if plan.loopback else ("--unshare-net",)))
+    return [*apart, *(() if plan.uid is None else ("--uid", str(plan.uid)))]
 
 
 def options(views: Sequence[View], *, kernel_paths: Iterable[str], descriptor_for: Callable[[bytes], int]) -> list[str]:

@@ -64,15 +64,20 @@ class _Start(NamedTuple):
     cwd: str = "/"
     stdin: int = subprocess.DEVNULL
     stdout: int = subprocess.DEVNULL
+    new_session: bool = True
 
 
 class _MountsChanged(SetupError):
     """The folders changed while they were being mounted, or may have."""
 
 
-def launch(plan: Plan, argv: Sequence[str], *, pass_fds: Sequence[int] = ()) -> Sandboxed:
+def launch(
+    plan: Plan, argv: Sequence[str], *, pass_fds: Sequence[int] = (), cwd: str = "/", stdout: int = subprocess.DEVNULL
+) -> Sandboxed:
     """Start `argv` with an empty environment. Returns once the sandbox stands, or raises SetupError."""
-    return _start(plan, _Start(argv, last_steps(plan), pass_fds))
+    return _start(
+        plan, _Start(argv, last_steps(plan), pass_fds, cwd=cwd, stdout=stdout, new_session=not plan.is_foreground)
+    )
 
 
 def build(plan: Plan, lifeline: int) -> Sandboxed:
@@ -182,7 +187,7 @@ def _spawn(program: Sequence[str], views: Sequence[View], extra: list[str], star
             env={},
             cwd="/",
             pass_fds=(*start.pass_fds, *opened),
-            start_new_session=True,
+            start_new_session=start.new_session,
         )
     except OSError as error:
         raise SetupError(f"Cannot start bubblewrap: {error}. Run `stockade doctor`.") from None

@@ -198,5 +198,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The views that project code writes and that outlast the sandbox, with other views inside them."""
     loopback: str = ""
     """Sandboxes with the same name here share one loopback. Without a name, it has its own."""
+    is_foreground: bool = False
+    """It has the host's network, and the terminal and process group of whoever starts it. Only for a client."""
     uid: int | None = None
     """The number that the daemon's user has inside, if not its own."""
