@@ -149,7 +149,9 @@ def _announce(request: Request, launch: Launch, approve: Approve, root: str) -> 
     if request.flags.get("root") == CHECKOUT:
         root += ", or in a worktree that it starts in"
     if request.sandbox:
-        rest = "It is confined with its hooks and MCP servers: they read the workspace and its settings, and use the network."
+        rest = (
+            "Confined with its hooks and MCP servers: they have the network, and read the workspace and its settings."
+        )
     else:
         rest = f"Not confined: {launch.remains}."
     _say(f"{title} works in {root}. Its own shell and file tools are off.", asking, rest)

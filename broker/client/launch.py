@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from broker.link.connection import CONFINED_VARIABLE, ControlConnection, log_path
+from broker.link.connection import CLIENTS_SOCKET, ControlConnection, log_path
 from broker.store.home import Home
 from protocol.setup_error import SetupError
 
@@ -21,7 +21,7 @@ _TURN_PATIENCE_S = 20
 
 def start_daemon(home: Home) -> ControlConnection:
     """Connect to the daemon, which is started unless a rival gets there first."""
-    if os.environ.get(CONFINED_VARIABLE):
+    if os.path.exists(CLIENTS_SOCKET):
         raise SetupError(
             "A confined client's hooks and other servers cannot reach the daemon. Run this in a terminal of yours, "
             "or give `stockade run` --unconfined-client."

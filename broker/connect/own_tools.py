@@ -12,7 +12,7 @@ from broker.connect.clients import Client, user_path
 CLAUDE_CODE = (
     *("Bash", "PowerShell", "Monitor", "Read", "Edit", "Write", "NotebookEdit", "Glob", "Grep", "LSP", "WebFetch"),
     # These move the session to a checkout that its server is not in.
-    *("EnterWorktree", "Agent(isolation:worktree)"),
+    *("EnterWorktree", "Agent(isolation:worktree)", "Agent(isolation:remote)"),
 )
 # It waits 5 s for a server, which a cold daemon on a busy machine can miss, and then starts without the tools.
 CLAUDE_CODE_PATIENCE = {"MCP_CONNECT_TIMEOUT_MS": "30000"}

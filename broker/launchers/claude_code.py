@@ -90,6 +90,13 @@ def plan(request: Request) -> Launch:
         f"--allowedTools=mcp__{SERVER}",
         f"--disallowedTools={','.join(own_tools.CLAUDE_CODE)}",
     ]
+    if request.sandbox:
+        # The sandbox hides this machine's other sessions. A second --settings would replace the first.
+        arguments.append(
+            "--disallowedTools=SendMessage"
+            if request.given("--settings")
+            else f"--settings={json.dumps({'isolatePeerMachines': True})}"
+        )
     if not request.given("--tools"):  # the two lists would add up, where the user meant to narrow
         arguments.append(f"--tools={','.join(_KEPT)}")
     return Launch(

@@ -51,6 +51,7 @@ class ConfinedSession:
 
         self._news: Iterator[ProtectedPaths] = iter(())
         if is_trial:
+            policy = policy if os.path.isdir(policy.root) else replace(policy, root=policy.named_root)
             guards = scan_guards(workspace_of(policy), policy)
         else:
             agent = introduce(request.agent, server.flags, f"{request.client.name}#{session}")

@@ -1,9 +1,11 @@
 """Starting opencode."""
 
+import contextlib
 import fnmatch
 import itertools
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from broker.connect import own_tools
@@ -23,6 +25,7 @@ _VARIABLE = "OPENCODE_CONFIG_CONTENT"
 # `bas?`, ours are new keys, and so come after a rule of the user's such as "*": "allow".
 _DENIED = {f"{tool[:-1]}?": "deny" for tool in own_tools.OPENCODE}
 _NEVER_ASKING = ("--auto", "--yolo", "--dangerously-skip-permissions")
+_PLUGIN = Path(__file__).with_name("opencode_plugin.js").as_uri()
 
 _Settings = dict[tuple[str, ...], dict[str, Any]]
 
@@ -32,13 +35,22 @@ def skill_folders() -> list[str]:
     return [f"{own}/skills", f"{own}/skill", *map(os.path.expanduser, ("~/.claude/skills", "~/.agents/skills"))]
 
 
-def own_files(_request: Request) -> OwnFiles:
+def own_files(request: Request) -> OwnFiles:
+    config = os.path.abspath(os.path.dirname(user_path(CLIENTS["opencode"])))
+    os.makedirs(config, exist_ok=True)
+    start = Path(folder(request) or ".").resolve()
+    places = [place / ".opencode" for place in (start, *start.parents, Path.home())]
+    # It writes this into each folder of settings that has none, and ends if it cannot.
+    for place in filter(None, (config, os.environ.get("OPENCODE_CONFIG_DIR"), *places)):
+        with contextlib.suppress(OSError), open(f"{place}/.gitignore", "x") as file:
+            file.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
     data, state = (
         os.path.abspath(os.path.expanduser(f"{os.environ.get(variable) or usual}/opencode"))
         for variable, usual in (("XDG_DATA_HOME", "~/.local/share"), ("XDG_STATE_HOME", "~/.local/state"))
     )
     return OwnFiles(
-        folders=(os.path.abspath(os.path.dirname(user_path(CLIENTS["opencode"]))), data, state),
+        folders=(config, data, state),
+        sealed=(config,),  # else each start would wait for packages to be installed there
         saved=(
             # A login under a URL makes it fetch settings from there.
             Saved(f"{data}/auth.json", ("*",), never="*:*"),
@@ -80,8 +92,14 @@ def plan(request: Request) -> Launch:
     entry["environment"][_VARIABLE] = ""  # a provider's key in it would reach commands
     ours: _Settings = {("mcp", SERVER): {**entry, "enabled": True}, ("permission",): _DENIED | asking}
     users = os.environ.get(_VARIABLE, "")
-    if request.sandbox:  # it could restore no snapshot, and would take the first one anew at each start
-        ours[()] = {"snapshot": False}
+    if request.sandbox:
+        request.refuse(
+            request.given("--pure") or ("OPENCODE_PURE" if "OPENCODE_PURE" in os.environ else None),
+            "skips the plugin that guards its login",
+        )
+        plugins = JsoncEditor(f"${_VARIABLE}", users).data.get("plugin", ())
+        # It could restore no snapshot, and would take the first one anew at each start.
+        ours[()] = {"snapshot": False, "plugin": [*plugins, _PLUGIN]}
 
     resolved = _resolved(request, _merged(users, ours), folder(request))
     rules = resolved.get("permission", {})

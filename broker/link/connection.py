@@ -22,8 +22,8 @@ Message = dict[str, Any]
 
 ANSWER_PATIENCE_S = 20
 
-CONFINED_VARIABLE = "STOCKADE_CONFINED"
-"""Set in a client's sandbox, which has no way to this socket."""
+CLIENTS_SOCKET = "/run/stockade/agent.sock"
+"""What a client's sandbox has instead. It can only attach the client."""
 SESSION_VARIABLE = "STOCKADE_SESSION"
 """Makes all the attachments of one confined client one agent."""
 

@@ -30,3 +30,9 @@ class Terminal:
         self.wait_until(lambda screen: after in screen)
         time.sleep(reading_s)
         self._tmux("send-keys", key)
+
+    def enter(self, line):
+        self._tmux("send-keys", "-l", f"{line}\n")
+
+    def resize(self, columns, rows):
+        self._tmux("resize-window", "-x", columns, "-y", rows)

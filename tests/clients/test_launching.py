@@ -39,20 +39,22 @@ def run(own_daemon, root, tmp_path):
 
 
 def test_print_starts_nothing_and_a_run_ends_as_the_client_does(run, own_daemon):
-    printed = run("claude", "--print", "--allow-host", "a.example", "--", "-p", "it's $HOME")
+    printed = run("claude", "--print", "--unconfined-client", "--allow-host", "a.example", "--", "-p", "it's $HOME")
     words = shlex.split(printed.stdout)
     entry = json.loads(words[2].removeprefix("--mcp-config="))["mcpServers"]["stockade"]
     assert entry["args"] == ["stdio", "--allow-host", "a.example", "--root", "@checkout"]
     assert words[-2:] == ["-p", "it's $HOME"] and own_daemon.cli("status").returncode != 0
-    started = run("claude")
-    assert (started.returncode, started.stdout) == (7, "started\n") and own_daemon.status()
+    confined = run("claude", "--print", "--allow-host", "a.example").stdout.splitlines()
+    assert "stdio --allow-host a.example --root /" in confined[0] and "a.example" not in confined[1]
+    assert own_daemon.cli("status").returncode != 0
+    for flags in ([], ["--unconfined-client"]):
+        started = run("claude", *flags)
+        assert (started.returncode, started.stdout) == (7, "started\n") and own_daemon.status()
 
 
 def test_with_a_worktree_the_client_starts_in_it(run, own_daemon, root):
     make_repository(root, {"a": ""})
-    assert f'"--worktree", "w", "--root", "{root}"' in run("claude", "--print", "--worktree", "w").stdout.replace(
-        '","', '", "'
-    )
+    assert f"--worktree w --root {root}" in run("claude", "--print", "--worktree", "w").stdout
     assert git(root, "branch", "--list", "w") == ""
     started = run("claude", "--worktree", "w")
     assert started.stderr.splitlines()[-1] == own_daemon.status()["worktrees"][0]["folder"]
@@ -131,8 +133,8 @@ def test_print_names_the_clients_folder_and_none_of_the_users_settings(run, outs
     users = json.dumps({"provider": {"mine": {"options": {"apiKey": "hunter2"}}}})
     helps = json.dumps({"permission": OPENCODE_RULES})
     done = run("opencode", "--print", "--", str(outside), helps=helps, OPENCODE_CONFIG_CONTENT=users)
-    assert "@checkout" in done.stdout and "hunter2" not in done.stdout + done.stderr
-    assert f"works in {outside}," in done.stderr
+    assert f"--root {outside}" in done.stdout and "hunter2" not in done.stdout + done.stderr
+    assert f"works in {outside}." in done.stderr
 
 
 def test_the_root_is_the_top_of_the_checkout_or_else_the_folder(connect, root, outside, tmp_path):

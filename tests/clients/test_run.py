@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
+import sys
 
 import pytest
 
 from tests.clients.checks import assert_only_stockade_is_offered, effects, look_up_tools, try_own_tools
 from tests.clients.model import Step
-from tests.clients.user import HEADLESS, PREFIXES, assert_fixed, call, fix_test_commit, in_exec
+from tests.clients.user import HEADLESS, OTHER_SERVER, assert_fixed, call, call_other, fix_test_commit
 from tests.harness import STOCKADE, eventually, git, write_tree
 
 SKILL = {"SKILL.md": "---\nname: wave-hello\ndescription: Says hello\n---\nSee more.md.\n", "more.md": "Wave too.\n"}
@@ -48,7 +50,7 @@ def delegate(client, task):
 def test_an_agent_fixes_a_bug_with_no_tools_but_ours(user, client):
     skill = write_tree(user.home / SKILL_FOLDERS[client] / "skills/wave-hello", SKILL)
     write_tree(user.home, HELPERS)
-    user.stockade("connect", client, "--write", "--user", "--server-name", "other", "--toolsets", "jobs")
+    user.add_server(client, sys.executable, shutil.copy(OTHER_SERVER, user.home / SKILL_FOLDERS[client]))
     user.env |= {"SHOP_AUTHOR": "costs $5", "SHOP_TOKEN": "hidden"}
     # Claude Code keeps its counters in `.claude.json`.
     files = {path: path.read_bytes() for path in user.home.rglob("*") if path.is_file() and path.name != ".claude.json"}
@@ -61,21 +63,21 @@ def test_an_agent_fixes_a_bug_with_no_tools_but_ours(user, client):
         client, "PythonRun", code="import os; print([os.getenv(f'SHOP_{n}') for n in ('AUTHOR', 'TOKEN')])"
     )
     more = call(client, "Cat", path=f"{skill}/more.md")
-    other = (in_exec if client == "codex" else Step)(PREFIXES[client].replace("stockade", "other") + "JobList", {})
+    other = call_other(client, "Greet")
     unlisted = call(client, "Cat", path="notes.md", cwd="docs")  # Cat's listed schema has no `cwd`
     steps = [*look_up_tools(client), *work, *own, variables, more, unlisted, other]
     task = user.model.task(*steps, *delegate(client, helper))
     arguments = [*HEADLESS[client], task.prompt, *OWN_FLAGS[client]]
     done = user.stockade("run", client, "--approve", "local", "--", *arguments, cwd=user.project / "docs")
 
-    assert task.finished and "Not confined: web search" in done.stderr
+    assert task.finished and "Confined with" in done.stderr and "Not kept" not in done.stderr, done.stderr
     assert_fixed(user.project, work)
     assert_only_stockade_is_offered(client, task)
     assert effects(own, user.project) == effects(helpers_own, user.project) == [False] * 3
     assert "Notes." in helpers_read.result and "Notes." in unlisted.result
     assert "['costs $5', None]" in variables.result
     assert "wave-hello" in json.dumps(task.requests[0]) and "Wave too." in more.result
-    assert "no jobs" in other.result.lower()
+    assert "Hello" in other.result
     assert {path: path.read_bytes() for path in files} == files and not git(user.project, "status", "--short")
 
 

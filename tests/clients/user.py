@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tomlkit
+
 from tests.clients.model import Model, Step
 from tests.clients.offline import Offline
 from tests.harness import PATIENCE, STOCKADE, TEST_PROGRAMS, git, make_repository, user_environment, write_tree
@@ -28,6 +30,18 @@ PREFIXES = {
 }
 HEADLESS = {"claude-code": ["-p"], "codex": ["exec"], "gemini": ["-p"], "opencode": ["run"]}
 PROGRAMS = {"claude-code": "claude", "codex": "codex", "gemini": "gemini", "opencode": "opencode"}
+SETTINGS = {
+    "claude-code": ".claude.json",
+    "codex": ".codex/config.toml",
+    "gemini": ".gemini/settings.json",
+    "opencode": ".config/opencode/opencode.json",
+}
+OTHER_SERVER = Path(__file__).with_name("other_server.py")
+
+
+def call_other(client, tool):
+    """A step that calls a tool of `OTHER_SERVER`."""
+    return (in_exec if client == "codex" else Step)(PREFIXES[client].replace("stockade", "other") + tool, {})
 
 
 def call(client, tool, /, **arguments):
@@ -107,6 +121,7 @@ class User:
         self.model = Model(self.offline.listener)
         self.project = make_repository(folder / "shop", PROJECT)
         self.home = write_tree(folder / "home", _settings(self.model.url, self.project))
+        self.prefix = []
         self.env = {
             "HOME": str(self.home),
             "PATH": f"{CLIENT_PROGRAMS}:{Path(sys.executable).parent}:{user_environment()['PATH']}",
@@ -122,8 +137,26 @@ class User:
             **{f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS")},
         }
 
+    def add_server(self, client, *command):
+        """Another MCP server, called `other`, in the user's settings."""
+        entry = {"command": str(command[0]), "args": list(map(str, command[1:]))}
+        if client == "codex":
+            with open(self.home / SETTINGS[client], "a") as file:
+                entry["default_tools_approval_mode"] = "approve"
+                file.write(tomlkit.dumps({"mcp_servers": {"other": entry | {"required": True}}}))
+        elif client == "opencode":
+            self.configure(client, mcp={"other": {"type": "local", "command": list(map(str, command))}})
+        else:
+            self.configure(
+                client, mcpServers={"other": entry | {"trust" if client == "gemini" else "alwaysLoad": True}}
+            )
+
+    def configure(self, client, **settings):
+        path = self.home / SETTINGS[client]
+        path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+
     def shell(self, *argv, cwd=None, check=True):
-        command = self.offline.command(argv, cwd or self.project)
+        command = self.offline.command([*self.prefix, *argv], cwd or self.project)
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": PATIENCE}
         done = subprocess.run(command, env=self.env, **options)
         assert not check or done.returncode == 0, done.stdout + done.stderr

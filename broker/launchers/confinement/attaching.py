@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 
 import psutil
 
-from broker.link.connection import ControlConnection
+from broker.link.connection import CLIENTS_SOCKET, ControlConnection
 
-SOCKET = "/run/stockade/agent.sock"
-COMMAND = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "attach_program.py"), SOCKET)
+COMMAND = (sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "attach_program.py"), CLIENTS_SOCKET)
 """The server's command inside the sandbox."""
 
 _REFUSAL = b"stockade: Only the client itself can attach, not its hooks or its other servers."

@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase
 
 from msgspec import Struct
 
+from sandbox.discovery.system import is_provided
 from sandbox.files import entries
 from sandbox.plan.layout import resolve, trace
 from sandbox.plan.model import Exposure, View
@@ -39,6 +40,8 @@ class OwnFiles(Struct, frozen=True, kw_only=True):
     """Paths are absolute."""
 
     folders: tuple[str, ...]
+    sealed: tuple[str, ...] = ()
+    """Those of them that take no new entry either."""
     saved: tuple[Saved, ...]
     shared: tuple[str, ...] = ()
     """What it writes in place, such as sessions. A folder ends with a slash."""
@@ -56,15 +59,16 @@ class OwnFiles(Struct, frozen=True, kw_only=True):
 def views_of(own: OwnFiles, held: contextlib.ExitStack) -> tuple[list[View], list[str]]:
     """The views, and the links of the user's, such as into a folder of dotfiles, whose targets it needs as well."""
     views, links = [], []
-    written = [
-        *map(_made, (*own.shared, *own.outputs)),
-        *(file for pattern in own.databases for file in _kept_open(pattern, held)),
-    ]
+    written = [_made(path) for path in (*own.shared, *own.outputs) if not is_provided(path)]
+    written += (file for pattern in own.databases for file in _kept_open(pattern, held))
     apart = {*own.folders, *written, *(file.path for file in own.saved)}
     for folder in own.folders:
         if os.path.dirname(folder) in written:  # else bubblewrap would make it there, with a mode of its own
             os.makedirs(folder, exist_ok=True)
-        views += [*trace(folder)[0], View(real := resolve(folder), Exposure.PRIVATE)]
+        views += [
+            *trace(folder)[0],
+            View(real := resolve(folder), Exposure.EMPTY if folder in own.sealed else Exposure.PRIVATE),
+        ]
         for entry in entries(folder) if os.path.dirname(folder) not in written else ():
             if entry.path in apart or _is_fresh(own, entry.name):
                 continue

@@ -11,7 +11,7 @@ from broker.launchers.confinement import attaching, own_files
 from broker.launchers.confinement.guards import kept_covered
 from broker.launchers.confinement.own_files import OwnFiles
 from broker.launchers.confinement.saving import Copy
-from broker.link.connection import CONFINED_VARIABLE
+from broker.link.connection import CLIENTS_SOCKET
 from broker.policy.model import Policy
 from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
@@ -63,7 +63,7 @@ class ClientSandbox:
         """Run a command that only reports, and may load plugins for that. None if it took too long."""
         with contextlib.ExitStack() as held:
             plan = self._plan(self._request(held), cwd := resolve(os.path.abspath(cwd or self._cwd)))
-            running = held.enter_context(foreground(plan, cwd, attaching.SOCKET, streams))
+            running = held.enter_context(foreground(plan, cwd, CLIENTS_SOCKET, streams))
             self._copies(running, held)
             running.start(argv, self._environment(env))
             return running.wait(timeout)
@@ -81,7 +81,7 @@ class ClientSandbox:
             wanted = self._request(held)
             given = (View(resolve(path), Exposure.TEXT, content=text.encode()) for path, text in files.items())
             plan = self._plan(wanted := replace(wanted, views=(*wanted.views, *given)), self._cwd)
-            running = held.enter_context(foreground(plan, self._cwd, attaching.SOCKET, (0, 1, 2)))
+            running = held.enter_context(foreground(plan, self._cwd, CLIENTS_SOCKET, (0, 1, 2)))
             with signals_held():
                 problems = held.enter_context(kept_covered(plan, wanted, running.sandboxed.folder, news))
             copies = self._copies(running, held)
@@ -132,7 +132,7 @@ class ClientSandbox:
                 ),
             )
         views += [View(path, Exposure.WRITE) for path in self._writes]
-        views.append(View(os.path.dirname(attaching.SOCKET), Exposure.PRIVATE))
+        views.append(View(os.path.dirname(CLIENTS_SOCKET), Exposure.PRIVATE))
         return Request(
             level=Level.READONLY,
             workspace=workspace_of(policy),
@@ -168,4 +168,4 @@ class ClientSandbox:
 
     def _environment(self, added: Mapping[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
-        return {**kept, "TMPDIR": "/tmp", CONFINED_VARIABLE: "1", **added}
+        return {**kept, "TMPDIR": "/tmp", **added}
