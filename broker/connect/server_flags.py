@@ -37,15 +37,19 @@ class ServerFlags:
         """What the server would get if it were started in the current folder."""
         return merge(self._config, self._name, read_flags(self.flags), self._cwd, self.roots)
 
-    def client_paths(self, key: str, given: Sequence[str], policy: Policy) -> tuple[str, ...]:
-        """What `client_read` or `client_write` names, with its links resolved. Only `stockade run` needs these."""
-        flag, root = f"--{key.replace('_', '-')}", policy.root
-        paths = [
-            self.roots.absolute(path, root)
-            for layer in (self._config.defaults, self.section)
-            for path in getattr(layer, key)
+    def client_paths(self, reads: Sequence[str], writes: Sequence[str], policy: Policy) -> tuple[list[str], list[str]]:
+        """What a confined client may read and write besides, by these flags and the file."""
+        layers = [
+            (layer.client_read, layer.client_write, policy.root) for layer in (self._config.defaults, self.section)
         ]
-        paths += [self.roots.absolute(path, self._cwd) for path in given]
-        for path in paths:
-            refuse_planted_link(flag, path, (root, policy.named_root, *policy.write_roots))
-        return tuple(self.roots.checked(flag, path, or_file=True) for path in paths)
+        layers.append((tuple(reads), tuple(writes), self._cwd))
+        reads = [self.roots.absolute(path, base) for paths, _, base in layers for path in paths]
+        writes = [self.roots.absolute(path, base) for _, paths, base in layers for path in paths]
+        writable = (policy.root, policy.named_root, *policy.write_roots, *map(os.path.realpath, writes))
+
+        def checked(flag: str, path: str) -> str:
+            refuse_planted_link(flag, path, writable)
+            self.roots.checked(flag, path, or_file=True)
+            return os.path.abspath(path)
+
+        return [checked("--client-read", path) for path in reads], [checked("--client-write", path) for path in writes]

@@ -61,8 +61,7 @@ class ConfinedSession:
         # A file that the user names to the client, such as its settings or an image.
         named = filter(os.path.isfile, (word.rpartition("=")[2] for word in request.arguments))
         own = replace(own, reads=(*own.reads, *map(os.path.abspath, named)))
-        reads = server.client_paths("client_read", reads, policy)
-        writes = server.client_paths("client_write", writes, policy)
+        reads, writes = server.client_paths(reads, writes, policy)
         self._sandbox = ClientSandbox(request.client.name, own, policy, guards, reads, writes)
         self.request = replace(request, sandbox=self._sandbox)
 

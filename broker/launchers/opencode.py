@@ -36,6 +36,7 @@ def skill_folders() -> list[str]:
 
 
 def own_files(request: Request) -> OwnFiles:
+    """Also makes what opencode would make at its start, and cannot in its sandbox."""
     config = os.path.abspath(os.path.dirname(user_path(CLIENTS["opencode"])))
     os.makedirs(config, exist_ok=True)
     start = Path(folder(request) or ".").resolve()

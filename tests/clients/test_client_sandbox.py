@@ -20,7 +20,7 @@ from pathlib import Path
 from broker.launchers.confinement.attaching import COMMAND
 
 if sys.argv[-1] in ("--help", "list"):
-    sys.exit(print("--mcp-config --allowedTools --disallowedTools --tools\\nshell_tool false\\nview_image false"))
+    sys.exit(print("--mcp-config --allowedTools --disallowedTools --tools\\nshell_tool a false\\nview_image a false"))
 
 def save(path, text):
     Path(path := os.path.expanduser(path)).with_name("new").write_text(text)
@@ -40,7 +40,7 @@ def attach():
 
 for number in (signal.SIGINT, signal.SIGWINCH):
     signal.signal(number, lambda number, _: os.write(1, b"got %s\\n" % signal.Signals(number).name.encode()))
-for line in sys.stdin:
+for line in filter(str.strip, sys.stdin):
     try:
         print(json.dumps(eval(line), default=str), flush=True)
     except OSError as error:
@@ -60,7 +60,8 @@ class Session:
 
     def __call__(self, expression):
         print(expression, file=self.process.stdin, flush=True)
-        assert (line := self.process.stdout.readline()), self.process.stderr.read()
+        line = self.process.stdout.readline()
+        assert line, self.process.stderr.read()
         return json.loads(line)
 
     def end(self):
@@ -177,6 +178,10 @@ def test_what_a_setting_gives_and_what_it_does_not(start, root, home):
     assert client("save('formatted', 'x')") is None and (root / "formatted").exists()
     assert client("save('.vscode/tasks.json', 'x')") == "Read-only file system"
     assert "first-secret" in client("read('.env')") and "second-secret" not in client("read('api/.env')")
+    own = write_tree(home / ".claude", {"settings.json": "{}", "plugins/a": ""})
+    installing = start("claude", "--client-write", own)
+    installing("[save(f'~/.claude/{name}', '[1]') for name in ('settings.json', 'plugins/a')]")
+    assert "kept" not in installing.end() and (own / "settings.json").read_text() == (own / "plugins/a").read_text()
     assert "the home folder" in start("claude", "--client-read", home).end()
 
     write_tree(home, {".claude/.credentials.json": "login"})

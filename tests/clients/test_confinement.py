@@ -15,8 +15,8 @@ from broker.launchers.confinement.attaching import COMMAND
 from broker.link.connection import socket_path
 from broker.store.home import Home
 from tests.clients.model import Step
-from tests.clients.user import HEADLESS, OTHER_SERVER, SECRET, User, call, call_other
 from tests.clients.terminal import Terminal
+from tests.clients.user import HEADLESS, OTHER_SERVER, SECRET, User, call, call_other
 from tests.harness import STOCKADE, eventually, write_tree
 from tests.sandbox.test_users import NO_ACCOUNT, become
 

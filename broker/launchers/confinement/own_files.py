@@ -8,13 +8,16 @@ import contextlib
 import glob
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sandbox.discovery.system import is_provided
 from sandbox.files import entries
+from sandbox.git.layout import within_any
 from sandbox.plan.layout import resolve, trace
 from sandbox.plan.model import Exposure, View
 
@@ -55,6 +58,14 @@ class OwnFiles(Struct, frozen=True, kw_only=True):
     instructions: tuple[str, ...] = ()
     """What it looks for in the folder that it starts in, and in those above."""
 
+    def apart_from(self, writable: Sequence[str]) -> Self:
+        """What the user has made writable needs no stand-in."""
+        return replace(
+            self,
+            folders=tuple(path for path in self.folders if not within_any(resolve(path), writable)),
+            saved=tuple(file for file in self.saved if not within_any(place_of(file.path), writable)),
+        )
+
 
 def views_of(own: OwnFiles, held: contextlib.ExitStack) -> tuple[list[View], list[str]]:
     """The views, and the links of the user's, such as into a folder of dotfiles, whose targets it needs as well."""
@@ -93,7 +104,7 @@ def place_of(path: str) -> str:
 def unkept(own: OwnFiles, folder: str, stand_in: int) -> list[str]:
     """What the client has made in a stand-in, and that its user may miss."""
     made = (name for name in os.listdir(stand_in) if not os.path.lexists(f"{folder}/{name}"))
-    is_list = not os.path.basename(folder).startswith(".") and os.path.dirname(folder) in own.folders
+    is_list = os.path.dirname(folder) in own.folders
     names = (name for name in made if is_list or any(fnmatchcase(name, like) for like in _LIKELY_THE_USERS))
     paths = (f"{folder}/{name}" for name in names if not _is_fresh(own, name))
     return [path for path in paths if path not in (*own.folders, *(file.path for file in own.saved))]

@@ -51,7 +51,9 @@ class ClientSandbox:
         writes: Sequence[str],
     ) -> None:
         """`reads` and `writes` are what the user has given it besides."""
-        self._reads, self._writes = reads, writes
+        own = replace(own, reads=(*own.reads, *reads, *writes))  # by the names that the user knows them by
+        self._reads, self._writes = list(map(resolve, reads)), list(map(resolve, writes))
+        own = own.apart_from(self._writes)
         self._client, self._own, self._policy, self._guards = client, own, policy, guards
         self._cwd = os.getcwd()
         repository = repository_at(policy.root, Workspace(root=policy.root))
@@ -137,7 +139,7 @@ class ClientSandbox:
             level=Level.READONLY,
             workspace=workspace_of(policy),
             env=tuple(os.environ.items()),
-            grants=Grants(reads=(*_NAME_LOOKUP, *self._own.reads, *links, *self._reads, *self._instructions_above())),
+            grants=Grants(reads=(*_NAME_LOOKUP, *self._own.reads, *links, *self._instructions_above())),
             expose=tuple(filter(os.path.isfile, (*self._reads, *self._writes))),
             allow_sockets=(*policy.allow_sockets, *self._reads),
             private=home.private,
