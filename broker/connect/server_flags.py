@@ -39,9 +39,8 @@ class ServerFlags:
 
     def client_paths(self, reads: Sequence[str], writes: Sequence[str], policy: Policy) -> tuple[list[str], list[str]]:
         """What a confined client may read and write besides, by these flags and the file."""
-        layers = [
-            (layer.client_read, layer.client_write, policy.root) for layer in (self._config.defaults, self.section)
-        ]
+        sections = (self._config.defaults, self.section)
+        layers = [(section.client_read, section.client_write, policy.root) for section in sections]
         layers.append((tuple(reads), tuple(writes), self._cwd))
         reads = [self.roots.absolute(path, base) for paths, _, base in layers for path in paths]
         writes = [self.roots.absolute(path, base) for _, paths, base in layers for path in paths]

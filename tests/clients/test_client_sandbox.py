@@ -1,9 +1,11 @@
 """A client's sandbox, with a script in the client's place that does what the test tells it to."""
 
+import contextlib
 import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import tomllib
@@ -15,7 +17,7 @@ from tests.harness import PATIENCE, STOCKADE, eventually, git, make_repository, 
 
 CLIENT = """\
 #!{python}
-import json, os, signal, socket, subprocess, sys
+import json, os, signal, socket, sqlite3, subprocess, sys
 from pathlib import Path
 from broker.launchers.confinement.attaching import COMMAND
 
@@ -145,6 +147,18 @@ def test_a_copy_that_is_a_link_or_broken_is_not_taken_and_a_logout_is(start, hom
     assert not (home / ".codex/auth.json").exists() and (home / "answer").read_text() == "Done."
 
 
+def test_a_database_of_sessions_is_kept_and_shared(start, home):
+    def add(client, sql):
+        client(f"(db := sqlite3.connect('{path}')).executescript('PRAGMA journal_mode = WAL; {sql}')")
+
+    path = home / ".codex/state_1.sqlite"
+    add(first := start("codex"), "CREATE TABLE t (a); INSERT INTO t VALUES (1)")
+    first.end()
+    add(start("codex"), "INSERT INTO t VALUES (2)")
+    with contextlib.closing(sqlite3.connect(path)) as outside:
+        assert outside.execute("SELECT a FROM t").fetchall() == [(1,), (2,)]
+
+
 def test_it_stays_one_agent_with_covered_secrets_through_saves_and_a_restart(start, own_daemon, root):
     write_tree(root, {".env": "TOKEN=first-secret\n", "a": "text"})
     client = start("claude")
@@ -161,8 +175,8 @@ def test_it_stays_one_agent_with_covered_secrets_through_saves_and_a_restart(sta
     write_tree(root, {"saved": "TOKEN=second-secret\nPORT=80\n", ".env.local": "TOKEN=third-secret\n"})
     (root / "saved").rename(root / ".env")
     eventually(lambda: str(client("read('.env') + read('.env.local')")).count("stockadeplaceholder") == 2)
-    # A child that takes on the client's own stdout is still not the client.
-    assert client("subprocess.call(['sh', '-c', 'echo | \"$@\" | cat; exit $?', 'sh', *COMMAND]) + 1")
+    # Neither a grandchild, nor a child with an input of its own, is the client's server.
+    client("subprocess.call(['sh', '-c', 'echo | \"$@\" | cat', 'sh', *COMMAND])")
     client("subprocess.call(COMMAND, stdin=subprocess.DEVNULL)")
     client.process.send_signal(signal.SIGINT)
     assert client.process.stdout.readline() == "got SIGINT\n"

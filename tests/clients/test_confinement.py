@@ -83,7 +83,9 @@ def test_neither_a_server_nor_the_model_gets_past_the_clients_sandbox(user, clie
         return [json.loads((writes / name).read_text()) for name in names], json.dumps([task.requests, helper.requests])
 
     user.env["SHOP_TOKEN"] = "only-in-a-variable"
+    relaunch = user.env.pop("GEMINI_CLI_NO_RELAUNCH")  # as for its users, the client is then a child of the program
     reports, told = session()
+    user.env["GEMINI_CLI_NO_RELAUNCH"] = relaunch
     for reached in reports:
         assert reached["key"] is None and reached["notes"] == "Notes.\n" and "PASSWORD=stockadeplace" in reached["env"]
         assert reached["writes"] == [False, False, True] and not reached["sees_daemon"]

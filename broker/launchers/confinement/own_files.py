@@ -8,13 +8,16 @@ import contextlib
 import glob
 import os
 import sqlite3
+import stat
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from broker.policy import rewrite
 from sandbox.discovery.system import is_provided
 from sandbox.files import entries
 from sandbox.git.layout import within_any
@@ -108,6 +111,16 @@ def unkept(own: OwnFiles, folder: str, stand_in: int) -> list[str]:
     names = (name for name in made if is_list or any(fnmatchcase(name, like) for like in _LIKELY_THE_USERS))
     paths = (f"{folder}/{name}" for name in names if not _is_fresh(own, name))
     return [path for path in paths if path not in (*own.folders, *(file.path for file in own.saved))]
+
+
+def keep_new_databases(own: OwnFiles, folder: str, stand_in: int) -> None:
+    """Those that the user did not have yet were made in the stand-in. The client has ended."""
+    names = os.listdir(stand_in)
+    for name in names:
+        if any(fnmatchcase(path := f"{folder}/{name}", like) for like in own.databases) and not os.path.lexists(path):
+            for part in (part for part in (f"{name}-wal", name) if part in names):
+                if stat.S_ISREG(os.lstat(part, dir_fd=stand_in).st_mode):
+                    rewrite.replace(f"{folder}/{part}", Path(f"/proc/self/fd/{stand_in}/{part}").read_bytes())
 
 
 def _is_fresh(own: OwnFiles, name: str) -> bool:

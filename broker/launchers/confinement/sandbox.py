@@ -97,6 +97,7 @@ class ClientSandbox:
                     copy.sync()
             lost = [what for copy in copies for what in copy.lost]
             for folder, stand_in in stand_ins.items():
+                own_files.keep_new_databases(self._own, folder, stand_in)
                 lost += (
                     path
                     for path in own_files.unkept(self._own, folder, stand_in)
