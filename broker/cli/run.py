@@ -60,7 +60,7 @@ def run(
     """Start an agent in a sandbox, with Stockade's tools in place of its shell and file tools.
 
     CLIENT is claude-code, codex, gemini or opencode. The workspace is the top of the checkout that it works in, unless
-    you give --root. None of your files is edited.
+    you give --root.
 
     \b
     stockade run claude-code
@@ -100,18 +100,15 @@ def run(
         root = server.roots.checkout(elsewhere) or server.roots.checked("--root", elsewhere)
     else:
         root = policy.root
-    if not unconfined_client:
-        session = ConfinedSession(launcher, request, server, root, client_read, client_write, is_trial=only_print)
-        request, root = session.request, session.policy.root
     with ThreadPoolExecutor(1) as background:
-        # A client does not wait for a cold daemon, and hides why one cannot start.
-        starts_daemon = unconfined_client and not only_print
-        attached = (
-            background.submit(list_tools, Home.current(), name=name, flags=server.flags) if starts_daemon else None
-        )
+        if not unconfined_client:
+            session = ConfinedSession(launcher, request, server, root, client_read, client_write, is_trial=only_print)
+            request, root = session.request, session.policy.root
+        elif not only_print:  # a client does not wait for a cold daemon, and hides why one cannot start
+            attached = background.submit(list_tools, Home.current(), name=name, flags=server.flags)
         launch = launcher.plan(request)
-        if attached:
-            attached.result()
+    if unconfined_client and not only_print:
+        attached.result()
     _announce(request, launch, policy.approve, root)
     if only_print:
         if policy.worktree:

@@ -199,8 +199,10 @@ def test_what_a_setting_gives_and_what_it_does_not(start, root, home):
     assert "the home folder" in start("claude", "--client-read", home).end()
 
     write_tree(home, {".claude/.credentials.json": "login"})
-    (root / "CLAUDE.md").symlink_to(home / ".claude/.credentials.json")
-    assert "Remove the link" in start("claude").end()
+    for target in (home / ".claude/.credentials.json", "/proc/3999999/environ"):
+        (root / "CLAUDE.md").symlink_to(target)
+        assert "Remove the link" in start("claude").end()
+        (root / "CLAUDE.md").unlink()
 
 
 def test_a_clients_own_worktree_is_made_for_it_without_hooks(start, root):

@@ -22,7 +22,7 @@ from protocol.text import quoted
 from protocol.workspace import Workspace
 from sandbox.bubblewrap.foreground import Foreground, foreground, signals_held
 from sandbox.git.layout import repository_at, within_any
-from sandbox.plan.layout import covering, parents, resolve, shows_host
+from sandbox.plan.layout import covering, parents, resolve, shows_host, trace
 from sandbox.plan.model import Exposure, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import home_of
 from sandbox.planner import build_plan
@@ -98,11 +98,7 @@ class ClientSandbox:
             lost = [what for copy in copies for what in copy.lost]
             for folder, stand_in in stand_ins.items():
                 own_files.keep_new_databases(self._own, folder, stand_in)
-                lost += (
-                    path
-                    for path in own_files.unkept(self._own, folder, stand_in)
-                    if path not in map(os.path.dirname, files)
-                )
+                lost += own_files.unkept(self._own, folder, stand_in)
         notes = [*problems, *(copy.problem for copy in copies if copy.problem)]
         if lost:
             notes.append(
@@ -126,14 +122,8 @@ class ClientSandbox:
             # One for each workspace, since it holds plugins and servers that the next start runs.
             kept = f"{WorkspaceStore.of(home, policy.root).caches}/client-{self._client}/{name}"
             os.makedirs(kept, mode=0o700, exist_ok=True)
-            views.insert(
-                0,
-                View(
-                    resolve(os.path.abspath(os.path.expanduser(os.environ.get(variable) or usual))),
-                    Exposure.WRITE,
-                    kept,
-                ),
-            )
+            place = os.path.abspath(os.path.expanduser(os.environ.get(variable) or usual))
+            views.insert(0, View(resolve(place), Exposure.WRITE, kept))
         views += [View(path, Exposure.WRITE) for path in self._writes]
         views.append(View(os.path.dirname(CLIENTS_SOCKET), Exposure.PRIVATE))
         return Request(
@@ -142,7 +132,7 @@ class ClientSandbox:
             env=tuple(os.environ.items()),
             grants=Grants(reads=(*_NAME_LOOKUP, *self._own.reads, *links, *self._instructions_above())),
             expose=tuple(filter(os.path.isfile, (*self._reads, *self._writes))),
-            allow_sockets=(*policy.allow_sockets, *self._reads),
+            allow_sockets=policy.allow_sockets,
             private=home.private,
             views=tuple(views),
         )
@@ -158,11 +148,12 @@ class ClientSandbox:
         """A link among them may be an agent's work, so it shows nothing but another of them."""
         home = resolve(home_of(os.environ))
         places = [f"{folder}/{name}" for folder in (self._cwd, *parents(self._cwd)) for name in self._own.instructions]
-        secret = ("/proc", *map(resolve, (*self._own.folders, *(file.path for file in self._own.saved))))
-        for path in filter(os.path.isfile, places):
-            real = resolve(path)
-            is_planted = within_any(path, self._project) and not within_any(real, self._project)
-            if is_planted and within_any(real, secret) and not real.endswith(".md"):
+        secret = list(map(resolve, (*self._own.folders, *(file.path for file in self._own.saved))))
+        for path in (path for path in places if within_any(path, self._project) and not os.path.isdir(path)):
+            links, real = trace(path)
+            is_secret = within_any(real, secret) and not within_any(real, self._project) and not real.endswith(".md")
+            # The sandbox has a /proc of its own, whose links lead elsewhere than these.
+            if is_secret or any(step.startswith("/proc/") for step in (real, *(link.path for link in links))):
                 raise SetupError(
                     f"{quoted(path, 1000)} is a link to {quoted(real, 1000)}, which the client would give to its "
                     "model as instructions. Remove the link."
