@@ -175,13 +175,15 @@ def test_it_stays_one_agent_with_covered_secrets_through_saves_and_a_restart(sta
     write_tree(root, {"saved": "TOKEN=second-secret\nPORT=80\n", ".env.local": "TOKEN=third-secret\n"})
     (root / "saved").rename(root / ".env")
     eventually(lambda: str(client("read('.env') + read('.env.local')")).count("stockadeplaceholder") == 2)
-    # Neither a grandchild, nor a child with an input of its own, is the client's server.
+    # Neither a grandchild, nor a child with an input of its own, nor one that poses as the client, gets through.
     client("subprocess.call(['sh', '-c', 'echo | \"$@\" | cat', 'sh', *COMMAND])")
     client("subprocess.call(COMMAND, stdin=subprocess.DEVNULL)")
+    posing = "import subprocess, sys; subprocess.run(sys.argv[1:], input=b'', stdout=subprocess.PIPE)"
+    client(f"subprocess.call([sys.executable, '-c', {posing!r}, *COMMAND])")
     client.process.send_signal(signal.SIGINT)
     assert client.process.stdout.readline() == "got SIGINT\n"
     client.process.terminate()
-    assert client.end().count("Only the client itself") == 2 and client.process.returncode == 128 + signal.SIGTERM
+    assert client.end().count("Only the client itself") == 3 and client.process.returncode == 128 + signal.SIGTERM
 
 
 def test_what_a_setting_gives_and_what_it_does_not(start, root, home):
