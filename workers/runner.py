@@ -5,6 +5,7 @@ import signal
 import time
 
 from catalog.confinement import Confinement
+from catalog.named_paths import protected_by
 from protocol import wire
 from protocol.errors import CallError
 from protocol.levels import Level
@@ -32,11 +33,11 @@ class Runner:
         self._confinement = Confinement(
             setup.workspace,
             protected=setup.protected,
+            protects=protected_by(setup.workspace),
             hidden=setup.hidden,
             tracked=setup.tracked,
             own_files=setup.own_files,
             own_gitdirs=setup.own_gitdirs,
-            may_remove=setup.may_remove,
             unsaved=setup.unsaved,
         )
         self._private = PrivateFolders(setup.private_folders) if setup.runs_commands else None

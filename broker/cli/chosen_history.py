@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ import click
 from broker.cli.worktree import require_existing
 from broker.client.requests import call_tool
 from broker.connect.server_flags import ServerFlags
+from broker.store.aside import AsideStore
 from broker.store.histories import Histories
 from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
@@ -43,6 +45,7 @@ class ChosenHistory:
             upwards = [root for root in upwards if is_within(root, policy.worktree.folder)]
         existing = [root for root in upwards if os.path.isdir(Histories(self._home).folder_of(root))]
         self._root = next((root for root in existing if self._rows(root, name)), "")
+        self._tell_of_set_aside(self._root or policy.root)
         if not self._root:
             raise SetupError(self._why_none(policy.root, existing))
         if self._root != policy.root:
@@ -59,6 +62,12 @@ class ChosenHistory:
         """For an empty answer, which would be no true one if the work went on in a worktree."""
         if root := next((root for root in self._nearby if self._rows(root, self._name, since=since)), None):
             raise SetupError(f"There is none of that work in {quoted(self._root, 1000)}. Try {self._listed([root])}.")
+
+    def _tell_of_set_aside(self, root: str) -> None:
+        """No history has it, and it must not look as if the agent had made nothing."""
+        records = [record for record in AsideStore(self._home).waiting() if record.root == root]
+        if paths := [quoted(os.path.relpath(item.path, root)) for record in records for item in record.latest()]:
+            _say(f"Set aside until you answer in `stockade approvals`: {some(paths)}.")
 
     def _why_none(self, start: str, existing: list[str]) -> str:
         lines = [
@@ -85,7 +94,10 @@ class ChosenHistory:
     def _call(self, root: str, tool: str, arguments: Mapping[str, object], with_data: bool = False) -> dict[str, Any]:
         place = {"root": self._worktree.source + root.removeprefix(self._worktree.folder) if self._worktree else root}
         flags = {"approve": "all", **self._flags, **place}  # typing the command is the approval
-        return call_tool(self._home, tool, arguments, name=self._name, flags=flags, wait=True, with_data=with_data)
+        call = partial(call_tool, self._home, tool, arguments, name=self._name, wait=True, with_data=with_data)
+        if "protected" in (result := call(flags=flags))["_meta"]["stockade/run"] and "approve" not in self._flags:
+            return call(flags={**flags, "approve": "local"}, ask=_show_and_agree)
+        return result
 
     def _recorded_roots(self) -> list[str]:
         stores = (store for store in WorkspaceStore.all(self._home) if os.path.isdir(store.history))
@@ -113,6 +125,11 @@ class ChosenHistory:
 def exit_code(result: Mapping[str, Any]) -> int:
     """1 if the call failed, or if something was lost or left out."""
     return int(result["isError"] or bool(result["_meta"]["stockade/run"].get("incomplete")))
+
+
+def _show_and_agree(question: str, _choices: list[str]) -> str:
+    click.echo(question.encode(), err=True)
+    return "once"
 
 
 def _say(line: str) -> None:

@@ -1,14 +1,14 @@
 """The agent flags for a server that a client will start, from whichever folder."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from broker.policy import config
 from broker.policy.keys import check_name, read_flags
 from broker.policy.merge import merge
 from broker.policy.model import Policy
-from broker.policy.roots import CHECKOUT, Roots
+from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
 from broker.store.home import Home
 
 
@@ -36,3 +36,19 @@ class ServerFlags:
     def policy(self) -> Policy:
         """What the server would get if it were started in the current folder."""
         return merge(self._config, self._name, read_flags(self.flags), self._cwd, self.roots)
+
+    def client_paths(self, reads: Sequence[str], writes: Sequence[str], policy: Policy) -> tuple[list[str], list[str]]:
+        """What a confined client may read and write besides, by these flags and the file."""
+        sections = (self._config.defaults, self.section)
+        layers = [(section.client_read, section.client_write, policy.root) for section in sections]
+        layers.append((tuple(reads), tuple(writes), self._cwd))
+        reads = [self.roots.absolute(path, base) for paths, _, base in layers for path in paths]
+        writes = [self.roots.absolute(path, base) for _, paths, base in layers for path in paths]
+        writable = (policy.root, policy.named_root, *policy.write_roots, *map(os.path.realpath, writes))
+
+        def checked(flag: str, path: str) -> str:
+            refuse_planted_link(flag, path, writable)
+            self.roots.checked(flag, path, or_file=True)
+            return os.path.abspath(path)
+
+        return [checked("--client-read", path) for path in reads], [checked("--client-write", path) for path in writes]

@@ -1,15 +1,19 @@
 """Starting opencode."""
 
+import contextlib
 import fnmatch
 import itertools
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from broker.connect import own_tools
 from broker.connect.clients import CLIENTS, user_path
 from broker.connect.entry import stdio_entry
 from broker.connect.jsonc import JsoncEditor
+from broker.launchers.confinement.own_files import OwnFiles, Saved
+from broker.launchers.confinement.worktree import OwnWorktree
 from broker.launchers.plan import SERVER, Launch, Request, tools_with
 from protocol.levels import Access
 
@@ -21,6 +25,7 @@ _VARIABLE = "OPENCODE_CONFIG_CONTENT"
 # `bas?`, ours are new keys, and so come after a rule of the user's such as "*": "allow".
 _DENIED = {f"{tool[:-1]}?": "deny" for tool in own_tools.OPENCODE}
 _NEVER_ASKING = ("--auto", "--yolo", "--dangerously-skip-permissions")
+_PLUGIN = Path(__file__).with_name("opencode_plugin.js").as_uri()
 
 _Settings = dict[tuple[str, ...], dict[str, Any]]
 
@@ -28,6 +33,52 @@ _Settings = dict[tuple[str, ...], dict[str, Any]]
 def skill_folders() -> list[str]:
     own = os.path.dirname(user_path(CLIENTS["opencode"]))
     return [f"{own}/skills", f"{own}/skill", *map(os.path.expanduser, ("~/.claude/skills", "~/.agents/skills"))]
+
+
+def own_files(request: Request) -> OwnFiles:
+    """Also makes what opencode would make at its start, and cannot in its sandbox."""
+    config = os.path.abspath(os.path.dirname(user_path(CLIENTS["opencode"])))
+    os.makedirs(config, exist_ok=True)
+    start = Path(folder(request) or ".").resolve()
+    places = [place / ".opencode" for place in (start, *start.parents, Path.home())]
+    # It writes this into each folder of settings that has none, and ends if it cannot.
+    for place in filter(None, (config, os.environ.get("OPENCODE_CONFIG_DIR"), *places)):
+        with contextlib.suppress(OSError), open(f"{place}/.gitignore", "x") as file:
+            file.write("node_modules\npackage.json\npackage-lock.json\nbun.lock\n.gitignore")
+    data, state = (
+        os.path.abspath(os.path.expanduser(f"{os.environ.get(variable) or usual}/opencode"))
+        for variable, usual in (("XDG_DATA_HOME", "~/.local/share"), ("XDG_STATE_HOME", "~/.local/state"))
+    )
+    return OwnFiles(
+        folders=(config, data, state),
+        sealed=(config,),  # else each start would wait for packages to be installed there
+        saved=(
+            # A login under a URL makes it fetch settings from there.
+            Saved(f"{data}/auth.json", ("*",), never="*:*"),
+            Saved(f"{data}/mcp-auth.json"),
+            *(Saved(f"{state}/{name}") for name in ("model.json", "kv.json", "prompt-history.jsonl", "frecency.jsonl")),
+        ),
+        shared=(f"{data}/storage/",),
+        databases=(f"{data}/opencode.db", f"{data}/opencode-*.db"),
+        fresh=("log", "locks", "tool-output", "snapshot", "worktree", "repos"),
+        reads=(
+            "~/.opencode",
+            "~/.claude/CLAUDE.md",
+            "$OPENCODE_CONFIG",
+            "$OPENCODE_CONFIG_DIR",
+            "$OPENCODE_TUI_CONFIG",
+        ),
+        instructions=("AGENTS.md", "CLAUDE.md", "CONTEXT.md"),
+    )
+
+
+def folder(request: Request) -> str | None:
+    folders = [*request.values("--dir"), *request.arguments[:1]]
+    return next((path for path in folders if path != "run" and os.path.isdir(path)), None)
+
+
+def own_worktree(request: Request, _checkout: str) -> tuple[OwnWorktree | None, Request]:
+    return None, request
 
 
 def plan(request: Request) -> Launch:
@@ -42,10 +93,16 @@ def plan(request: Request) -> Launch:
     entry["environment"][_VARIABLE] = ""  # a provider's key in it would reach commands
     ours: _Settings = {("mcp", SERVER): {**entry, "enabled": True}, ("permission",): _DENIED | asking}
     users = os.environ.get(_VARIABLE, "")
-    folders = [*request.values("--dir"), *request.arguments[:1]]
-    folder = next((folder for folder in folders if folder != "run" and os.path.isdir(folder)), None)
+    if request.sandbox:
+        request.refuse(
+            request.given("--pure") or ("OPENCODE_PURE" if "OPENCODE_PURE" in os.environ else None),
+            "skips the plugin that guards its login",
+        )
+        plugins = JsoncEditor(f"${_VARIABLE}", users).data.get("plugin", ())
+        # It could restore no snapshot, and would take the first one anew at each start.
+        ours[()] = {"snapshot": False, "plugin": [*plugins, _PLUGIN]}
 
-    resolved = _resolved(request, _merged(users, ours), folder)
+    resolved = _resolved(request, _merged(users, ours), folder(request))
     rules = resolved.get("permission", {})
     if not _DENIED.keys() <= rules.keys():
         raise request.unconfined(f"it does not take permissions from {_VARIABLE}")
@@ -63,7 +120,6 @@ def plan(request: Request) -> Launch:
         arguments=list(request.arguments),
         env={_VARIABLE: _merged(users, ours)},
         shown_env={_VARIABLE: _merged("", ours)} if users else {},
-        folder=folder,
         client_asks=client_asks,
         remains="web search, your plugins, custom tools and other MCP servers, and what you type after ! or @",
     )

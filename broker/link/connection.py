@@ -22,6 +22,11 @@ Message = dict[str, Any]
 
 ANSWER_PATIENCE_S = 20
 
+CLIENTS_SOCKET = "/run/stockade/agent.sock"
+"""What a client's sandbox has instead. It can only attach the client."""
+SESSION_VARIABLE = "STOCKADE_SESSION"
+"""Makes all the attachments of one confined client one agent."""
+
 _MOST_DESCRIPTORS = 4
 
 

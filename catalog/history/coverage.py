@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 
 from catalog.context import Context
@@ -11,7 +11,7 @@ from catalog.fs.ignores import IgnoreRules
 from catalog.fs.trees import lineage, status_of
 from catalog.history.model import Entry, Scope
 from protocol.git_index import index_names
-from protocol.workspace import DEPENDENCY_FOLDERS, PROTECTED_NAMES, is_within, open_checkouts
+from protocol.workspace import DEPENDENCY_FOLDERS, is_within, open_checkouts
 
 _VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
 DISPOSABLE_NAMES = DEPENDENCY_FOLDERS - _VERSION_CONTROL
@@ -61,8 +61,8 @@ def _read(path: str) -> bytes:
 
 
 class Coverage:
-    def __init__(self, ctx: Context, disposable: Sequence[str]) -> None:
-        """`disposable` has the user's patterns."""
+    def __init__(self, ctx: Context, disposable: Sequence[str], opened: Iterable[str] = ()) -> None:
+        """`disposable` has the user's patterns, and `opened` the protected files that a checkout may change."""
         roots = ctx.workspace.writable_roots
         self.roots = [root for root in roots if not any(root != other and is_within(root, other) for other in roots)]
         """The writable roots, less those inside another."""
@@ -72,7 +72,10 @@ class Coverage:
         self._disposable = Wildcards(disposable) if disposable else None
         self._checkouts = open_checkouts(ctx.confinement.protected)
         self._on_the_way = {top.rsplit("/", up)[0] for top in self._checkouts for up in (1, 2)}
-        """Protected folders that are entered only for the checkouts in them."""
+        """Protected folders that are entered only for the checkouts and opened files in them."""
+        self._opened = set(opened)
+        above = (folder for path in self._opened for folder in lineage(os.path.dirname(path)))
+        self._on_the_way.update(filter(ctx.confinement.is_protected, above))
         self._rules: dict[str, IgnoreRules | None] = {}
         self._indexes: dict[str, tuple[str, GitIndex | None]] = {"": ("", None)}
 
@@ -84,10 +87,12 @@ class Coverage:
         confinement = self._ctx.confinement
         if path in self._on_the_way or path in self._checkouts or path in self.roots:
             return False
+        if path in self._opened:
+            return confinement.is_hidden(path)
         if path in confinement.own_gitdirs:  # commands can change and remove these
             return False
-        folder, _, name = path.rpartition("/")
-        if folder in self._on_the_way or name.casefold() in PROTECTED_NAMES or path in confinement.protected:
+        folder = path.rpartition("/")[0]
+        if folder in self._on_the_way or confinement.has_protected_name(path) or path in confinement.protected:
             return True
         # No command can change the agent's own `.env`, and the user may add a secret before its content is stored.
         return path in confinement.own_files or confinement.is_hidden(path)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
-from protocol.workspace import PROTECTED_NAMES, Workspace, is_settings_name
+from protocol.workspace import Workspace, is_settings_name
 from sandbox.git.layout import within_any
 from sandbox.plan.layout import link_target, parents, resolve
 from sandbox.plan.model import ProtectedPaths, StandIn
@@ -30,10 +30,14 @@ _QUICK_NAMES = 2000  # about 2 ms of work
 
 class Watcher(FolderEvents):
     def watch(
-        self, workspace: Workspace, own: OwnRecord | None = None, hides: Callable[[str], bool] | None = None
+        self,
+        workspace: Workspace,
+        own: OwnRecord | None = None,
+        hides: Callable[[str], bool] | None = None,
+        protects: Callable[[str], bool] | None = None,
     ) -> "WorkspaceWatch":
-        """`hides` says whether the user's patterns name a file."""
-        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root), Recognition(hides))
+        """`hides` and `protects` say whether the user's patterns name a path."""
+        return WorkspaceWatch(self, workspace, own or OwnRecord(workspace.root), Recognition(hides, protects))
 
 
 class WorkspaceWatch:
@@ -58,6 +62,7 @@ class WorkspaceWatch:
         self._roots = (workspace.root, *workspace.write_roots, *workspace.read_roots)
         self._is_local = is_local(self._roots)
         self._tree = FolderTree(self._roots, events, self._inbox)
+        self.known_since = self._tree.known_since
         self._hidden = HiddenFiles(workspace, own)
         self._sorted: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
         self._looked_hidden: set[str] = set()
@@ -129,7 +134,7 @@ class WorkspaceWatch:
     def _guards_hold(self) -> bool:
         if self._is_displaced or self._tree_revision != self._tree.revision or self._own_revision != self.own.revision:
             return False
-        if self._is_rewritten:
+        if self._is_rewritten or self._recognition.channels.has_news:
             return False
         for path, stamp in self._stamps.items():
             if scan.stamp(path) != stamp:
@@ -197,7 +202,7 @@ class WorkspaceWatch:
         for folder in tree.closed:
             stamp = scan.stamp(folder)
             stamps[folder] = stamp if scan.is_closed(folder) else None  # else look again at the next call
-        found = {path for path, name in names.items() if name in PROTECTED_NAMES}
+        found = set(filter(self._recognition.is_protected, names))
         protected = scan.with_targets(found, links, self._roots)
         looks_hidden = {path for path in names if path not in found or self._recognition.is_hidden(path)}
         # A link tells the format of its target, unless that has a telling name of its own.
@@ -219,6 +224,7 @@ class WorkspaceWatch:
         stamps |= {(mark := f"{gitdir}/description"): scan.stamp(mark) for gitdir in own_gitdirs}
         own_files = self.own.files(self._workspace, tracked)
         stamps |= {file.path: stamp for file, stamp in own_files.items()}
+        sockets, pipes = self._recognition.channels.sort(self._roots)
         guards = ProtectedPaths(
             protected=protected,
             links=frozenset((path, target) for path, target in links.items() if path in found),
@@ -228,6 +234,8 @@ class WorkspaceWatch:
             holders=frozenset((path, scan.identity(os.path.dirname(path))) for path in protected),
             own_files=frozenset(file for file in own_files if file.path not in tracked),
             own_gitdirs=own_gitdirs,
+            sockets=sockets,
+            pipes=pipes,
         )
         self._is_rewritten = False
         guards = self._sort_by_origin(guards)
@@ -242,7 +250,9 @@ class WorkspaceWatch:
             self.guards = guards
         else:  # one may have been replaced while this ran
             unreported = {path: self._unreported.get(path, identity) for path, identity in unreported.items()}
-        self._above_guards = {folder for path in {*names, *protected, *hidden} for folder in parents(path)}
+        self._above_guards = {
+            folder for path in {*names, *protected, *hidden, *sockets, *pipes} for folder in parents(path)
+        }
         self._stamps, self._unreported, self._basis = stamps | self._hidden.indexes, unreported, basis
         self._own_revision, self._tree_revision, self._is_displaced = own_revision, tree.revision, False
 

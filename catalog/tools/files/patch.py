@@ -15,7 +15,7 @@ from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import DryRun, read_if_dry
-from protocol.errors import Denied, Failed, Invalid
+from protocol.errors import Denied, Failed, Invalid, NeedsConsent
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import quoted
@@ -97,6 +97,8 @@ def _remove_if_emptied(folder: str, change: Change) -> None:
     ctx = change.ctx
     while folder != ctx.cwd and is_within(folder, ctx.cwd) and folder not in ctx.workspace.writable_roots:
         if not (os.access(folder, os.R_OK) and os.access(os.path.dirname(folder), os.W_OK)):
+            return
+        if ctx.confinement.is_protected(folder):  # the user was not asked about that
             return
         if not all(name.startswith(TEMPORARY) for name in os.listdir(folder)):  # removed files wait under such names
             return
@@ -187,6 +189,8 @@ def _strip_trees(sections: list[FilePatch], ctx: Context) -> None:
 def _is_here(name: str, ctx: Context) -> bool:
     try:
         return _exists(name, ctx)
+    except NeedsConsent:
+        raise
     except Denied:
         return False
 
