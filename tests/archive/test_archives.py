@@ -125,7 +125,8 @@ def test_one_bad_entry_leaves_everything_as_it_was(desk, kind, entries):
     (desk.folder / "out").symlink_to(desk.outside)
     before = snapshot(desk.folder), snapshot(desk.outside)
     result = desk.call(f"{kind}Extract", path="bad", overwrite=True)
-    assert result.status == "denied" and "Nothing was extracted" in result.remarks
+    way_on = "--approve local" if any(".VSCode" in name for name, _, _ in entries) else "Nothing was extracted"
+    assert result.status == "denied" and way_on in result.remarks
     assert (snapshot(desk.folder), snapshot(desk.outside)) == before
     desk.ok(f"{kind}Extract", path="good", overwrite=True)
     assert (desk.folder / "new/file").read_text() == "new"

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -75,7 +77,7 @@ def test_a_socket_that_comes_later_moves_or_is_bound_again_is_out_of_reach_too(c
     job = python(agent, WAIT_THEN_CONNECT, "run/host.sock", background=True).facts["job"]
     eventually((root / "started").exists)
     server = listen(root / "run/host.sock")
-    eventually(lambda: "ConnectionRefusedError" in agent.call("JobOutput", id=job).all)
+    eventually(lambda: "ConnectionRefusedError" in agent.call("JobOutput", job=job).all)
 
     assert python(agent, f"import os; os.rename('run', 'moved'); {CONNECT}", "moved/host.sock").status == "failed"
     assert python(agent, CONNECT, "moved/host.sock").status == "failed"
@@ -94,8 +96,19 @@ def test_the_agents_own_servers_are_reached_and_can_restart(connect, root, liste
         for level in ("dir", "readonly"):
             assert python(agent, CONNECT, "app.sock", sandbox=level).status == "ok"
         assert python(agent, CONNECT, "host/app.sock").status == "failed" and not was_reached(host)
-        agent.call("JobStop", id=job)
+        assert agent.call("JobStop", job=job).status != "invalid"
         assert python(agent, "import os, sys; os.unlink(sys.argv[1])", "app.sock").status == "ok"
+
+
+def test_a_socket_of_another_container_is_out_of_reach(connect, root):
+    command = ["bwrap", "--unshare-user", "--unshare-net", "--die-with-parent", "--dev-bind", "/", "/", sys.executable]
+    with subprocess.Popen([*command, "-c", SERVE, "db.sock"], cwd=root) as server:
+        try:
+            eventually((root / "db.sock").exists)
+            assert python(attach(connect, root), CONNECT, "db.sock").status == "failed"
+            assert python(attach(connect, root, "--allow-socket", "db.sock"), CONNECT, "db.sock").status == "ok"
+        finally:
+            server.kill()
 
 
 def test_a_file_that_a_host_program_left_can_be_removed(connect, root, listen):

@@ -3,6 +3,7 @@
 import io
 import os
 import tarfile
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from catalog.confinement import Confinement, fingerprint
 from protocol.errors import Denied
 from protocol.outcome import ProtectedChange
 from protocol.workspace import Workspace
-from tests.harness import eventually, git, make_repository, write_tree
+from tests.harness import git, make_repository, write_tree
 
 TASKS = ".vscode/tasks.json"
 FILES = {TASKS: "old task\n", ".vscode/other.json": "other\n", ".mcp.json": "old server\n", "plain.txt": "new text\n"}
@@ -240,9 +241,10 @@ def test_what_the_user_approved_stays_while_a_job_runs(agent, root, agree):
     agree(agent, "GitMerge", ref="other")
     agree(agent, "Rm", paths=[".claude"], recursive=True)
     agree(agent, "Undo")
+    time.sleep(1.5)  # longer than a job takes to set something aside
     approved = tree(root)
     (root / "stop").touch()
-    eventually(lambda: agent.call("JobOutput", id=job).status != "running")
+    agent.ok("JobWait", job=job)
     os.unlink(root / "stop")
     assert "aside" not in agent.call("Exec", command="python3", args=["-V"]).remarks
     assert tree(root) == approved and (root / ".claude/settings.json").read_text() == "written\n"

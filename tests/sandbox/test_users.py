@@ -57,6 +57,8 @@ def test_doctor_and_all_levels(stockade):
     assert ["write", "the", "workspace", "no", "yes", "yes"] in rows
     assert ["read", "the", "real", ".env", "no", "no", "no"] in rows
     assert ["debug", "its", "own", "processes", "yes", "yes", "yes"] in rows
+    assert [*["reach", "a", "host", "program's", "socket", "in", "the", "workspace"], "no", "no", "no"] in rows
+    assert [*["reach", "its", "job's", "socket", "there"], "yes", "yes", "yes"] in rows
     assert ["debug", "its", "worker", "no", "no", "no"] in rows
     assert ["another", "agent's", "commands", "yes", "no", "no"] in rows
     assert ["its", "steps", "with", "a", "credential", "no", "no", "no"] in rows
