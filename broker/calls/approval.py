@@ -77,6 +77,8 @@ class Approver:
         if (preview := previews.get(call)) and preview.status.is_error and _is_sure_to_fail(call):
             return Unapproved(preview, NOT_NEEDED)  # it would fail, so there is nothing to ask
         changes |= {part: one.wanted for part, one in previews.items() if one and one.wanted}
+        if call.names_protected and not changes:  # such as Mkdir of a folder that exists
+            return await self.approve(replace(call, names_protected=False), exchange)
         proposal = replace(proposal, once_only=proposal.once_only or bool(changes))
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
         unlisted = {part: asked.get(part, ()) for part in call.parts}

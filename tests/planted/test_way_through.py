@@ -195,7 +195,9 @@ def test_a_checkout_asks_with_the_diff_and_can_be_undone(agent, connect, root, a
     assert tree(root) == before and git(root, "status", "--porcelain") == ""
 
 
-def test_a_checkout_that_changes_no_protected_file_does_not_ask(agent, root):
+def test_a_call_that_changes_no_protected_file_does_not_ask(agent, root):
+    agent.ok("Mkdir", paths=[".vscode"])
+    assert "+new task" in agent.ok("Edit", path=TASKS, old="old", new="new", dry_run=True)
     branch(root, "other", {"plain.txt": "changed\n"})
     agent.ok("GitMerge", ref="other")
 
@@ -239,6 +241,9 @@ def test_what_the_user_approved_stays_while_a_job_runs(agent, root, agree):
     agree(agent, "Write", path=".github/hooks/a.json", content="written\n")
     agree(agent, "Edit", path=TASKS, old="old", new="edited")
     agree(agent, "GitMerge", ref="other")
+    agree(agent, "Write", path="app/.idea/a.xml", content="written\n")
+    agree(agent, "Mv", source="app", destination="web")
+    agent.ok("Undo")
     agree(agent, "Rm", paths=[".claude"], recursive=True)
     agree(agent, "Undo")
     time.sleep(1.5)  # longer than a job takes to set something aside
@@ -249,6 +254,7 @@ def test_what_the_user_approved_stays_while_a_job_runs(agent, root, agree):
     assert "aside" not in agent.call("Exec", command="python3", args=["-V"]).remarks
     assert tree(root) == approved and (root / ".claude/settings.json").read_text() == "written\n"
     assert [(root / name).read_text() for name in (".zed/tasks.json", ".mcp.json")] == ["merged\n"] * 2
+    assert (root / "app/.idea/a.xml").exists()
     assert (root / ".github/hooks/a.json").exists() and (root / TASKS).read_text() == "edited task\n"
 
 
