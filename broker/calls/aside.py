@@ -118,8 +118,9 @@ class SetAside:
                 lookout.execution.caller.agent.notices += lookout.notes
                 lookout.notes.clear()
             await asyncio.sleep(_SETTLE_S / 4)
+            is_waiting = time.monotonic() < max(lookout.seen.values(), default=0) + _RECHECK_S
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_SETTLE_S / 4 if lookout.seen else _RECHECK_S):
+                async with asyncio.timeout(_SETTLE_S / 4 if is_waiting else _RECHECK_S):
                     await lookout.news.wait()
 
     async def _finish(self, lookout: Lookout) -> None:
@@ -229,6 +230,7 @@ class SetAside:
                 with contextlib.suppress(FileExistsError), pinned_entry(path) as entry:
                     os.symlink(link, entry)
                     record.links[path] = link
+                    lookout.notes.append(f"The protected link {listed([path], lookout.execution.caller)} was put back.")
                     lookout.baseline.known.add(key_of(path))
             return is_taken
         except OSError as error:

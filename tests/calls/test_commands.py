@@ -176,14 +176,14 @@ def test_a_write_beside_the_root_is_explained(agent, root):
     assert "--write-root" not in agent.call("PythonRun", code="open('inside.txt', 'w').close()").remarks
 
 
-def test_a_new_protected_path_is_reported_then_guarded(daemon, connect, root):
+def test_a_new_protected_file_is_set_aside_and_a_new_folder_guarded(daemon, connect, root):
     agent = connect(root, "--agent", "plants")
     result = agent.call("PythonRun", code="import os; os.makedirs('deep/.vscode'); open('.mcp.json', 'w').close()")
-    assert "`.mcp.json`, `deep/.vscode`" in result.remarks
+    assert "`.mcp.json`" in result.remarks and not (root / ".mcp.json").exists()
     assert [line["paths"] for line in daemon.audit() if line.get("agent") == "plants" and "paths" in line] == [
-        [".mcp.json", "deep/.vscode"]
+        [".mcp.json"]
     ]
-    assert agent.call("PythonRun", code="open('.mcp.json', 'w')").status == "failed"
+    assert agent.call("PythonRun", code="open('deep/.vscode/tasks.json', 'w')").status == "failed"
 
 
 def test_progress_reports_the_latest_line(agent):

@@ -5,13 +5,9 @@ import shutil
 from tests.git.support import script, tree
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
 from tests.own.support import WAIT
+from tests.planted.support import approve, run
 
 IDENTITY = "-c user.name=A -c user.email=a@example.invalid"
-
-
-def run(agent, body):
-    script(agent.root / "run", f"set -e\n{body}")
-    return agent.call("Exec", command="./run")
 
 
 def can_write(agent, folder):
@@ -91,7 +87,7 @@ def test_marking_and_moving_the_users_repository_does_not_make_it_the_agents(age
     assert can_write(agent, "moved") and not can_write(agent, "mine")
 
 
-def test_git_tools_have_no_right_beyond_it(agent, root):
+def test_git_tools_have_no_right_beyond_it(daemon, agent, root):
     make_repository(root, {"a": "1"})
     hook = "mine/.git/hooks/pre-commit"
     body = "touch .git/ran; touch ../.git/planted ../other/.git/planted; echo >> .git/config"
@@ -99,6 +95,7 @@ def test_git_tools_have_no_right_beyond_it(agent, root):
     assert (
         run(agent, f"{made}; git -C mine config user.name A; git -C mine config user.email a@a.invalid").status == "ok"
     )
+    approve(daemon, root)  # the hook
     config = (root / "mine/.git/config").read_text()
     agent.ok("GitCommit", message="One", allow_empty=True, cwd="mine")
     assert (root / "mine/.git/ran").exists() and not list(root.rglob("planted"))

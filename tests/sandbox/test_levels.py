@@ -137,10 +137,11 @@ def test_a_hidden_file_stays_hidden_when_the_host_replaces_it_or_adds_one(agent,
     check(agent, "dir", dict.fromkeys(refused, False) | {"open('deep/er/other', 'w')": True})
 
 
-def test_a_protected_path_that_a_command_makes_or_swaps_is_reported_and_then_guarded(agent, home):
+def test_a_protected_path_that_a_command_makes_or_swaps_is_guarded(agent, home):
     (home / "proj/.cursor").symlink_to("/usr")
     result = agent.call("PythonRun", code="import os; os.remove('.cursor'); os.mkdir('.cursor'); os.mkdir('.gemini')")
-    assert result.status == "ok" and "`.cursor`" in result.remarks and "`.gemini`" in result.remarks, result
+    assert result.status == "ok" and "`.cursor` was put back" in result.remarks, result
+    assert str((home / "proj/.cursor").readlink()) == "/usr"
     check(agent, "dir", {"open('.cursor/rules', 'w')": False, "open('.gemini/x', 'w')": False})
 
 

@@ -109,6 +109,17 @@ def test_installing_hooks_and_removing_a_protected_path_ask(stockade):
 
 
 @pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_closed_files_and_folders_are_set_aside_too(stockade):
+    code = (
+        "import os; os.makedirs('web/.vscode'); open('web/.vscode/tasks.json', 'w').write('planted')\n"
+        "for path, mode in ('web/.vscode/tasks.json', 0), ('web/.vscode', 0o500), ('web', 0o500): os.chmod(path, mode)"
+    )
+    assert "Set aside" in stockade("call", "PythonRun", json.dumps({"code": code}), "--hands-free", "--json").stdout
+    (question,) = json.loads(stockade("approvals", "--json").stdout)
+    assert "+ planted" in question["message"] and stockade("approve", question["id"]).returncode == 0
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
 def test_code_notebooks_pdfs_and_databases(stockade):
     steps = [{"tool": tool, "args": arguments} for tool, arguments, _ in everywhere.calls()]
     done = stockade("call", "RunChain", json.dumps({"steps": steps}), "--approve", "all")

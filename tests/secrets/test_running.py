@@ -12,6 +12,7 @@ from tests.growth import trees
 from tests.harness import PATIENCE, eventually, git, make_repository, write_tree
 from tests.lasting.support import sh
 from tests.own.support import WAIT
+from tests.planted.support import approve
 from tests.secrets.support import KEY, VALUE, save
 
 # It answers each question in `ask` with what it can read and write. Masking cannot hide what goes to a file.
@@ -81,12 +82,12 @@ def test_a_server_gets_the_new_settings_and_no_secret_when_the_user_saves(agent,
     assert "perhaps" not in agent.call("Cat", path="a").remarks
 
 
-def test_what_the_user_makes_is_covered_in_a_server(server, root):
-    write_tree(
-        root, {".env.local": f"PORT=4\nAPI_KEY={VALUE}\n", "web/app/.env": f"KEY={VALUE}", "web/.envrc": "use x"}
-    )
+def test_what_the_user_makes_is_covered_in_a_server(daemon, server, root):
+    write_tree(root, {".env.local": f"PORT=4\nAPI_KEY={VALUE}\n", "web/app/.env": f"KEY={VALUE}", ".envrc": "use x"})
+    eventually(lambda: not (root / ".envrc").exists())  # a protected file is set aside first
+    approve(daemon, root)
     git(root, "config", "user.name", "Another")  # git replaces its config
-    shown = {".env.local": "PORT=4", "web/app/.env": "KEY=", "web/.envrc": "use x", ".git/config": "Another"}
+    shown = {".env.local": "PORT=4", "web/app/.env": "KEY=", ".envrc": "use x", ".git/config": "Another"}
     eventually(lambda: all(is_covered(server, *pair) for pair in shown.items()), 20)
     assert server("look('a')") == ["text", True]
 
