@@ -15,6 +15,7 @@ from sandbox.plan.layout import link_target, resolve
 CONFIG_NAMES = ("config", "config.worktree")
 # Data for Stockade's own steps, which check includes and remotes themselves. The user's git checks nothing.
 _LEADS_TO_CODE = re.compile(r"include\..*|includeif\..*|remote\..*pack|protocol\..*allow|init\.templatedir|safe\..*")
+_MORE_DATA = re.compile(r"(pull|merge)\.ff|merge\.conflictstyle|diff\.algorithm|gpg\.format|lfs\.(.+\.)?access")
 _SWITCH = re.compile(r"true|false|\d*", re.IGNORECASE)
 _MOST_BYTES = 1 << 20
 
@@ -54,7 +55,9 @@ def _is_harmless(setting: Setting, gitdir: str, roots: tuple[str, ...]) -> bool:
         return within_any(resolve(os.path.join(gitdir, value)), roots)
     if _LEADS_TO_CODE.fullmatch(key):
         return False
-    return is_data(key) or (bool(_SWITCH.fullmatch(value)) and key != "core.hookspath")
+    return (
+        is_data(key) or bool(_MORE_DATA.fullmatch(key)) or (bool(_SWITCH.fullmatch(value)) and key != "core.hookspath")
+    )
 
 
 def _is_plain(path: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from protocol.protected import may_hold_protected
+from protocol.protected import has_protected_name, may_hold_protected
 from protocol.workspace import Workspace, is_within, open_checkouts
 from sandbox.files import entries, read_regular
 from sandbox.git.configfile import Setting
@@ -31,7 +31,7 @@ class Planted(NamedTuple):
     def project(self) -> str:
         """The folder in which a program would be working when it obeys this."""
         folder = self.path.partition("/.git/")[0] if "/.git/" in self.path else os.path.dirname(self.path)
-        return os.path.dirname(folder) if may_hold_protected(folder) else folder
+        return os.path.dirname(folder) if may_hold_protected(folder) or has_protected_name(folder) else folder
 
 
 def key_of(path: str) -> object:
@@ -85,7 +85,8 @@ class Baseline:
             if path.endswith("/.git") and path not in links:
                 yield from self._in_repository(path, key) if in_git else ()
             elif any(is_within(top, f"{path}/worktrees") for top in checkouts):  # a client's own, in use
-                yield from (Planted(entry.path, key) for entry in entries(path) if entry.name != "worktrees")
+                inner = (Planted(it.path, key_of(it.path)) for it in entries(path) if it.name != "worktrees")
+                yield from (found for found in inner if found.key not in self.known)
             elif path in links or path in self._leads or self._is_named(path):  # not what a new link leads to
                 taken.add(path)
                 yield Planted(path, key)

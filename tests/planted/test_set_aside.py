@@ -149,6 +149,17 @@ def test_the_users_saves_beside_a_job_are_left_alone(daemon, agent, root):
     assert set_aside(daemon, root) == ["tui.json"]
 
 
+def test_a_clients_first_worktree_stays_and_opens_no_way_for_a_job(daemon, agent, root):
+    make_repository(root, {"mise.toml": "1"})
+    do = start_job(agent)
+    git(root, "worktree", "add", "--quiet", ".claude/worktrees/w")
+    for name in ("settings.json", "settings.local.json"):
+        do(plant(f".claude/{name}"))
+        eventually(lambda name=name: not (root / ".claude" / name).exists())
+        assert approve(daemon, root)["set_aside"] == [f".claude/{name}"]
+    assert git(root / ".claude/worktrees/w", "status", "--porcelain") == ""
+
+
 def test_ordinary_work_asks_nothing(daemon, agent, root):
     make_repository(root, {"web/.vscode/tasks.json": "1", "web/a": "1", "mise.toml": "1"})
     work = [

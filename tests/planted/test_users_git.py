@@ -51,7 +51,7 @@ def test_in_a_repository_that_the_agent_made(daemon, agent, root, mark, planting
 
 def test_later_changes_to_one_that_was_added_and_its_plain_settings_stay(daemon, agent, root, mark):
     make_repository(root, {"a": "1"})
-    plain = "git config user.name A; git config pull.rebase true; git config gc.auto 0; git remote add origin ../x"
+    plain = "git config user.name A; git config pull.rebase true; git config merge.ff only; git remote add origin ../x"
     assert run(agent, f"{NEW}; {plain}").status == "ok" and not questions(daemon, root)
     git(root, "add", "sub")
     run(agent, f"git -C sub config core.fsmonitor {mark}")
