@@ -38,5 +38,7 @@ def _closed_channels(request: Request, guards: ProtectedPaths) -> set[str]:
     if not request.runs_commands or request.grants.has_credentials:  # the user's agent or engine may be there
         return set()
     writable = () if request.read_only or request.level is Level.READONLY else request.workspace.writable_roots
-    pipes = (path for path in guards.pipes if not within_any(path, writable))
+    # The other tools open no pipe, and must see that it is one to say so. Git runs the project's filters.
+    may_open = request.runs_project_code or request.grants.git
+    pipes = (path for path in guards.pipes if may_open and not within_any(path, writable))
     return {path for path in (*guards.sockets, *pipes) if not within_any(path, request.allow_sockets)}

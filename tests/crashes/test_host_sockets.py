@@ -1,18 +1,17 @@
-"""Which of the host's Unix sockets a command reaches, and that the manual says so."""
+"""Which of the host's Unix sockets a command reaches."""
 
 import contextlib
 import socket
-from pathlib import Path
 
 CONNECT = "import os, socket; os.chdir({!r}); socket.socket(socket.AF_UNIX).connect('s')"
 
 
-def test_only_a_socket_inside_a_root_is_reached_and_the_manual_says_so(connect, root, outside):
+def test_only_a_socket_that_is_inside_a_root_and_allowed_is_reached(connect, root, outside):
     code = CONNECT.format(str(outside))
     with socket.socket(socket.AF_UNIX) as server, contextlib.chdir(outside):
         server.bind("s")
         server.listen()
         assert "FileNotFoundError" in connect(root, "--levels", "readonly").call("PythonRun", code=code).all
-        connect(root, "--levels", "readonly", "--read-root", outside).ok("PythonRun", code=code)
-    manual = (Path(__file__).parents[2] / "docs/security.md").read_text()
-    assert "A Unix socket" in manual.partition("## What is not promised")[2]
+        flags = ("--levels", "readonly", "--read-root", outside)
+        assert "ConnectionRefusedError" in connect(root, *flags).call("PythonRun", code=code).all
+        connect(root, *flags, "--allow-socket", outside / "s").ok("PythonRun", code=code)
