@@ -71,7 +71,7 @@ def notes(command: WatchedCommand, header: Header, steps: list[Step], lost: list
     if header.unsure:
         lines[0] += f" That is unsure: {header.unsure}."
     if not all(is_restorable(step.source, bool(step.before.content)) for step in steps if step.action is Action.GIT):
-        lines[0] += f" Undo cannot reverse all of that (change {header.number})."
+        lines[0] += f" Undo can reverse only a part of that (change {header.number})."
     elif len(lost) < sum(not step.is_idle for step in steps):
         lines[0] += f" Undo{' with `force`' * bool(header.unsure)} reverses it (change {header.number})."
     if lost:

@@ -16,6 +16,8 @@ def hiding_views(request: Request, guards: ProtectedPaths) -> Iterator[View]:
     shown = guards.exposed_by(request.expose)
     if request.grants.git:
         shown |= guards.stored_by_git
+    if request.grants.git and request.grants.has_credentials and not request.runs_project_code:
+        shown |= guards.hidden - stand_ins.keys() - own.keys()  # the user's config may name a key in the repository
     if request.runs_project_code:
         shown |= guards.left_to_commands
     for path in guards.hidden - shown:
@@ -38,5 +40,7 @@ def _closed_channels(request: Request, guards: ProtectedPaths) -> set[str]:
     if not request.runs_commands or request.grants.has_credentials:  # the user's agent or engine may be there
         return set()
     writable = () if request.read_only or request.level is Level.READONLY else request.workspace.writable_roots
-    pipes = (path for path in guards.pipes if not within_any(path, writable))
+    # The other tools open no pipe, and must see that it is one to say so. Git runs the project's filters.
+    may_open = request.runs_project_code or request.grants.git
+    pipes = (path for path in guards.pipes if may_open and not within_any(path, writable))
     return {path for path in (*guards.sockets, *pipes) if not within_any(path, request.allow_sockets)}

@@ -134,10 +134,13 @@ def test_a_root_in_a_subfolder_is_the_same_folder_of_the_worktree(daemon, connec
     for command in ("diff", "undo"):
         assert "no worktree" in daemon.cli(command, "--worktree", "prat", cwd=root).stderr
     assert git(root, "branch", "--list", "prat") == ""
-    write_tree(folder, {"lib/.env": "secret"})
+    write_tree(folder, {"lib/.env": "PORT=3000\nAPI_KEY=made-up-4471"})
     assert agent.call("Write", path="../lib/b", content="").status == "denied"
     look = "import os; print(open('../lib/b').read().strip(), open('../lib/.env').read(), os.access('../lib', os.W_OK))"
-    assert agent.ok("PythonRun", code=look).split() == ["2", "False"]
+    seen = agent.ok("PythonRun", code=look)
+    assert seen.split()[0] == "2" and seen.split()[-1] == "False" and "PORT=3000" in seen and "4471" not in seen
+    write_tree(folder, {"lib/.env": "PORT=4000"})
+    assert "PORT=4000" in agent.ok("PythonRun", code=look)
     agent.ok("GitCommit", message="Change", all=True)
     assert git(root, "show", "part:app/a") == "3\n"
     shutil.rmtree(folder / "app")
