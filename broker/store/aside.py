@@ -220,7 +220,6 @@ class AsideStore:
         items = set(record.items)
         for other in self.records():
             if other.folder != record.folder and items.issuperset(other.items):
-                record.is_declined |= other.is_declined and items == set(other.items)
                 other.drop(set(other.items))
                 other.save()
         record.save()

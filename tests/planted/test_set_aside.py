@@ -223,3 +223,11 @@ def test_what_is_too_large_to_copy_loses_its_name(agent, root):
     result = run(agent, plant(".vscode/tasks.json") + "; truncate -s 65M .vscode/large")
     assert "could not be set aside" in result.remarks and not (root / ".vscode").exists()
     assert [file.read_text() for file in root.glob(".vscode.*/tasks.json")] == ["planted\n"]
+
+
+def test_after_a_no_the_same_file_asks_again(daemon, agent, root):
+    run(agent, plant(".mcp.json"))
+    assert daemon.cli("deny", questions(daemon, root)[0]["id"]).returncode == 0
+    run(agent, plant(".mcp.json"))
+    approve(daemon, root)
+    assert (root / ".mcp.json").read_text() == "planted\n"
