@@ -158,8 +158,9 @@ class Record(msgspec.Struct):
         item = Item(path, kind, mode & 0o777, hashlib.sha256(content).hexdigest())
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         _write(f"{self.folder}/{item.name}", content, 0o600)
-        self.items.append(item)
-        self.places[path], self.id, self.when = place, secrets.token_hex(4), time.time()
+        if item != next((it for it in reversed(self.items) if it.path == path), None):
+            self.items.append(item)
+            self.places[path], self.id, self.when = place, secrets.token_hex(4), time.time()
 
     def _put_back(self, item: Item) -> None:
         for folder in reversed([item.path] * (item.kind == "folder") + list(parents(item.path))):
@@ -229,7 +230,8 @@ class AsideStore:
         paths = some([os.path.relpath(item.path, record.root) for item in record.latest()])
         if keep:
             record.put_back()
-            return f"Put back in {record.root}: {paths}."
+            earlier = f" Earlier versions stay in {record.folder}." if record.items else ""
+            return f"Put back in {record.root}: {paths}.{earlier}"
         record.is_declined = True
         record.save()
         return f"Left out: {paths}. The copies stay in {record.folder}."

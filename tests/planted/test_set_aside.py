@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -231,3 +232,20 @@ def test_after_a_no_the_same_file_asks_again(daemon, agent, root):
     run(agent, plant(".mcp.json"))
     approve(daemon, root)
     assert (root / ".mcp.json").read_text() == "planted\n"
+
+
+def save_beside_a_job(root, path, content):
+    (write_tree(root, {"saving": content}) / "saving").rename(root / path)
+    eventually(lambda: not (root / path).exists())
+
+
+def test_a_question_keeps_its_id_until_the_content_changes_and_a_yes_names_earlier_versions(daemon, agent, root):
+    start_job(agent)
+    ids = []
+    for content in ("first", "second", "second"):
+        save_beside_a_job(root, ".envrc", content)
+        ids += [question["id"] for question in questions(daemon, root)]
+    assert ids[0] != ids[1] == ids[2]
+    folder = daemon.cli("approve", ids[1]).stdout.partition("stay in ")[2].removesuffix(".\n")
+    assert (root / ".envrc").read_text() == "second"
+    assert [file.read_text() for file in Path(folder).glob("*.envrc")] == ["first"]
