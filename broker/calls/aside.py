@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from broker.calls.execution import Execution
 from broker.calls.own_paths import listed
 from broker.policy.questions import Choice
-from broker.store.aside import AsideStore, Record
+from broker.store.aside import AsideStore, Record, Source
 from broker.store.audit import AuditLog
 from broker.store.home import Home
 from catalog.confinement import relative
@@ -48,6 +48,7 @@ class Lookout:
         self.record = ""
         """The folder of its record."""
         self.emptied: set[str] = set()
+        self.sources: list[Source] = []
         self.notes: list[str] = []
         self.told: set[str] = set()
         self.approved = tuple(change.paths if (change := execution.approval.protected) else ())
@@ -131,6 +132,9 @@ class SetAside:
             await self._sweep(lookout, is_over=True)
         finally:
             self._lookouts.discard(lookout)
+            async with self._lock:
+                while lookout.sources:
+                    os.close(lookout.sources.pop().descriptor)
 
     async def _accept(self, paths: Collection[str]) -> None:
         """These are the user's from now on, also for the commands that are running."""
@@ -150,6 +154,8 @@ class SetAside:
         await lookout.watch.catch_up()
         async with self._lock:
             lookouts = list(self._lookouts)
+            if lookout.sources:
+                await asyncio.to_thread(self._keep_late_writes, lookout)
             due = await asyncio.to_thread(self._due, lookout, lookouts, is_over)
             if due:
                 self._report(lookout, await asyncio.to_thread(self._move, lookout, due))
@@ -184,6 +190,15 @@ class SetAside:
             with contextlib.suppress(OSError):
                 self._store.finish(record)
         return moved
+
+    def _keep_late_writes(self, lookout: Lookout) -> None:
+        """Blocking. With `slow-program > .envrc`, the file is set aside before it has its content."""
+        for source in lookout.sources:
+            with contextlib.suppress(OSError):
+                if not os.fstat(source.descriptor).st_nlink and (news := source.news()):
+                    record = self._record_of(lookout)
+                    record.add(source.path, "file", *news, source.place)
+                    self._store.finish(record)
 
     def _due(self, lookout: Lookout, lookouts: list[Lookout], is_over: bool) -> dict[str, list[Planted]]:
         """Blocking. What has been there long enough, by path."""
@@ -223,7 +238,7 @@ class SetAside:
             if settings:
                 record.take_settings(path, settings, found.project)
                 return True
-            if is_taken := record.take(path, found.project, spare):
+            if is_taken := record.take(path, found.project, spare, lookout.sources):
                 lookout.emptied.add(path)
             if link and not spare and found.key not in lookout.baseline.known:
                 _remove_empty_folders([path])

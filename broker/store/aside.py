@@ -31,6 +31,7 @@ from sandbox.plan.layout import link_target, parents
 
 _FORMAT = 1
 _MOST_BYTES = 64 * MIB
+_MOST_SOURCES = 32
 Kind = Literal["file", "link", "folder", "settings"]
 
 
@@ -44,6 +45,26 @@ class Item(msgspec.Struct, frozen=True):
     @property
     def name(self) -> str:
         return f"{self.digest[:16]}-{os.path.basename(self.path)[-50:]}"
+
+
+class Source:
+    """A file that is being set aside. It is held open, since a program may go on writing once it has no name."""
+
+    def __init__(self, path: str, place: str) -> None:
+        self.path, self.place = path, place
+        with pinned(path) as file:
+            if not stat.S_ISREG(os.stat(file).st_mode):
+                raise FileNotFoundError(path)
+            self.descriptor = os.open(file, os.O_RDONLY)
+        self._stamp = (-1, -1)
+
+    def news(self) -> tuple[int, bytes] | None:
+        """Its mode and content, unless they are those of last time. Raises OSError."""
+        status = os.fstat(self.descriptor)
+        if status.st_size >= _MOST_BYTES:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), self.path)
+        before, self._stamp = self._stamp, (status.st_size, status.st_mtime_ns)
+        return None if before == self._stamp else (status.st_mode, os.pread(self.descriptor, status.st_size, 0))
 
 
 class Record(msgspec.Struct):
@@ -75,8 +96,11 @@ class Record(msgspec.Struct):
         """Not once the folders that it was made in have gone, as a test's temporary ones do."""
         return not self.is_declined and any(os.path.isdir(self.places.get(it.path, self.root)) for it in self.items)
 
-    def take(self, top: str, place: str, spare: Collection[str]) -> bool:
-        """Move in all files and links at `top`, and leave its folders. Returns whether there were any."""
+    def take(self, top: str, place: str, spare: Collection[str], sources: list[Source]) -> bool:
+        """Move in all files and links at `top`, and leave its folders. Returns whether there were any.
+
+        The last few files are added to `sources`, which the caller closes.
+        """
         tree = tree_at(top)
         holders = {os.path.dirname(path) for path, _ in tree}
         leaves = [(path, status) for path, status in tree if path not in holders and not within_any(path, spare)]
@@ -86,17 +110,17 @@ class Record(msgspec.Struct):
         for path, status in leaves:
             with contextlib.suppress(FileNotFoundError):
                 if stat.S_ISDIR(status.st_mode):
-                    self._add(path, "folder", status.st_mode, b"", place)
+                    self.add(path, "folder", status.st_mode, b"", place)
                     continue
                 if stat.S_ISLNK(status.st_mode):
                     with pinned_entry(path) as entry:
-                        self._add(path, "link", 0, os.fsencode(os.readlink(entry)), place)
+                        self.add(path, "link", 0, os.fsencode(os.readlink(entry)), place)
                 elif stat.S_ISREG(status.st_mode):  # a pipe or a socket holds nothing
-                    with pinned(path) as file:
-                        content = read_regular(file, _MOST_BYTES) if status.st_size < _MOST_BYTES else None
-                    if content is None:
-                        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
-                    self._add(path, "file", status.st_mode, content, place)
+                    sources.append(source := Source(path, place))
+                    if len(sources) > _MOST_SOURCES:
+                        os.close(sources.pop(0).descriptor)
+                    if news := source.news():
+                        self.add(path, "file", *news, place)
                 copied.append(path)
         self.save()
         for path in copied:
@@ -108,7 +132,7 @@ class Record(msgspec.Struct):
         with pinned(path) as file:
             kept = [setting for setting in configfile.parse(read_text(file)) if setting not in settings]
             mode = os.stat(file).st_mode
-        self._add(path, "settings", mode, configfile.render(settings), place)
+        self.add(path, "settings", mode, configfile.render(settings), place)
         self.save()
         _write(path, configfile.render(kept), mode)
 
@@ -154,7 +178,7 @@ class Record(msgspec.Struct):
     def _is_users_link(self, path: str) -> bool:
         return path in self.links and link_target(path) == self.links[path]
 
-    def _add(self, path: str, kind: Kind, mode: int, content: bytes, place: str) -> None:
+    def add(self, path: str, kind: Kind, mode: int, content: bytes, place: str) -> None:
         item = Item(path, kind, mode & 0o777, hashlib.sha256(content).hexdigest())
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         _write(f"{self.folder}/{item.name}", content, 0o600)

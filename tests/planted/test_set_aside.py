@@ -249,3 +249,17 @@ def test_a_question_keeps_its_id_until_the_content_changes_and_a_yes_names_earli
     folder = daemon.cli("approve", ids[1]).stdout.partition("stay in ")[2].removesuffix(".\n")
     assert (root / ".envrc").read_text() == "second"
     assert [file.read_text() for file in Path(folder).glob("*.envrc")] == ["first"]
+
+
+def test_what_is_written_after_a_file_has_gone_is_kept(daemon, agent, root):
+    run(agent, "(while [ -e .mcp.json ]; do sleep 0.02; done; echo late) > .mcp.json")
+    approve(daemon, root)
+    assert (root / ".mcp.json").read_text() == "late\n"
+    start_job(agent)
+    with open(root / ".envrc", "w") as file:
+        print("one", file=file, flush=True)
+        eventually(lambda: not (root / ".envrc").exists())
+        print("two", file=file)
+    eventually(lambda: "+ two" in daemon.cli("approvals").stdout)
+    approve(daemon, root)
+    assert (root / ".envrc").read_text() == "one\ntwo\n"
