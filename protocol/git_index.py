@@ -4,22 +4,24 @@ from collections.abc import Iterator
 
 _STAT_BYTES = 40
 _EXTENDED = 0x40
+_MODE_AT = 24
+SUBMODULE_MODE = (0o160000).to_bytes(4)
 
 
-def index_names(data: bytes, hash_bytes: int) -> Iterator[bytes]:
-    """A damaged index yields those before the damage."""
+def index_names(data: bytes, hash_bytes: int, mode: bytes = b"") -> Iterator[bytes]:
+    """With `mode`, only those that have it. A damaged index yields those before the damage."""
     try:
-        yield from filter(None, _names(data, hash_bytes))
+        yield from filter(None, _names(data, hash_bytes, mode))
     except (ValueError, IndexError):
         return
 
 
-def _names(data: bytes, hash_bytes: int) -> Iterator[bytes]:
+def _names(data: bytes, hash_bytes: int, mode: bytes) -> Iterator[bytes]:
     if data[:4] != b"DIRC":
         return
     version, at, name = int.from_bytes(data[4:8]), 12, b""
     for _ in range(int.from_bytes(data[8:12])):
-        flags = at + _STAT_BYTES + hash_bytes
+        flags, is_wanted = at + _STAT_BYTES + hash_bytes, not mode or data.startswith(mode, at + _MODE_AT)
         start = flags + (4 if data[flags] & _EXTENDED else 2)
         if version == 4:  # each name says how much to drop from the end of the one before
             drop = data[start] & 0x7F
@@ -33,4 +35,5 @@ def _names(data: bytes, hash_bytes: int) -> Iterator[bytes]:
         else:
             end = data.index(0, start)
             name, at = data[start:end], at + (end - at + 8 & ~7)
-        yield name
+        if is_wanted:
+            yield name

@@ -91,7 +91,7 @@ class SetAside:
             lookout.watch.unfollow(wake)
             if task:
                 task.cancel()
-            is_quiet = not (task or lookout.approved or lookout.baseline.looks_into_git)
+            is_quiet = not (task or lookout.approved or lookout.baseline.looks_into_git or request.grants.git)
             if is_quiet and lookout.watch.is_unchanged(guards):
                 self._lookouts.discard(lookout)
             else:  # it must finish even if the call is cancelled
@@ -175,7 +175,7 @@ class SetAside:
             f"Set aside, since programs outside the sandbox obey them: {listed(moved, caller)}."
             + " Of a git config, only the settings that can run a program." * any(moved.values())
             + " If they are wanted, ask the user to put them back: `stockade approvals` shows how. Do not make them "
-            "again, or commit their removal."
+            "again, or commit their removal. A test can make such files in /tmp."
         )
 
     def _move(self, lookout: Lookout, due: dict[str, list[Planted]], spare: Collection[str] = ()) -> dict[str, bool]:
@@ -275,8 +275,8 @@ async def _baseline_of(execution: Execution) -> Baseline:
     if guards is not built:  # a repository that its sandbox does not protect is looked into like its own
         unmounted = {path for path in guards.protected - built.protected if path.endswith("/.git")}
         guards = replace(guards, own_gitdirs=built.own_gitdirs | unmounted)
-    arguments = guards, worker.plan, caller.workspace, caller.confinement.has_protected_name
-    return await asyncio.to_thread(Baseline, *arguments) if guards.own_gitdirs else Baseline(*arguments)
+    is_named = caller.confinement.has_protected_name
+    return await asyncio.to_thread(Baseline, guards, worker.plan, caller.workspace, is_named)
 
 
 def _remove_empty_folders(tops: Collection[str]) -> None:

@@ -10,6 +10,7 @@ from protocol.protected import has_protected_name, may_hold_protected
 from protocol.workspace import Workspace, is_within, open_checkouts
 from sandbox.files import entries, read_regular
 from sandbox.git.configfile import Setting
+from sandbox.git.index import submodules
 from sandbox.git.layout import gitdirs_in, repositories, repository_at, within_any
 from sandbox.git.orders import orders_in
 from sandbox.plan.layout import above, link_target, parents, resolve, shows_host
@@ -46,8 +47,6 @@ class Baseline:
         self, guards: ProtectedPaths, plan: Plan, workspace: Workspace, is_named: Callable[[str], bool]
     ) -> None:
         self.guards = guards
-        self.looks_into_git = bool(guards.own_gitdirs or plan.obeyed_by_git)
-        """Whether something may be planted that leaves the guards as they are."""
         self._plan = plan
         self._workspace = workspace
         self._is_named = is_named
@@ -55,6 +54,10 @@ class Baseline:
         self._obeyed = {path: resolve(path) for path in plan.obeyed_by_git}
         self._at_start = {key_of(real) for real in self._obeyed.values() if os.path.exists(real)}
         self._at_start.update(found.key for gitdir in guards.own_gitdirs for found in self._orders(gitdir))
+        inner = self._submodules(guards)
+        self._at_start.update(found.key for found in self._out_of_sight(inner, guards))
+        self.looks_into_git = bool(guards.own_gitdirs or plan.obeyed_by_git or inner)
+        """Whether something may be planted that leaves the guards as they are."""
 
     @cached_property
     def known(self) -> set[object]:
@@ -83,7 +86,7 @@ class Baseline:
             if is_kept or not can_write(path) or not taken.isdisjoint(parents(path)):
                 continue
             if path.endswith("/.git") and path not in links:
-                yield from self._in_repository(path, key) if in_git else ()
+                yield from (it for it in self._in_repository(path, key) if it.key not in self.known) if in_git else ()
             elif any(is_within(top, f"{path}/worktrees") for top in checkouts):  # a client's own, in use
                 inner = (Planted(it.path, key_of(it.path)) for it in entries(path) if it.name != "worktrees")
                 yield from (found for found in inner if found.key not in self.known)
@@ -96,13 +99,36 @@ class Baseline:
                 real = real and os.path.join(resolve(os.path.dirname(real)), os.path.basename(real))
             if os.path.lexists(real) and can_write(real) and (key := key_of(real)) not in self.known:
                 yield Planted(real, key)
+        yield from (found for found in self._out_of_sight(self._submodules(now), now) if found.key not in self.known)
+
+    def _submodules(self, guards: ProtectedPaths) -> list[str]:
+        """The working trees that the user's `git status` enters by itself, at any depth."""
+        tops: dict[str, None] = {}
+        ahead = repositories(self._workspace, guards.protected, "/")
+        for repository in ahead:
+            for top in map(resolve, submodules(repository)):
+                if top not in tops and within_any(top, self._workspace.writable_roots):
+                    tops[top] = None
+                    ahead += filter(None, [repository_at(top, self._workspace)])
+        return list(tops)
+
+    def _out_of_sight(self, tops: list[str], guards: ProtectedPaths) -> Iterator[Planted]:
+        """What those of them order that lie in a dependency folder, where nothing is watched."""
+        for top in tops:
+            entry, found = f"{top}/.git", repository_at(top, self._workspace)
+            if entry not in guards.protected:
+                key = key_of(entry)
+                yield from [Planted(entry, key)] if os.path.islink(entry) else self._in_repository(entry, key)
+            is_elsewhere = found and found.common != entry and within_any(found.common, self._workspace.writable_roots)
+            if found and is_elsewhere and not within_any(found.common, guards.protected):
+                yield from self._orders(found.common)
 
     def _leads_to_the_users(self, link: str) -> bool:
         return (target := resolve(link)) in self._leads or key_of(target) in self.known
 
     def _in_repository(self, entry: str, key: object) -> Iterator[Planted]:
         if os.path.isdir(entry):
-            yield from (found for found in self._orders(entry) if found.key not in self.known)
+            yield from self._orders(entry)
             return
         # A `.git` file could name an ordinary folder, which is not looked into and which any tool can fill later.
         found = repository_at(os.path.dirname(entry), self._workspace)

@@ -101,3 +101,16 @@ def test_a_file_tool_and_the_users_global_config(daemon, connect, root, outside)
     for path in (".githooks/pre-commit", "more"):
         assert "Set aside" in agent.call("Write", path=path, content="planted").remarks
     assert set_aside(daemon, root) == [".githooks/pre-commit", "more"]
+
+
+@pytest.mark.parametrize("place", ["node_modules/sub", "__pycache__"])
+def test_one_in_a_dependency_folder_is_looked_into_once_it_is_added(daemon, agent, root, mark, place):
+    make_repository(root, {"a": "1"})
+    run(agent, f"{NEW.replace('sub', place)}; git config core.fsmonitor {mark}")
+    assert not questions(daemon, root)
+    assert "Set aside" in agent.call("GitAdd", paths=[place]).remarks and not runs_it(root, root)
+    for planting in (f"git config core.fsmonitor {mark}", f"mv .git data; {MONITOR} >> data/config; ln -s data .git"):
+        assert "Set aside" in run(agent, f"MARK={mark}; cd {place}; {planting}").remarks
+        assert not runs_it(root, root)
+    assert daemon.cli("approve", max(questions(daemon, root), key=lambda it: "link" in it["message"])["id"]).stdout
+    assert "Set aside" not in run(agent, "true").remarks and runs_it(root, root)
