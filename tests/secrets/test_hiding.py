@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -15,7 +16,7 @@ from tests.secrets.support import KEY, VALUE, save, seen
 from tests.toolchains.registries import Registry
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nMIIBpublic\n-----END CERTIFICATE-----\n"
-SETTINGS = ("prod.env", ".dev.vars", ".env~", ".envrc", "api/.env.local")
+SETTINGS = ("prod.env", ".dev.vars", ".env~", ".envrc", "api/.env.local", ".env copy")
 HIDDEN = {
     **dict.fromkeys(SETTINGS, f"export API_KEY={VALUE}\n"),
     **dict.fromkeys(("id_rsa", "server.pem", "deploy", "keys/github_ed25519", "id_rsa.bak", "tls.key"), KEY),
@@ -55,7 +56,7 @@ def test_the_usual_secrets_are_not_read_searched_or_staged(agent, root):
         **dict.fromkeys(READABLE, "ok"),
     }
     assert agent.ok("Grep", pattern="madeUp").count("\n") <= 2 and "keys.py" in agent.ok("Grep", pattern="madeUp")
-    printed = seen(agent, f"cat {' '.join(HIDDEN)}")
+    printed = seen(agent, f"cat {shlex.join(HIDDEN)}")
     assert "madeUp" not in printed and printed.count("Permission denied") == len(HIDDEN) - len(SETTINGS) - 1
     agent.ok("GitAdd", paths=["."])
     assert set(git(root, "diff", "--staged", "--name-only").split()) == READABLE.keys()
@@ -233,3 +234,11 @@ def test_above_a_monorepos_root_a_file_is_hidden_unless_exposed(connect, root):
     write_tree(make_repository(root, {"web/a": ""}), dict.fromkeys((".env", "prod.env"), f"KEY={VALUE}\n"))
     agent = connect(root / "web", "--allow-command=sh", "--expose=../.env")
     assert seen(agent, "grep -ls madeUp ../.env ../prod.env") == "../.env\n"
+
+
+def test_a_remotes_token_is_not_overwritten_by_its_placeholder(agent, root):
+    git(make_repository(root, {}), "remote", "add", "origin", f"https://{VALUE}@example.invalid/a.git")
+    shown = seen(agent, "git remote get-url origin").strip()
+    assert agent.call("GitRemote", action="set_url", name="origin", url=shown.replace("a.git", "b.git")).status != "ok"
+    assert VALUE in git(root, "remote", "get-url", "origin")
+    agent.ok("GitRemote", action="set_url", name="origin", url="https://example.invalid/b.git")

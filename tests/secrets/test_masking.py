@@ -12,7 +12,7 @@ KEY = "sk_test_51Hq7ZpX2mVb9RtYw4KdLs8NcE3uJf6A"
 OTHER = "Zk3pQ9vLm2Xw7RtYHh8sD4nBc6Ue1GaK"
 PHRASE = "correct-horse-battery-staple"
 MASK = "[masked:STRIPE_KEY]"
-COMPOSE = "image: postgres\nPOSTGRES_PASSWORD: postgres\n"
+COMPOSE = "image: shop-db\nPOSTGRES_PASSWORD: shop-db\n"
 
 
 def assert_no_part(text, *values):
@@ -23,7 +23,7 @@ def assert_no_part(text, *values):
 @pytest.fixture
 def project(root):
     make_repository(root, {"compose.yaml": COMPOSE, "README.md": "Hello\n"})
-    env = f"STRIPE_KEY={KEY}\nDB_PASSWORD=postgres\nADMIN_PASSWORD={PHRASE}\nPIN_KEY=4711\n"
+    env = f"STRIPE_KEY={KEY}\nDB_PASSWORD=shop-db\nADMIN_PASSWORD={PHRASE}\nPIN_KEY=4711\n"
     return write_tree(root, {".env": env, "server.log": f"started\ncharge with {KEY} failed\nbye\n"})
 
 
@@ -48,7 +48,7 @@ def test_a_value_in_the_users_stash_is_masked(agent, project):
     git(project, "stash", "apply")
     assert f"charge with {MASK} failed" in agent.ok("GitShow", ref="stash@{0}^3")
     shown = agent.ok("Exec", command="git", args=["show", "stash@{0}^3:.env"])
-    assert shown == f"STRIPE_KEY={MASK}\nDB_PASSWORD=postgres\nADMIN_PASSWORD=[masked:ADMIN_PASSWORD]\nPIN_KEY=4711\n"
+    assert shown == f"STRIPE_KEY={MASK}\nDB_PASSWORD=shop-db\nADMIN_PASSWORD=[masked:ADMIN_PASSWORD]\nPIN_KEY=4711\n"
 
 
 def test_only_the_uncommitted_value_of_a_tracked_env_is_masked(connect, root):
@@ -71,7 +71,7 @@ def test_a_staged_value_is_not_a_committed_one(agent, project):
 @pytest.mark.parametrize("tool", ["Cat", "Exec"])
 def test_a_committed_value_is_left_alone_from_the_first_call(agent, tool):
     arguments = {"path": "compose.yaml"} if tool == "Cat" else {"command": "cat", "args": ["compose.yaml"]}
-    assert agent.ok(tool, **arguments).count("postgres") == 2
+    assert agent.ok(tool, **arguments).count("shop-db") == 2
 
 
 def test_without_a_repository_every_value_is_masked(connect, root):
@@ -172,10 +172,10 @@ def test_a_job_keeps_masking_a_value_that_the_user_has_replaced(connect, project
 
 
 def test_a_screen_masks_a_value_that_wraps(agent):
-    script = r"printf '\033[?1049h\033[1;96H'; sed -n 2p server.log | tr -d '\n'; echo; echo postgres drawn; read _"
+    script = r"printf '\033[?1049h\033[1;96H'; sed -n 2p server.log | tr -d '\n'; echo; echo shop-db drawn; read _"
     job = agent.call("Exec", command="sh", args=["-c", script], terminal=True).facts["job"]
     screen = agent.call("JobWait", job=job, pattern="drawn").text
-    assert f"charge with {MASK}\n{MASK} failed\npostgres drawn" in screen
+    assert f"charge with {MASK}\n{MASK} failed\nshop-db drawn" in screen
     assert_no_part(screen)
 
 
@@ -261,3 +261,61 @@ def test_what_is_typed_without_echo_stays_out_of_the_log(daemon, agent, way):
     assert agent.call("JobInput", **arguments).status == "failed"
     logged = json.dumps([line.get("arguments") for line in daemon.audit()])
     assert name in logged and password not in logged.replace('", "', "")
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"# STRIPE_KEY={OTHER}\n".encode(),
+        f"# DATABASE_URL=postgres://app:{OTHER}@db.example.invalid/app\n".encode(),
+        f"OLD_KEY={OTHER}\nOLD_KEY=\n".encode(),
+        f'OLD_KEY="{OTHER}\n'.encode(),
+        f"OLD_KEY: {OTHER}\n".encode(),
+        f"OLD_KEY={OTHER}\r\n".encode("utf-16-le"),
+    ],
+    ids=["comment", "url in a comment", "overridden", "open quote", "colon", "appended by PowerShell"],
+)
+def test_a_key_that_is_not_in_force_is_masked_too(daemon, connect, root, rest):
+    prose = "# Your API KEY: required, see the token: https://example.invalid/v2/tokens\n"
+    env = f"{prose}STRIPE_KEY={KEY}\n".encode() + rest
+    agent = connect(write_tree(root, {".env": env, "a.log": f"{KEY} {OTHER}\n", "notes": prose}))
+    shown = agent.ok("Cat", path="a.log")
+    assert shown.count("[masked:") == 2 and MASK in shown
+    assert_no_part(shown, KEY[8:], OTHER)
+    if b"\0" not in rest:
+        assert prose in agent.ok("Cat", path="notes")
+        assert json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["files"][0]["names"] == ["STRIPE_KEY"]
+
+
+def test_usual_passwords_and_the_words_in_a_value_do_not_garble_code(connect, root):
+    account = f'''{{\n  "type": "service_account",\n  "private_key_id": "{OTHER}"\n}}'''
+    env = f"DB_PASSWORD=password\nPG_PASSWORD=postgres\nAUTH=http://localhost:3000\nGOOGLE='{account}'\n"
+    code = "from google import service_account\ncheck_password(private_key_id, 'postgresql', 'http://localhost:3000')\n"
+    agent = connect(write_tree(root, {".env": env, "app.py": code + OTHER}), "--hands-free")
+    assert agent.ok("Exec", command="cat", args=["app.py"]) == f"{code}[masked:GOOGLE]"
+
+
+def test_a_mask_is_refused_in_the_first_call_after_a_restart(own_daemon, project):
+    line = own_daemon.connect(project).ok("Cat", path="server.log").splitlines()[1].partition("\t")[2]
+    own_daemon.close()
+    result = own_daemon.connect(project).call("Write", path="server.log", content=line, mode="overwrite")
+    assert result.status == "invalid" and KEY in (project / "server.log").read_text()
+
+
+def test_a_value_stays_masked_once_it_has_left_its_file(connect, root):
+    make_repository(root, {".env": "STRIPE_KEY=\n"})
+    write_tree(root, {".env": f"STRIPE_KEY={KEY}\n", ".env.local": f"OLD_KEY={OTHER}\n", "a.log": OTHER})
+    agent = connect(root)
+    assert f"-STRIPE_KEY={MASK}" in agent.ok("Write", path=".env", content="STRIPE_KEY=\n", mode="overwrite")
+    write_tree(root, {".env.local": "OLD_KEY=\n"})
+    assert agent.ok("Cat", path="a.log") == "1\t[masked:OLD_KEY]\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(".pgpass", "# live\ndb.invalid:5432:*:me:{}\n"), (".vault-token", "hvs.{}"), ("a.key", "{}\n")]
+)
+def test_a_value_without_a_name_is_masked(connect, root, name, text):
+    agent = connect(write_tree(root, {name: text.format(OTHER[:20])}), "--hands-free", "--expose", name)
+    shown = agent.ok("Exec", command="cat", args=[name])
+    assert f"[masked:{name}]" in shown
+    assert_no_part(shown, OTHER)

@@ -13,6 +13,7 @@ from sandbox.secrets.contents import contents_of
 from sandbox.secrets.placeholders import PLACEHOLDER
 from tests.harness import git, make_repository, write_tree
 from tests.lasting.support import sh
+from tests.network.conftest import site  # noqa: F401
 from tests.secrets.support import KEY, VALUE, seen
 
 HARMLESS = {
@@ -30,6 +31,12 @@ HARMLESS = {
     "VITE_TITLE": 'Café "Zoë" #1',
     "POSTGRES_PASSWORD": "as-in-the-example",
     "SAME_KEY": "${STRIPE_KEY}",
+    "AUTH_HEADER": "Bearer ${STRIPE_KEY}",
+    "WEB_PORT": "${WEB_PORT:-8080}",
+    "DATA_DIR": "${HOME}/data",
+    "ACCESS_TOKEN_EXPIRE_MINUTES": "30",
+    "JWT_ALGORITHM": "HS256",
+    "AUTH_URL": "http://localhost:3000/api/auth",
 }
 SECRET = {
     "STRIPE_KEY": f"sk_test_{VALUE}",
@@ -39,6 +46,9 @@ SECRET = {
     "HOOK": f"http://localhost/hook?token={VALUE}",
     "VITE_API_KEY": VALUE,
     "SIGNER": KEY,
+    "TOKEN_URL": VALUE,
+    "FALLBACK": f"${{PORT:-{VALUE}}}",
+    "JOINED": f"${{PORT}}{VALUE}",
 }
 ENV = f"# OLD_KEY={VALUE}\n" + "".join(f"{name}='{value}'\n" for name, value in (SECRET | HARMLESS).items())
 
@@ -66,7 +76,9 @@ def test_harmless_settings_work_and_secrets_are_placeholders(agent):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["\ufeff" + ENV, ENV.replace("\n", "\r\n"), ENV.rstrip(), ENV + KEY + "abcD12==\n"]
+    "spelling",
+    ["\ufeff" + ENV, ENV.replace("\n", "\r\n"), ENV.rstrip(), ENV + KEY + "abcD12==\n", ENV.encode("utf-16")],
+    ids=["bom", "crlf", "no last newline", "pasted key", "utf-16"],
 )
 def test_a_file_as_people_save_it_gives_the_same_stand_in(root, spelling):
     assert stand_in(root, spelling) == stand_in(root, ENV)
@@ -93,7 +105,7 @@ def test_file_tools_refuse_it_and_say_which_names_it_has(agent):
 def test_a_failure_is_told_the_way_on_only_if_a_placeholder_may_be_why(agent):
     for script in (". ./.en?; echo refused $STRIPE_KEY; false", "echo 401 Unauthorized; false"):
         remarks = sh(agent, script).remarks
-        assert all(word in remarks for word in ("STRIPE_KEY", "--secret", "--expose .env")), remarks
+        assert all(word in remarks for word in ("STRIPE_KEY", "--secret", "--expose .env", ".env.example")), remarks
     assert "--expose" not in sh(agent, "echo 1 test failed; false").remarks
 
 
@@ -131,3 +143,20 @@ def test_vite_builds_from_the_users_env_with_no_flag_for_it(connect, root):
     write_tree(root, {"index.html": "<title>%VITE_TITLE% %VITE_API_KEY%</title>", ".env": ENV})
     connect(root, "--read-root", vite.parent).ok("Exec", command=f"{vite}/bin/vite.js", args=["build"])
     assert f"<title>{HARMLESS['VITE_TITLE']} stockadeplaceholder" in (root / "dist/index.html").read_text()
+
+
+def test_a_copy_of_a_stand_in_is_an_ordinary_file_until_the_user_puts_a_key_in_it(connect, root, site):  # noqa: F811
+    write_tree(root, {".env": f"PORT=1\nAPI_KEY=sk_test_{VALUE}\n", ".npmrc": f"//a.invalid/:_authToken={VALUE}\n"})
+    agent = connect(root, "--hands-free", f"--secret=API_KEY@{site.host}")
+    build = "rm -rf out && mkdir out && cp .env .npmrc out/ && cp .env .env.local && echo DEBUG=1 >> .env.local"
+    for _ in range(2):
+        assert (result := sh(agent, build)).status == "ok" and "Hidden from now on" not in result.remarks, result
+    assert PLACEHOLDER.search(agent.ok("Cat", path=".env.local"))
+    assert sh(agent, f'. ./.env.local; curl -sS -H "X-Key: $API_KEY" {site.url}').text == "hello"
+    assert site.seen[0].headers["x-key"] == f"sk_test_{VALUE}"
+
+    with open(root / ".env.local", "a") as file:
+        file.write("OTHER_KEY=anotherMadeUp98765\n")
+    assert agent.call("Cat", path=".env.local").status == "denied"
+    assert "anotherMadeUp" not in (text := seen(agent, "cat .env.local")) and "OTHER_KEY=" in text
+    assert PLACEHOLDER.search(sh(agent, "cat .env").text)
