@@ -22,9 +22,10 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.names) - ROWS.keys():
         parser.error(f"no row is called {', '.join(unknown)}")
-    peers.install()
-    charted = {}
-    for row in [ROWS[name] for name in options.names or ROWS]:
+    rows, charted = [ROWS[name] for name in options.names or ROWS], {}
+    if not set(rows).isdisjoint(compare.ROWS):
+        peers.install()
+    for row in rows:
         figures = uvloop.run(row()) if inspect.iscoroutinefunction(row) else row()
         print(*figures, sep="\n", flush=True)
         charted |= {it.title: it.values for it in figures if it.has_target and row in compare.ROWS}

@@ -34,6 +34,13 @@ _BY_NAME = (
     # A program cannot start if it does not find its code and folders.
     (re.compile(r"(?:.*_)?(?:MODULE|BACKEND|ENGINE|CLASS|APP|DRIVER|CONFIGURATION)"), re.compile(r"[A-Za-z_][\w.:]*")),
     (re.compile(r"(?:.*_)?(?:DIR|PATH|ROOT|FILE|FOLDER|URL|PREFIX)"), re.compile(r"[\w.-]{0,24}(?:/[\w.-]{0,24})+")),
+    # Nor can it reach the host of a bound key. No label or folder here has room for a token.
+    (
+        re.compile(r"(?!.*HOOK)(?:.*_)?(?:URL|ENDPOINT|API_BASE)"),
+        re.compile(
+            r"https?://(?:[a-z-]{1,15}\d{0,2}\.)+[a-z]{2,12}(?::\d+)?(?:/(?:api|rest|graphql|v\d[a-z\d]{0,6}))*/?"
+        ),
+    ),
     (re.compile(r"(?:.*_)?(?:NAME|TITLE|DB|DATABASE|ENV|ENVIRONMENT|MODE|MODEL)"), re.compile(r"[\w ./:-]{1,30}")),
 )
 

@@ -36,6 +36,7 @@ HARMLESS = {
     "DATA_DIR": "${HOME}/data",
     "ACCESS_TOKEN_EXPIRE_MINUTES": "30",
     "JWT_ALGORITHM": "HS256",
+    "MODEL_BASE_URL": "https://api.example.invalid/v1",
     "AUTH_URL": "http://localhost:3000/api/auth",
 }
 SECRET = {
@@ -47,6 +48,8 @@ SECRET = {
     "VITE_API_KEY": VALUE,
     "SIGNER": KEY,
     "TOKEN_URL": VALUE,
+    "RPC_URL": f"https://node.example.invalid/v2/{VALUE}",
+    "ALERT_URL": "https://push.example.invalid/onlymyphoneknows",
     "FALLBACK": f"${{PORT:-{VALUE}}}",
     "JOINED": f"${{PORT}}{VALUE}",
 }
@@ -71,6 +74,7 @@ def test_harmless_settings_work_and_secrets_are_placeholders(agent):
     text = seen(agent, "cat .env")
     shown = {name: PLACEHOLDER.sub("*", value) for name, value in values_in(text).items()}
     kept = {"STRIPE_KEY": "sk_test_*", "DATABASE_URL": "postgres://app:*@db.example.invalid/app", "HOOK": "http://*"}
+    kept |= dict.fromkeys(("RPC_URL", "ALERT_URL"), "https://*")
     assert shown == HARMLESS | dict.fromkeys(SECRET, "*") | kept and "madeUp" not in text
     assert seen(agent, '. ./.env; echo "$VITE_TITLE $API_URL"') == 'Café "Zoë" #1 http://localhost:3000/api\n'
 
