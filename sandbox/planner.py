@@ -26,6 +26,7 @@ from sandbox.plan.templates import expand, home_of
 from sandbox.protection.channels import is_channel_at
 from sandbox.protection.covers import hiding_views
 from sandbox.protection.scan import can_be_entered, is_closed
+from sandbox.secrets.contents import contents_of
 
 
 @one_look()
@@ -221,8 +222,11 @@ class _Draft:
 
     def hide(self, guards: ProtectedPaths) -> None:
         # So far, those are in the part of a monorepo that lies above the root.
-        masked = (path for path, view in self.layout.views.items() if view.exposure is Exposure.MASKED)
+        masked = [path for path, view in self.layout.views.items() if view.exposure is Exposure.MASKED]
         self.layout.remove([path for path in masked if within_any(path, self.request.expose)])
+        for path in masked if self.request.runs_project_code else ():
+            if path in self.layout.views and (content := contents_of(path, os.path.basename(path)).stand_in):
+                self.layout.add([View(path, Exposure.STAND_IN, content=content)])
         covers = [View(folder, Exposure.EMPTY) for folder in self.request.private if os.path.isdir(folder)]
         covers += [view for view in hiding_views(self.request, guards) if self._can_be_masked(view.path)]
         for view in system.etc_secrets() if self.request.runs_commands else ():

@@ -62,7 +62,8 @@ class RepositoryMounts:
                 continue
             if self._surrounds_root(repository):
                 shown[repository.top] = Exposure.READ
-                shown.update(dict.fromkeys(_hidden_above(repository, self._roots), Exposure.MASKED))
+                shown.update(dict.fromkeys(hidden := _hidden_above(repository, self._roots), Exposure.MASKED))
+                self.watched += sorted(hidden)
             writes = repository in self._writable
             if writes or repository.common not in shown:
                 shown[repository.common] = Exposure.WRITE if writes else Exposure.READ

@@ -7,11 +7,11 @@ from tests.harness import write_tree
 
 
 def test_undo_reverses_restore_reset_clean_and_abort(repo, user, agent):
-    def undone(tool, **arguments):
+    def undone(tool, force=False, **arguments):
         before = tree(repo)
         result = agent.call(tool, **arguments)
         assert result.status == "ok" and "Undo" in result.remarks and tree(repo) != before, result
-        agent.ok("Undo")
+        agent.ok("Undo", force=force)
         assert tree(repo) == before, tool
 
     user.git(repo, "switch", "--quiet", "--create", "other")
@@ -33,7 +33,7 @@ def test_undo_reverses_restore_reset_clean_and_abort(repo, user, agent):
     user.git(repo, "commit", "--quiet", "--all", "--message=Mine")
     assert agent.call("GitMerge", ref="clash").status == "failed"
     write_tree(repo, {"a.txt": "an hour of resolving\n"})
-    undone("GitMerge", action="abort")
+    undone("GitMerge", force=True, action="abort")  # the merge itself stays ended
 
 
 @system_git

@@ -25,7 +25,7 @@ def signatures(user, repo):
 def test_new_commits_are_signed_and_no_others(repo, user, agent, ssh_key):
     def unsigned(files, message):
         write_tree(repo, files)
-        user.git(repo, "commit", "--quiet", "--no-gpg-sign", "--all", "--message", message)
+        user.git(repo, "commit", "--quiet", "--no-gpg-sign", "--no-verify", "--all", "--message", message)
 
     script(repo / ".git/hooks/pre-commit", f"cat {ssh_key} > seen; echo ran >> seen")
     user.git(repo, "config", "gpg.ssh.program", script(repo / "spy", "touch spied"))

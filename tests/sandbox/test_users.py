@@ -57,6 +57,8 @@ def test_doctor_and_all_levels(stockade):
     assert ["write", "the", "workspace", "no", "yes", "yes"] in rows
     assert ["read", "the", "real", ".env", "no", "no", "no"] in rows
     assert ["debug", "its", "own", "processes", "yes", "yes", "yes"] in rows
+    assert [*["reach", "a", "host", "program's", "socket", "in", "the", "workspace"], "no", "no", "no"] in rows
+    assert [*["reach", "its", "job's", "socket", "there"], "yes", "yes", "yes"] in rows
     assert ["debug", "its", "worker", "no", "no", "no"] in rows
     assert ["another", "agent's", "commands", "yes", "no", "no"] in rows
     assert ["its", "steps", "with", "a", "credential", "no", "no", "no"] in rows
@@ -104,6 +106,17 @@ def test_installing_hooks_and_removing_a_protected_path_ask(stockade):
     approved("Rm", paths=["old"], recursive=True)
     approved("GitInstallHooks", manager="pre-commit")
     assert exists(".git/hooks/pre-commit") and not exists("old")
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_closed_files_and_folders_are_set_aside_too(stockade):
+    code = (
+        "import os; os.makedirs('web/.vscode'); open('web/.vscode/tasks.json', 'w').write('planted')\n"
+        "for path, mode in ('web/.vscode/tasks.json', 0), ('web/.vscode', 0o500), ('web', 0o500): os.chmod(path, mode)"
+    )
+    assert "Set aside" in stockade("call", "PythonRun", json.dumps({"code": code}), "--hands-free", "--json").stdout
+    (question,) = json.loads(stockade("approvals", "--json").stdout)
+    assert "+ planted" in question["message"] and stockade("approve", question["id"]).returncode == 0
 
 
 @pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
