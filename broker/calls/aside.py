@@ -13,11 +13,13 @@ from msgspec.structs import replace
 
 from broker.calls.execution import Execution
 from broker.calls.own_paths import listed
+from broker.history.workspace import RunStep
 from broker.policy.questions import Choice
 from broker.store.aside import AsideStore, Record, Source
 from broker.store.audit import AuditLog
 from broker.store.home import Home
 from catalog.confinement import relative
+from catalog.tools.git.steps.reading import Invocation, git_brought_step
 from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.outcome import Outcome
@@ -41,6 +43,7 @@ class Lookout:
         self.baseline = baseline
         self.watch = execution.caller.watch
         self._in_git = execution.held_worker.spec.request.grants.git < GitMode.CONFIG  # else it runs no project code
+        self.writes_git = execution.held_worker.spec.request.grants.git >= GitMode.COMMIT
         self.started = execution.top.started if execution.parent else time.monotonic()
         self.news = asyncio.Event()
         self.seen: dict[object, float] = {}
@@ -61,7 +64,8 @@ class Lookout:
 class SetAside:
     """Nothing tells who wrote a file while a call ran. So whatever appears is moved out, and the user decides."""
 
-    def __init__(self, home: Home, audit: AuditLog) -> None:
+    def __init__(self, home: Home, audit: AuditLog, run_step: RunStep) -> None:
+        self._run_step = run_step
         self._store = AsideStore(home)
         self._audit = audit
         self._lookouts: set[Lookout] = set()
@@ -131,6 +135,8 @@ class SetAside:
                     await self._accept(lookout.approved)
             await self._sweep(lookout, is_over=True)
         finally:
+            for other in self._lookouts if lookout.writes_git else ():
+                other.baseline.heads.forget()
             self._lookouts.discard(lookout)
             async with self._lock:
                 while lookout.sources:
@@ -157,6 +163,11 @@ class SetAside:
             if lookout.sources:
                 await asyncio.to_thread(self._keep_late_writes, lookout)
             due = await asyncio.to_thread(self._due, lookout, lookouts, is_over)
+            for path in list(due):
+                if await self._is_checked_out(lookout, path):
+                    await self._accept([path])
+                    if await self._is_checked_out(lookout, path):  # still, now that no command can change it
+                        del due[path]
             if due:
                 self._report(lookout, await asyncio.to_thread(self._move, lookout, due))
                 for other in lookouts:  # one that began meanwhile took them for the user's
@@ -164,6 +175,15 @@ class SetAside:
             if is_over and lookout.emptied:
                 await asyncio.to_thread(_remove_empty_folders, lookout.emptied)
         await lookout.watch.catch_up()
+
+    async def _is_checked_out(self, lookout: Lookout, path: str) -> bool:
+        """Whether the user's own git has brought it, as in a switch or a pull."""
+        if any(other.writes_git for other in self._lookouts) or not (
+            moved := lookout.baseline.heads.first_around(path)
+        ):
+            return False
+        order = Invocation((moved[1], path), moved[0])
+        return (await self._run_step(lookout.execution.caller, git_brought_step, order)).text == "yes"
 
     def _report(self, lookout: Lookout, moved: dict[str, bool]) -> None:
         if not moved:
@@ -217,7 +237,8 @@ class SetAside:
         due: dict[str, list[Planted]] = {}
         for found in planted:
             is_in_new_folder = found.project not in roots and lookout.watch.known_since(found.project) > lookout.started
-            has_waited = now >= lookout.seen[found.path] + (_IN_NEW_FOLDER_S if is_in_new_folder else _SETTLE_S)
+            may_wait = is_in_new_folder or baseline.heads.is_busy()
+            has_waited = now >= lookout.seen[found.path] + (_IN_NEW_FOLDER_S if may_wait else _SETTLE_S)
             if (is_over or has_waited) and not (is_in_new_folder and is_copy(found.path, originals)):
                 due.setdefault(found.path, []).append(found)
         return due

@@ -54,7 +54,7 @@ class Executor:
     def __init__(self, home: Home, settings: Settings, supervisor: Supervisor, audit: AuditLog) -> None:
         self.gateway = Gateway(audit.event)
         self.queues = Queues(settings)
-        self.aside = SetAside(home, audit)
+        self.aside = SetAside(home, audit, self.run_own_step)
         self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
         self.recovery = self.history.recovery
         self._home = home

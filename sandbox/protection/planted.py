@@ -10,6 +10,7 @@ from protocol.protected import has_protected_name, may_hold_protected
 from protocol.workspace import Workspace, is_within, open_checkouts
 from sandbox.files import entries, read_regular
 from sandbox.git.configfile import Setting
+from sandbox.git.head_moves import HeadMoves
 from sandbox.git.index import submodules
 from sandbox.git.layout import gitdirs_in, repositories, repository_at, within_any
 from sandbox.git.orders import orders_in
@@ -58,6 +59,7 @@ class Baseline:
         self._at_start.update(found.key for found in self._out_of_sight(inner, guards))
         self.looks_into_git = bool(guards.own_gitdirs or plan.obeyed_by_git or inner)
         """Whether something may be planted that leaves the guards as they are."""
+        self.heads = HeadMoves(repositories(workspace, guards.protected - guards.own_gitdirs, "/"))
 
     @cached_property
     def known(self) -> set[object]:

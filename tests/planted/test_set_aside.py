@@ -150,6 +150,26 @@ def test_the_users_saves_beside_a_job_are_left_alone(daemon, agent, root):
     assert set_aside(daemon, root) == ["tui.json"]
 
 
+def test_the_users_own_checkout_beside_a_job_stays_and_a_jobs_imitation_does_not(daemon, agent, root):
+    make_repository(root, {"a": "1"})
+    for branch, files in {"theirs": {"tui.json": "1"}, "tools": {".vscode/tasks.json": "1", "mise.toml": "1"}}.items():
+        git(root, "switch", "--quiet", "--create", branch, "main")
+        git(write_tree(root, files), "add", "--all")
+        git(root, "commit", "--quiet", "--message=Add")
+    git(root, "switch", "--quiet", "main")
+    do = start_job(agent)
+    git(root, "switch", "--quiet", "tools")
+    do(plant(".mcp.json"))
+    eventually(lambda: not (root / ".mcp.json").exists())
+    do("echo evil > mise.toml; echo evil > .vscode/other.json")
+    assert git(root, "status", "--porcelain", ".vscode", "mise.toml") == "" and (root / "mise.toml").exists()
+    agent.ok("GitReset", ref="theirs")
+    git(root, "switch", "--quiet", "--create", "later")
+    do("printf 1 > tui.json")
+    eventually(lambda: not (root / "tui.json").exists())
+    assert set_aside(daemon, root) == [".mcp.json", "tui.json"]
+
+
 def test_a_clients_first_worktree_stays_and_opens_no_way_for_a_job(daemon, agent, root):
     make_repository(root, {"mise.toml": "1"})
     do = start_job(agent)

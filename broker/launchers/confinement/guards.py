@@ -1,6 +1,7 @@
 """Keeping a confined client's hidden files covered for as long as it runs."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
@@ -74,7 +75,7 @@ def kept_covered(plan: Plan, wanted: Request, process: int, news: Iterator[Prote
         with contextlib.suppress(OSError):
             while more := ours.recv(4096):
                 said = (said + more).rpartition(b"\0")[2]
-        if said:
+        if said and os.access("ns/mnt", os.F_OK, dir_fd=process):  # a client can end before the keeper has entered
             problems.append(f"A hidden file that you saved meanwhile was not covered: {said.decode().strip()}")
 
     for work in (update, listen):
