@@ -9,6 +9,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+SLOW_FOLDERS = {"clients", "deployment", "docker", "load", "toolchains"}
+SLOW_FILES = {"test_every_tool.py", "test_users.py", "test_damage.py", "test_promise.py", "test_conformance.py"}
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.name in SLOW_FOLDERS or item.path.name in SLOW_FILES:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def daemon(tmp_path_factory):
     """Shared between tests, so never stopped, killed or configured by one."""

@@ -29,6 +29,7 @@ _MODIFY, _CLOSE_WRITE, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x8, 0x40
 _EVENTS = _MODIFY | _CLOSE_WRITE | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
 _EVENT = struct.Struct("iIII")
 _SETTLING_S = 0.05  # a command that opened the file before it was covered can still write to it
+_REPEAT_S = 0.5
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _syscall, _setns, _unshare, _mount_by_name = _libc.syscall, _libc.setns, _libc.unshare, _libc.mount
@@ -75,7 +76,7 @@ class _Sandbox:
         self._null = _open(b"/dev/null")
         self._workshop: int | None = None
         """A mount namespace of its own, with a tmpfs for stand-ins that no command sees."""
-        self._made = 0
+        self._device = self._made = 0
 
     def cover(self, path: bytes, order: bytes, *, again: bool = False) -> None:
         """Leaves a path that has a mount as it is, unless `again`. One that has gone is left out."""
@@ -85,7 +86,9 @@ class _Sandbox:
                     return
                 if order != b"f" and os.path.isdir(target):
                     return
-                if is_mounted and not os.fstat(target).st_nlink:  # bubblewrap's stand-in, which takes no mount
+                # A dev server that watches a stand-in sees a write, but no new mount. And bubblewrap's takes none.
+                is_ours = (found := os.fstat(target)).st_dev == self._device and order.startswith(b"s")
+                if is_mounted and (is_ours or not found.st_nlink):
                     self._rewrite(target, order[1:])
                     return
                 source = target if order == b"f" else self._null
@@ -100,8 +103,8 @@ class _Sandbox:
             return os.read(facts, 200).partition(b"mnt_id:")[2].split()[0]
 
     def _rewrite(self, target: int, content: bytes) -> None:
-        if os.fstat(target).st_dev != os.stat("/").st_dev:  # the host's own file, deleted since it was opened here
-            return
+        if os.fstat(target).st_dev not in (os.stat("/").st_dev, self._device):
+            return  # the host's own file, deleted since it was opened here
         with _new_mount(target, is_writable=True) as tree:
             self._write(os.open(f"fd/{tree}", os.O_WRONLY, dir_fd=self._own), content)
 
@@ -111,6 +114,7 @@ class _Sandbox:
                 _checked(_unshare(_CLONE_NEWNS))
                 _checked(_mount_by_name(b"tmpfs", b"/dev", b"tmpfs", ctypes.c_ulong(0), None))
                 self._workshop = os.open("ns/mnt", os.O_RDONLY, dir_fd=self._own)
+                self._device = os.stat("/dev").st_dev
             _checked(_setns(self._workshop, 0))
             self._made += 1
             self._write(os.open(path := b"/dev/%d" % self._made, os.O_WRONLY | os.O_CREAT, 0o600), content)
@@ -136,6 +140,8 @@ class _Keeper:
         self._settling: dict[bytes, float] = {}
         """When each file that the host has finished saving was covered."""
         self._being_written: set[bytes] = set()
+        self.renewed: dict[bytes, float] = {}
+        """The stand-ins that have new content, each with the time at which to write it once more."""
 
     def apply(self, orders: dict[bytes, bytes]) -> None:
         """The first table is what the sandbox was built with."""
@@ -146,6 +152,15 @@ class _Keeper:
         # Folders first: to copy one's mount, the kernel looks through all the mounts beside it.
         for path in sorted(orders, key=lambda path: (orders[path][:1], path)):
             self._sandbox.cover(path, orders[path], again=before.get(path) != orders[path])
+            if path in before and before[path] != orders[path]:
+                self.renewed[path] = time.monotonic() + _REPEAT_S
+
+    def repeat(self) -> None:
+        """A server that reloads at the host's save reads the old stand-in, and ignores a write that follows at once."""
+        for path in [path for path, due in self.renewed.items() if due < time.monotonic()]:
+            del self.renewed[path]
+            if (order := (self._orders or {}).get(path, b"")).startswith(b"s"):
+                self._sandbox.cover(path, order, again=True)
 
     def follow_events(self) -> None:
         orders, uncovered = self._orders or {}, set[bytes]()
@@ -195,7 +210,8 @@ def main() -> None:
     for descriptor in {0, max(keeper.events, 0)}:
         waiting.register(descriptor, select.POLLIN)
     while True:
-        for descriptor, _ in waiting.poll():
+        keeper.repeat()
+        for descriptor, _ in waiting.poll(100 if keeper.renewed else None):
             if descriptor:
                 keeper.follow_events()
             else:

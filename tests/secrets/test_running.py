@@ -184,3 +184,16 @@ def test_an_exposed_file_that_a_command_ruins_can_be_taken_back(daemon, connect,
     assert "`.env` lost a secret" in sh(agent, script).remarks
     saved = json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["saved"]
     assert f"API_KEY={VALUE}\nPORT=1\n" in [Path(one["copy"]).read_text() for one in saved]
+
+
+def test_new_settings_are_written_into_the_stand_in_that_a_server_watches(server, root):
+    save(root / ".env", f"PORT=2\nAPI_KEY={VALUE}\n")
+    eventually(lambda: is_covered(server, ".env", "PORT=2"), 20)
+    watched = server("os.open('.env', os.O_RDONLY)")
+    (root / ".env").write_text(f"PORT=3\nAPI_KEY={VALUE}\n")
+    eventually(lambda: "PORT=3" in server(f"os.pread({watched}, 999, 0).decode()"), 20)
+    assert is_covered(server, ".env", "PORT=3")
+    # One that was reloading just then hears of it again.
+    (root / ".env").write_text(f"PORT=4\nAPI_KEY={VALUE}\n")
+    saved = (root / ".env").stat().st_mtime
+    eventually(lambda: server("os.stat('.env').st_mtime") > saved + 0.4, 20)
