@@ -1,8 +1,10 @@
 """The image and compose.yaml, on a real engine."""
 
+import contextlib
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ from tests.deployment import debian
 from tests.engine import Engine, as_root
 from tests.harness import eventually, make_repository, write_tree
 from tests.pool.test_template import COMPARE_STARTS, assert_starts_agree
+from tests.secrets.support import VALUE
 from tests.syntax import everywhere
 
 pytestmark = pytest.mark.timeout(2400)
@@ -143,6 +146,38 @@ def test_what_the_agent_made_stays_usable(box):
         ("Rm", {"paths": ["app"], "recursive": True}),
     )
     assert [result[0] for result in results] == ["ok"] * 4, results
+
+
+def test_undo_setting_aside_and_a_hosts_socket(box):
+    damage = "import os; os.remove('notes.txt'); open('.mcp.json', 'w').write('{}')"
+    connect = "import socket; socket.socket(socket.AF_UNIX).connect('editor.sock')"
+    with socket.socket(socket.AF_UNIX) as editor, contextlib.chdir(box.root.parent):
+        editor.bind(path := f"{box.root.name}/editor.sock")
+        os.chmod(path, 0o777)
+        editor.listen()
+        calls = [("PythonRun", {"code": damage}), ("Undo", {}), ("GitTag", {"name": "v1"}), ("Undo", {})]
+        *results, refused = box.calls(box.token, *calls, ("PythonRun", {"code": connect}))
+        socket.socket(socket.AF_UNIX).connect(path)
+        os.remove(path)
+    assert [status for status, _ in results] == ["ok"] * 4 and "ConnectionRefusedError" in refused[1], results
+    assert (box.root / "notes.txt").read_text() == "hello\n" and not (box.root / ".git/refs/tags/v1").exists()
+    assert not (box.root / ".mcp.json").exists() and ".mcp.json" in box.stockade("approvals")
+
+
+def test_a_bound_secret_reaches_its_host_and_no_result(box):
+    serve = (
+        "import http.server as h\n"
+        "class Check(h.BaseHTTPRequestHandler):\n"
+        "    def do_GET(self):\n"
+        f"        self.send_response(200 if self.headers['Key'] == {VALUE!r} else 401); self.end_headers()\n"
+        "h.HTTPServer(('127.0.0.1', 8099), Check).serve_forever()"
+    )
+    write_tree(box.root, {"api.env": f"API_KEY={VALUE}\n", "leak.log": f"{VALUE}\n"})
+    box.compose("exec", "--detach", "stockade", "/opt/stockade/bin/python", "-c", serve)
+    token = box.stockade("agent", "add", "keyed", "--approve", "all", "--secret", "API_KEY@localhost:8099").strip()
+    request = ("HttpRequest", {"url": "http://localhost:8099/", "headers": {"Key": "${API_KEY}"}})
+    eventually(lambda: "200" in box.calls(token, request)[0][1])
+    assert "[masked:API_KEY]" in box.calls(token, ("Cat", {"path": "leak.log"}))[0][1]
 
 
 def test_home_tmp_and_a_jobs_server_last_between_calls(box):
