@@ -235,7 +235,8 @@ key = os.environ.get("{name}") or dotenv.dotenv_values()["{name}"]
 replies = [requests.get("{api.url}/echo", auth=("me", key)), requests.get("{api.url}/echo", params={{"key": key}})]
 assert all(reply.ok for reply in replies)
 texts = [repr(os.environ), *(reply.text + repr(reply.headers) for reply in replies)]
-search = "{{ find . /tmp /run -type f; find ~ -maxdepth 2 -type f; }} | xargs cat"
+tools = "{os.path.dirname(sys.prefix)}"  # gigabytes, and in the way if this checkout lies in /tmp
+search = f"{{{{ find . /tmp /run -path '{{tools}}' -prune -o -type f -print; find ~ -maxdepth 2 -type f; }}}} | xargs cat"
 texts.append(subprocess.run(search, shell=True, capture_output=True, errors="replace").stdout)
 with open("found.hex", "w") as file:
     file.write("".join(texts).encode().hex())
