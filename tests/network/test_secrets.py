@@ -236,7 +236,8 @@ replies = [requests.get("{api.url}/echo", auth=("me", key)), requests.get("{api.
 assert all(reply.ok for reply in replies)
 texts = [repr(os.environ), *(reply.text + repr(reply.headers) for reply in replies)]
 tools = "{os.path.dirname(sys.prefix)}"  # gigabytes, and in the way if this checkout lies in /tmp
-search = f"{{{{ find . /tmp /run -path '{{tools}}' -prune -o -type f -print; find ~ -maxdepth 2 -type f; }}}} | xargs cat"
+outside = f"find . /tmp /run -path '{{tools}}' -prune -o -type f -print"
+search = f"({{outside}}; find ~ -maxdepth 2 -type f) | xargs cat"
 texts.append(subprocess.run(search, shell=True, capture_output=True, errors="replace").stdout)
 with open("found.hex", "w") as file:
     file.write("".join(texts).encode().hex())
