@@ -234,10 +234,11 @@ class SetAside:
         roots = lookout.execution.caller.workspace.writable_roots
         ours = (path for key, path in present.items() if all(key in known for known in beside))
         originals = [path for path in ours if within_any(path, roots)] if planted else []
+        is_git_busy = bool(planted) and baseline.heads.is_busy()
         due: dict[str, list[Planted]] = {}
         for found in planted:
             is_in_new_folder = found.project not in roots and lookout.watch.known_since(found.project) > lookout.started
-            may_wait = is_in_new_folder or baseline.heads.is_busy()
+            may_wait = is_in_new_folder or is_git_busy
             has_waited = now >= lookout.seen[found.path] + (_IN_NEW_FOLDER_S if may_wait else _SETTLE_S)
             if (is_over or has_waited) and not (is_in_new_folder and is_copy(found.path, originals)):
                 due.setdefault(found.path, []).append(found)

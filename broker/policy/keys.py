@@ -101,20 +101,20 @@ def _split(words: str) -> list[str]:
     return [word.strip() for word in words.split(",") if word.strip()]
 
 
-def host_rule(value: Any) -> str:
+def _accepted_by(check: Callable[[str], object], value: Any) -> str:
     try:
-        check_rule(text(value))
+        check(text(value))
     except SetupError as error:
         raise Mistake(str(error)) from None
     return str(value)
+
+
+def host_rule(value: Any) -> str:
+    return _accepted_by(check_rule, value)
 
 
 def _binding(value: Any) -> str:
-    try:
-        parse_binding(text(value))
-    except SetupError as error:
-        raise Mistake(str(error)) from None
-    return str(value)
+    return _accepted_by(parse_binding, value)
 
 
 variable_name = matching("a variable's name", r"[A-Za-z_]\w*")

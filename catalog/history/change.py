@@ -21,14 +21,12 @@ from catalog.context import Context
 from catalog.fs import trees
 from catalog.fs.reading import CHUNK_BYTES, kind_of, open_bytes
 from catalog.fs.views import CHECKED_BYTES, checksum, stamp, stamp_of
-from catalog.history.model import NOTHING, Action, Entry, Step, entry_of
+from catalog.history.model import MOST_OTHER_NAMES, NOTHING, Action, Entry, Step, entry_of
 from catalog.history.staging import copy_attributes
 from catalog.history.transaction import Transaction
 from protocol.errors import Conflict, Denied, Failed, Invalid
 from protocol.text import quoted
 from protocol.workspace import has_hidden_name, is_within
-
-_MOST_NAMES = 16
 
 
 def stamp_at(path: str, ctx: Context) -> str:
@@ -385,7 +383,7 @@ def _stamp(entry: Entry) -> str:
 
 
 def _with_other_names(entry: Entry, name: str, names: list[str] | None) -> Entry:
-    others = tuple(os.fsencode(other) for other in (names or [])[:_MOST_NAMES] if other != name)
+    others = tuple(os.fsencode(other) for other in (names or [])[:MOST_OTHER_NAMES] if other != name)
     return replace(entry, other_names=others) if others else entry
 
 

@@ -13,14 +13,24 @@ from catalog.history import wording
 from catalog.history.coverage import INSTALLED_NAMES, Coverage
 from catalog.history.history import History
 from catalog.history.log import Touched
-from catalog.history.model import NOTHING, OWN_INDEX, Action, Entry, Header, Scope, Step, git_step, in_order
+from catalog.history.model import (
+    MOST_OTHER_NAMES,
+    NOTHING,
+    OWN_INDEX,
+    Action,
+    Entry,
+    Header,
+    Scope,
+    Step,
+    git_step,
+    in_order,
+)
 from catalog.history.scan import Candidate, Scan
 from catalog.history.state import Standing
 from protocol.history import LATE, CheckpointOrder, CheckpointReport, WatchedCommand
 from protocol.workspace import is_within
 
 _BATCH_PATHS = 2000
-_MOST_NAMES = 16
 _MOST_PASSED = 50
 _MOST_UNSAVED = 64
 
@@ -52,7 +62,7 @@ class Checkpoint:
         for path, old, _, _ in scan.candidates.values():
             if old.links > 1:
                 names = [name for name in history.state.names_of(old) if name != path]
-                self._other_names[path] = tuple(map(os.fsencode, names[:_MOST_NAMES]))
+                self._other_names[path] = tuple(map(os.fsencode, names[:MOST_OTHER_NAMES]))
         candidates = iter(self._in_order(scan.candidates.values()))
         while batch := list(islice(candidates, _BATCH_PATHS)):
             self._take([one._replace(new=self._with_content(one)) for one in batch])
@@ -225,7 +235,7 @@ class Checkpoint:
         if log.last_number - earlier.number > _MOST_PASSED:
             return False
         later = list(takewhile(lambda header: header.number > earlier.number, log.headers()))
-        is_passed_over = earlier.is_output and earlier.is_lasting and all(map(wording.is_output, steps))
+        is_passed_over = earlier.is_passed_over and all(map(wording.is_output, steps))
         if any((it.may_be_by(earlier.agent) and not is_passed_over) or earlier.number in it.undoes for it in later):
             return False
         return not any(map(Touched(step for header in later for step in log.steps(header.number)).overlaps, steps))

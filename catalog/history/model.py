@@ -13,6 +13,9 @@ from protocol.git import GitEdit
 OWN_INDEX = "/.git/index"
 """In a repository of the agent's. Any `git status` rewrites it, which is neither a change nor a conflict."""
 
+MOST_OTHER_NAMES = 16
+"""Of a file's hard links, a step keeps so many."""
+
 _SETTLING_NS = 2 * 10**9  # the coarsest clock of any file system
 _INODE_BITS = 2**63 - 1  # all that SQLite's integers hold
 
@@ -156,6 +159,11 @@ class Header(Struct, kw_only=True, omit_defaults=True):
     """`damaged` or `not recorded`, if there are no steps to reverse."""
     is_undone: bool = False
     """Not stored: it follows from the later changes."""
+
+    @property
+    def is_passed_over(self) -> bool:
+        """By a bare Undo, as a server's log is."""
+        return self.is_output and self.is_lasting
 
     def may_be_by(self, agent: str | None) -> bool:
         """None stands for any agent. A damaged change may be anyone's."""

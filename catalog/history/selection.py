@@ -66,7 +66,7 @@ def numbered(log: Log, number: int) -> Chosen:
 
 def latest(log: Log, wanted: ChangeFilter, root: str, *, force: bool) -> Chosen:
     """It stops at an unsure change, and never passes over one to reverse something older."""
-    standing = (it for it in wanted.headers(log) if not (it.is_undone or it.undoes or (it.is_output and it.is_lasting)))
+    standing = (it for it in wanted.headers(log) if not (it.is_undone or it.undoes or it.is_passed_over))
     if (header := next(standing, None)) is None:
         raise Failed(f"{'You have' if wanted.agent else 'There is'} no change to undo in {root}.")
     if header.unsure and not force:
