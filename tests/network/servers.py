@@ -7,6 +7,7 @@ import socket
 import ssl
 import subprocess
 import threading
+from pathlib import Path
 from typing import NamedTuple
 
 REGISTRIES = (
@@ -19,9 +20,24 @@ REGISTRIES = (
 )
 
 
+_CLAIMS = []
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that stays free: the kernel gives none this low to a connection, and no other test claims it."""
+    first_ephemeral = int(Path("/proc/sys/net/ipv4/ip_local_port_range").read_text().split()[0])
+    for port in range(first_ephemeral - 1, 1024, -1):
+        claim = socket.socket(socket.AF_UNIX)
+        try:
+            claim.bind(f"\0stockade-test-port-{port}")
+            with socket.socket() as probe:
+                probe.bind(("", port))
+        except OSError:
+            claim.close()
+        else:
+            _CLAIMS.append(claim)
+            return port
+    raise AssertionError("No port is free")
 
 
 def make_certificate(folder, *hosts):
