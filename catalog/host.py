@@ -17,5 +17,8 @@ class Host(Protocol):
     def shielded(self) -> AbstractContextManager[None]:
         """A cancellation waits for the end of this block, whose steps must not be left half done."""
 
+    def tidying(self) -> "Host":
+        """A host whose steps also run after a cancellation or a timeout, within a short time limit of their own."""
+
     def emit(self, data: bytes) -> None:
         """Add to this call's log."""

@@ -108,7 +108,8 @@ def _problem(spec: Spec, record: Record) -> str | None:
         return f"has no Doc for: {', '.join(undescribed)}"
     if taken := {"cwd", "sandbox"}.union(options_of(spec)) & record.fields.keys():
         return f"has an argument that every tool takes: {', '.join(taken)}"
-    if spec.access in (Access.READ, Access.WRITE) and any(isinstance(r, PassThroughRule) for r in rules_in(record)):
+    may_run = spec.access in (Access.RUN, Access.REMOTE) or (spec.body is Body.DAEMON and spec.access_for)
+    if not may_run and any(isinstance(r, PassThroughRule) for r in rules_in(record)):
         return "passes arguments through, so its access must be `run` or `remote`"
     return None
 

@@ -27,6 +27,8 @@ def lacks(spec: Spec, permission: Permission) -> Denied:
 
 
 def choose_level(spec: Spec, access: Access, wanted: Level | None, policy: Policy) -> Level:
+    if access is Access.RUN and spec.access is Access.WRITE:
+        access = Access.WRITE  # its other steps write
     usable = policy.levels
     may_write = Permission.FILE_WRITE in policy.permissions
     if not may_write and (access is not Access.READ or spec.starts_commands):

@@ -61,7 +61,7 @@ class Approver:
         proposal = Proposal(
             agent=caller.name,
             root=caller.workspace.root,
-            tools=tuple(dict.fromkeys(part.spec.name for part in asked)),
+            tools=tuple(dict.fromkeys(part.approved_as for part in asked)),
             digest="",
             remote=any(part.access is Access.REMOTE for part in asked),
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),

@@ -56,6 +56,11 @@ class AdmittedCall(Struct, frozen=True, eq=False):
     """It is a file tool's, and would write a protected path or remove a folder that holds one."""
 
     @property
+    def approved_as(self) -> str:
+        """The name that a lasting yes is kept under. A yes to a tool that writes does not let it run commands."""
+        return self.spec.name + " run" * (self.access is Access.RUN and self.spec.access is Access.WRITE)
+
+    @property
     def needs_own_yes(self) -> bool:
         """No policy and no earlier answer covers it."""
         return bool(self.names_protected or self.spec.always_asks or self.options.no_undo)

@@ -24,7 +24,7 @@ from sandbox.secrets.placeholders import placeholder
 
 _SECRET_KEYS = ("oauth_token", "token", "job_token", "value")
 _KEPT_KEYS = (*_SECRET_KEYS, "user", "api_host", "api_protocol", "subfolder", "is_oauth2", "oauth2_expiry_date")
-_FOR_GH = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "GH_CONFIG_DIR", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+_FOR_KEYRING = ("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _KEYRING_S = 20
 
 
@@ -47,8 +47,8 @@ def signed_in(policy: NetworkPolicy, program: str, writable: Sequence[str]) -> N
         name, token = _variable_for(host, hosts[0], forge, env)
         if token:
             section = {key: value for key, value in section.items() if "oauth2" not in key} | {forge.token_key: token}
-        elif forge is GITHUB and host in own and not section.get(forge.token_key):
-            section[forge.token_key] = _ask_gh(host, env, writable)
+        elif host in own and not (section.get(forge.token_key) or section.get("job_token")):
+            section[forge.token_key] = _from_keyring(forge, host, env, writable)
         if forge is not GITHUB:
             section = {"api_host": host, **section} | ({"api_protocol": "http"} if f"http://{host}" in urls else {})
         is_plain = section.get("api_protocol") == "http"
@@ -59,7 +59,8 @@ def signed_in(policy: NetworkPolicy, program: str, writable: Sequence[str]) -> N
         name = name or f"{program}'s login"
         credentials += [Credential(name, rule, shown, value, allows_http=is_plain) for shown, value in values.items()]
         unverified += [rule] * (str(given.get("skip_tls_verify", config.get("skip_tls_verify"))).lower() == "true")
-        authorities += read_text(str(given.get("ca_cert", "")))
+        ca_cert = str(given.get("ca_cert") or config.get("ca_cert") or "")
+        authorities += f"{read_text(ca_cert)}\n" if os.path.isabs(ca_cert) and _is_the_users(ca_cert, writable) else ""
 
     servers = policy.servers
     return replace(
@@ -80,12 +81,13 @@ def _variable_for(host: str, default: str, forge: Forge, env: Mapping[str, str])
     return next(((name, env[name].strip()) for name in names if env.get(name, "").strip()), ("", ""))
 
 
-def _ask_gh(host: str, env: Mapping[str, str], writable: Sequence[str]) -> str:
-    """`gh auth login` keeps the token in the desktop's keyring. No file of the agent's has a say in this run."""
+def _from_keyring(forge: Forge, host: str, env: Mapping[str, str], writable: Sequence[str]) -> str:
+    """Both programs keep a login in the desktop's keyring. No file of the agent's has a say in this run."""
     path = ":".join(search_path(env, DEFAULT_PATH, writable))
-    if (gh := shutil.which("gh", path=path)) and not within_any(os.path.realpath(gh), writable):
-        own = {name: env[name] for name in _FOR_GH if name in env} | dict(GITHUB.quiet) | {"PATH": path}
-        argv = [gh, "auth", "token", f"--hostname={host}"]
+    if (program := shutil.which(forge.program, path=path)) and _is_the_users(program, writable):
+        own = {name: env[name] for name in (*_FOR_KEYRING, forge.folder_variable) if name in env}
+        own |= dict(forge.quiet) | {"PATH": path}
+        argv = [program, *forge.token_command[:-1], f"{forge.token_command[-1]}={host}"]
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             done = subprocess.run(
                 argv, env=own, cwd="/", input=b"", capture_output=True, timeout=_KEYRING_S, check=True
@@ -110,13 +112,17 @@ def _read_config(forge: Forge, env: Mapping[str, str], writable: Sequence[str]) 
     import yaml
 
     for path in filter(None, (expand(template, env) for template in forge.config_templates)):
-        # A file that the agent can write must not say where a token goes.
-        if os.path.isfile(path) and not any(within_any(each, writable) for each in (path, os.path.realpath(path))):
+        if os.path.isfile(path) and _is_the_users(path, writable):
             try:
                 return _table(yaml.safe_load(read_regular(path)))
             except (yaml.YAMLError, ValueError):  # its message would quote the line, token and all
                 raise Failed(f"{quoted(path)} is not valid YAML. Ask the user to repair it.") from None
     return {}
+
+
+def _is_the_users(path: str, writable: Sequence[str]) -> bool:
+    """A file that the agent can write must have no say in where a token goes."""
+    return not any(within_any(each, writable) for each in (path, os.path.realpath(path)))
 
 
 def _table(value: object) -> dict[str, Any]:

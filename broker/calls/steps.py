@@ -1,5 +1,6 @@
 """The `Host` that a daemon tool, such as GitCommit, runs its steps through."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -7,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from msgspec.structs import replace
 
 from broker.calls.admission import admit_step
-from broker.calls.execution import Execution, Purpose
+from broker.calls.execution import CallProgress, Execution, Purpose
 from catalog.spec import Args, Spec
 from protocol.errors import TimedOut
 from protocol.levels import Access
@@ -36,10 +37,18 @@ class StepHost:
         if parent.is_preview and call.access is not Access.READ:
             raise RuntimeError(f"a preview may only read, and {tool.name} does more")
         output = parent.output.branch(echo=False) if quiet else parent.output
-        outcome = await self._run(Execution(call, parent.approval, output, now, Purpose.TOOL_STEP, parent))
+        outcome = await self._run_step(Execution(call, parent.approval, output, now, Purpose.TOOL_STEP, parent))
         if quiet and outcome.text is None:
             return replace(outcome, text=decode(output.log.read(0, _QUIET_BYTES)) if output.log else "")
         return outcome
+
+    async def _run_step(self, step: Execution) -> Outcome:
+        return await self._run(step)
+
+    def tidying(self) -> "StepHost":
+        host = _TidyingHost(self._execution, self._run, self._limits)
+        host._deadline = time.monotonic() + self._limits.timeout_s
+        return host
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
@@ -54,3 +63,16 @@ class StepHost:
 
     def emit(self, data: bytes) -> None:
         self._execution.write(data)
+
+
+class _TidyingHost(StepHost):
+    async def _run_step(self, step: Execution) -> Outcome:
+        """In a task and with a progress of its own, which the call's stop does not reach."""
+        step.progress = CallProgress()
+        running = asyncio.ensure_future(self._run(step))
+        while not running.done():
+            try:
+                await asyncio.shield(running)
+            except asyncio.CancelledError:
+                self._execution.progress.take_stop()
+        return running.result()

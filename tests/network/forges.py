@@ -4,7 +4,7 @@ import io
 import json
 import re
 import zipfile
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlencode
 
 DATE = "2024-01-02T03:04:05Z"
 DIFF = b"diff --git a/a.py b/a.py\n--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-old\n+new\n"
@@ -12,6 +12,16 @@ DIFF = b"diff --git a/a.py b/a.py\n--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-old\n+n
 
 def nodes(*items):
     return {"nodes": list(items), "totalCount": len(items), "pageInfo": {"hasNextPage": False}}
+
+
+def paged(handler, items):
+    """One page of a REST list, as both forges give it: at most 100, with a link to the next."""
+    path, _, query = handler.path.partition("?")
+    asked = dict(parse_qsl(query))
+    page, size = max(int(asked.get("page", 1)), 1), min(int(asked.get("per_page", 20)), 100)
+    following = f'<{handler.server.url}{path}?{urlencode({**asked, "page": page + 1})}>; rel="next"'
+    headers = {"link": following, "x_next_page": page + 1} if page * size < len(items) else {}
+    handler.answer(items[(page - 1) * size : page * size], **headers)
 
 
 def selections(query):
@@ -105,7 +115,9 @@ def github(handler):
         archive.writestr("unit/1_Test.txt", "assert 1 == 2\n")
     answers = {
         "/api/v3/meta": {"installed_version": "3.12.0"},
+        "": {"default_branch": "main"},
         "/pulls/7": DIFF,
+        "/pulls/7/comments": [],
         "/actions/runs": {"total_count": 1, "workflow_runs": [run]},
         "/actions/runs/55": run,
         "/actions/runs/55/jobs": {"total_count": 1, "jobs": [job]},

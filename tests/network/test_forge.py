@@ -11,7 +11,7 @@ import pytest
 from catalog.registry import load
 from catalog.tools.forge.project import parse_remote
 from tests.harness import git, make_repository, user_environment, write_tree
-from tests.network.forges import DIFF, github, gitlab
+from tests.network.forges import DATE, DIFF, github, github_graph, gitlab, nodes, paged, select, selections
 from tests.network.servers import Site, reply, upstream_to
 
 TOKEN = "throwaway-0123456789"
@@ -129,12 +129,147 @@ def test_failed_checks_fail_and_come_first(user, api):
     assert [line.split("\t")[:2] for line in result.text.splitlines()] == [["unit", "fail"], ["lint", "pass"]]
 
 
+def numbers(agent, tool, **arguments):
+    """Of every row, as the notes lead from page to page."""
+    pages = [call(agent, tool, **arguments)]
+    while more := re.search(r"offset=(\d+)", pages[-1].remarks):
+        pages.append(call(agent, tool, offset=int(more[1]), **arguments))
+    assert [page.facts["truncated"] for page in pages] == [True] * (len(pages) - 1) + [False], pages[-1]
+    return [int(number) for page in pages for number in re.findall(r"^[!#]?(\d+)\t", page.text, re.MULTILINE)]
+
+
+def graph_with(api, change):
+    def answer(handler):
+        asked, graph = json.loads(handler.seen.body), github_graph(api.url)
+        change(graph["repository"], asked.get("variables") or {})
+        handler.answer({"data": select(graph, *selections(asked["query"]))})
+
+    api.routes["/api/graphql"] = answer
+
+
+def test_450_pull_requests_can_be_paged(user, api):
+    def many(repository, variables):
+        start = int(variables.get("endCursor") or 0)
+        end = min(start + variables.get("limit", 1), 450)
+        page = nodes(*({**repository["pullRequest"], "number": number + 1} for number in range(start, end)))
+        repository["pullRequests"] = page | {"pageInfo": {"hasNextPage": end < 450, "endCursor": str(end)}}
+
+    graph_with(api, many)
+    assert numbers(user, "GhPrList", limit=100) == [*range(1, 451)]
+
+
+@pytest.mark.parametrize(
+    ("tool", "kind", "limit"), [("GlabMrList", "merge_requests", 100), ("GlabIssueList", "issues", 70)]
+)
+def test_gitlabs_lists_can_be_paged(user, api, tool, kind, limit):
+    row = {
+        "id": 1,
+        "title": "T",
+        "state": "opened",
+        "created_at": DATE,
+        "references": {"full": "x"},
+        "web_url": api.url,
+    }
+    api.routes[f"/api/v4/projects/team%2Fsub%2Fapp/{kind}"] = lambda it: paged(
+        it, [row | {"iid": n} for n in range(1, 201)]
+    )
+    assert numbers(user, tool, limit=limit) == [*range(1, 201)]
+
+
+def test_a_review_with_only_line_comments(user, api):
+    def reviewed(repository, _):
+        pull = repository["pullRequest"]
+        pull["comments"], pull["reviews"] = nodes(), nodes({"author": pull["author"], "state": "COMMENTED", "body": ""})
+        pull["reviewThreads"] = nodes({"isResolved": True, "comments": nodes({"databaseId": 2})})
+
+    common = {"path": "a.py", "user": {"login": "ada"}, "created_at": DATE, "diff_hunk": "@@ -1 +1 @@\n-old\n+new"}
+    comments = [
+        {**common, "id": 1, "start_line": 3, "line": 4, "body": "Off by one."},
+        {**common, "id": 2, "line": None, "original_line": 9, "user": None, "body": "A typo."},
+        *({**common, "id": number, "in_reply_to_id": 1, "body": f"Reply {number}."} for number in range(3, 131)),
+    ]
+    graph_with(api, reviewed)
+    api.routes[path := "/api/v3/repos/team/app/pulls/7/comments"] = lambda handler: paged(handler, comments)
+    shown = user.ok("GhPrView", comments=True)
+    order = [
+        "It was wrong.",
+        "a.py:3-4\n+new\nada",
+        "Off by one.",
+        "Reply 130.",
+        "a.py:9 [outdated] [resolved]",
+        "A typo.",
+    ]
+    assert sorted(order, key=shown.index) == order and "Comments:\nNone" not in shown
+    api.routes[path] = reply({"message": "Slow down"}, 403)
+    refused = user.call("GhPrView", comments=True)
+    assert refused.status == "failed" and "It was wrong." in refused.text and "Slow down" in refused.remarks, refused
+
+
+def test_150_gitlab_comments_are_all_shown(user, api):
+    notes = [{"id": n, "body": f"Remark {n}.", "author": {"username": "ada"}, "created_at": DATE} for n in range(150)]
+    notes[149] |= {"position": {"new_path": "a.py", "new_line": 4}, "resolved": True}
+    notes.append({**notes[0], "system": True, "body": "Remark 999."})
+    project, threads = "/api/v4/projects/team%2Fsub%2Fapp", [{"notes": [note]} for note in notes]
+    api.routes[f"{project}/issues/3/notes"] = lambda handler: paged(handler, notes)
+    api.routes[f"{project}/merge_requests/7/discussions"] = lambda handler: paged(handler, threads)
+    for tool, number in (("GlabIssueView", 3), ("GlabMrView", "fix")):
+        shown = call(user, tool, number=number, comments=True).text
+        assert re.findall(r"Remark (\d+)", shown) == [*map(str, range(150))] and "a.py:4 [resolved]" in shown
+
+
+def test_a_missing_request_numbered_401_is_not_a_bad_token(user, api):
+    missing = {"type": "NOT_FOUND", "message": "Could not resolve to a PullRequest with the number of 401."}
+    api.routes["/api/graphql"] = reply({"errors": [missing]})
+    for tool in ("GhPrView", "GlabMrView"):
+        result = call(user, tool, number=401)
+        assert result.status == "failed" and "token" not in result.remarks, result
+
+
+def test_a_prompt_names_what_the_call_leaves_to_defaults(connect, daemon, user, api, signed_in):
+    asking = connect(user.root, env=signed_in, approve="local")
+    for tool, arguments, facts in (
+        ("GhPrCreate", {"title": "T"}, [f"repo: {api.host}/team/app", "head: fix", "base: main"]),
+        ("GlabMrCreate", {"title": "T"}, [f"repo: {api.host}/team/sub/app", "head: fix", "base: main"]),
+        ("GhPrComment", {"body": "B"}, ["pull request of fix"]),
+    ):
+        asked = call(asking, tool, **arguments).facts["approval"]
+        [shown] = [it["message"] for it in json.loads(daemon.cli("approvals", "--json").stdout) if it["id"] == asked]
+        assert all(fact in shown for fact in facts), shown
+    assert {seen.method for seen in api.seen} == {"GET"}
+
+
+@pytest.mark.parametrize("config", ["hosts:\n  {host}:\n    ca_cert: {file}\n", "ca_cert: {file}\n"])
+def test_glabs_own_authority_is_trusted(connect, root, api, signed_in, certificate, tmp_path, config):
+    def issues(file):
+        home = write_tree(tmp_path / "user", {".config/glab-cli/config.yml": config.format(host=api.host, file=file)})
+        agent = connect(root, env={**signed_in, "HOME": home, "SSL_CERT_FILE": None})
+        return agent.call("GlabIssueList", repo="team/sub/app")
+
+    assert issues(shutil.copy(certificate, root)).status == "failed" and not api.seen  # the agent could replace it
+    assert "It crashes" in issues(certificate).text
+
+
+def test_the_daemon_asks_glab_for_a_token_in_the_keyring(connect, root, api, signed_out, tmp_path):
+    """This glab's keyring is a config folder that no sandbox can open, and the real one answers from it."""
+    files = {
+        ".config/glab-cli/config.yml": f"hosts:\n  {api.host}:\n    use_keyring: 'true'\n",
+        "keyring/config.yml": f"hosts:\n  {api.host}:\n    token: {TOKEN}\n",
+        "bin/glab": f'#!/bin/sh\ntest $1 = config && export GLAB_CONFIG_DIR=~/keyring\nexec {shutil.which("glab")} "$@"\n',
+    }
+    home = write_tree(tmp_path / "user", files)
+    (home / "bin/glab").chmod(0o755)
+    (home / "keyring/config.yml").chmod(0o600)
+    agent = connect(root, env={**signed_out, "HOME": home, "PATH": f"{home}/bin:{user_environment()['PATH']}"})
+    assert "It crashes" in agent.ok("GlabIssueList", repo="team/sub/app")
+    assert TOKEN in str(api.seen[-1].headers)
+
+
 def test_filters_reach_the_server(user, api):
     user.ok("GhPrList", **EVERY_ARGUMENT["GhPrList"])
     query = json.loads(api.seen[-1].body)["variables"]["q"]
     assert all(part in query for part in ("a b", 'label:"a, b"', "author:me", "base:main", "repo:team/app"))
     assert call(user, "GlabMrList", **EVERY_ARGUMENT["GlabMrList"]).status == "ok"
-    assert all(part in api.seen[-1].target for part in ("search=a+b", "state=merged", "per_page=5", "branch=fix"))
+    assert all(part in api.seen[-1].target for part in ("search=a+b", "state=merged", "per_page=6", "branch=fix"))
 
 
 @pytest.mark.parametrize(

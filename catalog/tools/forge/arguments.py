@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from catalog.paging import Offset
 from catalog.rules import Between, Content, Doc, Grammar, Text
 from catalog.spec import Args
 
@@ -18,7 +19,7 @@ Number = Annotated[int, Between(1, 2**53), Doc("Its number.")]
 Request = Annotated[str | None, BranchName, Doc("Its number or branch. By default, the current branch's.")]
 Source = Annotated[str | None, BranchName, Doc("The pushed branch with the changes. By default, the current one.")]
 Target = Annotated[str | None, BranchName, Doc("The branch to merge into. By default, the repository's default.")]
-Comments = Annotated[bool, Doc("Show the comments too.")]
+Comments = Annotated[bool, Doc("Show every comment too, with those on lines of the diff.")]
 Draft = Annotated[bool, Doc("Open it as a draft.")]
 Title = Annotated[str, Text, Doc("The title.")]
 Markdown = Annotated[str, Content, Doc("The text, in Markdown.")]
@@ -34,6 +35,7 @@ class ListArgs(Args, frozen=True):
     assignee: Annotated[str | None, Login, Doc("Only those assigned to this user, or `@me`.")] = None
     labels: Labels = ()
     limit: Annotated[int, Between(1, 100), Doc("Most to show, up to 100.")] = 30
+    offset: Offset = 1
 
     def filters(self) -> list[str]:
         return flags(search=self.search, author=self.author, assignee=self.assignee, label=self.labels)

@@ -1,14 +1,10 @@
 """Where each program keeps its sign-in, and what its sandbox is granted."""
 
-from typing import Any
-
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from catalog.toolset import Declaration
 from protocol.grants import GitMode, Grants, Network
 from protocol.levels import Access
-from protocol.text import one_line
 
 
 class Forge(Struct, frozen=True, kw_only=True):
@@ -23,6 +19,8 @@ class Forge(Struct, frozen=True, kw_only=True):
     """Those for any other host."""
     token_key: str
     """In a host's section of the config."""
+    token_command: tuple[str, ...]
+    """Prints the token of the host that follows it, also from the desktop's keyring."""
     folder_variable: str
     folder_name: str
     config_name: str
@@ -40,23 +38,15 @@ class Forge(Struct, frozen=True, kw_only=True):
         folders = (f"${self.folder_variable}", f"$XDG_CONFIG_HOME/{self.folder_name}", f"~/.config/{self.folder_name}")
         return tuple(f"{folder}/{self.config_name}" for folder in folders)
 
-    def tool(self, access: Access = Access.READ, *, hosts: tuple[str, ...] = ()) -> Declaration:
+    def tool(self, *, hosts: tuple[str, ...] = ()) -> Declaration:
+        """For one that reads."""
         grants = Grants(
             network=Network.LISTED,
             hosts=self.public_api + hosts,
             forge=self.program,
             git=GitMode.READ,
         )
-        declared = Declaration(access=access, programs=(self.program,), install=self.install, grants=grants)
-        if access is Access.REMOTE:
-            declared.update({"preview": _as_it_will_read, "destructive": False})
-        return declared
-
-
-def _as_it_will_read(args: Any, _ctx: object) -> str:
-    given = {**asdict(args), "repo": args.repo or "from the git remotes, `upstream` before `origin`", "body": ""}
-    lines = [f"{name}: {', '.join(v) if isinstance(v, tuple) else v}" for name, v in given.items() if v]
-    return "\n".join([*map(one_line, lines), "", args.body])
+        return Declaration(access=Access.READ, programs=(self.program,), install=self.install, grants=grants)
 
 
 GITHUB = Forge(
@@ -68,6 +58,7 @@ GITHUB = Forge(
     cloud_variables=("GH_TOKEN", "GITHUB_TOKEN"),
     server_variables=("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"),
     token_key="oauth_token",
+    token_command=("auth", "token", "--hostname"),
     folder_variable="GH_CONFIG_DIR",
     folder_name="gh",
     config_name="hosts.yml",
@@ -83,6 +74,7 @@ GITLAB = Forge(
     host_variables=("GITLAB_HOST", "GITLAB_URI", "GL_HOST"),
     server_variables=("GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "OAUTH_TOKEN"),
     token_key="token",
+    token_command=("config", "get", "token", "--host"),
     folder_variable="GLAB_CONFIG_DIR",
     folder_name="glab-cli",
     config_name="config.yml",
@@ -92,7 +84,7 @@ GITLAB = Forge(
         ("GLAB_SEND_TELEMETRY", "false"),
         ("GLAB_DEBUG_HTTP", "false"),
     ),
-    sign_in="give the agent GITLAB_TOKEN, or run `glab auth login` and keep the token out of the keyring",
+    sign_in="run `glab auth login`, or give the agent GITLAB_TOKEN",
 )
 
 FORGES = {forge.program: forge for forge in (GITHUB, GITLAB)}

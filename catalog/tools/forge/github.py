@@ -1,6 +1,7 @@
 from typing import Annotated, Literal
 
 from catalog.context import Context
+from catalog.paging import Offset
 from catalog.rules import Between, Doc, Grammar, Name, Text
 from catalog.spec import Args
 from catalog.tools.forge import forge
@@ -24,8 +25,9 @@ from catalog.tools.forge.arguments import (
     flags,
 )
 from catalog.tools.forge.client import Client
+from catalog.tools.forge.comments import github_threads, with_comments
 from catalog.tools.forge.forges import GITHUB
-from protocol.levels import Access
+from catalog.tools.forge.prompts import writes_to
 from protocol.outcome import Outcome, Status
 
 _CHECKS_PENDING = 8
@@ -37,8 +39,9 @@ def _view(gh: Client, kind: str, subject: str, comments: bool) -> Outcome:
     """Without a terminal, `--comments` prints the comments alone."""
     outcome = gh.read(kind, "view", subject=subject)
     if comments and outcome.status is Status.OK:
+        heading = "General comments" if kind == "pr" else "Comments"
         more = gh.read(kind, "view", "--comments", subject=subject, empty="None.")
-        more.text = f"{outcome.text}\nComments:\n{more.text}"
+        more.text = f"{outcome.text}\n{heading}:\n{more.text}"
         more.notes = tuple(dict.fromkeys(outcome.notes + more.notes))
         return more
     return outcome
@@ -47,8 +50,10 @@ def _view(gh: Client, kind: str, subject: str, comments: bool) -> Outcome:
 @forge.procedure(**GITHUB.tool())
 def gh_pr_list(args: RequestListArgs, ctx: Context) -> Outcome:
     """List GitHub pull requests: number, title, branch, state and date."""
-    own = flags(state=args.state, base=args.base, head=args.head, limit=args.limit)
-    return Client(GITHUB, ctx, args.repo).read("pr", "list", *args.filters(), *own)
+    own = flags(state=args.state, base=args.base, head=args.head)
+    return Client(GITHUB, ctx, args.repo).rows(
+        "pr", "list", *args.filters(), *own, offset=args.offset, limit=args.limit
+    )
 
 
 class PrArgs(Args, frozen=True):
@@ -58,9 +63,10 @@ class PrArgs(Args, frozen=True):
 
 @forge.procedure(**GITHUB.tool())
 def gh_pr_view(args: RequestViewArgs, ctx: Context) -> Outcome:
-    """Show a GitHub pull request: its state, reviewers and description."""
+    """Show a GitHub pull request: its state, reviewers and description, and with `comments` its reviews."""
     gh = Client(GITHUB, ctx, args.repo)
-    return _view(gh, "pr", args.number or gh.project.current_request, args.comments)
+    view = _view(gh, "pr", args.number or gh.project.current_request, args.comments)
+    return with_comments(view, "Line comments", lambda number: github_threads(gh, number)) if args.comments else view
 
 
 class PrDiffArgs(PrArgs, frozen=True):
@@ -105,7 +111,7 @@ class PrCreateArgs(IssueCreateArgs, frozen=True):
     reviewers: Reviewers = ()
 
 
-@forge.procedure(**GITHUB.tool(Access.REMOTE))
+@forge.procedure(**writes_to(GITHUB))
 def gh_pr_create(args: PrCreateArgs, ctx: Context) -> Outcome:
     """Open a GitHub pull request. It pushes nothing: use GitPush first."""
     gh = Client(GITHUB, ctx, args.repo)
@@ -120,7 +126,7 @@ class PrCommentArgs(Args, frozen=True):
     repo: Repo = None
 
 
-@forge.procedure(**GITHUB.tool(Access.REMOTE))
+@forge.procedure(**writes_to(GITHUB))
 def gh_pr_comment(args: PrCommentArgs, ctx: Context) -> Outcome:
     """Comment on a GitHub pull request."""
     gh = Client(GITHUB, ctx, args.repo)
@@ -131,8 +137,10 @@ def gh_pr_comment(args: PrCommentArgs, ctx: Context) -> Outcome:
 @forge.procedure(**GITHUB.tool())
 def gh_issue_list(args: IssueListArgs, ctx: Context) -> Outcome:
     """List GitHub issues: number, state, title, labels and date."""
-    own = flags(state=args.state, limit=args.limit)
-    return Client(GITHUB, ctx, args.repo).read("issue", "list", *args.filters(), *own)
+    own = flags(state=args.state)
+    return Client(GITHUB, ctx, args.repo).rows(
+        "issue", "list", *args.filters(), *own, offset=args.offset, limit=args.limit
+    )
 
 
 @forge.procedure(**GITHUB.tool())
@@ -141,7 +149,7 @@ def gh_issue_view(args: IssueViewArgs, ctx: Context) -> Outcome:
     return _view(Client(GITHUB, ctx, args.repo), "issue", str(args.number), args.comments)
 
 
-@forge.procedure(**GITHUB.tool(Access.REMOTE))
+@forge.procedure(**writes_to(GITHUB))
 def gh_issue_create(args: IssueCreateArgs, ctx: Context) -> Outcome:
     """Open a GitHub issue."""
     return Client(GITHUB, ctx, args.repo).write("issue", "create", *args.fields(), stdin=args.body)
@@ -153,7 +161,7 @@ class IssueCommentArgs(Args, frozen=True):
     repo: Repo = None
 
 
-@forge.procedure(**GITHUB.tool(Access.REMOTE))
+@forge.procedure(**writes_to(GITHUB))
 def gh_issue_comment(args: IssueCommentArgs, ctx: Context) -> Outcome:
     """Comment on a GitHub issue."""
     gh = Client(GITHUB, ctx, args.repo)
@@ -166,14 +174,15 @@ class RunListArgs(Args, frozen=True):
     status: Annotated[str | None, Name, Doc("Such as `failure`, `success`, `in_progress` or `queued`.")] = None
     commit: Annotated[str | None, Grammar("a full commit id", "[0-9a-f]{40,64}"), Doc("A full commit id.")] = None
     limit: Annotated[int, Between(1, 100), Doc("Most to show, up to 100.")] = 20
+    offset: Offset = 1
     repo: Repo = None
 
 
 @forge.procedure(**GITHUB.tool())
 def gh_run_list(args: RunListArgs, ctx: Context) -> Outcome:
     """List GitHub Actions runs: status, result, title, workflow, branch, event, id, duration and date."""
-    own = flags(branch=args.branch, workflow=args.workflow, status=args.status, commit=args.commit, limit=args.limit)
-    return Client(GITHUB, ctx, args.repo).read("run", "list", *own)
+    own = flags(branch=args.branch, workflow=args.workflow, status=args.status, commit=args.commit)
+    return Client(GITHUB, ctx, args.repo).rows("run", "list", *own, offset=args.offset, limit=args.limit)
 
 
 class RunViewArgs(Args, frozen=True):

@@ -20,8 +20,9 @@ from catalog.tools.forge.arguments import (
     flags,
 )
 from catalog.tools.forge.client import Client
+from catalog.tools.forge.comments import gitlab_threads, with_comments
 from catalog.tools.forge.forges import GITLAB
-from protocol.levels import Access
+from catalog.tools.forge.prompts import writes_to
 from protocol.outcome import Outcome
 
 
@@ -32,8 +33,10 @@ def _state(state: str) -> list[str]:
 @forge.procedure(**GITLAB.tool())
 def glab_mr_list(args: RequestListArgs, ctx: Context) -> Outcome:
     """List GitLab merge requests."""
-    own = flags(target_branch=args.base, source_branch=args.head, per_page=args.limit)
-    return Client(GITLAB, ctx, args.repo).read("mr", "list", *args.filters(), *_state(args.state), *own)
+    own = flags(target_branch=args.base, source_branch=args.head)
+    return Client(GITLAB, ctx, args.repo).rows(
+        "mr", "list", *args.filters(), *_state(args.state), *own, offset=args.offset, limit=args.limit
+    )
 
 
 @forge.procedure(**GITLAB.tool())
@@ -41,7 +44,10 @@ def glab_mr_view(args: RequestViewArgs, ctx: Context) -> Outcome:
     """Show a GitLab merge request: its state, reviewers and description."""
     glab = Client(GITLAB, ctx, args.repo)
     subject = args.number or glab.project.current_request
-    return glab.read("mr", "view", *flags(comments=args.comments, per_page=100), subject=subject.lstrip("#!"))
+    view = glab.read("mr", "view", subject=subject.lstrip("#!"))
+    if not args.comments:
+        return view
+    return with_comments(view, "Comments", lambda number: gitlab_threads(glab, f"merge_requests/{number}/discussions?"))
 
 
 class MrCreateArgs(Args, frozen=True):
@@ -56,7 +62,7 @@ class MrCreateArgs(Args, frozen=True):
     repo: Repo = None
 
 
-@forge.procedure(**GITLAB.tool(Access.REMOTE))
+@forge.procedure(**writes_to(GITLAB))
 def glab_mr_create(args: MrCreateArgs, ctx: Context) -> Outcome:
     """Open a GitLab merge request. It pushes nothing: use GitPush first."""
     glab = Client(GITLAB, ctx, args.repo)
@@ -78,12 +84,16 @@ def glab_mr_create(args: MrCreateArgs, ctx: Context) -> Outcome:
 @forge.procedure(**GITLAB.tool())
 def glab_issue_list(args: IssueListArgs, ctx: Context) -> Outcome:
     """List GitLab issues."""
-    own = flags(per_page=args.limit)
-    return Client(GITLAB, ctx, args.repo).read("issue", "list", *args.filters(), *_state(args.state), *own)
+    return Client(GITLAB, ctx, args.repo).rows(
+        "issue", "list", *args.filters(), *_state(args.state), offset=args.offset, limit=args.limit
+    )
 
 
 @forge.procedure(**GITLAB.tool())
 def glab_issue_view(args: IssueViewArgs, ctx: Context) -> Outcome:
     """Show a GitLab issue."""
-    own = flags(comments=args.comments, per_page=100)
-    return Client(GITLAB, ctx, args.repo).read("issue", "view", *own, subject=str(args.number))
+    glab = Client(GITLAB, ctx, args.repo)
+    view = glab.read("issue", "view", subject=str(args.number))
+    if not args.comments:
+        return view
+    return with_comments(view, "Comments", lambda _: gitlab_threads(glab, f"issues/{args.number}/notes?sort=asc&"))

@@ -11,15 +11,14 @@ from catalog.host import Host
 from catalog.rules import Doc, GitRef, Obvious
 from catalog.spec import Args
 from catalog.tools.git import IN_STEPS, SWITCHES, git
-from catalog.tools.git.arguments import OnlyPaths, RefName, given, pathspecs, require
+from catalog.tools.git.arguments import RefName, given, require
 from catalog.tools.git.asking import why_not_its_own
 from catalog.tools.git.previews import GitPreview, commits, previewed
-from catalog.tools.git.step_runner import StepFailed, StepRunner
+from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.configuring import git_config_step
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Invocation
 from protocol.errors import Invalid
-from protocol.levels import Access
 from protocol.outcome import Outcome
 
 
@@ -108,12 +107,10 @@ async def git_switch(args: GitSwitchArgs, host: Host) -> Outcome:
         await runner.work(Work(("switch", "--no-track", "--create", args.branch), checks_out=True))
     elif start := args.ref or await _on_a_remote_only(runner, args.branch):
         await runner.configure("branch", args.branch, start)
-        try:
+        # Git refuses to delete it if the switch did happen, and only its hook failed.
+        delete = Invocation(("branch", "-D", args.branch))
+        async with runner.on_failure(lambda it: it.attempt(git_config_step, delete, quiet=True)):
             await runner.work(_switch("--no-guess", args.branch))
-        except StepFailed:
-            # Git refuses this if the switch did happen, and only its hook failed.
-            await host.step(git_config_step, Invocation(("branch", "-D", args.branch)), quiet=True)
-            raise
     else:
         await runner.work(_switch("--no-guess", args.branch))
     return runner.done()
@@ -134,42 +131,3 @@ async def _on_a_remote_only(runner: StepRunner, branch: str) -> str | None:
         if "//" in found[0]:
             raise Invalid(f"Several remotes have {branch}. Give `create`, and one of them as `ref`.")
     return found[0]
-
-
-class GitBisectArgs(Args, frozen=True):
-    action: Annotated[
-        Literal["start", "good", "bad", "skip", "reset", "log"],
-        Doc("`good`, `bad` and `skip` judge a commit; `reset` ends the search."),
-    ]
-    ref: Annotated[str | None, GitRef, Doc("The commit to judge, or for `start` a bad one. HEAD by default.")] = None
-    good: Annotated[tuple[str, ...], GitRef, Doc("For `start`: commits known to be good.")] = ()
-    paths: OnlyPaths = ()
-
-
-@previewed
-def _preview_bisect(args: GitBisectArgs) -> GitPreview:
-    if args.action == "reset":
-        return GitPreview("End the bisection, and go back to the branch.")
-    verb = "Start a bisection from" if args.action == "start" else f"Mark as {args.action}:"
-    return GitPreview(f"{verb} {args.ref or 'HEAD'}. Git checks out the next commit to try.")
-
-
-@git.daemon(
-    **SWITCHES,
-    destructive=False,
-    access_for=lambda args: Access.READ if args.action == "log" else Access.WRITE,
-    preview=_preview_bisect,
-)
-async def git_bisect(args: GitBisectArgs, host: Host) -> Outcome:
-    """Find the commit that broke something: start, then test and judge each commit that git checks out."""
-    runner = StepRunner(host)
-    if args.action == "log":
-        return runner.done(await runner.ask("bisect", "log"))
-    if args.action == "start":
-        bad = args.ref or "HEAD"
-        argv = ("bisect", "start", *([bad, *args.good] if args.ref or args.good else []), *pathspecs(args.paths))
-        touches = ("log", bad, "--not", *args.good, "--") if args.good else ()
-        await runner.work(Work(argv, touches=touches, checks_out=True))
-    else:
-        await runner.work(Work(("bisect", args.action, *given(args.ref)), checks_out=True))
-    return runner.done()

@@ -15,7 +15,7 @@ from catalog.tools.git.asking import why_not_its_own
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, is_hidden, left_out, listed, refuse_named, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import GitPreview, previewed
+from catalog.tools.git.previews import GitPreview, checked_out, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.authorship import others_work
 from catalog.tools.git.steps.credentialed import git_signed_tag_step
@@ -99,10 +99,7 @@ def git_commit_step(args: GitCommitArgs, ctx: Context) -> Outcome:
     message = given_message if args.message.strip() else "--no-edit"
     argv = ("commit", message, *options, *pathspecs(args.paths))
     outcome = work(repository, Work(argv, commits=True, stdin=args.message), left_out(hidden, ctx))
-    if announced and outcome.status.is_error:
-        names = b"\0".join(map(os.fsencode, announced))
-        outcome.notes += change(repository, ["update-index", "--force-remove", "-z", "--stdin"], stdin=names).notes
-    elif any(map(os.path.isdir, args.paths)):
+    if not outcome.status.is_error and any(map(os.path.isdir, args.paths)):
         outcome.notes += _passed_over(repository, args.paths)
     return outcome
 
@@ -126,6 +123,7 @@ async def _preview_commit(args: GitCommitArgs, host: Host) -> str:
     verb = "Amend the last commit with" if args.amend else "Commit"
     shown = await host.step(git_commit_preview_step, args)
     changes = "" if shown.status.is_error else without_passwords(shown.text or "")
+    what += f" on {await checked_out(StepRunner(host))}"
     what += f", as a fixup of {args.fixup}" if args.fixup else ""
     what += f", by {args.author}" if args.author else ""
     what += ", signed off in your name" if args.signoff else ""
@@ -138,23 +136,26 @@ async def git_commit(args: GitCommitArgs, host: Host) -> Outcome:
     """Commit what is staged, or just `paths`. Runs the repository's hooks."""
     runner = StepRunner(host)
     others = await others_work(host, args.paths, all=args.all)
-    made = await runner.step(git_commit_step, args)
-    signed = await runner.sign(made)
-    if signed.status.is_error:
-        raise runner.stop(signed, await _take_back(runner, args))
+    new_files = ("ls-files", "--others", "--exclude-standard", *pathspecs(args.paths))  # the step announces them
+    async with runner.whole(Work(("commit",), may_touch=new_files if args.paths else ())):
+        made = await runner.step(git_commit_step, args)
+    async with runner.on_failure(lambda it: _take_back(it, args)):
+        if (signed := await runner.sign(made)).status.is_error:
+            raise runner.stop(signed)
     runner.notes += others
     return runner.done()
 
 
-async def _take_back(runner: StepRunner, args: GitCommitArgs) -> str:
+async def _take_back(runner: StepRunner, args: GitCommitArgs) -> None:
     """As with plain git, a commit that cannot be signed is not made."""
     parents = (await runner.ask("rev-parse", "HEAD^@")).split()
     before = await runner.find("rev-parse", "--verify", "HEAD@{1}") if args.amend else "".join(parents[:1])
     if len(parents) > 1 or (args.amend and not before):
-        return "The commit was made, but is not signed. GitCommit with `amend` signs it."
+        runner.notes.append("The commit was made, but is not signed. GitCommit with `amend` signs it.")
+        return
     argv = ("update-ref", "-m", "unsigned", "HEAD", before) if before else ("update-ref", "-d", "HEAD")
     await runner.step(git_work_step, Work(argv))
-    return "The commit was taken back. Its changes are staged."
+    runner.notes.append("The commit was taken back. Its changes are staged.")
 
 
 class GitTagArgs(Args, frozen=True):

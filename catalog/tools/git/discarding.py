@@ -17,7 +17,7 @@ from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
 from catalog.tools.git.inside.hidden import left_out, refuse_unsaved, untracked_to_spare
 from catalog.tools.git.inside.patterns import refuse_patterns
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import GitPreview, named, previewed
+from catalog.tools.git.previews import GitPreview, commits, named, previewed, previewed_on_branch
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from protocol.errors import Denied, Invalid
@@ -78,14 +78,14 @@ class GitResetArgs(Args, frozen=True):
             raise Invalid("`paths` can only be unstaged. To discard changes to them, call GitRestore.")
 
 
-@previewed
-def _preview_reset(args: GitResetArgs) -> GitPreview:
+@previewed_on_branch
+def _preview_reset(args: GitResetArgs, branch: str) -> GitPreview:
     if args.paths:
         return GitPreview(f"Set the index of {named(args.paths)} to {args.ref}.")
     if args.mode != "hard":
-        headline = f"Point the branch at {args.ref} ({args.mode}), keeping uncommitted changes."
-        return GitPreview(headline, ["log", "--format=leaves the branch: %h %s", "-30", f"{args.ref}..HEAD", "--"])
-    headline = f"Point the branch at {args.ref}, and DISCARD all uncommitted changes. {_UNDOABLE}"
+        headline = f"Point {branch} at {args.ref} ({args.mode}), keeping uncommitted changes."
+        return GitPreview(headline, commits(f"{args.ref}..HEAD", label="leaves the branch: "))
+    headline = f"Point {branch} at {args.ref}, and DISCARD all uncommitted changes. {_UNDOABLE}"
     return GitPreview(headline, ["diff", "--stat", args.ref, "--"])
 
 

@@ -12,9 +12,9 @@ from catalog.tools.git import OVER_NETWORK, SWITCHES, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, WhichRemote, given
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.merging import merge
-from catalog.tools.git.previews import GitPreview, previewed
+from catalog.tools.git.previews import GitPreview, checked_out, previewed
 from catalog.tools.git.rebasing import rebase
-from catalog.tools.git.remotes import Remote, RepositoryConfig, clone
+from catalog.tools.git.remotes import Remote, RepositoryConfig, cloned, described
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.cloning import Clone
 from catalog.tools.git.steps.hooked import Work
@@ -61,11 +61,16 @@ async def git_clone(args: GitCloneArgs, host: Host) -> Outcome:
     """Clone a repository into the workspace, with the user's credentials."""
     runner = StepRunner(host)
     url = f"file://{args.url}" if args.depth and args.url.startswith("/") else args.url
-    await clone(runner, Clone(url, args.folder, tuple(flags(branch=args.branch, depth=args.depth))))
-    if await runner.find("rev-parse", "--verify", "--quiet", "HEAD", folder=args.folder):
-        remote = await Remote.default(runner, args.folder)
-        await remote.check_out(runner, "HEAD", Work(("checkout", "--force"), args.folder, checks_out=True))
-        if args.submodules:
+    failure = None
+    async with cloned(runner, Clone(url, args.folder, tuple(flags(branch=args.branch, depth=args.depth)))):
+        if has_commits := await runner.find("rev-parse", "--verify", "--quiet", "HEAD", folder=args.folder):
+            remote = await Remote.default(runner, args.folder)
+            checkout = Work(("checkout", "--force"), args.folder, checks_out=True)
+            failure = await remote.check_out(runner, "HEAD", checkout)
+    if failure:
+        raise failure
+    if has_commits and args.submodules:
+        async with runner.saying_on_failure("The clone itself is complete. GitSubmodule's `update` there goes on."):
             await update_submodules(runner, args.folder, recursive=True)
     return runner.done(f"Cloned into {one_line(args.folder)}.")
 
@@ -79,10 +84,10 @@ class GitFetchArgs(Args, frozen=True):
     unshallow: Annotated[bool, Doc("Get the history that a shallow clone lacks.")] = False
 
 
-@previewed
-def _preview_fetch(args: GitFetchArgs) -> GitPreview:
-    source = args.remote or "the branch's remote"
-    return GitPreview(f"Fetch {args.ref or 'new commits'} from {source}, with the user's credentials. No file changes.")
+async def _preview_fetch(args: GitFetchArgs, host: Host) -> str:
+    runner = StepRunner(host)
+    source = await described(runner, args.remote or (await RepositoryConfig.read(runner)).default_remote())
+    return f"Fetch {args.ref or 'new commits'} from {source}, with the user's credentials. No file changes."
 
 
 @git.daemon(**OVER_NETWORK, destructive=False, preview=_preview_fetch)
@@ -105,12 +110,13 @@ class GitPullArgs(Args, frozen=True):
     autostash: Annotated[bool, Doc("Put uncommitted changes aside meanwhile.")] = False
 
 
-@previewed
-def _preview_pull(args: GitPullArgs) -> GitPreview:
-    source = f"{args.branch or 'the upstream'} from {args.remote or 'its remote'}"
-    return GitPreview(
-        f"Fetch {source} with the user's credentials, then update this branch ({args.mode or 'as configured'})."
-    )
+async def _preview_pull(args: GitPullArgs, host: Host) -> str:
+    runner = StepRunner(host)
+    settings = await RepositoryConfig.read(runner)
+    theirs = args.branch or settings.first(f"branch.{settings.branch}.merge").removeprefix("refs/heads/")
+    source = f"{theirs or 'no branch'} from {await described(runner, args.remote or settings.default_remote())}"
+    mode = args.mode or _configured_mode(*_pull_settings(settings))
+    return f"Fetch {source} with the user's credentials, then update {await checked_out(runner)} ({mode})."
 
 
 @git.procedure(access=Access.READ, internal=True)
@@ -139,8 +145,7 @@ async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
         )
     large_files = await remote.fetch_large_files(runner, "FETCH_HEAD")
 
-    rebases = settings.first(f"branch.{settings.branch}.rebase", "pull.rebase").lower()
-    forward = settings.first("pull.ff").lower()
+    rebases, forward = _pull_settings(settings)
     mode = args.mode or _configured_mode(rebases, forward)
     options = flags(autostash=args.autostash)
     if mode == "rebase" and await runner.find("rev-parse", "--verify", "--quiet", "HEAD"):
@@ -155,8 +160,13 @@ async def git_pull(args: GitPullArgs, host: Host) -> Outcome:
             raise Failed("The branch and its upstream have diverged. Pull again with mode `merge` or `rebase`.")
         await runner.work(merge("FETCH_HEAD", *options))
     if large_files:  # any pointers that an earlier checkout had to leave
-        await runner.work(Work(("lfs", "checkout"), checks_out=True))
+        async with runner.saying_on_failure("The branch is updated, but some LFS files are pointers. Pull again."):
+            await runner.work(Work(("lfs", "checkout"), checks_out=True))
     return runner.done()
+
+
+def _pull_settings(settings: RepositoryConfig) -> tuple[str, str]:
+    return settings.first(f"branch.{settings.branch}.rebase", "pull.rebase").lower(), settings.first("pull.ff").lower()
 
 
 def _configured_mode(rebases: str, forward: str) -> str:

@@ -1,16 +1,20 @@
 """Reading commits."""
 
 import os
+import re
 from typing import Annotated
 
 from catalog.context import Context, Finished
 from catalog.flags import flags
+from catalog.paging import Offset, Page
 from catalog.rules import Between, Doc, GitRef, Obvious, ReadEntry, Text
 from catalog.spec import Args, Argv
 from catalog.tools.git import git
 from catalog.tools.git.arguments import PathsOrPatterns, given
 from catalog.tools.git.inside.patterns import pattern_pathspecs
 from protocol.levels import Access
+from protocol.outcome import Outcome
+from protocol.text import decode
 
 _PLAIN = ("--no-show-signature", "--no-ext-diff")
 _SNIFFED_BYTES = 8000  # as git itself decides what is binary
@@ -22,6 +26,7 @@ class GitLogArgs(Args, frozen=True):
     ref: Annotated[str | None, GitRef, Obvious("Revision or range.")] = None
     paths: PathsOrPatterns = ()
     limit: Limit = 20
+    offset: Offset = 1
     grep: Annotated[str | None, Text, Doc("Text in the message.")] = None
     author: Annotated[str | None, Text, Obvious("Part of a name or address.")] = None
     since: Annotated[str | None, Text, Doc("A date, or `2 weeks ago`.")] = None
@@ -29,15 +34,33 @@ class GitLogArgs(Args, frozen=True):
     stat: Annotated[bool, Obvious("List changed files.")] = False
 
 
-@git.command(access=Access.READ, everyday=True)
-def git_log(args: GitLogArgs, ctx: Context) -> Argv:
+def _walk(ctx: Context, command: Argv, rest: Argv, offset: int, limit: int, *, can_skip: bool = True) -> Outcome:
+    """A page of commits. Each starts a line, and the lines of its `--stat` are indented."""
+    skipped, output = (offset - 1) * can_skip, bytearray()
+    page = Page(offset, limit, skipped=skipped)
+
+    def keep(piece: bytes) -> bool:
+        output.extend(piece)
+        return True
+
+    finished = ctx.run([*command, *flags(skip=skipped, max_count=page.needed), *rest], consume=keep)
+    if finished.exit_code:
+        return finished.outcome(decode(finished.errors))
+    ctx.note(decode(finished.errors).splitlines())
+    return page.of(re.findall(r"\S.*\n(?:(?: .*)?\n)*", decode(bytes(output))))
+
+
+@git.procedure(access=Access.READ, everyday=True)
+def git_log(args: GitLogArgs, ctx: Context) -> Outcome:
     """Show commits, newest first, one a line."""
-    return [
-        *("log", *_PLAIN, "--format=%h %as %an:%d %s", "--fixed-strings"),
-        *flags(max_count=args.limit, grep=args.grep, author=args.author, since=args.since, stat=args.stat and 200),
+    rest = [
+        *("--format=%h %as %an:%d %s", "--fixed-strings"),
+        *flags(grep=args.grep, author=args.author, since=args.since, stat=args.stat and 200),
         *given(args.changing and f"-S{args.changing}", args.ref),
         *pattern_pathspecs(args.paths, ctx, args.ref),
     ]
+    # `--skip` also counts the commits that `-S`, or the following of one file's renames, would leave out.
+    return _walk(ctx, ["log", *_PLAIN], rest, args.offset, args.limit, can_skip=not (args.changing or args.paths))
 
 
 class GitShowArgs(Args, frozen=True):
@@ -78,9 +101,10 @@ def git_blame(args: GitBlameArgs) -> Argv:
 class GitReflogArgs(Args, frozen=True):
     ref: Annotated[str, GitRef, Doc("A branch, or HEAD.")] = "HEAD"
     limit: Limit = 20
+    offset: Offset = 1
 
 
-@git.command(access=Access.READ)
-def git_reflog(args: GitReflogArgs) -> Argv:
+@git.procedure(access=Access.READ)
+def git_reflog(args: GitReflogArgs, ctx: Context) -> Outcome:
     """Show where a branch or HEAD has pointed, newest first: the way back after a reset or rebase."""
-    return ["reflog", "show", "--no-show-signature", f"--max-count={args.limit}", args.ref, "--"]
+    return _walk(ctx, ["reflog", "show", "--no-show-signature"], [args.ref, "--"], args.offset, args.limit)

@@ -8,7 +8,7 @@ from catalog.rules import Between, Doc, GitRef, Text
 from catalog.spec import Args
 from catalog.tools.git import COMMITS, SWITCHES, git
 from catalog.tools.git.arguments import given, require
-from catalog.tools.git.previews import GitPreview, commits, previewed
+from catalog.tools.git.previews import GitPreview, commits, previewed_on_branch
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from protocol.errors import Failed
@@ -58,13 +58,11 @@ class GitMergeArgs(Args, frozen=True):
             require("merge", ref=self.ref)
 
 
-@previewed
-def _preview_merge(args: GitMergeArgs) -> GitPreview:
+@previewed_on_branch
+def _preview_merge(args: GitMergeArgs, branch: str) -> GitPreview:
     if args.action != "start":
         return resuming("merge", args.action)
-    return GitPreview(
-        f"{'Squash' if args.squash else 'Merge'} {args.ref} into this branch.", commits(f"HEAD..{args.ref}")
-    )
+    return GitPreview(f"{'Squash' if args.squash else 'Merge'} {args.ref} into {branch}.", commits(f"HEAD..{args.ref}"))
 
 
 @git.daemon(**SWITCHES, preview=_preview_merge)
@@ -100,10 +98,10 @@ class SeriesArgs(Args, frozen=True):
         if self.action == "start":
             require("start", refs=self.refs)
 
-    def prompt(self, command: str) -> GitPreview:
+    def prompt(self, command: str, branch: str) -> GitPreview:
         if self.action != "start":
             return resuming(command, self.action)
-        return GitPreview(f"{command.capitalize()} {', '.join(self.refs)} on this branch.", self._listing())
+        return GitPreview(f"{command.capitalize()} {', '.join(self.refs)} on {branch}.", self._listing())
 
     def _listing(self) -> list[str]:
         return ["log", "--format=%h %s", "--no-walk", *self.refs, "--"]
@@ -123,9 +121,9 @@ class GitCherryPickArgs(SeriesArgs, frozen=True):
     record_origin: Annotated[bool, Doc("Name the original commit in the message.")] = False
 
 
-@previewed
-def _preview_cherry_pick(args: SeriesArgs) -> GitPreview:
-    return args.prompt("cherry-pick")
+@previewed_on_branch
+def _preview_cherry_pick(args: SeriesArgs, branch: str) -> GitPreview:
+    return args.prompt("cherry-pick", branch)
 
 
 @git.daemon(**COMMITS, preview=_preview_cherry_pick)
@@ -134,9 +132,9 @@ async def git_cherry_pick(args: GitCherryPickArgs, host: Host) -> Outcome:
     return await _series(host, "cherry-pick", args, *given("-x" * args.record_origin))
 
 
-@previewed
-def _preview_revert(args: SeriesArgs) -> GitPreview:
-    return args.prompt("revert")
+@previewed_on_branch
+def _preview_revert(args: SeriesArgs, branch: str) -> GitPreview:
+    return args.prompt("revert", branch)
 
 
 @git.daemon(**COMMITS, preview=_preview_revert)

@@ -9,6 +9,10 @@ from catalog.tools.git.arguments import without_passwords
 from catalog.tools.git.step_runner import StepRunner
 
 A = TypeVar("A", bound=Args)
+Preview = Callable[[A, Host], Awaitable[str]]
+
+_MOST_COMMITS = 30
+_ONE_MORE = f"--max-count={_MOST_COMMITS + 1}"
 
 
 class GitPreview(NamedTuple):
@@ -16,18 +20,38 @@ class GitPreview(NamedTuple):
     listing: Sequence[str] = ()
     """A git command that only reads. Its output follows the headline."""
 
+    async def shown(self, runner: StepRunner) -> str:
+        lines = without_passwords(await runner.find(*self.listing)).split("\n") if self.listing else []
+        if _ONE_MORE in self.listing and len(lines) > _MOST_COMMITS:
+            lines[_MOST_COMMITS:] = ["and older commits, which are not listed"]
+        return "\n".join([self.headline, "", *lines]).rstrip()
 
-def previewed(describe: Callable[[A], GitPreview]) -> Callable[[A, Host], Awaitable[str]]:
+
+def previewed(describe: Callable[[A], GitPreview]) -> Preview[A]:
     async def preview(args: A, host: Host) -> str:
-        headline, listing = describe(args)
-        listed = without_passwords(await StepRunner(host).find(*listing)) if listing else ""
-        return f"{headline}\n\n{listed}".rstrip()
+        return await describe(args).shown(StepRunner(host))
 
     return preview
 
 
-def commits(*revisions: str) -> list[str]:
-    return ["log", "--format=%h %s", "--no-show-signature", "--max-count=30", *revisions, "--"]
+def previewed_on_branch(describe: Callable[[A, str], GitPreview]) -> Preview[A]:
+    """`describe` is also told the name of what is checked out."""
+
+    async def preview(args: A, host: Host) -> str:
+        runner = StepRunner(host)
+        return await describe(args, await checked_out(runner)).shown(runner)
+
+    return preview
+
+
+async def checked_out(runner: StepRunner) -> str:
+    return (
+        await runner.find("branch", "--show-current") or f"HEAD ({await runner.find('rev-parse', '--short', 'HEAD')})"
+    )
+
+
+def commits(*revisions: str, label: str = "") -> list[str]:
+    return ["log", f"--format={label}%h %s", "--no-show-signature", _ONE_MORE, *revisions, "--"]
 
 
 def named(paths: Sequence[str]) -> str:

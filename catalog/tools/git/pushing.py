@@ -12,8 +12,8 @@ from catalog.tools.git.arguments import RefName, WhichRemote, is_local
 from catalog.tools.git.inside.diagnosis import unreachable_hooks
 from catalog.tools.git.inside.hook_calls import find_hook, run_hook
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.previews import GitPreview, commits, previewed
-from catalog.tools.git.remotes import Remote, RepositoryConfig
+from catalog.tools.git.previews import GitPreview, commits
+from catalog.tools.git.remotes import Remote, RepositoryConfig, described
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.reading import Word
 from protocol.errors import Failed, Invalid
@@ -52,26 +52,39 @@ def _also_needs(args: GitPushArgs) -> tuple[Permission, ...]:
     return (Permission.GIT_FORCE,) if args.force or args.delete else ()
 
 
-@previewed
-def _preview(args: GitPushArgs) -> GitPreview:
-    remote, branch = args.remote or "the default remote", args.branch or "the current branch"
+async def _chosen(runner: StepRunner, args: GitPushArgs) -> tuple[RepositoryConfig, str, str]:
+    """The config, the branch or tag, and the remote's name."""
+    settings = await RepositoryConfig.read(runner)
+    if not (name := settings.branch if args.branch in (None, "HEAD") else args.branch):
+        raise Failed("HEAD is on no branch. Give `branch`, or create one with GitSwitch.")
+    preferred = (f"branch.{name}.pushremote", "remote.pushdefault", f"branch.{name}.remote")
+    return settings, name, args.remote or settings.default_remote(*preferred)
+
+
+async def _preview(args: GitPushArgs, host: Host) -> str:
+    runner = StepRunner(host)
+    settings, name, remote = await _chosen(runner, args)
+    where = await described(runner, remote, push=True)
     if args.delete:
-        return GitPreview(f"DELETE {branch} on {remote}.", ["remote", "--verbose"])
+        return f"DELETE {name} on {where}."
+    (source, _, destination), *_ = await _updates(runner, args, settings, remote, name)
     verb = "Try out a push of" if args.dry_run else "FORCE-PUSH, replacing its history there," if args.force else "Push"
-    headline = f"{verb} {branch}{' and every tag' * args.tags} to {remote}{f' as {args.to}' if args.to else ''}."
-    return GitPreview(headline, commits(args.branch or "HEAD", "--not", f"--remotes={args.remote or '*'}"))
+    renamed = f" as {destination.removeprefix(_HEADS)}" * (destination != source)
+    tags = " and every tag" if args.tags else " and its annotated tags" * (settings.first("push.followtags") == "true")
+    listing = commits(source, "--not", f"--remotes={remote}")
+    return await GitPreview(f"{verb} {name}{tags} to {where}{renamed}.", listing).shown(runner)
 
 
 @git.daemon(**_PUSHES, also_needs=_also_needs, everyday=True, preview=_preview)
 async def git_push(args: GitPushArgs, host: Host) -> Outcome:
     """Push a branch or tag with the user's credentials. Runs the pre-push hook first."""
     runner = StepRunner(host)
-    settings = await RepositoryConfig.read(runner)
-    if not (name := settings.branch if args.branch in (None, "HEAD") else args.branch):
-        raise Failed("HEAD is on no branch. Give `branch`, or create one with GitSwitch.")
-    preferred = (f"branch.{name}.pushremote", "remote.pushdefault", f"branch.{name}.remote")
-    remote = await Remote.find(runner, args.remote or settings.default_remote(*preferred), push=True)
-    updates = await _updates(runner, args, settings, remote, name)
+    settings, name, remote_name = await _chosen(runner, args)
+    remote = await Remote.find(runner, remote_name, push=True)
+    if args.delete:
+        updates = [Update("", "", await _to_delete(runner, remote, name))]
+    else:
+        updates = await _updates(runner, args, settings, remote.name, name)
 
     options = ["--no-recurse-submodules", *flags(dry_run=args.dry_run)]
     if args.force or args.delete:
@@ -94,18 +107,17 @@ async def git_push(args: GitPushArgs, host: Host) -> Outcome:
     source, _, destination = updates[0]
     if (args.set_upstream or automatic) and source.startswith(_HEADS) and not args.dry_run:
         branch = source.removeprefix(_HEADS)
-        await runner.configure("config", "--replace-all", f"branch.{branch}.remote", remote.name)
-        await runner.configure("config", "--replace-all", f"branch.{branch}.merge", destination)
+        async with runner.saying_on_failure("The push itself went through. Push again to set the upstream."):
+            for key, value in (("merge", destination), ("remote", remote.name)):
+                await runner.configure("config", "--replace-all", f"branch.{branch}.{key}", value)
         return runner.done(one_line(f"{branch} now tracks {remote.name}/{destination.removeprefix(_HEADS)}."))
     return runner.done()
 
 
 async def _updates(
-    runner: StepRunner, args: GitPushArgs, settings: RepositoryConfig, remote: Remote, name: str
+    runner: StepRunner, args: GitPushArgs, settings: RepositoryConfig, remote: str, name: str
 ) -> list[Update]:
     """Spelled out in full, so that no refspec in the repository's config can add to a push or force it."""
-    if args.delete:
-        return [Update("", "", await _to_delete(runner, remote, name))]
     listing = await runner.ask("for-each-ref", "--format=%(refname) %(objectname)", _HEADS, _TAGS)
     ids = dict(line.split(" ") for line in listing.split("\n") if line)
     source = next((ref for ref in (_HEADS + name, _TAGS + name, name) if ref in ids), "")
@@ -117,8 +129,7 @@ async def _updates(
             args.to if args.to.startswith("refs/") else (_TAGS if source.startswith(_TAGS) else _HEADS) + args.to
         )
     elif (
-        settings.first("push.default") in ("upstream", "tracking")
-        and settings.first(f"branch.{name}.remote") == remote.name
+        settings.first("push.default") in ("upstream", "tracking") and settings.first(f"branch.{name}.remote") == remote
     ):
         destination = settings.first(f"branch.{name}.merge") or source
     tags = [ref for ref in ids if args.tags and ref.startswith(_TAGS) and ref != source]

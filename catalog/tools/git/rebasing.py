@@ -8,7 +8,7 @@ from catalog.rules import Doc, GitRef
 from catalog.spec import Args
 from catalog.tools.git import SWITCHES, git
 from catalog.tools.git.merging import SeriesAction, resume, resuming
-from catalog.tools.git.previews import GitPreview, commits, previewed
+from catalog.tools.git.previews import GitPreview, checked_out, commits
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.rebase_plan import MOST_ENTRIES, PlanEntry, RebasePlan, git_rebase_plan_step
@@ -44,13 +44,15 @@ class GitRebaseArgs(Args, frozen=True):
             raise Invalid("plan: `squash` and `fixup` join the commit before, so the first one cannot have them.")
 
 
-@previewed
-def _preview_rebase(args: GitRebaseArgs) -> GitPreview:
+async def _preview_rebase(args: GitRebaseArgs, host: Host) -> str:
+    runner = StepRunner(host)
     if args.action != "start":
-        return resuming("rebase", args.action)
+        return await resuming("rebase", args.action).shown(runner)
+    base = args.onto or args.ref
+    base = ("@{" in base and await runner.find("rev-parse", "--abbrev-ref", base)) or base
     plan = "".join(f"\n{entry.action} {entry.commit} {entry.message or ''}".rstrip() for entry in args.plan)
-    headline = f"Rewrite this branch's commits on top of {args.onto or args.ref}.{plan}"
-    return GitPreview(headline, commits(f"{args.ref}..HEAD"))
+    headline = f"Rewrite the commits of {await checked_out(runner)} on top of {base}.{plan}"
+    return await GitPreview(headline, commits(f"{args.ref}..HEAD")).shown(runner)
 
 
 @git.daemon(**SWITCHES, preview=_preview_rebase)

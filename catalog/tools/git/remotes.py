@@ -1,17 +1,23 @@
 """Reaching a remote from a daemon tool: which one, and in which sandbox."""
 
 import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from catalog.tools.git.arguments import is_local
 from catalog.tools.git.step_runner import StepFailed, StepRunner
-from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step
+from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step, git_unclone_step
 from catalog.tools.git.steps.configuring import git_address_step
 from catalog.tools.git.steps.credentialed import git_transfer_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Invocation
 from protocol.errors import Failed
+from protocol.outcome import Status
 from protocol.text import quoted
 
 
@@ -98,17 +104,31 @@ class Remote(NamedTuple):
         await self.transfer(runner, "lfs", "fetch", self.name, commit)
         return True
 
-    async def check_out(self, runner: StepRunner, ref: str, work: Work) -> None:
-        """Also if the LFS download fails: a clone without its checkout looks as if every file had been deleted."""
+    async def check_out(self, runner: StepRunner, ref: str, work: Work) -> StepFailed | None:
+        """A failed LFS download only leaves pointers, so it is returned, to be raised once all else is done."""
+        failure = None
         try:
             await self.fetch_large_files(runner, ref)
-        except StepFailed:
-            await runner.work(work)
-            runner.notes.append("The LFS download failed. All other files are checked out.")
-            raise
+        except StepFailed as error:
+            if (failure := error).outcome().status is not Status.FAILED:
+                raise
         await runner.work(work)
+        if failure:
+            runner.notes.append("The LFS download failed. All other files are checked out.")
+        return failure
 
 
-async def clone(runner: StepRunner, wanted: Clone) -> None:
+async def described(runner: StepRunner, name: str, *, push: bool = False) -> str:
+    """A remote for a prompt: with each address that would be used, less any login."""
+    urls = await runner.find("remote", "get-url", *(["--push", "--all"] if push else []), "--", name)
+    plain = re.sub(r"(?m)^(https?://|\w+://(?=[^/@]*:))[^/\n]*@", r"\1", urls).replace("\n", " and ")
+    return "this repository" if name == "." else f"{name} ({plain or 'no such remote'})"
+
+
+@asynccontextmanager
+async def cloned(runner: StepRunner, wanted: Clone) -> AsyncIterator[None]:
+    """A clone without its checkout looks as if every file had been deleted. So it goes again if the block fails."""
     url = await runner.find("ls-remote", "--get-url", "--", wanted.url, folder="/") or wanted.url  # `insteadOf`
-    await runner.step(git_clone_folder_step if is_local(url) else git_clone_step, wanted)
+    made = await runner.step(git_clone_folder_step if is_local(url) else git_clone_step, wanted)
+    async with runner.on_failure(lambda it: it.step(git_unclone_step, replace(wanted, made=made.data.decode()))):
+        yield

@@ -7,13 +7,15 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Between, Doc, Text
 from catalog.spec import Args
-from catalog.tools.git import WITH_HOOKS, git
+from catalog.tools.git import IN_STEPS, WITH_HOOKS, git
 from catalog.tools.git.arguments import OnlyPaths, pathspecs
 from catalog.tools.git.asking import why_not_its_own
 from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.hidden import excluding, left_out, refuse_named, refuse_unwritable, untracked_to_spare
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, named, previewed
+from catalog.tools.git.step_runner import StepRunner
+from catalog.tools.git.steps.hooked import Work
 from protocol.errors import Invalid
 from protocol.git import UNFINISHED
 from protocol.outcome import Outcome
@@ -49,9 +51,24 @@ async def _asks(args: GitStashArgs, host: Host) -> str:
     return await why_not_its_own(host, args.stash) if args.action in ("pop", "drop") else ""
 
 
-@git.procedure(**WITH_HOOKS, preview=_preview, asks=_asks, git_state=lambda args: ("stash", UNFINISHED))
-def git_stash(args: GitStashArgs, ctx: Context) -> Outcome:
+@git.daemon(**IN_STEPS, preview=_preview, asks=_asks, git_state=lambda args: ("stash", UNFINISHED))
+async def git_stash(args: GitStashArgs, host: Host) -> Outcome:
     """Put uncommitted changes aside, or bring them back. Hidden files stay where they are."""
+    runner, files = StepRunner(host), ["log", "--no-walk", "--ignore-missing", args.stash, f"{args.stash}^3", "--"]
+    if args.action == "push":
+        files = [
+            "ls-files",
+            "--others",
+            "--exclude-standard",
+            *(pathspecs(args.paths) if args.paths else [":/"]),
+        ] * args.untracked
+    async with runner.whole(Work(("stash", args.action), may_touch=tuple(files), checks_out=True)):
+        await runner.step(git_stash_step, args)
+    return runner.done()
+
+
+@git.procedure(**WITH_HOOKS, internal=True)
+def git_stash_step(args: GitStashArgs, ctx: Context) -> Outcome:
     repository = WorkingRepository(ctx)
     if args.action == "push":
         return _push(args, repository)

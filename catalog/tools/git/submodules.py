@@ -1,7 +1,9 @@
 """Submodules. `git submodule update` clones, writes config and checks out in one process; here those are apart."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
@@ -11,14 +13,15 @@ from catalog.flags import flags
 from catalog.host import Host
 from catalog.rules import Doc, WriteEntry
 from catalog.spec import Args
-from catalog.tools.git import OVER_NETWORK, Preset, git
+from catalog.tools.git import OVER_NETWORK, WITH_HOOKS, Preset, git
 from catalog.tools.git.arguments import RefName, RemoteUrl, is_local, pathspecs, require
+from catalog.tools.git.inside.changing import change
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
-from catalog.tools.git.remotes import Remote, clone
+from catalog.tools.git.remotes import Remote, cloned
 from catalog.tools.git.repositories import Folder, git_disposable_step
-from catalog.tools.git.step_runner import StepRunner
-from catalog.tools.git.steps.cloning import Clone, git_link_step
+from catalog.tools.git.step_runner import StepFailed, StepRunner
+from catalog.tools.git.steps.cloning import Clone, git_link_step, git_unclone_step
 from catalog.tools.git.steps.configuring import READS_LOGINS, Sync, git_sync_step
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word, Words, with_paths
@@ -112,27 +115,44 @@ async def update_submodules(
 ) -> None:
     await runner.configure("submodule", "init", *pathspecs(paths), folder=folder)
     for module in await _select(runner, ChosenSubmodules(folder, tuple(paths))):
-        if not module.linked:
-            if module.has_files:
-                raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
-            wanted = Clone(module.url, module.path, gitdir=module.gitdir, parent=folder)
-            await (runner.step(git_link_step, wanted) if module.cloned else clone(runner, wanted))
-        if not module.has_files or module.commit != await runner.find("rev-parse", "HEAD", folder=module.path):
-            await _check_out(runner, module)
+        failure = None
+        async with _linked(runner, module, folder):
+            if not module.has_files or module.commit != await runner.find("rev-parse", "HEAD", folder=module.path):
+                failure = await _check_out(runner, module)
+        if failure:
+            raise failure
         if recursive and depth < _DEEPEST and await runner.find("ls-files", ".gitmodules", folder=module.path):
             await update_submodules(runner, module.path, recursive=True, depth=depth + 1)
 
 
-async def _check_out(runner: StepRunner, module: Submodule) -> None:
+@asynccontextmanager
+async def _linked(runner: StepRunner, module: Submodule, parent: str) -> AsyncIterator[None]:
+    """Its folder has a repository meanwhile. If it had none and the block fails, it is empty again."""
+    wanted = Clone(module.url, module.path, gitdir=module.gitdir, parent=parent)
+    if module.linked:
+        yield
+    elif module.has_files:
+        raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
+    elif module.cloned:
+        await runner.step(git_link_step, wanted)
+        async with runner.on_failure(lambda it: it.step(git_unclone_step, Clone("", module.path, parent=parent))):
+            yield
+    else:
+        async with cloned(runner, wanted):
+            yield
+
+
+async def _check_out(runner: StepRunner, module: Submodule) -> StepFailed | None:
     remote = await Remote.default(runner, module.path)
     for wanted in ([], [module.commit]):  # a commit that no branch has must be asked for by its id
         if not await runner.find("cat-file", "-t", module.commit, folder=module.path):
             await remote.transfer(runner, "fetch", "--no-recurse-submodules", remote.name, *wanted)
     argv = ("checkout", "--quiet", "--detach", *flags(force=not module.has_files), module.commit)
-    await remote.check_out(
+    failure = await remote.check_out(
         runner, module.commit, Work(argv, module.path, touches=("diff", "HEAD", module.commit, "--"))
     )
     runner.host.emit(f"Submodule {one_line(module.name)} is at {module.commit[:12]}.\n".encode())
+    return failure
 
 
 class GitSubmoduleArgs(Args, frozen=True):
@@ -215,14 +235,39 @@ async def _add(runner: StepRunner, args: GitSubmoduleArgs) -> None:
     [module] = await _select(runner, ChosenSubmodules(".", args.paths, adding=True))
     if module.cloned or module.linked:
         raise Failed(f"A submodule named {quoted(module.name)} exists or once did. Choose another folder.")
-    await clone(runner, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir, "."))
-    remote = await Remote.default(runner, module.path)
-    file = os.path.join(module.path.removesuffix(module.name), ".gitmodules")
-    for key, value in (("path", module.name), ("url", args.url), ("branch", args.branch)):
-        if value:
-            await runner.work(Work(("config", f"--file={file}", f"submodule.{module.name}.{key}", value)))
-    await runner.work(Work(("add", "--no-warn-embedded-repo", *pathspecs([file, module.path]))))
-    await runner.configure("submodule", "init", *pathspecs([module.path]))
-    await remote.check_out(runner, "HEAD", Work(("checkout", "--quiet", "--force"), module.path, checks_out=True))
-    if args.recursive:
-        await update_submodules(runner, module.path, recursive=True)
+    async with cloned(runner, Clone(args.url, module.path, tuple(flags(branch=args.branch)), module.gitdir, ".")):
+        remote = await Remote.default(runner, module.path)
+        checkout = Work(("checkout", "--quiet", "--force"), module.path, checks_out=True)
+        failure = await remote.check_out(runner, "HEAD", checkout)
+        await runner.step(git_declare_step, NewSubmodule(module.name, module.path, args.url, args.branch or ""))
+    async with runner.saying_on_failure("The submodule itself is added. Action `update` does the rest."):
+        await runner.configure("submodule", "init", *pathspecs([module.path]))
+        if args.recursive and not failure:
+            await update_submodules(runner, module.path, recursive=True)
+    if failure:
+        raise failure
+
+
+class NewSubmodule(Args, frozen=True):
+    name: Word
+    path: Word
+    url: Word
+    branch: Word
+
+
+@git.procedure(**WITH_HOOKS, internal=True)
+def git_declare_step(args: NewSubmodule, ctx: Context) -> Outcome:
+    """Write a submodule into `.gitmodules` and stage both, or do neither."""
+    repository = WorkingRepository(ctx)
+    file = Path(repository.top, ".gitmodules")
+    before, is_staged = file.read_bytes() if file.is_file() else None, False
+    try:
+        for key, value in (("path", args.name), ("url", args.url), ("branch", args.branch)):
+            if value:
+                repository.read("config", f"--file={file}", f"submodule.{args.name}.{key}", value)
+        outcome = change(repository, ["add", "--no-warn-embedded-repo", *pathspecs([str(file), args.path])])
+        is_staged = not outcome.status.is_error
+        return outcome
+    finally:
+        if not is_staged:
+            file.unlink(missing_ok=True) if before is None else file.write_bytes(before)

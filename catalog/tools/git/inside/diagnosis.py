@@ -14,6 +14,7 @@ from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line, quoted
 
+IN_PROGRESS = "work is still in progress"
 _HALF_DONE = (b"error: unable to unlink", b"warning: unable to unlink", b"error: unable to create file")
 _AUTOSTASH_CONFLICTED = b"resulted in conflicts"
 _LFS_POINTER_LEFT = b"Error downloading object"
@@ -45,7 +46,7 @@ def diagnose(repository: WorkingRepository, finished: Finished, *, checked_out: 
             notes += _about_conflicts(repository, conflicts, autostashed=not finished.exit_code)
         elif tool := in_progress(repository):
             actions = "`continue` or `abort`" if tool == "GitMerge" else "`continue`, `skip` or `abort`"
-            notes.append(f"{tool}'s work is still in progress, with no conflict left. Its action {actions} ends it.")
+            notes.append(f"{tool}'s {IN_PROGRESS}, with no conflict left. Its action {actions} ends it.")
     elif checked_out and os.path.exists(f"{repository.gitdir}/rebase-merge/amend"):
         notes.append(
             "The rebase has stopped at a commit to `edit`. Change it with GitCommit's `amend`, or add commits, "

@@ -1,10 +1,14 @@
 """Cloning without a checkout: beside credentials for an address, and without them for a folder."""
 
+import contextlib
 import os
+import shutil
 
 from catalog.context import Context
+from catalog.fs.trees import lineage
 from catalog.spec import Args
 from catalog.tools.git import git
+from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.isolation import network_environment
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.steps.configuring import CONFIGURES
@@ -21,6 +25,8 @@ class Clone(Args, frozen=True):
     """For a submodule: its folder inside the parent's `.git`."""
     parent: Word = ""
     """For a submodule: a folder of the repository that it belongs to."""
+    made: Word = ""
+    """Once it is cloned: the topmost folder that was not there before, if any."""
 
     @property
     def working_folders(self) -> tuple[str, ...]:
@@ -29,12 +35,14 @@ class Clone(Args, frozen=True):
 
 def _clone(args: Clone, repository: WorkingRepository, *options: str) -> Outcome:
     path = repository.ctx.confinement.write(args.path, repository.ctx.cwd).target
+    missing = [folder for folder in lineage(path) if not os.path.lexists(folder)]
     apart = [f"--separate-git-dir={args.gitdir}"] if args.gitdir else []
     if args.gitdir:
         os.makedirs(os.path.dirname(args.gitdir), exist_ok=True)
     finished = repository.run("clone", "--no-checkout", *apart, *args.options, *options, "--", args.url, path)
     outcome = finished.outcome()
     outcome.notes = advice(finished) if finished.exit_code else ()
+    outcome.data = min(missing, key=len, default="").encode()
     if args.gitdir and not finished.exit_code:
         _link(repository, path, args.gitdir)
     return outcome
@@ -68,3 +76,18 @@ def git_link_step(args: Clone, ctx: Context) -> str:
     """Join a submodule's empty folder to the clone that it had before."""
     _link(WorkingRepository(ctx, "/"), os.path.abspath(args.path), args.gitdir)
     return ""
+
+
+@git.procedure(**CONFIGURES, internal=True)
+def git_unclone_step(args: Clone, ctx: Context) -> Outcome:
+    """Empty the folder that this call has just cloned into, and remove the folders that it made for that."""
+    path = ctx.confinement.write(args.path, ctx.cwd).target
+    for entry in list(os.scandir(path)):
+        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+    with contextlib.suppress(OSError):
+        for folder in sorted(lineage(path), key=len, reverse=True):
+            if args.made and len(folder) >= len(args.made):
+                os.rmdir(folder)
+    if args.gitdir:
+        shutil.rmtree(args.gitdir)
+    return Outcome("", notes=(f"The unfinished checkout in {listed([path], ctx)} was removed.",))

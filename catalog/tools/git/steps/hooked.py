@@ -17,6 +17,8 @@ class Work(Invocation, frozen=True):
 
     touches: Words = ()
     """A `diff` or `log` command that shows, from old to new, what this one will do to files."""
+    may_touch: Words = ()
+    """A command that lists more files, which are only to be put back if this one stops halfway."""
     checks_out: bool = False
     commits: bool = False
     """It may make commits. Those that need a signature are listed in the outcome's data."""
@@ -29,12 +31,20 @@ class Work(Invocation, frozen=True):
     """A remote that is a folder. Its repository is written too."""
 
     @property
+    def writes_files(self) -> bool:
+        return self.checks_out or bool(self.touches)
+
+    @property
+    def resumes(self) -> bool:
+        return self.argv[-1] in ("--continue", "--skip", "--abort")
+
+    @property
     def working_folders(self) -> tuple[str, ...]:
         return (self.folder, self.pushes_to) if self.pushes_to else (self.folder,)
 
 
 def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ()) -> Outcome:
-    if _may_stash(repository, args.argv):  # git would stop with some files reset, and the stash in no list
+    if may_stash(repository, args):  # git would stop with some files reset, and the stash in no list
         refuse_unwritable(repository.files("diff", "HEAD", "--"), repository.ctx)
     signs = args.commits and repository.is_on("commit.gpgSign")
     known = known_commits(repository, args.merged) if signs else []
@@ -43,7 +53,7 @@ def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ())
         repository,
         ["-c", "commit.gpgSign=false", *args.argv] if signs else args.argv,
         touches=args.touches,
-        checks_out=args.checks_out or bool(args.touches),
+        checks_out=args.writes_files,
         stdin=args.stdin.encode(),
         notes=notes,
         env={"GIT_SEQUENCE_EDITOR": _WRITE_TODO, "STOCKADE_TODO": args.todo} if args.todo else None,
@@ -53,9 +63,9 @@ def work(repository: WorkingRepository, args: Work, notes: tuple[str, ...] = ())
     return outcome
 
 
-def _may_stash(repository: WorkingRepository, argv: Words) -> bool:
-    starts = argv[0] in ("merge", "rebase") and argv[-1] not in ("--continue", "--skip", "--abort")
-    return starts and ("--autostash" in argv or repository.is_on(f"{argv[0]}.autoStash"))
+def may_stash(repository: WorkingRepository, args: Work) -> bool:
+    starts = args.argv[0] in ("merge", "rebase") and not args.resumes
+    return starts and ("--autostash" in args.argv or repository.is_on(f"{args.argv[0]}.autoStash"))
 
 
 @git.procedure(**WITH_HOOKS, internal=True)

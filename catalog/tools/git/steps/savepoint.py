@@ -1,0 +1,227 @@
+"""Putting a checkout back as it was, after git stopped halfway.
+
+Git writes files one by one, then the index, then the refs, and takes nothing back when a filter, a lock or a signal
+stops it. The old files come from the history, since git would need the filter that has just failed.
+"""
+
+import contextlib
+import os
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Collection
+from itertools import islice
+
+from msgspec import Struct, msgpack
+
+from catalog.context import Context
+from catalog.fs.trees import lineage, status_of
+from catalog.history.history import History
+from catalog.history.model import NOTHING, Entry, entry_of
+from catalog.spec import Args
+from catalog.tools.files import files
+from catalog.tools.git import git
+from catalog.tools.git.inside.allowed_config import with_allowed_config
+from catalog.tools.git.inside.hidden import listed
+from catalog.tools.git.inside.locks import clear_abandoned_locks
+from catalog.tools.git.inside.repository import WorkingRepository
+from catalog.tools.git.inside.stashes import STASH, set_stashes, stashes
+from catalog.tools.git.inside.state import BRANCHES, SYMBOLIC, Edit, read_state, resolve, write_state
+from catalog.tools.git.steps.configuring import CONFIGURES
+from catalog.tools.git.steps.hooked import Work, may_stash
+from catalog.tools.git.steps.reading import Word, Words
+from protocol.git import UNFINISHED
+from protocol.levels import Access
+from protocol.outcome import Outcome
+
+_RECENT_CHANGES = 20
+
+
+class Savepoint(Struct, frozen=True):
+    """What a command may change, as it was before. Names are bytes, since they need not be Unicode."""
+
+    state: dict[bytes, bytes]
+    """HEAD, the stashes and any unfinished work. For a rebase, the branches too."""
+    index: dict[bytes, list[bytes]]
+    """By path from the top, its lines of `ls-files -t --stage`."""
+    files: dict[bytes, Entry]
+    """With the folders on the way to them."""
+    stashes: bool
+    """The command makes a stash. Any other new one is a hook's or the user's, and may be the only copy."""
+
+    def pack(self) -> bytes:
+        return b64encode(zlib.compress(msgpack.encode(self), 1))
+
+
+class Rollback(Args, frozen=True):
+    savepoint: Word
+    folder: Word
+    stopped_itself: bool = False
+    """Git ended as it does at a conflict, or when a hook says no."""
+    unsigned: Words = ()
+    """Git finished, but these commits of its could not be signed."""
+    keeps_stashes: bool = False
+
+    @property
+    def working_folders(self) -> tuple[str, ...]:
+        return (self.folder,)
+
+    def unpack(self) -> Savepoint:
+        return msgpack.decode(zlib.decompress(b64decode(self.savepoint)), type=Savepoint)
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_savepoint_step(args: Work, ctx: Context) -> Outcome:
+    """The data is a packed `Savepoint` for a command that is about to run."""
+    repository = WorkingRepository(ctx, args.folder)
+    state = _state(repository, branches=args.argv[0] == "rebase")
+    listings = [args.touches, args.may_touch]
+    if makes_stash := args.argv[:2] == ("stash", "push") or may_stash(repository, args):
+        listings += [("diff", "--"), ("diff", "--staged", "--")]
+    paths = {path for listing in listings if listing for path in repository.files(*listing)}
+    index = _index(repository, {os.fsencode(path[len(repository.top) + 1 :]) for path in paths})
+    own = [path for path in paths if args.writes_files and not ctx.confinement.is_hidden(path)]
+    places = {place for path in own for place in lineage(path) if len(place) > len(repository.top)}
+    entries = {os.fsencode(place): _entry(place) for place in places}
+    encoded = {os.fsencode(name): os.fsencode(value) for name, value in state.items()}
+    return Outcome("", data=Savepoint(encoded, index, entries, makes_stash).pack())
+
+
+@git.procedure(access=Access.READ, internal=True)
+def git_half_done_step(args: Rollback, ctx: Context) -> Outcome:
+    """The data is the savepoint with only what git has changed. It is empty if there is nothing to put back."""
+    repository, saved = WorkingRepository(ctx, args.folder), args.unpack()
+    before, now = _decoded(saved.state), _state(repository)
+    has_moved = (before.get("HEAD"), resolve(before, "HEAD")) != (now.get("HEAD"), resolve(now, "HEAD"))
+    is_midway = any(name.startswith(UNFINISHED) for name in now.keys() - before.keys())
+    if args.stopped_itself and is_midway:
+        return Outcome("")
+    if has_moved and not (is_midway or args.unsigned):  # only a hook was left, or the user has been at work
+        where = f"{now['HEAD'].removeprefix(SYMBOLIC + BRANCHES)} at " * now["HEAD"].startswith(SYMBOLIC)
+        return Outcome("", notes=(f"HEAD has moved all the same, to {where}{resolve(now, 'HEAD')[:12]}. That stays.",))
+    index = {name: saved.index[name] for name, it in _index(repository, saved.index).items() if it != saved.index[name]}
+    changed = {path: old for path, old in _paths(saved).items() if not old.is_like(_entry(path))}
+    foreign = _not_from_git(repository, [path for path in changed if (it := _entry(path)).is_file and it.size])
+    kept = sorted({*foreign, *filter(ctx.confinement.is_protected, changed)})
+    entries = {os.fsencode(path): changed[path] for path in changed.keys() - kept}
+    if not (entries or index or has_moved or is_midway or (saved.stashes and now.keys() - before.keys())):
+        return Outcome("")
+    notes = [f"Left as they are now, being protected or not as git wrote them: {listed(kept, ctx)}."] * bool(kept)
+    return Outcome("", notes=tuple(notes), data=Savepoint(saved.state, index, entries, saved.stashes).pack())
+
+
+@files.native(access=Access.WRITE, internal=True, uses_history=True, slow=True)
+def put_files_back_step(args: Rollback, ctx: Context) -> Outcome:
+    """This is no change of its own: the history sees a call that changed nothing. A note names what it lacks."""
+    history, lost = History(ctx.limits), []
+    # A checkpoint may have come between, if git ran for long.
+    recent = (header.number for header in islice(history.log.headers(), _RECENT_CHANGES))
+    steps = (*history.log.steps_under_way(), *(step for number in recent for step in history.log.steps(number)))
+    earlier = {(step.path, step.before.mtime_ns): step.before for step in steps if step.before.content}
+    wanted = {}
+    for path, old in sorted(_paths(args.unpack()).items(), reverse=True):
+        found = (history.state.at(path), earlier.get((path, old.mtime_ns), NOTHING))
+        saved = next((it for it in found if it.has_content_of(old) and history.store.has(it.content)), None)
+        if old.is_file and not saved:
+            lost.append(path)
+            continue
+        wanted[path] = old, saved
+        if _is_direct(path) and ctx.confinement.write(path, ctx.cwd, follow=False):
+            with contextlib.suppress(OSError):  # a folder stays if something else is in it
+                (os.rmdir if _entry(path).is_folder else os.unlink)(path)
+    for path, (old, saved) in reversed(wanted.items()):
+        try:
+            if old.mode and not _is_direct(path):
+                raise NotADirectoryError
+            if old.is_folder:
+                os.mkdir(path, old.mode)
+            elif old.is_link:
+                os.symlink(old.content, path)
+            elif saved and old.is_file:
+                with open(path, "xb") as file:
+                    file.writelines(history.store.read(saved.content))
+                os.chmod(path, old.mode)
+                os.utime(path, ns=(old.mtime_ns, old.mtime_ns))
+        except OSError:
+            lost.append(path)
+    notes = [f"Could not be put back: {listed(sorted(lost), ctx)}. GitStatus shows them."] * bool(lost)
+    return Outcome("", notes=tuple(notes))
+
+
+@git.procedure(**CONFIGURES, internal=True)
+def git_roll_back_step(args: Rollback, ctx: Context) -> Outcome:
+    """All but the files."""
+    repository, saved = with_allowed_config(ctx, args.folder), args.unpack()
+    clear_abandoned_locks(repository)
+    before = _decoded(saved.state)
+    if not any(name.startswith(UNFINISHED) for name in before):  # either puts its autostash on the list
+        repository.find("rebase", "--quit")
+        repository.find("cherry-pick", "--quit")
+    now, branch = _state(repository, branches=True), before["HEAD"].removeprefix(SYMBOLIC)
+    followers = [name for name in before if name.startswith(BRANCHES) and now.get(name) in args.unsigned]
+    edits = [Edit(name, now.get(name, ""), before.get(name, "")) for name in {"HEAD", branch, *followers}]
+    moves = [edit for edit in edits if edit.old != edit.new and edit.name.startswith(("HEAD", BRANCHES))]
+    write_state(repository, moves, "taken back")
+    if saved.index:
+        nothing = b"0 " + b"0" * len(repository.empty_tree)  # it removes every stage
+        entries = (it + b"\t" + name for name, old in saved.index.items() for it in (nothing, *(it[2:] for it in old)))
+        sparse = [name for name, old in saved.index.items() if any(it.startswith(b"S") for it in old)]
+        for options, lines in ((["--index-info"], entries), (["--skip-worktree", "--stdin"], sparse)):
+            listing = b"".join(line + b"\0" for line in lines)
+            repository.read("-C", repository.top, "update-index", "-z", *options, stdin=listing)
+    return _drop_stash(repository, before, args.keeps_stashes) if saved.stashes else Outcome("")
+
+
+def _drop_stash(repository: WorkingRepository, before: dict[str, str], keeps: bool) -> Outcome:
+    """The one that the command made. Other worktrees share the list."""
+    branch = before["HEAD"].removeprefix(SYMBOLIC)
+    name = branch.removeprefix(BRANCHES) if branch.startswith(BRANCHES) else "(no branch)"
+    labels = ("autostash", f"WIP on {name}:", f"On {name}:")
+    new = [it for it in stashes(repository) if STASH + it.commit not in before and it.message.startswith(labels)]
+    own = [it for it in new if repository.commit_id(f"{it.commit}^") == resolve(before, "HEAD")]
+    if own and keeps:
+        return Outcome("", notes=("The newest stash has the uncommitted changes.",))
+    set_stashes(repository, {STASH + it.commit: "" for it in own})
+    return Outcome("")
+
+
+def _state(repository: WorkingRepository, *, branches: bool = False) -> dict[str, str]:
+    state = read_state(repository, ("HEAD", "stash", UNFINISHED, *["refs/heads"] * branches))
+    return state.entries if state else {}
+
+
+def _decoded(state: dict[bytes, bytes]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in state.items()}
+
+
+def _paths(saved: Savepoint) -> dict[str, Entry]:
+    return {os.fsdecode(path): entry for path, entry in saved.files.items()}
+
+
+def _index(repository: WorkingRepository, names: Collection[bytes]) -> dict[bytes, list[bytes]]:
+    index: dict[bytes, list[bytes]] = {name: [] for name in names}
+    for record in repository.records("-C", repository.top, "ls-files", "-z", "-t", "--stage") if names else ():
+        about, _, name = os.fsencode(record).partition(b"\t")
+        index.get(name, []).append(about)
+    return index
+
+
+def _entry(path: str) -> Entry:
+    return entry_of(path, status_of(path)) if _is_direct(path) else NOTHING
+
+
+def _is_direct(path: str) -> bool:
+    """Whether its folder is there, and not behind a link. A checkout can put one in a folder's place."""
+    folder = os.path.dirname(path)
+    return os.path.isdir(folder) and os.path.realpath(folder) == folder
+
+
+def _not_from_git(repository: WorkingRepository, paths: list[str]) -> list[str]:
+    """The files whose content git does not have, such as one that the user has just saved."""
+    for options in (["--no-filters"], []):
+        names = [path for path in paths if "\n" not in path]
+        listing = os.fsencode("".join(f"{name}\n" for name in names))
+        ids = repository.run("hash-object", *options, "--stdin-paths", stdin=listing, capture=True).output
+        kinds = repository.read("cat-file", "--batch-check=%(objecttype)", stdin=ids).splitlines()
+        known = {name for name, kind in zip(names, kinds, strict=False) if kind == b"blob"}
+        paths = [path for path in paths if path not in known]
+    return paths
