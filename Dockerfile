@@ -1,6 +1,8 @@
 # Stockade and a small set of toolchains. compose.yaml has the options that it needs to run.
 ARG BASE=debian:trixie-slim
 FROM ${BASE}
+LABEL org.opencontainers.image.licenses="MIT AND LGPL-3.0-only" \
+    org.opencontainers.image.description="Stockade, under the MIT licence. Its library pyte is under the LGPL 3: source and licence are in /opt/stockade. Debian's packages have theirs in /usr/share/doc."
 
 # More Debian packages, such as "gcc g++ golang-go".
 ARG PACKAGES=""

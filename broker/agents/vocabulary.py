@@ -43,7 +43,7 @@ log history
 
 ALSO_CALLED = {
     "Awk": "column sum field",
-    "Cat": "pdf sqlite table screenshot png lines range nl less",
+    "Cat": "read pdf sqlite table screenshot png lines range nl less",
     "Changes": "session edits",
     "CargoClippy": "error warning",
     "Checksum": "sha256 sha1 md5",
@@ -88,6 +88,7 @@ ALSO_CALLED = {
     "JobWait": "sleep server ready background",
     "Jq": "parse pretty",
     "Ln": "symlink",
+    "Ls": "list directory",
     "Maven": "java mvn junit",
     "Mkdir": "create directory",
     "Notebook": "jupyter ipynb",

@@ -133,6 +133,8 @@ async def _admit_again(pipeline: CallPipeline, step: AdmittedCall, approval: App
 
 
 def _summary(steps: list[CallRequest], replies: dict[CallRequest, Reply]) -> Outcome:
+    """The first note is the reason for the status, so those of the steps that failed come first."""
+    failures: list[str] = []
     notes, sections = [], []
     for number, step in enumerate(steps, 1):
         reply, name = replies.get(step), step.tool.spec.name
@@ -142,12 +144,13 @@ def _summary(steps: list[CallRequest], replies: dict[CallRequest, Reply]) -> Out
         if reply is None:
             notes.append(f"Step {number} ({name}) was not run.")
         elif reply.remarks not in ("", NO_OUTPUT):
-            notes.append(f"Step {number} ({name}){reply.remarks.removeprefix(REMARK_PREFIX)}")
+            remark = f"Step {number} ({name}){reply.remarks.removeprefix(REMARK_PREFIX)}"
+            (failures if reply.status.is_error else notes).append(remark)
     failed = next((replies[step] for step in steps if step in replies and replies[step].status.is_error), None)
     return Outcome(
         "".join(sections),
         status=failed.status if failed else Status.OK,
-        notes=tuple(notes),
+        notes=(*failures, *notes),
         truncated=any(reply.facts["truncated"] for reply in replies.values()),
         facts={"steps": [replies[step].status.value if step in replies else "skipped" for step in steps]},
         image=next((reply.image for reply in replies.values() if reply.image), None),

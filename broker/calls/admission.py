@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from broker.agents.caller import Caller
 from broker.agents.permissions import check_permissions, choose_level, lacks, reaches_own_tmp
+from broker.agents.ranking import rank
 from broker.calls.call import AdmittedCall, CallRequest, RefusedStep
 from broker.calls.exchange import UnknownTool
 from broker.calls.stages import Stage, stages_of
@@ -63,8 +64,8 @@ class Admission:
     def find(self, name: str) -> Tool:
         tool = self._built_in.get(name) or self._settings.custom_tools.get(name)
         if tool is None:
-            plain = name[:80].replace("_", "").lower()
-            hint = "".join(f" Did you mean `{it.spec.name}`?" for it in self.tools() if it.spec.name.lower() == plain)
+            like = [f"`{it.tool.spec.name}`" for it in rank(self.tools(), name[:80], ())[:2] if it.fits]
+            hint = f" Did you mean {' or '.join(like)}?" if like else ""
             raise UnknownTool(f"Unknown tool {quoted(name, 80)}.{hint} ToolSearch finds tools by keyword.")
         return tool
 

@@ -33,7 +33,6 @@ def doctor() -> None:
         ("Versions", _versions),
         ("Toolchains", _toolchains),
         ("Tools", _tools),
-        ("Clients", _clients),
         ("Daemon", _daemon),
     ):
         click.secho(f"\n{title}", bold=True)
@@ -141,20 +140,6 @@ def _tools() -> None:
 
 def _names(names: Iterable[str]) -> str:
     return ", ".join(sorted(set(names)))
-
-
-def _clients() -> None:
-    from broker.connect.outdated import outdated_entries
-    from broker.policy.roots import Roots
-
-    cwd = os.getcwd()
-    found = list(outdated_entries([cwd, Roots(Home.current()).checkout(cwd) or cwd]))
-    for path, command in found:
-        fault = "It works, but the client asks as well as Stockade, and a subfolder or a worktree gets the wrong root."
-        click.secho(one_line(f"{path} has an entry of an older kind. {fault} To renew it:"), fg="yellow")
-        click.echo(one_line(f"  {command}"))
-    if not found:
-        click.echo("No entry needs renewing. `stockade run CLIENT` needs none at all.")
 
 
 def _daemon() -> None:

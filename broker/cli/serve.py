@@ -9,7 +9,6 @@ import socket
 import click
 
 from broker.client.requests import NotRunning, request
-from broker.daemon.imports import quick_imports
 from broker.front.http import address
 from broker.store.home import Home
 from broker.version import VERSION
@@ -35,8 +34,7 @@ def serve(http: str | None, http_name: tuple[str, ...], root: str | None) -> Non
     MCP is at /mcp, beside /healthz, /readyz and /metrics. If agents have already started a daemon, that one serves
     HTTP for as long as this command runs, so that their jobs go on.
     """
-    with quick_imports():
-        from broker.daemon import process
+    from broker.daemon import process  # slow to load, and `stockade --help` loads this module
 
     home = Home.current()
     with contextlib.suppress(NotRunning):  # before the port is tried, which the same command may be holding

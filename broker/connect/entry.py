@@ -16,7 +16,7 @@ Entry = dict[str, Any]
 
 TOKEN_PLACEHOLDER = "YOUR_TOKEN"
 CLIENT_VARIABLE = "STOCKADE_CLIENT"
-"""Names the client to `stockade stdio`. The first release's entries lack it."""
+"""Names the client to `stockade stdio`."""
 _STDIO_KEYS = frozenset({"command", "args", "env", "environment", "env_vars", "cwd"})
 _HTTP_KEYS = frozenset({"url", "httpUrl", "serverUrl", "headers", "http_headers", "bearer_token_env_var"})
 _FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")

@@ -5,7 +5,7 @@ import os
 import sys
 
 from broker.client.launch import READY
-from broker.daemon.imports import quick_imports
+from broker.daemon import process
 from broker.store.home import Home
 from protocol.setup_error import SetupError
 
@@ -20,9 +20,6 @@ def main() -> None:
         if not channel.closed:
             with contextlib.suppress(BrokenPipeError), channel:
                 channel.write(outcome)
-
-    with quick_imports():
-        from broker.daemon import process
 
     try:
         process.run(Home.current(), None, on_ready=lambda: report(READY))

@@ -46,6 +46,7 @@ class HttpListener(NamedTuple):
 
 def run(home: Home, web: HttpListener | None, *, on_ready: Callable[[], None]) -> None:
     """Serve until stopped. The daemon that agents start has no HTTP, and no terminal."""
+    gc.freeze()  # what the imports made stays for good
     gc.set_threshold(20_000)
     home.create()
     with _sole_daemon(home) as lock:

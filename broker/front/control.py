@@ -214,7 +214,7 @@ class ControlServer:
                 raise SetupError(bounds.too_large_message(limits.request_bytes))
             if bounds.too_deep(encoded, limits.request_depth):
                 raise SetupError(bounds.too_deep_message(limits.request_depth))
-            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY, waits_to_end=call.get("wait", False))
+            exchange = Exchange(Asker.CLIENT if call["can_ask"] else Asker.NOBODY, waits_to_end=call["wait"])
             while True:
                 outcome: Reply | Question = await conversation.cancel_on_disconnect(
                     self._service.call(caller, call["tool"], call["arguments"], exchange)
@@ -226,7 +226,7 @@ class ControlServer:
                 exchange = Exchange(Asker.CLIENT, answer, waits_to_end=exchange.waits_to_end)
             self._service.settle()
             result = tool_result(outcome)
-            if call.get("with_data"):
+            if call["with_data"]:
                 result["data"] = base64.b64encode(masked_data(outcome.data, caller.secrets.masker)).decode()
             await conversation.send(result=result)
 

@@ -8,6 +8,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from broker.connect import own_tools
 from broker.connect.clients import CLIENTS, user_path
 from broker.connect.entry import stdio_entry
@@ -15,7 +17,9 @@ from broker.connect.jsonc import JsoncEditor
 from broker.launchers.confinement.own_files import OwnFiles, Saved
 from broker.launchers.confinement.worktree import OwnWorktree
 from broker.launchers.plan import SERVER, Launch, Request, tools_with
+from protocol.errors import SetupError
 from protocol.levels import Access
+from protocol.text import quoted
 
 PROGRAM = "opencode"
 PACKAGE = "opencode-ai"
@@ -28,6 +32,14 @@ _NEVER_ASKING = ("--auto", "--yolo", "--dangerously-skip-permissions")
 _PLUGIN = Path(__file__).with_name("opencode_plugin.js").as_uri()
 
 _Settings = dict[tuple[str, ...], dict[str, Any]]
+
+
+class _Rules(msgspec.Struct):
+    permission: dict[str, Any] = {}
+
+
+class _Resolved(_Rules):
+    agent: dict[str, _Rules] = {}
 
 
 def skill_folders() -> list[str]:
@@ -82,6 +94,12 @@ def own_worktree(request: Request, _checkout: str) -> tuple[OwnWorktree | None, 
 
 
 def plan(request: Request) -> Launch:
+    # Before any other check, since version 2 would start a service for it that stays.
+    if not (version := request.ask_client("--version").strip()).startswith("1."):
+        raise SetupError(
+            f"{request.program} is {quoted(version, 40)}, which Stockade cannot confine. "
+            f"Install version 1 with `npm install --global {PACKAGE}@1`."
+        )
     attaching = request.given("--attach") or ("attach" if list(request.arguments[:1]) == ["attach"] else None)
     request.refuse(attaching, "uses a server that was started without Stockade")
     headless = "run" in request.arguments and not request.given("-i", "--interactive")
@@ -103,7 +121,7 @@ def plan(request: Request) -> Launch:
         ours[()] = {"snapshot": False, "plugin": [*plugins, _PLUGIN]}
 
     resolved = _resolved(request, _merged(users, ours), folder(request))
-    rules = resolved.get("permission", {})
+    rules = resolved.permission
     if not _DENIED.keys() <= rules.keys():
         raise request.unconfined(f"it does not take permissions from {_VARIABLE}")
     acting = [f"{SERVER}_{tool}" for access in (Access.RUN, Access.WRITE) for tool in tools_with(access)]
@@ -112,8 +130,8 @@ def plan(request: Request) -> Launch:
         if pattern not in asking and rules[pattern] != "deny" and fnmatch.filter(guarded, pattern):
             raise request.unconfined(f"its rule for `{pattern}`, as from OPENCODE_PERMISSION, overrules Stockade's")
     # An agent's own rules come after the general ones, so each that the user has defined needs ours too.
-    for name, agent in resolved.get("agent", {}).items():
-        allowed = [pattern for pattern, action in agent.get("permission", {}).items() if "allow" in str(action)]
+    for name, agent in resolved.agent.items():
+        allowed = [pattern for pattern, action in agent.permission.items() if "allow" in str(action)]
         allows_ours = any(fnmatch.filter(acting, pattern) for pattern in allowed if "*" in pattern)
         ours["agent", name, "permission"] = _DENIED | (asking if allows_ours else {})
     return Launch(
@@ -132,9 +150,10 @@ def _merged(users: str, ours: _Settings) -> str:
     return json.dumps(config.data)
 
 
-def _resolved(request: Request, config: str, folder: str | None) -> Any:
+def _resolved(request: Request, config: str, folder: str | None) -> _Resolved:
     """The configuration that opencode arrives at, from all its files and ours."""
     try:
-        return json.loads(request.ask_client("debug", "config", env={_VARIABLE: config}, cwd=folder))
-    except ValueError:
-        raise request.unconfined("`opencode debug config` prints no JSON") from None
+        printed = request.ask_client("debug", "config", env={_VARIABLE: config}, cwd=folder)
+        return msgspec.json.decode(printed, type=_Resolved)
+    except msgspec.DecodeError as error:
+        raise request.unconfined(f"`opencode debug config` prints something unknown ({error})") from None

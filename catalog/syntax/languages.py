@@ -50,7 +50,11 @@ class Language(NamedTuple):
     too_new: str = ""
     """A regular expression for valid words that the grammar does not know, and that the code parses without."""
     statement_lists: str = ""
-    """Only where a line break outside brackets ends a statement: the nodes that hold statements."""
+    """The nodes that hold statements or members."""
+    has_indented_blocks: bool = False
+    """Then a line break outside brackets ends a statement, and no block may be empty."""
+    needs_last_comma: bool = False
+    """Where a list's closing bracket is on a later line than its last item."""
 
 
 def _kinds(nodes: str) -> Rule:
@@ -83,6 +87,7 @@ PYTHON = Language(
     decorators="decorator",
     wrappers="decorated_definition",
     statement_lists="module block",
+    has_indented_blocks=True,
 )
 
 _JS_FUNCTIONS = "arrow_function function_expression generator_function"
@@ -146,6 +151,7 @@ JAVASCRIPT = Language(
     strings="string template_string",
     contexts=("…", "class _ {\n…\n}", "_ = {\n…\n}"),
     decorators="decorator",
+    statement_lists="program statement_block class_body switch_case switch_default",
     wrappers="export_statement lexical_declaration variable_declaration",
     closures=f"{_JS_FUNCTIONS} class_static_block for_statement",
     identifiers="identifier property_identifier private_property_identifier shorthand_property_identifier "
@@ -169,6 +175,7 @@ TYPESCRIPT = JAVASCRIPT._replace(
         Form("type_alias_declaration", "type"),
         Form("internal_module module", "namespace"),
     ),
+    statement_lists=f"{JAVASCRIPT.statement_lists} interface_body",
     wrappers=f"{JAVASCRIPT.wrappers} ambient_declaration",
     too_new=r"(?<=export )type(?= \*)|"
     r"(?:(?<=<)|(?<=, )|(?m:^)[ \t]+)(?:in out|in|out)(?= [A-Z]\w*\s*(?:extends\b|[,=>/]))",
@@ -206,6 +213,7 @@ RUST = Language(
     too_new=r"\bsafe(?= (?:fn|static) )",
     identifiers="identifier type_identifier field_identifier shorthand_field_identifier",
     macro_text="token_tree",
+    statement_lists="source_file block declaration_list",
 )
 
 GO = Language(
@@ -230,6 +238,8 @@ GO = Language(
     wrappers="type_declaration const_declaration var_declaration",
     closures="func_literal",
     identifiers="identifier type_identifier field_identifier package_identifier",
+    statement_lists="source_file statement_list",
+    needs_last_comma=True,
 )
 
 JAVA = Language(
@@ -260,6 +270,8 @@ JAVA = Language(
     comments="line_comment block_comment",
     decorators="annotation marker_annotation",
     identifiers="identifier type_identifier",
+    statement_lists="program block class_body interface_body constructor_body enum_body_declarations "
+    "switch_block_statement_group",
 )
 
 
@@ -303,6 +315,8 @@ C = Language(
     identifiers="identifier type_identifier field_identifier",
     has_macros=True,
     macro_text="preproc_arg",
+    statement_lists="translation_unit compound_statement case_statement field_declaration_list declaration_list "
+    "preproc_if preproc_ifdef preproc_elif preproc_else",
 )
 
 _GOOGLE_TEST = r"(TYPED_)?TEST(_[FP])?\s*\(\s*\w+\s*,\s*"
@@ -334,6 +348,7 @@ CPP = Language(
     identifiers=f"{C.identifiers} namespace_identifier",
     has_macros=True,
     macro_text=C.macro_text,
+    statement_lists=C.statement_lists,
 )
 
 LANGUAGES = (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, RUST, GO, JAVA, C, CPP)

@@ -20,7 +20,6 @@ VARIABLE = re.compile(r"(?<![\w$\\])(?:(\$\$\$)([A-Z_][A-Z_0-9]*)?|\$([A-Z_][A-Z
 _STAND_IN = "\u00b5"
 """Takes the place of `$`, which few grammars allow in a name."""
 _SEPARATORS = frozenset({",", ";"})
-_TAKES_A_BODY = re.compile(r"(if|for|for_in|enhanced_for|while|do|with)_statement|else_clause|for_range_loop")
 _ONLY_VARIABLES = re.compile(rf"(\s|[,;]|{_STAND_IN}\w*)*")
 
 Range = tuple[int, int]
@@ -39,6 +38,9 @@ class Capture(NamedTuple):
     """It has a line break that would end the statement, were it not in brackets."""
     ends_in_comment: bool
     """It would take in the rest of its line."""
+    last_comma: Range | None
+    """Where a comma after its last item is, or would be. None if it has only comments."""
+    is_statements: bool
 
 
 class Match(NamedTuple):
@@ -48,8 +50,8 @@ class Match(NamedTuple):
     """An empty `$$$` has none."""
     obstacle: str
     """Why it is to be left alone, such as a comment amid it that a replacement would drop."""
-    is_bare_body: bool
-    """It is the statement of an `if` or a loop, with no block of its own that could hold more or fewer."""
+    is_removable: bool
+    """It is a whole statement or member, or the like, so nothing needs to take its place."""
 
 
 def variable_name(variable: re.Match[str]) -> str:
@@ -124,6 +126,7 @@ class Pattern:
         code = VARIABLE.sub(named, code)
         fragment = read_fragment(language, code)
         self.kind = fragment.node.kind()
+        self._language = language
         self._statement_lists = language.statement_lists.split()
         self._rule: Any = {"context": fragment.context, "selector": self.kind}
         variables = list(VARIABLE.finditer(code))
@@ -144,11 +147,7 @@ class Pattern:
         captures, expected = {}, self._tokens.copy()
         for name, is_many in self._is_many.items():
             if nodes := node.get_multiple_matches(name) if is_many else list(filter(None, [node.get_match(name)])):
-                kind = "" if is_many else nodes[0].kind()
-                last = nodes[-1].text()  # in Go, a statement's line break is part of it
-                end = range_of(nodes[-1])[1] - (len(last) - len(last.rstrip("\n") or last))
-                is_comment = nodes[-1].kind().endswith("comment") and not last.startswith("/*")
-                captures[name] = Capture(range_of(nodes[0])[0], end, kind, self._needs_brackets(nodes), is_comment)
+                captures[name] = self._capture(nodes, is_many)
                 for _ in range(self._times[name] - 1):
                     expected.update(token.text() for one in nodes for token in _tokens(one, []))
         holes = [(capture.start, capture.end) for capture in captures.values()]
@@ -168,22 +167,35 @@ class Pattern:
         obstacle = amid and f"it holds `{amid[:30]}`, which the pattern lacks"
         if self.kind == "comparison_operator" and (start, end) != range_of(node):
             obstacle = "it is part of a chain of comparisons"
-        return Match(start, end, captures, obstacle, self._is_bare_body(node))
+        return Match(start, end, captures, obstacle, self._is_removable(node))
 
-    def _is_bare_body(self, node: "SgNode") -> bool:
-        parent = node.parent()
-        if parent and parent.kind() == "expression_statement":
+    def _capture(self, nodes: list["SgNode"], is_many: bool) -> Capture:
+        last = nodes[-1].text()  # in Go, a statement's line break is part of it
+        end = range_of(nodes[-1])[1] - (len(last) - len(last.rstrip("\n") or last))
+        comments, comma = self._language.comments.split(), None
+        if final := next((node for node in reversed(nodes) if node.kind() not in comments), None):
+            comma = range_of(final) if final.kind() == "," else (min(range_of(final)[1], end),) * 2
+        return Capture(
+            range_of(nodes[0])[0],
+            end,
+            "" if is_many else nodes[0].kind(),
+            self._needs_brackets(nodes),
+            nodes[-1].kind() in comments and not last.startswith("/*"),
+            comma,
+            is_many and _kind(nodes[0].parent()) in self._statement_lists,
+        )
+
+    def _is_removable(self, node: "SgNode") -> bool:
+        decorators = self._language.decorators.split()
+        if (parent := node.parent()) and parent.kind() == "expression_statement" and not _has_comma(parent):
             node, parent = parent, parent.parent()
-        if not parent or not node.kind().endswith("_statement"):
-            return False
-        if self._statement_lists:  # a block by indentation, unless it is on the line of its `:`
-            colon = parent.prev() if parent.kind() == "block" else None
-            return bool(colon and colon.range().end.line == node.range().start.line)
-        return bool(_TAKES_A_BODY.fullmatch(parent.kind()))
+        if _kind(parent) == "jsx_element":
+            return True
+        return _kind(parent) in self._statement_lists and _kind(node.prev()) not in decorators
 
     def _needs_brackets(self, nodes: list["SgNode"]) -> bool:
         lists, line = self._statement_lists, nodes[0].range().start.line
-        if not lists or line == nodes[-1].range().end.line:
+        if not self._language.has_indented_blocks or line == nodes[-1].range().end.line:
             return False
         if any(node and node.kind() in lists for node in (*nodes, nodes[0].parent())):
             return False
@@ -195,6 +207,14 @@ class Pattern:
             depth += bracket_depth(token.kind())
             line = where.end.line
         return False
+
+
+def _has_comma(node: "SgNode") -> bool:
+    return any(child.kind() == "," for child in node.children())
+
+
+def _kind(node: "SgNode | None") -> str:
+    return node.kind() if node else ""
 
 
 def _is_inside_string(token: "SgNode") -> bool:

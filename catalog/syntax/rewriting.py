@@ -27,6 +27,7 @@ from catalog.syntax.patterns import (
     read_fragment,
     variable_name,
 )
+from catalog.syntax.statements import Change, Statements, obstacles_to
 from protocol.errors import Invalid
 from protocol.limits import MIB
 from protocol.text import size
@@ -42,6 +43,7 @@ _LOOSE = re.compile(
     r"|satisfies|sizeof|cast|type_cast|instanceof|pointer|reference|update|sequence|comma)_expression"
 )
 _TOKEN = re.compile(r"\w+|[^\w\s;]")
+_MARK = re.compile(r"\S")
 _INDENT = re.compile(r"[ \t]*")
 _SEPARATOR_AHEAD = re.compile(r"\s*,\s*")
 
@@ -84,14 +86,17 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str, check
         return Rewritten([], 0, [], None)
     source = _Source(text, _literals(root, language))
     template = _Template(language, replacement, uses_tabs=text.count("\n\t") > text.count("\n  "))
-    if not template.kind:
-        why = "it is the body of an `if` or a loop, and needs a block of its own first"
-        matches = [match._replace(obstacle=why) if match.is_bare_body else match for match in matches]
-    writer = _Writer(source, matches, template, set())
-    if writer.loose:
+    statements = Statements(language, root, text)
+    while True:
+        writer = _Writer(language, source, matches, template, set())
         tree = parse(language, writer.text)
         if torn := {key for key, where in writer.loose if _comes_apart(node_at(tree, *where))}:
-            writer = _Writer(source, matches, template, torn)
+            writer = _Writer(language, source, matches, template, torn)
+            tree = parse(language, writer.text)
+        obstacles = writer.holes or obstacles_to(writer.changes, statements, Statements(language, tree, writer.text))
+        if not obstacles:
+            break
+        matches = [match._replace(obstacle=obstacles.get(at, match.obstacle)) for at, match in enumerate(matches)]
     after = problems_of(language, writer.text) if checks_syntax else []
     problem = None
     if after and len(after) > len(before := problems_of(language, text)):
@@ -99,7 +104,7 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str, check
         problem = next((one for one in after if one.message not in known), after[0])
     lines = _Lines(text)
     left = [(lines.number(match.start), why) for match, why in writer.left()]
-    return Rewritten(writer.edits, writer.count, left, problem)
+    return Rewritten([change[:3] for change in writer.changes], writer.count, left, problem)
 
 
 def _comes_apart(node: "SgNode | None") -> bool:
@@ -136,6 +141,11 @@ def _indent(text: str, at: int = 0) -> str:
     return found[0] if found else ""
 
 
+def _mark_at(text: str, at: int) -> str:
+    found = _MARK.search(text, at)
+    return found[0] if found else ""
+
+
 def _literals(root: "SgNode", language: Language) -> list[Range]:
     found: list[Range] = []
     for node in find_kinds(root, language.strings):
@@ -166,7 +176,10 @@ class _Template:
 class _Writer:
     """Writes the new text. `torn` has the expressions to put in parentheses, by their keys in `loose`."""
 
-    def __init__(self, source: _Source, matches: list[Match], template: _Template, torn: set[tuple[int, int]]) -> None:
+    def __init__(
+        self, language: Language, source: _Source, matches: list[Match], template: _Template, torn: set[tuple[int, int]]
+    ) -> None:
+        self._language = language
         self._source = source
         self._matches = matches
         self._starts = [match.start for match in matches]
@@ -179,7 +192,10 @@ class _Writer:
         self._done: set[int] = set()
         self._dropped: list[Range] = []
         self.loose: list[tuple[tuple[int, int], Range]] = []
-        self.edits: list[tuple[int, int, str]] = []
+        self._moved: list[Range] = []
+        self.changes: list[Change] = []
+        self.holes: dict[int, str] = {}
+        """The matches that would leave nothing where something must be."""
         self.count = 0
         self._copy(0, len(source.text), "", "", -1)
         self.text = "".join(self._pieces)
@@ -199,14 +215,16 @@ class _Writer:
             if match.end <= end and not match.obstacle:
                 first, last = self._extent(match, start, end)
                 self._write_lines(self._source, start, first, old, new)
-                pieces = len(self._pieces)
+                pieces, moved = len(self._pieces), len(self._moved)
                 self._replace(index)
                 written = "".join(self._pieces[pieces:])
                 is_changed = written != self._source.text[first:last]
                 self.count += is_changed and index not in self._done
                 self._done.add(index)
+                if not written.strip() and not match.is_removable:
+                    self.holes[index] = "only a whole statement or definition can be removed, with its attributes"
                 if outer < 0 and is_changed:
-                    self.edits.append((first, last, written))
+                    self.changes.append(Change(first, last, written, index, self._moved[moved:]))
                 start = last
             index = max(index + 1, bisect_left(self._starts, start))
         self._write_lines(self._source, start, end, old, new)
@@ -233,28 +251,51 @@ class _Writer:
         opened = self._open((index, -1))
         for number, variable in enumerate(self._template.variables):
             before, after = variable.span()
-            if capture := match.captures.get(variable_name(variable)):
+            capture = match.captures.get(variable_name(variable))
+            if not (capture and capture.last_comma):  # an empty list takes a comma with it
+                if comma := _SEPARATOR_AHEAD.match(template.text, after):
+                    after = comma.end()
+                elif (kept := template.text[at:before].rstrip()).endswith(",") and not (
+                    capture and self._language.needs_last_comma
+                ):
+                    before = at + len(kept) - 1
+            if capture:
                 start, end, before, after = self._padded(match, capture, max(before, at), after, at)
                 self._write_lines(template, at, before, "", indent)
                 if capture.needs_brackets and bracket_depth(template.text[:before]) <= 0:
                     self._torn.add((index, number))
                 inner = self._open((index, number))
-                self._copy(start, end, self._source.indent_at(start), _indent(self._line), index)
-                following = template.text[after:] or self._source.text[match.end : match.end + 1]
-                if capture.ends_in_comment and end == capture.end and following[:1] != "\n":
-                    self._write(f"\n{indent}")
+                after = self._write_capture(index, capture, start, end, after, indent)
+                if capture.is_statements:
+                    self._moved.append((inner, self._length))
                 self._close((index, number), inner, capture.kind if (start, end) == capture[:2] else "")
-            else:  # an empty list takes a comma with it
-                if comma := _SEPARATOR_AHEAD.match(template.text, after):
-                    after = comma.end()
-                elif (kept := template.text[at:before].rstrip()).endswith(","):
-                    before = at + len(kept) - 1
+            else:
                 self._write_lines(template, at, before, "", indent)
             at = after
         self._write_lines(template, at, len(template.text), "", indent)
         self._close((index, -1), opened, self._template.kind)
         used = set(map(variable_name, self._template.variables))
         self._dropped += [capture[:2] for name, capture in match.captures.items() if name not in used]
+
+    def _write_capture(self, index: int, capture: Capture, start: int, end: int, after: int, indent: str) -> int:
+        """A list gets one comma after its last item if more follows, before any comment. Returns where the template
+        goes on."""
+        text, code = self._source.text, self._template.source.text
+        shift = self._source.indent_at(start), _indent(self._line)
+        first, last = capture.last_comma or (end, end)
+        separator, has_comment = text[first:last], last < capture.end
+        if capture.last_comma and _SEPARATOR_AHEAD.match(code, after):
+            separator, after = (",", code.index(",", after) + 1) if has_comment else ("", after)
+        elif _mark_at(text, capture.end) != _mark_at(code, after) and end == capture.end:
+            separator *= has_comment and self._language.needs_last_comma
+        self._copy(start, first, *shift, index)
+        self._write(separator)
+        self._copy(last, end, *shift, index)
+        following = code[after:] or text[(beyond := self._matches[index].end) : beyond + 1]
+        if capture.ends_in_comment and end == capture.end and following[:1] != "\n":
+            self._write(f"\n{_indent(self._line) if separator else indent}")
+            after += len(_indent(code, after))
+        return after
 
     def _padded(self, match: Match, capture: Capture, before: int, after: int, least: int) -> tuple[int, int, int, int]:
         """A capture and its variable, each with the space around it where the source's layout is to stay.
@@ -276,8 +317,6 @@ class _Writer:
         gap = text[end : match.end - len(tail)]
         if code_tail and tail[:1] == code_tail[0] and not code_tail[0].isalnum() and "\n" in gap:
             end, after = end + len(gap), len(code) - len(code_tail)
-        elif text[end - 1] == "," and code_tail.lstrip().startswith(","):
-            end -= 1
         return start, end, before, after
 
     def _open(self, key: tuple[int, int]) -> int:

@@ -158,3 +158,11 @@ def test_a_step_fits_its_answer_to_its_share(agent, root):
     unseen, seen = ({"path": "long.txt", "lines": lines, "new": "changed"} for lines in ("150", "20"))
     assert agent.call("Edit", **unseen).status == "conflict"
     assert agent.call("Edit", **seen).status == "ok"
+
+
+def test_the_step_that_failed_is_the_reason(daemon, connect, root):
+    steps = [step("Write", path="a.json", content="{"), step("Exec", command="false")]
+    result = connect(root, "--agent", "reasons").call("RunChain", steps=steps, mode="continue")
+    assert result.remarks.index("Step 2") < result.remarks.index("Step 1")
+    [line] = [line for line in daemon.audit() if line.get("agent") == "reasons" and line["tool"] == "RunChain"]
+    assert line["reason"].startswith("Step 2")

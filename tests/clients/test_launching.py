@@ -23,7 +23,8 @@ def run(own_daemon, root, tmp_path):
 
     def start(*args, helps=FLAGS, on_terminal=False, **variables):
         answer = f"echo {shlex.quote(helps)}"
-        script = f'#!/bin/sh\ncase "$*" in *help|*list|debug*) {answer};; *) echo started; pwd >&2; exit 7; esac'
+        script = f'#!/bin/sh\ncase "$*" in --version) echo 1.0.0;; *help|*list|debug*) {answer};; '
+        script += "*) echo started; pwd >&2; exit 7; esac"
         for program in ("claude", "codex", "gemini", "opencode"):
             (write_tree(tmp_path / "bin", {program: script}) / program).chmod(0o755)
         env = {"HOME": str(tmp_path / "user"), "PATH": f"{tmp_path}/bin:/usr/bin:/bin"}
@@ -73,6 +74,8 @@ def test_a_missing_client_is_named(own_daemon, root):
         ("gemini", "--policy", "does not take --admin-policy"),
         ("codex", "shell_tool stable true\nview_image stable false", "shell_tool does not turn off"),
         ("opencode", "{}", "does not take permissions"),
+        ("opencode", "[]", "debug config"),
+        ("opencode", '{"agent": {"a": 1}}', "debug config"),
         ("opencode", json.dumps({"permission": OPENCODE_RULES | {"b*": "allow"}}), "rule for `b*`"),
     ],
 )

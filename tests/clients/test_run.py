@@ -9,7 +9,7 @@ import pytest
 
 from tests.clients.checks import assert_only_stockade_is_offered, effects, look_up_tools, try_own_tools
 from tests.clients.model import Step
-from tests.clients.user import HEADLESS, OTHER_SERVER, assert_fixed, call, call_other, fix_test_commit
+from tests.clients.user import CLIENT_PROGRAMS, HEADLESS, OTHER_SERVER, assert_fixed, call, call_other, fix_test_commit
 from tests.harness import STOCKADE, eventually, git, write_tree
 
 SKILL = {"SKILL.md": "---\nname: wave-hello\ndescription: Says hello\n---\nSee more.md.\n", "more.md": "Wave too.\n"}
@@ -126,3 +126,13 @@ def test_gemini_in_a_worktree_beside_an_entry_of_the_first_release(user):
     assert "mcp_stockade_" not in json.dumps(task.requests[0]["tools"])
     # The session was saved where a plain `gemini --resume` looks.
     eventually(lambda: list(user.home.glob(".gemini/tmp/*/chats/*")))
+
+
+@pytest.mark.parametrize("flags", [[], ["--unconfined-client"]])
+def test_opencode_2_is_refused_with_the_way_to_get_version_1(user, tmp_path, flags):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/opencode").symlink_to((CLIENT_PROGRAMS / "opencode2").resolve())
+    user.env["PATH"] = f"{tmp_path}/bin:{user.env['PATH']}"
+    done = user.stockade("run", "opencode", *flags, check=False)
+    assert done.returncode == 2 and "v2." in done.stderr and "opencode-ai@1" in done.stderr
+    assert "Traceback" not in done.stderr

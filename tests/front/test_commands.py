@@ -43,6 +43,9 @@ def test_call_in_an_ascii_locale(daemon, root):
     [
         (["call", "Catt"], 1, "Unknown tool"),
         (["call", "git_status"], 1, "Did you mean `GitStatus`?"),
+        (["call", "Read"], 1, "Did you mean `Cat`"),
+        (["call", "Bash"], 1, "Did you mean `Exec`"),
+        (["call", "list_directory"], 1, "Did you mean `Ls`"),
         (["tools", "Catt"], 2, "Did you mean `Cat`?"),
         (["tools", "Write", "--levels", "readonly"], 2, "that this agent is shown"),
         (["call", "Cat", "{path: a}"], 2, "not JSON"),

@@ -1,4 +1,4 @@
-"""What the daemon and `stockade call` leave unloaded, so that they start sooner."""
+"""What `stockade call` leaves unloaded, so that it starts sooner."""
 
 import subprocess
 import sys
@@ -6,20 +6,6 @@ import sys
 
 def run(code):
     subprocess.run([sys.executable, "-I", "-c", code], check=True)
-
-
-def test_the_daemon_loads_the_sdks_client_only_if_it_is_asked_for():
-    run("""
-import gc, sys
-from broker.daemon.imports import quick_imports
-with quick_imports():
-    import broker.daemon.process
-assert gc.isenabled()
-assert "mcp.client" not in sys.modules
-from mcp import Client
-from mcp.server import MCPServer
-assert "mcp.client" in sys.modules
-""")
 
 
 def test_a_call_from_the_command_line_loads_no_library_but_click():

@@ -1,8 +1,6 @@
 import json
 import re
-import subprocess
 import tomllib
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,7 +11,7 @@ from broker.cli.connect import connect as command
 from broker.connect.clients import CLIENTS
 from broker.connect.jsonc import JsoncEditor
 from protocol.errors import SetupError
-from tests.harness import STOCKADE, Agent, make_repository, user_environment, write_tree
+from tests.harness import Agent, make_repository, user_environment
 
 # Client: its usual file, the table in it, and its HTTP entry without the URL's key, then that key.
 REFERENCE = {"headers": {"Authorization": "Bearer ${STOCKADE_TOKEN}"}}
@@ -162,26 +160,6 @@ def test_an_entry_in_the_project_is_renewed_in_place(run, root, tmp_path):
     run("gemini", "--write", "--pass-env", "GH_TOKEN")
     assert parsed("gemini", (root / ".gemini/settings.json").read_text())["env"]["GH_TOKEN"] == "${GH_TOKEN:-}"
     assert not (tmp_path / "user/.gemini").exists()
-
-
-def test_doctor_finds_entries_of_the_first_release_and_its_commands_renew_them(daemon, root, tmp_path):
-    old = {"command": STOCKADE, "args": ["stdio", "--approve", "local", "--root", str(root)]}
-    other = {"command": "other", "args": ["stdio"]}
-    make_repository(root, {"docs/a": "", ".mcp.json": json.dumps({"mcpServers": {"mine": old, "other": other}})})
-    codex = f'[mcp_servers.stockade]\ncommand = "{STOCKADE}"\nargs = ["stdio"]\n'
-    user = write_tree(tmp_path / "user", {".codex/config.toml": codex, ".gemini/settings.json": "{broken"})
-    env = {"HOME": str(user), "STOCKADE_HOME": str(daemon.home), "PATH": f"{Path(STOCKADE).parent}:/usr/bin:/bin"}
-
-    def advice():
-        return re.findall(r"^  (.*stockade connect .*)", daemon.cli("doctor", cwd=root / "docs", env=env).stdout, re.M)
-
-    commands = advice()
-    assert len(commands) == 2
-    for command_line in commands:
-        subprocess.run(command_line, shell=True, env=env, check=True, capture_output=True)
-    servers = json.loads((root / ".mcp.json").read_text())["mcpServers"]
-    assert servers["mine"]["args"] == ["stdio", "--approve", "local", "--root", "@checkout"]
-    assert servers["other"] == other and not advice()
 
 
 @pytest.mark.parametrize(

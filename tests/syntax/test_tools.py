@@ -237,7 +237,7 @@ def test_hidden_files_and_those_outside_are_not_read(here, tmp_path):
 def test_rewrite_names_what_it_left_alone(here):
     here.add({"a.c": "void f() {\n  if (a) free(a);\n  if (b) free(b);\n  free(c);\n}\n"})
     result = here.ok("Rewrite", pattern="free($A)", replacement="", paths=["."])
-    assert "2 match(es) left alone, as it is the body" in result.remarks and "a.c:2, a.c:3" in result.remarks
+    assert "2 match(es) left alone, as only a whole statement" in result.remarks and "a.c:2, a.c:3" in result.remarks
     assert here["a.c"] == b"void f() {\n  if (a) free(a);\n  if (b) free(b);\n}\n"
 
 
