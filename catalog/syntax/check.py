@@ -47,7 +47,7 @@ class SyntaxCheck:
 
     def add(self, path: str, old: os.stat_result | None, descriptor: int) -> None:
         """Before the file `descriptor` takes the place of `path`."""
-        if not (_format_of(path) or language_of(path)):
+        if not (_format_of(path) or language_of(path, to_change=True)):
             return
         sizes = (old.st_size if old else 0, os.fstat(descriptor).st_size)
         if max(sizes) > _FILE_BYTES or sum(sizes) > self._room or (old and not os.access(path, os.R_OK)):

@@ -52,7 +52,7 @@ def look_up(language: Language, text: str, name: str, with_uses: bool = False) -
         begun: list[Definition] = []
         spelling = "".join(f"\\x{{{ord(character):x}}}" for character in parts[-1])
         for node in extraction.root.find_all(
-            any=[{"kind": kind} for kind in language.identifiers.split()], regex=f"^{spelling}$"
+            any=[{"kind": kind} for kind in language.identifiers.split()], regex=f"^[:@]?{spelling}$"
         ):
             at = node.range().start
             while ahead and ahead[-1].span[0] <= at.index:

@@ -10,7 +10,8 @@ import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 from catalog.syntax.extraction import find_kinds, for_the_grammar
-from catalog.syntax.languages import PYTHON, Language
+from catalog.syntax.languages import Language
+from catalog.syntax.languages.scripting import PYTHON
 from catalog.syntax.parser import parse
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from catalog.syntax.languages import Form, Language
+from catalog.syntax.languages import Language
+from catalog.syntax.languages.table import Form
 from catalog.syntax.macros import without_annotations
 from catalog.syntax.parser import parse
 
@@ -21,7 +22,8 @@ _IN_A_TYPE = {"function": "method", "variable": "field"}
 _AROUND_NAME = {
     "member_expression": ("object", "property"),
     "nested_identifier": ("object", "property"),
-    "qualified_identifier": ("scope", "name"),
+    **dict.fromkeys(("qualified_identifier", "scope_resolution"), ("scope", "name")),
+    "qualified_name": ("qualifier", "name"),
     **dict.fromkeys(("template_type", "template_function", "template_method"), ("name",)),
     **dict.fromkeys(("scoped_type_identifier", "variable_declarator"), ("name",)),
     **dict.fromkeys(("reference_type", "pointer_type", "generic_type", "type", "parenthesized_type"), ("type|0",)),
@@ -157,7 +159,7 @@ class Extraction:
         owner = [part for one in _follow(node, form.owner) for part, _ in _name_parts(one)] if form.owner else []
         kind = _IN_A_TYPE.get(form.kind, form.kind) if scope.kind in _TYPES else form.kind
         last = self._last_line(outer)
-        for name in names:
+        for name in names[:1] if form.kind == "function" else names:  # Swift's grammar calls a result's type a name too
             if parts := _name_parts(name) if form.name else [("default", name)]:
                 qualified = (*scope.parts, *owner, *(part for part, _ in parts))
                 at = parts[-1][1].range().start.index
@@ -218,12 +220,18 @@ def _follow(node: "SgNode", path: str) -> list["SgNode"]:
     for step in filter(None, path.split(".")):
         parent, nodes = nodes[0], []
         for way in step.split("|"):
-            nodes = nodes or (parent.named_children()[int(way) :][:1] if way.isdigit() else parent.field_children(way))
+            nodes = nodes or _children(parent, way)
         if not nodes:
             return []
     if nodes[0].kind() in ("pattern_list", "tuple_pattern"):
         nodes = [child for child in nodes[0].named_children() if child.kind() == "identifier"]
-    return [one for one in nodes if one.is_named() and one.kind() != "gnu_asm_expression"]
+    return [one for one in nodes if one.kind() not in (",", "gnu_asm_expression")]
+
+
+def _children(parent: "SgNode", way: str) -> list["SgNode"]:
+    if way.startswith(":"):
+        return [child for child in parent.children() if child.kind() == way[1:]]
+    return parent.named_children()[int(way) :][:1] if way.isdigit() else parent.field_children(way)
 
 
 def _name_parts(node: "SgNode") -> list[tuple[str, "SgNode"]]:
@@ -232,9 +240,10 @@ def _name_parts(node: "SgNode") -> list[tuple[str, "SgNode"]]:
     if paths := _AROUND_NAME.get(kind) or (("declarator|0",) if kind.endswith("_declarator") else ()):
         parts = [part for path in paths for inner in _follow(node, path)[:1] for part in _name_parts(inner)]
         return [part for part in parts[:-1] if part[0] not in _NOT_NAMES] + parts[-1:]
-    if kind == "nested_namespace_specifier":
+    if kind in ("nested_namespace_specifier", "namespace_name", "user_type"):
         return [part for child in node.named_children() for part in _name_parts(child)]
     name = node.text().partition("(")[0] if kind == "operator_cast" else node.text()
+    name = name.removeprefix(":") if kind == "simple_symbol" else name
     return [(_cut(" ".join(name.strip("'\"`").split()), _LONGEST_NAME), node)] if name else []
 
 

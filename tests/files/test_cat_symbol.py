@@ -47,10 +47,10 @@ def test_several_matches_are_shown_if_short_and_else_listed(here):
 
 
 def test_no_match_names_what_there_is(here):
-    here.add({"a.py": SOURCE, "a.rb": "def a; end\n"})
+    here.add({"a.py": SOURCE, "a.lua": "def a; end\n"})
     assert "Nearest: Shop.price (5-8)" in here.refused("failed", "Cat", path="a.py", symbol="Shop.prize")
     assert "It has Door.open (19-20)." in here.refused("failed", "Cat", path="a.py", symbol="Door.zzz")
-    assert "Grep" in here.refused("invalid", "Cat", path="a.rb", symbol="a")
+    assert "Grep" in here.refused("invalid", "Cat", path="a.lua", symbol="a")
 
 
 def test_a_long_definition_is_read_in_parts_and_piped_whole(here):

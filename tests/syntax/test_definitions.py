@@ -91,7 +91,7 @@ def test_a_whole_name_wins_over_the_end_of_one():
 @pytest.mark.parametrize(
     ("path", "text", "cause"),
     [
-        ("a.rb", "def a; end", "Python, JavaScript"),
+        ("a.lua", "def a; end", "Python, JavaScript"),
         ("a.py", "a = 1\n" * 400_000, "parsed up to"),
         ("a.js", "/* " * 40_000, "too long"),
     ],

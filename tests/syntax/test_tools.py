@@ -185,14 +185,14 @@ def test_files_are_read_and_rewritten_as_they_were_saved(here, way):
 def test_bad_files_get_a_bounded_answer_and_spoil_no_other(here):
     bad = {"huge.py": "total = 1\n" * 300_000, "min.js": MINIFIED, "binary.ts": b"\x47\0\0\1total" * 500}
     here.add(
-        bad | {"a.rb": "def total; end", "broken.py": "def total(): ...\n)))\n", "deep.js": "[" * 9000 + "]" * 9000}
+        bad | {"a.lua": "def total; end", "broken.py": "def total(): ...\n)))\n", "deep.js": "[" * 9000 + "]" * 9000}
     )
     for tool, arguments in [("Outline", {"full": True}), ("Symbol", {"name": "total"})]:
         result = here.ok(tool, **arguments)
         assert "def total()" in result.text and len(result.all) < 1000
         assert "too large to parse: huge.py" in result.remarks and "min.js" in result.remarks
         assert "Use Grep" in here.refused("invalid", tool, **arguments, path="huge.py")
-        assert "Use Grep" in here.refused("invalid", tool, **arguments, path="a.rb")
+        assert "Use Grep" in here.refused("invalid", tool, **arguments, path="a.lua")
     assert "line 2" in here.ok("Outline", path="broken.py").remarks
     assert "defines nothing" in here.ok("Outline", path="deep.js").remarks
     assert len(here.ok("Outline", path="min.js").text) <= 12_000
@@ -293,3 +293,19 @@ def test_rewrite_explains_itself(here):
         result = here.ok("Rewrite", pattern="x.old($A)", replacement="now($A", paths=["."], dry_run=dry_run)
         assert result.remarks.count("syntax error: a.py:1") == 1
     assert here["a.py"] == b"now(1\n"
+
+
+def test_symbol_finds_definitions_and_uses_in_the_languages_that_rewrite_lacks(here):
+    here.add(
+        {
+            "a.rb": "class A\n  before :total\n  def total\n  end\nend\n",
+            "a.php": "<?php\n$a->total();\nfunction total() {}\n",
+            "a.cs": "class A {\n  int b = total();\n  int total() => 1;\n}\n",
+            "a.kt": "// total\nval b = total()\nfun total() = 1\n",
+            "a.swift": "// total\nlet b = total()\nfunc total() {}\n",
+        }
+    )
+    definitions, _, uses = here.ok("Symbol", name="total", uses=True).partition("Uses:")
+    for suffix in ("rb", "php", "cs", "kt", "swift"):
+        assert f"a.{suffix}:3" in definitions and f"a.{suffix}\n" in uses
+    assert uses.count(" 2: ") == 5 and "// total" not in uses

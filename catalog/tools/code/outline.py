@@ -12,7 +12,7 @@ from catalog.spec import Args
 from catalog.syntax import definitions
 from catalog.syntax.definitions import Definition
 from catalog.syntax.extraction import VALUES
-from catalog.syntax.languages import TITLES, require_language
+from catalog.syntax.languages import require_language, titles
 from catalog.syntax.parser import Parser
 from catalog.tools.code import Include, code, line_range
 from catalog.tools.code.folder_map import folder_map
@@ -73,7 +73,7 @@ class _Folder:
 
     def outcome(self, is_full: bool, notes: list[str]) -> Outcome:
         if not self._files:
-            return Outcome("", notes=(*notes, f"No file there is in one of {TITLES}. Use Grep, or Ls."))
+            return Outcome("", notes=(*notes, f"No file there is in one of {titles()}. Use Grep, or Ls."))
         text, lack = None, ""
         if is_full:
             for name, found in self._surveys():

@@ -12,7 +12,7 @@ from catalog.history.change import Change
 from catalog.rules import Content, Doc, WritePath
 from catalog.spec import Args
 from catalog.syntax import rewriting
-from catalog.syntax.languages import TITLES, language_of, require_language
+from catalog.syntax.languages import language_of, require_language, titles
 from catalog.syntax.parser import Parser
 from catalog.syntax.patterns import VARIABLE, Unreadable, variable_name
 from catalog.tools.code import Include, code
@@ -131,7 +131,7 @@ class _Rewriting:
 
     def _why_nothing(self) -> str:
         if not self._read_as:
-            return f"No file there is in one of {TITLES}. Use Sed or Grep."
+            return f"No file there is in one of {titles(to_change=True)}. Use Sed or Grep."
         if not self._searched:
             return f"No match: no file has all of the words {some([quoted(word) for word in self._words], 8)}."
         readings = ", ".join(f"`{kind}` in {title}" for title, kind in self._read_as.items())
@@ -144,8 +144,8 @@ class _Rewriting:
     def _candidates(self) -> Iterator[tuple[str, bool]]:
         """The files that have the pattern's words, in a language that can read it."""
         chosen = chosen_files(self._args.paths, self._args.include, self._ctx, self._notes)
-        files = [(path, is_named) for path, is_named in chosen if is_named or language_of(path)]
-        for title, path in {require_language(path).title: path for path, _ in files}.items():
+        files = [(path, is_named) for path, is_named in chosen if is_named or language_of(path, to_change=True)]
+        for title, path in {require_language(path, to_change=True).title: path for path, _ in files}.items():
             try:
                 self._read_as[title] = self._parser.run(rewriting.pattern_kind, path, "", self._pattern)
             except Unreadable as error:

@@ -13,7 +13,7 @@ from catalog.rules import Between, Doc, Obvious, ReadPath, Text
 from catalog.spec import Args
 from catalog.syntax.definitions import Definition, Survey, Use, look_up, split_name
 from catalog.syntax.folding import folded_sources
-from catalog.syntax.languages import TITLES, require_language
+from catalog.syntax.languages import require_language, titles
 from catalog.syntax.parser import Parser
 from catalog.tools.code import Include, code, line_range
 from catalog.tools.code.candidates import UNLIKELY, Candidate, candidates
@@ -203,7 +203,7 @@ class _Lookup:
             return "It may be local, or come from a dependency." + " `uses` shows where it occurs." * (
                 not self._args.uses
             )
-        return f"The name must be whole, and in one of {TITLES}. Grep finds any text."
+        return f"The name must be whole, and in one of {titles()}. Grep finds any text."
 
 
 def _owner(one: Definition) -> str:
