@@ -18,7 +18,7 @@ class Host(Protocol):
         """A cancellation waits for the end of this block, whose steps must not be left half done."""
 
     def tidying(self) -> "Host":
-        """A host whose steps also run after a cancellation or a timeout, within a short time limit of their own."""
+        """A host whose steps also run after a cancellation or a timeout, each within a short time limit of its own."""
 
     def emit(self, data: bytes) -> None:
         """Add to this call's log."""

@@ -37,7 +37,9 @@ class StepHost:
         if parent.is_preview and call.access is not Access.READ:
             raise RuntimeError(f"a preview may only read, and {tool.name} does more")
         output = parent.output.branch(echo=False) if quiet else parent.output
-        outcome = await self._run_step(Execution(call, parent.approval, output, now, Purpose.TOOL_STEP, parent))
+        # The protected paths that the user has opened for a checkout stay closed to project code.
+        approval = replace(parent.approval, protected=None) if call.access is Access.RUN else parent.approval
+        outcome = await self._run_step(Execution(call, approval, output, now, Purpose.TOOL_STEP, parent))
         if quiet and outcome.text is None:
             return replace(outcome, text=decode(output.log.read(0, _QUIET_BYTES)) if output.log else "")
         return outcome
@@ -46,9 +48,7 @@ class StepHost:
         return await self._run(step)
 
     def tidying(self) -> "StepHost":
-        host = _TidyingHost(self._execution, self._run, self._limits)
-        host._deadline = time.monotonic() + self._limits.timeout_s
-        return host
+        return _TidyingHost(self._execution, self._run, self._limits)
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
@@ -66,6 +66,10 @@ class StepHost:
 
 
 class _TidyingHost(StepHost):
+    async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
+        self._deadline = time.monotonic() + self._limits.timeout_s
+        return await super().step(tool, args, quiet=quiet)
+
     async def _run_step(self, step: Execution) -> Outcome:
         """In a task and with a progress of its own, which the call's stop does not reach."""
         step.progress = CallProgress()

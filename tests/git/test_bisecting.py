@@ -73,7 +73,7 @@ def test_the_command_passes_execs_checks(repo, user, connect, daemon, commits):
 
     asking = agent(approve="ask")
     asked = asking.call("GitBisect", action="reset")
-    assert daemon.cli("approve", asked.facts["approval"], "--scope=tool").returncode == 0
+    assert daemon.cli("approve", asked.facts["approval"], "--tool").returncode == 0
     asking.ok("GitBisect", action="start")
     asking.ok("GitBisect", action="reset")
     asked = run(asking, commits, BELOW_SIX, args=["a b"])
@@ -84,3 +84,15 @@ def test_the_command_passes_execs_checks(repo, user, connect, daemon, commits):
     assert "check 'a b'" in prompt["message"] and "to main" in prompt["message"]
     assert daemon.cli("approve", asked.facts["approval"]).returncode == 0
     assert commits[6] in run(asking, commits, BELOW_SIX, args=["a b"]).remarks
+
+
+@system_git
+def test_a_yes_to_the_checkouts_opens_no_protected_file_to_the_command(repo, user, asking, approved, commits):
+    user.commit(repo, {".vscode/tasks.json": "old\n"})
+    good = user.commit(repo, {"n": "1\n"})
+    user.commit(repo, {".vscode/tasks.json": "new\n"})
+    bad = user.commit(repo, {"n": "7\n"})
+    script(repo / "check", f"echo planted >> .vscode/tasks.json || touch refused; {BELOW_SIX}")
+    prompt, result = approved(asking, "GitBisect", action="run", command="./check", good=[good])
+    assert "+new" in prompt and result.status == "ok" and bad in result.remarks, result
+    assert (repo / "refused").exists() and (repo / ".vscode/tasks.json").read_text() == "new\n"

@@ -131,7 +131,7 @@ def test_a_cancelled_commit_leaves_no_file_announced_and_keeps_a_hooks_stash(rep
 @pytest.fixture
 def library(repo, user):
     (repo / ".git/info/exclude").write_text("/library\n")
-    return user.repository(repo / "library", {**FILTERED, "a.txt": "a\n", ".vscode/settings.json": "{}\n"})
+    return user.repository(repo / "library", {**FILTERED, "a.txt": "a\n"})
 
 
 @system_git
@@ -174,9 +174,9 @@ def test_a_cancelled_clone_is_removed(repo, library, user, connect):
 
 
 @system_git
-def test_a_push_says_that_it_went_through_if_only_the_upstream_is_not_set(clone, served, user, agent):
+def test_a_push_says_that_it_went_through_if_only_the_upstream_is_not_set(http, clone, served, user, connect):
     user.git(clone, "switch", "--quiet", "--create", "topic")
     (clone / ".git/config.lock").touch()
-    result = agent.call("GitPush", set_upstream=True)
+    result = connect(clone, "--allow-host", http.address, env=user.env).call("GitPush", set_upstream=True)
     assert result.status == "failed" and "push itself went through" in result.remarks, result
     assert user.git(served / "project.git", "branch", "--list", "topic")

@@ -251,10 +251,11 @@ def test_glabs_own_authority_is_trusted(connect, root, api, signed_in, certifica
 
 def test_the_daemon_asks_glab_for_a_token_in_the_keyring(connect, root, api, signed_out, tmp_path):
     """This glab's keyring is a config folder that no sandbox can open, and the real one answers from it."""
+    real = shutil.which("glab")
     files = {
         ".config/glab-cli/config.yml": f"hosts:\n  {api.host}:\n    use_keyring: 'true'\n",
         "keyring/config.yml": f"hosts:\n  {api.host}:\n    token: {TOKEN}\n",
-        "bin/glab": f'#!/bin/sh\ntest $1 = config && export GLAB_CONFIG_DIR=~/keyring\nexec {shutil.which("glab")} "$@"\n',
+        "bin/glab": f'#!/bin/sh\ntest $1 = config && export GLAB_CONFIG_DIR=~/keyring\nexec {real} "$@"\n',
     }
     home = write_tree(tmp_path / "user", files)
     (home / "bin/glab").chmod(0o755)
@@ -460,7 +461,7 @@ def test_every_tool_needs_the_permission_and_every_write_an_approval(connect, da
 def test_every_flag_is_in_the_real_programs_help(connect, user, signed_in, tmp_path):
     """Programs that print their arguments stand in for the real ones, whose help is then searched for each flag."""
     for name in ("gh", "glab"):
-        write_tree(tmp_path / "bin", {name: '#!/bin/sh\nprintf "%s\\n" "$@"\n'})
+        write_tree(tmp_path / "bin", {name: '#!/bin/sh\nprintf "%s\\n" "$@"\ntest "$2" != list\n'})  # it has no rows
         (tmp_path / "bin" / name).chmod(0o755)
     agent = connect(user.root, env={**signed_in, "PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
     offline = {"HOME": str(tmp_path), "GLAB_CHECK_UPDATE": "0", "CHECK_UPDATE": "0", "DO_NOT_TRACK": "1"}

@@ -18,9 +18,8 @@ from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, checked_out, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.authorship import others_work
-from catalog.tools.git.steps.credentialed import git_signed_tag_step
+from catalog.tools.git.steps.credentialed import SignedTag, git_signed_tag_step
 from catalog.tools.git.steps.hooked import Work, git_work_step, work
-from catalog.tools.git.steps.reading import Invocation
 from protocol.errors import Failed, Invalid, OverLimit
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -190,5 +189,5 @@ async def git_tag(args: GitTagArgs, host: Host) -> Outcome:
     signs = args.sign or "true" in [await runner.find("config", "--type=bool", key) for key in wishes]
     options = flags(sign=signs, force=args.force, message=args.message or (signs and args.name))
     argv = ("tag", *options, args.name, *given(args.ref))
-    await (runner.step(git_signed_tag_step, Invocation(argv)) if signs else runner.work(Work(argv)))
+    await (runner.step(git_signed_tag_step, SignedTag(args.name, argv)) if signs else runner.work(Work(argv)))
     return runner.done(f"Tagged {args.ref or 'HEAD'} as {args.name}.")

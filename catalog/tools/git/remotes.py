@@ -11,7 +11,13 @@ from msgspec.structs import replace
 
 from catalog.tools.git.arguments import is_local
 from catalog.tools.git.step_runner import StepFailed, StepRunner
-from catalog.tools.git.steps.cloning import Clone, git_clone_folder_step, git_clone_step, git_unclone_step
+from catalog.tools.git.steps.cloning import (
+    Clone,
+    git_clone_folder_step,
+    git_clone_step,
+    git_unclone_step,
+    git_unlink_step,
+)
 from catalog.tools.git.steps.configuring import git_address_step
 from catalog.tools.git.steps.credentialed import git_transfer_step
 from catalog.tools.git.steps.hooked import Work, git_work_step
@@ -130,5 +136,6 @@ async def cloned(runner: StepRunner, wanted: Clone) -> AsyncIterator[None]:
     """A clone without its checkout looks as if every file had been deleted. So it goes again if the block fails."""
     url = await runner.find("ls-remote", "--get-url", "--", wanted.url, folder="/") or wanted.url  # `insteadOf`
     made = await runner.step(git_clone_folder_step if is_local(url) else git_clone_step, wanted)
-    async with runner.on_failure(lambda it: it.step(git_unclone_step, replace(wanted, made=made.data.decode()))):
+    remove = git_unlink_step if wanted.gitdir else git_unclone_step
+    async with runner.on_failure(lambda it: it.step(remove, replace(wanted, made=made.data.decode()))):
         yield

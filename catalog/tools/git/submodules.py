@@ -21,7 +21,7 @@ from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.remotes import Remote, cloned
 from catalog.tools.git.repositories import Folder, git_disposable_step
 from catalog.tools.git.step_runner import StepFailed, StepRunner
-from catalog.tools.git.steps.cloning import Clone, git_link_step, git_unclone_step
+from catalog.tools.git.steps.cloning import Clone, git_link_step, git_unlink_step
 from catalog.tools.git.steps.configuring import READS_LOGINS, Sync, git_sync_step
 from catalog.tools.git.steps.hooked import Work
 from catalog.tools.git.steps.reading import Word, Words, with_paths
@@ -135,7 +135,7 @@ async def _linked(runner: StepRunner, module: Submodule, parent: str) -> AsyncIt
         raise Failed(f"{quoted(module.path)} holds files but no submodule. Move them away first.")
     elif module.cloned:
         await runner.step(git_link_step, wanted)
-        async with runner.on_failure(lambda it: it.step(git_unclone_step, Clone("", module.path, parent=parent))):
+        async with runner.on_failure(lambda it: it.step(git_unlink_step, Clone("", module.path, parent=parent))):
             yield
     else:
         async with cloned(runner, wanted):

@@ -14,7 +14,10 @@ from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.steps.configuring import CONFIGURES
 from catalog.tools.git.steps.credentialed import TRANSFERS, advice
 from catalog.tools.git.steps.reading import Word, Words
+from protocol.grants import NO_GRANTS
+from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.workspace import is_within
 
 
 class Clone(Args, frozen=True):
@@ -78,16 +81,31 @@ def git_link_step(args: Clone, ctx: Context) -> str:
     return ""
 
 
-@git.procedure(**CONFIGURES, internal=True)
+@git.procedure(access=Access.WRITE, grants=NO_GRANTS, internal=True)
 def git_unclone_step(args: Clone, ctx: Context) -> Outcome:
-    """Empty the folder that this call has just cloned into, and remove the folders that it made for that."""
+    """In a sandbox that is not git's, since only there is a repository of the agent's no mount."""
+    return _remove(args, ctx)
+
+
+@git.procedure(**CONFIGURES, internal=True)
+def git_unlink_step(args: Clone, ctx: Context) -> Outcome:
+    """For a submodule. With `gitdir`, its repository goes too."""
+    return _remove(args, ctx)
+
+
+def _remove(args: Clone, ctx: Context) -> Outcome:
+    """Empty the folder that this call has just filled, and remove the folders that it made for that."""
     path = ctx.confinement.write(args.path, ctx.cwd).target
     for entry in list(os.scandir(path)):
-        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
-    with contextlib.suppress(OSError):
-        for folder in sorted(lineage(path), key=len, reverse=True):
-            if args.made and len(folder) >= len(args.made):
-                os.rmdir(folder)
+        with contextlib.suppress(OSError):
+            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
     if args.gitdir:
         shutil.rmtree(args.gitdir)
-    return Outcome("", notes=(f"The unfinished checkout in {listed([path], ctx)} was removed.",))
+    note = f"The unfinished checkout in {listed([path], ctx)} was removed"
+    if left := [f"{path}/{name}" for name in os.listdir(path)]:
+        return Outcome("", notes=(f"{note}, but for the protected {listed(left, ctx)}. Rm asks the user.",))
+    with contextlib.suppress(OSError):
+        for folder in lineage(path):
+            if args.made and is_within(folder, args.made):
+                os.rmdir(folder)
+    return Outcome("", notes=(f"{note}.",))

@@ -6,10 +6,10 @@ from catalog.tools.git import TRANSFER, Preset, git
 from catalog.tools.git.inside.isolation import isolated, network_environment
 from catalog.tools.git.inside.repository import NO_TRANSPORT, CommandFailed
 from catalog.tools.git.inside.signing import gnupg_environment, sign
-from catalog.tools.git.steps.reading import Invocation, Words
+from catalog.tools.git.steps.reading import Invocation, Word, Words
 from protocol.grants import GitMode, Grants
 from protocol.levels import Access
-from protocol.outcome import Outcome
+from protocol.outcome import Outcome, Status
 
 TRANSFERS: Preset = {"access": Access.WRITE, "grants": TRANSFER, "slow": True, "internal": True}
 _SIGNS: Preset = {**TRANSFERS, "grants": Grants(git=GitMode.TRANSFER)}
@@ -58,10 +58,21 @@ def git_sign_step(args: Unsigned, ctx: Context) -> Outcome:
     return Outcome(notes=(f"Signed, which changes a commit's id: HEAD is now {head[:12]}.",))
 
 
+class SignedTag(Args, frozen=True):
+    name: Word
+    argv: Words
+
+
 @git.procedure(**_SIGNS)
-def git_signed_tag_step(args: Invocation, ctx: Context) -> Outcome:
+def git_signed_tag_step(args: SignedTag, ctx: Context) -> Outcome:
+    ref = f"refs/tags/{args.name}"
     with isolated(ctx, ".") as repository:
+        old = repository.find("rev-parse", "--verify", "--quiet", ref)
         outcome = repository.run(*args.argv, env=gnupg_environment(ctx) | NO_TRANSPORT).outcome()
+        # If ssh-keygen fails, git 2.39 makes the tag without a signature, and exits 0.
+        if not (outcome.exit_code or repository.ask("for-each-ref", "--format=%(contents:signature)", ref).strip()):
+            repository.read("update-ref", *([ref, old] if old else ["-d", ref]))
+            return Outcome(status=Status.FAILED, notes=(_CANNOT_SIGN, "No tag was made.", *repository.explanation()))
     if outcome.status.is_error:
         outcome.notes = repository.explanation()
     return outcome

@@ -112,6 +112,7 @@ def git_half_done_step(args: Rollback, ctx: Context) -> Outcome:
 @files.native(access=Access.WRITE, internal=True, uses_history=True, slow=True)
 def put_files_back_step(args: Rollback, ctx: Context) -> Outcome:
     """This is no change of its own: the history sees a call that changed nothing. A note names what it lacks."""
+    ctx.shield()
     history, lost = History(ctx.limits), []
     # A checkpoint may have come between, if git ran for long.
     recent = (header.number for header in islice(history.log.headers(), _RECENT_CHANGES))
