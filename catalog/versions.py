@@ -10,7 +10,7 @@ _ASKED: dict[tuple[str, int, int], Version] = {}
 
 
 def require_version(ctx: Context, name: str) -> Version:
-    """Refuse the call if the program is too old for its guards. A worker asks once, and again after an upgrade."""
+    """Refuse the call if the program is too old. A worker asks once, and again after an upgrade."""
     if not (path := ctx.which(name)):
         return ()  # starting it says how to install it
     file = os.stat(path)

@@ -1,7 +1,4 @@
-"""The oldest version of each program whose behaviour a guard relies on.
-
-Only a program that would ignore a guard without a word belongs here. One that rejects an unknown option is safe.
-"""
+"""The oldest version of each program that Stockade refuses to go below. No code is kept for older ones."""
 
 import re
 from typing import NamedTuple
@@ -14,14 +11,17 @@ Version = tuple[int, ...]
 class Minimum(NamedTuple):
     version: Version
     reason: str
+    is_guard: bool = True
+    """A guard rests on it, so a program that does not say its version is refused too."""
 
     def __str__(self) -> str:
         return ".".join(map(str, self.version))
 
 
 MINIMUMS = {
-    "bwrap": Minimum((0, 6), "Stockade's sandbox is built for the mounts and namespaces of that version"),
-    "git": Minimum((2, 32), "an older one ignores the settings that turn hooks off and keep credentials apart"),
+    "bwrap": Minimum((0, 8), "Stockade's sandbox is built for the mounts and namespaces of that version"),
+    "git": Minimum((2, 39), "the guards that turn hooks off and keep credentials apart are built for that version"),
+    "node": Minimum((18, 15), "the results of `node --test` are read through a reporter", is_guard=False),
 }
 
 
@@ -34,7 +34,7 @@ def parse_version(printed: str) -> Version:
 def version_problem(name: str, path: str, version: Version) -> str | None:
     """Why the program at `path` cannot be relied on, and what to do, or None if it can."""
     minimum = MINIMUMS[name]
-    if version >= minimum.version:
+    if version >= minimum.version or not (version or minimum.is_guard):
         return None
     found = f"is version {'.'.join(map(str, version))}" if version else "does not say which version it is"
     return f"Stockade needs {name} {minimum} or later: {minimum.reason}. {quoted(path)} {found}. Install a newer one."

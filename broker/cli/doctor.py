@@ -87,7 +87,7 @@ def _sandbox() -> None:
 
 
 def _versions() -> None:
-    """The programs whose behaviour a guard relies on, as an agent started from here would find them."""
+    """The programs that have a minimum, as an agent started from here would find them."""
     from sandbox.bubblewrap import probe, spawn
     from sandbox.discovery.system import DEFAULT_PATH
     from sandbox.discovery.toolchains import search_path

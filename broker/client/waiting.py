@@ -54,7 +54,7 @@ def see_to_end(link: ControlConnection, patience_s: float) -> None:
             process = os.pidfd_open(pid)
         except ProcessLookupError:
             raise
-        except (AttributeError, OSError):  # an old kernel, or another pid namespace: the link closes last
+        except (AttributeError, OSError):  # conda's Python, or another pid namespace: the link closes last
             if select.select([link.socket], [], [], patience_s)[0]:
                 return
         else:

@@ -1,4 +1,4 @@
-"""A plan in bubblewrap's terms. Only options that version 0.6 has are used."""
+"""A plan in bubblewrap's terms."""
 
 from collections.abc import Callable, Iterable, Sequence
 

@@ -22,7 +22,7 @@ _PATIENCE_S = 60
 
 
 class CannotCover(SetupError):
-    """As before Linux 5.12, or where a security module keeps others out of a sandbox's namespaces."""
+    """As where a security module keeps others out of a sandbox's namespaces."""
 
 
 def set_aside(plan: Plan) -> tuple[list[View], list[View]]:

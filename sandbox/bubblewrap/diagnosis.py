@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from protocol.text import one_line
+from protocol.versions import MINIMUMS
 
 APPARMOR_PROFILE = Path(__file__).parents[1] / "bwrap.apparmor"
 
@@ -52,7 +53,7 @@ def diagnose(stderr: str, machine: Machine | None = None) -> str:
 
 def _cause(stderr: str, machine: Machine) -> str:
     if "Unknown option" in stderr:
-        return f"This bubblewrap is too old. Install version 0.6 or later: {_INSTALL}."
+        return f"This bubblewrap is too old. Install version {MINIMUMS['bwrap']} or later: {_INSTALL}."
     if "mount proc" in stderr:
         return (
             "The sandbox cannot mount its own /proc, because this container hides parts of it, as Docker does by "

@@ -18,7 +18,7 @@ system_git = pytest.mark.parametrize("git_build", ["system"], indirect=True)
 
 
 def path_with_git(name):
-    """A PATH that finds the `system`, the `newest` or the `old` git. The last two lie beside the test programs."""
+    """A PATH that finds the `system` or the `newest` git. The latter lies beside the test programs."""
     path = user_environment()["PATH"]
     if name == "system":
         return path

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.git.support import newest_git, path_with_git, script, system_git
+from tests.git.support import newest_git, script, system_git
 from tests.harness import write_tree
 
 EVENTS = ("reference-transaction", "post-checkout", "post-index-change", "pre-push")
@@ -141,18 +141,20 @@ def test_a_calls_variables_reach_hooks_but_not_the_step_that_writes_config(repo,
 
 
 @system_git
-def test_a_git_that_would_ignore_the_guards_is_refused(repo, user, agent, connect, daemon):
-    path = path_with_git("old")
+def test_a_git_that_would_ignore_the_guards_is_refused(repo, user, agent, connect, daemon, tmp_path):
+    real = shutil.which("git")
+    script(tmp_path / "bin/git", f'case "$*" in *--version) echo git version 2.38.5;; *) exec {real} "$@";; esac')
+    path = f"{tmp_path}/bin:{user.env['PATH']}"
     script(repo / ".git/hooks/reference-transaction", f"touch {repo}/ran")
     old = connect(repo, env=user.env | {"PATH": path})
     for tool, arguments in (("GitBranch", {"name": "topic"}), ("GitAdd", {"paths": ["."]}), ("GitStatus", {})):
         refused = old.call(tool, **arguments)
-        assert refused.status == "denied" and "git 2.32 or later" in refused.remarks and "2.30" in refused.remarks
+        assert refused.status == "denied" and "git 2.39 or later" in refused.remarks and "2.38" in refused.remarks
     assert not (repo / "ran").exists() and old.ok("Cat", path="a.txt")
     agent.ok("GitBranch", name="topic")
 
     doctor = daemon.cli("doctor", env=daemon.env | {"PATH": path}, cwd=repo)  # it runs nothing from its own folder
-    assert doctor.returncode == 1 and "git 2.32 or later" in doctor.stdout
+    assert doctor.returncode == 1 and "git 2.39 or later" in doctor.stdout
 
 
 def test_doctor_names_each_program_that_is_too_old(daemon, tmp_path):
@@ -160,11 +162,13 @@ def test_doctor_names_each_program_that_is_too_old(daemon, tmp_path):
     real = daemon.cli("doctor")
     assert real.returncode == 0 and "or later" not in real.stdout, real.stdout
     bwrap = next(line.split()[-1] for line in real.stdout.splitlines() if "/bwrap" in line)
-    script(tmp_path / "bin/git", "echo git version 2.30.2")
-    old = script(tmp_path / "bwrap", f'test "$1" = --version && echo bubblewrap 0.4.1 || exec {bwrap} "$@"')
+    script(tmp_path / "bin/git", "echo git version 2.38.5")
+    script(tmp_path / "bin/node", "echo v16.20.2")
+    old = script(tmp_path / "bwrap", f'test "$1" = --version && echo bubblewrap 0.7.0 || exec {bwrap} "$@"')
     env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "STOCKADE_BWRAP": str(old)}
     doctor = daemon.cli("doctor", env=daemon.env | env)
-    assert doctor.returncode == 1 and "git 2.32 or later" in doctor.stdout and "bwrap 0.6 or later" in doctor.stdout
+    assert doctor.returncode == 1 and "git 2.39 or later" in doctor.stdout and "bwrap 0.8 or later" in doctor.stdout
+    assert "node 18.15 or later" in doctor.stdout
 
 
 @newest_git

@@ -178,7 +178,7 @@ NO_NAMESPACE = "bwrap: No permissions to create new namespace, likely because th
         (NO_NAMESPACE, Machine(switched_off="user.max_user_namespaces=1"), "sysctl -w user.max_user_namespaces=1"),
         (NO_NAMESPACE, Machine(), "chroot"),
         ("bwrap: Failed to make / slave: Permission denied", Machine(in_container=True), "container.apparmor"),
-        ("bwrap: Unknown option --as-pid-1", Machine(), "0.6 or later"),
+        ("bwrap: Unknown option --as-pid-1", Machine(), "0.8 or later"),
         ("bwrap: something new", Machine(), "stockade doctor"),
     ],
 )

@@ -4,12 +4,13 @@ from typing import Annotated
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.reports import javascript
-from catalog.reports.report import answer, answer_with
+from catalog.reports.report import answer_with
 from catalog.reports.running import decoded, has_option, read_report, report_folder, reporter_source, run
 from catalog.rules import Content, Doc, PassThrough, ReadPath, Text
 from catalog.spec import Args, Command
 from catalog.tools.ecosystem import explicit
 from catalog.tools.node import node
+from catalog.versions import require_version
 from protocol.errors import Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
@@ -45,8 +46,7 @@ def _run_node(args: NodeRunArgs, command: Command, ctx: Context) -> Outcome:
         results = decoded(read_report(f"{folder}/results.json"), javascript.NodeResults)
     if results:
         return answer_with(results.report(), finished, ctx, with_log=any("coverage" in option for option in theirs))
-    if finished.exit_code == 9 and b"bad option: --test-reporter" in finished.output:  # before Node 18.15
-        return answer(javascript.parse_tests, run(command, ctx), ctx)
+    require_version(ctx, "node")  # only now, so that a run that works does not pay for the question
     return finished.outcome()
 
 
