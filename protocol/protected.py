@@ -4,8 +4,11 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
+TEAM_FILE = "stockade.toml"
+
 PROTECTED_PATTERNS = (
     ".git",
+    TEAM_FILE,
     # Agents: hooks, plugins and MCP servers.
     *(".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".windsurf", ".devin", ".roo", ".amp", ".qwen"),
     *(".opencode", "opencode.json", "opencode.jsonc", "tui.json", "tui.jsonc"),

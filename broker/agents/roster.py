@@ -85,7 +85,9 @@ class Roster:
 
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
         caller.set_environment(env)
-        self._assign(caller, self._policy_for(caller)).callers.add(caller)
+        policy = self._policy_for(caller)
+        self._settings.team.require_readable(policy.team_places)
+        self._assign(caller, policy).callers.add(caller)
         return caller
 
     def authenticate(self, token: str) -> Caller | None:
@@ -121,12 +123,19 @@ class Roster:
                 del self._by_token[token]
                 self._refuse(caller, "This agent's token was removed.")
                 self.detach(caller)
+        self.apply_policies(renew_workers=limits_changed)
+
+    def team_places(self) -> set[str]:
+        return {
+            place for it in self.present.values() for one in self._callers_of(it) for place in one.policy.team_places
+        }
+
+    def apply_policies(self, *, renew_workers: bool = False) -> None:
         for presence in list(self.present.values()):
-            # A job keeps the policy of the attachment that started it, even one that has gone.
-            for caller in presence.callers | {call.caller for call in self._running.of(presence.agent)}:
+            for caller in self._callers_of(presence):
                 if caller.transport is not Transport.HTTP or caller in presence.callers:
                     self._update(caller, attached=caller in presence.callers)
-            if limits_changed:
+            if renew_workers:
                 self._renew_workers(presence.agent)
 
     def close(self) -> None:
@@ -137,6 +146,10 @@ class Roster:
             if presence.departure:
                 presence.departure.cancel()
         self.watcher.close()
+
+    def _callers_of(self, presence: Presence) -> set[Caller]:
+        """A job keeps the policy of the attachment that started it, even one that has gone."""
+        return presence.callers | {call.caller for call in self._running.of(presence.agent)}
 
     def _listen(self) -> None:
         self._loop.add_reader(self.watcher.fileno(), self._take_events)

@@ -57,7 +57,10 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
             f"{size(limits.write_bytes)} a write",
         ],
     }
-    return Outcome("\n".join(f"{name}: {', '.join(values)}" for name, values in rows.items() if values))
+    return Outcome(
+        "\n".join(f"{name}: {', '.join(values)}" for name, values in rows.items() if values),
+        notes=tuple(pipeline.settings.team.notices(policy.team_places)),
+    )
 
 
 async def tool_search(pipeline: CallPipeline, args: ToolSearchArgs, execution: Execution) -> Outcome:

@@ -83,11 +83,13 @@ def run(
             skills = server.roots.checked("--read-root", folder)
             server.flags["read_root"] = [*server.flags.get("read_root", ()), skills]
     policy = server.policy()
+    server.team.require_readable(policy.team_places)
     if policy.worktree:
         server.flags["root"] = policy.named_root
         if not only_print:
             _enter_worktree(policy, name, server.flags)
-    asks_by_default = policy.approve is Approve.ASK and not (server.given.approve or server.section.approve)
+    may_be_local = server.policy(approve="local").approve is Approve.LOCAL
+    asks_by_default = policy.approve is Approve.ASK and not server.given.approve and may_be_local
     request = Request(
         client=client,
         program=program,
@@ -110,6 +112,7 @@ def run(
     if unconfined_client and not only_print:
         attached.result()
     _announce(request, launch, policy.approve, root)
+    _say(*server.team.notices(policy.team_places))
     if only_print:
         if policy.worktree:
             click.echo(printable(f"cd {shlex.quote(policy.root)}"))

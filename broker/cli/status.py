@@ -44,6 +44,8 @@ def _describe(state: dict[str, Any], home: Home) -> None:
     for key, title in (("config_problem", "The last good configuration is in force"), ("audit_problem", "Audit log")):
         if state[key]:
             click.secho(f"\n{title}: {printable(state[key])}", fg="yellow")
+    for notice in state["team_notices"]:
+        click.secho(f"\n{printable(notice)}", fg="yellow")
     if agents := state["agents"]:
         workers = Counter(worker["agent"] for worker in state["workers"])
         click.echo()

@@ -6,9 +6,10 @@ from typing import Any
 
 from broker.policy import config
 from broker.policy.keys import check_name, read_flags
-from broker.policy.merge import merge
+from broker.policy.merge import in_workspace, merge
 from broker.policy.model import Policy
 from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
+from broker.policy.team_files import TeamFiles
 from broker.store.home import Home
 
 
@@ -19,6 +20,7 @@ class ServerFlags:
         home = Home.current()
         self._name, self._cwd = name, os.getcwd()
         self._config, self.roots = config.load(home), Roots(home)
+        self.team = TeamFiles(home)
         self.given = read_flags(flags)
         if name:
             check_name(name)
@@ -33,13 +35,14 @@ class ServerFlags:
     def names_a_root(self) -> bool:
         return bool(self.given.root or self.section.root or self._config.defaults.root)
 
-    def policy(self) -> Policy:
-        """What the server would get if it were started in the current folder."""
-        return merge(self._config, self._name, read_flags(self.flags), self._cwd, self.roots)
+    def policy(self, **flags: object) -> Policy:
+        """What the server would get if it were started in the current folder, perhaps with more flags."""
+        return merge(self._config, self._name, read_flags(self.flags | flags), self._cwd, self.roots, self.team)
 
     def client_paths(self, reads: Sequence[str], writes: Sequence[str], policy: Policy) -> tuple[list[str], list[str]]:
-        """What a confined client may read and write besides, by these flags and the file."""
-        sections = (self._config.defaults, self.section)
+        """What a confined client may read and write besides, by these flags and the files."""
+        settings, _ = in_workspace(self._config, self._name, read_flags(self.flags), self._cwd, self.roots, self.team)
+        sections = (settings.defaults, self.section)
         layers = [(section.client_read, section.client_write, policy.root) for section in sections]
         layers.append((tuple(reads), tuple(writes), self._cwd))
         reads = [self.roots.absolute(path, base) for paths, _, base in layers for path in paths]

@@ -31,7 +31,7 @@ class TomlEditor:
         plain = self._plain(path)
         header = ".".join(tomlkit.key(key).as_string() for key in path)
         gap = "\n" * (2 - self._text[-2:].count("\n") if self._text.endswith("\n") else 2 * bool(self._text))
-        if not plain:
+        if path and not plain:
             self._adopt(f"{self._text}{gap}[{header}]\n")
         document = tomlkit.parse(self._text)
         styled = _styled_table(document, path)

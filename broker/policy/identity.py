@@ -16,6 +16,7 @@ from broker.policy.keys import Section, check_name, read_flags
 from broker.policy.merge import merge
 from broker.policy.rewrite import encoded_like, exclusively, replace
 from broker.policy.roots import Roots
+from broker.policy.team_files import TeamFiles
 from broker.policy.tokens import digest, new_token, was_used
 from broker.store.home import Home
 from protocol.errors import SetupError
@@ -35,7 +36,7 @@ def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> s
                 f"The agent {quoted(name)} exists. `stockade agent rotate {name}` gives it a new token, and "
                 f"`stockade agent remove {name}` removes it."
             )
-        policy = merge(config, name, given, cwd, roots)
+        policy = merge(config, name, given, cwd, roots, TeamFiles(home))
         values: dict[str, Any] = {} if own.root and not given.root else {"root": policy.named_root}
         for key, value in msgspec.to_builtins(given).items():
             if key in ("read_root", "write_root"):

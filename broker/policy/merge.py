@@ -14,8 +14,10 @@ from msgspec.structs import replace
 from broker.egress.rules import parse_binding
 from broker.policy.config import Config
 from broker.policy.keys import Section
-from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
+from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy, strictest
 from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
+from broker.policy.team import with_team
+from broker.policy.team_files import TeamFiles, team_places
 from broker.policy.worktree import locate_worktree
 from catalog.programs import ANY
 from protocol.levels import DEFAULT_PERMISSIONS, Level
@@ -23,7 +25,6 @@ from sandbox.discovery.system import DEFAULT_PATH
 
 T = TypeVar("T")
 
-_STRICTEST_FIRST = (Approve.ASK, Approve.LOCAL, Approve.ALL)
 _FROM_THE_DAEMON = re.compile(
     r"""
     PATH | HOME | USER | LOGNAME | LANG | LANGUAGE | LC_\w+ | TZ | XDG_(CONFIG|CACHE|DATA)_HOME
@@ -35,14 +36,24 @@ _FROM_THE_DAEMON = re.compile(
 )
 
 
-def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots) -> Policy:
+def in_workspace(
+    config: Config, name: str | None, flags: Section, cwd: str, roots: Roots, team: TeamFiles
+) -> tuple[Config, str]:
+    """The configuration with that of the workspace's team worked in, and the root as it was named."""
+    written = flags.root or config.section(name).root or config.defaults.root or cwd
+    named = (roots.checkout(cwd) or cwd) if written == CHECKOUT else roots.absolute(written, cwd)
+    root = roots.checked("--root", named)
+    files = team.at(team_places(root))
+    return with_team(config, name, flags, root, roots, files) if files else config, named
+
+
+def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots, team: TeamFiles) -> Policy:
+    config, named = in_workspace(config, name, flags, cwd, roots, team)
     defaults, own = config.defaults, config.section(name)
     if own.hands_free is False:
         defaults, flags = replace(defaults, hands_free=None), replace(flags, hands_free=None)
     layers = (defaults, own, flags)
-    written = flags.root or own.root or defaults.root or cwd
-    named = (roots.checkout(cwd) or cwd) if written == CHECKOUT else roots.absolute(written, cwd)
-    root = roots.checked("--root", named)
+    root = os.path.realpath(named)
     based = ((defaults, root), (own, root), (flags, cwd))
     reads = [roots.absolute(path, base) for layer, base in based for path in layer.read_root]
     writes = [roots.absolute(path, base) for layer, base in based for path in layer.write_root]
@@ -68,7 +79,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         root=root,
         read_roots=tuple(path for path in read_roots if path != root and path not in write_roots),
         write_roots=tuple(path for path in write_roots if path != root),
-        approve=min(modes, key=_STRICTEST_FIRST.index, default=defaults.approval_mode or Approve.ASK),
+        approve=strictest(*modes) if modes else defaults.approval_mode or Approve.ASK,
         levels=_narrowed(Level, defaults.levels, own.levels, flags.levels) or frozenset({Level.READONLY}),
         permissions=_narrowed(DEFAULT_PERMISSIONS, defaults.permissions, own.permissions, flags.permissions),
         toolsets=flags.toolsets or own.toolsets or defaults.toolsets or ("auto",),
@@ -84,6 +95,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         disposable=_unique(pattern for layer in layers for pattern in layer.disposable),
         host_caches=all(switches) if switches else bool(defaults.host_caches),
         worktree=worktree,
+        team_places=team_places(named_root),
     )
 
 

@@ -28,6 +28,10 @@ class Approve(StrEnum):
     ALL = "all"
 
 
+def strictest(*modes: Approve) -> Approve:
+    return min(modes, key=list(Approve).index)
+
+
 class Worktree(Struct, frozen=True, kw_only=True):
     """An agent's own linked worktree, which may not have been made yet."""
 
@@ -71,6 +75,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     host_caches: bool = False
     worktree: Worktree | None = None
     """If there is one, `root` lies in it."""
+    team_places: tuple[str, ...] = ()
+    """Where a `stockade.toml` counts for it, whether there is one or not."""
 
     @property
     def named_root(self) -> str:

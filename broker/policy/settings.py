@@ -10,21 +10,18 @@ from broker.policy import config as config_file
 from broker.policy import tokens
 from broker.policy.custom import CustomTools
 from broker.policy.document import decode, read_bytes
-from broker.policy.keys import check_name, read_flags
-from broker.policy.merge import environment, merge
+from broker.policy.keys import Section, check_name, read_flags
+from broker.policy.merge import environment, in_workspace, merge
 from broker.policy.model import Policy
 from broker.policy.roots import Roots
+from broker.policy.team_files import TeamFiles
+from broker.policy.watched import Stamp, has_changed, read_settled, stamp_of
 from broker.store.home import Home
 from catalog import registry
 from protocol.errors import SetupError
 from protocol.limits import Limits
 
-# File times advance in ticks, so a second write within one would leave the stamp as it was.
-_TICK_NS = 20_000_000
-_UNSURE = (0, 0, 0)
 _POLL_S = 1
-
-Stamp = tuple[int, int, int] | None
 
 
 class Settings:
@@ -34,6 +31,7 @@ class Settings:
         self.limits = Limits()
         self.custom_tools: Mapping[str, registry.Tool] = {}
         self.home = home
+        self.team = TeamFiles(home)
         self._path = config_file.config_path(home)
         self._config = config_file.Config()
         self._config_problem: str | None = None
@@ -51,7 +49,7 @@ class Settings:
     ) -> Policy:
         if name is not None:
             check_name(name)
-        return merge(self._config, name, read_flags(flags), cwd, Roots(self.home, user_home))
+        return merge(self._config, name, read_flags(flags), cwd, Roots(self.home, user_home), self.team)
 
     def agent_for_token(self, token: str) -> str | None:
         """Looked up by hash, so the time that it takes says nothing about any token."""
@@ -62,22 +60,19 @@ class Settings:
         return name
 
     def environment_for(self, name: str) -> dict[str, str]:
-        return environment(self._config, name, os.environ)
+        config, _ = in_workspace(self._config, name, Section(), "/", Roots(self.home), self.team)
+        return environment(config, name, os.environ)
 
     def refresh(self) -> bool:
         """Reload if a file changed. True if that changed the policy, the tools or the problem."""
         for path, stamp in self._stamps:
-            # Most of these files do not exist, and `access` finds that out without an exception.
-            if _stamp(path) != stamp if stamp else os.access(path, os.F_OK):
+            if has_changed(path, stamp):
                 return self._reload()
         return False
 
-    async def watch(self, on_change: Callable[[], None]) -> None:
+    async def watch(self, on_look: Callable[[], None]) -> None:
+        """Calls `on_look` when a file may have changed, and at least once a second."""
         import watchfiles
-
-        def look() -> None:
-            if self.refresh():
-                on_change()
 
         # Not recursive: the state folder may lie beneath. The timeout covers links' targets and new folders.
         folders = [folder for folder in (self.home.config_dir, self._custom.folder) if os.path.isdir(folder)]
@@ -85,21 +80,16 @@ class Settings:
             async for _ in watchfiles.awatch(
                 *folders, recursive=False, rust_timeout=_POLL_S * 1000, yield_on_timeout=True
             ):
-                look()
+                on_look()
         while True:
             await asyncio.sleep(_POLL_S)
-            look()
+            on_look()
 
     def _reload(self) -> bool:
         before = (self._config, self.custom_tools, self.problem)
-        # Stamps are taken first: a write that comes during the reading then shows as a change next time.
-        stamps = [(path, _stamp(path)) for path in (self._path, self._custom.folder)]
+        self._stamps = [(path, stamp_of(path)) for path in (self._path, self._custom.folder)]
         files = self._custom.files()
-        stamps += [(path, _stamp(path)) for path in files]
-        now = time.time_ns()
-        self._stamps = [
-            (path, _UNSURE if stamp and 0 <= now - stamp[0] < _TICK_NS else stamp) for path, stamp in stamps
-        ]
+        self._stamps += [(path, stamp_of(path)) for path in files]
 
         self._read_config()
         self.custom_tools, problems = self._custom.read(files)
@@ -112,13 +102,7 @@ class Settings:
 
     def _read_config(self) -> None:
         try:
-            content = read_bytes(self._path)
-            # Editors empty or remove a file before they write it, and an empty policy may be a looser one.
-            for _ in range(20 if self._content else 0):
-                if content:
-                    break
-                time.sleep(0.005)
-                content = read_bytes(self._path)
+            content = read_settled(self._path, had_content=bool(self._content))
             if content == self._content and not self._config_problem:
                 return
             self._content = content
@@ -130,11 +114,3 @@ class Settings:
         self.limits = self._config.limits
         self._owners = {digest: name for name, own in self._config.agents.items() for digest in own.token_sha256}
         self._seen_tokens = {}
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return (found.st_ctime_ns, found.st_ino, found.st_size)

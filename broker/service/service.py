@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -41,6 +41,7 @@ class Service:
         self.on_tools_changed: list[Callable[[], None]] = []
         self._home = home
         self._applied = (self.settings.generation, self.settings.limits)
+        self._applied_team = self.settings.team.generation
         self._checked_in_iteration = -1
         self._started = time.time()
         self._watching: asyncio.Task[None] | None = None
@@ -60,7 +61,7 @@ class Service:
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
-        self._watching = asyncio.create_task(settings.watch(self._apply_settings))
+        self._watching = asyncio.create_task(settings.watch(self._look))
 
     async def close(self) -> None:
         if watching := self._watching:
@@ -102,7 +103,7 @@ class Service:
 
     async def tools(self, caller: Caller, *, expects_calls: bool = True, short: bool = True) -> list[dict[str, Any]]:
         """A client lists the tools as its session starts, so this begins what its first call would wait for."""
-        self._refresh()
+        self._refresh(caller)
         if expects_calls and not caller.awaits_worktree:
             self._pipeline.executor.history.prepare(caller)
         elif caller.awaits_worktree and not caller.refusal:
@@ -118,7 +119,7 @@ class Service:
     def call(
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
     ) -> Coroutine[Any, Any, Reply | Question]:
-        self._refresh()
+        self._refresh(caller)
         prepare = partial(self._worktrees.wait_for, caller) if caller.awaits_worktree and not caller.refusal else None
         return self._pipeline.handle(caller, name, arguments, exchange, prepare)
 
@@ -147,18 +148,33 @@ class Service:
             "pid": os.getpid(),
             "started": self._started,
             "config_problem": self.settings.problem,
+            "team_notices": self.settings.team.notices(self._roster.team_places()),
             "audit_problem": self.audit.problem,
             "approvals": self.approvals.pending(),
             **describe_work(self._roster, self._supervisor, self._pipeline),
         }
 
-    def _refresh(self) -> None:
+    def _refresh(self, caller: Caller | None = None) -> None:
         """watchfiles takes a moment, and a change must hold for the very next call."""
         iteration = self._supervisor.iterations.current()
         if iteration != self._checked_in_iteration:
             self._checked_in_iteration = iteration
             self.settings.refresh()
             self._apply_settings()
+        if caller and caller.root:
+            self._refresh_team(caller.policy.team_places)
+
+    def _look(self) -> None:
+        self._refresh()
+        self._refresh_team(self._roster.team_places())
+
+    def _refresh_team(self, places: Iterable[str]) -> None:
+        team = self.settings.team
+        team.refresh(places)
+        if self._applied_team != team.generation:
+            self._applied_team = team.generation
+            self._roster.apply_policies()
+            self._announce_tools()
 
     def _apply_settings(self) -> None:
         generation, limits = self._applied
@@ -171,5 +187,8 @@ class Service:
             self._pipeline.executor.history.apply_limits()
         self._roster.apply_settings(limits_changed=limits != self.limits)
         self._pipeline.tasks.stop_removed_tools()
+        self._announce_tools()
+
+    def _announce_tools(self) -> None:
         for notify in list(self.on_tools_changed):
             notify()
