@@ -39,7 +39,7 @@ class Limits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     agent_grace_s: Seconds = 10
     call_grace_s: Seconds = 3600
 
-    approval_ttl_s: Seconds = 600
+    approval_ttl_s: Seconds = 12 * 3600
     undo_bytes: Count | None = None
     undo_change_bytes: Count | None = None
     undo_age_s: Seconds = 14 * 24 * 3600

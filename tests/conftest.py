@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+os.environ.pop("DBUS_SESSION_BUS_ADDRESS", None)  # no test's question is for the desktop of whoever runs it
 
 
 SLOW_FOLDERS = {"clients", "deployment", "docker", "load", "toolchains"}

@@ -18,7 +18,7 @@ from broker.calls.wanted import WantedChanges
 from broker.egress import rules
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
-from broker.policy.questions import Question
+from broker.policy.questions import Kind, Question
 from broker.store.output import Log
 from catalog.spec import Body
 from protocol.errors import Denied
@@ -67,6 +67,7 @@ class Approver:
             hosts=tuple(dict.fromkeys(host for hosts in asked.values() for host in hosts)),
             programs=tuple(sorted({name for part in asked for name in self._new_programs(part)})),
             once_only=bool(reasons or changes) or any(part.needs_own_yes for part in asked),
+            checkout=caller.policy.named_root,
         )
         # With no digest, only a standing approval can match.
         if not exchange.answer and (how := self._approvals.consent(proposal, None)):
@@ -79,7 +80,8 @@ class Approver:
         changes |= {part: one.wanted for part, one in previews.items() if one and one.wanted}
         if call.names_protected and not changes:  # such as Mkdir of a folder that exists
             return await self.approve(replace(call, names_protected=False), exchange)
-        proposal = replace(proposal, once_only=proposal.once_only or bool(changes))
+        kind = Kind.PROGRAM if proposal.programs else Kind.HOST if proposal.hosts and not proposal.remote else Kind.CALL
+        proposal = replace(proposal, once_only=True, kind=Kind.PROTECTED) if changes else replace(proposal, kind=kind)
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
         unlisted = {part: asked.get(part, ()) for part in call.parts}
         prompt = Prompt(call, previews, unlisted, proposal.programs, reasons, changes)
@@ -116,7 +118,7 @@ class Approver:
         """Those that are neither on the allow-list nor kept for the workspace."""
         policy = call.request.caller.policy
         unlisted = set(unlisted_programs(call.programs, policy))
-        return unlisted and unlisted - self._approvals.kept_programs(policy.root)
+        return unlisted and unlisted.difference(*map(self._approvals.kept_programs, {policy.root, policy.named_root}))
 
     async def _reasons_to_ask(self, call: AdmittedCall) -> dict[AdmittedCall, str]:
         """For the parts whose tools ask about some calls only."""

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from broker.calls.execution import Execution
 from broker.calls.own_paths import listed
 from broker.history.workspace import RunStep
+from broker.policy.desktop import Desktop
 from broker.policy.questions import Choice
 from broker.store.aside import AsideStore, Record, Source
 from broker.store.audit import AuditLog
@@ -64,7 +65,8 @@ class Lookout:
 class SetAside:
     """Nothing tells who wrote a file while a call ran. So whatever appears is moved out, and the user decides."""
 
-    def __init__(self, home: Home, audit: AuditLog, run_step: RunStep) -> None:
+    def __init__(self, home: Home, audit: AuditLog, run_step: RunStep, desktop: Desktop) -> None:
+        self._desktop = desktop
         self._run_step = run_step
         self._store = AsideStore(home)
         self._audit = audit
@@ -191,6 +193,7 @@ class SetAside:
         caller, top = lookout.execution.caller, lookout.execution.top.call
         shown = [relative(path, caller.root) for path in sorted(moved)[:20]]
         self._audit.event("set_aside", call=top.request.id, agent=caller.name, tool=top.spec.name, paths=shown)
+        self._desktop.announce(caller.name, caller.root, f"had files set aside: {', '.join(shown)}")
         lookout.notes.append(
             f"Set aside, since programs outside the sandbox obey them: {listed(moved, caller)}."
             + " Of a git config, only the settings that can run a program." * any(moved.values())

@@ -22,6 +22,7 @@ from broker.calls.submit import NotBegun, submit
 from broker.calls.task import outcome_of_error
 from broker.calls.waiting import Queues
 from broker.egress.gateway import Gateway
+from broker.policy.approval import Approvals
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
 from broker.pool.states import WorkerState
@@ -51,10 +52,12 @@ class Executor:
     stop anywhere inside reaches it as an outcome too, so it has one path for every ending.
     """
 
-    def __init__(self, home: Home, settings: Settings, supervisor: Supervisor, audit: AuditLog) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, supervisor: Supervisor, approvals: Approvals, audit: AuditLog
+    ) -> None:
         self.gateway = Gateway(audit.event)
         self.queues = Queues(settings)
-        self.aside = SetAside(home, audit, self.run_own_step)
+        self.aside = SetAside(home, audit, self.run_own_step, approvals.desktop)
         self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
         self.recovery = self.history.recovery
         self._home = home

@@ -52,7 +52,7 @@ class CallPipeline:
     ) -> None:
         self.settings = settings
         self.admission = Admission(settings)
-        self.executor = Executor(home, settings, supervisor, audit)
+        self.executor = Executor(home, settings, supervisor, approvals, audit)
         self.recorder = Recorder(audit)
         self.renderer = Renderer(home.state_dir, settings)
         self.secrecy = Secrecy(self.executor, self.renderer.new_log)

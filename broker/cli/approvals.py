@@ -1,46 +1,47 @@
 """`stockade approvals`, `approve` and `deny`."""
 
+import contextlib
 import json
 import os
+import select
+import sys
+import termios
 import time
-from typing import Any
 
 import click
 
-from broker.client.requests import NotRunning, control
-from broker.policy.questions import Choice
-from broker.policy.standing import EVERY_AGENT, StandingApprovals
-from broker.store.aside import AsideStore, Record
+from broker.client import questions
+from broker.policy.questions import Choice, Waiting
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import decode, one_line
 
-_MOST_FILES, _MOST_LINES, _MOST_COLUMNS = 20, 60, 400
-_KINDS = {"link": ", a link to:", "settings": ", these settings:"}
+_POLL_S = 0.5
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print what waits as a JSON list.")
-def approvals(as_json: bool) -> None:
-    """List the calls and set-aside files that wait for your approval, and the approvals that stand."""
+@click.option("--json", "as_json", is_flag=True, help="Print what waits as a JSON list; with --watch, a line for each.")
+@click.option("--watch", is_flag=True, help="Show each question as it comes. In a terminal, answer it there.")
+def approvals(as_json: bool, watch: bool) -> None:
+    """List the calls, hosts and set-aside files that wait for your approval, and the answers that stand."""
     home = Home.current()
-    try:
-        waiting = control(home, "approvals")
-    except NotRunning:
-        waiting = []
-    waiting += map(_as_request, AsideStore(home).waiting())
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt, EOFError):
+            _watch(home, as_json)
+        return
+    waiting = questions.waiting(home)
     if as_json:
         click.echo(json.dumps(waiting))
         return
-    for request in waiting:
-        _show(request)
+    for question in waiting:
+        _show(question)
     if not waiting:
         click.echo("No call is waiting for approval.")
-    if standing := StandingApprovals(home, time.time).current():
+    if standing := questions.standing(home):
         click.echo("Standing approvals (`stockade deny ID` takes one back):")
     for each in standing:
-        until = "taken back" if each.agent == EVERY_AGENT else time.strftime("%a %H:%M", time.localtime(each.expires))
-        click.echo(one_line(f"{each.id}  {each.describe()} in {each.root}, until {until}"))
+        until = time.strftime("%a %H:%M", time.localtime(each["until"])) if each["until"] else "taken back"
+        click.echo(one_line(f"{each['id']}  {each['description']} in {each['root']}, until {until}"))
 
 
 @click.command()
@@ -49,72 +50,71 @@ def approvals(as_json: bool) -> None:
 @click.option(
     "--workspace",
     is_flag=True,
-    help="Also approve all that this agent does inside its workspace, and keep its programs for every agent there.",
+    help="Keep its hosts and programs for every agent in the workspace. If it names no host, also approve all that "
+    "this agent does inside the workspace.",
 )
 def approve(id: str, tool: bool, workspace: bool) -> None:
-    """Approve a waiting call. It runs, once, when the agent sends it again. Or put back what was set aside."""
+    """Approve a waiting call or a host, or put back what was set aside. A call runs when the agent sends it again."""
     if tool and workspace:
         raise SetupError("Give --tool or --workspace, not both.")
     choice = Choice.TOOL if tool else Choice.WORKSPACE if workspace else Choice.ONCE
-    _settle(id, choice)
+    click.echo(one_line(questions.answer(Home.current(), id, choice)))
 
 
 @click.command()
 @click.argument("id")
 def deny(id: str) -> None:
-    """Refuse a waiting call, leave out what was set aside, or take back an approval."""
-    _settle(id, Choice.NO)
+    """Refuse a waiting call or a host, leave out what was set aside, or take back an answer."""
+    click.echo(one_line(questions.answer(Home.current(), id, Choice.NO)))
 
 
-def _settle(id: str, choice: Choice) -> None:
-    home = Home.current()
-    try:
-        told = control(home, "settle", id=id, choice=choice.value)
-    except NotRunning:
-        if record := (store := AsideStore(home)).find(id):
-            told = store.settle(record, keep=choice is not Choice.NO)
-        elif choice is Choice.NO and (revoked := StandingApprovals(home, time.time).revoke(id)):
-            told = f"Revoked: {revoked}."
+def _watch(home: Home, as_json: bool) -> None:
+    asks = not as_json and sys.stdin.isatty() and sys.stdout.isatty()
+    shown: set[str] = set()
+    click.echo("Waiting for questions. Ctrl-C ends this.", err=True)
+    while True:
+        question = next((each for each in questions.waiting(home, watching=True) if each["id"] not in shown), None)
+        if question is None:
+            time.sleep(_POLL_S)
+            continue
+        shown.add(question["id"])
+        if as_json:
+            click.echo(json.dumps(question))
         else:
-            raise
-    click.echo(one_line(told))
+            _show(question)
+        if asks:
+            click.echo(f"{one_line(_ask(home, question))}\n")
 
 
-def _as_request(record: Record) -> dict[str, Any]:
-    """In the form of a waiting call. It never expires."""
-    when = time.strftime("%a %H:%M", time.localtime(record.when))
-    lines = [f"Set aside during {record.tool} ({when}), since programs outside the sandbox obey them. Put them back?"]
-    items, left = [item for item in record.latest() if item.kind != "folder"], _MOST_LINES
-    for item in items[:_MOST_FILES]:
-        content = decode(record.content(item)).splitlines()
-        shown = [line[:_MOST_COLUMNS] for line in content[:left]]
-        lines.append(os.path.relpath(item.path, record.root) + _KINDS.get(item.kind, ":"))
-        lines += [f"+ {line}" for line in shown]
-        lines += [f"(The rest is in {record.folder}/{item.name})"] * (shown != content)
-        left -= len(shown)
-    if more := len(items[_MOST_FILES:]):
-        lines.append(f"And {more:,} more, which {record.folder}/record.json lists.")
-    return {
-        "id": record.id,
-        "agent": record.agent,
-        "root": record.root,
-        "tools": [record.tool],
-        "remote": False,
-        "hosts": [],
-        "programs": [],
-        "expires_in_s": None,
-        "message": "\n".join(map(one_line, lines)),
-        "choices": [Choice.ONCE.value, Choice.NO.value],
-        "set_aside": [one_line(os.path.relpath(item.path, record.root)) for item in items],
-    }
+def _ask(home: Home, question: Waiting) -> str:
+    """Returns what became of the question."""
+    for choice, meaning in question["answers"].items():
+        click.echo(f"  {choice}: {meaning}")
+    while True:
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before it showed is no answer to it
+        click.echo(f"\aAllow? {' / '.join(question['choices'])}, or Enter to leave it waiting: ", nl=False)
+        while not select.select([sys.stdin], [], [], _POLL_S)[0]:
+            if all(each["id"] != question["id"] for each in questions.waiting(home, watching=True)):
+                return "It no longer waits."
+        if not (line := os.read(sys.stdin.fileno(), 4096)):
+            raise EOFError
+        if not (typed := decode(line).strip().lower()):
+            return "It still waits."
+        typed = Choice.ONCE if "yes".startswith(typed) else typed
+        if chosen := [choice for choice in question["choices"] if choice.startswith(typed)]:
+            try:
+                return questions.answer(home, question["id"], Choice(chosen[0]))
+            except SetupError as error:
+                return str(error)
 
 
-def _show(request: dict[str, Any]) -> None:
-    id = request["id"]
-    left = "" if (seconds := request["expires_in_s"]) is None else f", for {max(1, round(seconds / 60))} min more"
-    click.secho(one_line(f"{id}  {request['agent']} in {request['root']}{left}"), bold=True)
+def _show(question: Waiting) -> None:
+    id, left = question["id"], ""
+    if (seconds := question["expires_in_s"]) is not None:
+        left = f", for {round(seconds / 3600)} h more" if seconds > 7200 else f", for {seconds // 60 + 1} min more"
+    click.secho(one_line(f"{id}  {question['agent']} in {question['root']}{left}"), bold=True)
     # The agent wrote part of this. Indented, with its control characters shown, it cannot pose as our lines.
-    for line in request["message"].split("\n"):
+    for line in question["message"].split("\n"):
         click.echo(f"    {one_line(line)}")
-    wider = " | ".join(f"--{choice}" for choice in (Choice.TOOL, Choice.WORKSPACE) if choice in request["choices"])
+    wider = " | ".join(f"--{choice}" for choice in (Choice.TOOL, Choice.WORKSPACE) if choice in question["choices"])
     click.echo(f"  stockade approve {id}{f' [{wider}]' if wider else ''}    stockade deny {id}\n")

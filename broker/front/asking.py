@@ -9,12 +9,6 @@ from broker.policy.questions import Answer, Choice, Question
 
 _KEY = "approval"
 _READING_S = 1.0
-_MEANINGS = {
-    Choice.ONCE: "this call only",
-    Choice.TOOL: "this tool from now on, for this agent",
-    Choice.WORKSPACE: "everything that stays inside the workspace, for this agent",
-    Choice.NO: "do not run it",
-}
 
 FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
 
@@ -36,16 +30,12 @@ class FreshQuestions:
         return id in self._ids and client is not None and client.client_info.name == "codex-mcp-client"
 
 
-def legend(choices: tuple[Choice, ...]) -> str:
-    return "; ".join(f"{choice}: {_MEANINGS[choice]}" for choice in choices)
-
-
 def form(question: Question) -> dict[str, Any]:
     """The field is required and has no default, since some clients accept an empty form without showing it."""
     field = {
         "type": "string",
         "title": "Allow?",
-        "description": legend(question.choices),
+        "description": "; ".join(f"{choice}: {meaning}" for choice, meaning in question.answers.items()),
         "enum": [choice.value for choice in question.choices],
     }
     return {"type": "object", "properties": {"choice": field}, "required": ["choice"]}

@@ -281,8 +281,8 @@ class ControlServer:
             }
         )
 
-    async def _approvals(self, conversation: Conversation, _request: Message) -> None:
-        await conversation.send(result=self._service.approvals.pending())
+    async def _approvals(self, conversation: Conversation, request: Message) -> None:
+        await conversation.send(result=self._service.approvals.pending(watching=request.get("watching", False)))
 
     async def _settle(self, conversation: Conversation, request: Message) -> None:
         await conversation.send(result=await self._service.answer(request["id"], request["choice"]))

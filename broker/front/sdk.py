@@ -32,6 +32,7 @@ Context = ServerRequestContext[Any, Any]
 CALLER = "stockade.caller"
 """The key of the authenticated caller in an HTTP request's scope. On stdio the caller is the lifespan state."""
 
+_FORM_S = 600
 _MOST_QUESTIONS = 3  # an answer is stale if what the call would do changed while the user was reading
 
 
@@ -135,7 +136,10 @@ class SdkServer(Server[Any]):
 
     async def _elicit(self, ctx: Context, question: Question) -> Answer | None:
         self._fresh.add(question)
-        with anyio.move_on_after(self._service.limits.approval_ttl_s), contextlib.suppress(MCPError, ValueError):
+        with (
+            anyio.move_on_after(min(_FORM_S, self._service.limits.approval_ttl_s)),
+            contextlib.suppress(MCPError, ValueError),
+        ):
             response = await ctx.session.elicit_form(question.message, asking.form(question), ctx.request_id)
             unseen = self._fresh.went_unseen(question.id, ctx.session.client_params)
             if choice := asking.choice_in(response, unseen=unseen):

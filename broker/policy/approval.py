@@ -8,16 +8,17 @@ that session. Questions, and answers from a terminal, belong to `codex`: a headl
 answers, and it is the next one that repeats the call.
 """
 
+import asyncio
 import secrets
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from broker.policy.config import config_path
-from broker.policy.questions import Answer, Choice, Question
+from broker.policy.desktop import Desktop
+from broker.policy.questions import Answer, Choice, Kind, Question, Waiting
 from broker.policy.standing import EVERY_AGENT, Standing, StandingApprovals, described
 from broker.store.home import Home
 from protocol.errors import Denied, SetupError
@@ -27,6 +28,7 @@ from protocol.text import quoted
 MOST_PER_AGENT = 32
 MOST = 1024
 STANDING_S = 12 * 3600
+_WATCHED_S = 5
 _REFUSAL = "The user declined this call. Do not send it again unchanged; ask what they would like instead."
 
 
@@ -43,6 +45,9 @@ class Proposal(Struct, frozen=True):
     """Likewise."""
     once_only: bool = False
     """It lifts a protection, so no standing approval covers it and its answer gives none."""
+    kind: Kind = Kind.CALL
+    checkout: str = ""
+    """Where hosts and programs are kept, if not for `root`: a worktree shares those of its checkout."""
 
 
 class _Request(Struct):
@@ -54,7 +59,12 @@ class _Request(Struct):
 
 class Approvals:
     def __init__(self, home: Home, limits: Callable[[], Limits], clock: Callable[[], float] = time.time) -> None:
+        self.desktop = Desktop()
+        self.answers = 0
+        """How many the user has given."""
         self._limits = limits
+        self._watched_until = 0.0
+        self._change: asyncio.Future[None] | None = None
         self._clock = clock
         self._requests: dict[Proposal, _Request] = {}
         self._standing = StandingApprovals(home, clock)
@@ -72,6 +82,7 @@ class Approvals:
                 choice = answer.choice
             if choice:
                 del self._requests[shared]
+                self.answers += 1
         if choice is Choice.NO or (answer and answer.choice is Choice.NO):
             raise Denied(_REFUSAL)
         if choice:
@@ -86,6 +97,49 @@ class Approvals:
         """Those that the user has added to the allow-list of every agent in this workspace."""
         return self._standing.programs((EVERY_AGENT,), root)
 
+    def kept_answer(self, root: str, host: str) -> Choice | None:
+        """`workspace` or `no`, if that stands for a `HOST:PORT`."""
+        kept = self._standing.of_workspace(root)
+        if any(host in each.hosts for each in kept):
+            return Choice.WORKSPACE
+        return Choice.NO if any(host in each.refused_hosts for each in kept) else None
+
+    def about_hosts(self, agent: str, root: str) -> dict[Proposal, Question]:
+        """The questions that this agent's connections have raised and that wait, oldest first."""
+        own = self._of_connections(agent, root)
+        return {each: self._requests[each].question for each in own if not self._requests[each].verdict}
+
+    def spend_yes(self, agent: str, root: str, host: str) -> tuple[str, ...]:
+        """The hosts that an unused `once` for this one opens, which is then used."""
+        for proposal in self._of_connections(agent, root):
+            if host in proposal.hosts and self._requests[proposal].verdict:
+                del self._requests[proposal]
+                return proposal.hosts
+        return ()
+
+    def withdraw(self, proposal: Proposal) -> None:
+        del self._requests[proposal]
+        self.wake()
+
+    def is_waiting(self, id: str) -> bool:
+        now = self._clock()
+        return any(it.question.id == id and not it.verdict and it.expires > now for it in self._requests.values())
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether something shows the user each question as it comes."""
+        return self._clock() < self._watched_until
+
+    def next_change(self) -> asyncio.Future[None]:
+        """Done at the next question or answer. It is shared, so pass it to `asyncio.wait`, which cancels nothing."""
+        self._change = self._change or asyncio.get_running_loop().create_future()
+        return self._change
+
+    def wake(self) -> None:
+        if change := self._change:
+            self._change = None
+            change.set_result(None)
+
     def open(self, proposal: Proposal, description: str) -> Question:
         """A call that is sent again while its question waits gets the same id."""
         self._drop_expired()
@@ -98,34 +152,27 @@ class Approvals:
         if len(own) >= MOST_PER_AGENT or len(self._requests) >= MOST:
             crowd = own if len(own) >= MOST_PER_AGENT else list(self._requests)
             del self._requests[min(crowd, key=lambda each: self._requests[each].verdict is not None)]
-        question = Question(secrets.token_hex(4), description, _choices(proposal))
+        question = Question(id := secrets.token_hex(4), description, _answers(proposal))
         self._requests[proposal] = _Request(question, self._deadline())
+        self.desktop.announce(proposal.agent, proposal.root, _headline(proposal), lambda: self.is_waiting(id))
+        self.wake()
         return question
 
-    def pending(self) -> list[dict[str, Any]]:
+    def pending(self, *, watching: bool = False) -> list[Waiting]:
         self._drop_expired()
-        return [
-            {
-                "id": request.question.id,
-                "agent": proposal.agent,
-                "root": proposal.root,
-                "tools": list(proposal.tools),
-                "remote": proposal.remote,
-                "hosts": list(proposal.hosts),
-                "programs": list(proposal.programs),
-                "message": request.question.message,
-                "choices": [choice.value for choice in request.question.choices],
-                "expires_in_s": round(request.expires - self._clock()),
-            }
-            for proposal, request in self._requests.items()
-            if request.verdict is None
-        ]
+        if watching:
+            self._watched_until = self._clock() + _WATCHED_S
+        return [self._listed(proposal) for proposal, request in self._requests.items() if request.verdict is None]
 
     def settle(self, id: str, choice: str) -> str:
-        """Answer from a terminal, or take a yes back. Returns what to tell the user."""
+        """Answer from a terminal, or take an answer back. Returns what to tell the user."""
         self._drop_expired()
+        self.answers += 1
+        self.wake()
         if choice == Choice.NO and (revoked := self._standing.revoke(id)):
             return f"Revoked: {revoked}."
+        if any(each.id == id and each.refused_hosts for each in self._standing.current()):
+            raise SetupError(f"You said no to this. `stockade deny {id}` takes that back, and you are asked again.")
         proposal = next((each for each, request in self._requests.items() if request.question.id == id), None)
         if proposal is None or (self._requests[proposal].verdict and choice != Choice.NO):
             raise SetupError(
@@ -134,13 +181,19 @@ class Approvals:
         request = self._requests[proposal]
         if choice not in request.question.choices:
             raise SetupError(
-                f"{quoted(choice)} is not offered for this call, whose effect reaches outside the workspace. "
+                f"{quoted(choice)} is not offered for this question, whose effect reaches outside the workspace. "
                 f"Choose from: {', '.join(request.question.choices)}."
             )
-        if standing := self._keep(proposal, Choice(choice), id, from_terminal=True):
-            del self._requests[proposal]
-            return f"Approved: {described(standing)}. `stockade deny {id}` takes it back."
         request.verdict, request.expires = Choice(choice), self._deadline()
+        if standing := self._keep(proposal, request.verdict, id, from_terminal=True):
+            self._requests.pop(proposal, None)
+            if proposal.digest and proposal.hosts and choice == Choice.WORKSPACE:  # nothing that stands covers the call
+                request.verdict = Choice.ONCE
+                self._requests[_with_all_listed(proposal)] = request
+            verdict = "Kept" if choice == Choice.NO else "Approved"
+            return f"{verdict}: {described(standing)}. `stockade deny {id}` takes it back."
+        if _is_of_connection(proposal):
+            return f"Approved {', '.join(proposal.hosts)} for one call or job of {proposal.agent}."
         tools = ", ".join(proposal.tools)
         if request.verdict is Choice.NO:
             return f"Denied {tools} for {proposal.agent}."
@@ -160,17 +213,45 @@ class Approvals:
         self._standing.forget(lambda each: (each.agent, each.root) not in kept)
 
     def _keep(self, proposal: Proposal, choice: Choice, id: str, *, from_terminal: bool) -> list[Standing]:
-        if choice not in (Choice.TOOL, Choice.WORKSPACE):
-            return []
-        tools = proposal.tools if choice is Choice.TOOL else None
-        expires = self._clock() + STANDING_S
-        agent, root, remote = proposal.agent, proposal.root, proposal.remote
-        programs = proposal.programs if choice is Choice.TOOL else ()
-        kept = [Standing(id, agent, root, tools, remote, expires, proposal.hosts, from_terminal, programs)]
-        if proposal.programs and choice is Choice.WORKSPACE:
-            kept.append(Standing.of_programs(id, root, proposal.programs))
-        self._standing.add(kept)
+        agent, root, remote, hosts = proposal.agent, proposal.root, proposal.remote, proposal.hosts
+        checkout, expires, kept = proposal.checkout or root, self._clock() + STANDING_S, []
+        if choice is Choice.TOOL:
+            tools, programs = proposal.tools, proposal.programs
+            kept.append(Standing(id, agent, root, tools, remote, expires, hosts, from_terminal, programs))
+        if choice is Choice.WORKSPACE and not hosts:  # a yes to a host is none to the agent's other calls
+            kept.append(Standing(id, agent, root, None, remote, expires, (), from_terminal))
+        if choice is Choice.WORKSPACE and (hosts or proposal.programs):
+            kept.append(Standing.for_workspace(id, checkout, hosts, proposal.programs))
+        if choice is Choice.NO and _is_of_connection(proposal):
+            kept.append(Standing(id, EVERY_AGENT, checkout, (), False, expires, refused_hosts=hosts))
+        if kept:
+            self._standing.add(kept)
+            for each in list(filter(_is_of_connection, self._requests)):  # this may answer another agent's too
+                if self.kept_answer(each.checkout or each.root, each.hosts[0]):
+                    self.withdraw(each)
         return kept
+
+    def _of_connections(self, agent: str, root: str) -> list[Proposal]:
+        self._drop_expired()
+        owner = (_client_of(agent), root)
+        return [each for each in self._requests if _is_of_connection(each) and (each.agent, each.root) == owner]
+
+    def _listed(self, proposal: Proposal) -> Waiting:
+        question = self._requests[proposal].question
+        return Waiting(
+            id=question.id,
+            kind=proposal.kind,
+            agent=proposal.agent,
+            root=proposal.root,
+            tools=list(proposal.tools),
+            remote=proposal.remote,
+            hosts=list(proposal.hosts),
+            programs=list(proposal.programs),
+            message=question.message,
+            choices=list(question.answers),
+            answers=question.answers,
+            expires_in_s=round(self._requests[proposal].expires - self._clock()),
+        )
 
     def _deadline(self) -> float:
         return self._clock() + self._limits().approval_ttl_s
@@ -188,10 +269,36 @@ def _for_any_session(proposal: Proposal) -> Proposal:
     return replace(proposal, agent=_client_of(proposal.agent))
 
 
-def _choices(proposal: Proposal) -> tuple[Choice, ...]:
-    if proposal.once_only:
-        return (Choice.ONCE, Choice.NO)
-    if not proposal.remote and not proposal.hosts:
-        return (Choice.ONCE, Choice.TOOL, Choice.WORKSPACE, Choice.NO)
+def _is_of_connection(proposal: Proposal) -> bool:
+    """Whether a running call raised it. It is then about the host alone, so it has no digest."""
+    return proposal.kind is Kind.HOST and not proposal.digest
+
+
+def _with_all_listed(proposal: Proposal) -> Proposal:
+    """What the same call proposes once its hosts and programs are kept."""
+    return replace(proposal, hosts=(), programs=(), kind=Kind.CALL)
+
+
+def _headline(proposal: Proposal) -> str:
+    if proposal.kind is Kind.HOST:
+        return f"wants to reach {', '.join(proposal.hosts)}"
+    return f"wants to run {', '.join(proposal.programs or proposal.tools)}"
+
+
+def _answers(proposal: Proposal) -> dict[Choice, str]:
+    kept = "for every agent in this workspace, until you take it back"
+    if _is_of_connection(proposal):
+        return {
+            Choice.ONCE: "for one call or job: this one, or else the agent's next that wants it",
+            Choice.WORKSPACE: kept,
+            Choice.NO: f"refuse it, and do not ask again for {STANDING_S // 3600} hours",
+        }
+    answers = {Choice.ONCE: "this call only"}
     # In a chain, some of the tools may act only locally, and a yes to those must not cover their remote uses.
-    return (Choice.ONCE, Choice.TOOL, Choice.NO) if len(set(proposal.tools)) == 1 else (Choice.ONCE, Choice.NO)
+    if not proposal.once_only and (len(set(proposal.tools)) == 1 or not (proposal.remote or proposal.hosts)):
+        answers[Choice.TOOL] = "this tool from now on, for this agent"
+    if not (proposal.once_only or proposal.remote):
+        covered = "this call" if proposal.hosts else "everything that stays inside the workspace, for this agent"
+        named = " and ".join(["its hosts"] * bool(proposal.hosts) + ["its programs"] * bool(proposal.programs))
+        answers[Choice.WORKSPACE] = f"{covered}, and {named} {kept}" if named else covered
+    return {**answers, Choice.NO: "do not run it"}

@@ -1,8 +1,9 @@
-"""Approvals that cover later calls. They are stored, so that a restart does not bring the prompts back."""
+"""Answers that cover later calls. They are stored, so that a restart does not bring the prompts back."""
 
 import contextlib
 import logging
 import os
+import time
 from collections.abc import Callable, Collection, Iterable
 
 import msgspec
@@ -13,7 +14,7 @@ from broker.store.home import Home
 from protocol.errors import SetupError
 
 EVERY_AGENT = ""
-"""In the place of an agent's name, for programs that are kept for a workspace. These last until they are revoked."""
+"""In the place of an agent's name, for the hosts and programs that are kept for a workspace."""
 _NEVER = 2.0**37
 _VERSION = 1
 _MOST = 4096
@@ -36,14 +37,23 @@ class Standing(msgspec.Struct, frozen=True):
     programs: tuple[str, ...] = ()
     """The unlisted programs that the prompt named."""
 
+    refused_hosts: tuple[str, ...] = ()
+    """The user said no to these, so nobody asks again while this stands."""
+
     @classmethod
-    def of_programs(cls, id: str, root: str, programs: tuple[str, ...]) -> "Standing":
-        """It covers no call. It only keeps these programs from being a reason to ask."""
-        return cls(id, EVERY_AGENT, root, (), False, _NEVER, programs=programs)
+    def for_workspace(cls, id: str, root: str, hosts: tuple[str, ...], programs: tuple[str, ...]) -> "Standing":
+        """It covers no call. It only keeps these hosts and programs from being a reason to ask."""
+        return cls(id, EVERY_AGENT, root, (), False, _NEVER, hosts, programs=programs)
+
+    @property
+    def until(self) -> float | None:
+        return None if self.expires == _NEVER else self.expires
 
     def describe(self) -> str:
+        if self.refused_hosts:
+            return f"no to {', '.join(self.refused_hosts)} for every agent"
         if self.agent == EVERY_AGENT:
-            return f"{', '.join(self.programs)} for every agent"
+            return f"{', '.join([*self.hosts, *self.programs])} for every agent"
         what = "all that stays inside the workspace" if self.tools is None else ", ".join(self.tools)
         included = ", ".join(["remote calls"] * self.remote + [*self.hosts, *self.programs])
         return f"{what}{f' ({included} included)' if included else ''} for {self.agent}"
@@ -51,6 +61,19 @@ class Standing(msgspec.Struct, frozen=True):
 
 def described(approvals: Iterable[Standing]) -> str:
     return "; ".join(each.describe() for each in approvals)
+
+
+def kept_settings(home: Home, root: str) -> dict[str, list[str]]:
+    """The yeses that are kept for a workspace, under their keys of `[defaults]`. No key is empty.
+
+    As a setting, a host's name also opens the private address that it may lead to, which an answer does not.
+    """
+    kept = StandingApprovals(home, time.time).of_workspace(root)
+    settings = {
+        "allow_host": sorted({host for each in kept for host in each.hosts}),
+        "allow_command": sorted({program for each in kept for program in each.programs}),
+    }
+    return {key: values for key, values in settings.items() if values}
 
 
 class _Stored(msgspec.Struct):
@@ -88,6 +111,10 @@ class StandingApprovals:
         own = (each for name in names for each in self._by_agent.get((name, root), ()))
         return {program for each in own if each.expires > now for program in each.programs}
 
+    def of_workspace(self, root: str) -> list[Standing]:
+        now = self._clock()
+        return [each for each in self._by_agent.get((EVERY_AGENT, root), ()) if each.expires > now]
+
     def add(self, approvals: Iterable[Standing]) -> None:
         self._save(sorted([*self.current(), *approvals], key=lambda each: each.expires)[-_MOST:])
 
@@ -98,7 +125,7 @@ class StandingApprovals:
         return described(found)
 
     def forget(self, unwanted: Callable[[Standing], bool]) -> None:
-        """A workspace's programs stay, since they rest on no agent's policy."""
+        """A workspace's hosts and programs stay, since they rest on no agent's policy."""
         current = self.current()
         if len(kept := [each for each in current if each.agent == EVERY_AGENT or not unwanted(each)]) < len(current):
             self._save(kept)

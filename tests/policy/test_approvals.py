@@ -157,7 +157,7 @@ def test_a_flood_of_questions_is_bounded_and_displaces_only_its_own(approvals):
 @pytest.mark.parametrize("shown", [(), ("a.test:443",)])
 def test_a_standing_yes_opens_only_the_hosts_that_its_prompt_named(home, clock, approvals, remote, shown):
     fetch = Proposal("a", "/proj", ("HttpRequest",), "digest", remote, shown)
-    assert (Choice.WORKSPACE in approvals.open(fetch, "what").choices) == (not remote and not shown)
+    assert (Choice.WORKSPACE in approvals.open(fetch, "what").choices) == (not remote)
     answer(approvals, fetch, Choice.TOOL)
     answer(approvals, WRITE, Choice.WORKSPACE)
     for each in (approvals, Approvals(home, Limits, lambda: clock.now)):
