@@ -1,6 +1,5 @@
 from typing import Annotated
 
-from catalog.context import Context, Finished
 from catalog.flags import flags
 from catalog.rules import Doc, Grammar, Text
 from catalog.spec import Args, Argv, NoArgs
@@ -9,19 +8,6 @@ from catalog.tools.go import go
 from catalog.tools.go.compile import Package
 from protocol.grants import NO_GRANTS
 from protocol.levels import Access
-from protocol.outcome import Outcome
-
-_MODULE_STORE = "storage.googleapis.com"
-
-
-def _explain_download(args: Args, finished: Finished, ctx: Context) -> Outcome:
-    outcome = summarise_install(args, finished, ctx)
-    if finished.exit_code and f"https://{_MODULE_STORE}/" in finished.text:
-        outcome.notes += (
-            f"Go's module proxy sends some downloads on to {_MODULE_STORE}. Anybody can receive uploads there, so it "
-            f"is not allowed by default. The operator can allow it with --allow-host {_MODULE_STORE}.",
-        )
-    return outcome
 
 
 class GoModInitArgs(Args, frozen=True):
@@ -39,13 +25,13 @@ class GoGetArgs(Args, frozen=True):
     update: Annotated[bool, Doc("Update their dependencies too.")] = False
 
 
-@go.command(**INSTALLS, summarise=_explain_download, everyday=True)
+@go.command(**INSTALLS, summarise=summarise_install, everyday=True)
 def go_get(args: GoGetArgs) -> Argv:
     """Add, update or remove dependencies in go.mod."""
     return ["get", *(["-u"] if args.update else []), *args.packages]
 
 
-@go.command(**INSTALLS, summarise=_explain_download, everyday=True)
+@go.command(**INSTALLS, summarise=summarise_install, everyday=True)
 def go_mod_tidy(args: NoArgs) -> Argv:
     """Make go.mod and go.sum match what the source imports."""
     return ["mod", "tidy", "-v"]

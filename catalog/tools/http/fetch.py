@@ -16,9 +16,6 @@ from protocol.text import one_line, quoted
 
 _MOST_REDIRECTS = 10
 _BLOCKED = "403 Blocked by Stockade"
-_ASK_DIRECTLY = (
-    " Request that URL itself, so that the user can be asked. HttpRequest with `follow_redirects` off shows it whole."
-)
 
 
 def stays_at_origin(url: httpx2.URL, onward: httpx2.URL) -> bool:
@@ -128,11 +125,7 @@ class Fetch:
                 return response
             blocked = response.headers["stockade-verdict"] == "blocked"
         what = f"The {'redirect' if redirected else 'request'} to {shown(request.url)}"
-        raise (
-            Denied(f"{what} was not sent.{_ASK_DIRECTLY if redirected else ''}")
-            if blocked
-            else Failed(f"{what} got no response.")
-        )
+        raise (Denied(f"{what} was not sent.") if blocked else Failed(f"{what} got no response."))
 
     def _explain(self, error: httpx2.HTTPError) -> CallError:
         reason = one_line(str(error))[:300] or type(error).__name__
