@@ -102,6 +102,7 @@ class _Draft:
         for path in paths:
             self.layout.show(path)
         self.layout.add(system.account(self.env["USER"], self.env["HOME"], self.uid))
+        self.layout.add(system.own_name() if self.request.runs_project_code else ())
 
     def add_workspace(self) -> None:
         workspace = self.request.workspace

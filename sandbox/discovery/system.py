@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import stat
 import sys
@@ -9,6 +10,7 @@ import sysconfig
 import time
 from collections.abc import Iterator
 
+from sandbox.files import read_regular
 from sandbox.plan.layout import resolve
 from sandbox.plan.model import Exposure, View
 
@@ -39,6 +41,7 @@ COMMAND_ETC = tuple(
 
 _PACKAGES = ("protocol", "sandbox", "catalog", "workers", "broker")
 _SCAN_LIFE_S = 5
+_MOST_HOSTS_BYTES = 64 * 1024
 _ORDINARY_UID = 1000
 
 
@@ -110,6 +113,14 @@ def account(name: str, home: str, uid: int | None = None) -> tuple[View, ...]:
     row[2], row[5] = b"%d" % (os.getuid() if uid is None else uid), os.fsencode(home)
     content = b"\n".join([b":".join(row), *lines, b""])  # the first line with a name or a number counts
     return () if row == own else (View(resolve("/etc/passwd"), Exposure.TEXT, content=content),)
+
+
+def own_name() -> tuple[View, ...]:
+    """The machine's name on the loopback, where /etc/hosts lacks it or gives it an address that no sandbox has."""
+    name, content = os.fsencode(os.uname().nodename), read_regular(path := resolve("/etc/hosts"), _MOST_HOSTS_BYTES)
+    if len(content) in (0, _MOST_HOSTS_BYTES) or re.search(rb"(?m)^127\.[^#\n]*\s%b(?!\S)" % re.escape(name), content):
+        return ()
+    return (View(path, Exposure.TEXT, content=b"127.0.0.1 %b\n%b" % (name, content)),)
 
 
 @functools.cache
