@@ -40,7 +40,7 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
         "permissions": sorted(policy.permissions),
         "approval": [policy.approve],
         "Exec's commands, besides the project's own": sorted(policy.allow_commands),
-        "allowed hosts": policy.allow_hosts,
+        "allowed hosts": [*policy.allow_hosts, *pipeline.executor.hosts.kept_for(policy)],
         "secrets for HttpRequest's headers and query": [f"${{{it.name}}} at {it.host}" for it in policy.secrets],
         "registries": ecosystem_grants(policy.root).hosts,
         "forwarded ports": list(map(str, policy.forwards)),

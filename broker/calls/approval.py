@@ -12,19 +12,20 @@ from broker.calls.call import BY_POLICY, NOT_NEEDED, PENDING, REFUSED, AdmittedC
 from broker.calls.exchange import Asker, Exchange, NeedsAsking
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.executor import Executor
+from broker.calls.hosts import takes_answers
 from broker.calls.prompt import Prompt
 from broker.calls.secrecy import Secrecy
 from broker.calls.wanted import WantedChanges
 from broker.egress import rules
 from broker.policy.approval import Approvals, Proposal
 from broker.policy.model import Approve
-from broker.policy.questions import Kind, Question
+from broker.policy.questions import Choice, Kind, Question
 from broker.store.output import Log
 from catalog.spec import Body
 from protocol.errors import Denied
 from protocol.levels import Access
 from protocol.outcome import Outcome, ProtectedChange, Status
-from protocol.text import quoted
+from protocol.text import one_line, quoted
 
 
 class Unapproved(Struct, frozen=True):
@@ -54,8 +55,7 @@ class Approver:
         caller = call.request.caller
         reasons = await self._reasons_to_ask(call)
         changes = {call: found.change} if (found := self._wanted.of(call)) else {}
-        can_ask = exchange.asker is not Asker.NOBODY
-        asked = _parts_to_ask_about(call, {*reasons, *changes}, self._new_programs, can_ask=can_ask)
+        asked = _parts_to_ask_about(call, {*reasons, *changes}, self._new_hosts, self._new_programs)
         if not asked:
             return _approval_of(call, "", asked, {})
         proposal = Proposal(
@@ -84,7 +84,8 @@ class Approver:
         proposal = replace(proposal, once_only=True, kind=Kind.PROTECTED) if changes else replace(proposal, kind=kind)
         # A yes is for what was shown: if the diff has changed since, the user is asked again.
         unlisted = {part: asked.get(part, ()) for part in call.parts}
-        prompt = Prompt(call, previews, unlisted, proposal.programs, reasons, changes)
+        kept = self._executor.hosts.kept_for(caller.policy)
+        prompt = Prompt(call, previews, unlisted, kept, proposal.programs, reasons, changes)
         await self._secrecy.prepare_for(caller, *prompt.bodies.values(), *(one.diff for one in changes.values()))
         proposal = replace(proposal, digest=prompt.digest())
         if found:
@@ -107,11 +108,27 @@ class Approver:
             "(`stockade approvals` shows what it allows), then repeat this call exactly."
         )
         notes = [note]
+        if Choice.WORKSPACE in question.choices and (named := [*proposal.hosts, *proposal.programs]):
+            notes.append(f"With `--workspace`, that yes is kept for {one_line(', '.join(named))}.")
         if proposal.programs:
             names = ", ".join(map(quoted, proposal.programs))
             notes.append(f"Not on the allow-list: {names}. {how_to_allow(proposal.programs)}")
         return Unapproved(
             Outcome(status=Status.APPROVAL_REQUIRED, notes=tuple(notes), facts={"approval": question.id}), PENDING
+        )
+
+    def _new_hosts(self, call: AdmittedCall) -> tuple[str, ...]:
+        """Those that its arguments name, that are not listed, and for which no answer stands."""
+        policy = call.request.caller.policy
+        allowed = (*policy.allow_hosts, *call.spec.grants.hosts)
+        return tuple(
+            rule
+            for host, port in call.hosts
+            if rules.can_be_granted(host) and not rules.allows(allowed, host, port)
+            if not (
+                takes_answers(policy) and self._approvals.kept_answer(policy.named_root, rules.rule_for(host, port))
+            )
+            for rule in rules.rules_to_grant(host, port)
         )
 
     def _new_programs(self, call: AdmittedCall) -> set[str]:
@@ -146,29 +163,18 @@ def _is_sure_to_fail(call: AdmittedCall) -> bool:
 def _parts_to_ask_about(
     call: AdmittedCall,
     with_reasons: set[AdmittedCall],
+    new_hosts: Callable[[AdmittedCall], tuple[str, ...]],
     new_programs: Callable[[AdmittedCall], set[str]],
-    *,
-    can_ask: bool,
 ) -> dict[AdmittedCall, tuple[str, ...]]:
-    """Each with the unlisted hosts that it names. Those alone are no reason to send the user to a terminal."""
+    """Each with the unlisted hosts that it names."""
     mode = call.request.caller.policy.approve
     asked = {}
     for part in call.parts if mode is not Approve.ALL else ():
-        hosts = _unlisted_hosts(part)
-        is_unlisted = (hosts and can_ask) or new_programs(part)
+        hosts = new_hosts(part)
+        is_unlisted = hosts or new_programs(part)
         if needs_approval(part.access, mode) or is_unlisted or part.needs_own_yes or part in with_reasons:
             asked[part] = hosts
     return asked
-
-
-def _unlisted_hosts(call: AdmittedCall) -> tuple[str, ...]:
-    allowed = (*call.request.caller.policy.allow_hosts, *call.spec.grants.hosts)
-    return tuple(
-        rules.rule_for(host, opened)
-        for host, port in call.hosts
-        if rules.can_be_granted(host) and not rules.allows(allowed, host, port)
-        for opened in ((80, 443) if port == 80 else (port,))  # most sites send http on to https
-    )
 
 
 def _approval_of(

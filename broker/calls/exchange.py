@@ -14,7 +14,7 @@ class Asker(Enum):
 
     NOBODY = auto()
     CLIENT = auto()  # the service may return a Question
-    SDK_PATH = auto()  # the service raises NeedsAsking, before any effect or record
+    SDK_PATH = auto()  # the service raises NeedsAsking, and the SDK's exchange goes on with the call
 
 
 class Exchange(Struct, frozen=True):
@@ -24,6 +24,12 @@ class Exchange(Struct, frozen=True):
     """Told what a long call is doing, a few times a second at most. Must not block."""
     waits_to_end: bool = False
     """The caller has no timeout of its own, so a long call does not become a job."""
+    asked: str = ""
+    """The id of the question that the call comes back from, for one that brings no answer."""
+
+    @property
+    def question(self) -> str:
+        return self.answer.question if self.answer else self.asked
 
 
 class Reply(Struct):

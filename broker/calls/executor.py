@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from broker.agents.caller import Caller
 from broker.calls import checks
 from broker.calls.admission import admit_own_step
@@ -14,6 +16,7 @@ from broker.calls.call import BY_POLICY
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.guarding import Guarding
 from broker.calls.history import HistoryStage
+from broker.calls.hosts import HostQuestions
 from broker.calls.sandboxes import network_for, pool_for
 from broker.calls.size_caps import SizeCaps
 from broker.calls.stages import Rest, Stage
@@ -56,6 +59,7 @@ class Executor:
         self, home: Home, settings: Settings, supervisor: Supervisor, approvals: Approvals, audit: AuditLog
     ) -> None:
         self.gateway = Gateway(audit.event)
+        self.hosts = HostQuestions(approvals)
         self.queues = Queues(settings)
         self.aside = SetAside(home, audit, self.run_own_step, approvals.desktop)
         self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
@@ -180,13 +184,16 @@ class Executor:
             return await rest()
         network = None
         try:
-            async with self.gateway.open(policy) as network:
-                execution.network_env, execution.progress.network_notes = network.env, network.notes
-                outcome = await rest()
+            with self.hosts.of(execution) as answers:
+                async with self.gateway.open(replace(policy, answers=answers)) as network:
+                    execution.network_env, execution.progress.network_notes = network.env, network.notes
+                    outcome = await rest()
         except Exception:
             if worker.crashed and network is None:
                 raise NotBegun from None
             raise
         finally:
             execution.network_env, execution.progress.network_notes = {}, tuple
+        if answers and (waiting := answers.waiting()):
+            outcome = replace(outcome, facts={**(outcome.facts or {}), "approval": waiting[0]})
         return outcome.noted(*network.notes())

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,10 +12,11 @@ from broker.agents.caller import Caller
 from broker.calls.admission import Admission, ChainRefused
 from broker.calls.approval import Approver, Unapproved
 from broker.calls.call import CallRequest, CallResult
-from broker.calls.exchange import Exchange, NeedsAsking, Reply, UnknownTool
+from broker.calls.exchange import Asker, Exchange, NeedsAsking, Reply, UnknownTool
 from broker.calls.execution import Execution
 from broker.calls.executor import Executor
 from broker.calls.masked_outcome import masked_outcome
+from broker.calls.midcall import OpenCalls, is_resumed, may_want_hosts, refuse_lost
 from broker.calls.recorder import CallRecord, Recorder
 from broker.calls.render import Renderer
 from broker.calls.secrecy import Secrecy, refuse_masks
@@ -57,6 +59,7 @@ class CallPipeline:
         self.renderer = Renderer(home.state_dir, settings)
         self.secrecy = Secrecy(self.executor, self.renderer.new_log)
         self.tasks = TaskRunner(settings, self.secrecy.run)
+        self.open_calls = OpenCalls(self.executor.hosts)
         self._wanted = WantedChanges(lambda: settings.limits)
         self._approver = Approver(approvals, self.executor, self.secrecy, self.renderer.new_log, self._wanted)
 
@@ -72,12 +75,31 @@ class CallPipeline:
 
         `prepare` is awaited before admission, and its failure is the call's.
         """
+        if call := self.open_calls.resume(caller, name, arguments, exchange):
+            try:
+                reply = await self.open_calls.follow(call, exchange)
+                if isinstance(reply, Reply) or exchange.asker is Asker.CLIENT:
+                    return reply
+            except NeedsAsking:
+                pass  # it has stopped at a protected path, for which its first exchange could not ask
+            exchange = replace(exchange, answer=None, asked="")
         call_id = next(self.admission.ids)
         try:
             record = CallRecord(CallRequest(call_id, caller, self.admission.find(name), arguments), time.monotonic())
         except UnknownTool:
             self.recorder.record_unknown_tool(call_id, caller, name, arguments)
             raise
+        if is_resumed(exchange):
+            return await self._reply(record, refuse_lost, exchange)
+        if exchange.asker is Asker.NOBODY or not may_want_hosts(caller, record.request.tool.spec):
+            return await self._reply(record, prepare, exchange)
+        call = self.open_calls.start(record.request, exchange, partial(self._reply, record, prepare))
+        return await self.open_calls.follow(call, exchange)
+
+    async def _reply(
+        self, record: CallRecord, prepare: Callable[[], Awaitable[None]] | None, exchange: Exchange
+    ) -> Reply | Question:
+        caller = record.request.caller
         try:
             result = await self.recorded(record, self._run(record, exchange, prepare))
         except _Asking as asking:

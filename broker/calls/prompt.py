@@ -23,6 +23,7 @@ class Prompt:
         call: AdmittedCall,
         previews: Mapping[AdmittedCall, Outcome | None],
         unlisted: Mapping[AdmittedCall, tuple[str, ...]],
+        kept_hosts: tuple[str, ...],
         new_programs: tuple[str, ...],
         reasons: Mapping[AdmittedCall, str],
         changes: Mapping[AdmittedCall, ProtectedChange],
@@ -30,6 +31,7 @@ class Prompt:
         self._changes = changes
         self._call = call
         self._unlisted = unlisted
+        self._kept_hosts = kept_hosts
         self._new_programs = new_programs
         self._reasons = reasons
         self.bodies = {part: _body(part, previews.get(part)) for part in unlisted}
@@ -48,7 +50,7 @@ class Prompt:
         sections, changed = [], False
         for part, body in self.bodies.items():
             body = masker.text(body)  # before it is cut
-            lines = list(_facts(part, self._unlisted[part], self._new_programs))
+            lines = list(_facts(part, self._unlisted[part], self._kept_hosts, self._new_programs))
             lines += [self._reasons[part]] if part in self._reasons else []
             if chain:
                 lines[0] = f"{chain.index(part) + 1}. {lines[0]}"
@@ -91,10 +93,12 @@ def _body(call: AdmittedCall, preview: Outcome | None) -> str:
     return msgspec.json.encode(call.args).decode()
 
 
-def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[str, ...]) -> Iterator[str]:
+def _facts(
+    call: AdmittedCall, unlisted: tuple[str, ...], kept: tuple[str, ...], new_programs: tuple[str, ...]
+) -> Iterator[str]:
     spec, options, policy = call.spec, call.options, call.request.caller.policy
     grants = spec.grants | ecosystem_grants(policy.root) if spec.ecosystems else spec.grants
-    reach = [*(f"{host} (not listed)" for host in unlisted), *policy.allow_hosts, *grants.hosts]
+    reach = [*(f"{host} (not listed)" for host in unlisted), *policy.allow_hosts, *kept, *grants.hosts]
     reach += ["your own package mirrors"] * bool(grants.settings)
     reach += [f"this machine's port {port}" for port in policy.forwards]
     online = grants.network is not Network.NONE or call.access is Access.RUN

@@ -73,7 +73,7 @@ def _watch(home: Home, as_json: bool) -> None:
     shown: set[str] = set()
     click.echo("Waiting for questions. Ctrl-C ends this.", err=True)
     while True:
-        question = next((each for each in questions.waiting(home, watching=True) if each["id"] not in shown), None)
+        question = next((each for each in _watched(home) if each["id"] not in shown), None)
         if question is None:
             time.sleep(_POLL_S)
             continue
@@ -86,6 +86,13 @@ def _watch(home: Home, as_json: bool) -> None:
             click.echo(f"{one_line(_ask(home, question))}\n")
 
 
+def _watched(home: Home) -> list[Waiting]:
+    try:
+        return questions.waiting(home, watching=True)
+    except SetupError:  # the daemon is ending, and the next may have questions
+        return []
+
+
 def _ask(home: Home, question: Waiting) -> str:
     """Returns what became of the question."""
     for choice, meaning in question["answers"].items():
@@ -94,7 +101,7 @@ def _ask(home: Home, question: Waiting) -> str:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before it showed is no answer to it
         click.echo(f"\aAllow? {' / '.join(question['choices'])}, or Enter to leave it waiting: ", nl=False)
         while not select.select([sys.stdin], [], [], _POLL_S)[0]:
-            if all(each["id"] != question["id"] for each in questions.waiting(home, watching=True)):
+            if all(each["id"] != question["id"] for each in _watched(home)):
                 return "It no longer waits."
         if not (line := os.read(sys.stdin.fileno(), 4096)):
             raise EOFError

@@ -4,19 +4,21 @@ import asyncio
 import contextlib
 import errno
 import socket
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 
+from msgspec.structs import replace
+
 from broker.egress import proxy
-from broker.egress.addresses import Host, authority, is_localhost
+from broker.egress.addresses import Address, Host, authority, is_localhost
 from broker.egress.inspection import Inspection
 from broker.egress.listeners import ListeningSockets
 from broker.egress.loopback import Loopback, made_by
 from broker.egress.messages import ProxyRequest
-from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
-from broker.egress.routing import LOOPBACK, Resolver, find_route
-from broker.egress.rules import parse_rules
-from broker.egress.streams import Stream, cause, connect, dial
+from broker.egress.policy import Blocked, NetworkPolicy, NotConnected, Unapproved
+from broker.egress.routing import LOOPBACK, Resolver, find_route, inside_addresses, is_listed
+from broker.egress.rules import can_be_granted, how_to_list, parse_rules
+from broker.egress.streams import Stream, cause, connect, dial, family_of
 from protocol.errors import Conflict, Denied, Failed
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
@@ -57,7 +59,7 @@ class CallNetwork:
 
     def notes(self) -> tuple[str, ...]:
         more = ("More connections were blocked or failed; `stockade log` lists them.",) if self._more_notes else ()
-        return (*self._notes, *more)
+        return (*(self.policy.answers.notes() if self.policy.answers else ()), *self._notes, *more)
 
     async def start(self) -> None:
         policy = self.policy
@@ -99,14 +101,20 @@ class CallNetwork:
         if self.is_contested and not await made_by(client, [self]):
             raise Blocked(_NOT_OURS.format("the proxy"))
         host, port = request.host, request.port
-        if self._proxies_loopback and is_localhost(host) and port != self._proxy_port:
-            with contextlib.suppress(OSError):  # the command's own server comes first
-                return proxy.Onward(await self._dial_inside(port), Inspection(host, port))
-        own_ports = (*self.policy.forwards, *self._published())
+        policy, own_ports = self.policy, (*self.policy.forwards, *self._published())
+        if server := await self._own_server(host, port, own_ports):
+            return proxy.Onward(server, Inspection(host, port))
+        inspection = None
+        if policy.answers and not is_listed(policy, host, port) and can_be_granted(str(host)):
+            is_for_this_call = await policy.answers.require(host, port, is_browser=request.is_browser)
+            if is_for_this_call and len(self._loopback.members) > 1 and not await made_by(client, [self]):
+                raise Blocked(_NOT_OURS.format("the proxy"))
+            # An answer is no rule: it opens public addresses alone, and no secret or login goes there.
+            policy, inspection = replace(policy, granted=(authority(host, port),)), Inspection(host, port)
         route = await find_route(
-            self.policy, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
+            policy, host, port, tunnel=request.tunnel, resolver=self._resolver, own_ports=own_ports
         )
-        inspection = self._inspection("proxy", host, port)
+        inspection = inspection or self._inspection("proxy", host, port)
         if route.upstream:
             stream = await proxy.through_upstream(route.upstream, request, self.policy.env)
             self._audit("proxy", str(host), port, "allowed", upstream=route.upstream.host)
@@ -117,6 +125,25 @@ class CallNetwork:
             raise NotConnected(f"Could not reach {authority(host, port)}: {cause(error)}.") from None
         self._audit("proxy", str(host), port, "allowed", address=str(address))
         return proxy.Onward(stream, self._unless_sandboxed(inspection))
+
+    async def _own_server(self, host: Host, port: int, own_ports: Collection[int]) -> Stream | None:
+        """Programs send some names of their own machine to a proxy, whatever `no_proxy` says. Raises Blocked."""
+        addresses = inside_addresses(host) if self.policy.commands else ()
+        if not addresses or port in (self._proxy_port, *own_ports, *self.given_ports):
+            return None
+        target = authority(host, port)
+        absent = (
+            f"Blocked {target}: nothing in the sandbox listens there. A server of the host's needs a rule. "
+            + how_to_list(target if addresses == (host,) else f"127.0.0.1:{port}")
+        )
+        try:
+            server = await self._dial_inside(port, addresses)
+        except OSError:
+            if is_localhost(host) or is_listed(self.policy, host, port):
+                return None
+            raise Blocked(absent) from None
+        self._notes.pop(absent, None)  # it was only slow to start
+        return server
 
     def _inspection(self, way: str, host: Host, port: int) -> Inspection:
         @cache  # once for each connection
@@ -137,7 +164,8 @@ class CallNetwork:
         return Inspection.of(self.policy, LOOPBACK[0], port).is_needed
 
     def _report(self, way: str, host: str, port: int, error: NotConnected) -> None:
-        self._note(str(error))
+        if not isinstance(error, Unapproved):
+            self._note(str(error))
         self._audit(way, host, port, error.verdict, reason=str(error))
 
     async def _forward(self, port: int) -> None:
@@ -186,14 +214,15 @@ class CallNetwork:
                 if family == socket.AF_INET:  # a machine may have no IPv6
                     raise Failed(f"publish: port {port} could not be opened on the host: {cause(error)}.") from None
 
-    async def _dial_inside(self, port: int) -> Stream:
+    async def _dial_inside(self, port: int, addresses: Sequence[Address] = LOOPBACK) -> Stream:
+        first, *others = addresses
         try:
-            return await connect(await self.new_socket(), LOOPBACK[0], port)
-        except ConnectionRefusedError as refused:
-            try:  # a server told to listen on `localhost` may have taken ::1 alone
-                return await connect(await self.new_socket(socket.AF_INET6), LOOPBACK[1], port)
-            except OSError:
-                raise refused from None
+            return await connect(await self.new_socket(family_of(first)), first, port)
+        except ConnectionRefusedError:
+            for address in others:  # a server told to listen on `localhost` may have taken ::1 alone
+                with contextlib.suppress(OSError):
+                    return await connect(await self.new_socket(family_of(address)), address, port)
+            raise
 
     async def _relay(self, way: str, client: Stream, server: Stream, inspection: Inspection) -> None:
         try:

@@ -15,7 +15,7 @@ from broker.egress.downloads import is_download, login_for
 from broker.egress.messages import Headers
 from broker.egress.policy import Blocked, Credential, NetworkPolicy
 from broker.egress.replies import echoes
-from broker.egress.rules import parse_rules
+from broker.egress.rules import how_to_list, parse_rules
 from protocol.servers import Login
 
 _FITS_A_HEADER = re.compile(rb"[^\0\r\n\v\f]*")
@@ -73,7 +73,7 @@ class Inspection(Struct, frozen=True):
         if self.downloads_only and not downloads:
             raise Blocked(
                 f"Blocked a {request.method.decode()[:10]} request to {self.target}: a registry that is allowed by "
-                f"default takes no uploads. The operator can allow them with --allow-host {self.host}."
+                f"default takes no uploads. {how_to_list(str(self.host))}"
             )
         is_safe = is_encrypted or is_localhost(self.host)
         target, headers, used = request.target, request.headers.raw_items(), []

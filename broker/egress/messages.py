@@ -24,6 +24,7 @@ _ONE_HOP = frozenset(
 )
 _REBUILT = frozenset((b"host", b"content-length", b"transfer-encoding"))
 VERDICT = b"stockade-verdict"
+_STATUSES = {Blocked.verdict: b"403 Blocked by Stockade", BadRequest.verdict: b"400 Bad Request"}
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -39,6 +40,7 @@ class ProxyRequest(Struct, frozen=True):
     headers: tuple[tuple[bytes, bytes], ...] = ()
     length: int | None = None
     chunked: bool = False
+    is_browser: bool = False
 
     @property
     def tunnel(self) -> bool:
@@ -100,19 +102,20 @@ def parse_request(data: bytes) -> ProxyRequest:
         raise bad_request("its host is not a name or an address") from None
     if not 0 < port < 65_536:
         raise bad_request("its port is out of range")
-    if method == b"CONNECT":
-        return ProxyRequest(method, host, port)
 
     def values(wanted: bytes) -> list[bytes]:
         return [value.lower() for name, value in head.headers if name.lower() == wanted]
 
+    is_browser = any(value.startswith(b"mozilla/") for value in values(b"user-agent"))
+    if method == b"CONNECT":
+        return ProxyRequest(method, host, port, is_browser=is_browser)
     lengths, codings = values(b"content-length"), values(b"transfer-encoding")
     if codings not in ([], [b"chunked"]) or len(lengths + codings) > 1 or not all(map(_is_length, lengths)):
         raise bad_request("the length of its body is unclear")
     headers = tuple(end_to_end(head.headers, _REBUILT))
     path = b"/" + (target[3] or b"").removeprefix(b"/")
     length = int(lengths[0]) if lengths else None
-    return ProxyRequest(method, host, port, path, version.encode(), headers, length, bool(codings))
+    return ProxyRequest(method, host, port, path, version.encode(), headers, length, bool(codings), is_browser)
 
 
 def _is_length(value: bytes) -> bool:
@@ -132,7 +135,7 @@ def end_to_end(headers: Headers, dropped: Collection[bytes]) -> Headers:
 
 
 def refusal(error: NotConnected) -> bytes:
-    status = {Blocked: b"403 Blocked by Stockade", BadRequest: b"400 Bad Request"}.get(type(error), b"502 Bad Gateway")
+    status = _STATUSES.get(error.verdict, b"502 Bad Gateway")
     text = f"{error}\n".encode()
     return (
         b"HTTP/1.1 %b\r\n%b: %b\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\n"

@@ -2,9 +2,11 @@
 
 import socket
 from collections.abc import Awaitable, Callable, Hashable, Mapping
+from typing import Protocol
 
 from msgspec import Struct
 
+from broker.egress.addresses import Host
 from protocol.servers import Servers
 
 
@@ -21,6 +23,15 @@ class Credential(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"Credential({self.name} for {self.host})"
+
+
+class Answers(Protocol):
+    """What the user says to the public hosts that no rule lists."""
+
+    async def require(self, host: Host, port: int, *, is_browser: bool) -> bool:
+        """May wait for an answer. Returns whether the yes is for this call alone. Raises Blocked."""
+
+    def notes(self) -> tuple[str, ...]: ...
 
 
 class NetworkPolicy(Struct, frozen=True):
@@ -53,12 +64,14 @@ class NetworkPolicy(Struct, frozen=True):
     variables: Mapping[str, str] = {}
     """For its commands, beside the proxy's."""
     notes: tuple[str, ...] = ()
+    answers: Answers | None = None
 
     def covers(self, other: "NetworkPolicy") -> bool:
         """Whether this call would gain nothing by using the other's proxy."""
         uploads = [{*policy.granted} - {*policy.registries} for policy in (self, other)]
         pairs = ((self.named, other.named), (self.granted, other.granted), (self.forwards, other.forwards), uploads)
         reaches = self.proxy and self.env == other.env and all({*a} >= {*b} for a, b in pairs)
+        reaches &= bool(self.answers) >= bool(other.answers)
         return not other.proxy or (reaches and self.has_secrets_of(other))
 
     def has_secrets_of(self, other: "NetworkPolicy") -> bool:
@@ -73,6 +86,10 @@ class NotConnected(Exception):
 
 class Blocked(NotConnected):
     verdict = "blocked"
+
+
+class Unapproved(Blocked):
+    """The user may yet answer, so the call's result takes its note from `Answers`."""
 
 
 class BadRequest(NotConnected):

@@ -14,6 +14,7 @@ from broker.egress.inspection import Inspection
 from broker.egress.messages import END_OF_HEAD, ESTABLISHED, HEAD_BYTES, ProxyRequest, parse_request, refusal
 from broker.egress.policy import BadRequest, NetworkPolicy, NotConnected
 from broker.egress.relay import Relay
+from broker.egress.rules import how_to_list
 from broker.egress.streams import DIAL_S, Channel, Stream, cause, splice
 from broker.egress.tls import TlsStream, server_name
 from broker.egress.upstream import Upstream
@@ -114,7 +115,7 @@ async def _open_tls(
 
 
 def _distrusted(inspection: Inspection, error: ssl.SSLError) -> NotConnected:
-    way_out = "" if inspection.has_secrets else f" With --allow-host {inspection.host}, it would see the server's own."
+    way_out = "" if inspection.has_secrets else f" A listed host shows its own. {how_to_list(str(inspection.host))}"
     return NotConnected(
         f"A program did not accept the certificate that the proxy shows for {inspection.target} ({error.reason}). "
         f"It must trust the authorities in $SSL_CERT_FILE.{way_out}"

@@ -11,13 +11,14 @@ from msgspec import Struct
 
 from broker.egress.addresses import Address, AddressKind, Host, authority, is_localhost, kind_of, parse_host
 from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
-from broker.egress.rules import parse_rules
+from broker.egress.rules import how_to_list, parse_rules, usual_rule
 from broker.egress.upstream import Upstream, upstream_for
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 
 LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 _WILDCARD_ADDRESSES = ("0.0.0.0", "::")  # as in "Listening on http://0.0.0.0:8000"
+_DEBIANS_OWN_NAME = IPv4Address("127.0.1.1")
 _LOOKUP_S = 20
 _LOOKUP_BEHIND_PROXY_S = 2  # such networks often leave outside names unanswered
 
@@ -44,6 +45,19 @@ def own_addresses() -> set[Host]:
     }
 
 
+def is_listed(policy: NetworkPolicy, host: Host, port: int) -> bool:
+    return any(rule.matches(host, port) for rule in parse_rules(policy.named) + parse_rules(policy.granted))
+
+
+def inside_addresses(host: Host) -> tuple[Address, ...]:
+    """Where to look in the sandbox, for a host by which a program can mean the machine that it runs on."""
+    if is_localhost(host) or str(host) in _WILDCARD_ADDRESSES:
+        return LOOPBACK
+    if host == socket.gethostname().lower():
+        return (*LOOPBACK, _DEBIANS_OWN_NAME)
+    return (host,) if not isinstance(host, str) and host.is_loopback else ()
+
+
 async def find_route(
     policy: NetworkPolicy, host: Host, port: int, *, tunnel: bool, resolver: Resolver, own_ports: Collection[int] = ()
 ) -> Route:
@@ -58,12 +72,11 @@ async def find_route(
             return Route(LOOPBACK[::-1] if host == LOOPBACK[1] else LOOPBACK)
         raise Blocked(
             f"Blocked {target}: it is on the host's loopback. For a server that you start, pass `publish`. "
-            f"The operator can allow another with --allow-host {target}."
+            f"Another needs a rule. {how_to_list(target)}"
         )
     # Before any lookup: a query for a name of the agent's choosing would itself carry data out.
-    if not any(rule.matches(host, port) for rule in named + parse_rules(policy.granted)):
-        flag = host if isinstance(host, str) and port in (80, 443) else target
-        raise Blocked(f"Blocked {target}: not an allowed host. The operator can allow it with --allow-host {flag}.")
+    if not is_listed(policy, host, port):
+        raise Blocked(f"Blocked {target}: not an allowed host. {how_to_list(usual_rule(host, port))}")
 
     upstream = upstream_for(policy.env, host, port, tunnel=tunnel)
     found = await _look_up(host, resolver, _LOOKUP_BEHIND_PROXY_S if upstream else _LOOKUP_S)
@@ -100,7 +113,7 @@ def _not_public(host: Host, address: Address, port: int) -> Blocked:
     described = "this machine's own address" if kind is AddressKind.PUBLIC else f"a {kind} address"
     what = f"it is {described}" if host == address else f"it resolves to {address}, {described}"
     flag = authority(host if kind in (AddressKind.PRIVATE, AddressKind.PUBLIC) else address, port)
-    return Blocked(f"Blocked {authority(host, port)}: {what}. The operator can allow it with --allow-host {flag}.")
+    return Blocked(f"Blocked {authority(host, port)}: {what}, which only a rule opens. {how_to_list(flag)}")
 
 
 def _alternating(addresses: list[Address]) -> tuple[Address, ...]:

@@ -125,6 +125,20 @@ def rule_for(host: str, port: int) -> str:
         return ""
 
 
+def rules_to_grant(host: str, port: int) -> tuple[str, ...]:
+    """What a yes to this host opens. Most sites send http on to https."""
+    return tuple(rule_for(host, opened) for opened in ((80, 443) if port == 80 else (port,)))
+
+
+def usual_rule(host: Host, port: int) -> str:
+    return host if isinstance(host, str) and port in (80, 443) else authority(host, port)
+
+
+def how_to_list(rule: str) -> str:
+    """For what no answer opens. The key needs no restart, and the flag does."""
+    return f"The user can add it to `allow_host` in config.toml, which from the next call acts as --allow-host {rule}."
+
+
 def can_be_granted(host: str) -> bool:
     """Whether a user's approval could open this host. Only the operator opens loopback and private addresses."""
     try:

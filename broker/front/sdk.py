@@ -41,6 +41,7 @@ class HttpSession:
     agent: str
     version: str
     seen_by_sdk: float
+    shows_forms: bool
 
 
 class SdkServer(Server[Any]):
@@ -88,7 +89,10 @@ class SdkServer(Server[Any]):
         changed = asyncio.Event()
         unsubscribe = self._bus.subscribe(lambda _event: changed.set())
         if session_id:
-            self.http_sessions[session_id] = HttpSession(_caller(ctx).name, ctx.protocol_version, time.monotonic())
+            forms = ctx.session.check_client_capability(asking.FORMS)
+            self.http_sessions[session_id] = HttpSession(
+                _caller(ctx).name, ctx.protocol_version, time.monotonic(), forms
+            )
         try:
             while await changed.wait():
                 changed.clear()
@@ -123,23 +127,31 @@ class SdkServer(Server[Any]):
         unseen = self._fresh.went_unseen(params.request_state, ctx.session.client_params)
         was_asked, answer = asking.returned(params, unseen=unseen)
         can_ask = ctx.session.check_client_capability(asking.FORMS) and not (was_asked and answer is None)
-        return await self._call(ctx, params, can_ask, answer)
+        return await self._call(ctx, params, can_ask, answer, params.request_state or "")
 
     async def _call_legacy(self, ctx: Context, params: types.CallToolRequestParams) -> Reply | Question:
         outcome = await self._call(ctx, params, ctx.session.check_client_capability(asking.FORMS), None)
         questions_left = _MOST_QUESTIONS
         while isinstance(outcome, Question):
             questions_left -= 1
-            answer = await self._elicit(ctx, outcome)
-            outcome = await self._call(ctx, params, answer is not None and questions_left > 0, answer)
+            moot = asyncio.create_task(self._service.until_moot(outcome))
+            try:
+                answer = await self._elicit(ctx, outcome, moot)
+            except BaseException:
+                self._service.abandon(_caller(ctx), outcome)
+                raise
+            finally:
+                moot.cancel()
+            can_ask = (answer is not None or moot.done()) and questions_left > 0
+            outcome = await self._call(ctx, params, can_ask, answer, outcome.id)
         return outcome
 
-    async def _elicit(self, ctx: Context, question: Question) -> Answer | None:
+    async def _elicit(self, ctx: Context, question: Question, moot: asyncio.Task[None]) -> Answer | None:
+        """The form holds up the agent, so it is withdrawn long before the question expires."""
         self._fresh.add(question)
-        with (
-            anyio.move_on_after(min(_FORM_S, self._service.limits.approval_ttl_s)),
-            contextlib.suppress(MCPError, ValueError),
-        ):
+        seconds = min(_FORM_S, self._service.limits.approval_ttl_s)
+        with anyio.move_on_after(seconds) as scope, contextlib.suppress(MCPError, ValueError):
+            moot.add_done_callback(lambda _: scope.cancel())
             response = await ctx.session.elicit_form(question.message, asking.form(question), ctx.request_id)
             unseen = self._fresh.went_unseen(question.id, ctx.session.client_params)
             if choice := asking.choice_in(response, unseen=unseen):
@@ -147,12 +159,12 @@ class SdkServer(Server[Any]):
         return None
 
     async def _call(
-        self, ctx: Context, params: types.CallToolRequestParams, can_ask: bool, answer: Answer | None
+        self, ctx: Context, params: types.CallToolRequestParams, can_ask: bool, answer: Answer | None, asked: str = ""
     ) -> Reply | Question:
         if not self.accepting:
             await anyio.sleep_forever()  # until the connection ends, which is reported
         with _progress(ctx) as progress:
-            exchange = Exchange(Asker.CLIENT if can_ask else Asker.NOBODY, answer, progress)
+            exchange = Exchange(Asker.CLIENT if can_ask else Asker.NOBODY, answer, progress, asked=asked)
             # A task of its own is cancelled once, as on the fast path. anyio would also cancel its clean-up.
             call = asyncio.create_task(self._service.call(_caller(ctx), params.name, params.arguments or {}, exchange))
             try:

@@ -97,6 +97,9 @@ class Approvals:
         """Those that the user has added to the allow-list of every agent in this workspace."""
         return self._standing.programs((EVERY_AGENT,), root)
 
+    def kept_hosts(self, root: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(host for each in self._standing.of_workspace(root) for host in each.hosts))
+
     def kept_answer(self, root: str, host: str) -> Choice | None:
         """`workspace` or `no`, if that stands for a `HOST:PORT`."""
         kept = self._standing.of_workspace(root)
@@ -109,13 +112,16 @@ class Approvals:
         own = self._of_connections(agent, root)
         return {each: self._requests[each].question for each in own if not self._requests[each].verdict}
 
+    def has_yes(self, agent: str, root: str, host: str) -> Proposal | None:
+        """The question about this host whose `once` is still unused."""
+        own = self._of_connections(agent, root)
+        return next((each for each in own if host in each.hosts and self._requests[each].verdict), None)
+
     def spend_yes(self, agent: str, root: str, host: str) -> tuple[str, ...]:
-        """The hosts that an unused `once` for this one opens, which is then used."""
-        for proposal in self._of_connections(agent, root):
-            if host in proposal.hosts and self._requests[proposal].verdict:
-                del self._requests[proposal]
-                return proposal.hosts
-        return ()
+        """Returns the hosts that it opens."""
+        if proposal := self.has_yes(agent, root, host):
+            del self._requests[proposal]
+        return proposal.hosts if proposal else ()
 
     def withdraw(self, proposal: Proposal) -> None:
         del self._requests[proposal]

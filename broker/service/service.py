@@ -13,7 +13,8 @@ from broker.agents.caller import Transport
 from broker.agents.instructions import instructions
 from broker.agents.roster import Roster
 from broker.builtins import builtins_for
-from broker.calls.exchange import Exchange, Reply
+from broker.calls.exchange import Exchange, Reply, UnknownTool
+from broker.calls.midcall import may_want_hosts
 from broker.calls.pipeline import CallPipeline
 from broker.policy.approval import Approvals
 from broker.policy.questions import Question
@@ -94,7 +95,22 @@ class Service:
         return self._roster.attach(Caller(name or identity, transport, section=name, flags=flags, cwd=cwd), env)
 
     def detach(self, caller: Caller) -> None:
+        self._pipeline.open_calls.abandon(caller)
         self._roster.detach(caller)
+
+    def may_ask_while_running(self, caller: Caller, name: str) -> bool:
+        try:
+            return may_want_hosts(caller, self._pipeline.admission.find(name).spec)
+        except UnknownTool:
+            return False
+
+    async def until_moot(self, question: Question) -> None:
+        """Until a client need no longer show this question, as when it was answered in a terminal."""
+        await self._pipeline.open_calls.until_moot(question)
+
+    def abandon(self, caller: Caller, question: Question) -> None:
+        """The call was cancelled while its user was being asked."""
+        self._pipeline.open_calls.abandon(caller, question)
 
     def authenticate(self, token: str) -> Caller | None:
         self._refresh()

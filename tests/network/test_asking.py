@@ -32,20 +32,24 @@ def test_a_yes_opens_only_the_host_that_it_was_given_for(root, tmp_path, site):
             return await service.call(caller, "HttpRequest", arguments, Exchange(asker, Answer(first.id, choice)))
 
         unasked = await get("/", Asker.NOBODY)
-        assert unasked.status == "denied"
-        assert "--allow-host asked.test" in unasked.remarks
+        assert unasked.status == "approval_required"
+        assert f"stockade approve {unasked.facts['approval']}" in unasked.remarks
         assert "asked.test:80" in (await get("/")).message
         assert (await get("/", choice=Choice.NO)).status == "denied"
         assert not site.seen and not looked_up
 
         assert (await get("/", choice=Choice.ONCE)).text.endswith("hello")
         assert isinstance(await get("/"), Question)
-        assert "--allow-host other.test" in (await get("/away", choice=Choice.ONCE)).remarks
+        onward = await get("/away", choice=Choice.ONCE)
+        assert "other.test:80" in onward.message
+        refusal = Exchange(Asker.CLIENT, Answer(onward.id, Choice.NO))
+        redirected = await service.call(caller, "HttpRequest", {"url": "http://asked.test/away"}, refusal)
+        assert redirected.status == "denied" and "other.test:80: the user said no" in redirected.remarks
         assert [seen.target for seen in site.seen] == ["http://asked.test/", "http://asked.test/away"]
 
         assert (await get("/", choice=Choice.TOOL)).status == "ok"
         assert (await get("/later")).status == "ok"
-        for uncovered in ({"url": "http://other.test/"}, {"url": "http://asked.test/", "method": "POST"}):
+        for uncovered in ({"url": "http://third.test/"}, {"url": "http://asked.test/", "method": "POST"}):
             assert isinstance(await service.call(caller, "HttpRequest", uncovered, Exchange(Asker.CLIENT)), Question)
 
     async def main():

@@ -80,6 +80,20 @@ def test_a_command_reaches_both_itself_and_an_allowed_host_server(connect, proje
         assert python(agent, FETCH, site.url, sandbox=level).text == "hello\n"
 
 
+def test_a_command_reaches_its_own_server_by_every_name_of_its_machine(connect, project, unlisted):
+    """The first is where the server listens, and the second what it is called."""
+    name = socket.gethostname()
+    ways = [("::", "[::]"), ("0.0.0.0", "0.0.0.0"), ("0.0.0.0", "127.0.0.2"), ("127.8.9.1", "127.8.9.1"), (name, name)]
+    code = CALLS_ITSELF.replace('("127.0.0.1", "localhost")', "sys.argv[3:]")
+    agent = connect(project, approve="local")
+    for address, host in ways:
+        result = python(agent, code, address, 0, host)
+        assert result.text.endswith("served\n") and "Blocked" not in result.remarks, (host, result)
+        ours = python(agent, VIA_PROXY, f"http://{host}:{unlisted.port}")
+        assert ours.status == "failed" and "nothing in the sandbox listens" in ours.remarks, (host, ours)
+    assert unlisted.connections == 0
+
+
 def test_a_blocked_host_is_named_with_its_flag(connect, project, site, unlisted):
     agent = connect(project, f"--allow-host={site.host}")
     assert python(agent, VIA_PROXY, site.url).text == "hello\n"

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 
-from mcp_types import PROTOCOL_VERSION_META_KEY
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, PROTOCOL_VERSION_META_KEY
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Send
 
@@ -55,6 +55,8 @@ class FastPath:
             call = self._legacy_call(caller, session_id, body) if version in _LEGACY else None
         if call is None:
             return False
+        if self._shows_forms(call, session_id) and self._service.may_ask_while_running(caller, call.params.name):
+            return False  # by then its response has begun, and the SDK could not take it over
         response = _FastResponse(call, session_id, receive, send)
         self._running.add(response)
         self._timer = self._timer or asyncio.get_running_loop().call_later(_SLOW_S, self._find_slow)
@@ -62,6 +64,11 @@ class FastPath:
             return await response.answer(self._service, caller)
         finally:
             self._running.discard(response)
+
+    def _shows_forms(self, call: ToolCallRequest, session_id: str | None) -> bool:
+        if session_id is None:
+            return "elicitation" in ((call.params.meta or {})[CLIENT_CAPABILITIES_META_KEY] or ())
+        return self._sessions[session_id].shows_forms
 
     def _find_slow(self) -> None:
         """One timer serves all calls, since most end long before it fires."""
