@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from broker.agents.caller import Caller
 from broker.calls import checks
 from broker.calls.admission import admit_own_step
@@ -14,6 +16,7 @@ from broker.calls.call import BY_POLICY
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.guarding import Guarding
 from broker.calls.history import HistoryStage
+from broker.calls.hosts import HostQuestions
 from broker.calls.sandboxes import network_for, pool_for
 from broker.calls.size_caps import SizeCaps
 from broker.calls.stages import Rest, Stage
@@ -22,6 +25,7 @@ from broker.calls.submit import NotBegun, submit
 from broker.calls.task import outcome_of_error
 from broker.calls.waiting import Queues
 from broker.egress.gateway import Gateway
+from broker.policy.approval import Approvals
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
 from broker.pool.states import WorkerState
@@ -51,10 +55,13 @@ class Executor:
     stop anywhere inside reaches it as an outcome too, so it has one path for every ending.
     """
 
-    def __init__(self, home: Home, settings: Settings, supervisor: Supervisor, audit: AuditLog) -> None:
+    def __init__(
+        self, home: Home, settings: Settings, supervisor: Supervisor, approvals: Approvals, audit: AuditLog
+    ) -> None:
         self.gateway = Gateway(audit.event)
+        self.hosts = HostQuestions(approvals)
         self.queues = Queues(settings)
-        self.aside = SetAside(home, audit, self.run_own_step)
+        self.aside = SetAside(home, audit, self.run_own_step, approvals.desktop)
         self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
         self.recovery = self.history.recovery
         self._home = home
@@ -177,13 +184,16 @@ class Executor:
             return await rest()
         network = None
         try:
-            async with self.gateway.open(policy) as network:
-                execution.network_env, execution.progress.network_notes = network.env, network.notes
-                outcome = await rest()
+            with self.hosts.of(execution) as answers:
+                async with self.gateway.open(replace(policy, answers=answers)) as network:
+                    execution.network_env, execution.progress.network_notes = network.env, network.notes
+                    outcome = await rest()
         except Exception:
             if worker.crashed and network is None:
                 raise NotBegun from None
             raise
         finally:
             execution.network_env, execution.progress.network_notes = {}, tuple
+        if answers and (waiting := answers.waiting()):
+            outcome = replace(outcome, facts={**(outcome.facts or {}), "approval": waiting[0]})
         return outcome.noted(*network.notes())
