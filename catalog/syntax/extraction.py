@@ -171,7 +171,8 @@ class Extraction:
         start, end = where.start, where.end
         self._asides.append((start.index, end.index))
         text = self._text
-        if not is_comment or not _BLANK.fullmatch(text, start.index - start.column, start.index):
+        is_empty = start.index == end.index  # the parser made it up
+        if not is_comment or is_empty or not _BLANK.fullmatch(text, start.index - start.column, start.index):
             return
         # A line comment may take in its line break. `#!` and `//!` speak of the whole file.
         is_alone = not end.column or _REST_IS_BLANK.match(text, end.index)
