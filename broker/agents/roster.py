@@ -14,6 +14,7 @@ from broker.agents.scratch import ScratchFolders
 from broker.policy.approval import Approvals
 from broker.policy.model import Policy
 from broker.policy.settings import Settings
+from broker.policy.team_files import team_places
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.home import Home
@@ -86,7 +87,7 @@ class Roster:
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
         caller.set_environment(env)
         policy = self._policy_for(caller)
-        self._settings.team.require_readable(policy.team_places)
+        self._settings.team.require_readable(team_places(policy.named_root))
         self._assign(caller, policy).callers.add(caller)
         return caller
 
@@ -127,7 +128,7 @@ class Roster:
 
     def team_places(self) -> set[str]:
         return {
-            place for it in self.present.values() for one in self._callers_of(it) for place in one.policy.team_places
+            place for it in self.present.values() for one in self._callers_of(it) for place in one.team_places
         }
 
     def apply_policies(self, *, renew_workers: bool = False) -> None:

@@ -59,7 +59,7 @@ async def info(pipeline: CallPipeline, args: NoArgs, execution: Execution) -> Ou
     }
     return Outcome(
         "\n".join(f"{name}: {', '.join(values)}" for name, values in rows.items() if values),
-        notes=tuple(pipeline.settings.team.notices(policy.team_places)),
+        notes=tuple(pipeline.settings.team.notices(caller.team_places)),
     )
 
 

@@ -20,6 +20,7 @@ from broker.launchers.confined_session import ConfinedSession
 from broker.launchers.plan import Launch, Request
 from broker.policy.model import Approve, Policy
 from broker.policy.roots import CHECKOUT
+from broker.policy.team_files import team_places
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.text import one_line, printable
@@ -83,7 +84,7 @@ def run(
             skills = server.roots.checked("--read-root", folder)
             server.flags["read_root"] = [*server.flags.get("read_root", ()), skills]
     policy = server.policy()
-    server.team.require_readable(policy.team_places)
+    server.team.require_readable(places := team_places(policy.named_root))
     if policy.worktree:
         server.flags["root"] = policy.named_root
         if not only_print:
@@ -112,7 +113,7 @@ def run(
     if unconfined_client and not only_print:
         attached.result()
     _announce(request, launch, policy.approve, root)
-    _say(*server.team.notices(policy.team_places))
+    _say(*server.team.notices(places))
     if only_print:
         if policy.worktree:
             click.echo(printable(f"cd {shlex.quote(policy.root)}"))

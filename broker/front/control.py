@@ -177,7 +177,7 @@ class ControlServer:
         caller = self._service.attach(**agent, lingers=request["op"] == "call")
         if problem := self._service.settings.problem:
             conversation.notices.append(f"The last good configuration is still in force. {problem}")
-        conversation.notices += self._service.settings.team.notices(caller.policy.team_places)
+        conversation.notices += self._service.settings.team.notices(caller.team_places)
         try:
             yield caller
         finally:

@@ -95,7 +95,6 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         disposable=_unique(pattern for layer in layers for pattern in layer.disposable),
         host_caches=all(switches) if switches else bool(defaults.host_caches),
         worktree=worktree,
-        team_places=team_places(named_root),
     )
 
 

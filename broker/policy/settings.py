@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import Callable, Mapping
 
 from broker.policy import config as config_file
 from broker.policy import tokens
 from broker.policy.custom import CustomTools
-from broker.policy.document import decode, read_bytes
+from broker.policy.document import decode
 from broker.policy.keys import Section, check_name, read_flags
 from broker.policy.merge import environment, in_workspace, merge
 from broker.policy.model import Policy
@@ -60,7 +59,9 @@ class Settings:
         return name
 
     def environment_for(self, name: str) -> dict[str, str]:
-        config, _ = in_workspace(self._config, name, Section(), "/", Roots(self.home), self.team)
+        config = self._config
+        if config.section(name).root or config.defaults.root:
+            config, _ = in_workspace(config, name, Section(), "/", Roots(self.home), self.team)
         return environment(config, name, os.environ)
 
     def refresh(self) -> bool:
@@ -71,7 +72,7 @@ class Settings:
         return False
 
     async def watch(self, on_look: Callable[[], None]) -> None:
-        """Calls `on_look` when a file may have changed, and at least once a second."""
+        """Refreshes and calls `on_look` when a file may have changed, and at least once a second."""
         import watchfiles
 
         # Not recursive: the state folder may lie beneath. The timeout covers links' targets and new folders.
@@ -80,9 +81,11 @@ class Settings:
             async for _ in watchfiles.awatch(
                 *folders, recursive=False, rust_timeout=_POLL_S * 1000, yield_on_timeout=True
             ):
+                self.refresh()
                 on_look()
         while True:
             await asyncio.sleep(_POLL_S)
+            self.refresh()
             on_look()
 
     def _reload(self) -> bool:

@@ -17,7 +17,7 @@ from broker.policy.roots import Roots
 from broker.policy.team_files import PATH_KEYS, TeamFile
 from catalog.named_paths import hidden_by
 from protocol.levels import DEFAULT_PERMISSIONS, Level
-from protocol.workspace import Workspace, within_any
+from protocol.workspace import Workspace, is_within
 
 
 def with_team(
@@ -81,8 +81,8 @@ def _without_overruling(team: Section, users: tuple[Section, ...], root: str, ro
         path = os.path.realpath(roots.absolute(written, root))
         if key == "expose":
             return not (is_hidden and (os.path.isdir(path) or is_hidden(path)))
-        overlaps = within_any(path, read_only) or any(within_any(one, [path]) for one in read_only)
-        return key == "allow_socket" or (os.path.exists(path) and not (key.endswith("write_root") and overlaps))
+        overlaps = any(is_within(path, one) or is_within(one, path) for one in read_only)
+        return key == "allow_socket" or (os.path.exists(path) and not (key == "write_root" and overlaps))
 
     paths = {key: tuple(one for one in getattr(team, key) if is_kept(key, one)) for key in PATH_KEYS}
     return replace(team, hide=(), protect=(), levels=None, **paths)

@@ -71,7 +71,7 @@ def team_places(root: str) -> tuple[str, ...]:
 
     All of them count, so that a new file or repository further in cannot lift what one further out forbids.
     """
-    folders = [folder for folder in reversed(Path(root).parents) if _is_users_checkout(folder, root)]
+    folders = [str(folder) for folder in reversed(Path(root).parents) if _is_users_checkout(folder, root)]
     return tuple(os.path.join(folder, TEAM_FILE) for folder in (*folders, root))
 
 

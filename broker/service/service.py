@@ -177,11 +177,11 @@ class Service:
             self._checked_in_iteration = iteration
             self.settings.refresh()
             self._apply_settings()
-        if caller and caller.root:
-            self._refresh_team(caller.policy.team_places)
+        if caller:
+            self._refresh_team(caller.team_places)
 
     def _look(self) -> None:
-        self._refresh()
+        self._apply_settings()
         self._refresh_team(self._roster.team_places())
 
     def _refresh_team(self, places: Iterable[str]) -> None:

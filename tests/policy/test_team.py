@@ -56,7 +56,7 @@ def test_every_key_grants_nothing_until_that_very_content_is_trusted(policy, out
     assert policy(GRANTS) == plain
     trusted = policy(GRANTS, trusted=True)
     same = {name for name in plain.__struct_fields__ if getattr(plain, name) == getattr(trusted, name)}
-    assert same == {"levels", "hide", "protect", "team_places"}
+    assert same == {"levels", "hide", "protect"}
     assert trusted.read_roots == (str(outside),) and Permission.DOCKER in trusted.permissions
     assert policy(GRANTS + "# changed\n") == plain
 
@@ -97,7 +97,7 @@ def test_a_team_cannot_add_a_permission_that_a_flag_left_out(policy):
 
 
 def test_from_a_subfolder_paths_and_patterns_start_at_the_file(own_daemon, root, outside):
-    team = 'hide = ["api/data/*.sql", "/*/b.txt", "**/deep/c"]\nread_root = ["../proj-old"]'
+    team = 'hide = ["api/data/*.sql", "/a*/b.txt", "**/deep/c"]\nread_root = ["../proj-old"]'
     make_repository(root, {"stockade.toml": team, "api/free.txt": "free"})
     write_tree(root / "api", {"data/a.sql": "x", "b.txt": "x", "deep/c": "x", "data/b.txt": "free"})
     write_tree(outside, {"doc": "free"})

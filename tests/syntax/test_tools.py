@@ -305,7 +305,7 @@ def test_symbol_finds_definitions_and_uses_in_the_languages_that_rewrite_lacks(h
             "a.swift": "// total\nlet b = total()\nfunc total() {}\n",
         }
     )
-    definitions, _, uses = here.ok("Symbol", name="total", uses=True).partition("Uses:")
+    definitions, _, uses = here.ok("Symbol", name="total", uses=True).text.partition("Uses:")
     for suffix in ("rb", "php", "cs", "kt", "swift"):
         assert f"a.{suffix}:3" in definitions and f"a.{suffix}\n" in uses
     assert uses.count(" 2: ") == 5 and "// total" not in uses
