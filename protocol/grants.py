@@ -46,6 +46,8 @@ class Grants(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Credential variables. Their values are masked in results."""
     forge: str = ""
     """The program, `gh` or `glab`, whose tokens the proxy carries for it. To use them counts as holding them."""
+    roots_only: bool = False
+    """It reads whatever the project's files name, so at any level it sees no more of the host than at `container`."""
     env: tuple[tuple[str, str], ...] = ()
     git: GitMode = GitMode.PLAIN
 

@@ -14,7 +14,7 @@ from protocol.servers import Servers
 from protocol.text import quoted
 from protocol.workspace import UNDO_STORE, is_within, open_checkouts
 from sandbox import git
-from sandbox.discovery import managers, settings, system
+from sandbox.discovery import docker, managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
 from sandbox.git.layout import repository_top, within_any
 from sandbox.git.stand_ins import refuse_stand_ins
@@ -72,7 +72,7 @@ class _Draft:
         self.writable = (workspace.root, *workspace.write_roots)
         self.roots = (*self.writable, *workspace.read_roots)
         self.plantable = workspace.writable_roots
-        self.wide = request.runs_commands and request.level is not Level.CONTAINER
+        self.wide = request.runs_commands and request.level is not Level.CONTAINER and not request.grants.roots_only
         self.runtime = tuple(map(resolve, system.runtime()))
         self.layout = Layout()
         home = home_of(self.caller)
@@ -145,6 +145,8 @@ class _Draft:
 
     def add_grants(self) -> None:
         grants = self.request.grants
+        self.merge(engine := docker.additions(self.request))
+        self.caller |= engine.env
         certificates = {name: self.caller[name] for name in environment.CERTIFICATE_VARIABLES if name in self.caller}
         templates = [*grants.reads, *grants.secret_paths]
         if self.request.runs_commands or grants.network:
@@ -236,6 +238,9 @@ class _Draft:
         for view in covers:
             if shows_host(covering(self.layout.views, view.path)):
                 self.layout.add([view])
+        if self.request.grants.roots_only:  # a `.env` that links out must fail to open, not pass for a missing one
+            outside = [path for path in guards.hidden if not (within_any(path, self.roots) or system.is_provided(path))]
+            self.layout.add(View(path, Exposure.READ, os.devnull) for path in filter(self._can_be_masked, outside))
         self.layout.add(self.request.views)
         if self.request.runs_project_code and not self.request.read_only:
             stand_ins = [it.path for it in covers if it.exposure is Exposure.STAND_IN and it.path in guards.hidden]

@@ -195,7 +195,7 @@ async def network_for(execution: Execution, worker: Worker, *, has_published: bo
 
 def _programs_of(call: AdmittedCall) -> tuple[str, ...]:
     """At `container` only the called tool's toolchain is shown. Exec's is that of the command that it names."""
-    if call.level is not Level.CONTAINER:
+    if call.level is not Level.CONTAINER and not call.spec.grants.roots_only:
         return ()
     named = getattr(call.args, "command", None)
     return call.spec.programs or ((name_of(named),) if isinstance(named, str) else ())
