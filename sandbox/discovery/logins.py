@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 from protocol.servers import Login
 
-_NPM_KEY = re.compile(r"(//[^/]+(?:/.*?)?):(_authToken|_auth|_password|username)")
+_NPM_KEY = re.compile(r"(?i:npm_config_)?(//[^/]+(?:/.*?)?):(_authToken|_auth|_password|username)")
 _FITS_A_HEADER = re.compile(r"[!-~]+ [!-~]+")
 
 

@@ -38,10 +38,11 @@ _PATH_KEY = re.compile(
     re.IGNORECASE,
 )
 _AUTHORITIES_KEY = re.compile(r"cert|(https)?ca.?file(path)?|.*cainfo|PIP_CERT|npm_config_cafile", re.IGNORECASE)
-_URL = re.compile(r"\b(?:https?|file)://[^\s\"',|]+", re.IGNORECASE)
+_URL = re.compile(r"\b(?:https?|file)://(?:[^/\s]*@)?[^\s\"',|]+", re.IGNORECASE)
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _SECRET_QUERY = re.compile(r"\?[^\s\"']*(?:token|key|sig|auth|secret|passw)[^\s\"']*", re.IGNORECASE)
-_REFERENCE = re.compile(r"\$\{(\w+)\??\}")
+_REFERENCE = re.compile(r"\$\{(\w+)(?:\?|(:?)-([^${}]*))?\}")
+"""npm's `${NAME}` and `${NAME?}`, and the `${NAME-default}` and `${NAME:-default}` of pnpm and Yarn."""
 _KERNEL_AND_SOCKETS = ("/proc", "/sys", "/dev", "/run", "/var/run", "/tmp", "/etc")
 
 
@@ -120,10 +121,11 @@ class _Findings:
 
     def _visit(self, source: str, key: str, value: str) -> str | None:
         """The value as a sandbox may see it."""
+        key = _REFERENCE.sub(self._value_of, key.removeprefix("--"))  # pip takes an option's dashes too
         if _USELESS_KEY.fullmatch(key):
             return None
         # Filled in here, so that a token's variable need not be in the sandbox, where a project's file could name it.
-        resolved = _REFERENCE.sub(lambda match: self.caller_env.get(match[1], ""), value)
+        resolved = _REFERENCE.sub(self._value_of, value)
         self._given.setdefault(source, {})[key] = bare = resolved.strip("\"'")
         named = _REFERENCE.fullmatch(value.strip("\"'"))
         if _SECRET_KEY.search(key) and named and named[1] in self.request.pass_env:
@@ -138,8 +140,18 @@ class _Findings:
         if path and os.path.isfile(path):
             self.authorities.append(path)
             return BUNDLE
+        if _URL.match(bare):  # the variable that holds a registry is withheld if it has a login too
+            value = _REFERENCE.sub(self._public_value_of, value)
         public = _SECRET_QUERY.sub("", _USER_INFO.sub("", value))
         return None if is_secret("VALUE", public) else public
+
+    def _value_of(self, reference: re.Match[str]) -> str:
+        name, if_empty, default = reference.groups("")
+        return self.caller_env.get(name, default) or (default if if_empty else "")
+
+    def _public_value_of(self, reference: re.Match[str]) -> str:
+        value = _USER_INFO.sub("", self._value_of(reference))
+        return value if _URL.match(value) and not is_secret(reference[1], value) else reference[0]
 
     def _note_places(self, key: str, value: str) -> None:
         paths = []

@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 Visit = Callable[[str, str], str | None]
 """Given a key and its value, returns the value to keep, or None to drop the key."""
 
-# npm's keys hold colons (`//host/:_authToken=x`), pip's may end in one, and yarn's end at a space.
+_PIP_ASSIGNMENT = re.compile(r"([\w-]+)(\s*[=:]\s*)(.*)")
+# npm's keys hold colons (`//host/:_authToken=x`), and yarn's end at a space.
 _ASSIGNMENT = re.compile(r"""("[^"]*"|[^\s=]+?)(\s*=\s*|:\s+|:$|:(?=\w+://)|\s+|$)(.*)""")
 
 
@@ -26,28 +27,31 @@ def rewrite(path: str, content: bytes, visit: Visit) -> bytes:
     elif path.endswith((".yml", ".yaml")):
         text = _yaml(text, visit)
     else:
-        text = _lines(text, visit, continues=not path.endswith("rc"))
+        text = _lines(text, visit)
     return text.encode("utf-8", "surrogateescape")
 
 
-def _lines(text: str, visit: Visit, *, continues: bool) -> str:
-    """pip's, npm's, yarn's and Go's formats. If `continues`, a line indented further adds to the value above."""
+def _lines(text: str, visit: Visit) -> str:
+    """pip's, npm's, yarn's and Go's formats. Only pip's has sections, and values that go on in indented lines."""
     kept = []
-    key, depth, dropped = "", 0, False
+    key, depth, dropped, is_pips = "", 0, False, False
     for line in text.splitlines():
         body = line.strip()
         indent = line[: len(line) - len(line.lstrip())]
         if not body or body[0] in "#;":
             continue
-        if continues and key and len(indent) > depth:
+        if is_pips and key and len(indent) > depth and not body.startswith("//"):
             if not dropped and (value := visit(key, body)) is not None:
                 kept.append(indent + value)
-        elif re.fullmatch(r"\[[^\]]*\]", body):
+        elif section := re.match(r"\[[^\]]*\]", body):
             key = ""
-            kept.append(body)
-        elif match := _ASSIGNMENT.fullmatch(body):
+            is_pips = True
+            kept.append(section[0])
+        elif match := (is_pips and _PIP_ASSIGNMENT.fullmatch(body)) or _ASSIGNMENT.fullmatch(body):
             key, depth = match[1].strip('"'), len(indent)
-            value = visit(key, re.sub(r"\s+[#;].*", "", match[3]))
+            # For npm, a comment needs no space before it. Other formats' URLs may hold these characters.
+            comment = r"\s*[#;].*" if key.startswith("//") and not match[3].startswith(("'", '"')) else r"\s+[#;].*"
+            value = visit(key, re.sub(comment, "", match[3]))
             dropped = value is None
             if value is not None:
                 kept.append(indent + match[1] + match[2] + value)

@@ -96,6 +96,12 @@ def test_a_file_keeps_its_mirror_and_loses_its_secrets(home, root, name):
             "/a/",
             "Basic bWU6cHc=",
         ),
+        ("pip.conf", "[install] # a\n--Index_URL : https://me:pw@m.example", "m.example:443", "/", "Basic bWU6cHc="),
+        ("pip.conf", "[install]\nindex-url=https://me:p,w@m.example", "m.example:443", "/", "Basic bWU6cCx3"),
+        (".npmrc", "//${PLACE}/:_authToken=${MY_TOKEN}#old", "m.example:443", "/", f"Bearer {SECRET}"),
+        (".npmrc", "//m.example/:_authToken=${MY_TOKEN:-none}", "m.example:443", "/", f"Bearer {SECRET}"),
+        (".npmrc", "//m.example/:_authToken=${UNSET-pw}", "m.example:443", "/", "Bearer pw"),
+        ("npm-config", "a=1\n  //m.example/:_authToken=pw", "m.example:443", "/", "Bearer pw"),
         ("uv.toml", '[[index]]\nurl = "https://netrc.example/simple"', "netrc.example:443", "/", "Basic bWU6cHc="),
         ("env", "GOPROXY=https://me:pw@m.example|direct", "m.example:443", "/", "Basic bWU6cHc="),
     ],
@@ -103,7 +109,7 @@ def test_a_file_keeps_its_mirror_and_loses_its_secrets(home, root, name):
 def test_a_login_goes_to_the_proxy_and_not_into_the_sandbox(home, root, name, text, host, folder, header):
     netrc = "machine netrc.example login me password pw\nmachine unnamed.example login me password other\n"
     write_tree(home, {name: text, ".netrc": netrc})
-    added = plan(home, root, {"MY_TOKEN": SECRET}, settings=(f"~/{name}",))
+    added = plan(home, root, {"MY_TOKEN": SECRET, "PLACE": "m.example"}, settings=(f"~/{name}",))
     assert [(it.host, it.folder, it.header, it.allows_http) for it in added.servers.logins] == [
         (host, folder, header, False)
     ]
