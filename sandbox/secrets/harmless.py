@@ -34,7 +34,9 @@ _BY_NAME = (
     # A program cannot start if it does not find its code and folders.
     (re.compile(r"(?:.*_)?(?:MODULE|BACKEND|ENGINE|CLASS|APP|DRIVER|CONFIGURATION)"), re.compile(r"[A-Za-z_][\w.:]*")),
     (re.compile(r"(?:.*_)?(?:DIR|PATH|ROOT|FILE|FOLDER|URL|PREFIX)"), re.compile(r"[\w.-]{0,24}(?:/[\w.-]{0,24})+")),
-    # Nor can it reach the host of a bound key. No label or folder here has room for a token.
+    # With a placeholder here, Compose would start other services.
+    (re.compile(r"COMPOSE_(?:FILE|PROFILES|PATH_SEPARATOR)"), re.compile(r"[\w ./:;,*-]+")),
+    # A program must reach the host of a bound key. No label or folder here has room for a token.
     (
         re.compile(r"(?!.*HOOK)(?:.*_)?(?:URL|ENDPOINT|API_BASE)"),
         re.compile(

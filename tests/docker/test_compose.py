@@ -86,7 +86,8 @@ def refused_projects(outside):
 def test_projects_that_reach_the_host_are_refused(agent, engine, root, outside):
     base = {"image": engine.image, "command": ["true"]}
     write_tree(outside, {"vars": "A=1\n", "base.yaml": json.dumps({"services": {"base": base}})})
-    write_tree(root, {"wide.yaml": json.dumps({"services": {"base": {**base, "ipc": "host"}}}), "fine.yaml": "{}"})
+    write_tree(root, {"wide.yaml": json.dumps({"services": {"base": {**base, "ipc": "host"}}})})
+    write_tree(root, {"fine.yaml": json.dumps({"services": {"base": {**base, "hostname": "${TOKEN}"}}})})
     (root / "out").symlink_to(outside)
     engine.docker("volume", "create", "foreign")
 

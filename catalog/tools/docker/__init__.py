@@ -7,7 +7,7 @@ from protocol.levels import Access, Permission
 
 SOCKETS = ("/run/docker.sock", "$XDG_RUNTIME_DIR/docker.sock", "~/.docker/run/docker.sock")
 PLUGINS = "~/.docker/cli-plugins"
-CONFIG = "~/.docker/config.json"
+CONFIG = "$DOCKER_CONFIG/config.json"
 COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 
 docker = Toolset(

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from pathlib import Path
 from typing import Annotated
 
 from catalog.context import Context
@@ -11,17 +12,17 @@ from catalog.options import VariableRule
 from catalog.reports.endings import brief_if_ok
 from catalog.rules import Doc, Keys, ReadPath, Text
 from catalog.spec import Args
-from catalog.tools.docker import PLUGINS, ObjectName, docker
+from catalog.tools.docker import COMPOSE_FILES, PLUGINS, ObjectName, docker
+from catalog.tools.docker.compose_config import resolve
 from catalog.tools.docker.compose_model import Project, replaced
-from catalog.tools.docker.compose_sources import Sources, default_files, has_real_values
-from catalog.tools.docker.engine import Engine, client_environment, compose_program
+from catalog.tools.docker.engine import Engine
 from catalog.tools.docker.queries import CONTAINER_TABLE, LogsSince, Tail, log_flags
 from catalog.tools.docker.vetting import PROJECT_LABEL, check_network, check_volume, project_name
 from protocol.errors import Denied, Invalid
 from protocol.grants import Grants
 from protocol.levels import Access
 from protocol.outcome import Outcome, Status
-from protocol.text import decode, quoted
+from protocol.text import quoted
 
 Folder = Annotated[str, ReadPath, Doc("The project's folder.")]
 Services = Annotated[tuple[str, ...], ObjectName, Doc("Only these services.")]
@@ -56,37 +57,34 @@ async def compose_up(args: ComposeUpArgs, host: Host) -> Outcome:
 
 
 # Not a `read` step, because those are never shown a `.env` that the operator exposed.
-@docker.procedure(access=Access.REMOTE, programs=_PROGRAMS, internal=True, grants=Grants(reads=(PLUGINS,)))
+@docker.procedure(
+    access=Access.REMOTE, programs=_PROGRAMS, internal=True, grants=Grants(reads=(PLUGINS,), roots_only=True)
+)
 def compose_resolve(args: ComposeUpArgs, ctx: Context) -> Outcome:
-    folder = _folder(args.path, ctx)
-    files = [os.path.abspath(file) for file in args.files] or default_files(folder)
-    # As in compose itself, paths in the files start from the first one's folder.
-    base = _folder(os.path.dirname(files[0]), ctx)
-    Sources(ctx).check_project(files, base)
-    has_variables = has_real_values(f"{base}/.env")
-    env = {**(args.variables or {}), **client_environment(ctx, {}), "COMPOSE_ENV_FILES": ""}
-    program, prefix = compose_program(ctx, env)
-    argv = [
-        *prefix,
+    folder, variables = _folder(args.path, ctx), args.variables or {}
+    # Compose would go on to the folders above, and that project would run a second time under this folder's name.
+    if not (args.files or "COMPOSE_FILE" in {*ctx.env, *variables} or _names_a_project(folder)):
+        raise Invalid(f"{quoted(folder)} has no compose.yaml. Name its folder in `path`, or the file in `files`.")
+    options = [
         f"--project-name={project_name(folder, ctx)}",
-        f"--project-directory={base}",
-        *([] if has_variables else ["--env-file=/dev/null"]),
-        *(f"--file={file}" for file in files),
+        *(f"--file={os.path.abspath(file)}" for file in args.files),
         *(f"--profile={profile}" for profile in args.profiles),
-        *("config", "--format=json", "--", *args.services),
     ]
-    done = ctx.run(argv, program=program, env=env, capture=True)
-    if done.exit_code:
-        outcome = done.outcome(decode(done.errors))
-    else:
-        ctx.emit(done.errors)
-        outcome = Outcome(data=done.output)
-    if not has_variables and os.path.exists(f"{base}/.env"):
-        outcome.notes = (
-            "`.env` is hidden, so its values were not used for ${NAME}. Give them in `variables`; "
-            "the operator can allow the file with --expose.",
-        )
+    outcome = resolve(folder, options, args.services, variables, ctx)
+    if _is_stand_in(f"{folder}/.env", ctx):
+        outcome.notes = ("`.env` is hidden, so Compose read its stand-in, as commands do.",)
     return outcome
+
+
+def _is_stand_in(path: str, ctx: Context) -> bool:
+    """An exposed file is hidden too, but has no mount on it."""
+    return ctx.confinement.is_hidden(path) and os.path.ismount(path)
+
+
+def _names_a_project(folder: str) -> bool:
+    if any(os.path.lexists(f"{folder}/{name}") for name in COMPOSE_FILES):
+        return True
+    return os.path.isfile(f"{folder}/.env") and b"COMPOSE_FILE" in Path(folder, ".env").read_bytes()
 
 
 @docker.procedure(access=Access.REMOTE, programs=_PROGRAMS, internal=True, slow=True)
@@ -95,7 +93,7 @@ def compose_start(args: StartArgs, ctx: Context) -> Outcome:
     engine = Engine(ctx)
     name = _own_project(folder, engine)
     # Compose doubles each `$` in what it prints, and would expand a single one when it reads the project again.
-    project = Project(replaced(json.loads(args.resolved), "$$", "$", in_keys=True), ctx)
+    project = Project(replaced(json.loads(args.resolved), "$$", "$", in_keys=True), engine)
     for key, volume in project.document.get("volumes", {}).items():
         check_volume(volume.get("name", key), engine)
     for key, network in project.document.get("networks", {}).items():
@@ -104,7 +102,7 @@ def compose_start(args: StartArgs, ctx: Context) -> Outcome:
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json", dir="/tmp") as file:
         json.dump(replaced(project.document, "$", "$$", in_keys=False), file, ensure_ascii=False)
         file.flush()
-        where = [f"--project-name={name}", f"--project-directory={folder}", "--env-file=/dev/null"]
+        where = [f"--project-name={name}", f"--project-directory={folder}"]
         flags = [flag for flag, on in (("--build", args.request.build), ("--wait", args.request.wait)) if on]
         finished = engine.compose([*where, f"--file={file.name}", "up", "--detach", "--quiet-pull", *flags])
     outcome = brief_if_ok(finished, ctx)
@@ -154,7 +152,7 @@ def _by_name(path: str, argv: list[str], ctx: Context) -> Outcome:
     """Given a name and no file, compose works from the engine's labels, so nothing in the workspace is obeyed."""
     engine = Engine(ctx)
     where = [f"--project-name={_own_project(_folder(path, ctx), engine)}", "--project-directory=/"]
-    return engine.compose([*where, "--env-file=/dev/null", *argv]).outcome()
+    return engine.compose([*where, *argv]).outcome()
 
 
 def _folder(path: str, ctx: Context) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from catalog.context import Context, Finished
 from catalog.spec import Argv
-from catalog.tools.docker import CONFIG, PLUGINS, SOCKETS
+from catalog.tools.docker import PLUGINS, SOCKETS
 from protocol.errors import Failed
 from protocol.text import decode, quoted
 
@@ -35,9 +35,10 @@ class Engine:
     def run(self, argv: Argv, *, stdin: bytes | None = None) -> Finished:
         return self.ctx.run(argv, env=self._env, stdin=stdin)
 
-    def compose(self, argv: Argv) -> Finished:
+    def compose(self, argv: Argv, *, stdin: bytes | None = None, capture: bool = False) -> Finished:
         program, prefix = compose_program(self.ctx, self._env)
-        return self.ctx.run([*prefix, "--ansi=never", *argv], program=program, env=self._env)
+        argv = [*prefix, "--ansi=never", "--env-file=/dev/null", *argv]
+        return self.ctx.run(argv, program=program, env=self._env, stdin=stdin, capture=capture)
 
     def find(self, kind: str, name: str) -> Document | None:
         """What the engine knows of one of its `containers`, `images`, `volumes` or `networks`."""
@@ -96,17 +97,20 @@ def _expand(template: str, env: Mapping[str, str]) -> str:
 def _find_socket(env: Mapping[str, str]) -> str:
     named = env.get("DOCKER_HOST")
     if named and not named.startswith("unix://"):
-        raise Failed("DOCKER_HOST names an engine on the network. Only a local one works: set it to `unix://PATH`.")
+        raise Failed(
+            "DOCKER_HOST or Docker's context names an engine on the network. Only a local one works: "
+            "ask the user to set DOCKER_HOST to `unix://PATH`."
+        )
     for path in [named.removeprefix("unix://")] if named else [_expand(template, env) for template in SOCKETS]:
         if os.path.exists(path) and stat.S_ISSOCK(os.stat(path).st_mode):
             return path
-    where = "where DOCKER_HOST points" if named else f"at {', '.join(SOCKETS)}"
+    where = "where DOCKER_HOST or Docker's context points" if named else f"at {', '.join(SOCKETS)}"
     raise Failed(f"No Docker engine has a socket {where}. Ask the user to start one, or to set DOCKER_HOST.")
 
 
 def _registry_logins(env: Mapping[str, str]) -> Document:
     try:
-        with open(_expand(CONFIG, env), "rb") as file:
+        with open(f"{env['DOCKER_CONFIG']}/config.json", "rb") as file:
             return dict(json.load(file)["auths"])
     except (OSError, ValueError, KeyError, TypeError):
         return {}

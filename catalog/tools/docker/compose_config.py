@@ -1,0 +1,75 @@
+"""Having Compose resolve a project. Its sandbox keeps it to the roots, and shows it stand-ins for hidden files."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from catalog.confinement import locate, relative
+from catalog.context import Context
+from catalog.spec import Argv
+from catalog.tools.docker.engine import Document, client_environment, compose_program
+from protocol.errors import Denied
+from protocol.outcome import Outcome
+from protocol.text import decode, quoted, some
+from protocol.workspace import PLACEHOLDER_MARK
+
+_PLACEHOLDER = re.compile(PLACEHOLDER_MARK + "[0-9a-f]+")
+_UNREADABLE = re.compile(r"(?:open|stat) (/[^\n]*?): (?:no such file|permission denied)|find env file: (/[^\n]*)")
+_NO_DOWNLOADS = {"COMPOSE_EXPERIMENTAL_GIT_REMOTE": "false", "COMPOSE_EXPERIMENTAL_OCI_REMOTE": "false"}
+
+
+def resolve(folder: str, options: Argv, services: Argv, variables: Mapping[str, str], ctx: Context) -> Outcome:
+    """What `docker compose config` prints in `folder`, as the outcome's data."""
+    _require_inside(f"{folder}/.env", ctx)
+    env = {**variables, **client_environment(ctx, {}), **_NO_DOWNLOADS, "PWD": folder}
+    program, prefix = compose_program(ctx, env)
+    argv = [*prefix, *options, "config", "--format=json"]
+    with contextlib.chdir(folder):
+        listed = ctx.run([*argv, "--no-env-resolution", "--", *services], program=program, env=env, capture=True)
+        done = ctx.run([*argv, "--", *services], program=program, env=env, capture=True)
+    # Compose takes an optional file that this sandbox lacks for a missing one.
+    for service in () if listed.exit_code else json.loads(listed.output).get("services", {}).values():
+        for entry in (*service.get("env_file", ()), *service.get("label_file", ())):
+            _refuse_placeholders(path := entry["path"] if isinstance(entry, dict) else entry, ctx)
+            _require_inside(path, ctx)
+    if done.exit_code:
+        _explain(errors := decode(done.errors), ctx)
+        return done.outcome(errors)
+    project: Document = {key: part for key, part in json.loads(done.output).items() if not key.startswith("x-")}
+    _refuse_placeholders(text := json.dumps(project), ctx)
+    ctx.emit(done.errors)
+    return Outcome(data=text.encode())
+
+
+def _require_inside(path: str, ctx: Context) -> None:
+    if not ctx.confinement.contains(locate(path, "/").target):
+        ctx.confinement.read(path, "/")  # which says why not
+
+
+def _explain(errors: str, ctx: Context) -> None:
+    """Refuse in Stockade's words where the sandbox, and not the project, made Compose fail."""
+    _refuse_placeholders(errors, ctx)
+    for found in _UNREADABLE.finditer(errors):
+        ctx.confinement.read(found[1] or found[2], "/")
+    if "remote resource is disabled" in errors:
+        raise Denied("The project takes a file from a git repository or a registry. Include a copy in the workspace.")
+
+
+def _refuse_placeholders(text: str, ctx: Context) -> None:
+    """A placeholder is no value to start with: a database's volume would keep it as its password."""
+    if not (used := set(_PLACEHOLDER.findall(text))):
+        return
+    settings = [
+        f"{line.partition('=')[0].removeprefix('export ')} in {quoted(relative(path, ctx.workspace.root))}"
+        for path in sorted(ctx.confinement.hidden)
+        if os.path.isfile(path)
+        for line in decode(Path(path).read_bytes()).splitlines()
+        if used.intersection(_PLACEHOLDER.findall(line))
+    ]
+    raise Denied(
+        f"The project uses hidden values: {some(settings, 20) if settings else min(used)}. Give your own for ${{NAME}} "
+        "in `variables`. The operator can allow the file with --expose, or put a harmless value in `.env.example`."
+    )
