@@ -1,9 +1,12 @@
 """What ComposeUp starts is what the user's own Compose would, or is refused by name."""
 
 import json
+import os
 
 import pytest
 
+from tests.docker.conftest import PERMISSIONS
+from tests.git.support import script
 from tests.harness import write_tree
 
 YAML = """\
@@ -159,3 +162,11 @@ def test_nothing_outside_the_roots_is_read_or_passed_over(agent, engine, root, o
     assert "no compose.yaml" in agent.call("ComposeUp", path="sub").remarks
     assert up(env_file=["empty/.env", {"path": "absent", "required": False}], label_file="labels").status == "ok"
     assert inspect(engine, "proj-app-1")["Config"]["Labels"]["kind"] == "test"
+
+
+def test_compose_1_is_refused(connect, root, engine, tmp_path, project):
+    write_tree(root, {"compose.yaml": project(app={})})
+    script(tmp_path / "bin/docker", "exit 1")  # a client without the plugin
+    script(tmp_path / "bin/docker-compose", "echo 1.29.2")
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "DOCKER_HOST": engine.host}
+    assert "Compose 2 or later" in connect(root, *PERMISSIONS, env=env).call("ComposeUp").remarks

@@ -11,7 +11,7 @@ from catalog.confinement import locate, relative
 from catalog.context import Context
 from catalog.spec import Argv
 from catalog.tools.docker.engine import Document, client_environment, compose_program
-from protocol.errors import Denied
+from protocol.errors import Denied, Failed
 from protocol.outcome import Outcome
 from protocol.text import decode, quoted, some
 from protocol.workspace import PLACEHOLDER_MARK
@@ -31,17 +31,24 @@ def resolve(folder: str, options: Argv, services: Argv, variables: Mapping[str, 
         listed = ctx.run([*argv, "--no-env-resolution", "--", *services], program=program, env=env, capture=True)
         done = ctx.run([*argv, "--", *services], program=program, env=env, capture=True)
     # Compose takes an optional file that this sandbox lacks for a missing one.
-    for service in () if listed.exit_code else json.loads(listed.output).get("services", {}).values():
+    for service in () if listed.exit_code else _project(listed.output).get("services", {}).values():
         for entry in (*service.get("env_file", ()), *service.get("label_file", ())):
             _refuse_placeholders(path := entry["path"] if isinstance(entry, dict) else entry, ctx)
             _require_inside(path, ctx)
     if done.exit_code:
         _explain(errors := decode(done.errors), ctx)
         return done.outcome(errors)
-    project: Document = {key: part for key, part in json.loads(done.output).items() if not key.startswith("x-")}
-    _refuse_placeholders(text := json.dumps(project), ctx)
+    _refuse_placeholders(text := json.dumps(_project(done.output)), ctx)
     ctx.emit(done.errors)
     return Outcome(data=text.encode())
+
+
+def _project(printed: bytes) -> Document:
+    """Less the extensions, which only hold what anchors repeat."""
+    try:
+        return {key: part for key, part in json.loads(printed).items() if not key.startswith("x-")}
+    except ValueError:
+        raise Failed("`docker compose config` printed no JSON, or over 16 MiB. Ask the user to start it.") from None
 
 
 def _require_inside(path: str, ctx: Context) -> None:

@@ -84,9 +84,10 @@ def compose_program(ctx: Context, env: Mapping[str, str]) -> tuple[str, list[str
     """Compose as the client's plugin, or else as a program of its own."""
     if ctx.which("docker") and ctx.run(["compose", "version"], env=env, capture=True).exit_code == 0:
         return "docker", ["compose"]
-    if program := ctx.which("docker-compose"):
+    program = ctx.which("docker-compose")
+    if program and not ctx.run(["version", "--short"], program=program, env=env, capture=True).text.startswith("1."):
         return program, []
-    raise Failed("Docker Compose is not installed. Install version 2 or later: the `docker-compose-plugin` package.")
+    raise Failed("Docker Compose 2 or later is not installed. Install the `docker-compose-plugin` package.")
 
 
 def _expand(template: str, env: Mapping[str, str]) -> str:
