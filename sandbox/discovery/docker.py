@@ -7,8 +7,8 @@ from typing import Any
 
 from protocol.errors import SetupError
 from protocol.text import quoted
+from protocol.workspace import is_within
 from sandbox.files import read_regular
-from sandbox.git.layout import within_any
 from sandbox.plan.layout import trace
 from sandbox.plan.model import Additions, Request
 from sandbox.plan.templates import home_of
@@ -26,7 +26,8 @@ def additions(request: Request) -> Additions:
         return Additions(env=tuple(found.items()), watched=(config,))
     record = f"{folder}/contexts/meta/{hashlib.sha256(name.encode(errors='replace')).hexdigest()}/meta.json"
     for links, real in map(trace, (config, record)):
-        if any(within_any(path, request.workspace.writable_roots) for path in (real, *(it.path for it in links))):
+        steps = (real, *(link.path for link in links))
+        if any(is_within(path, root) for path in steps for root in request.workspace.writable_roots):
             raise SetupError(f"The agent can write {quoted(folder)}, so its contexts are not used. Set DOCKER_HOST.")
     found["DOCKER_HOST"] = _setting(record, "Endpoints", "docker", "Host")
     if not found["DOCKER_HOST"]:
