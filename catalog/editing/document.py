@@ -33,10 +33,15 @@ def encode(text: str, encoding: Encoding, name: str) -> bytes:
         return text.encode(encoding.codec, encoding.errors)
     except UnicodeEncodeError as error:
         character = error.object[error.start]
+        # Converting what was read by a wrong guess would store the misreading for good.
+        advice = (
+            "If the guess is wrong, name the file's real `encoding`. Otherwise use another character or an escape."
+            if encoding.guessed
+            else "Use another character or an escape, or convert the file: Write it whole with encoding=utf-8."
+        )
         raise Invalid(
-            f"{quoted(name)} is in {encoding.label}{' (a guess)' if encoding.guessed else ''}, which cannot hold "
-            f"{quoted(character)} (U+{ord(character):04X}), so nothing was written. Use another character or an "
-            "escape, or convert the file: Write it whole with encoding=utf-8."
+            f"{quoted(name)} is in {encoding.described}, which cannot hold {quoted(character)} "
+            f"(U+{ord(character):04X}), so nothing was written. {advice}"
         ) from None
 
 

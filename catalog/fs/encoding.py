@@ -1,14 +1,17 @@
-"""Encodings: the one that chardet finds in some bytes, that a caller names, or that new text declares."""
+"""Encodings: the one that a caller names, that a file states, or that chardetng guesses."""
 
 import codecs
+import json
 import re
-from typing import NamedTuple
+from itertools import takewhile
+from typing import BinaryIO, NamedTuple
 
-from catalog.fs.formats import identify
+from catalog.fs.formats import is_binary
 from protocol.errors import Invalid
 from protocol.text import quoted
 
 SAMPLE_BYTES = 64 * 1024
+_MOST_BLOCKS = 256
 
 
 class Encoding(NamedTuple):
@@ -30,42 +33,68 @@ class Encoding(NamedTuple):
     def label(self) -> str:
         return self.codec.upper().replace("_", "-") + (" with a byte order mark" if self.bom else "")
 
+    @property
+    def described(self) -> str:
+        return self.label + " (a guess)" * self.guessed
+
 
 UTF8 = Encoding("utf-8")
 
-_MARKED = (
-    Encoding("utf-8", codecs.BOM_UTF8),
-    Encoding("utf-32-le", codecs.BOM_UTF32_LE),
-    Encoding("utf-32-be", codecs.BOM_UTF32_BE),
-    Encoding("utf-16-le", codecs.BOM_UTF16_LE),
-    Encoding("utf-16-be", codecs.BOM_UTF16_BE),
-)
+# The web's names for these mean the larger sets that Windows has.
+_PYTHON_NAMES = {"Shift_JIS": "cp932", "Big5": "cp950", "EUC-KR": "cp949"}
 # Only where the language itself reads one: `open(path, encoding="latin-1")` says nothing about the source.
 _BINDING_DECLARATION = (
     r"(?:#.*\n|\r?\n)?[ \t]*#(?:.*?[\s*])?(?:file)?(?:en)?coding[:=][ \t]*(?P<script>[-\w]+)"
     r"|<\?xml [^>]*encoding *= *[\"'](?P<xml>[-\w]+)"
-    r"|(?is:\s*<(?:!doctype html|html).*?<meta [^>]*charset *= *[\"']?(?P<html>[-\w]+))"
+    r"|(?is:(?=\s*<(?:!doctype html|html|head|meta)).*?<meta [^>]*charset *= *[\"']?(?P<html>[-\w]+))"
     r"|@charset \"(?P<css>[-\w]+)"
 )
 
 
+def sample_of(file: BinaryIO) -> bytes:
+    """What `detect` is given of a file: its first block, and if that is ASCII, the first within 16 MiB that is not."""
+    file.seek(0)
+    blocks = (file.read(SAMPLE_BYTES) + file.readline(1024) for _ in range(_MOST_BLOCKS))
+    if not (first := next(blocks)).isascii():
+        return first
+    return first + next((block for block in takewhile(bool, blocks) if not block.isascii()), b"")
+
+
 def detect(sample: bytes) -> Encoding | None:
-    """The encoding of a file that starts with `sample`, or None if it is not text."""
-    if _is_plain_utf8(sample):
-        return UTF8
-    if (codec := identify(sample).codec) is None:
+    """The encoding of a file with that sample, or None if it is not text."""
+    is_whole = len(sample) < SAMPLE_BYTES
+    found = unicode_form(sample)
+    if found.bom:
+        return found
+    if found.unit > 1:
+        return None if is_binary(sample, found.codec) else found._replace(guessed=True)
+    is_utf8 = _is_utf8(sample, is_whole)
+    if (b"\0" in sample or not is_utf8) and is_binary(sample[:SAMPLE_BYTES]):
         return None
-    found = named("utf-8" if codec == "ascii" else codec, sample)
-    return found if found.bom or found == UTF8 else found._replace(guessed=True)
+    return UTF8 if is_utf8 else declared_by(sample[:1024].decode("latin-1")) or _guess(sample, is_whole)
 
 
-def _is_plain_utf8(sample: bytes) -> bool:
-    """Such bytes need no detection. chardet would call a coloured log binary, and `BMW` the start of a bitmap."""
+def unicode_form(data: bytes) -> Encoding:
+    """By a byte order mark, or else by the zeros round a first ASCII character. Otherwise UTF-8."""
+    name = json.detect_encoding(data)
+    return UTF8 if name == "utf-8" else named(name, data)
+
+
+def _is_utf8(sample: bytes, is_whole: bool) -> bool:
     try:
-        codecs.getincrementaldecoder("utf-8")().decode(sample, len(sample) < SAMPLE_BYTES)
+        codecs.utf_8_decode(sample, None, is_whole)
     except UnicodeError:
         return False
-    return b"\0" not in sample and not sample.startswith(codecs.BOM_UTF8)
+    return True
+
+
+def _guess(sample: bytes, is_whole: bool) -> Encoding:
+    from chardetng_py import EncodingDetector
+
+    detector = EncodingDetector()
+    detector.feed(sample, last=is_whole)  # its `detect` would rule an encoding out for a character that the sample cuts
+    name = detector.guess(tld=None, allow_utf8=False)
+    return Encoding(codecs.lookup(_PYTHON_NAMES.get(name, name)).name, guessed=True)
 
 
 def named(name: str, sample: bytes = b"") -> Encoding:
@@ -77,12 +106,12 @@ def named(name: str, sample: bytes = b"") -> Encoding:
         is_plain = False
     if not is_plain:
         raise Invalid(f"encoding: {quoted(name)} is not supported. Use a name such as utf-8, utf-16, cp1252 or cp932.")
-    family = [marked for marked in _MARKED if marked.codec.startswith(codec.removesuffix("-sig"))]
-    if found := next((marked for marked in family if sample.startswith(marked.bom)), None):
-        return found
-    if codec in ("utf-8-sig", "utf-16", "utf-32"):
-        return Encoding(family[0].codec) if sample else family[0]
-    return Encoding(codec)
+    if not codec.startswith("utf-"):
+        return Encoding(codec)
+    forms = [f"{codec}-le", f"{codec}-be"] if codec in ("utf-16", "utf-32") else [codec.removesuffix("-sig")]
+    marked = [Encoding(form, "\ufeff".encode(form)) for form in forms]
+    plain = marked[0] if codec not in forms and not sample else Encoding(forms[0])
+    return next((one for one in marked if sample.startswith(one.bom)), plain)
 
 
 def declared_by(text: str) -> Encoding | None:

@@ -1,6 +1,6 @@
-"""What some bytes hold: their media type, from filetype or chardet, and for text its encoding, from chardet."""
+"""What some bytes hold: text or binary data, and the media type that filetype finds."""
 
-from functools import lru_cache
+import re
 from typing import NamedTuple
 
 from protocol.text import size
@@ -10,14 +10,13 @@ _READERS = {
     "TarList": ("x-tar", "gzip", "bzip2", "x-xz"),
     "ZipList": ("zip", "java-archive", "openxmlformats", "opendocument"),
 }
-_UNUSABLE = ("iso2022_jp_2", "iso2022_jp_2004", "iso2022_jp_ext", "iso2022_kr", "hz", "utf-7", "shift_jis_2004")
-"""With shift states, a file cannot be read from the middle, nor edited in place. The last reads `\\` as a yen sign."""
+_NOT_TEXT = r"[\x00-\x06\x0e-\x19\x1c-\x1f\ue000-\uf8ff\ufffd]"
+"""Control characters that text does not use, and what random bytes become in UTF-16 and UTF-32."""
+_UNKNOWN = "application/octet-stream"
 
 
 class Format(NamedTuple):
     media_type: str
-    codec: str | None
-    """None for binary data."""
 
     @property
     def reader(self) -> str:
@@ -25,25 +24,18 @@ class Format(NamedTuple):
         return next((tool for tool, kinds in _READERS.items() if any(k in self.media_type for k in kinds)), "Hexdump")
 
 
-@lru_cache(maxsize=8)
 def identify(head: bytes) -> Format:
-    """The format of a file that starts with `head`."""
+    """The format of a binary file that starts with `head`."""
     import filetype
 
-    # chardet knows signatures too, but looks for UTF-16 first, and finds it in many small images.
-    if media_type := filetype.guess_mime(head):
-        return Format(media_type, None)
-    import chardet
+    return Format(filetype.guess_mime(head) or _UNKNOWN)
 
-    eras = chardet.EncodingEra
-    found = chardet.detect(
-        head,
-        encoding_era=eras.MODERN_WEB | eras.LEGACY_ISO,  # DOS and Mac pages would claim short Western texts
-        exclude_encodings=_UNUSABLE,
-        prefer_superset=False,  # it would read a declared ISO-8859-2 as cp1250, which has other letters
-        compat_names=False,
-    )
-    return Format(found["mime_type"] or "application/octet-stream", found["encoding"])
+
+def is_binary(head: bytes, codec: str = "latin-1") -> bool:
+    """A signature alone is not enough: `BMW` starts as a bitmap does."""
+    text = head.decode(codec, "replace")
+    odd = len(re.findall(_NOT_TEXT, text))
+    return odd > 0 and (odd * 50 > len(text) or identify(head).media_type != _UNKNOWN)
 
 
 def describe(head: bytes, length: int) -> str:

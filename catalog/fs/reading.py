@@ -13,7 +13,7 @@ from typing import BinaryIO, Self
 
 from catalog.context import Context
 from catalog.fs import formats
-from catalog.fs.encoding import SAMPLE_BYTES, UTF8, Encoding, detect, named
+from catalog.fs.encoding import SAMPLE_BYTES, UTF8, Encoding, detect, named, sample_of
 from catalog.fs.views import OPEN_FLAGS
 from protocol.errors import Failed
 from protocol.text import one_line, quoted
@@ -100,25 +100,22 @@ class TextFile:
         """For the outcome: a look-alike name, an encoding other than UTF-8."""
         self._ctx = ctx
         self.size = file.seek(0, os.SEEK_END)
-        head = self._read(0, SAMPLE_BYTES)
+        head = self._read(0, SAMPLE_BYTES) if encoding else sample_of(file)
         found = named(encoding, head) if encoding else detect(head)
         if found is None:
             raise NotText(path, head, self.size)
-        self.is_undecided = False
+        self.is_undecided = not encoding and found == UTF8 and head.isascii()
         """Nothing but ASCII was found, so any of its supersets would do."""
-        if not encoding and head.isascii() and found == UTF8:
-            later = self._detect_later()
-            found, self.is_undecided = later or UTF8, later is None
         self.encoding: Encoding = found
         self.start = len(found.bom)
         """The offset of the first line."""
-        text = head.decode(found.codec, "replace")
+        text = head[:SAMPLE_BYTES].decode(found.codec, "replace")
         self.newline = "\r" if "\n" not in text and "\r" in text[:-1] else "\n"
         """What ends a line. CR counts only in a file that has no LF."""
         self._break = self.newline.encode(found.codec)
         if found.codec != "utf-8" and not encoding:
-            doubt = " (a guess). If that looks wrong, Cat and Edit take its `encoding`" * found.guessed
-            self.notes.append(f"{quoted(path)} was read as {found.label}{doubt}.")
+            advice = " If that looks wrong, Cat and Edit take its `encoding`." * found.guessed
+            self.notes.append(f"{quoted(path)} was read as {found.described}.{advice}")
 
     def __enter__(self) -> Self:
         return self
@@ -205,15 +202,6 @@ class TextFile:
             column = data[index : count * unit : unit]
             merged |= int.from_bytes(column if index == low else column.translate(b"\0" + b"\xff" * 255))
         return merged.to_bytes(count)
-
-    def _detect_later(self) -> Encoding | None:
-        """A legacy encoding may first show far into the file."""
-        for at, data in self._blocks(SAMPLE_BYTES, min(self.size, 64 * CHUNK_BYTES)):
-            if not data.isascii():
-                first = len(data) - len(data.lstrip(bytes(range(128))))
-                found = detect(self._read(at + first - 64, SAMPLE_BYTES))
-                return found if found and found.unit == 1 else UTF8
-        return None
 
     def _blocks(self, at: int, end: int | None = None) -> Iterator[tuple[int, bytes]]:
         end = self.size if end is None else end

@@ -48,7 +48,7 @@ def test_text_reads_the_same_in_any_encoding(here, codec, newline):
 def test_a_little_western_text_is_not_taken_for_another_script(here, text):
     result = here.add({"f": text.encode("cp1252")}).ok("Cat", path="f")
     assert result.text == numbered([text.strip("\n")])
-    assert "(a guess)" in result.remarks and "`encoding`" in result.remarks
+    assert "CP1252 (a guess)" in result.remarks and "`encoding`" in result.remarks
 
 
 @pytest.mark.parametrize("start", ["BMI,age", "MZ", "ID3 tags", "~{ab~}", "\x1b[31m"])
@@ -69,7 +69,7 @@ def test_an_encoding_can_be_named_declared_or_found_late(here):
 
 def test_bad_bytes_and_control_characters_are_marked(here):
     here.add({"f": "é ok é\n".encode() + b"bad \xff\n\x1b[31mred\rback\n"})
-    assert "`encoding`" in here.ok("Cat", path="f").text
+    assert "(a guess)" in (remarks := here.ok("Cat", path="f").remarks) and "`encoding`" in remarks
     assert here.ok("Cat", path="f", encoding="utf-8").text == numbered(["é ok é", r"bad \xff", r"\x1b[31mred\x0dback"])
     assert here.add({"h": "a,b\n" * 20 + "c\0\n"}).ok("Cat", path="h", offset=-1).text == "21\tc\\x00\n"
     assert here.add({"g": b"a \xff\n"}).ok("Cat", path="g", encoding="utf-8").text == "1\ta \\xff\n"
@@ -234,9 +234,9 @@ def test_a_look_alike_is_confined_too(here, outside):
 
 
 def test_read_many_shares_its_budget_and_reports_failures(here):
-    here.add({"big": "line\n" * 100_000, "a": "café\n".encode("cp1252"), "b": "two\n"})
+    here.add({"big": "line\n" * 100_000, "a": "é\n".encode("cp1252"), "b": "two\n"})
     result = here.ok("ReadMany", paths=["big", "a", "gone", "b"])
-    assert result.text.endswith("==> a <==\n1\tcafé\n\n==> b <==\n1\ttwo\n")
+    assert result.text.endswith("==> a <==\n1\té\n\n==> b <==\n1\ttwo\n")
     assert "`gone` does not exist" in result.remarks and "big: Lines 1-" in result.remarks
     here.refused("failed", "ReadMany", paths=["gone"])
 

@@ -101,6 +101,13 @@ def test_charsets(user, web, body, content_type, text):
     assert user.ok("HttpRequest", url=web.url).endswith(f"\n\n{text}")
 
 
+def test_a_guessed_charset_is_named(user, web):
+    for codec, is_guess in (("cp1251", True), ("utf-8", False)):
+        web.routes["/"] = reply("Считаем сумму всех заказов".encode(codec), content_type="text/plain")
+        result = user.call("HttpRequest", url=web.url)
+        assert result.text.endswith("сумму всех заказов") and ("CP1251 (a guess)" in result.remarks) == is_guess
+
+
 @pytest.mark.parametrize("headers", [{"X-A": "b\r\nX-B: c"}, {"X A": "b"}, {"Host": "a.test"}, {"Content-Length": "1"}])
 def test_headers_that_would_change_the_request_are_refused(user, web, headers):
     assert user.call("HttpRequest", url=web.url, headers=headers).status == "invalid"

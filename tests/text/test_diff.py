@@ -9,8 +9,9 @@ def test_files(desk):
 
 
 def test_binary_and_huge_files_are_compared_without_a_diff(desk):
-    desk.write({"a": b"\x7fELF\0\0\1", "b": b"\x7fELF\0\0\2", "c": "x\n" * 9_000_000, "d": "x\nx\ny\n"})
-    assert "from byte 7: binary (application/x-elf" in desk.ok("Diff", old="a", new="b")
+    desk.write({"a": b"\x7fELF\0\0\1" + bytes(57), "b": b"\x7fELF\0\0\2" + bytes(57)})
+    desk.write({"c": "x\n" * 9_000_000, "d": "x\nx\ny\n"})
+    assert "from byte 7: binary (application/x-executable" in desk.ok("Diff", old="a", new="b")
     assert "from line 3" in desk.ok("Diff", old="c", new="d")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import write_tree
 
-TABLE = "pear\t10\tvert\ncafé\t9\tcrème\ncafé\t9\tcrème\napple\t-1.5\trouge\n"
+TABLE = "pear\t10\tvert\ncafé\t9\tbrûlé\ncafé\t9\tbrûlé\napple\t-1.5\trouge\n"
 ROWS = TABLE.splitlines()
 CASES = [
     ("Head", {"lines": 1}, ROWS[:1]),
@@ -16,10 +16,10 @@ CASES = [
     ("Sort", {}, sorted(ROWS)),
     ("Sort", {"order": "numeric", "field": 2, "delimiter": "\\t", "unique": True}, [ROWS[3], ROWS[1], ROWS[0]]),
     ("Uniq", {"count": True, "only": "repeated"}, [f"      2 {ROWS[1]}"]),
-    ("Cut", {"fields": "3,1"}, ["vert\tpear", "crème\tcafé", "crème\tcafé", "rouge\tapple"]),
+    ("Cut", {"fields": "3,1"}, ["vert\tpear", "brûlé\tcafé", "brûlé\tcafé", "rouge\tapple"]),
     ("Cut", {"characters": "3-4"}, ["ar", "fé", "fé", "pl"]),
     ("Tr", {"characters": "éa-c", "to": "EA-C"}, [row.translate(str.maketrans("éabc", "EABC")) for row in ROWS]),
-    ("Awk", {"program": '$3 == "crème" { n += $2; w = length($1) } END { print n, w }'}, ["18 4"]),
+    ("Awk", {"program": '$3 == "brûlé" { n += $2; w = length($1) } END { print n, w }'}, ["18 4"]),
     ("Bat", {"ranges": ["4:4"]}, [f"   4 {ROWS[3]}"]),
 ]
 READERS = {

@@ -3,7 +3,7 @@ import pytest
 DOCUMENT = '{"items": [{"name": "café", "n": 2}, {"name": "b", "n": 1}]}\r\n'
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 def test_jq_reads_any_encoding(desk, encoding):
     desk.write({"a.json": DOCUMENT.encode(encoding)})
     assert desk.lines("Jq", filter=".items[].name", path="a.json", raw=True) == ["café", "b"]

@@ -62,7 +62,7 @@ def _content(path: str, ctx: Context) -> list[str]:
             sample = next(text.chunks())
             crlf, lf = sample.count("\r\n"), sample.count("\n")
             endings = "CR" if text.newline == "\r" else "LF" if not crlf else "CRLF" if crlf == lf else "mixed"
-            facts = [text.encoding.label + " (a guess)" * text.encoding.guessed]
+            facts = [text.encoding.described]
             facts += [f"{endings} line endings"] * (text.newline in sample)
             if text.size <= CHECKED_BYTES:
                 facts.append(f"{(count := text.count_lines())} line{'s' * (count != 1)}")

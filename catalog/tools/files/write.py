@@ -156,7 +156,7 @@ def _encoded(
     elif (encoding := _declared(text, form, appends) or form.encoding) != form.encoding:
         notes.append(f"The file declares {encoding.label}, so the text is in that.")
     elif encoding != UTF8:
-        notes.append(f"The file's encoding, {encoding.label}, was kept.")
+        notes.append(f"The file's encoding, {encoding.described}, was kept.")
     if form.newline not in ("", "\n") and "\n" in text and "\r" not in text and not args.keep_newlines:
         text = text.replace("\n", form.newline)
         notes.append(f"The file's {_ENDINGS[form.newline]} line endings were kept.")

@@ -72,7 +72,8 @@ def http_request(args: HttpRequestArgs, ctx: Context) -> Outcome:
         ctx.emit(bytes(data))
         text = None
     else:
-        text = _show(response, bytes(data[:_BODY_BYTES]), args.all_headers or args.method in ("HEAD", "OPTIONS"))
+        all_headers = args.all_headers or args.method in ("HEAD", "OPTIONS")
+        text = _show(response, bytes(data[:_BODY_BYTES]), all_headers, fetch.notes)
     return Outcome(
         text,
         Status.TIMEOUT if late else Status.FAILED if response.is_error else Status.OK,
@@ -93,7 +94,7 @@ def _payload(args: HttpRequestArgs, piped: bytes | None) -> tuple[dict[str, str]
     return headers, encode_body(args.body, content_type)
 
 
-def _show(response: "Response", data: bytes, all_headers: bool) -> str:
+def _show(response: "Response", data: bytes, all_headers: bool, notes: list[str]) -> str:
     lines = [f"HTTP {response.status_code} {response.reason_phrase}".rstrip()]
     lines += [
         f"{name}: {value}" for name, value in response.headers.multi_items() if all_headers or name in _TELLING_HEADERS
@@ -101,5 +102,5 @@ def _show(response: "Response", data: bytes, all_headers: bool) -> str:
     head = "\n".join(map(one_line, lines))
     if not data:
         return head
-    text = decode_body(data, response.headers.get("content-type", ""))
+    text = decode_body(data, response.headers.get("content-type", ""), notes)
     return f"{head}\n\n{f'({size(len(data))} of binary data. Download saves it to a file.)' if text is None else text}"

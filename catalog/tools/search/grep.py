@@ -40,7 +40,8 @@ _LABELS = {
     "cp932": "shift_jis",
     "cp949": "euc-kr",
     "euc_jp": "euc-jp",
-    **{codec: codec for codec in ("big5", "gb18030", "koi8-r", *(f"cp{page}" for page in range(1250, 1259)))},
+    "cp950": "big5",
+    **{codec: codec for codec in ("gb18030", "koi8-r", "koi8-u", *(f"cp{page}" for page in range(1250, 1259)))},
 }
 
 

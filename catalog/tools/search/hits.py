@@ -1,14 +1,15 @@
 """Reading ripgrep's output as it arrives, and showing what may be shown of it."""
 
 import codecs
+import io
 import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from catalog.context import Context
-from catalog.fs.encoding import SAMPLE_BYTES, UTF8, detect
+from catalog.fs.encoding import UTF8, detect, sample_of
 from catalog.fs.reading import open_bytes, visible
 from catalog.viewing.glimpses import glimpsed
 from protocol.text import one_line
@@ -193,15 +194,18 @@ class Hits:
         if self._input.is_transcoded:
             return "utf-8", False
         if path not in self._encodings:
-            found = detect(self._read(path, 0, SAMPLE_BYTES)) or UTF8
+            with self._open(path) as file:
+                found = detect(sample_of(file)) or UTF8
             self._encodings[path] = (found.codec if found.unit == 1 else "utf-8", found.unit == 1)
         return self._encodings[path]
 
     def _read(self, path: str, start: int, count: int) -> bytes:
-        if self._input.data is not None:
-            return self._input.data[start : start + count]
-        with open_bytes(path, self._ctx) as file:
-            return os.pread(file.fileno(), count, start)
+        with self._open(path) as file:
+            file.seek(start)
+            return file.read(count)
+
+    def _open(self, path: str) -> BinaryIO:
+        return open_bytes(path, self._ctx) if self._input.data is None else io.BytesIO(self._input.data)
 
     def _line(self, path: str, hit: Hit, *, needs_name: bool) -> bytes:
         mark = ":" if hit.is_match else "-"

@@ -166,7 +166,7 @@ def _describe(path: str | None, ctx: Context) -> str:
     crlf = sample.count("\r\n")
     counts = {"LF": sample.count("\n") - crlf, "CRLF": crlf, "CR": sample.removesuffix("\r").count("\r") - crlf}
     endings = " and ".join(name for name, count in counts.items() if count > 0) or "no"
-    parts = ["text", source.encoding.label + " (a guess)" * source.encoding.guessed, f"{endings} line endings"]
+    parts = ["text", source.encoding.described, f"{endings} line endings"]
     if sample.startswith("#!"):
         parts.append(f"script for {quoted(sample[2:].splitlines()[0].strip() if sample[2:] else '', 80)}")
     return ", ".join([*parts, size(source.size)])
