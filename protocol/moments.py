@@ -11,7 +11,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 def parse_moment(written: str) -> datetime | None:
     """None if it has neither form. A time without a zone is local."""
     try:
-        if match := re.fullmatch(r"([0-9]+) ?([smhd])", written):
+        if match := re.fullmatch(r"([0-9]+)\s?([smhd])", written):
             return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
         return datetime.fromisoformat(written).astimezone(UTC)
     except (ValueError, OverflowError):

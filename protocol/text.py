@@ -73,3 +73,14 @@ def size(count: float) -> str:
             return f"{count:.1f}".removesuffix(".0") + f" {unit}"
         count /= 1024
     return f"{count:.1f}".removesuffix(".0") + " GiB"
+
+
+def toml_hint(text: str, error: str) -> str:
+    """What to add to tomllib's error about a line that looks right. Mostly nothing."""
+    place = re.search(r"at line (\d+)", error)
+    line = text.replace("\r\n", "\n").rstrip("\n").split("\n")[: int(place[1]) if place else None][-1]
+    if "\r" in line:
+        return ". A line ends in CR alone; save the file with LF or CRLF"
+    if re.search("[\u2018\u2019\u201c\u201d\u00a0\u2009\u202f\u3000]", line):
+        return ". The line has curly quotes or a no-break space; retype them as plain ones"
+    return ""

@@ -81,7 +81,7 @@ def _limits(value: Any) -> Limits:
 def _limit(field: msgspec.structs.FieldInfo, value: Any) -> Any:
     units = _UNITS.get(field.name[field.name.rfind("_") :])
     if units and isinstance(value, str):
-        match = re.fullmatch(r"(\d{1,15}) ?(\w+)", value)
+        match = re.fullmatch(r"(\d{1,15})\s?(\w+)", value)
         if not match or match[2] not in units:
             raise Mistake(f"Expected a number, or in quotes a whole number and one of: {', '.join(units)}.")
         value = int(match[1]) * units[match[2]]

@@ -1,6 +1,5 @@
 """Reading an operator's TOML file, with errors that name the file, the line and the cause."""
 
-import codecs
 import difflib
 import os
 import re
@@ -10,9 +9,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from catalog.fs.encoding import unicode_form
 from protocol.errors import SetupError
 from protocol.limits import MIB
-from protocol.text import one_line, quoted
+from protocol.text import one_line, quoted, toml_hint
 
 KeyPath = tuple[str, ...]
 Reader = Callable[[Any], Any]
@@ -21,7 +21,6 @@ Reader = Callable[[Any], Any]
 _MOST_BYTES = 16 * MIB
 _KEY_PART = r"""\s*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')\s*"""
 _KEY_LINE = re.compile(rf"\s*(\[\[?)?({_KEY_PART}(?:\.{_KEY_PART})*)[\]=]")
-_WORD_PROCESSOR_MARKS = re.compile("[\u2018\u2019\u201c\u201d\u00a0]")
 
 
 class Mistake(Exception):
@@ -82,8 +81,8 @@ def read_bytes(path: str) -> bytes | None:
 
 def encoding_of(data: bytes) -> tuple[bytes, str]:
     """The byte-order mark, if any, and the encoding of what follows it."""
-    marks = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
-    return next((pair for pair in marks if data.startswith(pair[0])), (b"", "utf-8"))
+    found = unicode_form(data)
+    return found.bom, found.codec if found.bom else "utf-8"
 
 
 def decode(path: str, data: bytes) -> str:
@@ -133,8 +132,8 @@ class Document:
         place = re.search(r" \(at line (\d+), column \d+\)", message)
         line = int(place[1]) if place else len("\n".join(self._lines).rstrip().split("\n"))
         cause = one_line(message[: place.start()] if place else message)
-        if _WORD_PROCESSOR_MARKS.search(self._lines[line - 1]):
-            cause += ". The line has curly quotes or a no-break space; retype them as plain ones"
+        if hint := toml_hint("\n".join(self._lines), message):
+            cause += hint
         elif "\0" in self._lines[line - 1]:
             cause += ". Save the file as UTF-8"
         elif cause == "Invalid value":

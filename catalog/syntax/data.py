@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from catalog.fs.isolation import isolated
 from catalog.syntax.errors import SyntaxProblem
+from protocol.text import toml_hint
 
 _STRING = r'("(?:[^"\\\n]|\\.)*+"?)'
 _TAKES_COMMENTS = (
@@ -63,7 +64,7 @@ def toml_errors(path: str, text: str, _before: str) -> list[SyntaxProblem]:
         except tomllib.TOMLDecodeError as error:
             message, _, place = str(error).rpartition(" (at ")
             line, column = map(int, re.findall(r"\d+", place) or (text.rstrip("\n").count("\n") + 1, 1))
-            return [SyntaxProblem(line, column, message)]
+            return [SyntaxProblem(line, column, message + toml_hint(text, str(error)))]
         return []
 
     # The parts of a dotted key take it quadratic time and memory.
