@@ -22,11 +22,15 @@ from catalog.fs import trees
 from catalog.fs.reading import CHUNK_BYTES, kind_of, open_bytes
 from catalog.fs.views import CHECKED_BYTES, checksum, stamp, stamp_of
 from catalog.history.model import MOST_OTHER_NAMES, NOTHING, Action, Entry, Step, entry_of
-from catalog.history.staging import copy_attributes
+from catalog.history.staging import copy_attributes, signature
 from catalog.history.transaction import Transaction
 from protocol.errors import Conflict, Denied, Failed, Invalid
+from protocol.limits import MIB
 from protocol.text import quoted
 from protocol.workspace import has_hidden_name, is_within
+
+_REWRITTEN_BYTES = MIB
+"""Up to this size a file is written twice, to keep its inode."""
 
 
 def stamp_at(path: str, ctx: Context) -> str:
@@ -61,6 +65,8 @@ class Change(Transaction):
         self._folder_modes: list[tuple[str, int]] = []
         self._restorable: set[str] = set()
         self._restored: set[str] = set()
+        self._rewritten: dict[str, int] = {}
+        """The files that may get their inode back, each with the index of its step."""
 
     def write(self, path: str, data: bytes, *, mode: int | None = None, based_on: os.stat_result | None = None) -> None:
         """Create or replace a file whose content the agent knows. See `stream`."""
@@ -113,6 +119,10 @@ class Change(Transaction):
             if _is_named_hidden(path):  # hashed before it has a name, under which somebody else could write to it
                 self._made[path] = digest_of(f"/proc/self/fd/{descriptor}")
             self._put(give_name(), path, old, before, after, names if follow else [])
+        # A command that knows a guarded file by its inode must not get at the new content.
+        is_plain = not (trees.is_guarded(self.ctx, path) or _is_named_hidden(path))
+        if kept and before.content and is_plain and after.size <= _REWRITTEN_BYTES:
+            self._rewritten[path] = len(self.recording.steps) - 1
         if kept:
             trees.drop_stale_bytecode(self.ctx, path, kept)
         if kept and follow and kept.st_nlink > max(len(names), 1):
@@ -307,7 +317,7 @@ class Change(Transaction):
         return old
 
     def _require_same(self, path: str, old: os.stat_result | None) -> None:
-        if _signature(trees.status_of(path)) != _signature(old):
+        if signature(trees.status_of(path)) != signature(old):
             raise Conflict(f"{self._name(path)} was changed by something else during this call. Try again.")
 
     def _removals(self, tree: list[tuple[str, os.stat_result]]) -> list[Step]:
@@ -366,7 +376,17 @@ class Change(Transaction):
     def _commit(self) -> None:
         for folder, mode in reversed(self._folder_modes):
             self.chmod(folder, mode)
+        self._reuse_inodes()
         super()._commit()
+
+    def _reuse_inodes(self) -> None:
+        steps = self.recording.steps
+        for path, index in self._rewritten.items():
+            with contextlib.suppress(OSError), self.recording.locked():
+                is_as_written = entry_of(path, trees.status_of(path)).inode == steps[index].after.inode
+                if is_as_written and (status := self._stage.reuse_inode(path)):
+                    after = replace(steps[index].after, inode=entry_of(path, status).inode, ctime_ns=0)
+                    steps[index] = steps[index]._replace(after=after)  # for the state
 
 
 def _entry_at(path: str) -> Entry:
@@ -389,7 +409,3 @@ def _with_other_names(entry: Entry, name: str, names: list[str] | None) -> Entry
 
 def _is_named_hidden(path: str) -> bool:
     return has_hidden_name(os.path.basename(path).casefold())
-
-
-def _signature(status: os.stat_result | None) -> tuple[int, ...]:
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode) if status else ()

@@ -2,11 +2,20 @@
 
 import contextlib
 import errno
+import fcntl
 import os
+import signal
 import stat
 from collections.abc import Callable, Iterator
 
 from protocol.workspace import TEMPORARY, is_within
+
+_SET_ID = stat.S_ISUID | stat.S_ISGID  # a write clears these
+
+
+def signature(status: os.stat_result | None) -> tuple[int, ...]:
+    """What differs once a file has been written or replaced."""
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode) if status else ()
 
 
 def temporary_prefix(token: str) -> str:
@@ -54,6 +63,7 @@ class Stage:
         self._temporary: list[str] = []
         self._problems: list[str] = []
         self._ways_back: list[Callable[[], object]] = []
+        self._kept: dict[str, str] = {}
 
     def name_beside(self, path: str) -> str:
         self._use(folder := os.path.dirname(path))
@@ -99,19 +109,50 @@ class Stage:
     def install(self, temporary: str, path: str, *, replaces: bool) -> None:
         """Put a finished file or link at `path`, which is at no moment missing or partly written."""
         if replaces:
-            self.keep(path)
+            self._kept.setdefault(path, self.keep(path))
         else:
             self.on_failure(lambda: None if os.path.lexists(temporary) else os.unlink(path))
         os.rename(temporary, path)
 
-    def keep(self, path: str) -> None:
-        """Before a file or link is replaced."""
+    def keep(self, path: str) -> str:
+        """Before a file or link is replaced. Returns its temporary name."""
         old = self.name_beside(path)
         try:
             os.link(path, old, follow_symlinks=False)
         except OSError:  # some file systems have no hard links
             _copy(path, old)
         self.on_failure(lambda: os.rename(old, path))
+        return old
+
+    def reuse_inode(self, path: str) -> os.stat_result | None:
+        """Once there is no need to go back: move a replaced file's new content into the old file, and that to `path`.
+
+        A watch on a single file, as `node --watch` sets, follows the inode. The old file is written only while it
+        has no name but a temporary one and nobody has it open, so readers still see whole files.
+        Returns its status, or None if the new file stays.
+        """
+        flags = os.O_NOFOLLOW | os.O_NONBLOCK
+        with (
+            contextlib.suppress(OSError),
+            open(os.open(path, os.O_RDONLY | flags), "rb") as new,
+            open(os.open(self._kept[path], os.O_WRONLY | flags), "wb") as old,
+        ):
+            fcntl.fcntl(old, fcntl.F_SETSIG, signal.SIGURG)  # the lease's usual signal would end this process
+            fcntl.fcntl(old, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # fails if it is open or mapped anywhere else
+            was, now = os.fstat(old.fileno()), os.fstat(new.fileno())
+            is_alike = (was.st_mode, was.st_uid, was.st_gid) == (now.st_mode, now.st_uid, now.st_gid)
+            if not is_alike or (was.st_nlink, now.st_nlink) != (1, 1) or now.st_mode & _SET_ID:
+                return None
+            old.truncate(0)
+            old.write(new.read())
+            old.flush()
+            os.utime(old.fileno(), ns=(now.st_atime_ns, now.st_mtime_ns))
+            status = os.fstat(old.fileno())
+            old.close()
+            if signature(os.lstat(path)) == signature(now):
+                os.rename(self._kept[path], path)
+                return status
+        return None
 
     def remove(self, path: str) -> None:
         self.move(path, self.name_beside(path))
