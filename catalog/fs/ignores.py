@@ -25,9 +25,13 @@ class IgnoreRules(NamedTuple):
 
     files: tuple[tuple[int, _Runs], ...] = ()
     """Each with the length of its own folder's path."""
+    in_ignored_folder: bool = False
+    """No rule brings back what is in one."""
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         """For the absolute path of one of that folder's entries."""
+        if self.in_ignored_folder:
+            return True
         spelt = path if path.isascii() else _bytewise(path)
         for skip, runs in self.files:
             for verdict, wildcards in runs:
@@ -42,7 +46,7 @@ class IgnoreRules(NamedTuple):
         skip = len(_bytewise(folder.rstrip("/"))) + 1
         # Git does not follow a `.gitignore` that is a link.
         own = tuple((skip, _parse(_read(path, ctx))) for path in paths[os.path.islink(paths[0]) :])
-        return type(self)(own if is_repository else own + self.files)
+        return type(self)(own) if is_repository else self._replace(files=own + self.files)
 
 
 def _bytewise(path: str) -> str:

@@ -13,11 +13,13 @@ from catalog.confinement import relative
 from catalog.context import Context
 from catalog.fs.globs import Patterns
 from catalog.fs.ignores import IgnoreRules
+from catalog.fs.tracked import Tracked
 from protocol.workspace import DEPENDENCY_FOLDERS
 
 _HAVE_RULES = frozenset({".gitignore", ".git"})
 _VENV_MARKER = "pyvenv.cfg"
 _REMEMBERED_FOLDERS = 30_000
+_ONLY_TRACKED = IgnoreRules(in_ignored_folder=True)
 _SETTLED_S = 2  # the coarsest time stamp that a file system keeps
 
 
@@ -52,9 +54,10 @@ def walk(
 ) -> Iterator[Found]:
     """All beneath `folder`, sorted by name, each folder before what it holds. Links are never followed.
 
-    What git ignores is left out, as are dependency folders and linked worktrees of a checkout above. `show_ignored`
-    yields it, marked, without entering it; `everything` ignores nothing. A `folder` that is itself ignored has been
-    asked for, so rules from above it do not apply. Folders that cannot be listed are added to `unreadable`.
+    What git ignores is left out, which is never a tracked file, as are dependency folders and linked worktrees of a
+    checkout above. `show_ignored` yields it, marked, without entering it; `everything` ignores nothing. A `folder`
+    that is itself ignored has been asked for, so rules from above it do not apply. Folders that cannot be listed are
+    added to `unreadable`.
 
     `towards` makes it a search. That enters only folders where the patterns may select something, and enters `.git`
     or an ignored folder if they name it.
@@ -107,14 +110,17 @@ def _notable(ctx: Context, folder: str, everything: bool, towards: Patterns) -> 
         except OSError:
             continue
         for name, ignored in survey.files:
-            yield f"{path}/{name}"[walker.skip :], ignored
+            inner = f"{path}/{name}"
+            if (ignored := ignored and not walker.is_tracked(inner, False)) or "[" in name:
+                yield inner[walker.skip :], ignored
         for name, ignored in survey.folders:
             inner = f"{path}/{name}"
             spelt = inner[walker.skip :]
-            if (ignored and not towards.names(spelt)) or not towards.may_select_in(spelt):
+            ignored, inner_rules = walker.reconsider(inner, True, rules) if ignored else (False, rules)
+            if ignored or not towards.may_select_in(spelt):
                 yield spelt, True
                 continue
-            ahead.append((inner, rules and _rules_when_asked_for(inner) if ignored else rules))
+            ahead.append((inner, inner_rules))
             if "[" in name:
                 yield spelt, False
 
@@ -143,6 +149,7 @@ class _Walker:
     def __init__(self, ctx: Context, folder: str, everything: bool, towards: Patterns | None) -> None:
         self._ctx = ctx
         self._towards = towards
+        self._tracked = Tracked()
         self.top = ctx.confinement.read(folder, ctx.cwd).target
         self.skip = len(self.top.rstrip("/")) + 1
         self.rules_above = None if everything else self._inherited(self.top)
@@ -163,9 +170,17 @@ class _Walker:
             ignored = _is_ignored(entry, is_folder, rules) or (is_folder and _is_apart(entry.path))
         else:
             ignored = self._towards is not None and entry.name == ".git"
-        if ignored and is_folder and self._towards and self._towards.names(entry.path[self.skip :]):
-            return False, rules and _rules_when_asked_for(entry.path)
-        return ignored, rules
+        return self.reconsider(entry.path, is_folder, rules) if ignored else (False, rules)
+
+    def reconsider(self, path: str, is_folder: bool, rules: IgnoreRules | None) -> tuple[bool, IgnoreRules | None]:
+        """As `judge`, for an entry that the rules ignore: a pattern may name it, or git may track it."""
+        if is_folder and self._towards and self._towards.names(path[self.skip :]):
+            return False, rules and _rules_when_asked_for(path)
+        return not self.is_tracked(path, is_folder), _ONLY_TRACKED
+
+    def is_tracked(self, path: str, is_folder: bool) -> bool:
+        is_git = path.endswith("/.git")
+        return not (is_git or (is_folder and _is_apart(path))) and self._tracked.has(path)
 
     def is_worth_entering(self, folder: str) -> bool:
         return self._towards is None or self._towards.may_select_in(folder[self.skip :])

@@ -1,16 +1,14 @@
 """How much of each path the history covers, and what git makes of it."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property, lru_cache
 
 from catalog.context import Context
 from catalog.fs.globs import Wildcards
 from catalog.fs.ignores import IgnoreRules
-from catalog.fs.trees import lineage, status_of
+from catalog.fs.tracked import Tracked
+from catalog.fs.trees import lineage
 from catalog.history.model import Entry, Scope
-from protocol.git_index import index_names
 from protocol.workspace import DEPENDENCY_FOLDERS, is_within, open_checkouts
 
 _VERSION_CONTROL = frozenset({".git", ".hg", ".svn"})
@@ -19,54 +17,14 @@ INSTALLED_NAMES = frozenset({"node_modules", ".pnpm-store", ".venv", "site-packa
 """Those among them that do not come back by themselves, so that their removal is worth naming."""
 
 
-class GitIndex:
-    """The paths that a repository tracks. Parsing a large index takes a tenth of a second, so it is put off."""
-
-    def __init__(self, top: str, gitdir: str) -> None:
-        self._top = top
-        names = (name for name in os.listdir(gitdir) if name == "index" or name.startswith("sharedindex."))
-        self._files = [_read(f"{gitdir}/{name}") for name in names]
-        common = os.path.join(gitdir, os.fsdecode(_read(f"{gitdir}/commondir")).rstrip("\n"))
-        self._hash_bytes = 32 if b"objectformat = sha256" in _read(f"{common}/config").lower() else 20
-        self._mentions: dict[str, bool] = {}
-
-    @cached_property
-    def paths(self) -> frozenset[str]:
-        """With the folders above them."""
-        found = {self._top}
-        for name in (name for data in self._files for name in index_names(data, self._hash_bytes)):
-            path = f"{self._top}/{os.fsdecode(name)}"
-            while path not in found:
-                found.add(path)
-                path = path.rpartition("/")[0]
-        return frozenset(found)
-
-    def may_have_folder(self, name: str) -> bool:
-        if name not in self._mentions:  # version 4 does not spell names out
-            self._mentions[name] = any(data[7:8] == b"\4" or os.fsencode(f"{name}/") in data for data in self._files)
-        return self._mentions[name]
-
-
-@lru_cache(8)
-def _index_as_of(top: str, gitdir: str, _stamp: tuple[int, int]) -> GitIndex:
-    return GitIndex(top, gitdir)
-
-
-def _read(path: str) -> bytes:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read()
-    return b""
-
-
 class Coverage:
     def __init__(self, ctx: Context, disposable: Sequence[str], opened: Iterable[str] = ()) -> None:
         """`disposable` has the user's patterns, and `opened` the protected files that a checkout may change."""
         roots = ctx.workspace.writable_roots
         self.roots = [root for root in roots if not any(root != other and is_within(root, other) for other in roots)]
         """The writable roots, less those inside another."""
-        self.index_files: dict[str, tuple[int, int]] = {}
+        self._tracked = Tracked()
+        self.index_files = self._tracked.index_files
         """Those of git's that were asked, each with its inode and time."""
         self._ctx = ctx
         self._disposable = Wildcards(disposable) if disposable else None
@@ -77,7 +35,6 @@ class Coverage:
         above = (folder for path in self._opened for folder in lineage(os.path.dirname(path)))
         self._on_the_way.update(filter(ctx.confinement.is_protected, above))
         self._rules: dict[str, IgnoreRules | None] = {}
-        self._indexes: dict[str, tuple[str, GitIndex | None]] = {"": ("", None)}
 
     def root_of(self, path: str) -> str | None:
         return next((root for root in self.roots if is_within(path, root)), None)
@@ -107,19 +64,19 @@ class Coverage:
             return Scope.WHOLE
         if name not in DISPOSABLE_NAMES and os.path.lexists(f"{folder}/pyvenv.cfg"):
             return Scope.WHOLE  # people keep source beside that file, and `site-packages` goes by its name
-        has_rules = self.root_of(self._index_for(folder)[0])  # those above a root cannot be seen
+        has_rules = self.root_of(self._tracked.index_for(folder)[0])  # those above a root cannot be seen
         would_add = has_rules and name != "__pycache__" and not self._matches_rule(f"{folder}/\0", False)
         return Scope.WHOLE if would_add else Scope.DISPOSABLE
 
     def tracked_in(self, folder: str) -> list[str]:
         """The names in a folder that git tracks, or tracks anything beneath."""
-        index = self._index_for(folder)[1]
+        index = self._tracked.index_for(folder)[1]
         if not (index and index.may_have_folder(os.path.basename(folder)) and folder in index.paths):
             return []
         return [name for name in os.listdir(folder) if f"{folder}/{name}" in index.paths]
 
     def tracked_dependency_folders(self) -> list[str]:
-        indexes = filter(None, (self._index_for(f"{root}/\0")[1] for root in self.roots))
+        indexes = filter(None, (self._tracked.index_for(f"{root}/\0")[1] for root in self.roots))
         having = (index for index in indexes if any(map(index.may_have_folder, DISPOSABLE_NAMES)))
         return [path for index in having for path in index.paths if path.rpartition("/")[2] in DISPOSABLE_NAMES]
 
@@ -129,28 +86,10 @@ class Coverage:
         return any(self._disposable.matches(one[len(root) + 1 :], one != path) for one in lineage(path) if one > root)
 
     def is_ignored(self, path: str, is_folder: bool) -> bool:
-        if not self._matches_rule(path, is_folder):
-            return False
-        index = self._index_for(path)[1]
-        return not (index and path in index.paths)
+        return self._matches_rule(path, is_folder) and not self._tracked.has(path)
 
     def is_repository_data(self, path: str) -> bool:
         return not _VERSION_CONTROL.isdisjoint(path[len(self.root_of(path) or path) :].split("/"))
-
-    def _index_for(self, path: str) -> tuple[str, GitIndex | None]:
-        """The top of the repository that a path lies in, and its index."""
-        if (folder := path.rpartition("/")[0]) not in self._indexes:
-            if not os.path.lexists(entry := f"{folder}/.git"):
-                self._indexes[folder] = self._index_for(folder)
-                return self._indexes[folder]
-            pointer = os.fsdecode(_read(entry)).removeprefix("gitdir: ").rstrip("\r\n")
-            gitdir, index = os.path.join(folder, pointer or ".git"), None
-            with contextlib.suppress(OSError, ValueError):
-                status = status_of(f"{gitdir}/index")
-                self.index_files[f"{gitdir}/index"] = stamp = (status.st_ino, status.st_ctime_ns) if status else (0, 0)
-                index = _index_as_of(folder, gitdir, stamp)
-            self._indexes[folder] = folder, index
-        return self._indexes[folder]
 
     def _matches_rule(self, path: str, is_folder: bool) -> bool:
         if path in self.roots:

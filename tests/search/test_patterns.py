@@ -192,3 +192,30 @@ def test_too_many_alternatives_are_refused(here):
     here.add({"a" * 9: ""})
     assert "1,000" in here.refused("invalid", "Glob", pattern="{a,b}" * 30)
     assert lines(here, "Glob", pattern="{a,b}" * 9) == {"a" * 9}
+
+
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_tracked_file_counts_whatever_a_rule_says(here, version):
+    rng = random.Random(version)
+    tree = random_tree(rng)
+    make_repository(here.folder, {".gitignore": "a/\ni\n*.py\n!b.py\n7\n"})
+    here.add(tree)
+    git(here.folder, "update-index", f"--index-version={version}")
+    seen = []
+    for added in ([], rng.sample(sorted(tree), 25)):
+        git(here.folder, "update-index", "--add", "--", *added)
+        listed = git(here.folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        seen.append(kept := tree.keys() & listed.split("\0"))
+        assert grepped(here) & tree.keys() == edited(here) & tree.keys() == kept
+        assert lines(here, "Glob", pattern="*") & tree.keys() == lines(here, "Ls", depth=9) & tree.keys() == kept
+    assert seen[0] < seen[1] < tree.keys()
+
+
+def test_an_ignored_folder_is_entered_only_for_what_git_tracks(here):
+    make_repository(here.folder, {"dist/js/app.js": "x\n"})
+    here.add({".gitignore": "dist\n", "dist/.gitignore": "!*\n", "dist/js/app.map": "x\n", "dist/css/a": "x\n"})
+    assert here.ok("Tree").text.split() == [".gitignore", "dist/", "js/", "app.js"]
+    assert here.ok("Find", name="app.*").text.split()[::5] == ["dist/js/app.js"]
+    here.ok("TarCreate", path="a.tar", sources=["."])
+    assert "app.js" in (packed := here.ok("TarList", path="a.tar").text) and "app.map" not in packed
+    assert grepped(here, path="dist") >= {"dist/js/app.js", "dist/js/app.map", "dist/css/a"}
