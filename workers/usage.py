@@ -11,6 +11,7 @@ from workers import ipc
 
 _PAGE = os.sysconf("SC_PAGESIZE")
 _BLOCK_BYTES = 512
+_IN_MEMORY = (b"/memfd:", b"/dev/zero", b"[anon_shmem:")
 
 
 def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
@@ -26,8 +27,9 @@ def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
     # Each measure is slower than the one before, and counts fewer pages twice.
     if (
         sum(map(_resident_bytes, pids)) > room
-        and (proportional := sum(map(_proportional_bytes, pids))) > room
-        and proportional - sum(map(shared.mapped_by, pids)) > room
+        and sum(map(_proportional_bytes, pids)) > room
+        and (own := sum(map(shared.beyond, pids))) > room
+        and own + _SharedMemory(pids, private_folders).bytes > limits.memory_bytes  # it may have been freed meanwhile
     ):
         raise OverLimit(
             f"The command was ended: it used more than {size(limits.memory_bytes)} of memory, counting shared memory "
@@ -55,30 +57,35 @@ class _SharedMemory:
 
     def __init__(self, pids: Iterable[str], private_folders: Iterable[str]) -> None:
         self._memfds = {(file.st_dev, file.st_ino): file.st_blocks for pid in pids for file in _open_memfds(pid)}
-        self._devices: set[int] = set()
         self.bytes = sum(self._memfds.values()) * _BLOCK_BYTES + ipc.shared_memory_bytes()
         for folder in private_folders:
             with contextlib.suppress(OSError):
                 usage = os.statvfs(folder)
                 self.bytes += (usage.f_blocks - usage.f_bfree) * usage.f_frsize
-                self._devices.add(os.stat(folder).st_dev)
 
-    def mapped_by(self, pid: str) -> int:
-        """The part of a process's proportional size that `bytes` has counted already."""
-        total, is_counted = 0, False
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/smaps", "rb") as file:
-            for fields in map(bytes.split, file) if self.bytes else ():
-                if not fields[0].endswith(b":"):
-                    is_counted = self._includes(*fields[1:6])
-                elif is_counted and fields[0] == b"Pss:":
-                    total += int(fields[1]) * KIB
-        return total
+    def beyond(self, pid: str) -> int:
+        """A process's proportional size, less what `bytes` has counted.
 
-    def _includes(self, permissions: bytes, _offset: bytes, device: bytes, inode: bytes, name: bytes = b"") -> bool:
-        """Whether a mapping is of this memory. A private mapping may hold copies, which do count."""
+        It comes from one reading. A difference of two would count twice whatever was unmapped between them.
+        """
+        total, share, is_left_out = 0, 0, False
+        try:
+            with open(f"/proc/{pid}/smaps", "rb") as file:
+                for fields in map(bytes.split, file):
+                    if not fields[0].endswith(b":"):
+                        is_left_out = self._is_left_out(*fields[3:6])
+                    elif fields[0] == b"Pss:":
+                        share = int(fields[1])
+                    elif fields[0] == b"Anonymous:":
+                        total += share if is_left_out else min(share, int(fields[1]))
+        except OSError:
+            return _resident_bytes(pid)
+        return total * KIB
+
+    def _is_left_out(self, device: bytes, inode: bytes, name: bytes = b"") -> bool:
+        """Whether a mapping is of shared memory that `bytes` cannot see. Of any other, only private pages count."""
         number = os.makedev(*(int(part, 16) for part in device.split(b":")))
-        is_ours = number in self._devices or (number, int(inode)) in self._memfds or name.startswith(b"/SYSV")
-        return is_ours and permissions.endswith(b"s")
+        return name.startswith(_IN_MEMORY) and (number, int(inode)) not in self._memfds
 
 
 def _open_memfds(pid: str) -> Iterator[os.stat_result]:

@@ -46,6 +46,30 @@ def test_shared_memory_counts_once(capped, kind):
     capped.ok("PythonRun", code=f"{PRELUDE}\nheld = {kind}(80 * MIB, True); time.sleep(0.6)")
 
 
+def test_memory_that_is_unmapped_while_it_is_measured_counts_once(capped):
+    code = """
+os.posix_fallocate(held := os.memfd_create("held"), 0, 80 * MIB)
+end = time.monotonic() + 3
+while time.monotonic() < end:
+    mmap.mmap(held, 80 * MIB, mmap.MAP_SHARED | mmap.MAP_POPULATE).close()
+"""
+    capped.ok("PythonRun", code=PRELUDE + code)
+
+
+@pytest.mark.parametrize(
+    "mapping",
+    [
+        "mmap.mmap(-1, 200 * MIB)",
+        "mmap.mmap(-1, 200 * MIB, mmap.MAP_PRIVATE)",
+        "[os.posix_fallocate(f := os.memfd_create('a'), 0, 80 * MIB), mmap.mmap(f, 80 * MIB, mmap.MAP_PRIVATE)][1]",
+    ],
+    ids=["shared", "private", "copied"],
+)
+def test_mappings_that_no_file_accounts_for_count(capped, mapping):
+    code = f"{PRELUDE}\nmapped = {mapping}; mapped[::4096] = b'x' * (len(mapped) // 4096); time.sleep(60)"
+    assert "limits.memory_bytes" in capped.call("PythonRun", code=code).remarks
+
+
 @pytest.mark.parametrize(
     ("table", "create"),
     [("shm", "shmget(0, 4096, 0o600)"), ("msg", "msgget(0, 0o600)"), ("sem", "semget(0, 1, 0o600)")],

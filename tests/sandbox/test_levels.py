@@ -72,16 +72,21 @@ def test_reading(agent, daemon, level):
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_writing(agent, home, level):
-    refused = ("/new", "/usr/new", "/etc/new", "/dev/new", ".git/new", ".git/config", ".vscode/tasks.json")
+    new = f"new-{uuid.uuid4().hex}"  # the way to the checkout shows in /tmp, under whatever name it has
+    refused = (
+        *(f"{folder}/{new}" for folder in ("", "/usr", "/etc", "/dev", ".git")),
+        ".git/config",
+        ".vscode/tasks.json",
+    )
     expected = {f"open('{path}', 'a')": False for path in refused}
-    own = {f"open('{path}', 'x')": True for path in ("/tmp/new", f"{home}/new")}
-    expected |= own | {"open('/dev/shm/new', 'x')": True}
+    own = {f"open('{path}', 'x')": True for path in (f"/tmp/{new}", f"{home}/{new}")}
+    expected |= own | {f"open('/dev/shm/{new}', 'x')": True}
     expected[f"open('made-at-{level}', 'w')"] = level != "readonly"
     expected["[p for p in ('/proc/sys/kernel/core_pattern', '/proc/sysrq-trigger') if os.access(p, os.W_OK)]"] = False
     check(agent, level, expected)
     check(agent, level, expected | dict.fromkeys(own, level != "dir"))  # they are emptied, but last at `dir`
     assert (home / "proj" / f"made-at-{level}").exists() == (level != "readonly")
-    assert not (home / "new").exists()
+    assert not (home / new).exists()
 
 
 @pytest.mark.parametrize("level", LEVELS)
