@@ -33,7 +33,7 @@ def play(*pieces):
         (["$ vi\r\n\x1b[?1049h\x1b[Hhidden", "\x1b[?1049l$ "], "$ vi\n$ "),
         (["same\r\n\x1bcsame\r\n"], "same\nsame\n"),
         (["\x1bPzz\x1b\\\x1b[0%m\x1b[>4;2m\x1b[=1u\x1b[?4n\x1b]8;;url\x1b\\text\x07"], "text"),
-        ([b"bad \xff ", "a\u200db e\u0301"], "bad \\xff ab é"),
+        ([b"bad \xff ", "a\u200db e\u0301"], "bad \\xff a\u200db e\u0301"),
     ],
 )
 def test_lines_reach_the_log_as_they_look(pieces, log):
@@ -54,6 +54,15 @@ def test_lines_reach_the_log_as_they_look(pieces, log):
 )
 def test_a_screen_follows_what_xterms_terminfo_promises(output, picture):
     assert play("\x1b[?1049h" + output)[1].picture() == picture
+
+
+@pytest.mark.parametrize(
+    "word", ["น้ำที่นี่", "हिन्दी कुंजी", "தமிழ்", "שָׁלוֹם", "e\u0301", "👩\u200d💻❤\ufe0f", "\ufeffa", "か\u3099"]
+)
+@pytest.mark.parametrize("indent", [0, *range(COLUMNS - 3, COLUMNS + 1)])
+def test_characters_without_width_come_through(word, indent):
+    line = "x" * indent + word
+    assert play(f"{line}\r\n")[0] == play(*line, "\r\n")[0] == f"{line}\n"
 
 
 LINES = st.lists(st.tuples(st.text("ab é三", max_size=8), st.integers(1, 40)), min_size=30, max_size=60)

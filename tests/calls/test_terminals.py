@@ -1,9 +1,11 @@
 """Jobs on a pseudo-terminal, with real programs."""
 
+from pathlib import Path
+
 import psutil
 import pytest
 
-from tests.harness import eventually, write_tree
+from tests.harness import TEST_PROGRAMS, eventually, write_tree
 
 PROGRAMS = ("python3", "less", "vim", "top", "gdb")
 
@@ -47,6 +49,17 @@ def test_a_python_repl_with_history_and_ctrl_c(agent):
     assert "6 * 8\n48\n" in python.type("", "Up", "Up", "Backspace", "8", "Enter", until="^48$")
     assert f"\n{'é' * 300}\n" in python.type("print('é' * 300); print('end')\n", until="^end$")
     eventually(lambda: agent.ok("Output", call=python.job).endswith("end\n>>> "))
+    assert python.end(close=True)[0] == 0
+
+
+def test_an_indented_function_can_be_typed_into_the_newest_pythons_repl(connect, root):
+    programs = (Path(TEST_PROGRAMS).parent / "python-newest/bin").resolve()
+    assert programs.exists(), "Run scripts/install-test-programs."
+    agent = connect(root, "--allow-command=python3", env={"PATH": f"{programs}:/usr/bin:/bin"})
+    python = Session(agent, ">>> $", command="python3", args=["-q"])
+    typed = "def f(x):\n    if x:\n        x += 1\n    return x\n\n"
+    typed += "import sys; print('got', f(1), sys.version_info >= (3, 13))\n"
+    assert "got 2 True" in python.type(typed, until=r"got \d+ \w+e$|Error")
     assert python.end(close=True)[0] == 0
 
 

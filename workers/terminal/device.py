@@ -16,7 +16,8 @@ from workers.feed import Feed
 from workers.terminal.parser import Parser
 from workers.terminal.screen import Screen
 
-_VARIABLES = {"TERM": "xterm", "COLUMNS": str(COLUMNS), "LINES": str(ROWS)}
+# Since 3.13, Python's own REPL indents each line for you, on top of the indentation that is typed.
+_VARIABLES = {"TERM": "xterm", "COLUMNS": str(COLUMNS), "LINES": str(ROWS), "PYTHON_BASIC_REPL": "1"}
 # The sandbox sets these because nobody is there to type. On a terminal, a program may open its usual editor.
 _NO_EDITOR = {("EDITOR", "false"), ("VISUAL", "false")}
 _IUTF8 = 0o40000  # Backspace erases a character, not a byte

@@ -7,7 +7,7 @@ from typing import Any
 import pyte
 from pyte.charsets import LAT1_MAP
 from pyte.modes import IRM
-from pyte.screens import Char, Cursor, Margins
+from pyte.screens import Char, Cursor, Margins, wcwidth
 
 from protocol.terminal import COLUMNS, ROWS
 from workers.terminal.transcript import Transcript
@@ -84,14 +84,21 @@ class Screen(pyte.Screen):
         elif data.isascii():
             super().draw(data)
         else:
-            # One at a time: pyte drops all after a character without width, and lets accents pile up without end.
             for character in data:
-                x, y = (self.cursor.x - 1, self.cursor.y) if self.cursor.x else (COLUMNS - 1, max(self.cursor.y - 1, 0))
-                super().draw(character)
-                if len((cell := self.buffer[y][x]).data) > _MOST_CELL_CHARACTERS:
-                    self.buffer[y][x] = Char(cell.data[:_MOST_CELL_CHARACTERS])
+                if wcwidth(character) == 0:
+                    self._attach(character)
+                else:
+                    super().draw(character)
         self._is_drawing = False
         self._last_drawn = data[-1:]
+
+    def _attach(self, mark: str) -> None:
+        """pyte drops most characters without width, such as Thai vowels, and composes or piles up the rest."""
+        if not self.cursor.x:
+            super().draw(" ")
+            self.buffer[self.cursor.y][0] = Char("")
+        row, x = self.buffer[self.cursor.y], self.cursor.x - 1
+        row[x] = Char((row[x].data + mark)[:_MOST_CELL_CHARACTERS])
 
     def _is_plain_and_fits(self, data: str) -> bool:
         is_plain = not self.charset and self.g0_charset is LAT1_MAP and IRM not in self.mode
