@@ -8,7 +8,7 @@ from catalog.editing.document import Document, Span
 from catalog.editing.patches import Hunk
 from catalog.fs.reading import visible
 from protocol.errors import Failed
-from protocol.text import quoted
+from protocol.text import quoted, some
 
 
 class _Index:
@@ -116,7 +116,7 @@ def _locate(hunk: Hunk, index: _Index, after: int, drift: int) -> int:
             or later
         )
     if len(later) > 1:
-        numbers = ", ".join(str(place + 1) for place in later[:20])
+        numbers = some([str(place + 1) for place in later], 20)
         raise Failed(f"fits at each of lines {numbers}. Add context, or give its exact line in the `@@` header.")
     return later[0]
 

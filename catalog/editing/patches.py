@@ -83,7 +83,12 @@ class _Parser:
         text = text.removeprefix("\ufeff")
         if text.count("\r\n") == text.count("\n"):
             text = text.replace("\r\n", "\n")
-        self._lines = text.removesuffix("\n").split("\n")
+        if "\n" not in text.removesuffix("\n"):
+            text = text.replace("\r", "\n")
+        # Of the blank lines at the end, only a lone space right after the rest can be told from stray indentation.
+        end = text.find("\n", len(text.rstrip()))
+        text = text if end < 0 else text[:end] + re.split(r"\n(?! (?:\n|\Z))", text[end:], maxsplit=1)[0]
+        self._lines = text.split("\n")
         self._path = path
         self._files: list[FilePatch] = []
         self._hunk: Hunk | None = None
@@ -104,6 +109,7 @@ class _Parser:
         for file in self._files:
             for hunk in file.hunks:
                 self.prose += hunk.rest
+                _drop_padding(hunk)
                 _require_signs(file, hunk)
             file.hunks = [hunk for hunk in file.hunks if hunk.lines]
             _mark_absent_side(file)
@@ -216,6 +222,13 @@ def _mark_absent_side(file: FilePatch) -> None:
             file.old = NOTHING
         elif file.dated_absent[1] and signs == {"-"} and (file.hunks[0].counts or (0, 0))[1] == 0:
             file.new = NOTHING
+
+
+def _drop_padding(hunk: Hunk) -> None:
+    """Blank lines after all that the header counts are not context."""
+    for _ in range(-max(hunk.missing or (0,))):
+        if hunk.lines[-1][0] == " " and not hunk.lines[-1][1].strip():
+            hunk.lines.pop()
 
 
 def _require_signs(file: FilePatch, hunk: Hunk) -> None:

@@ -64,7 +64,11 @@ def _connect(file: BinaryIO) -> sqlite3.Connection:
     connection.text_factory = decode
     if has_log and not has_index:
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-    connection.execute("PRAGMA trusted_schema = OFF")
+    # No function with an effect is defined here, so the schema can be trusted. Otherwise SQLite 3.40 would call one
+    # with `json_extract` malformed.
+    connection.execute("PRAGMA trusted_schema = ON")
+    # On a read-only connection this only passes over definitions that need a newer SQLite.
+    connection.execute("PRAGMA writable_schema = ON")
     connection.execute("PRAGMA cell_size_check = ON")
     connection.execute("PRAGMA temp_store = MEMORY")
     return connection
@@ -109,7 +113,7 @@ class _Database:
             skip = max(self._query(f"SELECT count(*) FROM {_identifier(found[0])}")[0][0] + wanted.offset, 0)
         limit = min(wanted.limit or _TABLE_ROWS, _MOST_ROWS)
         header, *rows = self._rows(found[0], skip, limit + 1, _TABLE_WIDTH) or [""]
-        text, shown = self._heading(*found) + header, 0
+        text, shown = self._heading(*found, longest=max(budget // 2, _LONGEST_SCHEMA)) + header, 0
         budget -= len(text.encode())
         for row in rows[:limit]:
             if (budget := budget - len(row.encode())) < 0 and shown:
@@ -118,11 +122,11 @@ class _Database:
         notes = [f"Rows {skip + 1}-{skip + shown}. Go on with offset={skip + shown + 1}."] * (shown < len(rows))
         return Outcome(text, notes=tuple(notes), truncated=shown < len(rows[:limit]))
 
-    def _heading(self, name: str, kind: str, sql: str) -> str:
+    def _heading(self, name: str, kind: str, sql: str, longest: int = _LONGEST_SCHEMA) -> str:
         statements = [sql, *(one for (one,) in self._connection.execute(_COMPANIONS, [name]))]
         schema = visible("".join(f"{statement};\n" for statement in statements))
-        if len(schema) > _LONGEST_SCHEMA:
-            schema = f"{schema[:_LONGEST_SCHEMA]}… [{len(schema) - _LONGEST_SCHEMA:,} more characters]\n"
+        if len(schema) > longest:
+            schema = f"{schema[:longest]}… [{len(schema) - longest:,} more characters]\n"
         return f"--- {one_line(name[:200])}: {self._size(name) if kind == 'table' else kind} ---\n{schema}"
 
     def _size(self, name: str) -> str:

@@ -29,11 +29,28 @@ SPELLINGS = {
     "fenced in prose": f"Here:\n- a fix\n```diff\n{HEAD}@@\n{BODY}```\n- it returns 2\n+ more\n",
     "prose after": f"{HEAD}@@\n{BODY}\nThat fixes it.\n",
     "CRLF": f"{HEAD}@@\n{BODY}".replace("\n", "\r\n"),
+    "CR alone": f"{HEAD}@@\n{BODY}".replace("\n", "\r"),
+    "a last line of spaces": f"{HEAD}@@\n{BODY}   \n",
+    "an unfinished last line of spaces": f"{HEAD}@@ -6,2 +6,2 @@\n{BODY}\n   ",
+    "spaces after prose": f"{HEAD}@@\n{BODY}\nThat fixes it.\n  \n",
+    "a blank line beyond the counts": f"```\n{HEAD}@@ -6,2 +6,2 @@\n{BODY} \n   \n```\n",
     "mail": f"Subject: x\n---\n m.py | 2 +-\ndiff --git a/m.py b/m.py\n{HEAD}@@ -6,2 +6,2 @@\n{BODY}-- \n2.4\n",
     "begin patch": "*** Begin Patch\n*** Update File: m.py\n@@ def two():\n-    return 1\n+    return 2\n*** End Patch",
     "one heading under another": "*** Update File: m.py\n@@ def one():\n@@ def\n-    return 1\n+    return 2\n",
     "two sections": f"{HEAD}@@\n{BODY.replace('2', '3')}{HEAD}@@\n-    return 3\n+    return 2\n",
 }
+
+
+def test_a_last_line_of_one_space_is_context(here):
+    here.add({"m.py": CODE}).ok("Patch", patch=f"{HEAD}@@\n-    return 1\n+    return 2\n \n")
+    assert here["m.py"] == CODE.replace("1", "2", 1).encode()
+
+
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16"])
+def test_a_piped_patch_as_windows_saves_it(here, codec):
+    here.add({"m.py": CODE, "fix": f"{HEAD}@@\n{BODY}".replace("\n", "\r\n").encode(codec)})
+    here.pipe(("Cat", {"path": "fix"}), ("Patch", {}))
+    assert here["m.py"] == FIXED.encode()
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

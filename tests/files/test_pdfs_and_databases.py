@@ -12,26 +12,77 @@ import pytest
 from PIL import Image
 
 
-def pdf(*pages, trailer=b""):
-    """A page is its lines of text, or a compressed content stream."""
+def pdf(*pages, trailer=b"", annotations=(), has_form=True):
+    """A page is its lines of text, or a compressed content stream. Every page has the annotations."""
     objects = [b"<</Type/Catalog/Pages 2 0 R>>", b"", b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
+    first = 4 + 2 * len(pages)
+    added = b" ".join(b"%d 0 R" % number for number, _ in enumerate(annotations, first))
+    if annotations and has_form:
+        fields = b" ".join(b"%d 0 R" % number for number, one in enumerate(annotations, first) if b"/FT" in one)
+        objects[0] = b"<</Type/Catalog/Pages 2 0 R/AcroForm<</Fields[%s]>>>>" % fields
     for page in pages:
         is_packed = isinstance(page, bytes)
         data = page if is_packed else f"BT/F 4 Tf 5 TL 9 9000 Td {''.join(f'({line}) {chr(39)} ' for line in page)}ET"
         data = data if is_packed else data.encode()
         objects.append(b"<</Length %d%s>>stream\n%s\nendstream" % (len(data), b"/Filter/FlateDecode" * is_packed, data))
         objects.append(
-            b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 9100]/Resources<</Font<</F 3 0 R>>>>/Contents %d 0 R>>"
-            % len(objects)
+            b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 9100]/Resources<</Font<</F 3 0 R>>>>/Contents %d 0 R"
+            b"/Annots[%s]>>" % (len(objects), added)
         )
     kids = b" ".join(b"%d 0 R" % number for number in range(5, len(objects) + 1, 2))
     objects[1] = b"<</Type/Pages/Count %d/Kids[%s]>>" % (len(pages), kids)
+    objects += [b"<</Type/Annot/Rect[0 0 90 20]%s>>" % one for one in annotations]
     body, table = b"%PDF-1.4\n", b"xref\n0 %d\n0000000000 65535 f \n" % (len(objects) + 1)
     for number, one in enumerate(objects, 1):
         table += b"%010d 00000 n \n" % len(body)
         body += b"%d 0 obj\n%s\nendobj\n" % (number, one)
     end = b"trailer<</Root 1 0 R/Size %d%s>>\nstartxref\n%d\n%%%%EOF\n" % (len(objects) + 1, trailer, len(body))
     return body + table + end
+
+
+ANNOTATIONS = {
+    b"/Subtype/Widget/FT/Tx/T(name)/V<FEFF005A006F00EB>": "[Field name: Zoë]",
+    b"/Subtype/Widget/FT/Tx/T(phone)": "[Field phone, empty]",
+    b"/Subtype/Widget/FT/Btn/T(agreed)/V/Yes/AS/Yes/AP<</N<</Yes 3 0 R>>>>": "[Field agreed: Yes]",
+    b"/Subtype/Text/T(Bo)/Contents(Ask legal\\rfirst)": "[Note by Bo: Ask legal\nfirst]",
+    b"/Subtype/FreeText/Contents(Paid)": "[FreeText: Paid]",
+    b"/Subtype/StrikeOut/QuadPoints[0 8999 99 8999 0 8994 99 8994]": '[StrikeOut of "one"]',
+    b"/Subtype/Link/A<</S/URI/URI(https://example.invalid/a)>>": "[Link: https://example.invalid/a]",
+    b"/Subtype/Link/Dest[5 0 R/Fit]": None,
+    b"/Subtype/Popup": None,
+}
+
+
+@pytest.mark.parametrize("has_form", [True, False])
+def test_form_fields_and_annotations_follow_a_pages_text(here, has_form):
+    here.add({"a": pdf(["one", "two"], annotations=ANNOTATIONS, has_form=has_form)})
+    expected = ["--- page 1 of 1 ---", "one", "two", *filter(None, ANNOTATIONS.values()), ""]
+    assert here.ok("Cat", path="a").text == "\n".join(expected)
+
+
+def test_a_scan_with_a_form_is_shown_with_its_values(here):
+    field = b"/Subtype/Widget/FT/Ch/Ff 2097152/T(days)/Opt[(Mon)(Tue)(Wed)]/V[(Mon)(Wed)]"
+    result = here.add({"a": pdf([], annotations=[field])}).ok("Cat", path="a")
+    assert "[Field days: Mon, Wed]" in result.text and "Page 1 is shown as an image" in result.remarks
+
+
+def test_a_schema_with_json_functions_or_newer_syntax_is_read(here):
+    with closing(sqlite3.connect(here / "a.db")) as database:
+        database.executescript("""
+            CREATE TABLE events (body TEXT, kind AS (body ->> 'kind'), CHECK (json_valid(body)));
+            CREATE INDEX by_user ON events (json_extract(body, '$.user'));
+            CREATE VIEW keys AS SELECT key FROM events, json_each(body);
+            CREATE VIEW newer AS SELECT 1;
+            INSERT INTO events VALUES ('{"user": 1, "kind": "login"}');
+        """)
+        assert "| 'login'" in here.ok("Cat", path="a.db").text
+        assert "'user'\n'kind'" in here.ok("Cat", path="a.db", symbol="keys").text
+        database.executescript("""
+            PRAGMA writable_schema = ON;
+            UPDATE sqlite_master SET sql = 'CREATE VIEW newer AS SYNTAX OF THE FUTURE' WHERE name = 'newer';
+        """)
+    before = here.picture()
+    assert "| 'login'" in here.ok("Cat", path="a.db").text and here.picture() == before
 
 
 def test_a_pdf_is_read_by_page(here):

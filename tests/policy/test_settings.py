@@ -108,6 +108,9 @@ def test_flags_can_tighten_an_agents_own_section_but_not_loosen_it(home, config,
         ("[limits]\nqueue = 0", 2, ">= 1"),
         ("[limits]\ntimeout_s = nan", 2, "finite"),
         ('[limits]\nmemory_bytes = "4 gigs"', 2, "GiB"),
+        ("[limits]\rtimeout_s = 5\r", 1, "CR alone"),
+        ("# mine\r[limits]\r", 1, "CR alone"),
+        ("[limits]\ntimeout_s\u202f= 5", 2, "no-break space"),
         ("version = 2\n[future]", 1, "Upgrade"),
         ('version = "1"', 1, "whole number"),
     ],
@@ -142,7 +145,7 @@ def test_any_value_is_read_or_refused_in_words(section, key, value):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows_and_limits_with_units(home, config, encoding):
-    config.write_bytes('# é\r\n[limits]\r\nmemory-bytes = "2 GiB"\r\ntimeout_s = "5m"\r\n'.encode(encoding))
+    config.write_bytes('# é\r\n[limits]\r\nmemory-bytes = "2\u00a0GiB"\r\ntimeout_s = "5m"\r\n'.encode(encoding))
     assert Settings(home).limits == Limits(memory_bytes=2 << 30, timeout_s=300)
 
 

@@ -230,3 +230,8 @@ def test_no_match_comes_with_its_likely_cause(desk):
     assert desk.call("Grep", pattern=r"\$other$", path="plain").remarks.endswith("No match.")
     for path in ("plain", "empty"):
         assert desk.call("Grep", pattern=r"x \|y", path=path, literal=True).remarks.endswith("No match.")
+
+
+def test_every_file_that_turns_binary_is_named(desk):
+    desk.write(dict.fromkeys(["one", "two"], b"hit\n" + b"x\n" * 100_000 + b"\0hit\n"))
+    assert "`one`, `two`" in desk.call("Grep", pattern="hit").remarks

@@ -110,3 +110,9 @@ def test_yq_points_out_spaces_that_are_not_spaces(desk):
         result = desk.call("Yq", path=name)
         assert result.status == status and f"Line {line} has U+00A0" in result.remarks
     assert not desk.call("Yq", path="value").remarks
+
+
+def test_toml_that_only_looks_right_is_refused_with_the_cause(desk):
+    desk.write({"bad.toml": "a = 1\r\nb =\u00a02\r\n", "good.toml": "a = 1\rb = 2\r"})
+    assert "no-break space" in desk.call("Yq", filter=".b", path="bad.toml").remarks
+    assert desk.lines("Yq", filter=".b", path="good.toml") == ["2"]

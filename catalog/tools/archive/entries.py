@@ -179,4 +179,5 @@ class PathsToPack:
 def preview_create(args: CreateArgs, ctx: Context) -> str:
     selection = PathsToPack(args, ctx)
     names = [one_line(name) for name in list(selection.paths)[:40]]
+    names += [f"and {len(selection.paths) - 40:,} more"] * (len(selection.paths) > 40)
     return "\n".join([f"Pack {len(selection.paths):,} entries into {one_line(args.path)}:", *names, *selection.notes])

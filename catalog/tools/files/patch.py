@@ -9,6 +9,7 @@ from catalog.editing.document import Document, Span
 from catalog.editing.patches import FilePatch, parse
 from catalog.editing.tallies import Tally, changed_lines, is_short, tallied
 from catalog.fs.diffs import NOTHING
+from catalog.fs.encoding import unicode_form
 from catalog.fs.names import meant, shown
 from catalog.history.change import Change
 from catalog.rules import Content, Doc, WritePath
@@ -109,7 +110,8 @@ def _remove_if_emptied(folder: str, change: Change) -> None:
 def _plan(args: PatchArgs, ctx: Context, notes: list[str]) -> list[_Target]:
     if args.patch is None and ctx.stdin is None:
         raise Invalid("The argument `patch` is missing. Give a unified diff.")
-    text = (ctx.stdin or b"").decode(errors="surrogateescape") if args.patch is None else args.patch
+    form = unicode_form(piped := ctx.stdin or b"")  # PowerShell saves `git diff` as UTF-16
+    text = piped.decode(form.codec, form.errors if form.unit == 1 else "replace") if args.patch is None else args.patch
     targets: list[_Target] = []
     if args.path and os.path.isdir(args.path):
         raise Invalid(

@@ -19,7 +19,7 @@ from catalog.tools.search.pieces import has_giant_line, pieces
 from protocol.errors import Failed, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import decode, one_line, quoted
+from protocol.text import decode, one_line, quoted, some
 
 _DEFAULT_LIMIT = 100
 _MOST_RECODED = 1000
@@ -218,7 +218,8 @@ class _Search:
                 f"Stopped at {hits.count:,} matches; there are more. Narrow the search, or raise `limit`."
             )
         if hits.binary:
-            self._notes.append(f"{quoted(hits.binary[0])} turns binary, so the rest of it was not searched.")
+            names = some([quoted(path) for path in sorted(set(hits.binary))])
+            self._notes.append(f"Not searched past the place where it turns binary: {names}.")
         if not hits.count and self._not_text < len(self._paths):
             from catalog.editing.mismatch import basic_syntax_hint
 

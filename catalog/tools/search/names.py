@@ -21,7 +21,7 @@ from protocol.outcome import Outcome
 from protocol.text import quoted, size
 
 _DEFAULT_LIMIT = 200
-_AMOUNT = r"(\d{1,15}(?:\.\d{1,9})?) ?"
+_AMOUNT = r"(\d{1,15}(?:\.\d{1,9})?)\s?"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 Size = Grammar("a size, such as `500`, `10k` or `2M`", rf"(?i){_AMOUNT}(?:[kmgt]i?)?b?")
 Age = Grammar("an age, such as `90s`, `15m`, `2h`, `7d` or `4w`", rf"{_AMOUNT}[smhdw]")

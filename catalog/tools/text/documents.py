@@ -9,7 +9,7 @@ from typing import Any
 
 from catalog.context import Context
 from protocol.errors import Failed, OverLimit
-from protocol.text import quoted, size, some
+from protocol.text import quoted, size, some, toml_hint
 
 # YAML 1.2's core schema. PyYAML's 1.1 reads the key `on` as true, the country `NO` as false, and `22:22` as 1342.
 _CORE = {
@@ -89,7 +89,8 @@ def as_json(source: str, path: str, most: int, ctx: Context, notes: list[str]) -
             data += b"\n"
             ctx.check()
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
-        cause = "\n".join([str(error).replace('"<unicode string>", ', ""), *hints])
+        message = str(error).replace('"<unicode string>", ', "")
+        cause = "\n".join([message + toml_hint(source, message) * is_toml, *hints])
         raise Failed(f"{quoted(path)} is not valid {'TOML' if is_toml else 'YAML'}: {cause}") from None
     notes += hints
     if not data:
