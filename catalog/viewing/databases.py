@@ -113,7 +113,7 @@ class _Database:
             skip = max(self._query(f"SELECT count(*) FROM {_identifier(found[0])}")[0][0] + wanted.offset, 0)
         limit = min(wanted.limit or _TABLE_ROWS, _MOST_ROWS)
         header, *rows = self._rows(found[0], skip, limit + 1, _TABLE_WIDTH) or [""]
-        text, shown = self._heading(*found, longest=max(budget // 2, _LONGEST_SCHEMA)) + header, 0
+        text, shown = self._heading(found[0], found[1], found[2], max(budget // 2, _LONGEST_SCHEMA)) + header, 0
         budget -= len(text.encode())
         for row in rows[:limit]:
             if (budget := budget - len(row.encode())) < 0 and shown:

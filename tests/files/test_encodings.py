@@ -136,7 +136,7 @@ COMMENTS = {
 
 
 @pytest.mark.parametrize("codec", COMMENTS)
-@pytest.mark.parametrize("functions", [3, 2000])
+@pytest.mark.parametrize("functions", [3, 40, 2000])
 def test_one_legacy_comment_after_code_is_read_and_edited_in_its_encoding(here, codec, functions):
     comment, word = COMMENTS[codec]
     text = f"{CODE * functions}# {comment}\nend = 1\n"
