@@ -68,10 +68,13 @@ def detect(sample: bytes) -> Encoding | None:
         return found
     if found.unit > 1:
         return None if is_binary(sample, found.codec) else found._replace(guessed=True)
-    is_utf8 = _is_utf8(sample, is_whole)
+    is_utf8 = _fits(UTF8, sample, is_whole)
     if (b"\0" in sample or not is_utf8) and is_binary(sample[:SAMPLE_BYTES]):
         return None
-    return UTF8 if is_utf8 else declared_by(sample[:1024].decode("latin-1")) or _guess(sample, is_whole)
+    if is_utf8:
+        return UTF8
+    declared = declared_by(sample[:1024].decode("latin-1"))
+    return declared if declared and _fits(declared, sample, is_whole) else _guess(sample, is_whole)
 
 
 def unicode_form(data: bytes) -> Encoding:
@@ -80,9 +83,9 @@ def unicode_form(data: bytes) -> Encoding:
     return UTF8 if name == "utf-8" else named(name, data)
 
 
-def _is_utf8(sample: bytes, is_whole: bool) -> bool:
+def _fits(encoding: Encoding, sample: bytes, is_whole: bool) -> bool:
     try:
-        codecs.utf_8_decode(sample, None, is_whole)
+        codecs.getincrementaldecoder(encoding.codec)().decode(sample, is_whole)
     except UnicodeError:
         return False
     return True

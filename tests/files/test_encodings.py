@@ -178,3 +178,10 @@ def test_legacy_text_is_text_however_it_starts(here, start):
 def test_binary_data_is_not_taken_for_any_encoding(here, start):
     here.add({"f": start + random.Random(0).randbytes(300)})
     assert "is binary" in here.ok("Cat", path="f").text
+
+
+@pytest.mark.parametrize(("declared", "codec"), [("utf-8", "cp1251"), ("shift_jis", "cp932")])
+def test_a_declaration_that_the_bytes_contradict_is_passed_over(here, declared, codec):
+    comment = COMMENTS[codec][0]
+    here.add({"f.py": f"# coding: {declared}\n# {comment}\n".encode(codec)})
+    assert here.ok("Cat", path="f.py", offset=2).text == f"2\t# {comment}\n"
