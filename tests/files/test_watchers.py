@@ -78,3 +78,13 @@ def test_a_reader_sees_only_whole_files(here):
         finally:
             done.set()
         assert reading.result() <= set(texts)
+
+
+def test_a_file_that_got_its_inode_back_stays_hidden_from_another_agent(connect, root):
+    write_tree(root, {"notes.txt": "first words\n"})
+    writer, other = connect(root, "--agent=inode-writer"), connect(root, "--agent=inode-other", "--hide=notes.txt")
+    read = {"code": "print(open('notes.txt').read())"}
+    assert "words" not in other.call("PythonRun", **read).all
+    writer.ok("Edit", path="notes.txt", old="first", new="second")
+    assert "words" not in other.call("PythonRun", **read).all
+    assert "second words" in writer.ok("PythonRun", **read)
