@@ -221,7 +221,8 @@ def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
     ):
         if not set(getattr(before, name)) <= set(getattr(policy, name)):
             return False
-    if Permission.NETWORK_HTTP in before.permissions - policy.permissions and call.lane is Lane.RUN:
+    guards_more = {*policy.hide} - {*before.hide} or {*policy.protect} - {*before.protect}
+    if call.lane is Lane.RUN and (guards_more or Permission.NETWORK_HTTP in before.permissions - policy.permissions):
         return False
     for part in call.parts:
         if not set(unlisted_programs(part.programs, policy)) <= set(unlisted_programs(part.programs, before)):

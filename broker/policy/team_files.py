@@ -152,7 +152,7 @@ class TeamFiles:
             if os.path.islink(path):
                 raise SetupError(f"{one_line(path)} is a link, and must be a plain file.")
             content = read_settled(path, had_content=seen.file is not None)
-            seen.file = None if content is None else self.parse(path, content)
+            seen.file = self.parse(path, content) if content else None
         except SetupError as error:
             seen.problem = str(error)
         seen.is_trusted = bool(seen.file and seen.file.is_trusted)

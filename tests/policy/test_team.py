@@ -146,18 +146,23 @@ def test_the_agent_cannot_change_remove_or_plant_the_file(connect, root, outside
 
 
 def test_a_restriction_ends_a_job_that_it_forbids_and_a_mistake_changes_nothing(own_daemon, root):
-    write_tree(root, {"private": "hidden text"})
+    write_tree(root, {"private": "hidden text", "later": "text", "stockade.toml": 'hide = ["private"]'})
     agent = own_daemon.connect(root)
     job = agent.call("Exec", command="sleep", args=["600"], background=True).facts["job"]
-    (root / "stockade.toml").write_text("hide = [")
-    assert "line 1" in agent.call("Info").remarks and agent.call("JobOutput", job=job).status == "running"
-    refused = own_daemon.cli("call", "Ls", cwd=root)
-    assert refused.returncode == 2 and "stockade.toml, line 1" in refused.stderr
+    (root / "new").write_text("<<<<<<< HEAD\n")
+    (root / "new").replace(root / "stockade.toml")
+    assert "line 1" in agent.call("Info").remarks and agent.call("JobWait", job=job, timeout_s=1).status == "running"
+    assert agent.call("Cat", path="private").status == "denied" and agent.call("Cat", path="later").status == "ok"
 
-    (root / "stockade.toml").write_text('hide = ["private"]\npermissions = ["file:read"]\n')
+    (root / "stockade.toml").write_text('hide = ["private", "later"]')
     eventually(lambda: not own_daemon.status()["jobs"])
-    (root / "stockade.toml").write_text("<<<<<<< HEAD\n")
-    assert agent.call("Cat", path="private").status == "denied" and agent.call("Ls").status == "ok"
+    assert agent.call("Cat", path="later").status == "denied"
+
+
+def test_no_agent_starts_on_a_file_that_never_made_sense(own_daemon, root):
+    assert own_daemon.cli("call", "Ls", cwd=root).returncode == 0
+    refused = own_daemon.cli("call", "Ls", cwd=write_tree(root, {"stockade.toml": "hide = ["}))
+    assert refused.returncode == 2 and "stockade.toml, line 1" in refused.stderr
 
 
 @pytest.mark.parametrize(
