@@ -13,7 +13,20 @@ from tests.harness import user_environment
 CHECKOUT = Path(__file__).parents[2]
 # Between them, these use every library. STOCKADE_LOWEST_TESTS names others, such as `tests`.
 SAMPLE = """
-tests/front/test_imports.py
+tests/front/test_http.py::test_a_session_belongs_to_its_agent_until_it_is_deleted
+tests/front/test_http.py::test_the_pages_beside_mcp
+tests/front/test_paths_agree.py
+tests/files/test_pdfs_and_databases.py::test_a_scan_is_shown_as_an_image
+tests/files/test_encodings.py::test_a_search_of_a_folder_shows_a_late_legacy_comment
+tests/files/test_encodings.py::test_binary_data_is_not_taken_for_any_encoding
+tests/files/test_undo.py
+tests/text/test_queries.py::test_yq_reads_yaml_as_people_mean_it
+tests/network/test_secrets.py::test_the_http_tools_take_a_secrets_name
+tests/calls/test_terminals.py::test_a_short_program_ends_with_all_its_lines
+tests/syntax/test_patterns.py
+tests/syntax/test_tools.py::test_symbol_finds_definitions_and_uses_in_the_languages_that_rewrite_lacks
+tests/policy/test_identity.py
+tests/policy/test_desktop.py
 """
 
 
