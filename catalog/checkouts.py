@@ -1,9 +1,19 @@
-"""Linked worktrees, as a worker tells them from their `.git` files."""
+"""Linked worktrees: telling them by their `.git` files, and what they lack of their checkout."""
 
 import contextlib
 import os
+import re
+from collections.abc import Mapping
+
+from protocol.text import quoted, some
 
 _POINTER_BYTES = 4200
+_MISSES_A_FILE = re.compile(
+    r"No module named|cannot import|ENOENT|no such|not (?:found|exist)|(?:Cannot|Could not|Failed to) (?:find|resolve)",
+    re.IGNORECASE,
+)
+
+TOO_LARGE, UNCOMMITTED = "too large", "not committed"
 
 
 def shared_git_folder(top: str) -> str | None:
@@ -37,3 +47,26 @@ def worktree_around(folder: str) -> tuple[str, str] | None:
             return folder, enclosing_checkout(folder) or shared.removesuffix("/.git")
         folder = os.path.dirname(folder)
     return None
+
+
+def share_filter_keys(gitdir: str, common: str) -> None:
+    """git-crypt seeks its keys in each worktree's own git folder. With a link, `git-crypt lock` leaves no copy."""
+    if os.path.isdir(f"{common}/git-crypt") and not os.path.lexists(f"{gitdir}/git-crypt"):
+        os.symlink("../../git-crypt", f"{gitdir}/git-crypt")
+
+
+def about_left_behind(said: str, left: Mapping[str, str], *, is_command: bool) -> tuple[str, ...]:
+    """A note for a call that failed for want of a file. `left` has what stayed in the checkout, each with why."""
+    if not (left and _MISSES_A_FILE.search(said)):
+        return ()
+    words = {*re.findall(r"[\w-]+", said)}
+    missed = [path for path in left if os.path.basename(path).lstrip(".").partition(".")[0] in words]
+    if is_command and not missed:  # a program names the module that it misses, and not the folder that it is built in
+        missed = [path for path, why in left.items() if why == TOO_LARGE]
+    if not (missed := [path for path in missed if not os.path.lexists(path)]):
+        return ()
+    names = some([f"{quoted(path, 1000)} ({left[path]})" for path in missed])
+    return (
+        f"Not brought from the checkout to this worktree: {names}. "
+        "Build it here, or ask the user to copy it. New worktrees get the ignored files that `.worktreeinclude` names.",
+    )

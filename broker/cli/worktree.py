@@ -3,12 +3,16 @@
 import contextlib
 import json
 import os
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
+import msgspec
 
 from broker.cli.tables import print_table
-from broker.client.requests import remove_worktree
+from broker.client import worktrees
+from broker.link.worktrees import WorktreeResult, WorktreeSummary
 from broker.policy.model import Worktree
 from broker.policy.roots import Roots
 from broker.policy.worktree import locate_worktree
@@ -21,20 +25,60 @@ from protocol.text import one_line, quoted
 
 @click.group()
 def worktree() -> None:
-    """List and remove the worktrees that --worktree has made."""
+    """List, merge, remove and drop the worktrees that --worktree has made."""
 
 
 @worktree.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def list_(as_json: bool) -> None:
-    """List the worktrees of every repository."""
-    found = describe_worktrees(Home.current())
+    """List the worktrees of every repository, with the work in each."""
+    home = Home.current()
+    found = worktrees.summaries(home) if WorktreeStore(home).records() else []
     if as_json:
-        click.echo(json.dumps(found))
+        click.echo(json.dumps(msgspec.to_builtins(found)))
     elif found:
-        print_worktrees(found)
+        print_table(("Worktree", "Ahead", "Uncommitted", "Last activity", "Agents", "Of", "Folder"), map(_row, found))
+        for each in filter(lambda it: it.problem, found):
+            click.echo(one_line(f"{each.name}: {each.problem}"), err=True)
     else:
         click.echo("There are no worktrees. An agent with --worktree NAME makes one.", err=True)
+
+
+def _row(it: WorktreeSummary) -> tuple[object, ...]:
+    counts = ("?", "?") if it.problem else (it.ahead, it.uncommitted)
+    when = time.strftime("%b %d %H:%M", time.localtime(it.last_activity)) if it.last_activity else "-"
+    return (it.name, *counts, when, ", ".join(it.agents) or "-", it.checkout, it.folder)
+
+
+@worktree.command()
+@click.argument("name")
+@click.option("--commit", is_flag=True, help="First commit its uncommitted work.")
+@click.option("--yes", is_flag=True, help="Do not ask about changes to protected files.")
+def merge(name: str, commit: bool, yes: bool) -> None:
+    """Merge a worktree's commits into the checkout that it was made from. The worktree stays.
+
+    NAME is its name, or its folder. Nothing changes if the merge would conflict or overwrite your uncommitted work.
+    """
+    with _acting_on(name, "merged") as (home, folder):
+        result = worktrees.merge(home, folder, commit=commit)
+        while result.question:
+            _report(result)
+            click.echo(result.question)
+            if not (yes or (os.isatty(0) and click.confirm("Merge it?"))):
+                raise SetupError("To agree to those changes, answer yes in a terminal, or give --yes.")
+            result = worktrees.merge(home, folder, agreed=result.question)
+    _report(result)
+
+
+@worktree.command()
+@click.argument("name")
+def drop(name: str) -> None:
+    """Delete a worktree and its branch, whatever work they have. `stockade undo` brings both back.
+
+    NAME is its name, or its folder. One that an agent is working in stays.
+    """
+    with _acting_on(name, "dropped") as (home, folder):
+        _report(worktrees.drop(home, folder))
 
 
 @worktree.command()
@@ -44,13 +88,22 @@ def remove(name: str) -> None:
 
     NAME is its name, or its folder. One with uncommitted work stays, and so does one that an agent is working in.
     """
+    with _acting_on(name, "removed") as (home, folder):
+        _report(worktrees.remove(home, folder))
+
+
+@contextlib.contextmanager
+def _acting_on(name: str, done: str) -> Iterator[tuple[Home, str]]:
     home = Home.current()
     folder = _folder_named(name, home)
     try:
-        notes = remove_worktree(home, folder)
+        yield home, folder
     except SetupError as error:
-        raise SetupError(f"The worktree {quoted(name, 1000)} was not removed. {error}") from None
-    for line in (f"Removed {folder}. Its commits stay on their branch.", *notes):
+        raise SetupError(f"The worktree {quoted(name, 1000)} was not {done}. {error}") from None
+
+
+def _report(result: WorktreeResult) -> None:
+    for line in (result.text, *result.notes, *[f"To undo it: {result.undo}"] * bool(result.undo)):
         click.echo(one_line(line))
 
 

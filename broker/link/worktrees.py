@@ -1,7 +1,7 @@
 """What the daemon tells of worktrees, to the command line and the page.
 
-In the daemon, `Service.worktrees` has the calls. `broker.client.worktrees` has the same for other processes, with `home`
-in place of `env`, which is the user's environment. A refusal is a SetupError, whose text says what to do.
+In the daemon, `Service.worktrees` has the calls. `broker.client.worktrees` has the same for other processes, with
+`home` first in place of `env`, the user's environment. A refusal is a SetupError, whose text says what to do.
 
     summaries(env) -> list[WorktreeSummary]
     merge(folder, env, commit=False, agreed="") -> WorktreeResult
@@ -39,4 +39,4 @@ class WorktreeResult(Struct, frozen=True, kw_only=True):
     undo: str = ""
     """The command that reverses it."""
     question: str = ""
-    """If set, nothing was changed: it is the diff of protected files. After a yes, repeat the call with it as `agreed`."""
+    """If set, nothing was merged: it is the diff of protected files. After a yes, call again with it as `agreed`."""

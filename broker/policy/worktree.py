@@ -2,8 +2,12 @@
 
 import os
 
+from msgspec.structs import replace
+
+from broker.policy.keys import Section
 from broker.policy.model import Worktree
 from broker.policy.roots import Roots
+from catalog.dependencies import moved
 from protocol.errors import SetupError
 from protocol.text import quoted
 from protocol.workspace import Workspace
@@ -23,6 +27,16 @@ def locate_worktree(name: str, named_root: str, roots: Roots) -> Worktree:
     worktree = Worktree(name=name, folder=folder, source=repository.top, main=main, named_root=named_root)
     require_plain_root(worktree)
     return worktree
+
+
+def in_worktree(section: Section, worktree: Worktree) -> Section:
+    """What it hides, protects or exposes by a path in the checkout, it does in the worktree too."""
+
+    def both(paths: tuple[str, ...]) -> tuple[str, ...]:
+        pairs = ((path, moved(path, worktree.source, worktree.folder)) for path in paths)
+        return tuple(path for pair in pairs for path in dict.fromkeys(pair))
+
+    return replace(section, hide=both(section.hide), protect=both(section.protect), expose=both(section.expose))
 
 
 def require_plain_root(worktree: Worktree) -> None:

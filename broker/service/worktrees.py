@@ -1,50 +1,52 @@
-"""Making and removing the worktrees of `--worktree`.
-
-Git runs only in sandboxes, as steps of a caller that exists for one step and has only the roots that it needs.
-"""
+"""The worktrees of `--worktree`, from an agent's first call until the user merges, removes or drops one."""
 
 import asyncio
 import contextlib
+import logging
 import os
-import shlex
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from broker.agents.caller import Caller, Transport
 from broker.agents.roster import Roster
 from broker.calls.pipeline import CallPipeline
-from broker.policy.model import Policy, Worktree
+from broker.link.worktrees import WorktreeResult, WorktreeSummary
+from broker.policy.model import Policy
 from broker.policy.worktree import require_plain_root
+from broker.service.own_steps import OwnSteps
+from broker.service.worktree_ending import WorktreeEnder
+from broker.service.worktree_files import renew, stamp_of
+from broker.service.worktree_making import WorktreeMaker
 from broker.store.audit import AuditLog
 from broker.store.home import Home
-from broker.store.lasting import remove_tree
 from broker.store.worktrees import WorktreeRecord, WorktreeStore
-from catalog.spec import Args, NoArgs, Spec
-from catalog.tools.git.steps import agent_worktrees as steps
-from catalog.tools.git.steps.configuring import git_config_step
-from catalog.tools.git.steps.hooked import Work, git_work_step
-from catalog.tools.git.steps.reading import Invocation
-from catalog.tools.history.upkeep import Doomed, keep_removed_step
 from protocol.errors import CallError, Failed, SetupError
-from protocol.outcome import Outcome
-from protocol.text import printable, quoted
-from protocol.workspace import Workspace, is_within
-from sandbox.git.layout import has_record_of, repository_at
+from protocol.text import quoted
+from protocol.workspace import is_within
 
-# Nobody has approved a hook yet. Filters do run, since the files would be wrong without them.
-_CHECK_OUT = Work(("-c", "core.hooksPath=/dev/null", "reset", "--hard", "--quiet"), checks_out=True)
+T = TypeVar("T")
+
+_FAILURES = (CallError, SetupError, OSError)
+_log = logging.getLogger(__name__)
 
 
 class Worktrees:
+    """`broker.link.worktrees` describes the calls that the command line and the page make. Git runs in sandboxes."""
+
     def __init__(self, home: Home, roster: Roster, pipeline: CallPipeline, audit: AuditLog) -> None:
         self._store = WorktreeStore(home)
         self._roster = roster
         self._pipeline = pipeline
         self._audit = audit
+        self._steps = OwnSteps(roster, pipeline.executor)
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._making: dict[str, asyncio.Task[str | None]] = {}
+        self._in_use: dict[str, WorktreeRecord] = {}
+        self._notes: dict[str, list[str]] = {}
+        self._sweep()
 
     def begin(self, caller: Caller) -> asyncio.Task[str | None]:
         """Start to make the caller's worktree, unless that is under way. The task returns why it failed, if it did."""
@@ -52,11 +54,11 @@ class Worktrees:
         assert worktree
         task = self._making.get(worktree.folder)
         if task is None or task.done():
-            task = self._making[worktree.folder] = asyncio.create_task(self._attempt(worktree, caller.given_env))
+            task = self._making[worktree.folder] = asyncio.create_task(self._attempt(caller.policy, caller.given_env))
         return task
 
-    async def wait_for(self, caller: Caller) -> None:
-        """Return once the caller's worktree is there. After a failure, the next call tries again."""
+    async def prepare(self, caller: Caller) -> None:
+        """Before each call: return once the caller's worktree is there. After a failure, the next call tries again."""
         while caller.awaits_worktree and (worktree := caller.policy.worktree):
             if problem := await asyncio.shield(self.begin(caller)):
                 raise Failed(f"The call did not run: the worktree {quoted(worktree.name)} could not be made. {problem}")
@@ -68,118 +70,149 @@ class Worktrees:
                         ", which is this agent's root. The user can commit it there, or give another --root."
                     )
                 caller.awaits_worktree = False
+                left = self._in_use[worktree.folder].left
+                caller.left_behind = {f"{worktree.folder}/{name}": why for name, why in left.items()}
+                caller.agent.notices += self._notes.pop(worktree.folder, ())
+        if worktree := caller.policy.worktree:
+            await self._follow_secrets(caller, worktree.folder)
 
-    async def remove(self, folder: str, env: Mapping[str, str]) -> list[str]:
-        """Raises SetupError or CallError if anything would be lost. The branch stays. Returns notes for the user."""
-        notes: list[str] = []
-        async with self._locks[folder]:
-            record = self._store.record_of(folder)
-            if record is None:
-                raise SetupError(f"{quoted(folder, 1000)} is no worktree of Stockade's.")
-            self._require_unused(record)
-            if os.path.isdir(folder) and set(os.listdir(folder)) - {".git"}:
-                if not _is_checked_out(folder):
-                    raise SetupError(
-                        f"Git has no index for it, so nothing tells what is committed. Delete {quoted(folder, 1000)} "
-                        "yourself, then run this again."
-                    )
-                ignored = await self._step(Policy(root=folder), env, steps.git_nothing_to_lose_step, NoArgs())
-                self._require_unused(record)
-                notes = await self._keep_ignored(record, env, ignored.data)
-            await self._make_git_forget(record, env)
-            try:
-                await asyncio.to_thread(remove_tree, folder)
-            except OSError as error:
-                raise SetupError(f"Not all of {quoted(folder, 1000)} could be deleted: {error}") from None
-            self._store.forget(folder)
-            self._audit.event("worktree_removed", worktree=record.name, root=folder)
-        return notes
+    async def summaries(self, env: Mapping[str, str]) -> list[WorktreeSummary]:
+        await self._bring_back(env)
+        return list(await asyncio.gather(*(self._summary(record, env) for record in self._store.records())))
 
-    async def _keep_ignored(self, record: WorktreeRecord, env: Mapping[str, str], paths: bytes) -> list[str]:
-        try:
-            removed = await self._step(Policy(root=record.folder), env, keep_removed_step, Doomed(paths))
-        except CallError as error:
-            cause = str(error).partition(" Nothing was changed.")[0]
-            raise SetupError(f"Its ignored files could not be saved: {cause} Move or delete them first.") from None
-        if not removed.facts:
-            return [*removed.notes]
-        undo = ["stockade", "undo", str(removed.facts["change"]), "--root", record.checkout, "--worktree", record.name]
-        return [f"It had ignored files: {removed.text}. To have it back with them: {shlex.join(undo)}", *removed.notes]
+    async def merge(
+        self, folder: str, env: Mapping[str, str], *, commit: bool = False, agreed: str = ""
+    ) -> WorktreeResult:
+        async with self._ending(folder, env) as ender:
+            result = await ender.merge(commit=commit, agreed=agreed)
+        if result.undo:
+            self._audit.event("worktree_merged", worktree=ender.record.name, root=folder)
+        return result
+
+    async def drop(self, folder: str, env: Mapping[str, str]) -> WorktreeResult:
+        async with self._ending(folder, env) as ender:
+            result = await ender.drop()
+        self._audit.event("worktree_dropped", worktree=ender.record.name, root=folder)
+        self._sweep()
+        return result
+
+    async def remove(self, folder: str, env: Mapping[str, str]) -> WorktreeResult:
+        async with self._ending(folder, env) as ender:
+            result = await ender.remove()
+        self._audit.event("worktree_removed", worktree=ender.record.name, root=folder)
+        return result
+
+    async def after_undo(self, caller: Caller, change: object, undoing: Awaitable[T]) -> T:
+        """Undo brings back the branch of a dropped worktree, and this the rest."""
+        reply = await undoing
+        if not caller.refusal:
+            await self._bring_back(caller.given_env, change=change, checkout=caller.root)
+        return reply
 
     async def close(self) -> None:
         for task in self._making.values():
             task.cancel()
         await asyncio.gather(*self._making.values(), return_exceptions=True)
 
-    async def _attempt(self, worktree: Worktree, env: Mapping[str, str]) -> str | None:
+    async def _attempt(self, policy: Policy, env: Mapping[str, str]) -> str | None:
+        assert policy.worktree
+        folder = policy.worktree.folder
         try:
-            async with self._locks[worktree.folder]:
-                await self._make(worktree, env)
-        except (CallError, SetupError, OSError) as error:
+            await self._bring_back(env, checkout=policy.worktree.main)
+            async with self._locks[folder]:
+                self._in_use[folder] = await self._find_or_make(policy, env)
+        except _FAILURES as error:
             return str(error)
         return None
 
-    async def _make(self, worktree: Worktree, env: Mapping[str, str]) -> None:
-        folder, source = worktree.folder, worktree.source
-        record = WorktreeRecord(name=worktree.name, folder=folder, checkout=worktree.main, is_complete=False)
+    async def _find_or_make(self, policy: Policy, env: Mapping[str, str]) -> WorktreeRecord:
+        worktree = policy.worktree
+        assert worktree
+        name, folder, source = worktree.name, worktree.folder, worktree.source
+        record = WorktreeRecord(name=name, folder=folder, checkout=worktree.main, source=source, is_complete=False)
         earlier = self._store.record_of(folder)
-        if not os.path.lexists(f"{folder}/.git"):
-            os.makedirs(folder, mode=0o700, exist_ok=True)
-            if os.listdir(folder):
-                raise SetupError(f"{quoted(folder, 1000)} has files but no `.git`. The user can move them away.")
-            self._store.save(record)
-            await self._make_git_forget(record, env)  # its folder was deleted by hand
-            adding = steps.NewWorktree(folder, worktree.name)
-            try:
-                await self._step(Policy(root=source, write_roots=(folder,)), env, steps.git_add_worktree_step, adding)
-            except CallError:
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
-                    self._store.forget(folder)
-                raise
-        elif earlier is None or earlier.is_complete:
+        if earlier and not earlier.is_complete:  # the daemon died while it made this
+            await WorktreeMaker(self._store, self._steps, earlier, env).discard()
+        elif os.path.lexists(f"{folder}/.git"):
             if earlier is None:
-                self._store.save(replace(record, is_complete=True))
-            return
-        if not _is_checked_out(folder):
-            await self._step(Policy(root=folder), env, git_work_step, _CHECK_OUT)
-        copying = steps.SourceCheckout(source)
-        await self._step(Policy(root=folder, read_roots=(source,)), env, steps.git_copy_environments_step, copying)
-        self._store.save(replace(record, is_complete=True))
-        self._audit.event("worktree_made", worktree=worktree.name, root=folder, checkout=source)
+                self._store.save(earlier := replace(record, is_complete=True))
+            return earlier
+        maker = WorktreeMaker(self._store, self._steps, record, env)
+        await maker.make(policy)
+        self._notes[folder] = maker.notes
+        self._audit.event("worktree_made", worktree=name, root=folder, checkout=source)
+        return maker.record
 
-    async def _make_git_forget(self, record: WorktreeRecord, env: Mapping[str, str]) -> None:
-        """This sandbox does not show the worktree, so git takes it for deleted, and touches only its own record."""
-        repository = repository_at(record.checkout, Workspace(root=record.checkout))
-        if repository and has_record_of(repository, record.folder):
-            forget = Invocation(("worktree", "remove", "--force", "--force", "--", record.folder))
-            await self._step(Policy(root=record.checkout), env, git_config_step, forget)
+    async def _follow_secrets(self, caller: Caller, folder: str) -> None:
+        """A hidden file that the user has saved in the checkout holds here too, unless its copy was changed."""
+        for name in self._in_use[folder].secrets:
+            record = self._in_use[folder]
+            original, copy, then = f"{record.source}/{name}", f"{folder}/{name}", record.brought[name]
+            if stamp_of(original) in (then, None) or stamp_of(copy) != then:
+                continue
+            await caller.catch_up()
+            if copy in caller.watch.guards.hidden and (now := await asyncio.to_thread(renew, original, copy)):
+                record = self._in_use[folder]
+                self._in_use[folder] = record = replace(record, brought=record.brought | {name: now})
+                self._store.save(record)
 
-    def _require_unused(self, record: WorktreeRecord) -> None:
-        for presence in self._roster.present.values():
-            agent = presence.agent
-            has_callers = any(caller.transport is not Transport.INTERNAL for caller in presence.callers)
-            if is_within(agent.root, record.folder) and (has_callers or self._pipeline.tasks.of(agent)):
-                raise SetupError(
-                    f"The agent {quoted(agent.name)} is working in it. End that agent and its jobs first; "
-                    "for one on HTTP, take `worktree` out of its section."
-                )
-
-    async def _step(self, policy: Policy, env: Mapping[str, str], spec: Spec, args: Args) -> Outcome:
-        """Raises CallError with git's own words."""
-        caller = Caller("(worktrees)", Transport.INTERNAL, section=None, flags={}, cwd=policy.root)
-        caller.policy = policy
-        self._roster.attach(caller, env)
+    async def _summary(self, record: WorktreeRecord, env: Mapping[str, str]) -> WorktreeSummary:
+        summary = WorktreeSummary(
+            name=record.name,
+            checkout=record.checkout,
+            folder=record.folder,
+            last_activity=record.made,
+            agents=self._agents_in(record.folder),
+        )
         try:
-            outcome = await self._pipeline.executor.run_own_step(caller, spec, args)
-        finally:
-            self._roster.detach(caller)
-        if outcome.status.is_error:
-            raise Failed(printable("\n".join(outcome.notes)))
-        return outcome
+            state = await self._ender(record, env).state()
+        except _FAILURES as error:
+            return replace(summary, problem=str(error))
+        return replace(
+            summary,
+            branch=state.branch,
+            into=state.into,
+            ahead=state.ahead,
+            uncommitted=len(state.uncommitted),
+            last_activity=max(record.made, state.last_activity),
+        )
 
+    @contextlib.asynccontextmanager
+    async def _ending(self, folder: str, env: Mapping[str, str]) -> AsyncIterator[WorktreeEnder]:
+        async with self._locks[folder]:
+            if (record := self._store.record_of(folder)) is None:
+                raise SetupError(f"{quoted(folder, 1000)} is no worktree of Stockade's.")
+            try:
+                yield self._ender(record, env)
+            except (CallError, OSError) as error:
+                raise SetupError(str(error)) from None
 
-def _is_checked_out(folder: str) -> bool:
-    """Git writes the index last."""
-    repository = repository_at(folder, Workspace(root=folder))
-    return repository is not None and os.path.exists(f"{repository.gitdir}/index")
+    def _ender(self, record: WorktreeRecord, env: Mapping[str, str]) -> WorktreeEnder:
+        return WorktreeEnder(self._store, self._steps, record, env, self._pipeline.settings, self._agents_in)
+
+    async def _bring_back(self, env: Mapping[str, str], *, checkout: str = "/", change: object = None) -> None:
+        """The dropped worktrees whose branches are there again. Of several with one name, that of `change` first."""
+        for dropped in sorted(self._store.dropped(), key=lambda it: it.change != change):
+            record, lock = dropped.record, self._locks[dropped.record.folder]
+            if lock.locked() or not is_within(record.checkout, checkout):
+                continue
+            async with lock:
+                try:
+                    if await self._ender(record, env).bring_back(dropped):
+                        self._audit.event("worktree_restored", worktree=record.name, root=record.folder)
+                except _FAILURES as error:
+                    _log.warning("The dropped worktree in %s could not be brought back: %s", dropped.place, error)
+
+    def _agents_in(self, folder: str) -> tuple[str, ...]:
+        return tuple(
+            presence.agent.name
+            for presence in self._roster.present.values()
+            if is_within(presence.agent.root, folder)
+            and (
+                any(caller.transport is not Transport.INTERNAL for caller in presence.callers)
+                or self._pipeline.tasks.of(presence.agent)
+            )
+        )
+
+    def _sweep(self) -> None:
+        asyncio.get_running_loop().run_in_executor(None, self._store.sweep, self._pipeline.settings.limits.undo_age_s)

@@ -129,7 +129,8 @@ def a_worktree_and_its_history(daemon):
     folder = worktree_in(daemon.home.parent)
     checkout = Workspace(daemon, "checkout", "--worktree", "feature")
     listed = json.loads(daemon.cli("worktree", "list", "--json").stdout)
-    assert listed == [{"name": "feature", "checkout": str(checkout.root), "folder": folder}]
+    known = {"name": "feature", "checkout": str(checkout.root), "folder": folder, "uncommitted": 2, "problem": ""}
+    assert [{key: each[key] for key in known} for each in listed] == [known]
     checkout.assert_lists(("ann", "Edit a.txt"), ("ann", "made.txt"))
     checkout.assert_diff_has("-committed\n+edited\n", "+made\n")
     assert daemon.cli("undo", "--all", "--worktree", "feature", cwd=checkout.root).returncode == 0

@@ -7,21 +7,10 @@ from pathlib import Path
 
 import idna
 
-from tests.harness import eventually, git, make_repository, write_tree
+from tests.harness import git, make_repository, write_tree
 from tests.worktrees.conftest import LIBRARY, install_editable
+from tests.worktrees.support import folder_of, remove
 from tests.worktrees.team import work_at_once
-
-
-def folder_of(daemon, name):
-    (found,) = [each for each in json.loads(daemon.cli("worktree", "list", "--json").stdout) if each["name"] == name]
-    return Path(found["folder"])
-
-
-def remove(daemon, name):
-    """Once the agent that has just left is gone."""
-    return eventually(
-        lambda: "is working in it" not in (done := daemon.cli("worktree", "remove", name)).stderr and done
-    )
 
 
 def test_it_is_made_at_first_use_and_found_again(own_daemon, root):
@@ -161,7 +150,7 @@ def test_what_keeps_one_from_being_made_is_said(daemon, connect, root):
     agent = connect(root, "--worktree", "early")
     assert "no commit yet" in agent.call("Ls").remarks
     make_repository(root, {"a": ""})
-    assert "already" in said("main") and '"main"' not in daemon.cli("worktree", "list", "--json").stdout
+    assert "already" in said("main") and '"name": "main"' not in daemon.cli("worktree", "list", "--json").stdout
     assert "a" in agent.ok("Ls")
 
 

@@ -3,6 +3,8 @@
 import os
 from typing import Annotated, Literal
 
+import msgspec
+
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
@@ -15,8 +17,15 @@ from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepRunner
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
-from catalog.tools.git.steps.hooked import Work
+from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Word
+from catalog.tools.git.steps.worktrees import (
+    Additions,
+    NewWorktree,
+    git_add_worktree_step,
+    git_discard_worktree_step,
+    git_foresee_worktree_step,
+)
 from protocol.errors import Failed, Invalid
 from protocol.git import CHECKOUT
 from protocol.levels import Access
@@ -143,7 +152,25 @@ async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
         checked = await runner.step(git_removable_step, Folder(args.path))
         await runner.configure("worktree", "remove", "--force", "--", os.fsdecode(checked.data))
         return runner.done(f"Removed the worktree {one_line(args.path)}.")
-    new_branch = ["-b", args.new_branch] if args.new_branch else []
-    await runner.configure("worktree", "add", "--no-checkout", *new_branch, "--", args.path, *given(args.ref))
-    await runner.work(Work(("checkout", "--force"), args.path, checks_out=True))
+    wanted = NewWorktree(args.path, args.new_branch or "", args.ref or "")
+    additions = msgspec.json.decode((await runner.step(git_foresee_worktree_step, wanted)).data, type=Additions)
+    try:
+        await runner.step(git_add_worktree_step, wanted)
+        await _check_out(runner, args.path)
+    except BaseException:
+        is_left = (await host.tidy(git_discard_worktree_step, additions)).status.is_error
+        runner.notes.append(
+            f"{quoted(args.path)} is half made, and could not be removed. Do not work there; tell the user."
+            if is_left
+            else "No worktree was made."
+        )
+        raise
     return runner.done(f"Checked out in {one_line(args.path)}. Give that as `cwd` to work there.")
+
+
+async def _check_out(runner: StepRunner, folder: str) -> None:
+    outcome = await runner.attempt(git_work_step, Work(("checkout", "--force"), folder, checks_out=True))
+    if outcome.status.is_error:
+        if await runner.ask("diff", "--name-only", "--diff-filter=D", "HEAD", "--", folder=folder):
+            raise runner.stop(outcome)
+        runner.notes.append("The post-checkout hook failed, but every file is checked out.")
