@@ -14,6 +14,9 @@ class Host(Protocol):
         `args` is not checked again. Its output joins this call's log; if `quiet`, it is the outcome's text instead.
         """
 
+    async def tidy(self, tool: Spec, args: Args) -> Outcome:
+        """A quiet step that takes back half-done work. It runs to its end even after a cancellation or a timeout."""
+
     def shielded(self) -> AbstractContextManager[None]:
         """A cancellation waits for the end of this block, whose steps must not be left half done."""
 

@@ -17,6 +17,7 @@ from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
 from sandbox.git.layout import repository_top, within_any
+from sandbox.git.mise_trust import mise_trust
 from sandbox.git.stand_ins import refuse_stand_ins
 from sandbox.plan import above_roots, caches, environment
 from sandbox.plan.lasting import LastingFolders
@@ -141,6 +142,7 @@ class _Draft:
         self._show(found.paths)
         self.layout.add(found.links)
         self.merge(managers.mise_settings(self.caller) if ("mise", "") in found.kinds else Additions())
+        self.merge(mise_trust(self.caller, self.request.workspace) if ("mise", "") in found.kinds else Additions())
         self.env |= found.variables | {"PATH": ":".join(path) or system.DEFAULT_PATH}
 
     def add_grants(self) -> None:

@@ -52,6 +52,8 @@ class Caller:
         self.env: dict[str, str] = {}
         """As given, but in a worktree it names that in place of the checkout."""
         self.awaits_worktree = False
+        self.left_behind: Mapping[str, str] = {}
+        """What its worktree lacks of the checkout, each with why."""
         self.secrets = CallerSecrets()
         self.refusal: str | None = None
         """Why it may make no call at all."""

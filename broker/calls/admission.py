@@ -6,6 +6,7 @@ import itertools
 import os
 import secrets
 import shlex
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -179,11 +180,13 @@ def admit_step(parent: AdmittedCall, spec: Spec, args: Args, timeout_s: float | 
 
 
 def admit_own_step(caller: Caller, spec: Spec, args: Args, timeout_s: float) -> AdmittedCall:
-    """A step that the daemon takes for itself, in its caller's root."""
-    request = CallRequest(f"({spec.name})", caller, _tool_of(spec), {})
+    """A step that the daemon takes for itself, in its caller's root. A daemon tool gets its history, as a call does."""
+    is_step = spec.body is not Body.DAEMON
+    name = spec.name if is_step else f"{spec.name}-{time.time_ns()}"  # the history tells changes apart by it
+    request = CallRequest(f"({name})", caller, _tool_of(spec), {})
     level = Level.READONLY if spec.access is Access.READ else Level.DIR
     lane = _lane_of(spec, spec.access)
-    stages, root = stages_of(spec, spec.access, level, lane, is_step=True), caller.root
+    stages, root = stages_of(spec, spec.access, level, lane, is_step=is_step), caller.root
     return AdmittedCall(request, spec, args, NO_OPTIONS, spec.access, level, lane, root, timeout_s, stages)
 
 

@@ -16,6 +16,7 @@ from broker.calls.raw_clients import hooks_not_installed, name_the_tool
 from broker.pool.watch import SharedWatch
 from broker.pool.worker import Worker
 from broker.store.audit import AuditLog
+from catalog.checkouts import about_left_behind
 from catalog.confinement import relative
 from protocol.grants import GitMode
 from protocol.levels import Access, Level
@@ -41,6 +42,7 @@ def explain_command(execution: Execution, outcome: Outcome, worker: Worker) -> t
         tail = (decode(log.last(_EXPLAINED_BYTES)) if log else "") + (outcome.text or "")[-_EXPLAINED_BYTES:]
         notes += explain(tail, request, worker.plan, call.cwd)
         notes += name_the_tool(call, tail)
+        notes += about_left_behind(tail, execution.caller.left_behind, is_command=True)
         notes += (way_on := _about_placeholders(execution, worker, tail) if request.runs_project_code else ())
         if not call.options.terminal and _WANTED_A_TERMINAL.search(tail):
             notes += (
@@ -72,7 +74,9 @@ def _about_placeholders(execution: Execution, worker: Worker, tail: str) -> tupl
 def explain_file_tool(execution: Execution, outcome: Outcome, worker: Worker) -> tuple[str, ...]:
     """For a file tool that passed every check of ours, and that the system still refused."""
     refused = [note for note in outcome.notes if os.strerror(errno.EACCES) in note]
-    return explain("\n".join(refused), worker.spec.request, worker.plan, execution.call.cwd) if refused else ()
+    if refused:
+        return explain("\n".join(refused), worker.spec.request, worker.plan, execution.call.cwd)
+    return about_left_behind("\n".join(outcome.notes), execution.caller.left_behind, is_command=False)
 
 
 async def report_new_protected(

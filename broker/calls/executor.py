@@ -10,7 +10,7 @@ from broker.agents.caller import Caller
 from broker.calls import checks
 from broker.calls.admission import admit_own_step
 from broker.calls.aside import SetAside
-from broker.calls.call import BY_POLICY
+from broker.calls.call import BY_POLICY, Approval
 from broker.calls.execution import CallOutput, Execution, Purpose
 from broker.calls.guarding import Guarding
 from broker.calls.history import HistoryStage
@@ -102,13 +102,13 @@ class Executor:
         """Run a daemon tool's body, its preview or its `asks`. Raises CallError."""
         return Outcome.of(await function(execution.call.args, StepHost(execution, self.run, self._settings.limits)))
 
-    async def run_own_step(self, caller: Caller, spec: Spec, args: Args) -> Outcome:
+    async def run_own_step(self, caller: Caller, spec: Spec, args: Args, approval: Approval = BY_POLICY) -> Outcome:
         """A step that the daemon takes for itself. No audit line records it. If it fails, its output is a note."""
         limits = self._settings.limits
         call = admit_own_step(caller, spec, args, limits.long_timeout_s)
         output = CallOutput(lambda: Log(self._home.state_dir, limits.stored_output_bytes))
         try:
-            outcome = await self.run(Execution(call, BY_POLICY, output, time.monotonic(), Purpose.TOOL_STEP))
+            outcome = await self.run(Execution(call, approval, output, time.monotonic(), Purpose.TOOL_STEP))
         except Exception as error:
             return outcome_of_error(error)
         if outcome.status.is_error and output.log:

@@ -1,5 +1,6 @@
 """The `Host` that a daemon tool, such as GitCommit, runs its steps through."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -7,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from msgspec.structs import replace
 
 from broker.calls.admission import admit_step
-from broker.calls.execution import Execution, Purpose
+from broker.calls.execution import CallProgress, Execution, Purpose
 from catalog.spec import Args, Spec
 from protocol.errors import TimedOut
 from protocol.levels import Access
@@ -40,6 +41,20 @@ class StepHost:
         if quiet and outcome.text is None:
             return replace(outcome, text=decode(output.log.read(0, _QUIET_BYTES)) if output.log else "")
         return outcome
+
+    async def tidy(self, tool: Spec, args: Args) -> Outcome:
+        parent = self._execution
+        call, output = (
+            admit_step(parent.call, tool, args, self._limits.long_timeout_s),
+            parent.output.branch(echo=False),
+        )
+        execution = Execution(call, parent.approval, output, time.monotonic(), Purpose.TOOL_STEP, parent)
+        execution.progress = CallProgress()  # the call's own may say that it was stopped
+        running = asyncio.ensure_future(self._run(execution))
+        try:
+            return await asyncio.shield(running)
+        finally:
+            await running
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:

@@ -104,7 +104,7 @@ class ControlServer:
             "status": self._status,
             "approvals": self._approvals,
             "settle": self._settle,
-            "remove_worktree": self._remove_worktree,
+            "worktrees": self._worktrees,
         }
 
     def accept(self, connection: socket.socket) -> None:
@@ -287,12 +287,12 @@ class ControlServer:
     async def _settle(self, conversation: Conversation, request: Message) -> None:
         await conversation.send(result=await self._service.answer(request["id"], request["choice"]))
 
-    async def _remove_worktree(self, conversation: Conversation, request: Message) -> None:
+    async def _worktrees(self, conversation: Conversation, request: Message) -> None:
         with self._working():
             await conversation.send(result={})
-            notes = await self._service.remove_worktree(request["folder"], request["env"])
+            result = await getattr(self._service.worktrees, request["action"])(**request["arguments"])
             self._service.settle()
-            await conversation.send(result={"notes": notes})
+            await conversation.send(result=msgspec.to_builtins(result))
 
 
 def _release(version: str) -> list[int]:

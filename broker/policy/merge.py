@@ -16,7 +16,7 @@ from broker.policy.config import Config
 from broker.policy.keys import Section
 from broker.policy.model import DEFAULT_COMMANDS, Approve, Policy
 from broker.policy.roots import CHECKOUT, Roots, refuse_planted_link
-from broker.policy.worktree import locate_worktree
+from broker.policy.worktree import in_worktree, locate_worktree
 from catalog.programs import ANY
 from protocol.levels import DEFAULT_PERMISSIONS, Level
 from sandbox.discovery.system import DEFAULT_PATH
@@ -39,7 +39,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
     defaults, own = config.defaults, config.section(name)
     if own.hands_free is False:
         defaults, flags = replace(defaults, hands_free=None), replace(flags, hands_free=None)
-    layers = (defaults, own, flags)
+    layers: tuple[Section, ...] = (defaults, own, flags)
     written = flags.root or own.root or defaults.root or cwd
     named = (roots.checkout(cwd) or cwd) if written == CHECKOUT else roots.absolute(written, cwd)
     root = roots.checked("--root", named)
@@ -52,6 +52,7 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
     if worktree_name := flags.worktree or own.worktree or defaults.worktree:
         worktree = locate_worktree(worktree_name, named_root, roots)
         root = worktree.root
+        layers = tuple(in_worktree(layer, worktree) for layer in layers)
     exposed = [roots.absolute(path, root) for layer in layers for path in layer.expose]
     sockets = [roots.absolute(path, root) for layer in layers for path in layer.allow_socket]
     granted = {"--read-root": reads, "--write-root": writes, "--expose": exposed, "--allow-socket": sockets}

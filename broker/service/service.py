@@ -119,12 +119,14 @@ class Service:
         self, caller: Caller, name: str, arguments: dict[str, Any], exchange: Exchange
     ) -> Coroutine[Any, Any, Reply | Question]:
         self._refresh()
-        prepare = partial(self._worktrees.wait_for, caller) if caller.awaits_worktree and not caller.refusal else None
-        return self._pipeline.handle(caller, name, arguments, exchange, prepare)
+        prepare = partial(self._worktrees.prepare, caller) if not caller.refusal and caller.policy.worktree else None
+        handling = self._pipeline.handle(caller, name, arguments, exchange, prepare)
+        return self._worktrees.after_undo(caller, arguments.get("change"), handling) if name == "Undo" else handling
 
-    async def remove_worktree(self, folder: str, env: Mapping[str, str]) -> list[str]:
-        self._refresh()  # the agent that worked there may just have been removed
-        return await self._worktrees.remove(folder, env)
+    @property
+    def worktrees(self) -> Worktrees:
+        self._refresh()  # the agent that worked in one may just have been removed
+        return self._worktrees
 
     async def answer(self, id: str, choice: str) -> str:
         """The user's answer from a terminal, about a call or about what was set aside. Returns what to tell them."""

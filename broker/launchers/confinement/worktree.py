@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from broker.policy.keys import read_flags
 from broker.store.home import Home
+from catalog.checkouts import share_filter_keys
 from protocol.errors import SetupError
 from protocol.grants import GitMode, Grants
 from protocol.levels import Level
@@ -46,6 +47,7 @@ def make(worktree: OwnWorktree, checkout: str) -> None:
     folder = worktree.folder
     if folder.startswith(f"{checkout}/") and resolve(folder) != folder:
         raise SetupError(f"{quoted(folder, 1000)} goes through a link, so no worktree is made there. Remove the link.")
+    discarding: list[list[str]] = []
     if not os.path.lexists(f"{folder}/.git"):
         os.makedirs(folder, exist_ok=True)
 
@@ -60,9 +62,17 @@ def make(worktree: OwnWorktree, checkout: str) -> None:
         else:
             where = ["--no-track", "-b", worktree.branch, folder, start]
         _git(checkout, GitMode.CONFIG, ["worktree", "add", "--no-checkout", *where], resolve(folder))
+        discarding = [["worktree", "remove", "--force", resolve(folder)]]
+        discarding += [["branch", "-D", worktree.branch or ""]] * ("-b" in where)
     repository = repository_at(folder := resolve(folder), Workspace(root=folder))
     if repository and not os.path.exists(f"{repository.gitdir}/index"):  # git writes that last
-        _git(folder, GitMode.COMMIT, ["-c", "core.hooksPath=/dev/null", "reset", "--hard"])
+        share_filter_keys(repository.gitdir, repository.common)
+        try:
+            _git(folder, GitMode.COMMIT, ["-c", "core.hooksPath=/dev/null", "reset", "--hard"])
+        except BaseException:
+            for arguments in discarding:
+                _git(checkout, GitMode.CONFIG, arguments, *[os.path.dirname(folder)] * os.path.isdir(folder))
+            raise
 
 
 def _git(top: str, mode: GitMode, arguments: Sequence[str], *writes: str) -> bytes:

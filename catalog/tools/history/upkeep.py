@@ -26,6 +26,8 @@ class CheckpointArgs(Args, frozen=True):
 class Doomed(Args, frozen=True):
     paths: bytes
     """Each ends in a NUL."""
+    copies: frozenset[bytes] = frozenset()
+    """The files among them that came from the checkout, and need no saving."""
 
 
 @files.native(access=Access.WRITE, internal=True, uses_history=True, slow=True)
@@ -33,6 +35,8 @@ def keep_removed_step(args: Doomed, ctx: Context) -> Outcome:
     """Before a worktree is deleted: remove these as one change, less what is disposable. The text names the files."""
     coverage, ahead, kept, unkept = Coverage(ctx, ()), os.fsdecode(args.paths).split("\0")[:-1], [], []
     for path in ahead:
+        if os.fsencode(path) in args.copies:
+            continue
         if coverage.is_guarded(path):
             unkept.append(path)
         elif os.path.islink(path) or not os.path.isdir(path):

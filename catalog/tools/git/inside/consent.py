@@ -14,6 +14,9 @@ from protocol.text import decode
 _PLAINLY = ("--patch", "--text", "--no-ext-diff", "--no-textconv", "--no-renames", "--no-relative", "--unified=3")
 _MARKERS = ("<<<<<<< ", "||||||| ", "=======", ">>>>>>> ")
 
+AS_COMMITTED = "\0"
+"""In place of a diff, for a new worktree's files that are the same in the commit that the user has checked out."""
+
 
 def require_consent(repository: WorkingRepository, touches: Sequence[str], paths: Sequence[str]) -> None:
     """`paths` are what `touches` names. Raises NeedsConsent, unless the user has said yes to their diff."""
@@ -38,4 +41,4 @@ def was_shown(path: str, before: bytes, after: bytes, confinement: Confinement) 
     approved = confinement.approved or ProtectedChange({})
     old, new = (set(visible_lines(decode(content))) for content in (before, after))
     new -= {*old, *(line[1:] for line in approved.diff.split("\n"))}
-    return path in approved.paths and all(line.startswith(_MARKERS) for line in new)
+    return path in approved.paths and (approved.diff == AS_COMMITTED or all(line.startswith(_MARKERS) for line in new))

@@ -13,6 +13,7 @@ from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.repository import WorkingRepository
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line, quoted
+from protocol.workspace import is_within
 
 _HALF_DONE = (b"error: unable to unlink", b"warning: unable to unlink", b"error: unable to create file")
 _AUTOSTASH_CONFLICTED = b"resulted in conflicts"
@@ -92,7 +93,9 @@ def unreachable_hooks(repository: WorkingRepository) -> tuple[str, ...]:
     missing = [os.path.realpath(path) for path in (folder, *hooks) if not os.path.exists(path)]
     unseen = [path for path in missing if not ctx.confinement.contains(path) and path != f"{repository.common}/hooks"]
     if not unseen:
-        return ()
+        lacks = missing == [folder] and repository.gitdir != repository.common and is_within(folder, repository.top)
+        note = f"No hook ran: this worktree lacks {listed([folder], ctx)}, which core.hooksPath names."
+        return (f"{note} GitInstallHooks installs Husky's.",) * lacks
     where = listed(unseen, ctx)
     return (f"Hooks at {where} did not run: the sandbox does not show them. The operator can add --read-root.",)
 
