@@ -1,6 +1,7 @@
 """Merging, removing and dropping an agent's worktree. A refusal raises, and has changed nothing."""
 
 import asyncio
+import contextlib
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -25,6 +26,7 @@ from protocol.errors import CallError, SetupError
 from protocol.outcome import Outcome
 from protocol.text import printable, quoted, some
 from protocol.workspace import Workspace
+from sandbox.files import read_text
 from sandbox.git.layout import repository_at
 
 _OR_DROP = "`stockade worktree drop` takes it all the same, and can be undone."
@@ -115,17 +117,21 @@ class WorktreeEnder:
         return result
 
     async def drop(self) -> WorktreeResult:
-        record, branch, dropped, notes = self.record, f"refs/heads/{self.record.name}", None, list[str]()
+        record, dropped, state, notes = self.record, None, None, list[str]()
         self._require_unused()
-        state = await self.state() if record.is_complete and not self._is_gone else None
+        with contextlib.suppress(CallError, SetupError):  # one that git cannot read can still be moved aside
+            state = await self.state()
+            if state.ahead or state.uncommitted:
+                notes.append(f"Unmerged commits: {state.ahead:,}. Uncommitted files: {len(state.uncommitted):,}.")
+            if state.branch not in ("", record.name):
+                notes.append(f"It was on the branch {quoted(state.branch)}, which stays.")
         with self._steps.under(self._policy(record.checkout), self._env) as steps:
-            commit = await steps.find("rev-parse", "--verify", branch)
-            if state:
+            commit = await steps.find("rev-parse", "--verify", f"refs/heads/{record.name}")
+            if record.is_complete and not self._is_gone:
                 if not commit:  # the agent has renamed it, and Undo needs one to bring back
-                    await steps.configure("branch", "--", record.name, commit := state.head)
+                    commit = state.head if state else await steps.find("rev-parse", "--verify", "HEAD")
+                    await steps.configure("branch", "--", record.name, commit)
                 dropped = await self._move_aside(commit)
-                if state.branch not in ("", record.name):
-                    notes.append(f"It was on the branch {quoted(state.branch)}, which stays.")
             else:
                 await self.remove()
             outcome = await steps.attempt(drop_worktree, Branch(record.name)) if commit else Outcome()
@@ -137,17 +143,12 @@ class WorktreeEnder:
             for name in record.environments:  # these are large, and the checkout has them
                 if os.path.realpath(path := f"{dropped.tree}/{name}") == path:
                     await asyncio.to_thread(remove_tree, path)
-        lost = (
-            f" It had {state.ahead:,} unmerged commits and {len(state.uncommitted):,} uncommitted files."
-            if state
-            else ""
-        )
-        return WorktreeResult(text=f"Dropped {record.name} and its branch.{lost}", notes=tuple(notes), undo=undo)
+        return WorktreeResult(text=f"Dropped {record.name} and its branch.", notes=tuple(notes), undo=undo)
 
     async def bring_back(self, dropped: DroppedWorktree) -> bool:
         """If its branch is back, or was never deleted. A new branch with its name does not count."""
         record, branch = self.record, f"refs/heads/{self.record.name}"
-        if os.path.lexists(record.folder) or not (os.path.isdir(dropped.tree) and os.path.isdir(record.checkout)):
+        if os.path.lexists(record.folder) or not (os.path.isdir(dropped.tree) and _may_have_branch(dropped)):
             return False
         with self._steps.under(Policy(root=record.checkout), self._env) as steps:
             if await steps.find("rev-parse", "--verify", branch) != dropped.commit:
@@ -249,6 +250,13 @@ class WorktreeEnder:
             raise SetupError(f"Git does not know {quoted(folder, 1000)} as a worktree. Delete that folder yourself.")
         self._require_unused()
         return await asyncio.to_thread(self._store.drop, self.record, repository.gitdir, commit)
+
+
+def _may_have_branch(dropped: DroppedWorktree) -> bool:
+    """Without git, since every listing asks this of each one that was dropped."""
+    common, ref = os.path.dirname(os.path.dirname(dropped.gitdir)), f"refs/heads/{dropped.record.name}"
+    is_loose = os.path.exists(f"{common}/{ref}") or os.path.isdir(f"{common}/reftable")
+    return is_loose or f" {ref}\n" in read_text(f"{common}/packed-refs")
 
 
 async def _is_new(steps: Steps, branch: str) -> bool:

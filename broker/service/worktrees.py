@@ -45,7 +45,8 @@ class Worktrees:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._making: dict[str, asyncio.Task[str | None]] = {}
         self._in_use: dict[str, WorktreeRecord] = {}
-        self._notes: dict[str, list[str]] = {}
+        self._notes: dict[tuple[str, bool], list[str]] = {}
+        """By folder, and whether for a command: `stockade run` makes a call of its own before the agent's first."""
         self._sweep()
 
     def begin(self, caller: Caller) -> asyncio.Task[str | None]:
@@ -72,7 +73,10 @@ class Worktrees:
                 caller.awaits_worktree = False
                 left = self._in_use[worktree.folder].left
                 caller.left_behind = {f"{worktree.folder}/{name}": why for name, why in left.items()}
-                caller.agent.notices += self._notes.pop(worktree.folder, ())
+                notes = self._notes.pop((worktree.folder, True), [])
+                if caller.transport is not Transport.COMMAND_LINE:
+                    notes = self._notes.pop((worktree.folder, False), [])
+                caller.agent.notices += notes
         if worktree := caller.policy.worktree:
             await self._follow_secrets(caller, worktree.folder)
 
@@ -139,7 +143,7 @@ class Worktrees:
             return earlier
         maker = WorktreeMaker(self._store, self._steps, record, env)
         await maker.make(policy)
-        self._notes[folder] = maker.notes
+        self._notes[folder, True] = self._notes[folder, False] = maker.notes
         self._audit.event("worktree_made", worktree=name, root=folder, checkout=source)
         return maker.record
 

@@ -194,7 +194,7 @@ def git_worktree_state_step(args: Checkout, ctx: Context) -> Outcome:
     """The data is a `WorktreeState`, measured against that checkout."""
     repository, *submodules = repositories = _with_submodules(ctx)
     if not os.path.exists(f"{repository.gitdir}/index"):
-        raise Failed("Git has no index for it, so nothing tells what is committed.")
+        raise Failed("Git has no index for it, so nothing tells what is committed. `stockade worktree drop` takes it.")
     listing = repository.ask("worktree", "list", "--porcelain").split("\n\n")
     entry = next((it for it in listing if it.startswith(f"worktree {args.top}\n")), listing[0])
     theirs = dict(line.partition(" ")[::2] for line in entry.split("\n"))
