@@ -115,7 +115,6 @@ def github(handler):
         archive.writestr("unit/1_Test.txt", "assert 1 == 2\n")
     answers = {
         "/api/v3/meta": {"installed_version": "3.12.0"},
-        "": {"default_branch": "main"},
         "/pulls/7": DIFF,
         "/pulls/7/comments": [],
         "/actions/runs": {"total_count": 1, "workflow_runs": [run]},

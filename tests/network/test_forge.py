@@ -227,15 +227,16 @@ def test_a_missing_request_numbered_401_is_not_a_bad_token(user, api):
 
 def test_a_prompt_names_what_the_call_leaves_to_defaults(connect, daemon, user, api, signed_in):
     asking = connect(user.root, env=signed_in, approve="local")
+    git(user.root, "symbolic-ref", "refs/remotes/origin/HEAD", "refs/remotes/origin/main")
     for tool, arguments, facts in (
         ("GhPrCreate", {"title": "T"}, [f"repo: {api.host}/team/app", "head: fix", "base: main"]),
-        ("GlabMrCreate", {"title": "T"}, [f"repo: {api.host}/team/sub/app", "head: fix", "base: main"]),
+        ("GlabMrCreate", {"title": "T"}, ["repo: 127.0.0.1/team/sub/app", "head: fix"]),
         ("GhPrComment", {"body": "B"}, ["pull request of fix"]),
     ):
         asked = call(asking, tool, **arguments).facts["approval"]
         [shown] = [it["message"] for it in json.loads(daemon.cli("approvals", "--json").stdout) if it["id"] == asked]
         assert all(fact in shown for fact in facts), shown
-    assert {seen.method for seen in api.seen} == {"GET"}
+    assert not api.seen
 
 
 @pytest.mark.parametrize("config", ["hosts:\n  {host}:\n    ca_cert: {file}\n", "ca_cert: {file}\n"])

@@ -98,10 +98,9 @@ class Client:
         return outcome
 
     def default_branch(self) -> str:
-        """glab would ask git, get no answer without git's credentials, and settle on `master`."""
-        slug = self.project.base.slug
+        """For glab, which would ask git, get no answer without git's credentials, and settle on `master`."""
         try:
-            [found] = self.items(f"repos/{slug}" if self._forge is GITHUB else f"projects/{quote(slug, safe='')}")
+            [found] = self.items(f"projects/{quote(self.project.base.slug, safe='')}")
             if name := found["default_branch"]:
                 return str(name)
         except (Failed, ValueError, KeyError, TypeError) as error:

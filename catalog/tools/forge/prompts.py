@@ -1,59 +1,56 @@
 """The approval prompt of a tool that writes to a forge: where it goes, and how it will read there."""
 
+import contextlib
 from typing import Any
 
-import msgspec
 from msgspec.structs import asdict
 
 from catalog.context import Context
 from catalog.host import Host
 from catalog.spec import Args
 from catalog.tools.forge import forge
-from catalog.tools.forge.client import Client
-from catalog.tools.forge.forges import GITHUB, GITLAB, Forge
+from catalog.tools.forge.forges import FORGES, Forge
+from catalog.tools.forge.project import Project, remote_hosts
 from catalog.toolset import Declaration
+from protocol.errors import CallError
+from protocol.grants import GitMode, Grants
 from protocol.levels import Access
-from protocol.outcome import Outcome
 from protocol.text import one_line
-
-_STEP: Declaration = {"internal": True}
 
 
 class Unnamed(Args, frozen=True):
+    program: str
     repo: str | None
     left_out: tuple[str, ...]
     """The arguments that the call leaves to their defaults."""
 
 
-def _look_up(client: Client, args: Unnamed) -> Outcome:
-    project = client.project
-    ways = {
-        "repo": lambda: "/".join(project.base),
-        "head": lambda: project.qualified_branch,
-        "number": lambda: f"the pull request of {project.current_request}",
-        "base": client.default_branch,
-    }
-    found = {name: way() for name, way in ways.items() if name in ("repo", *args.left_out)}
-    return Outcome("", data=msgspec.json.encode(found))
+@forge.procedure(access=Access.READ, programs=("git",), grants=Grants(git=GitMode.READ), internal=True)
+def forge_defaults_step(args: Unnamed, ctx: Context) -> str:
+    """From git alone, since nothing is sent before a yes. It has no login, so it answers for each remote's host."""
+    answers, where = [], FORGES[args.program]
+    for host in remote_hosts(ctx) or [where.public_host] * bool(args.repo):
+        with contextlib.suppress(CallError):
+            project = Project(where, (host,), ctx, args.repo)
+            answers.append("\n".join(one_line(f"{name}: {_default(name, project)}") for name in args.left_out))
+    return "\nor, where the user is signed in:\n".join(dict.fromkeys(answers))
 
 
-@forge.procedure(**GITHUB.tool() | _STEP)
-def gh_defaults_step(args: Unnamed, ctx: Context) -> Outcome:
-    return _look_up(Client(GITHUB, ctx, args.repo), args)
-
-
-@forge.procedure(**GITLAB.tool() | _STEP)
-def glab_defaults_step(args: Unnamed, ctx: Context) -> Outcome:
-    return _look_up(Client(GITLAB, ctx, args.repo), args)
+def _default(name: str, project: Project) -> str:
+    if name == "base":
+        return f"{last}, the default branch when last fetched" if (last := project.fetched_default) else "its default"
+    if name == "number":
+        return f"the pull request of {project.current_request}"
+    return project.qualified_branch if name == "head" else "/".join(project.base)
 
 
 def writes_to(where: Forge) -> Declaration:
     async def preview(args: Any, host: Host) -> str:
         given = {**asdict(args), "body": ""}
-        unnamed = Unnamed(args.repo, tuple(name for name, value in given.items() if value is None))
-        found = await host.step(gh_defaults_step if where is GITHUB else glab_defaults_step, unnamed, quiet=True)
-        given |= msgspec.json.decode(found.data) if found.data else {"not looked up": " ".join(found.notes)}
-        lines = [f"{name}: {', '.join(v) if isinstance(v, tuple) else v}" for name, v in given.items() if v]
-        return "\n".join([*map(one_line, lines), "", args.body])
+        lines = [one_line(f"{name}: {', '.join(v) if isinstance(v, tuple) else v}") for name, v in given.items() if v]
+        if left_out := tuple(name for name, value in given.items() if value is None):
+            found = await host.step(forge_defaults_step, Unnamed(where.program, args.repo, left_out), quiet=True)
+            lines.append(found.text or f"{', '.join(left_out)}: not given, and not found in git")
+        return "\n".join([*lines, "", args.body])
 
     return {**where.tool(), "access": Access.REMOTE, "preview": preview, "destructive": False}
