@@ -246,8 +246,9 @@ def test_glabs_own_authority_is_trusted(connect, root, api, signed_in, certifica
         agent = connect(root, env={**signed_in, "HOME": home, "SSL_CERT_FILE": None})
         return agent.call("GlabIssueList", repo="team/sub/app")
 
-    assert issues(shutil.copy(certificate, root)).status == "failed" and not api.seen  # the agent could replace it
     assert "It crashes" in issues(certificate).text
+    api.seen.clear()
+    assert issues(shutil.copy(certificate, root)).status == "failed" and not api.seen  # the agent could replace it
 
 
 def test_the_daemon_asks_glab_for_a_token_in_the_keyring(connect, root, api, signed_out, tmp_path):
