@@ -3,9 +3,11 @@
 from msgspec import Struct
 
 from protocol.git import GitEdit, GitState
+from protocol.outcome import Changed
 
 DATABASE_NAME = "history.db"
 
+CHANGED_MEANWHILE = "Changed while it ran"
 LATE = "it was recorded only some time after its command ended, so it may include later edits"
 
 
@@ -67,6 +69,8 @@ class CheckpointReport(Struct, frozen=True):
     """The indexes of git's on which it rested, each with its inode and change time."""
     started_afresh: tuple[str, ...] = ()
     """Roots of which there was no state to compare with."""
+    changes: dict[str, list[Changed]] = {}
+    """By call: the latest changes that may hold its work."""
 
 
 class RecoveredChange(Struct, frozen=True):

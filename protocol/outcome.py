@@ -40,6 +40,15 @@ class ProtectedChange(Struct, frozen=True, array_like=True):
     diff: str = ""
 
 
+class Changed(Struct, frozen=True):
+    """A change in the history, for the audit log."""
+
+    number: int
+    files: list[str]
+    """The first hundred, from the root if they lie in it."""
+    count: int
+
+
 class Outcome(Struct, array_like=True):
     text: str | None = None
     """What the model reads. None stands for the call's log: all that it streamed or emitted."""
@@ -56,6 +65,7 @@ class Outcome(Struct, array_like=True):
     """What a step hands to the daemon-side tool that ran it, or a tool to a `stockade` command. Never shown."""
     wanted: ProtectedChange | None = None
     """The call stopped short of this, for want of the user's yes."""
+    changes: tuple[Changed, ...] = ()
 
     def noted(self, *notes: str) -> "Outcome":
         """The same, with more notes after its own."""

@@ -14,7 +14,7 @@ from protocol.outcome import Outcome, ProtectedChange
 from protocol.shown import Shown
 from protocol.workspace import Workspace
 
-VERSION = 1
+VERSION = 2
 
 MAX_FRAME_BYTES = 24 * MIB
 """The most that a worker may send at once. ZeroMQ drops the link, silently, on a larger frame."""
@@ -79,6 +79,13 @@ class Cancel(Message):
     id: int
 
 
+class Pause(Message):
+    """Stop a call's processes and its clock, or let them go on."""
+
+    id: int
+    is_paused: bool
+
+
 class Input(Message):
     id: int
     data: bytes
@@ -96,6 +103,13 @@ class Chunk(Message):
 
     id: int
     data: bytes
+
+
+class Started(Message):
+    """A program that a call has started, other than to look something up."""
+
+    id: int
+    argv: list[str]
 
 
 class Progress(Message):
@@ -135,8 +149,8 @@ class Done(Message):
     shown: list[Shown] | None = None
 
 
-ToWorker = Setup | Call | Cancel | Input
-ToDaemon = Hello | Chunk | Progress | Screen | Returned | Done
+ToWorker = Setup | Call | Cancel | Pause | Input
+ToDaemon = Hello | Started | Chunk | Progress | Screen | Returned | Done
 
 _encoder = msgspec.msgpack.Encoder()
 _to_worker = msgspec.msgpack.Decoder(list[ToWorker])

@@ -39,6 +39,13 @@ class RunningCall:
     def wants_summary(self) -> bool:
         return not (self.piped or self.call.terminal)
 
+    @property
+    def is_paused(self) -> bool:
+        return self.link.paused == self.call.id and self.call.id not in self.link.cancelled
+
+    def extend_deadline(self, seconds: float) -> None:
+        self._deadline += seconds
+
     def emit(self, data: bytes) -> None:
         for start in range(0, len(data), MIB):
             self._log += data[start : start + MIB]

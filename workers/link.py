@@ -20,6 +20,8 @@ class Link:
         self.calls: deque[wire.Call] = deque()
         self.cancelled: set[int] = set()
         self.inputs: deque[wire.Input] = deque()
+        self.paused = 0
+        """The id of the call that is paused, if any."""
         self.outbox: list[wire.Message] = []
         self.in_use = False
         """A signal handler must not touch the socket while this is set."""
@@ -79,6 +81,8 @@ class Link:
                 self.calls.append(message)
             elif isinstance(message, wire.Cancel):
                 self.cancelled.add(message.id)
+            elif isinstance(message, wire.Pause):
+                self.paused = message.id if message.is_paused else 0
             elif isinstance(message, wire.Input):
                 self.inputs.append(message)
 

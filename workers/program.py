@@ -15,9 +15,10 @@ from catalog.context import Finished
 from protocol import wire
 from protocol.errors import CallError, Failed
 from protocol.limits import KIB, MIB
-from protocol.text import decode, quoted, some
+from protocol.text import decode, is_unicode, one_line, quoted, some
 from workers.call import RunningCall
 from workers.feed import Feed
+from workers.suspension import Suspension
 from workers.usage import check_usage, running_programs
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _TICK_S = 0.05
 _GRACE_S = 1.0
 _CAPTURE_BYTES = 16 * MIB
 _KEPT_BYTES = 2 * MIB
+_MOST_WORDS = 200
 _PTRACE_DETACH = 17
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _START_ADVICE = {
@@ -122,6 +124,9 @@ class Program:
         self._poller.register(self._ctx.link.descriptor, select.POLLIN)
         try:
             self._start(argv, env, stdin)
+            if not self._capture:  # it goes with the next frame
+                words = [word if is_unicode(word) else one_line(word) for word in argv[:_MOST_WORDS]]
+                self._ctx.link.outbox.append(wire.Started(self._ctx.call.id, words))
             self._wait()
             if self._ctx.setup.runs_project_code and not self._capture:
                 self._end_left_running()
@@ -220,6 +225,8 @@ class Program:
         next_tick = time.monotonic() + _TICK_S
         while self._exit_code is None and not self._consumer_done:
             ctx.link.poll()
+            if ctx.is_paused:
+                self._sit_out_pause()
             try:
                 ctx.check()
             except CallError:
@@ -235,6 +242,18 @@ class Program:
                 check_usage(ctx.limits, ctx.setup.private_folders)
                 # Measuring takes longer with more processes; keep it to a few per cent of a core.
                 next_tick = started + min(max(_TICK_S, 30 * (time.monotonic() - started)), 5 * _TICK_S)
+
+    def _sit_out_pause(self) -> None:
+        ctx, began = self._ctx, time.monotonic()
+        with Suspension():
+            while ctx.is_paused:
+                _signal_all(signal.SIGSTOP)  # again and again, since a timer can continue a process
+                if self._terminal:
+                    self._terminal.publish()
+                ctx.flush()
+                self._handle_events()
+                ctx.link.poll()
+        ctx.extend_deadline(time.monotonic() - began)
 
     def _end_left_running(self) -> None:
         """Name and end what the program left. Helpers that go by themselves once their parent has get a moment to."""

@@ -28,6 +28,7 @@ from catalog.history.model import (
 from catalog.history.scan import Candidate, Scan
 from catalog.history.state import Standing
 from protocol.history import LATE, CheckpointOrder, CheckpointReport, WatchedCommand
+from protocol.outcome import Changed
 from protocol.workspace import is_within
 
 _BATCH_PATHS = 2000
@@ -46,6 +47,7 @@ class Checkpoint:
         self._postponed: list[str] = []
         self._changes: dict[str, set[str]] = {call: set() for call in order.ended}
         """For each command to report on, the calls whose changes may hold its work."""
+        self._changed: dict[str, list[Changed]] = {}
         self._other_names: dict[str, tuple[bytes, ...]] = {}
 
     def run(self) -> CheckpointReport:
@@ -76,6 +78,7 @@ class Checkpoint:
             list(map(os.fsencode, scan.unwatched)),
             {os.fsencode(path): stamp for path, stamp in coverage.index_files.items()},
             tuple(afresh),
+            self._changed,
         )
 
     def _follow_moves(self, candidates: dict[str, Candidate]) -> list[str]:
@@ -257,6 +260,8 @@ class Checkpoint:
                     with self._history.transaction():
                         log.add(token, replace(header, summary=summary))
                 notes += wording.notes(command, header, steps, log.lost_steps(number))
+                changed = wording.changed(number, steps, self._ctx.workspace.root)
+                self._changed.setdefault(command.call, []).append(changed)
         return number, tuple(notes)
 
     def _unsaved(self) -> list[str]:

@@ -8,6 +8,7 @@ from catalog.context import Context
 from catalog.history.database import HistoryUnwritable
 from catalog.history.recording import Recording
 from catalog.history.staging import Stage
+from catalog.history.wording import changed
 from catalog.syntax.check import SyntaxCheck
 from protocol.errors import Failed
 from protocol.outcome import Outcome
@@ -80,7 +81,10 @@ class Transaction:
     def outcome(self, text: str) -> Outcome:
         """After the block: `text` with this change's notes, and its number as the fact `change`."""
         notes = (*self._syntax.notes(), *self.notes)
-        return Outcome(text, notes=notes, facts={"change": self.number} if self.number else None)
+        if not self.number:
+            return Outcome(text, notes=notes)
+        changes = (changed(self.number, self.recording.steps, self.ctx.workspace.root),)
+        return Outcome(text, notes=notes, facts={"change": self.number}, changes=changes)
 
     def _name(self, path: str) -> str:
         return quoted(relative(path, self.ctx.cwd))

@@ -8,10 +8,12 @@ from catalog.confinement import relative
 from catalog.fs.trees import lineage
 from catalog.history.model import Action, Entry, Header, Step
 from protocol.git import CHECKOUT, UNFINISHED, is_restorable
-from protocol.history import LATE, WatchedCommand
+from protocol.history import CHANGED_MEANWHILE, LATE, WatchedCommand
+from protocol.outcome import Changed
 from protocol.text import one_line, quoted, some
 
 _MOST_NAMES = 5
+_MOST_LOGGED = 100
 _MOST_IGNORED_NAMES = 2
 _NAME_CHARACTERS = 100
 _GIT_NAMES = {"refs/heads/": "branch", "refs/tags/": "tag", "config/remote.": "remote", "config/branch.": "tracking of"}
@@ -67,7 +69,7 @@ def notes(command: WatchedCommand, header: Header, steps: list[Step], lost: list
     removed, files = [step for step in steps if not step.after.content], [it for it in steps if "/.git/" not in it.path]
     if not (names := ", ".join(filter(None, (_listed(files, command.cwd), _listed_in_git(removed))))):
         return []
-    lines = [f"Changed while it ran: {names}."]
+    lines = [f"{CHANGED_MEANWHILE}: {names}."]
     if header.unsure:
         lines[0] += f" That is unsure: {header.unsure}."
     if not all(is_restorable(step.source, bool(step.before.content)) for step in steps if step.action is Action.GIT):
@@ -77,6 +79,13 @@ def notes(command: WatchedCommand, header: Header, steps: list[Step], lost: list
     if lost:
         lines.append(f"Not saved, so Undo cannot bring back {listed_losses(lost, command.cwd)}.")
     return lines
+
+
+def changed(number: int, steps: list[Step], root: str) -> Changed:
+    """What git ignores comes last."""
+    ordered = sorted((step for step in steps if not step.is_idle), key=lambda step: step.is_ignored)
+    paths = list(dict.fromkeys(path for step in ordered for path in step.paths if "/.git/" not in path))
+    return Changed(number, [one_line(relative(path, root)) for path in paths[:_MOST_LOGGED]], len(paths))
 
 
 def listed_losses(steps: Iterable[Step], base: str) -> str:
