@@ -39,9 +39,20 @@ class Caller:
     watch: SharedWatch
 
     def __init__(
-        self, name: str, transport: Transport, *, section: str | None, flags: Mapping[str, object], cwd: str
+        self,
+        name: str,
+        transport: Transport,
+        *,
+        section: str | None,
+        flags: Mapping[str, object],
+        cwd: str,
+        by_user: bool = False,
     ) -> None:
         self.name = name
+        self.by_user = by_user
+        """The user acts under the agent's name, as `stockade undo` does. That works while the agent is held."""
+        self.author = name
+        """Whose work its commands are, in the history and the audit log."""
         self.transport = transport
         self.section = section
         """The name of its `[agents.NAME]` section, if it has a name of the operator's choosing."""

@@ -102,3 +102,4 @@ class CallResult(Struct, frozen=True):
     log: Log | None = None
     chain: str | None = None
     """The id of the chain that it was a step of."""
+    command: str = ""

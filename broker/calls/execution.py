@@ -2,15 +2,25 @@
 
 import asyncio
 import contextlib
+import os
+import shlex
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
 
 from broker.calls.call import AdmittedCall, Approval
 from broker.pool.pool import Pool
 from broker.pool.worker import Ticket, Worker
+from broker.store.call_text import short
+from broker.store.masking import MASK
 from broker.store.output import Log
+from broker.store.scrubbing import loggable
+from catalog.confinement import relative
 from protocol import wire
 from protocol.errors import CallError
+from protocol.workspace import is_within
+
+_MOST_COMMAND = 900
 
 
 class Purpose(Enum):
@@ -55,15 +65,44 @@ class CallProgress:
     """While a tool must not be stopped, the stops that wait."""
     network_notes: Callable[[], tuple[str, ...]] = tuple
     """While it has a network: its published ports, and the hosts that were blocked."""
+    commands: tuple[tuple[Worker, Ticket], ...] = ()
+    """Those of its commands that workers are running, and that a pause stops."""
     _changed: asyncio.Event | None = None
+    _paused_at: float | None = None
+    _paused_s = 0.0
+
+    @property
+    def is_paused(self) -> bool:
+        return self._paused_at is not None and not self.stopped_by
+
+    def clock(self) -> float:
+        """For its time limits: the monotonic time, less all its pauses."""
+        return (self._paused_at or time.monotonic()) - self._paused_s
+
+    def pause(self) -> None:
+        if not (self._paused_at or self.stopped_by):
+            self._paused_at = time.monotonic()
+            for worker, ticket in self.commands:
+                worker.pause(ticket)
+
+    def resume(self) -> None:
+        if self._paused_at:
+            self._paused_s, self._paused_at = self._paused_s + time.monotonic() - self._paused_at, None
+            for worker, ticket in self.commands:
+                worker.resume(ticket)
+            self.notify()
+
+    async def until_resumed(self) -> None:
+        while self.is_paused:
+            await self.until_changed(None)
 
     def notify(self) -> None:
         if self._changed:
             self._changed.set()
             self._changed = None
 
-    async def until_changed(self, seconds: float) -> None:
-        """Until the call reaches a worker, prints more or ends."""
+    async def until_changed(self, seconds: float | None) -> None:
+        """Until the call reaches a worker, prints more, is resumed or ends."""
         self._changed = changed = self._changed or asyncio.Event()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -90,6 +129,8 @@ class Execution:
     """While its command runs: makes protected paths read-only there, once the user has agreed to them."""
     screen: wire.Picture | None = None
     """What its terminal shows, while a full-screen program has that."""
+    command: str = ""
+    """The latest command line that its worker started, masked as the audit log's arguments are."""
 
     def __init__(
         self,
@@ -127,6 +168,16 @@ class Execution:
         """For the stages inside the one that finds it."""
         assert self.worker
         return self.worker
+
+    def begin(self, argv: list[str]) -> None:
+        call, masker = self.call, self.caller.secrets.masker
+        if not argv or self.purpose is Purpose.TOOL_STEP:
+            return
+        if call.spec.is_custom and MASK in loggable(call.request.arguments, masker).values():
+            return  # only its argument's name shows that value to be a secret
+        is_own = is_within(argv[0], self.caller.root)
+        program = relative(argv[0], call.cwd) if is_own else os.path.basename(argv[0])
+        self.command = short(shlex.join(loggable({"argv": [program, *argv[1:]]}, masker)["argv"]), _MOST_COMMAND)
 
     def write(self, data: bytes) -> None:
         self.output.append(data)

@@ -89,6 +89,8 @@ class Executor:
             return (inner := await self.run(execution, depth + 1))
 
         try:
+            if not depth and progress.is_paused and execution.purpose is not Purpose.TOOL_STEP:
+                await progress.until_resumed()
             if depth == len(stages):
                 return await self._run_body(execution)
             return await self._stages[stages[depth]](execution, rest)

@@ -105,7 +105,9 @@ class HistoryStage:
     async def _around_command(self, execution: Execution, rest: Rest) -> Outcome:
         caller, call = execution.caller, execution.call
         spec, workspace, view = call.spec, self._of(caller), self._view(caller)
-        command = WatchedCommand(call.request.id, caller.name, spec.name, view.roots, call.cwd, call.options.background)
+        command = WatchedCommand(
+            call.request.id, caller.author, spec.name, view.roots, call.cwd, call.options.background
+        )
         command.only_checks = spec.only_checks and not getattr(call.args, "fix", False)
         command.git_names = tuple(spec.git_state(call.args)) if spec.git_state else ()
         running = RunningCommand(command)
@@ -128,9 +130,10 @@ class HistoryStage:
         outcome = outcome.noted(*running.notes, *_about_read_only(execution, outcome))
         if delay:
             return outcome.noted(f"What it changed is not in the history yet, but the old content is kept. {delay}")
-        return (
-            replace(outcome, facts={**(outcome.facts or {}), "change": running.number}) if running.number else outcome
-        )
+        if not running.number:
+            return outcome
+        facts = {**(outcome.facts or {}), "change": running.number}
+        return replace(outcome, facts=facts, changes=tuple(running.changes.values()))
 
     async def _showing_progress(self, execution: Execution, checkpoint: Awaitable[str | None]) -> str:
         execution.report("Taking a checkpoint")

@@ -69,6 +69,8 @@ class Job:
             if self.has_terminal:
                 advice = f'JobInput(job="{self.id}") types `text` and `keys`; if it is not listed, RunChain calls it.'
             notes = (f"It goes on as job {self.id}. {advice}", *self.execution.progress.network_notes())
+            if self.execution.progress.is_paused:
+                notes = ("The user has paused it. It loses no time, and goes on when they resume it.", *notes)
             outcome = Outcome(None, Status.RUNNING, notes, facts={"job": self.id})
         if log and outcome.text is not None:
             outcome.notes += (f'The full log: Output(call="{self.id}").',)

@@ -82,6 +82,9 @@ class CredentialFilter:
         self._masker = masker_for(frozenset(("", value) for value in credentials))
         self._stream = MaskedStream(is_waiting=execution.call.options.background)
 
+    def begin(self, argv: list[str]) -> None:
+        self._execution.begin([self._masker.text(word) for word in argv])
+
     def write(self, data: bytes, *, is_last: bool = False) -> None:
         if masked := self._stream.feed(data, self._masker, is_last=is_last):
             self._execution.write(masked)

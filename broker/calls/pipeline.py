@@ -84,7 +84,7 @@ class CallPipeline:
             return asking.question
         if record.execution and (notes := self.executor.recovery.take_notes(caller.name, caller.root)):
             result = replace(result, outcome=result.outcome.noted(*notes))
-        if record.execution and (notices := caller.agent.notices):
+        if record.execution and (notices := caller.agent.notices) and not caller.by_user:
             result, caller.agent.notices = replace(result, outcome=result.outcome.noted(*notices)), []
         return self.renderer.reply(result)
 
@@ -107,11 +107,11 @@ class CallPipeline:
                 step = CallRecord(error.step.request, record.started, chain=record.request.id)
                 recorder.record(step.result(error.step.refusal))
             outcome = masked_outcome(outcome_of_error(error), record.request.caller.secrets.masker)
-        recorder.record(result := record.result(outcome))
+        line = recorder.record(result := record.result(outcome))
         if not (job := record.job):
             return result
         if outcome.status is Status.RUNNING:
-            job.task.future.add_done_callback(lambda done: recorder.record_job_end(record.result(done.result())))
+            job.task.future.add_done_callback(lambda done: recorder.record_job_end(line, record.result(done.result())))
         outcome = await self.secrecy.read(job, self.settings.limits.result_bytes)
         return replace(result, outcome=await self.secrecy.masked(outcome, record.request), log=None)
 
@@ -119,6 +119,9 @@ class CallPipeline:
         self, record: CallRecord, exchange: Exchange, prepare: Callable[[], Awaitable[None]] | None
     ) -> Outcome:
         caller = record.request.caller
+        if caller.name in (holds := self.tasks.holds).by_name and not caller.by_user:
+            patience_s = None if exchange.waits_to_end else self.settings.limits.promote_after_s
+            await holds.wait_while_paused(caller.name, patience_s)
         if prepare:
             await prepare()
         if not caller.refusal and not caller.watch.is_current():

@@ -1,18 +1,23 @@
 """Putting each call in the audit log and the statistics."""
 
 import time
+from collections import deque
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from broker.agents.caller import Caller
 from broker.calls.call import NOT_NEEDED, Approval, CallRequest, CallResult
+from broker.calls.cause import cause_of
 from broker.calls.execution import Execution
 from broker.calls.job import Job
 from broker.calls.task import CallTask
 from broker.calls.typed_input import loggable_arguments
 from broker.monitoring.stats import Stats
-from broker.store.audit import AuditLog
+from broker.store.audit import AuditLog, LoggedCall
+from broker.store.scrubbing import scrub
 from protocol.levels import Level
 from protocol.outcome import Outcome, Status
 from protocol.text import one_line
@@ -35,15 +40,19 @@ class CallRecord(Struct):
         execution = self.execution
         # A chain's log is for following it as it runs. Once it has its summary, each step keeps its own.
         log = execution.output.log if execution and not (execution.call.chain and outcome.text is not None) else None
-        return CallResult(self.request, outcome, self.started, self.level, self.approval, log, self.chain)
+        command = execution.command if execution else ""
+        return CallResult(self.request, outcome, self.started, self.level, self.approval, log, self.chain, command)
 
 
 class Recorder:
     def __init__(self, audit: AuditLog) -> None:
         self.stats = Stats()
+        self.recent: deque[LoggedCall] = deque(maxlen=30)
+        self.failures: deque[LoggedCall] = deque(maxlen=5)
+        """The latest, jobs among them. Reads would soon push them out of `recent`."""
         self._audit = audit
 
-    def record(self, result: CallResult) -> None:
+    def record(self, result: CallResult) -> LoggedCall:
         request, outcome = result.request, result.outcome
         caller, tool, status, facts = request.caller, request.tool.spec.name, outcome.status, outcome.facts
         seconds = time.monotonic() - result.started
@@ -51,9 +60,9 @@ class Recorder:
             facts = {**(facts or {}), "exit_code": outcome.exit_code}
         if result.chain:
             facts = {**(facts or {}), "chain": result.chain}
-        self._audit.call(
+        line = self._audit.call(
             id=request.id,
-            agent=caller.name,
+            agent=caller.author,
             root=caller.root,
             tool=tool,
             arguments=loggable_arguments(request, outcome),
@@ -63,9 +72,15 @@ class Recorder:
             duration_ms=round(seconds * 100_000) / 100,
             masker=caller.secrets.masker,
             facts=facts,
-            reason=outcome.notes[0] if outcome.notes and status.is_error else "",
+            reason=cause_of(outcome, result.log) if (failed := status.is_error) else "",
+            command=result.command,
+            changes=outcome.changes,
         )
-        self.stats.add(caller.name, tool, status, seconds)
+        self.stats.add(tool, status, seconds)
+        self.recent.append(line)
+        if failed:
+            self.failures.append(line)
+        return line
 
     def record_unknown_tool(self, call_id: str, caller: Caller, name: str, arguments: dict[str, Any]) -> None:
         self._audit.call(
@@ -82,12 +97,16 @@ class Recorder:
             reason="Unknown tool.",
         )
 
-    def record_job_end(self, result: CallResult) -> None:
-        self._audit.event(
-            "job_end",
-            call=result.request.id,
-            agent=result.request.caller.name,
-            status=result.outcome.status,
-            exit_code=result.outcome.exit_code,
-            duration_ms=round((time.monotonic() - result.started) * 1000, 2),
+    def record_job_end(self, began: LoggedCall, result: CallResult) -> None:
+        outcome, masker = result.outcome, result.request.caller.secrets.masker
+        end = {
+            "status": outcome.status,
+            "duration_ms": round((time.monotonic() - result.started) * 1000, 2),
+            "command": result.command,
+            "reason": scrub(cause_of(outcome, result.log), masker),
+        }
+        self._audit.job_end(
+            outcome.changes, masker, call=began.id, agent=began.agent, exit_code=outcome.exit_code, **end
         )
+        if outcome.status.is_error and outcome.status is not Status.CANCELLED:
+            self.failures.append(replace(began, time=datetime.now(UTC), **end))

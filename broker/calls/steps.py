@@ -23,11 +23,11 @@ class StepHost:
         self._execution = execution
         self._run = run
         self._limits = limits
-        self._deadline = time.monotonic() + execution.call.timeout_s if execution.call.timeout_s else None
+        self._deadline = execution.progress.clock() + execution.call.timeout_s if execution.call.timeout_s else None
 
     async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
         parent, now = self._execution, time.monotonic()
-        timeout_s = self._deadline - now if self._deadline else None
+        timeout_s = self._deadline - parent.progress.clock() if self._deadline else None
         if timeout_s is not None and timeout_s <= 0:
             if tool.starts_commands:
                 return TimedOut(f"Stopped at its time limit of {parent.call.timeout_s:g} s.").outcome()

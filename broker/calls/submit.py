@@ -27,6 +27,8 @@ class NotBegun(Exception):
 async def submit(execution: Execution, budget: int) -> Outcome:
     """Raises NotBegun."""
     worker, stopped_by = execution.held_worker, None
+    if _can_be_paused(execution):
+        await execution.progress.until_resumed()
     credentials = CredentialFilter(execution, worker.plan.secrets) if worker.plan.secrets else None
     ticket = worker.submit(_message(execution, budget), credentials or execution)
     if execution.call.access is Access.READ and worker.spec.kind is WorkerKind.PIPELINED:
@@ -58,19 +60,28 @@ async def submit(execution: Execution, budget: int) -> Outcome:
     return outcome
 
 
+def _can_be_paused(execution: Execution) -> bool:
+    """A file tool's change and an Undo run to their end, so that no file is left half done."""
+    return execution.call.spec.is_worker_command and execution.progress.put_off is None
+
+
 async def _until_ended(
     execution: Execution, worker: Worker, ticket: Ticket
 ) -> tuple[wire.Done | None, CallError | None]:
     """It may have an effect, so a call that is stopped keeps its worker and its locks until it has really ended."""
-    execution.ticket, execution.progress.reached_worker = ticket, True
-    execution.progress.notify()
+    progress = execution.progress
+    execution.ticket, progress.reached_worker = ticket, True
+    if _can_be_paused(execution):
+        progress.commands += ((worker, ticket),)
+    progress.notify()
     try:
         return await asyncio.shield(ticket.done), None
     except asyncio.CancelledError:
         worker.cancel(ticket)
-        return await asyncio.shield(ticket.done), execution.progress.take_stop()
+        return await asyncio.shield(ticket.done), progress.take_stop()
     finally:
         execution.ticket = None
+        progress.commands = tuple(one for one in progress.commands if one[1] is not ticket)
 
 
 def _message(execution: Execution, budget: int) -> wire.Call:

@@ -28,6 +28,10 @@ class CallTask:
     def caller(self) -> Caller:
         return self.execution.caller
 
+    @property
+    def outcome(self) -> Outcome | None:
+        return self.future.result() if self.future.done() else None
+
     def is_still_allowed(self, before: Policy) -> bool:
         return is_still_allowed(self.execution.call, before)
 

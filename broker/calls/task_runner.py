@@ -4,12 +4,17 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
+from msgspec import Struct
+
 from broker.agents.agent import Agent
+from broker.agents.holds import Holds
+from broker.calls.cause import cause_of
 from broker.calls.execution import Execution
 from broker.calls.job import Job
 from broker.calls.recorder import CallRecord
 from broker.calls.task import CallTask
 from broker.policy.settings import Settings
+from broker.store.masking import Masker
 from protocol.errors import Denied, OverLimit
 from protocol.outcome import Outcome, Status
 from protocol.text import decode, one_line, printable
@@ -18,10 +23,27 @@ _PROGRESS_S = 0.5
 _HEARTBEAT_S = 5
 _FIRST_PROMPT_S = 3
 _FINISHED_JOBS_KEPT = 16
+_ENDINGS_KEPT = 1000
+_ENDING_BYTES = 4096
+
+
+class Ending(Struct, frozen=True):
+    """What the user can still see of a call once its log is gone."""
+
+    status: Status
+    size: int
+    tail: bytes
+    """The end of its log, which had `size` bytes."""
+    summary: str
+    reason: str
+    masker: Masker
 
 
 class TaskRunner:
     def __init__(self, settings: Settings, run: Callable[[Execution], Awaitable[Outcome]]) -> None:
+        self.holds = Holds(settings.home)
+        self.endings: dict[str, Ending] = {}
+        """Of the latest calls, by id."""
         self._settings = settings
         self._run = run
         self._tasks: set[CallTask] = set()
@@ -32,6 +54,11 @@ class TaskRunner:
 
     def all(self) -> list[CallTask]:
         return list(self._tasks)
+
+    def find(self, id: str) -> CallTask | None:
+        """Any agent's running call, or job."""
+        running = (task for task in self._tasks if task.execution.call.request.id == id)
+        return next(running, None) or next((jobs[id].task for jobs in self._jobs.values() if id in jobs), None)
 
     def jobs_of(self, agent: Agent) -> Mapping[str, Job]:
         """Its running and its latest finished jobs, oldest first."""
@@ -58,9 +85,12 @@ class TaskRunner:
                 f"This agent already has {self._settings.limits.jobs_per_agent} running jobs (limits.jobs_per_agent). "
                 "JobList shows them, and JobStop ends one."
             )
+        if agent.name in self.holds.by_name and not execution.caller.by_user:  # since the call came in
+            self.holds.refuse_if_stopped(agent.name)
+            execution.progress.pause()
         record.task = task = CallTask(execution, self._run)
         self._tasks.add(task)
-        task.future.add_done_callback(lambda _: self._tasks.discard(task))
+        task.future.add_done_callback(lambda done: self._keep_ending(task, done.result()))
         if background:
             record.job = job = self._add_job(agent, task)
             await self._until_started(task)
@@ -69,6 +99,16 @@ class TaskRunner:
         elif await self._follow(task, agent, progress, waits_to_end):
             record.job = self._add_job(agent, task)
         return task.future.result() if task.future.done() else Outcome(status=Status.RUNNING)
+
+    def _keep_ending(self, task: CallTask, outcome: Outcome) -> None:
+        self._tasks.discard(task)
+        execution, log = task.execution, task.execution.output.log
+        size, tail = (log.size, log.last(_ENDING_BYTES)) if log else (0, b"")
+        summary, masker = (outcome.text or "")[:_ENDING_BYTES], execution.caller.secrets.masker
+        reason = cause_of(outcome, log)[:_ENDING_BYTES]
+        self.endings[execution.call.request.id] = Ending(outcome.status, size, tail, summary, reason, masker)
+        if len(self.endings) > _ENDINGS_KEPT:
+            del self.endings[next(iter(self.endings))]
 
     async def _until_started(self, task: CallTask) -> None:
         """So that a job that cannot start fails in its first reply."""
@@ -114,5 +154,7 @@ class TaskRunner:
 def _doing(execution: Execution) -> str:
     log, name = execution.output.log, execution.call.spec.name
     lines = printable(decode(log.last(400))).strip().splitlines() if log else []
+    if execution.progress.is_paused:
+        return "Paused by the user"
     message = execution.progress.message or (lines[-1] if lines else f"{name} is running")
     return one_line(execution.caller.secrets.masker.text(message))[:200]

@@ -5,20 +5,22 @@ import time
 from collections.abc import Awaitable
 from typing import TypeVar
 
-from broker.calls.execution import Execution
+from broker.calls.execution import Execution, Purpose
 from broker.calls.stages import Rest
 from broker.policy.settings import Settings
 from broker.pool.gate import Gate, Pacer
 from broker.pool.kinds import Lane
-from broker.pool.locks import PathLocks
+from broker.pool.locks import Claim, PathLocks
 from catalog.spec import Body
 from protocol.errors import Busy
 from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.text import quoted
 
 T = TypeVar("T")
 
 _QUERIES_PER_AGENT = 4
+_LOOK_S = 0.25
 
 
 def locks_of(execution: Execution) -> list[str]:
@@ -42,6 +44,7 @@ class Queues:
         self._settings = settings
         self.pacer = Pacer()
         self._locks = PathLocks()
+        self._holders: dict[Claim, Execution] = {}
         self._gates: dict[Lane, Gate[asyncio.Future[None]]] = {lane: Gate(total=1, each=1) for lane in Lane}
         self.apply_limits()
 
@@ -55,27 +58,65 @@ class Queues:
         return self._gates[lane].waiting
 
     async def wait_for(self, execution: Execution, waited: Awaitable[T], what: str) -> T:
-        """Raises Busy after as long as such a call may run."""
+        """Raises Busy after as long as such a call may run, not counting its pauses."""
         limits = self._settings.limits
         is_long = execution.call.lane is Lane.RUN or execution.top.call.spec.slow
         patience = limits.long_timeout_s if is_long else limits.timeout_s
         execution.report(f"Waiting for {what}")
+        progress, loop = execution.progress, asyncio.get_running_loop()
+        give_up, timer = progress.clock() + patience, loop.call_later(patience, lambda: look())
+
+        def look() -> None:
+            nonlocal timer
+            if (left := give_up - progress.clock()) > 0:
+                timer = loop.call_later(max(left, _LOOK_S), look)
+            else:
+                timeout.reschedule(loop.time())
+
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(None) as timeout:
                 return await waited
         except TimeoutError:
             raise Busy(f"It waited {patience:g} s for {what}, and did not run. Try again.") from None
         finally:
+            timer.cancel()
             execution.report("")
 
     async def with_locks(self, execution: Execution, rest: Rest) -> Outcome:
-        claim = self._locks.claim(locks_of(execution))
-        try:
-            if not claim.granted.done():
-                await self.wait_for(execution, claim.granted, "another call that changes the same things")
-            return await rest()
-        finally:
-            self._locks.release(claim)
+        """A call that is paused while it waits gives up its place, so that it is in nobody's way."""
+        while True:
+            claim = self._locks.claim(locks_of(execution))
+            try:
+                if claim.granted.done() or await self.wait_for(
+                    execution, self._until_granted(claim, execution), "another call that changes the same things"
+                ):
+                    self._holders[claim] = execution
+                    return await rest()
+            finally:
+                self._holders.pop(claim, None)
+                self._locks.release(claim)
+            await execution.progress.until_resumed()
+
+    async def _until_granted(self, claim: Claim, execution: Execution) -> bool:
+        """False if the call is paused first. Raises Busy if a paused call has the lock, since that may last."""
+        while not (execution.progress.is_paused and execution.purpose is not Purpose.TOOL_STEP):
+            if claim.granted.done():
+                return True
+            for held, holder in self._holders.items():
+                if (
+                    holder.progress.is_paused
+                    and holder.progress is not execution.progress
+                    and holder.call.spec.exclusive
+                    and held.overlaps(claim)
+                ):
+                    top = holder.top.call
+                    raise Busy(
+                        f"It did not run: the user has paused {quoted(holder.caller.name)} in the middle of "
+                        f"{top.spec.name}, which changes the same things. Do other work, or ask the user for "
+                        f"`stockade resume --job {top.request.id}` or `stockade stop --job {top.request.id}`."
+                    )
+            await asyncio.wait((claim.granted,), timeout=_LOOK_S)
+        return False
 
     async def with_slot(self, execution: Execution, rest: Rest) -> Outcome:
         lane, agent = execution.call.lane, execution.caller.agent

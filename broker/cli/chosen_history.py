@@ -94,7 +94,9 @@ class ChosenHistory:
     def _call(self, root: str, tool: str, arguments: Mapping[str, object], with_data: bool = False) -> dict[str, Any]:
         place = {"root": self._worktree.source + root.removeprefix(self._worktree.folder) if self._worktree else root}
         flags = {"approve": "all", **self._flags, **place}  # typing the command is the approval
-        call = partial(call_tool, self._home, tool, arguments, name=self._name, wait=True, with_data=with_data)
+        call = partial(
+            call_tool, self._home, tool, arguments, name=self._name, wait=True, with_data=with_data, by_user=True
+        )
         if "protected" in (result := call(flags=flags))["_meta"]["stockade/run"] and "approve" not in self._flags:
             return call(flags={**flags, "approve": "local"}, ask=_show_and_agree)
         return result

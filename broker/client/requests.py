@@ -135,13 +135,14 @@ def call_tool(
     ask: Callable[[str, list[str]], str] | None = None,
     wait: bool = False,
     with_data: bool = False,
+    by_user: bool = False,
 ) -> Message:
     """One call's MCP result. Starts the daemon if need be.
 
     `ask` is given a question and its choices. With `wait`, a long call does not become a job.
-    `with_data` adds the outcome's `data` to the result, in base64.
+    `with_data` adds the outcome's `data` to the result, in base64. With `by_user`, no pause or stop holds it up.
     """
-    link, _ = request(home, "call", {"agent": introduce(name, flags, None)}, start=True)
+    link, _ = request(home, "call", {"agent": introduce(name, flags, None), "by_user": by_user}, start=True)
     with contextlib.closing(link), contextlib.suppress(ConnectionError):
         options = {"can_ask": ask is not None, "wait": wait, "with_data": with_data}
         _send(link, {"tool": tool, "arguments": arguments, **options})

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from broker.agents.holds import State
 from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
 from broker.calls.masked_outcome import masked_data
 from broker.front import bounds
@@ -105,6 +106,10 @@ class ControlServer:
             "approvals": self._approvals,
             "settle": self._settle,
             "remove_worktree": self._remove_worktree,
+            "now": self._now,
+            "output": self._output,
+            "steer": self._steer,
+            "timeline": self._timeline,
         }
 
     def accept(self, connection: socket.socket) -> None:
@@ -174,7 +179,8 @@ class ControlServer:
         if agent["identity"] is None:
             root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
             agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
-        caller = self._service.attach(**agent, lingers=request["op"] == "call")
+        by_user = request.get("by_user", request["op"] in ("tools", "secrets"))
+        caller = self._service.attach(**agent, lingers=request["op"] == "call", by_user=by_user)
         if problem := self._service.settings.problem:
             conversation.notices.append(f"The last good configuration is still in force. {problem}")
         try:
@@ -280,6 +286,24 @@ class ControlServer:
                 "sdk_lane_calls": self._server.calls,
             }
         )
+
+    async def _now(self, conversation: Conversation, _request: Message) -> None:
+        await conversation.send(result=msgspec.to_builtins(self._service.activity.agents()))
+
+    async def _output(self, conversation: Conversation, request: Message) -> None:
+        page = self._service.activity.output(request["id"], request["offset"])
+        await conversation.send(result=msgspec.to_builtins(page))
+
+    async def _steer(self, conversation: Conversation, request: Message) -> None:
+        steering, state, reason = self._service.steering, State(request["state"]), request.get("reason", "")
+        if job := request.get("job"):
+            await steering.set_job(job, state, reason)
+        await conversation.send(result=job or await steering.set_agent(request["agent"], state, reason))
+
+    async def _timeline(self, conversation: Conversation, request: Message) -> None:
+        paging = {key: request[key] for key in ("before", "limit") if key in request}
+        page = await self._service.timeline(request["agent"], request.get("root"), **paging)
+        await conversation.send(result=msgspec.to_builtins(page))
 
     async def _approvals(self, conversation: Conversation, _request: Message) -> None:
         await conversation.send(result=self._service.approvals.pending())

@@ -15,7 +15,7 @@ from catalog.tools.git.steps.state import StateWanted, git_state_step
 from catalog.tools.history.upkeep import CheckpointArgs, checkpoint_step
 from protocol.git import GitState
 from protocol.history import DATABASE_NAME, CheckpointOrder, CheckpointReport, WatchedCommand
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Changed, Outcome, Status
 from protocol.workspace import is_within
 
 RunStep = Callable[[Caller, Spec, Args], Awaitable[Outcome]]
@@ -27,6 +27,7 @@ _LONG_CHECKPOINT_S = 0.1
 _JOB_PAUSE_S = 2
 _ATTEMPTS = 3
 _MOST_RETRIED = 16
+_MOST_CHANGES = 20  # that the audit log names for one job
 
 
 class RunningCommand:
@@ -38,6 +39,7 @@ class RunningCommand:
         self.has_ended = has_ended
         self.number = 0
         self.notes: tuple[str, ...] = ()
+        self.changes: dict[int, Changed] = {}
         self.problem = ""
         """Why no checkpoint could be taken before it."""
         self.next_checkpoint: asyncio.TimerHandle | None = None
@@ -226,6 +228,9 @@ class WorkspaceCheckpoints:
         view.index_files |= report.index_files
         for call, running in self.running.items():
             running.number, running.notes = report.news.get(call, (running.number, running.notes))
+            running.changes |= {change.number: change for change in report.changes.get(call, ())}
+            while len(running.changes) > _MOST_CHANGES:
+                del running.changes[min(running.changes)]
             if not set(report.started_afresh).isdisjoint(running.command.roots):
                 running.notes += ("The history was removed or damaged while it ran, so Undo cannot reverse it.",)
 

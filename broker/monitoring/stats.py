@@ -1,8 +1,7 @@
 """Counts of finished calls. Adding one is cheap; they are shaped only when somebody looks."""
 
-import time
 from bisect import bisect_left
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 
 from protocol.outcome import Status
 
@@ -14,10 +13,8 @@ class Stats:
         self.calls: Counter[tuple[str, Status]] = Counter()
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.buckets: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(BUCKETS_S) + 1))
-        self.recent: deque[tuple[float, str, str, Status, float]] = deque(maxlen=30)
 
-    def add(self, agent: str, tool: str, status: Status, seconds: float) -> None:
+    def add(self, tool: str, status: Status, seconds: float) -> None:
         self.calls[tool, status] += 1
         self.seconds[tool] += seconds
         self.buckets[tool][bisect_left(BUCKETS_S, seconds)] += 1
-        self.recent.append((time.time(), agent, tool, status, seconds))

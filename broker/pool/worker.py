@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 class OutputSink(Protocol):
     """Takes what a worker sends about a call before its end."""
 
+    def begin(self, argv: list[str]) -> None: ...
+
     def write(self, data: bytes) -> None: ...
 
     def report(self, message: str) -> None: ...
@@ -36,6 +38,8 @@ class OutputSink(Protocol):
 
 class _Nowhere:
     """The sink of a call whose answer is not wanted."""
+
+    def begin(self, argv: list[str]) -> None: ...
 
     def write(self, data: bytes) -> None: ...
 
@@ -47,13 +51,15 @@ class _Nowhere:
 class Ticket:
     """A call in a worker's hands. `done` gets its end, or None if it was never begun and may be sent again."""
 
-    __slots__ = ("deadline", "done", "id", "sink")
+    __slots__ = ("deadline", "done", "id", "sink", "time_left")
 
     def __init__(self, number: int, done: "asyncio.Future[wire.Done | None]", sink: OutputSink, deadline: float):
         self.id = number
         self.done = done
         self.sink = sink
         self.deadline = deadline
+        self.time_left = math.inf
+        """While it is paused, and so has no deadline."""
 
 
 class Worker:
@@ -191,6 +197,16 @@ class Worker:
             ticket.deadline = min(ticket.deadline, time.monotonic() + _GRACE_S)
             self._send(wire.Cancel(ticket.id))
 
+    def pause(self, ticket: Ticket) -> None:
+        if ticket.id in self._tickets:
+            ticket.time_left, ticket.deadline = ticket.deadline - time.monotonic(), math.inf
+            self._send(wire.Pause(ticket.id, True))
+
+    def resume(self, ticket: Ticket) -> None:
+        if ticket.id in self._tickets:
+            ticket.deadline = min(ticket.deadline, time.monotonic() + ticket.time_left)
+            self._send(wire.Pause(ticket.id, False))
+
     def abandon(self, ticket: Ticket) -> None:
         """Cancel a call that can have no effect, and drop all that it sends."""
         ticket.sink = _Nowhere()
@@ -265,6 +281,8 @@ class Worker:
             self._finish(ticket, message)
         elif isinstance(message, wire.Chunk):
             ticket.sink.write(message.data)
+        elif isinstance(message, wire.Started):
+            ticket.sink.begin(message.argv)
         elif isinstance(message, wire.Progress):
             ticket.sink.report(message.message)
         elif isinstance(message, wire.Screen):

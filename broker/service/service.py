@@ -22,11 +22,14 @@ from broker.pool.factory import WorkerFactory
 from broker.pool.readiness import ReadinessCheck
 from broker.pool.sandboxed import SandboxedWorkers
 from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
+from broker.service.activity import Activity
 from broker.service.secrets import describe_secrets
 from broker.service.status import describe_work
+from broker.service.steering import Steering
 from broker.service.worktrees import Worktrees
 from broker.store.audit import AuditLog
 from broker.store.home import Home
+from broker.store.timeline import LoggedAgent, TimelinePage, Timelines
 from protocol.limits import Limits
 
 _STOP_S = 3
@@ -40,6 +43,7 @@ class Service:
         self.audit = AuditLog(home, lambda: self.limits)
         self.on_tools_changed: list[Callable[[], None]] = []
         self._home = home
+        self._timelines = Timelines(home)
         self._applied = (self.settings.generation, self.settings.limits)
         self._checked_in_iteration = -1
         self._started = time.time()
@@ -59,6 +63,8 @@ class Service:
         pipeline.executor.recovery.start()
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
+        self.activity = Activity(self._roster, pipeline)
+        self.steering = Steering(self._roster, pipeline.tasks, self.audit)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
@@ -87,11 +93,16 @@ class Service:
         cwd: str,
         env: Mapping[str, str],
         lingers: bool = False,
+        by_user: bool = False,
     ) -> Caller:
-        """`lingers` is for `stockade call`, whose agent is gone between any two calls."""
+        """`lingers` is for `stockade call`, whose agent is gone between any two calls.
+
+        `by_user` is for the user's own calls, such as Changes and Undo, which no pause or stop holds up.
+        """
         self._refresh()
         transport = Transport.COMMAND_LINE if lingers else Transport.STDIO
-        return self._roster.attach(Caller(name or identity, transport, section=name, flags=flags, cwd=cwd), env)
+        caller = Caller(name or identity, transport, section=name, flags=flags, cwd=cwd, by_user=by_user)
+        return self._roster.attach(caller, env)
 
     def detach(self, caller: Caller) -> None:
         self._roster.detach(caller)
@@ -129,6 +140,21 @@ class Service:
     async def answer(self, id: str, choice: str) -> str:
         """The user's answer from a terminal, about a call or about what was set aside. Returns what to tell them."""
         return await self._pipeline.executor.aside.settle(id, choice) or self.approvals.settle(id, choice)
+
+    async def timeline(
+        self, agent: str | None, root: str | None = None, *, before: str | None = None, limit: int = 50
+    ) -> TimelinePage:
+        """An agent's calls, or with None all agents', newest first. `before` is the `older` of the page before."""
+        self.audit.flush()
+        page = await asyncio.to_thread(self._timelines.page, agent, root, before, limit)
+        for call in page.calls:
+            call.result = self.activity.result(str(call.id))
+        return page
+
+    async def logged_agents(self) -> list[LoggedAgent]:
+        """All that have a timeline, present or not, the latest first."""
+        self.audit.flush()
+        return await asyncio.to_thread(self._timelines.agents)
 
     def settle(self) -> None:
         """A call is in the audit log before its reply leaves."""

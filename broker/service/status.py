@@ -2,17 +2,24 @@
 
 from typing import Any
 
+import msgspec
+
 from broker.agents.roster import Roster
 from broker.calls.pipeline import CallPipeline
 from broker.pool.kinds import Lane
 from broker.pool.supervisor import Supervisor
+from broker.service.activity import Activity
+from broker.store.audit import LoggedCall
+from broker.store.call_text import call_line
 
 
 def describe_work(roster: Roster, supervisor: Supervisor, pipeline: CallPipeline) -> dict[str, Any]:
     attached = {presence.agent: len(presence.callers) for presence in roster.present.values()}
-    stats = pipeline.recorder.stats
+    names = {agent.name for agent in attached}
+    recorder, holds = pipeline.recorder, pipeline.tasks.holds.by_name
+    running = [call for agent in Activity(roster, pipeline).agents() for call in agent.calls if not call.has_ended]
     return {
-        "calls": stats.calls.total(),
+        "calls": recorder.stats.calls.total(),
         "worker_crashes": supervisor.crashes,
         "workers": [
             {
@@ -30,6 +37,7 @@ def describe_work(roster: Roster, supervisor: Supervisor, pipeline: CallPipeline
             {"name": agent.name, "root": agent.root, "attached": callers, "in_flight": agent.in_flight.total()}
             for agent, callers in attached.items()
         ],
+        "held": {name: hold.state.value for name, hold in holds.items() if name in names or not hold.is_session},
         "queues": [
             {
                 "lane": lane.value,
@@ -38,14 +46,20 @@ def describe_work(roster: Roster, supervisor: Supervisor, pipeline: CallPipeline
             }
             for lane in Lane
         ],
-        "jobs": [
-            {"id": job.id, "agent": agent.name, "tool": job.execution.call.spec.name, "seconds": round(job.seconds, 1)}
-            for agent in attached
-            for job in pipeline.tasks.jobs_of(agent).values()
-            if not job.task.ended
-        ],
-        "recent": [
-            {"time": at, "agent": agent, "tool": tool, "status": status.value, "duration_ms": round(took * 1000, 2)}
-            for at, agent, tool, status, took in stats.recent
-        ],
+        "jobs": msgspec.to_builtins([call for call in running if call.is_job]),
+        "running": msgspec.to_builtins([call for call in running if not call.is_job]),
+        "recent": list(map(_describe_call, recorder.recent)),
+        "failures": list(map(_describe_call, recorder.failures)),
+    }
+
+
+def _describe_call(line: LoggedCall) -> dict[str, Any]:
+    return {
+        "time": line.time.timestamp(),
+        "agent": line.agent,
+        "tool": line.tool,
+        "status": str(line.status),
+        "duration_ms": line.duration_ms,
+        "command": call_line(line.tool, line.arguments, line.command),
+        "reason": line.reason,
     }

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,6 +16,7 @@ from broker.store.masking import NO_SECRETS, Masker
 from broker.store.scrubbing import loggable, scrub
 from protocol.errors import SetupError
 from protocol.limits import KIB, MIB, Limits
+from protocol.outcome import Changed
 
 _FLUSH_AFTER_S = 0.1
 _FLUSH_AT_BYTES = 256 * KIB
@@ -23,7 +24,7 @@ _MOST_UNWRITTEN_BYTES = 16 * MIB
 _log = logging.getLogger(__name__)
 
 
-class _Call(msgspec.Struct, omit_defaults=True, gc=False):
+class LoggedCall(msgspec.Struct, omit_defaults=True, gc=False):
     v: int
     time: datetime
     kind: str
@@ -38,6 +39,15 @@ class _Call(msgspec.Struct, omit_defaults=True, gc=False):
     duration_ms: float
     facts: dict[str, Any] | None = None
     reason: str = ""
+    command: str = ""
+    changes: list[dict[str, Any]] | None = None
+
+
+def loggable_changes(changes: Sequence[Changed], masker: Masker) -> list[dict[str, Any]]:
+    return [
+        {"number": it.number, "files": [scrub(path, masker) for path in it.files[:100]], "count": it.count}
+        for it in changes
+    ]
 
 
 class AuditLog:
@@ -79,9 +89,12 @@ class AuditLog:
         masker: Masker,
         facts: Mapping[str, Any] | None = None,
         reason: str = "",
-    ) -> None:
+        command: str = "",
+        changes: Sequence[Changed] = (),
+    ) -> LoggedCall:
+        """`command` must have been masked."""
         self._append(
-            _Call(
+            line := LoggedCall(
                 VERSION,
                 datetime.now(UTC),
                 "call",
@@ -96,8 +109,16 @@ class AuditLog:
                 duration_ms,
                 loggable(dict(facts), masker) if facts else None,
                 reason and scrub(reason, masker),
+                command,
+                loggable_changes(changes, masker) if changes else None,
             )
         )
+        return line
+
+    def job_end(self, changes: Sequence[Changed], masker: Masker, **fields: Any) -> None:
+        head = {"v": VERSION, "time": datetime.now(UTC), "kind": "job_end"}
+        more = {"changes": loggable_changes(changes, masker)} if changes else {}
+        self._append({**head, **loggable(fields, NO_SECRETS), **more})
 
     def event(self, kind: str, **fields: Any) -> None:
         head = {"v": VERSION, "time": datetime.now(UTC), "kind": kind}

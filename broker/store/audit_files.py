@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from broker.store.home import Home
 
@@ -16,6 +16,13 @@ _BLOCK_BYTES = 65_536
 
 Tail = Callable[[Iterator[bytes]], list[bytes]]
 """Picks from the lines that are already there, newest first, and returns its choice oldest first."""
+
+
+class Place(NamedTuple):
+    """Where a line starts. It stays right through a rotation, since the current file has the number it will get."""
+
+    file: int
+    offset: int
 
 
 def current_path(home: Home) -> str:
@@ -82,6 +89,27 @@ def read_lines(path: str, *, follow: bool, tail: Tail | None = None) -> Iterator
         if not current:
             yield None
             time.sleep(_POLL_S)
+
+
+def blocks_before(path: str, end: Place | None) -> Iterator[tuple[Place, bytes]]:
+    """The log from `end`, or from its end, backwards. Each block is whole lines, and comes with its place."""
+    with _opened(path) or contextlib.nullcontext() as current:
+        names = _rotated(path)  # after the opening, as in `read_lines`
+        its_number = next((number for number, name in names.items() if current and _is_at(current, name)), None)
+        its_number = its_number or max(names, default=0) + 1
+        for number in sorted({*names, its_number}, reverse=True):
+            if end and number > end.file:
+                continue
+            with (current if number == its_number else _opened(names[number])) or io.BytesIO() as file:
+                offset, rest = file.seek(0, os.SEEK_END), b""
+                offset = min(offset, end.offset) if end and number == end.file else offset
+                while offset:
+                    start = file.seek(max(0, offset - _BLOCK_BYTES))
+                    data = file.read(offset - start) + rest
+                    cut = (data.find(b"\n") + 1 or len(data)) if start else 0
+                    if block := data[cut : data.rfind(b"\n") + 1]:
+                        yield Place(number, start + cut), block
+                    offset, rest = start, data[:cut]
 
 
 def _from_the_end(current: BinaryIO, older: list[str], tail: Tail) -> Iterable[bytes]:
