@@ -25,6 +25,17 @@ ENDPOINT_NAME = "s"
 CLAIM = struct.Struct("=Q")
 """A page that both sides map holds the id of the last call begun. After a crash, later calls can be sent again."""
 
+STREAMS = b"\0"
+"""On the socket pair, it comes with the far ends of a program's stdin, stdout and stderr. An Input acknowledges it."""
+
+
+class Streams(Struct, frozen=True):
+    """A program's streams go to the user, as `stockade shell` wants them."""
+
+    size: tuple[int, int] | None
+    """The rows and columns of a terminal for stdin and stdout. None for pipes."""
+    errors_on_terminal: bool
+
 
 class Message(Struct, array_like=True, tag=True):
     pass
@@ -73,6 +84,7 @@ class Call(Message):
     shown: list[Shown] | None = None
     no_undo: bool = False
     approved: ProtectedChange | None = None
+    streams: Streams | None = None
 
 
 class Cancel(Message):
@@ -80,10 +92,11 @@ class Cancel(Message):
 
 
 class Pause(Message):
-    """Stop a call's processes and its clock, or let them go on."""
+    """Stop a call's processes and its clock. The worker sends it back once they are stopped."""
 
     id: int
-    is_paused: bool
+    number: int
+    """It tells one pause from the next. 0 lets them go on."""
 
 
 class Input(Message):
@@ -150,7 +163,7 @@ class Done(Message):
 
 
 ToWorker = Setup | Call | Cancel | Pause | Input
-ToDaemon = Hello | Started | Chunk | Progress | Screen | Returned | Done
+ToDaemon = Hello | Started | Chunk | Progress | Screen | Pause | Returned | Done
 
 _encoder = msgspec.msgpack.Encoder()
 _to_worker = msgspec.msgpack.Decoder(list[ToWorker])

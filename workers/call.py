@@ -41,7 +41,8 @@ class RunningCall:
 
     @property
     def is_paused(self) -> bool:
-        return self.link.paused == self.call.id and self.call.id not in self.link.cancelled
+        pause = self.link.pause
+        return pause.number > 0 and pause.id == self.call.id and pause.id not in self.link.cancelled
 
     def extend_deadline(self, seconds: float) -> None:
         self._deadline += seconds

@@ -20,8 +20,7 @@ class Link:
         self.calls: deque[wire.Call] = deque()
         self.cancelled: set[int] = set()
         self.inputs: deque[wire.Input] = deque()
-        self.paused = 0
-        """The id of the call that is paused, if any."""
+        self.pause = wire.Pause(0, 0)
         self.outbox: list[wire.Message] = []
         self.in_use = False
         """A signal handler must not touch the socket while this is set."""
@@ -33,7 +32,8 @@ class Link:
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.RECONNECT_IVL, -1)
         lost = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-        _thread.start_new_thread(_lend_sockets, (socket.socket(fileno=side), lost))
+        self.side = socket.socket(fileno=side)
+        _thread.start_new_thread(_lend_sockets, (self.side, lost))
         self._socket.connect(f"ipc://{wire.ENDPOINT_FOLDER}/{wire.ENDPOINT_NAME}")
         self.descriptor: int = self._socket.fileno()
         """Readable when `poll` may find something. It is an edge: poll before each wait."""
@@ -82,7 +82,7 @@ class Link:
             elif isinstance(message, wire.Cancel):
                 self.cancelled.add(message.id)
             elif isinstance(message, wire.Pause):
-                self.paused = message.id if message.is_paused else 0
+                self.pause = message
             elif isinstance(message, wire.Input):
                 self.inputs.append(message)
 

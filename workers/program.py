@@ -150,6 +150,11 @@ class Program:
             stdin = ctx.stdin
         source = None
         try:
+            if ctx.call.streams and not self._capture:
+                from workers.streams import start_for_user  # subprocess is slow to load
+
+                self._pid = start_for_user(ctx, ctx.call.streams, argv, env)
+                return
             if stdin is not None:
                 source, feed = self._input_pipe()
                 feed.add(stdin, last=True)
@@ -244,10 +249,12 @@ class Program:
                 next_tick = started + min(max(_TICK_S, 30 * (time.monotonic() - started)), 5 * _TICK_S)
 
     def _sit_out_pause(self) -> None:
-        ctx, began = self._ctx, time.monotonic()
+        ctx, began, confirmed = self._ctx, time.monotonic(), None
         with Suspension():
             while ctx.is_paused:
                 _signal_all(signal.SIGSTOP)  # again and again, since a timer can continue a process
+                if confirmed is not ctx.link.pause:
+                    ctx.link.outbox.append(confirmed := ctx.link.pause)
                 if self._terminal:
                     self._terminal.publish()
                 ctx.flush()

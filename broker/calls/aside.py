@@ -190,7 +190,7 @@ class SetAside:
             return
         caller, top = lookout.execution.caller, lookout.execution.top.call
         shown = [relative(path, caller.root) for path in sorted(moved)[:20]]
-        self._audit.event("set_aside", call=top.request.id, agent=caller.name, tool=top.spec.name, paths=shown)
+        self._audit.event("set_aside", call=top.request.id, agent=caller.author, tool=top.spec.name, paths=shown)
         lookout.notes.append(
             f"Set aside, since programs outside the sandbox obey them: {listed(moved, caller)}."
             + " Of a git config, only the settings that can run a program." * any(moved.values())
@@ -248,7 +248,7 @@ class SetAside:
         """One question for each call, until the user has answered it."""
         caller, top = lookout.execution.caller, lookout.execution.top
         record = next((it for it in self._store.records() if it.folder == lookout.record and not it.is_declined), None)
-        record = record or self._store.new(caller.root, caller.name, top.call.spec.name)
+        record = record or self._store.new(caller.root, caller.author, top.call.spec.name)
         lookout.record = record.folder
         return record
 

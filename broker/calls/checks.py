@@ -84,8 +84,9 @@ async def report_new_protected(
         return ()
     await watch.catch_up()
     await claim_new_repositories(watch, worker.guards)
-    await claim_copied_examples(watch, worker.guards, execution)
-    await claim_generated_keys(watch, worker.guards, execution)
+    if not execution.streams:  # a key that the user makes in a shell is not the agent's
+        await claim_copied_examples(watch, worker.guards, execution)
+        await claim_generated_keys(watch, worker.guards, execution)
     notes = tuple(report_newly_hidden(watch.guards, worker.guards, caller))
     by_git = request.grants.git >= GitMode.COMMIT
     gone = {path for path, _ in worker.guards.links} - watch.guards.protected
@@ -97,7 +98,7 @@ async def report_new_protected(
     if not new:
         return notes
     shown, top = [relative(path, caller.workspace.root) for path in new[:20]], execution.top.call
-    audit.event("protected_path", call=top.request.id, agent=caller.name, tool=top.spec.name, paths=shown)
+    audit.event("protected_path", call=top.request.id, agent=caller.author, tool=top.spec.name, paths=shown)
     if own := watch.guards.own_gitdirs.intersection(new):
         notes += (f"New repositories, which you may change and remove: {listed(own, caller)}.",)
     if others := set(new) - own - gone:

@@ -111,6 +111,7 @@ class HistoryStage:
         command.only_checks = spec.only_checks and not getattr(call.args, "fix", False)
         command.git_names = tuple(spec.git_state(call.args)) if spec.git_state else ()
         running = RunningCommand(command)
+        running.frozen_in = execution.progress.frozen_in
         await self._showing_progress(execution, workspace.begin(running, view, caller))
         running.long_from = time.monotonic() + self._settings.limits.promote_after_s
         if running.problem and not call.options.no_undo:

@@ -31,6 +31,8 @@ async def submit(execution: Execution, budget: int) -> Outcome:
         await execution.progress.until_resumed()
     credentials = CredentialFilter(execution, worker.plan.secrets) if worker.plan.secrets else None
     ticket = worker.submit(_message(execution, budget), credentials or execution)
+    if execution.streams:
+        worker.expect_streams(ticket, execution.streams.take)
     if execution.call.access is Access.READ and worker.spec.kind is WorkerKind.PIPELINED:
         if execution.unconfirmed_in and not execution.unconfirmed_in.confirm(worker):
             worker.abandon(ticket)
@@ -113,6 +115,7 @@ def _message(execution: Execution, budget: int) -> wire.Call:
         shown=shown,
         no_undo=options.no_undo,
         approved=execution.approval.protected,
+        streams=execution.streams.wanted if execution.streams else None,
     )
 
 

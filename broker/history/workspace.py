@@ -43,6 +43,10 @@ class RunningCommand:
         self.problem = ""
         """Why no checkpoint could be taken before it."""
         self.next_checkpoint: asyncio.TimerHandle | None = None
+        self.frozen_in: Callable[[], int] = int
+        """The number of the pause that holds its processes, or 0."""
+        self.found_frozen: dict[str, int] = {}
+        """The same of the other commands in its roots, by call, before its first checkpoint."""
 
 
 class WorkspaceView:
@@ -85,6 +89,9 @@ class WorkspaceCheckpoints:
         command = running.command
         if command.git_names:
             command.git = await self._git_state(caller, command, command.git_names)
+        for call, other in self.running.items():
+            if (pause := other.frozen_in()) and all(map(view.sees, other.command.roots)):
+                running.found_frozen[call] = pause
         await view.watch.catch_up()
         if len(view.unsaved) <= _MOST_RETRIED:  # there may be room for them by now
             view.watch.writes.add(path for path in view.unsaved if not os.path.isdir(path))
@@ -196,7 +203,7 @@ class WorkspaceCheckpoints:
             paths = view.watch.writes.take(None if ended else near)
             for running in self.running.values():
                 running.command.is_long = 0 < running.long_from < time.monotonic()
-            commands = [one.command for one in self.running.values()]
+            commands = [one.command for one in self.running.values() if self._may_have_written(one)]
             calls, raw_paths = [one.command.call for one in ended], list(map(os.fsencode, paths))
             opened = tuple(path for one in self.opened.values() for path in one)
             report = await self._order(
@@ -209,6 +216,12 @@ class WorkspaceCheckpoints:
         for running in ended:
             self._complete(running, view)
         return ""
+
+    def _may_have_written(self, running: RunningCommand) -> bool:
+        """Not if one pause has held it since before another command's first checkpoint."""
+        pause, call = running.frozen_in(), running.command.call
+        others = (one for one in self.running.values() if not one.problem)
+        return running.has_ended or not (pause and any(one.found_frozen.get(call) == pause for one in others))
 
     async def _order(self, view: WorkspaceView, order: CheckpointOrder) -> CheckpointReport | str:
         """Unlike a tool's call, a checkpoint can be repeated when its worker is lost or its history starts afresh."""

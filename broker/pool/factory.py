@@ -34,6 +34,9 @@ class WorkerProcess(Protocol):
     async def new_socket(self, family: int) -> socket.socket:
         """A TCP socket in its network namespace."""
 
+    def expect_streams(self, take: Callable[[list[int]], None]) -> None:
+        """Lend `take` the descriptors that it sends for a call with `streams`."""
+
     async def stop(self) -> WorkerExit:
         """Kill it, deliver what it had already sent, and wait until nothing of it is left."""
 

@@ -139,6 +139,9 @@ class SandboxedProcess:
     async def new_socket(self, family: int) -> socket.socket:
         return await self.side.borrow(family)
 
+    def expect_streams(self, take: Callable[[list[int]], None]) -> None:
+        self.side.on_streams = take
+
     def kill(self) -> None:
         self._sandbox.kill()
 

@@ -6,6 +6,8 @@ import socket
 from collections import deque
 from collections.abc import Callable
 
+from protocol import wire
+
 _PATIENCE_S = 60
 
 
@@ -13,6 +15,8 @@ class SideSocket:
     def __init__(self, own_end: socket.socket, on_fault: Callable[[str], None]) -> None:
         self._socket = own_end
         self._on_fault = on_fault
+        self.on_streams: Callable[[list[int]], None] | None = None
+        """Borrows the descriptors of `wire.STREAMS`, once."""
         self._requests: deque[asyncio.Future[socket.socket]] = deque()
         self._loop = asyncio.get_running_loop()
         own_end.setblocking(False)
@@ -40,7 +44,7 @@ class SideSocket:
 
     def _read(self) -> None:
         try:
-            data, descriptors, _, _ = socket.recv_fds(self._socket, 1, 1)
+            data, descriptors, _, _ = socket.recv_fds(self._socket, 1, 3)
         except BlockingIOError:
             return
         except OSError:
@@ -48,6 +52,9 @@ class SideSocket:
         if not data:
             self._loop.remove_reader(self._socket)
             self._on_fault("its process ended")
+        elif data == wire.STREAMS and (take := self.on_streams) and len(descriptors) == 3:
+            self.on_streams = None
+            take(descriptors)
         elif not self._requests:
             self._on_fault("it sent a socket that was not asked for")
         elif not (request := self._requests.popleft()).done():

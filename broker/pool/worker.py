@@ -5,6 +5,7 @@ import logging
 import math
 import socket
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from broker.pool.factory import WorkerExit, WorkerFactory, WorkerProcess
@@ -51,7 +52,7 @@ class _Nowhere:
 class Ticket:
     """A call in a worker's hands. `done` gets its end, or None if it was never begun and may be sent again."""
 
-    __slots__ = ("deadline", "done", "id", "sink", "time_left")
+    __slots__ = ("deadline", "done", "frozen_in", "id", "sink", "time_left")
 
     def __init__(self, number: int, done: "asyncio.Future[wire.Done | None]", sink: OutputSink, deadline: float):
         self.id = number
@@ -60,6 +61,8 @@ class Ticket:
         self.deadline = deadline
         self.time_left = math.inf
         """While it is paused, and so has no deadline."""
+        self.frozen_in = 0
+        """The number of the latest pause that its worker has carried out."""
 
 
 class Worker:
@@ -197,15 +200,15 @@ class Worker:
             ticket.deadline = min(ticket.deadline, time.monotonic() + _GRACE_S)
             self._send(wire.Cancel(ticket.id))
 
-    def pause(self, ticket: Ticket) -> None:
+    def pause(self, ticket: Ticket, number: int) -> None:
         if ticket.id in self._tickets:
             ticket.time_left, ticket.deadline = ticket.deadline - time.monotonic(), math.inf
-            self._send(wire.Pause(ticket.id, True))
+            self._send(wire.Pause(ticket.id, number))
 
     def resume(self, ticket: Ticket) -> None:
         if ticket.id in self._tickets:
             ticket.deadline = min(ticket.deadline, time.monotonic() + ticket.time_left)
-            self._send(wire.Pause(ticket.id, False))
+            self._send(wire.Pause(ticket.id, 0))
 
     def abandon(self, ticket: Ticket) -> None:
         """Cancel a call that can have no effect, and drop all that it sends."""
@@ -214,6 +217,14 @@ class Worker:
 
     def feed(self, message: wire.Input) -> None:
         self._send(message)
+
+    def expect_streams(self, ticket: Ticket, take: Callable[[list[int]], None]) -> None:
+        def take_and_acknowledge(descriptors: list[int]) -> None:
+            take(descriptors)
+            self.feed(wire.Input(ticket.id, b"", False))
+
+        assert self.launched
+        self.launched.expect_streams(take_and_acknowledge)
 
     async def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
         """A TCP socket in the worker's network namespace."""
@@ -281,6 +292,8 @@ class Worker:
             self._finish(ticket, message)
         elif isinstance(message, wire.Chunk):
             ticket.sink.write(message.data)
+        elif isinstance(message, wire.Pause):
+            ticket.frozen_in = message.number
         elif isinstance(message, wire.Started):
             ticket.sink.begin(message.argv)
         elif isinstance(message, wire.Progress):
