@@ -9,10 +9,10 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks import compare, growth, guards, masking, peers, workers
+from benchmarks import compare, growth, guards, masking, peers, timeline, workers
 from broker.load.chart import bar_chart
 
-ROWS = {row.__name__: row for row in (*compare.ROWS, *workers.ROWS, *growth.ROWS, *guards.ROWS, *masking.ROWS)}
+ROWS = {row.__name__: row for module in (compare, workers, growth, guards, masking, timeline) for row in module.ROWS}
 
 
 def main():

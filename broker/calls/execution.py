@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from enum import Enum, auto
+from typing import NamedTuple
 
 from broker.calls.call import AdmittedCall, Approval
 from broker.pool.pool import Pool
@@ -28,6 +29,14 @@ class Purpose(Enum):
     CHAIN_STEP = auto()
     TOOL_STEP = auto()  # one of the steps that a daemon tool, such as GitCommit, is made of
     PREVIEW = auto()  # it only finds out what the call would do, for the approval prompt
+
+
+class UserStreams(NamedTuple):
+    """Where the program of `stockade shell` has its input and output."""
+
+    wanted: wire.Streams
+    take: Callable[[list[int]], None]
+    """Borrows the far ends of its stdin, stdout and stderr."""
 
 
 class CallOutput:
@@ -70,10 +79,16 @@ class CallProgress:
     _changed: asyncio.Event | None = None
     _paused_at: float | None = None
     _paused_s = 0.0
+    _pauses = 0
 
     @property
     def is_paused(self) -> bool:
         return self._paused_at is not None and not self.stopped_by
+
+    def frozen_in(self) -> int:
+        """The number of its present pause, once that has stopped all its processes. Otherwise 0."""
+        is_frozen = self.is_paused and all(ticket.frozen_in == self._pauses for _, ticket in self.commands)
+        return self._pauses if is_frozen and self.put_off is None else 0
 
     def clock(self) -> float:
         """For its time limits: the monotonic time, less all its pauses."""
@@ -81,9 +96,9 @@ class CallProgress:
 
     def pause(self) -> None:
         if not (self._paused_at or self.stopped_by):
-            self._paused_at = time.monotonic()
+            self._paused_at, self._pauses = time.monotonic(), self._pauses + 1
             for worker, ticket in self.commands:
-                worker.pause(ticket)
+                worker.pause(ticket, self._pauses)
 
     def resume(self) -> None:
         if self._paused_at:
@@ -129,6 +144,7 @@ class Execution:
     """While its command runs: makes protected paths read-only there, once the user has agreed to them."""
     screen: wire.Picture | None = None
     """What its terminal shows, while a full-screen program has that."""
+    streams: UserStreams | None = None
     command: str = ""
     """The latest command line that its worker started, masked as the audit log's arguments are."""
 

@@ -9,6 +9,7 @@ import click
 from msgspec import msgpack
 
 from broker.cli.chosen_history import ChosenHistory, exit_code
+from broker.cli.diff_stat import diff_stat
 from broker.cli.flags import agent_flags, moment
 from broker.store.masking import NAMED_MASK
 from protocol.text import some
@@ -18,8 +19,9 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 @click.command()
 @click.option("--since", type=moment, metavar="WHEN", help="From this age (15m, 2h, 7d) or local time on.")
+@click.option("--stat", is_flag=True, help="Only name the files, and count their lines.")
 @agent_flags
-def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> None:
+def diff(since: datetime | None, stat: bool, name: str | None, flags: dict[str, object]) -> None:
     """Show the net change that agents made in a workspace.
 
     \b
@@ -30,7 +32,7 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     Run it anywhere in the workspace, or give --root or --worktree. What the diff leaves out is named on stderr. Exits
     with 1 if that is because it is lost, too large, unreadable or damaged, and with 2 if there is no such history.
     """
-    history, exact = ChosenHistory(name, flags), not sys.stdout.isatty()
+    history, exact = ChosenHistory(name, flags), not (stat or sys.stdout.isatty())
     start = since.isoformat() if since else None
     result = history.call("Changes", {"diff": True, "exact": exact, "since": start}, with_data=True)
     if result["isError"]:
@@ -40,8 +42,10 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
     patch, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, list[str]])
     if not patch:
         history.require_no_work_nearby(start)
-    click.echo(patch if exact or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
-    if masks := sorted(set(NAMED_MASK.findall(patch.decode("latin-1")))):
+    if stat:
+        patch = diff_stat(patch.decode()).encode()
+    click.echo(patch if exact or stat or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
+    if not stat and (masks := sorted(set(NAMED_MASK.findall(patch.decode("latin-1"))))):
         notes.append(f"Secrets are masked, and applying this would write the masks: {some(masks)}.")
     for note in notes:
         click.echo(f"stockade: {note}".encode(), err=True)

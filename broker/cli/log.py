@@ -13,6 +13,7 @@ import msgspec
 
 from broker.cli.flags import moment
 from broker.store.audit_files import VERSION, current_path, read_lines, unwritten_warning
+from broker.store.call_text import exec_line, pairs, short
 from broker.store.home import Home
 from protocol.errors import SetupError
 from protocol.outcome import Status
@@ -21,7 +22,7 @@ from protocol.text import one_line
 Record = dict[str, Any]
 
 _COLOURS = {"ok": "green", "running": "green", "approval_required": "yellow"}
-_MOST_DETAIL = 200
+_MOST_REASON = 400
 _DECODER = msgspec.json.Decoder(Record)
 
 
@@ -104,20 +105,21 @@ def _time(record: Record) -> datetime:
 def _line(record: Record, colour: bool) -> str:
     start = f"{_time(record).astimezone():%Y-%m-%d %H:%M:%S}  {one_line(str(record.get('agent', '-')))}"
     if record.get("kind") != "call":
-        rest = {key: value for key, value in record.items() if key not in ("v", "time", "kind", "agent")}
-        return f"{start}  [{one_line(str(record.get('kind')))}]  {_pairs(rest)}"
-    tool, status, reason = (one_line(str(record.get(key, ""))) for key in ("tool", "status", "reason"))
+        rest = {
+            key: value for key, value in record.items() if key not in ("v", "time", "kind", "agent") and value != ""
+        }
+        return f"{start}  [{one_line(str(record.get('kind')))}]  {pairs(rest)}"
+    tool, status, reason = (str(record.get(key, "")) for key in ("tool", "status", "reason"))
+    arguments = record.get("arguments") or {}
+    what = (
+        f"$ {one_line(command)}"
+        if (command := record.get("command") or exec_line(tool, arguments))
+        else pairs(arguments)
+    )
+    tool, status, reason = one_line(tool), one_line(status), one_line(reason.replace("\n", " "))
     if colour:
         status = click.style(status, fg=_COLOURS.get(status, "red"))
     approval = None if record.get("approval") in (None, "not_needed") else f"approval:{record['approval']}"
     facts = one_line(" ".join(filter(None, (record.get("level"), approval, f"{record.get('duration_ms', 0):.1f}ms"))))
-    line = f"{start}  {tool}  {status}  {facts}  {_pairs(record.get('arguments') or {})}".rstrip()
-    return f"{line}  # {_short(reason)}" if reason else line
-
-
-def _pairs(values: Record) -> str:
-    return " ".join(_short(one_line(f"{key}={json.dumps(value, ensure_ascii=False)}")) for key, value in values.items())
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _MOST_DETAIL else f"{text[:_MOST_DETAIL]}…"
+    line = f"{start}  {tool}  {status}  {facts}  {what}".rstrip()
+    return f"{line}  # {short(reason, _MOST_REASON)}" if reason else line

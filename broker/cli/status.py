@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from broker.cli.call_tables import CALL_TITLES, ENDED_TITLES, call_rows, ended_rows
 from broker.cli.tables import print_table
 from broker.cli.worktree import describe_worktrees, print_worktrees
 from broker.client.requests import NotRunning, control
@@ -54,11 +55,13 @@ def _describe(state: dict[str, Any], home: Home) -> None:
     if state["worktrees"]:
         click.echo()
         print_worktrees(state["worktrees"])
-    if jobs := state["jobs"]:
+    if calls := [*state["jobs"], *state.get("running", ())]:
         click.echo()
-        print_table(
-            ("Job", "Agent", "Tool", "Running for"),
-            [(job["id"], job["agent"], job["tool"], timedelta(seconds=int(job["seconds"]))) for job in jobs],
-        )
+        print_table(CALL_TITLES, call_rows(calls))
+    if failures := state.get("failures"):
+        click.echo()
+        print_table(("Failed at", *ENDED_TITLES), ended_rows(failures))
+    for name, hold in state.get("held", {}).items():
+        click.secho("\n" + one_line(f"{name} is {hold}. `stockade resume --agent {name}` lets it go on."), fg="yellow")
     if waiting := len(state["approvals"]) + len(AsideStore(Home.current()).waiting()):
         click.echo(f"\nWaiting for your approval: {waiting}. `stockade approvals` shows them.")

@@ -68,5 +68,6 @@ def _steer(agents: tuple[str, ...], jobs: tuple[str, ...], state: str, reason: s
         order = {kind: target, "state": state, "reason": reason or ""}
         link, name = request(Home.current(), "steer", order, start=kind == "agent" and state == "running")
         link.close()
-        way_on = "" if state == "running" or (kind, state) == ("job", "stopped") else " `stockade resume` lets it go on."
-        click.echo(f"{done} {kind} {one_line(name)}.{way_on}")
+        can_resume = state == "paused" or (kind, state) == ("agent", "stopped")
+        way_on = f" `stockade resume --{kind} {name}` lets it go on." if can_resume else ""
+        click.echo(one_line(f"{done} {kind} {name}.{way_on}"))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from broker.cli.call_tables import CALL_TITLES, ENDED_TITLES, call_rows, ended_rows
 from broker.client.requests import NotRunning, control
 from broker.store.home import Home
 from protocol.text import one_line
@@ -61,6 +62,7 @@ def _picture(state: dict[str, Any], rate: float | None) -> "RenderableType":
     pools = Counter((it["agent"], it["lane"], it["level"]) for it in state["workers"])
     busy = Counter((it["agent"], it["lane"], it["level"]) for it in state["workers"] if it["state"] == "busy")
     agents = sorted(state["agents"], key=lambda it: -it["in_flight"])
+    held = state.get("held", {})
     return Group(
         Text(heading, style="bold"),
         Text(f"Queues: {queues}"),
@@ -70,30 +72,19 @@ def _picture(state: dict[str, Any], rate: float | None) -> "RenderableType":
             [(it["id"], it["agent"], ", ".join(it["tools"])) for it in state["approvals"]],
         ),
         *_section(
-            ("Agent", "Attached", "In flight", "Root"),
-            [(it["name"], it["attached"], it["in_flight"], it["root"]) for it in agents],
+            ("Agent", "State", "Attached", "In flight", "Root"),
+            [
+                (it["name"], held.get(it["name"], "running"), it["attached"], it["in_flight"], it["root"])
+                for it in agents
+            ],
         ),
         *_section(
             ("Pool of", "Lane", "Level", "Busy", "Workers"),
             [(*pool, busy[pool], pools[pool]) for pool in sorted(pools, key=lambda pool: -busy[pool])],
         ),
-        *_section(
-            ("Job", "Agent", "Tool", "Running for"),
-            [(it["id"], it["agent"], it["tool"], timedelta(seconds=int(it["seconds"]))) for it in state["jobs"]],
-        ),
-        *_section(
-            ("Recent call", "Agent", "Tool", "Status", "ms"),
-            [
-                (
-                    time.strftime("%X", time.localtime(it["time"])),
-                    it["agent"],
-                    it["tool"],
-                    it["status"],
-                    it["duration_ms"],
-                )
-                for it in reversed(state["recent"][-_MOST_ROWS:])
-            ],
-        ),
+        *_section(CALL_TITLES, call_rows([*state["jobs"], *state.get("running", ())])),
+        *_section(("Failed at", *ENDED_TITLES), ended_rows(state.get("failures", []))),
+        *_section(("Recent call", *ENDED_TITLES), ended_rows(state["recent"][-_MOST_ROWS:])),
     )
 
 
@@ -103,7 +94,9 @@ def _section(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> Iterabl
 
     if not rows:
         return
-    table = Table(*(Column(title, no_wrap=True) for title in titles), box=None, pad_edge=False)
+    columns = [Column(title, no_wrap=True) for title in titles]
+    columns[-1].ratio = 1  # it alone gives way in a narrow window
+    table = Table(*columns, box=None, pad_edge=False, expand=True)
     for row in rows[:_MOST_ROWS]:
         table.add_row(*(Text(one_line(str(cell))) for cell in row))
     yield from (Text(), table)

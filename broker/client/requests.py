@@ -99,15 +99,15 @@ def introduce(name: str | None, flags: Mapping[str, object], identity: str | Non
     except FileNotFoundError:
         raise SetupError("The current folder no longer exists. Change to the workspace and try again.") from None
     agent = {"name": name, "identity": identity, "flags": dict(flags), "cwd": cwd, "env": dict(os.environ)}
-    return agent if sys.getfilesystemencoding() == "utf-8" else dict(_as_utf8(agent))
+    return agent if sys.getfilesystemencoding() == "utf-8" else dict(as_utf8(agent))
 
 
-def _as_utf8(value: Any) -> Any:
+def as_utf8(value: Any) -> Any:
     """Paths and variables are bytes, which the daemon reads as UTF-8 whatever this command's locale is."""
     if isinstance(value, dict):
-        return {key: _as_utf8(item) for key, item in value.items()}
+        return {key: as_utf8(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_as_utf8, value))
+        return list(map(as_utf8, value))
     return os.fsencode(value).decode(errors="surrogateescape") if isinstance(value, str) else value
 
 
@@ -160,7 +160,7 @@ def call_tool(
 
 def remove_worktree(home: Home, folder: str) -> list[str]:
     """Starts the daemon if need be, since only its sandboxes run git. Returns its notes."""
-    link, _ = request(home, "remove_worktree", _as_utf8({"folder": folder, "env": dict(os.environ)}), start=True)
+    link, _ = request(home, "remove_worktree", as_utf8({"folder": folder, "env": dict(os.environ)}), start=True)
     with contextlib.closing(link):
         reply = slow_reply(home, link) or {"error": "The daemon ended meanwhile. Try again."}
     if "error" in reply:

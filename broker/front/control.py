@@ -16,6 +16,7 @@ import msgspec
 
 from broker.agents.holds import State
 from broker.calls.exchange import Asker, Exchange, Reply, UnknownTool
+from broker.calls.execution import UserStreams
 from broker.calls.masked_outcome import masked_data
 from broker.front import bounds
 from broker.front.fast import tool_result
@@ -26,7 +27,9 @@ from broker.front.stdio.client import StdioClient
 from broker.link.connection import FORMAT, ControlConnection, Message, encode
 from broker.policy.questions import Answer, Choice, Question
 from broker.service.service import Caller, Service
+from broker.service.shell import ShellOrder
 from broker.version import VERSION
+from protocol import wire
 from protocol.errors import CallError, SetupError
 from protocol.text import printable
 
@@ -110,6 +113,7 @@ class ControlServer:
             "output": self._output,
             "steer": self._steer,
             "timeline": self._timeline,
+            "shell": self._shell,
         }
 
     def accept(self, connection: socket.socket) -> None:
@@ -175,12 +179,8 @@ class ControlServer:
 
     @contextlib.contextmanager
     def _attached(self, conversation: Conversation, request: Message) -> Iterator[Caller]:
-        agent = request["agent"]
-        if agent["identity"] is None:
-            root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
-            agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
         by_user = request.get("by_user", request["op"] in ("tools", "secrets"))
-        caller = self._service.attach(**agent, lingers=request["op"] == "call", by_user=by_user)
+        caller = self._service.attach(**_agent_of(request), lingers=request["op"] == "call", by_user=by_user)
         if problem := self._service.settings.problem:
             conversation.notices.append(f"The last good configuration is still in force. {problem}")
         try:
@@ -296,9 +296,30 @@ class ControlServer:
 
     async def _steer(self, conversation: Conversation, request: Message) -> None:
         steering, state, reason = self._service.steering, State(request["state"]), request.get("reason", "")
-        if job := request.get("job"):
-            await steering.set_job(job, state, reason)
-        await conversation.send(result=job or await steering.set_agent(request["agent"], state, reason))
+        if "job" in request:
+            await steering.set_job(name := request["job"], state, reason)
+        else:
+            name = await steering.set_agent(request["agent"], state, reason)
+        await conversation.send(result=name)
+
+    async def _shell(self, conversation: Conversation, request: Message) -> None:
+        def hand_over(descriptors: list[int]) -> None:
+            with contextlib.suppress(OSError):  # the command has gone, which ends the shell
+                conversation.link.send({"streams": True}, descriptors)
+
+        shells, order = self._service.shells, ShellOrder(**_agent_of(request), argv=request["argv"])
+        streams = UserStreams(msgspec.convert(request["streams"], wire.Streams), hand_over)
+        caller = shells.attach(order)
+        try:
+            with self._working():
+                await conversation.send(result={})
+                outcome = await conversation.cancel_on_disconnect(shells.run(caller, order, streams))
+        finally:
+            self._service.detach(caller)
+        self._service.settle()
+        await conversation.send(
+            result={"status": outcome.status, "exit_code": outcome.exit_code, "notes": outcome.notes}
+        )
 
     async def _timeline(self, conversation: Conversation, request: Message) -> None:
         paging = {key: request[key] for key in ("before", "limit") if key in request}
@@ -317,6 +338,14 @@ class ControlServer:
             notes = await self._service.remove_worktree(request["folder"], request["env"])
             self._service.settle()
             await conversation.send(result={"notes": notes})
+
+
+def _agent_of(request: Message) -> Message:
+    agent: Message = request["agent"]
+    if agent["identity"] is None:
+        root = os.path.realpath(os.path.join(agent["cwd"], agent["flags"].get("root", ".")))
+        agent["identity"] = f"call-{hashlib.sha256(os.fsencode(root)).hexdigest()[:8]}"
+    return agent
 
 
 def _release(version: str) -> list[int]:

@@ -17,9 +17,10 @@ from broker.calls.typed_input import loggable_arguments
 from broker.store.call_text import call_line
 from broker.store.masking import Masker
 from broker.store.scrubbing import loggable, scrub
+from broker.store.timeline import TimelineCall
 from protocol.errors import SetupError
 from protocol.limits import KIB
-from protocol.outcome import Outcome
+from protocol.outcome import Outcome, Status
 from protocol.text import decode, one_line, printable, quoted
 
 _PAGE_BYTES = 64 * KIB
@@ -132,10 +133,14 @@ class Activity:
             _as_text(reason, masker),
         )
 
-    def result(self, id: str) -> str:
-        """The end of what a recent call answered. Empty for a file tool's read."""
-        ending = self._tasks.endings.get(id)
-        return _as_text(ending.summary or decode(ending.tail), ending.masker) if ending else ""
+    def complete(self, call: TimelineCall) -> None:
+        """Add what only this daemon knows of a logged call."""
+        if ending := self._tasks.endings.get(str(call.id)):
+            call.result = _as_text(ending.summary or decode(ending.tail), ending.masker)
+        elif call.status == Status.RUNNING and (task := self._tasks.find(str(call.id))):
+            call.command = one_line(task.execution.command) or call.command
+        elif call.status == Status.RUNNING:
+            call.status, call.reason = Status.WORKER_LOST, "The daemon ended while this job ran."
 
     def _calls_of(self, agent: Agent) -> Iterator[CallNow]:
         jobs = {job.task for job in self._tasks.jobs_of(agent).values()}

@@ -24,6 +24,7 @@ from broker.pool.sandboxed import SandboxedWorkers
 from broker.pool.supervisor import DAEMON_STOPPED, Supervisor
 from broker.service.activity import Activity
 from broker.service.secrets import describe_secrets
+from broker.service.shell import Shells
 from broker.service.status import describe_work
 from broker.service.steering import Steering
 from broker.service.worktrees import Worktrees
@@ -65,6 +66,7 @@ class Service:
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
         self.activity = Activity(self._roster, pipeline)
         self.steering = Steering(self._roster, pipeline.tasks, self.audit)
+        self._shells = Shells(self._roster, pipeline, self._worktrees.wait_for)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
@@ -83,6 +85,11 @@ class Service:
             await asyncio.wait([watching, *ends], timeout=_STOP_S)
             self._roster.close()
         self.audit.close()
+
+    @property
+    def shells(self) -> Shells:
+        self._refresh()
+        return self._shells
 
     def attach(
         self,
@@ -148,7 +155,7 @@ class Service:
         self.audit.flush()
         page = await asyncio.to_thread(self._timelines.page, agent, root, before, limit)
         for call in page.calls:
-            call.result = self.activity.result(str(call.id))
+            self.activity.complete(call)
         return page
 
     async def logged_agents(self) -> list[LoggedAgent]:

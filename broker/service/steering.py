@@ -1,6 +1,7 @@
 """The user's hand on one agent or one job: pause, resume and stop. Each raises SetupError for a wrong name."""
 
 import asyncio
+import time
 from collections.abc import Collection
 
 from broker.agents.caller import Transport
@@ -13,7 +14,8 @@ from protocol.errors import Cancelled, SetupError
 from protocol.text import one_line, quoted, some
 
 _MOST_REASON = 1000
-_STOP_S = 10
+_PATIENCE_S = 10
+_LOOK_S = 0.01
 
 
 class Steering:
@@ -23,7 +25,7 @@ class Steering:
         self._audit = audit
 
     async def set_agent(self, name: str, state: State, reason: str = "") -> str:
-        """Pause, stop or (with RUNNING) resume all of this name. Returns the full name, once what it stops has ended.
+        """Pause, stop or (with RUNNING) resume all of this name. Returns the full name, once that has taken effect.
 
         `reason` is for the agent.
         """
@@ -44,7 +46,7 @@ class Steering:
         self._audit.event("steered", agent=name, state=state, reason=reason)
         self._audit.flush()
         holds.set(name, None if state is State.RUNNING else hold)
-        await _until_stopped(tasks, state)
+        await _until_done(tasks, state)
         return name
 
     async def set_job(self, id: str, state: State, reason: str = "") -> None:
@@ -61,7 +63,7 @@ class Steering:
             task.agent.notices.append(told)
         self._audit.event("steered", agent=task.agent.name, call=id, state=state, reason=reason)
         self._audit.flush()
-        await _until_stopped([task], state)
+        await _until_done([task], state)
 
 
 def full_name(given: str, names: Collection[str]) -> str:
@@ -84,6 +86,14 @@ def _steer(task: CallTask, state: State, why_stopped: str) -> None:
         task.execution.progress.resume()
 
 
-async def _until_stopped(tasks: list[CallTask], state: State) -> None:
-    if tasks and state is State.STOPPED:
-        await asyncio.wait([task.future for task in tasks], timeout=_STOP_S)
+async def _until_done(tasks: list[CallTask], state: State) -> None:
+    """Until their processes have ended or are frozen."""
+
+    def is_done(task: CallTask) -> bool:
+        progress = task.execution.progress
+        is_freezing = progress.is_paused and not progress.frozen_in()
+        return task.future.done() or not (state is State.STOPPED or is_freezing)
+
+    give_up = time.monotonic() + _PATIENCE_S
+    while not all(map(is_done, tasks)) and time.monotonic() < give_up:
+        await asyncio.sleep(_LOOK_S)

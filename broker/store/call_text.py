@@ -12,9 +12,14 @@ _MOST_DETAIL = 200
 
 def call_line(tool: str, arguments: Mapping[str, Any], command: str = "") -> str:
     """All three must have been masked. `command` is what its worker started, if that is known yet."""
-    if not command and tool == "Exec" and isinstance(rest := arguments.get("args") or [], list):
-        command = shlex.join(map(str, [arguments.get("command", ""), *rest]))
-    return one_line(command or f"{tool} {pairs(arguments)}".rstrip())
+    return one_line(command or exec_line(tool, arguments) or f"{tool} {pairs(arguments)}".rstrip())
+
+
+def exec_line(tool: str, arguments: Mapping[str, Any]) -> str:
+    """The command of an Exec, which its arguments give even if it never ran. Empty for any other call."""
+    if tool == "Exec" and "command" in arguments and isinstance(rest := arguments.get("args") or [], list):
+        return shlex.join(map(str, [arguments["command"], *rest]))
+    return ""
 
 
 def pairs(values: Mapping[str, Any]) -> str:

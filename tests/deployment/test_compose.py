@@ -260,6 +260,19 @@ def test_an_agent_works_in_a_worktree_that_only_the_container_sees(box):
     assert "Removed" in box.stockade("worktree", "remove", "apart")
 
 
+def test_an_agent_is_watched_and_steered_from_outside(box):
+    token = box.stockade("agent", "add", "steered", "--hands-free").strip()
+    box.calls(token, ("Exec", {"command": "sh", "args": ["-c", "echo its >/tmp/a; echo up; cat"], "background": True}))
+    job = re.search(r"(\S+) +steered", box.stockade("jobs"))[1]
+    eventually(lambda: box.stockade("jobs", job) == "up\n")
+    box.stockade("pause", "--agent", "steered")
+    assert box.stockade("shell", "--agent", "steered", "--", "cat", "/tmp/a") == "its\n"
+    box.stockade("stop", "--agent", "steered")
+    assert box.calls(token, ("Ls", {}))[0][0] == "denied"
+    box.stockade("resume", "--agent", "steered")
+    assert box.calls(token, ("Ls", {}))[0][0] == "ok"
+
+
 def test_token_and_audit_log_outlast_the_container(box):
     cat = ("Cat", {"path": "notes.txt"})
     assert box.calls("wrong", cat) == "refused"

@@ -140,6 +140,15 @@ def test_a_debugger_on_a_terminal(stockade):
         assert expected in log
 
 
+def test_pausing_a_job_and_a_shell_beside_it(stockade):
+    flags = ("--agent", "ann", "--approve", "all")
+    assert stockade("call", "Exec", '{"command": "sleep", "args": ["600"], "background": true}', *flags).returncode == 0
+    assert stockade("pause", "--agent", "ann").returncode == 0 and "paused" in stockade("jobs").stdout
+    looked = stockade("shell", "--agent", "ann", "sh", "-c", "cat .env; touch mine; exit 4")
+    assert looked.returncode == 4 and "placeholder" in looked.stdout and "(user)" in stockade("undo", "--list").stdout
+    assert stockade("stop", "--agent", "ann").returncode == 0 and "cancelled" in stockade("jobs").stdout
+
+
 def test_a_worktree_is_made_used_and_removed(stockade):
     def call(tool, *flags, **arguments):
         done = stockade("call", tool, json.dumps(arguments), "--hands-free", *flags)

@@ -1,0 +1,35 @@
+"""`stockade diff --stat`: how many lines each file of a readable patch gains and loses."""
+
+import math
+import re
+
+_WIDTH = 40
+
+
+def diff_stat(patch: str) -> str:
+    """As git shows it. The patch's names are already safe for a terminal."""
+    files: dict[str, tuple[int, int, bool]] = {}
+    for entry in re.split(r"^diff --git ", patch, flags=re.MULTILINE)[1:]:
+        head, _, hunks = entry.partition("\n@@")
+        names = head.partition("\n")[0]
+        renamed = re.findall(r"^rename (?:from|to) (.*)", head, re.MULTILINE)
+        name = " => ".join(renamed) or names[len("a/") : len(names) // 2]
+        added, removed, is_binary = files.get(name, (0, 0, False))  # a file that became a link has two entries
+        files[name] = (added + hunks.count("\n+"), removed + hunks.count("\n-"), is_binary or "\nBinary file" in head)
+    if not files:
+        return ""
+    most, room = max(added + removed for added, removed, _ in files.values()), min(max(map(len, files)), 60)
+    scale, lines = min(1, _WIDTH / max(most, 1)), []
+    for name, (added, removed, is_binary) in files.items():
+        bar = "+" * math.ceil(added * scale) + "-" * math.ceil(removed * scale)
+        count = "Bin" if is_binary else str(added + removed)
+        lines.append(f" {name:{room}} | {count:>{max(len(str(most)), 3)}} {bar}".rstrip())
+    added, removed = (sum(counts[index] for counts in files.values()) for index in (0, 1))
+    total = (
+        f"{_counted(len(files), 'file')} changed, {_counted(added, 'insertion')}(+), {_counted(removed, 'deletion')}(-)"
+    )
+    return "".join(f"{line}\n" for line in (*lines, f" {total}"))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

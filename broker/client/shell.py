@@ -1,0 +1,76 @@
+"""The user's end of `stockade shell`: copying between this process's streams and those of a program in a sandbox."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Iterator, Mapping, Sequence
+
+from broker.client.requests import as_utf8, introduce, request
+from broker.client.waiting import slow_reply
+from broker.link.connection import Message
+from broker.store.home import Home
+from protocol.setup_error import SetupError
+
+_ENDED: Message = {"error": "The daemon ended, and the shell with it."}
+
+
+def run_shell(home: Home, name: str | None, flags: Mapping[str, object], argv: Sequence[str]) -> Message:
+    """Returns its `status`, its `exit_code`, and `notes` for the user."""
+    size = termios.tcgetwinsize(1) if os.isatty(0) and os.isatty(1) else None
+    streams = {"size": size, "errors_on_terminal": os.isatty(2)}
+    order = {"agent": introduce(name, flags, None), "argv": as_utf8(list(argv)), "streams": streams}
+    link, _ = request(home, "shell", order, start=True)
+    with contextlib.closing(link):
+        reply = slow_reply(home, link) or _ENDED
+        if "streams" in reply:
+            to_stdin, from_stdout, from_stderr = link.descriptors
+            link.descriptors.clear()
+            with _raw_terminal(os.dup(to_stdin)) if size else contextlib.nullcontext():
+                _copying(os.dup(0), to_stdin)
+                copiers = [_copying(from_stdout, os.dup(1)), _copying(from_stderr, os.dup(2))]
+                reply = slow_reply(home, link) or _ENDED
+                for copier in copiers:
+                    copier.join()
+    if "error" in reply:
+        raise SetupError(reply["error"])
+    return dict(reply["result"])
+
+
+def _copying(source: int, target: int) -> threading.Thread:
+    """Closing both at the end is what passes on the end of input, and a broken pipe."""
+
+    def copy() -> None:
+        with contextlib.suppress(OSError), open(source, "rb", 0), open(target, "wb", 0):
+            while select.select([source], [], []) and (data := os.read(source, 65536)):
+                while data:
+                    select.select([], [target], [])
+                    data = data[os.write(target, data) :]
+
+    thread = threading.Thread(target=copy, daemon=True)
+    thread.start()
+    return thread
+
+
+@contextlib.contextmanager
+def _raw_terminal(inner: int) -> Iterator[None]:
+    """Each key goes to the inner terminal, Ctrl-C too, and so does each new size."""
+
+    def resize(*_: object) -> None:
+        with contextlib.suppress(termios.error):
+            termios.tcsetwinsize(inner, termios.tcgetwinsize(1))
+
+    settings = termios.tcgetattr(0)
+    signal.signal(signal.SIGWINCH, resize)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        tty.setraw(0, termios.TCSANOW)
+        resize()
+        yield
+    finally:
+        with contextlib.suppress(termios.error):  # its window has been closed
+            termios.tcsetattr(0, termios.TCSADRAIN, settings)
