@@ -52,7 +52,7 @@ class Presence:
         self.agent = agent
         self.callers: set[Caller] = set()
         self.latest: Caller | None = None
-        """Its latest attachment, though that may have gone. Never the user's."""
+        """Its latest attachment, though that may have gone. Never the user's, nor a `stockade call` beside a client."""
         self.watches: set[SharedWatch] = set()
         """Its pools rely on these for as long as it stays, attached or not."""
         self.stays_until = 0.0
@@ -160,7 +160,8 @@ class Roster:
         if key not in self.present:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
-        if not (caller.by_user or caller.transport is Transport.INTERNAL):
+        is_aside = caller.transport is Transport.COMMAND_LINE and presence.latest in presence.callers
+        if not (caller.by_user or caller.transport is Transport.INTERNAL or is_aside):
             presence.latest = caller
         roots = Workspace(
             root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, protect=policy.protect

@@ -25,6 +25,7 @@ def test_it_sees_what_the_agent_sees(daemon, connect, root, outside):
     assert seen == agent.ok("Exec", command="sh", args=["-c", look], cwd="sub")
     assert all(word in seen for word in ("home", "tmp", "placeholder", "shown", "set", "served"))
     assert "unseen" not in seen and "made-up" not in seen
+    done(daemon, "call", "Ls", "--agent", "host", cwd=root)
     assert done(daemon, "shell", "--root", root, "printenv", "ITS_OWN", input="") == "set\n"
 
 
