@@ -183,6 +183,7 @@ class ControlServer:
         caller = self._service.attach(**_agent_of(request), lingers=request["op"] == "call", by_user=by_user)
         if problem := self._service.settings.problem:
             conversation.notices.append(f"The last good configuration is still in force. {problem}")
+        conversation.notices += self._service.settings.team.notices(caller.policy.team_places)
         try:
             yield caller
         finally:
@@ -326,8 +327,8 @@ class ControlServer:
         page = await self._service.timeline(request["agent"], request.get("root"), **paging)
         await conversation.send(result=msgspec.to_builtins(page))
 
-    async def _approvals(self, conversation: Conversation, _request: Message) -> None:
-        await conversation.send(result=self._service.approvals.pending())
+    async def _approvals(self, conversation: Conversation, request: Message) -> None:
+        await conversation.send(result=self._service.approvals.pending(watching=request.get("watching", False)))
 
     async def _settle(self, conversation: Conversation, request: Message) -> None:
         await conversation.send(result=await self._service.answer(request["id"], request["choice"]))
