@@ -70,7 +70,8 @@ class Shells:
         record = CallRecord(request, time.monotonic())
 
         async def work() -> Outcome:
-            await self._prepare(caller)
+            if caller.policy.worktree:
+                await self._prepare(caller)
             await caller.catch_up()
             record.level = level = choose_level(exec_, Access.RUN, None, caller.policy)
             args, options = ExecArgs(argv[0], tuple(argv[1:])), Options(envs=_variables(caller, order, streams))
