@@ -17,13 +17,12 @@ from broker.calls.call import CallRequest
 from broker.calls.exchange import Asker, Exchange, NeedsAsking, Reply
 from broker.calls.hosts import Asked, HostQuestions
 from broker.policy.model import Approve
-from broker.policy.questions import Choice, Question
+from broker.policy.questions import Answer, Question
 from catalog.spec import Spec
 from catalog.tools.jobs import job_wait
 from catalog.tools.system.chain import run_chain
 from protocol.errors import WorkerLost
 from protocol.outcome import Status
-from protocol.text import REMARK_PREFIX
 
 _RUNNING = "running-"
 """Starts the id of a question whose call is under way."""
@@ -95,8 +94,8 @@ class OpenCalls:
         wanted = (exchange.question, caller, name, arguments)
         for call in self._parked:
             if wanted == (call.ticket, call.request.caller, call.request.tool.spec.name, call.request.arguments):
-                if call.asked and exchange.answer:
-                    self._take(call, call.asked.question, exchange.answer.choice)
+                if call.asked:
+                    self._take(call, call.asked.question, exchange.answer)
                 call.parking.close()
                 call.progress = exchange.progress
                 if exchange.asker is Asker.NOBODY:
@@ -143,12 +142,11 @@ class OpenCalls:
             if call.request.caller is caller and (question is None or call.ticket == question.id):
                 self._drop(call)
 
-    def _take(self, call: OpenCall, question: Question, choice: Choice) -> None:
-        if choice in question.choices and self._approvals.is_waiting(question.id):
-            self._approvals.settle(question.id, choice)
-            if reply := call.reply:  # it still says that the question waits
-                since = "said no. Go on without it" if choice is Choice.NO else "allowed it. Try again if it is needed"
-                reply.remarks = f"{reply.remarks or REMARK_PREFIX} About {question.id}: the user has since {since}."
+    def _take(self, call: OpenCall, question: Question, answer: Answer | None) -> None:
+        if answer and answer.choice in question.choices and self._approvals.is_waiting(question.id):
+            self._approvals.settle(question.id, answer.choice)
+        if (reply := call.reply) and question.id in reply.remarks and not self._approvals.is_waiting(question.id):
+            reply.remarks += f" The user has since answered {question.id}, so try again without asking them."
 
     def _park(self, call: OpenCall, asked: Asked | None, seconds: float) -> None:
         if len(self._parked) >= _MOST_PARKED and (oldest := next((it for it in self._parked if it.ticket), None)):

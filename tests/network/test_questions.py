@@ -18,18 +18,19 @@ from broker.store.home import Home
 from tests.front import official
 from tests.front.wire import ERAS, FORMS, LEGACY, MODERN, Stdio, notification
 from tests.harness import PATIENCE, Daemon, Result, eventually, make_repository, write_tree
-from tests.network.servers import Site, reply, upstream_to
+from tests.network.servers import Site, upstream_to
 
 SERVE = """
 import os
 from broker.calls import hosts
 from broker.egress import routing
+from broker.policy import approval
 async def resolver(name):
     with open(os.environ["STOCKADE_HOME"] + "/looked-up", "a") as log:
         print(name, file=log)
     return {"private.test": ["10.1.2.3"], "loopback.test": ["127.0.0.1"]}.get(name, [])
 routing.system_resolver = resolver
-hosts.HOLD_S = float(os.environ["HOLD_S"])
+hosts.HOLD_S = approval._WATCHED_S = float(os.environ["HOLD_S"])
 from broker.cli import main
 main()
 """
@@ -43,9 +44,10 @@ TRY_EACH_LINE = """
 import sys, urllib.request
 for url in sys.stdin:
     try:
-        print("got", urllib.request.urlopen(url.strip()).read().decode(), flush=True)
+        got = urllib.request.urlopen(url.strip()).read().decode()
     except OSError as error:
-        print("got", error, flush=True)
+        got = error
+    print(f"got {got}", flush=True)
 """
 
 
@@ -193,7 +195,7 @@ def test_a_host_that_a_call_names_can_be_kept_and_that_approves_no_other_call(st
     stockade.say("approve", agent.call("Download", **download).facts["approval"], "--workspace")
     assert agent.call("Download", **download).status == "ok" and (root / "a").read_text() == "hello"
     assert agent.call("HttpRequest", url="http://named.test/").status == "ok"
-    assert agent.call("PythonRun", code="").status == "approval_required"
+    assert agent.call("PythonRun", code="pass").status == "approval_required"
     assert "named.test:443" in stockade.questions(root)[0]["message"] and "named.test:443" in agent.ok("Info")
 
 
@@ -265,7 +267,12 @@ def test_many_hosts_raise_few_questions(stockade, root):
 @pytest.mark.slow
 def test_a_browsers_calls_home_raise_no_question_and_its_pages_host_does(stockade, root, site):
     """The client shows forms and nobody answers them, so a held connection would stall this."""
-    site.routes["*"] = reply(b"<p>the page</p>", content_type="text/html")
+
+    def once_it_has_called_home(handler):
+        eventually(lambda: any("call home" in line.get("reason", "") for line in stockade.audit()))
+        handler.answer(b"<p>the page</p>", content_type="text/html")
+
+    site.routes["*"] = once_it_has_called_home
     client = Stdio(stockade, root, LEGACY, "--hands-free", capabilities=FORMS).greet()
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--virtual-time-budget=5000", "--dump-dom"]
     browse = {"command": "chromium", "args": [*flags, "http://page.test:8080/"], "isolated_env": True}
@@ -344,15 +351,30 @@ def test_a_jobs_question_comes_with_job_wait(stockade, root):
     assert Result(client.reply_to(request)["result"]).status == "ok"
 
 
+def answered(client, request, state):
+    request["params"]["inputResponses"] = {"approval": {"action": "accept", "content": {"choice": "workspace"}}}
+    request["params"]["requestState"] = state
+    return Result(client.exchange(request)["result"])
+
+
 def test_an_answer_that_comes_twice_runs_nothing_again(stockade, root):
     client = Stdio(stockade, root, MODERN, "--hands-free", capabilities=FORMS).greet()
     state = client.exchange(client.call_message("Exec", **getting("twice.test")))["result"]["requestState"]
     for status in ("ok", "worker_lost"):
-        request = client.call_message("Exec", **getting("twice.test"))
-        request["params"]["inputResponses"] = {"approval": {"action": "accept", "content": {"choice": "workspace"}}}
-        request["params"]["requestState"] = state
-        assert Result(client.exchange(request)["result"]).status == status
+        assert answered(client, client.call_message("Exec", **getting("twice.test")), state).status == status
     assert (root / "runs").read_text() == "x"
+
+
+def test_a_late_answer_is_told_with_the_result(stockade, root):
+    client = Stdio(stockade, root, MODERN, "--hands-free", capabilities=FORMS).greet()
+    code = "import subprocess, os, time\nsubprocess.Popen(['curl', 'http://late.test/'])\n"
+    code += "while not os.path.exists('give-up'): time.sleep(0.02)\nexit(1)"
+    state = client.exchange(client.call_message("PythonRun", code=code))["result"]["requestState"]
+    (root / "give-up").touch()
+    eventually(lambda: any(line.get("root") == str(root) for line in stockade.audit()))
+    result = answered(client, client.call_message("PythonRun", code=code), state)
+    assert result.status == "failed" and "has since answered" in result.remarks
+    assert client.call("Exec", **getting("late.test")).text == "hello\n"
 
 
 def test_once_a_form_went_unanswered_no_other_holds_up_the_agent(own, root):
