@@ -19,6 +19,7 @@ from protocol.protected import TEAM_FILE
 from protocol.text import one_line
 
 _MEANINGS = {
+    "allow_host": "A host that tools may reach, even if its name leads to a private address.",
     "client_read": "More for a confined client, its hooks and its MCP servers to read.",
     "client_write": "More for a confined client, its hooks and its MCP servers to write.",
     "host_caches": "Commands use your own package caches, and can change what your builds outside trust.",
