@@ -54,6 +54,7 @@ EXAMPLES = {
     "Patch.path": {"patch": "@@ -1 +1 @@\n-one\n+1\n"},
     "GitApply": {"patch": PATCH},
     "GitApply.path": {"path": "a.patch"},
+    "GitBisect.args": {"action": "run", "command": "./program", "good": ["side"]},
     "GitBranch": {"name": "new"},
     "GitCherryPick": {"refs": ["side"]},
     "GitClone": {"url": "{url}/remote.git", "path": "new"},
