@@ -17,13 +17,13 @@ from protocol.workspace import is_within
 from sandbox.discovery import logins
 from sandbox.discovery.authorities import NO_TRUST, trust_for
 from sandbox.discovery.settings_formats import Unreadable, rewrite
-from sandbox.plan.environment import is_secret
+from sandbox.plan.environment import BUNDLER_LOGIN, is_secret
 from sandbox.plan.model import Additions, Exposure, Request, View
 from sandbox.plan.templates import expand
 
 _SECRET_KEY = re.compile(
     r"token|passw|passphrase|secret|credential(?!.provider)|(^|[:_.-])(_?auth|key|keyfile|otp|pass)$|api.?key|access.?key"
-    r"|private.?key|authident|client.?cert|httpskey",
+    rf"|private.?key|authident|client.?cert|httpskey|{BUNDLER_LOGIN}",
     re.IGNORECASE,
 )
 _USELESS_KEY = re.compile(

@@ -10,7 +10,10 @@ from sandbox.plan.model import Request
 _SECRET_WORDS = frozenset(
     {"AUTH", "AUTHORIZATION", "BEARER", "COOKIE", "CREDS", "DSN", "JWT", "KEY", "KEYS", "PASS", "PAT", "PW", "PWD"}
 )
+BUNDLER_LOGIN = r"^BUNDLE_(?!(BUILD|GEM|LOCAL|MIRROR)__).*__"
+"""Bundler keeps a server's login under that server's name, as in BUNDLE_GEMS__EXAMPLE__COM."""
 _SECRET_NAME = re.compile(
+    rf"{BUNDLER_LOGIN}|"
     r"(?<!MAX_)(?<!PUT_)(?<!ING_)TOKEN(?!IZER)|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIAL|(API|ACCESS|PRIVATE)KEY|WEBHOOK|CONNECTION_?STRING"
     # These pack other variables, so that a shell can restore them on leaving a folder.
     r"|^DIRENV_DIFF$|^__(MISE|RTX|FNOX)_(DIFF|SESSION|WATCH)$|^__SHADOWENV_DATA$"
