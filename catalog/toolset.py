@@ -67,7 +67,6 @@ class Toolset:
         install: str = "",
         project_programs: bool = False,
         grants: Grants = NO_GRANTS,
-        is_ecosystem: bool = False,
         permissions: Mapping[Access, Permission] | None = None,
         hint: str = "",
         precondition: Callable[..., None] | None = None,
@@ -76,13 +75,11 @@ class Toolset:
         """Defaults for its tools, and when it applies.
 
         `markers` are glob patterns for names at or just below the root; without any, the toolset always
-        applies. If `is_ecosystem`, `run` tools and hooks get its `grants` wherever it applies. `hint` is a
-        sentence for the server's instructions.
+        applies. `hint` is a sentence for the server's instructions.
         """
         self.name = name
         self.markers = markers
         self.grants = grants
-        self.is_ecosystem = is_ecosystem
         self.hint = hint
         self._permissions = {**_USUAL_PERMISSIONS, **(permissions or {})}
         self._defaults = {

@@ -40,6 +40,10 @@ class Grants(Struct, frozen=True, kw_only=True, cache_hash=True):
     network: Network = Network.NONE
     hosts: tuple[str, ...] = ()
     """Host rules, such as registries, that are allowed without the operator listing them."""
+    has_registries: bool = False
+    """Its hosts are package registries, to which the proxy passes no uploads."""
+    shims: tuple[str, ...] = ()
+    """Folders of Stockade's own scripts, which lead the PATH of project code."""
     secret_paths: tuple[str, ...] = ()
     """Credential files and sockets. Never for a tool that runs project code."""
     secret_variables: tuple[str, ...] = ()

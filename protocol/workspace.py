@@ -18,6 +18,9 @@ DEPENDENCY_FOLDERS = frozenset(
 Searches skip them, and so does the scan for protected and hidden paths: a name added here goes unguarded inside.
 """
 
+PREFIX = ".programs"
+"""The folder in the lasting HOME where the agent installs programs."""
+
 TEMPORARY = ".stockade-tmp-"
 """How the names of a file tool's temporary files begin."""
 

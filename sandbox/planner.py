@@ -12,14 +12,14 @@ from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.servers import Servers
 from protocol.text import quoted
-from protocol.workspace import UNDO_STORE, is_within, open_checkouts
+from protocol.workspace import PREFIX, UNDO_STORE, is_within, open_checkouts
 from sandbox import git
 from sandbox.discovery import managers, settings, system
 from sandbox.discovery.toolchains import Toolchains, is_system, search_path
 from sandbox.git.layout import repository_top, within_any
 from sandbox.git.stand_ins import refuse_stand_ins
-from sandbox.plan import above_roots, caches, environment
-from sandbox.plan.lasting import LastingFolders
+from sandbox.plan import above_roots, caches, environment, prefix
+from sandbox.plan.lasting import VAR_TMP, LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
 from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
@@ -53,6 +53,7 @@ def build_plan(request: Request, guards: ProtectedPaths) -> Plan:
     draft.hide(guards)
     above_roots.make_read_only(draft.layout, request.workspace, draft.home, draft.caller)
     draft.settle_lasting()
+    draft.add_shims()
     return draft.finish(guards)
 
 
@@ -89,6 +90,8 @@ class _Draft:
         writes_index = request.grants.git >= GitMode.COMMIT
         self.uid = system.uid_for_project_code() if request.runs_project_code and not writes_index else None
         self.layout.add(View(folder, Exposure.PRIVATE) for folder in ("/tmp", "/dev/shm", self.home))
+        if request.runs_commands:
+            self.layout.place(View(VAR_TMP, Exposure.PRIVATE))
         self.lasting = None
         if request.lasts:
             self.lasting = LastingFolders(self.layout, resolve(request.home_store), self.home, workspace.tmp)
@@ -249,11 +252,21 @@ class _Draft:
         fresh = [resolve(sys.base_prefix)]
         fresh += [os.path.dirname(link.path) for path in system.runtime() for link in trace(path)[0]]
         lasting.keep_fresh(fresh)
+        has_prefix = lasting.covers(f"{self.home}/{PREFIX}")
+        if has_prefix:
+            self.env |= prefix.variables(self.env["HOME"], self.caller, self.env["PATH"], self.writable)
+            prefix.prepare(lasting, self.home, self.env["PATH"])
         if self.request.grants.git:
             path = [folder for folder in self.env["PATH"].split(":") if not lasting.covers(resolve(folder))]
             self.env["PATH"] = ":".join(path) or system.DEFAULT_PATH
             self.layout.add([View(path, Exposure.TEXT) for path in map(resolve, self.obeyed) if lasting.covers(path)])
+        elif has_prefix:
+            self.env["PATH"] = f"{self.env['HOME']}/{PREFIX}/bin:{self.env['PATH']}"
         self.watched += lasting.prepare()
+
+    def add_shims(self) -> None:
+        if self.request.runs_project_code:
+            self.env["PATH"] = ":".join([*self.request.grants.shims, self.env["PATH"]])
 
     def finish(self, guards: ProtectedPaths) -> Plan:
         views = self.layout.finish()

@@ -47,6 +47,8 @@ class CallContext(RunningCall):
             self._env = env = {**inherited, **self.setup.env, **(self.call.envs or {}), "PWD": self.cwd}
             if self.setup.runs_project_code:
                 env |= java_options(env, shares_tmp="/tmp" not in self.setup.private_folders)
+                if proxy := env.get("https_proxy"):  # from version 2 on, Yarn ignores the usual variables
+                    env |= {"YARN_HTTP_PROXY": proxy, "YARN_HTTPS_PROXY": proxy}
             if self.tool and self.tool.project_programs:
                 env["PATH"] = ":".join([*programs.project_path(self.cwd, self.workspace.root), env.get("PATH", "")])
             if self._runs_project_code:

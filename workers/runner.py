@@ -71,7 +71,7 @@ class Runner:
     def _answer(self, call: wire.Call) -> None:
         self._link.claim(call.id)
         ctx = CallContext(self._link, self._setup, self._confinement, call)
-        beside = BesideRoots(self._setup.writable_parents) if self._private else None
+        beside = BesideRoots(self._setup.writable_parents, self._setup.env["HOME"]) if self._private else None
         try:
             try:
                 self._current = ctx
@@ -87,7 +87,7 @@ class Runner:
         if ctx.input_unused and not outcome.status.is_error:
             ctx.notes += ("This call reads no input, so the previous step's output went unused. Leave out `pipe`.",)
         if beside:
-            ctx.notes += tuple(beside.notes(call.args, self._setup.env["HOME"]))
+            ctx.notes += tuple(beside.notes(call.args))
         spent = not self._clean_up() if self._private else False
         _make_sendable(outcome, ctx)
         ctx.queue_log()

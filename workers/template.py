@@ -19,18 +19,20 @@ from workers.start import serve, set_name
 _MOST_BYTES, _MOST_DESCRIPTORS = 65536, 5
 
 
-def _next_worker(orders: socket.socket) -> tuple[LastSteps, list[int]]:
+def _next_worker(orders: socket.socket) -> tuple[int, LastSteps, list[int]]:
     """Returns only in children, once for each order. The template itself ends when the daemon hangs up."""
     decoder = msgpack.Decoder(LastSteps)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps them
+    number = os.getpid()
     while True:
+        number += 1
         order, descriptors, _, _ = socket.recv_fds(orders, _MOST_BYTES, _MOST_DESCRIPTORS)
         if not order:
             os._exit(0)
         if os.fork() == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             orders.close()
-            return decoder.decode(order), descriptors
+            return number, decoder.decode(order), descriptors
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -38,9 +40,9 @@ def _next_worker(orders: socket.socket) -> tuple[LastSteps, list[int]]:
 def main() -> None:
     set_name("stockade-forks")
     preload()
-    steps, (placeholder, report, lifeline, *link) = _next_worker(socket.socket(fileno=int(sys.argv[1])))
+    number, steps, (placeholder, report, lifeline, *link) = _next_worker(socket.socket(fileno=int(sys.argv[1])))
     try:
-        join(placeholder, steps, keep=(report, lifeline, *link))
+        join(placeholder, steps, keep=(report, lifeline, *link), number=number)
     except OSError as error:
         sys.exit(str(error))
     time.tzset()  # the machine's zone may have changed since the template read it

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from enum import Enum, auto
 
@@ -52,6 +53,8 @@ class Caller:
         self.env: dict[str, str] = {}
         """As given, but in a worktree it names that in place of the checkout."""
         self.awaits_worktree = False
+        self.installed = ""
+        """The host's path for the folder of the programs that agents have installed in its workspace's HOME."""
         self.secrets = CallerSecrets()
         self.refusal: str | None = None
         """Why it may make no call at all."""
@@ -97,6 +100,10 @@ class Caller:
                     await asyncio.wait_for(news.wait(), _RECHECK_S)
             finally:
                 watch.unfollow(news.set)
+
+    def has_installed(self, name: str) -> bool:
+        # Most are links that lead somewhere only inside the sandbox.
+        return self.installed != "" and "/" not in name and os.path.lexists(f"{self.installed}/{name}")
 
     def workspace_without_tmp(self) -> Workspace:
         return replace(self.workspace, tmp="")

@@ -20,7 +20,14 @@ class ScratchFolders:
 
     def open(self, agent: str, root: str) -> tuple[str, str]:
         """Returns its scratch folder and its /tmp."""
-        folders = (f"{self._parent}/{folder_name(agent, root)}", WorkspaceStore.of(self._home, root).tmp_of(agent))
+        store = WorkspaceStore.of(self._home, root)
+        try:
+            store.start_afresh_if_new(root)
+        except OSError as error:
+            raise SetupError(
+                f"Cannot set aside the HOME of an earlier project at {root}: {error.strerror}. Run `stockade clean`."
+            ) from None
+        folders = (f"{self._parent}/{folder_name(agent, root)}", store.tmp_of(agent))
         for folder in folders:
             try:
                 os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -28,6 +35,9 @@ class ScratchFolders:
             except OSError as error:
                 raise SetupError(f"Cannot create {folder}: {error.strerror}.") from None
         return folders
+
+    def installed_in(self, root: str) -> str:
+        return WorkspaceStore.of(self._home, root).installed
 
     def leave(self, *folders: str) -> bool:
         """Remove those that are empty, and start the others' week. Returns whether none is left."""
@@ -40,12 +50,12 @@ class ScratchFolders:
     def sweep(self, present: Collection[Agent]) -> None:
         """Blocks. Also frees the HOME of each workspace that has long been without commands."""
         in_use = {folder for agent in present for folder in (agent.scratch, agent.tmp)}
-        for name in os.listdir(self._parent) if os.path.isdir(self._parent) else ():
-            folder = f"{self._parent}/{name}"
+        stores, names = WorkspaceStore.all(self._home), os.listdir(self._parent) if os.path.isdir(self._parent) else ()
+        for folder in [*(f"{self._parent}/{name}" for name in names), *(it for one in stores for it in one.earlier())]:
             with contextlib.suppress(OSError):
                 if folder not in in_use and time.time() - os.lstat(folder).st_mtime > _KEPT_S:
                     remove_tree(folder)
-        for store in WorkspaceStore.all(self._home):
+        for store in stores:
             with contextlib.suppress(OSError):
                 if store.is_abandoned():
                     store.free([Kind.HOME])

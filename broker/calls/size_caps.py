@@ -39,7 +39,8 @@ class SizeCaps:
         if not worker.plan.lasting:
             return await rest()
         store = WorkspaceStore.of(self._home, caller.root)
-        meters = [self._meter(store.home, "HOME", "home_bytes"), self._meter(caller.workspace.tmp, "/tmp", "tmp_bytes")]
+        home = self._meter(store.home_store, "HOME", "home_bytes")  # with /var/tmp, which lies beside it
+        meters = [home, self._meter(caller.workspace.tmp, "/tmp", "tmp_bytes")]
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
                 stack.callback(os.close, store.hold(caller.root))

@@ -1,9 +1,11 @@
 """What the daemon keeps on disk for a workspace: the lasting HOME, its agents' /tmp, the caches and the history."""
 
 import contextlib
+import ctypes
 import fcntl
 import glob
 import os
+import struct
 import subprocess
 import tempfile
 import time
@@ -13,12 +15,15 @@ from enum import StrEnum
 from broker.store.histories import Histories
 from broker.store.home import Home, folder_name
 from protocol.limits import KIB
-from protocol.workspace import is_within
+from protocol.workspace import PREFIX, is_within
 from sandbox.discovery.system import system_program
 
 _HOMES = "homes-1"  # the number is that of the layout
 _PLACE = "[0-9a-f]" * len(folder_name(""))
 _KEPT_S = 30 * 24 * 3600
+_EARLIER = ".earlier-"
+_STATX_BTIME = 0x800
+_libc = ctypes.CDLL(None)
 
 
 class Kind(StrEnum):
@@ -34,11 +39,13 @@ class WorkspaceStore:
     def __init__(self, home: Home, place: str) -> None:
         self.home_store = f"{home.cache_dir}/{_HOMES}/{place}"
         self.home = f"{self.home_store}/home"
+        self.installed = f"{self.home}/{PREFIX}/bin"
         self.caches = f"{home.cache_dir}/{place}"
         self.history = f"{home.state_dir}/undo/{place}"
         self._histories = Histories(home)
         self._tmp_prefix = f"{home.state_dir}/scratch/tmp-{place}-"
         self._record = f"{self.home_store}/workspace"
+        self._born = f"{self.home_store}/born"
 
     @classmethod
     def of(cls, home: Home, root: str) -> "WorkspaceStore":
@@ -63,11 +70,33 @@ class WorkspaceStore:
         if kind is Kind.TMP:
             return glob.glob(glob.escape(self._tmp_prefix) + "*")
         paths = {
-            Kind.HOME: [self.home, f"{self.home_store}/placeholders"],
+            Kind.HOME: [self.home, *(f"{self.home_store}/{it}" for it in ("placeholders", "var-tmp")), *self.earlier()],
             Kind.CACHES: [self.caches],
             Kind.HISTORY: [self.history],
         }
         return list(filter(os.path.isdir, paths[kind]))
+
+    def earlier(self) -> list[str]:
+        """What was set aside from earlier projects at this path."""
+        return glob.glob(f"{glob.escape(self.caches)}{_EARLIER}*")
+
+    def start_afresh_if_new(self, root: str) -> None:
+        """If the root is no longer the folder that commands ran in, set aside all that they left. Raises OSError."""
+        try:
+            with open(self._born, "rb") as file:
+                then = file.read()
+        except FileNotFoundError:
+            return
+        if not then or _birth_of(root) in (then, b""):
+            return
+        suffix, earlier = f"{_EARLIER}{time.time_ns()}", self.earlier()
+        os.mkdir(aside := self.caches + suffix, 0o700)
+        for folder in {*self.folders(Kind.HOME), *self.folders(Kind.CACHES)} - {aside, *earlier}:
+            os.rename(folder, f"{aside}/{os.path.basename(folder)}")
+        for folder in self.folders(Kind.TMP):  # they may be on another disk
+            if _EARLIER not in os.path.basename(folder):
+                os.rename(folder, folder + suffix)
+        os.unlink(self._born)
 
     def holds(self, paths: Iterable[str], user_home: str) -> bool:
         """Whether commands have left any of these in HOME, as `pip install --user` does in `~/.local/bin`."""
@@ -87,6 +116,8 @@ class WorkspaceStore:
         with contextlib.suppress(OSError):  # the disk may be full, or `stockade clean` may have the lock for a moment
             fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
             os.write(record, os.fsencode(root))
+            with open(self._born, "xb") as file:  # only the first command gets past this
+                file.write(_birth_of(root))
         return record
 
     def free(self, kinds: Collection[Kind]) -> bool:
@@ -121,6 +152,15 @@ class WorkspaceStore:
             except BlockingIOError:
                 is_free = False
             yield is_free
+
+
+def _birth_of(folder: str) -> bytes:
+    """When it was created, or empty if its file system does not say. An inode's number is given out again at once."""
+    found = ctypes.create_string_buffer(256)
+    if not hasattr(_libc, "statx") or _libc.statx(-1, os.fsencode(folder), 0, _STATX_BTIME, found):
+        return b""
+    known, seconds, nanoseconds = struct.unpack_from("I76xqI", found)
+    return b"%d.%09d" % (seconds, nanoseconds) if known & _STATX_BTIME else b""
 
 
 def disk_usage(*folders: str) -> int:

@@ -27,6 +27,7 @@ _MNT_DETACH = 2
 _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 22, 24, 38
 _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION = 0x20080522
+_GOLDEN_RATIO = 0.6180339887  # however many of its multiples are taken, their fractions lie well apart
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.prctl.argtypes = (ctypes.c_int, *[ctypes.c_ulong] * 4)
@@ -42,10 +43,11 @@ class LastSteps(Struct, frozen=True):
     system_calls: bytes
 
 
-def join(placeholder: int, steps: LastSteps, keep: Collection[int]) -> None:
+def join(placeholder: int, steps: LastSteps, keep: Collection[int], number: int) -> None:
     """Return as pid 1 inside the sandbox, in a descendant of the caller. The caller, which has one thread, exits.
 
     `placeholder` is a descriptor of that process's folder in /proc. Only the descriptors in `keep` stay open.
+    `number` is one more than it was for the sandbox before.
     """
     os.dup2(os.open("fd/2", os.O_WRONLY, dir_fd=placeholder), 2)
     user = os.open("ns/user", os.O_RDONLY, dir_fd=placeholder)
@@ -56,7 +58,9 @@ def join(placeholder: int, steps: LastSteps, keep: Collection[int]) -> None:
     _check(_unshare(_CLONE_NEWPID), "make a pid namespace")
     if os.fork():
         os._exit(0)
-    _mount_proc(steps.kernel_paths)
+    _mount_proc()
+    _spread_pids(number)
+    _cover(steps.kernel_paths)
     # To give the sandbox another uid than 0, bubblewrap makes a second user namespace after its mounts.
     if not os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
         _check(_setns(user, 0), "enter the user namespace")
@@ -79,11 +83,23 @@ def _enter_namespaces(placeholder: int) -> None:
         _check(_setns(namespace, 0), f"enter the {kind} namespace")
 
 
-def _mount_proc(kernel_paths: Collection[str]) -> None:
+def _mount_proc() -> None:
     # The kernel mounts a new one only while the old is in view, so the new one waits on top of /dev.
     _mount("proc", "/dev", _MS_INERT, b"proc")
     _check(_umount2(b"/proc", _MNT_DETACH), "remove the placeholder's /proc")
     _mount("/dev", "/proc", _MS_MOVE)
+
+
+def _spread_pids(number: int) -> None:
+    """Have the commands' pids start far from those of other sandboxes, since scripts put `$$` in names in /tmp."""
+    with contextlib.suppress(OSError):  # a kernel built without CHECKPOINT_RESTORE
+        with open("/proc/sys/kernel/pid_max", "rb") as file:
+            most = int(file.read())
+        with open("/proc/sys/kernel/ns_last_pid", "wb", buffering=0) as file:
+            file.write(b"%d" % (1 + number * _GOLDEN_RATIO % 1 * (most - 2)))
+
+
+def _cover(kernel_paths: Collection[str]) -> None:
     for path in kernel_paths:
         with contextlib.suppress(FileNotFoundError):  # its module has been unloaded
             _mount(path, path, _MS_BIND)

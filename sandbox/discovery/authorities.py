@@ -26,10 +26,13 @@ _ALWAYS_SET = (
     "PIP_CERT",
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
+    "BUNDLE_SSL_CA_CERT",
+    "DENO_CERT",
+    "HEX_CACERTS_PATH",
 )
 _FILE_VARIABLES = (
     *(name for name in CERTIFICATE_VARIABLES if not name.endswith(("_DIR", "_CAPATH"))),
-    *("HTTPLIB2_CA_CERTS", "DENO_CERT", "BUNDLE_SSL_CA_CERT", "CONDA_SSL_CERT_FILE"),
+    *("HTTPLIB2_CA_CERTS", "DENO_CERT", "BUNDLE_SSL_CA_CERT", "HEX_CACERTS_PATH", "CONDA_SSL_CERT_FILE"),
 )
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",

@@ -56,6 +56,7 @@ INSTALLATIONS = (
     Kind("java", ("lib/modules", "boot/plexus-*"), (*_PREFIX, "conf", "boot", "jmods", "release"), ("JAVA_HOME",)),
     Kind("python", ("lib/python3*/os.py", "lib/pypy3*/os.py"), _PREFIX),
     Kind("node", ("bin/node", "lib/node_modules"), _PREFIX),
+    Kind("gems", ("specifications/*.gemspec",), ("bin", "gems", "specifications", "extensions")),
     Kind("rust", ("lib/rustlib",), _PREFIX),
     Kind("prefix", ("libexec", "lib/*.so*", "lib/*.jar", "lib/ruby", "share/cmake*"), _PREFIX),
 )

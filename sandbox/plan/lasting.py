@@ -1,4 +1,4 @@
-"""The HOME and /tmp that last between calls, and the views that lie inside them.
+"""The HOME, /tmp and /var/tmp that last between calls, and the views that lie inside them.
 
 Project code writes these folders, and they hold the mount points of toolchains, caches and the user's settings. So
 nothing in them is trusted: each mount point is made by descriptor, and whatever is in its way is moved aside.
@@ -13,8 +13,10 @@ from urllib.parse import quote, unquote_to_bytes
 
 from protocol.errors import SetupError
 from protocol.text import quoted
-from sandbox.plan.layout import Layout, above, covering, link_target, parents
+from sandbox.plan.layout import Layout, above, covering, link_target, parents, resolve
 from sandbox.plan.model import Exposure, View
+
+VAR_TMP = "/var/tmp"
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -28,7 +30,8 @@ class LastingFolders:
         self._layout = layout
         self._home = home
         self._stamps = f"{store}/placeholders"
-        backing = {home: f"{store}/home", "/tmp": tmp}
+        self._provided: dict[str, str] = {}
+        backing = {resolve(VAR_TMP): f"{store}/var-tmp", home: f"{store}/home", "/tmp": tmp}
         self._views = {path: View(path, Exposure.WRITE, source) for path, source in backing.items() if source}
         layout.add(self._views.values())
 
@@ -46,6 +49,10 @@ class LastingFolders:
             if self.covers(folder) and folder not in self._views:
                 self._layout.add([View(folder, Exposure.PRIVATE)])
 
+    def provide(self, path: str, link_to: str = "") -> None:
+        """Have `prepare` make a folder or a link in HOME, unless something is there. Commands may change it."""
+        self._provided[path] = link_to
+
     def prepare(self) -> list[str]:
         """Create the folders and their mount points. Returns the host paths that the sandbox rests on."""
         views = {view.path: view for view in self._layout.finish()}
@@ -59,6 +66,7 @@ class LastingFolders:
             for view in views.values():
                 if (outer := above(views, view.path)) and self._is_lasting(outer):
                     watched.append(self._make_place(outer, view))
+            watched += map(self._provide, filter(self.covers, self._provided))
         except OSError as error:
             raise SetupError(
                 f"Cannot prepare {quoted(str(error.filename))} in the lasting HOME or /tmp: {error.strerror}. "
@@ -68,6 +76,15 @@ class LastingFolders:
 
     def _is_lasting(self, view: View | None) -> bool:
         return view is not None and self._views.get(view.path) is view
+
+    def _provide(self, path: str) -> str:
+        backing, relative = self._views[self._home].source or "", path[len(self._home) :]
+        with _parent_of(backing, relative) as (parent, name), contextlib.suppress(FileExistsError):
+            if target := self._provided[path]:
+                os.symlink(target, name, dir_fd=parent)
+            else:
+                os.mkdir(name, 0o700, dir_fd=parent)
+        return backing + relative
 
     def _make_place(self, outer: View, view: View) -> str:
         assert outer.source

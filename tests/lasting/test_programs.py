@@ -157,7 +157,7 @@ def test_no_note_suggests_opening_the_users_programs_to_commands(attach, env, tm
         registry.add_wheel("tiny", "1.0", "def main(): print('tiny is here')", script="tiny")
         agent = attach("--allow-command=uv", f"--allow-host={registry.address}", PATH=f"{programs}:{env['PATH']}")
         install = {"command": "uv", "args": ["tool", "install", f"--index-url={registry.url}/simple", "tiny"]}
-        refused = agent.call("Exec", **install)
+        refused = agent.call("Exec", **install, envs={"UV_TOOL_BIN_DIR": str(programs)})
         assert "another folder of HOME" in refused.remarks and "--write-root" not in refused.remarks, refused
-        agent.ok("Exec", **install, envs={"UV_TOOL_BIN_DIR": f"{env['HOME']}/tools"})
-    assert says(agent, "~/tools/tiny") == "tiny is here" and not any(programs.iterdir())
+        agent.ok("Exec", **install)
+    assert says(agent, "tiny") == "tiny is here" and not any(programs.iterdir())

@@ -112,8 +112,7 @@ def test_each_manager_installs(attach, root, registry, certificate, tmp_path, ma
         env = {"JAVA_TOOL_OPTIONS": f"-Djavax.net.ssl.trustStore={store} -Djavax.net.ssl.trustStorePassword=changeit"}
     files, tool, arguments = INSTALLS[manager]
     write_tree(root, files)
-    # Gradle has no tool, and so no default host.
-    attach(*["--allow-host=repo.maven.apache.org"] * (manager == "gradle"), npmrc="", **env).ok(tool, **arguments)
+    attach(npmrc="", **env).ok(tool, **arguments)
     assert registry.seen[-1].method in ("GET", "HEAD") and "greeter" in registry.seen[-1].target
 
 

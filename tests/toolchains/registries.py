@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import subprocess
 import tarfile
 import threading
 import zipfile
@@ -12,6 +13,21 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tests.harness import write_tree
+
+GEMS = """
+require "rubygems/package"; require "fileutils"
+FileUtils.mkdir_p(["bin", "quick/Marshal.4.8"])
+listed = ARGV.map do |name|
+  File.write("bin/#{name}", "#!/usr/bin/env ruby\\nputs '#{name}'")
+  spec = Gem::Specification.new(name, "1.0") { |it| it.summary = name; it.authors = ["x"]; it.executables = [name] }
+  Gem::Package.build(spec, true, false, "gems/#{name}-1.0.gem")
+  File.binwrite("quick/Marshal.4.8/#{name}-1.0.gemspec.rz", Zlib.deflate(Marshal.dump(spec)))
+  [name, spec.version, "ruby"]
+end
+{specs: listed, latest_specs: listed, prerelease_specs: []}.each do |name, rows|
+  File.binwrite("#{name}.4.8.gz", Zlib.gzip(Marshal.dump(rows)))
+end
+"""
 
 
 class Registry:
@@ -56,7 +72,13 @@ class Registry:
 
     def add_npm(self, name, version, files, **manifest):
         manifest = {"name": name, "version": version, **manifest}
-        archive = tar({"package.json": json.dumps(manifest), **files}, "package")
+        self.add_npm_archive(tar({"package.json": json.dumps(manifest), **files}, "package"))
+
+    def add_npm_archive(self, archive):
+        """Returns its manifest."""
+        with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
+            manifest = json.load(opened.extractfile("package/package.json"))
+        name, version = manifest["name"], manifest["version"]
         file = f"files/{name.replace('/', '-')}-{version}.tgz"
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
         page = self.folder / name
@@ -65,10 +87,15 @@ class Registry:
         versions[version] = {**manifest, "dist": dist, "hasInstallScript": "scripts" in manifest}
         described = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
         write_tree(self.folder, {file: archive, name: json.dumps(described)})
+        return manifest
 
-    def add_crate(self, name, version, source):
+    def add_gems(self, *names):
+        """All at once. Each has a program of its name, which prints that name."""
+        subprocess.run(["ruby", "-e", GEMS, *names], cwd=write_tree(self.folder, {"gems/.keep": ""}), check=True)
+
+    def add_crate(self, name, version, source, file="lib.rs"):
         manifest = f'[package]\nname = "{name}"\nversion = "{version}"\n'
-        archive = tar({"Cargo.toml": manifest, "src/lib.rs": source}, f"{name}-{version}")
+        archive = tar({"Cargo.toml": manifest, f"src/{file}": source}, f"{name}-{version}")
         entry = {"name": name, "vers": version, "deps": [], "features": {}, "yanked": False}
         page = self.folder / name[:2] / name[2:4] / name
         lines = (page.read_text() if page.exists() else "") + json.dumps(

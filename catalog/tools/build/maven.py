@@ -14,17 +14,10 @@ from catalog.rules import Doc, Grammar, Keys, Name, PassThrough
 from catalog.spec import Args, Command
 from catalog.tools.build import build
 from catalog.tools.ecosystem import MoreOptions
-from protocol.grants import Grants, Network
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.workspace import DEPENDENCY_FOLDERS
 
-CENTRAL = Grants(
-    network=Network.LISTED,
-    hosts=("repo.maven.apache.org:443", "repo1.maven.org:443"),
-    caches=("~/.m2/repository",),
-    settings=("~/.m2/settings.xml", "~/.m2/toolchains.xml", "/etc/maven/settings.xml", "$MAVEN_HOME/conf/settings.xml"),
-)
 _HOLDS_NO_REPORTS = DEPENDENCY_FOLDERS | {"src", "classes", "test-classes"}
 _USE_THE_PROXY = "-Daether.connector.http.useSystemProperties=true"  # from 3.9 on, Maven ignores the JVM's otherwise
 
@@ -79,7 +72,6 @@ def _run_maven(args: MavenArgs, command: Command, ctx: Context) -> Outcome:
     access=Access.RUN,
     programs=("mvn",),
     install="Install Maven.",
-    grants=CENTRAL,
     run_and_report=_run_maven,
     everyday=True,
     markers=("pom.xml",),

@@ -37,7 +37,7 @@ def require_manager(manager: str, ctx: Context) -> None:
     for folder in folders_up(ctx):
         manifest = _manifest(folder)
         signs = {name: owner for name, owner in _SIGNS.items() if os.path.exists(f"{folder}/{name}")}
-        if (pinned := _pinned(manifest).partition("@")[0]) in _INSTEAD:
+        if (pinned := pinned_manager(folder).partition("@")[0]) in _INSTEAD:
             signs["package.json"] = pinned
         if signs and (not inside_a_package or "workspaces" in manifest or "pnpm-workspace.yaml" in signs):
             if manager in signs.values():
@@ -48,21 +48,15 @@ def require_manager(manager: str, ctx: Context) -> None:
         inside_a_package = inside_a_package or os.path.exists(f"{folder}/package.json")
 
 
-def pins_modern_yarn(ctx: Context) -> bool:
-    for folder in folders_up(ctx):
-        pinned = _pinned(_manifest(folder))
-        if os.path.exists(f"{folder}/.yarnrc.yml") or (pinned.startswith("yarn@") and not pinned.startswith("yarn@1.")):
-            return True
-    return False
-
-
-def _pinned(manifest: dict[str, Any]) -> str:
-    return str(manifest.get("packageManager", ""))
+def pinned_manager(folder: str) -> str:
+    """Such as `pnpm@10.1.0`, or empty."""
+    return str(_manifest(folder).get("packageManager", ""))
 
 
 def _manifest(folder: str) -> dict[str, Any]:
+    path = f"{folder}/package.json"  # the daemon reads it too, and must not wait if it is a pipe
     # The manager will say what is wrong with a broken one.
-    with contextlib.suppress(OSError, ValueError, RecursionError), open(f"{folder}/package.json", "rb") as file:
-        if isinstance(manifest := json.loads(file.read(MIB)), dict):
+    with contextlib.suppress(OSError, ValueError, RecursionError), open(os.open(path, os.O_NONBLOCK), "rb") as file:
+        if isinstance(manifest := json.loads(file.read(MIB) or b""), dict):
             return manifest
     return {}
