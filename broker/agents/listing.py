@@ -9,6 +9,7 @@ from broker.agents.permissions import is_permitted
 from catalog import programs, registry
 from catalog.registry import Tool
 from catalog.spec import Spec
+from protocol.levels import Access
 from sandbox.discovery.system import DEFAULT_PATH
 
 
@@ -23,7 +24,11 @@ def usable(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:
     if caller.refusal:
         return []
     finder = _Finder(caller.env, caller.project_folder)
-    return [tool for tool in tools if is_permitted(tool.spec, caller.policy) and finder.has(tool.spec)]
+
+    def is_found(spec: Spec) -> bool:
+        return finder.has(spec) or (spec.access is Access.RUN and any(map(caller.has_installed, spec.programs)))
+
+    return [tool for tool in tools if is_permitted(tool.spec, caller.policy) and is_found(tool.spec)]
 
 
 def listed(caller: Caller, tools: Iterable[Tool]) -> list[Tool]:

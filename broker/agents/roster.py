@@ -166,6 +166,7 @@ class Roster:
             watch = self._watches[roots, policy.hide] = SharedWatch(scan, self._supervisor.iterations)
         workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
         presence.watches.add(watch)
+        caller.installed = self._scratch.installed_in(policy.root)
         caller.assign(presence.agent, policy, workspace, watch)
         return presence
 

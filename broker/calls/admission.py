@@ -23,6 +23,7 @@ from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
 from catalog import programs, registry
 from catalog.confinement import Confinement
+from catalog.ecosystems import SHIMS
 from catalog.options import NO_OPTIONS, Options, only_inert, require_inert
 from catalog.registry import Tool
 from catalog.rules import Scope, no_such_program
@@ -33,7 +34,7 @@ from protocol.grants import GitMode, Network
 from protocol.levels import Access, Level, Permission
 from protocol.outcome import ProtectedChange
 from protocol.text import one_line, quoted
-from protocol.workspace import is_within
+from protocol.workspace import PREFIX, is_within
 from sandbox.discovery.system import DEFAULT_PATH
 from sandbox.plan.templates import home_of
 
@@ -246,8 +247,11 @@ def _check_programs(caller: Caller, scope: Scope, home: Home) -> None:
     """An unlisted program is left for the user to decide on, if it exists and this agent's user is ever asked."""
     for name in unlisted_programs(scope.programs, caller.policy):
         path = (caller.env.get("PATH") or DEFAULT_PATH).split(":")
-        places = (os.path.join(folder, name) for folder in path)
-        if not (programs.find([name], path) or WorkspaceStore.of(home, caller.root).holds(places, home_of(caller.env))):
+        places = (os.path.join(folder, name) for folder in (*path, f"{home_of(caller.env)}/{PREFIX}/bin"))
+        if not (
+            programs.find([name], [*path, *SHIMS])
+            or WorkspaceStore.of(home, caller.root).holds(places, home_of(caller.env))
+        ):
             raise no_such_program(name, scope)
         if caller.policy.approve is Approve.ALL:
             raise Denied(

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 
 import msgspec
 
-from broker.agents.ecosystems import ecosystem_grants
+from broker.agents.ecosystems import grants_for
 from broker.calls.call import AdmittedCall
 from broker.store.masking import NAMED_MASK
 from catalog.confinement import relative
 from protocol.grants import Network
-from protocol.levels import Access
+from protocol.levels import Access, Level
 from protocol.outcome import Outcome, ProtectedChange
 from protocol.text import one_line, quoted, some
 
@@ -36,7 +36,7 @@ class Prompt:
 
     def digest(self) -> str:
         bound = [
-            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, body)
+            (part.spec.name, part.args, part.options, part.cwd, part.level, part.writes, body, _installed(part))
             for part, body in self.bodies.items()
         ]
         asked = [*self._reasons.values(), *self._changes.values()]
@@ -91,9 +91,14 @@ def _body(call: AdmittedCall, preview: Outcome | None) -> str:
     return msgspec.json.encode(call.args).decode()
 
 
+def _installed(call: AdmittedCall) -> list[str]:
+    runs_them = call.access is Access.RUN and call.level is Level.DIR
+    return list(filter(call.request.caller.has_installed, (*call.programs, *call.spec.programs))) if runs_them else []
+
+
 def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[str, ...]) -> Iterator[str]:
     spec, options, policy = call.spec, call.options, call.request.caller.policy
-    grants = spec.grants | ecosystem_grants(policy.root) if spec.ecosystems else spec.grants
+    grants = grants_for(spec, call.args, policy.root)
     reach = [*(f"{host} (not listed)" for host in unlisted), *policy.allow_hosts, *grants.hosts]
     reach += ["your own package mirrors"] * bool(grants.settings)
     reach += [f"this machine's port {port}" for port in policy.forwards]
@@ -110,6 +115,8 @@ def _facts(call: AdmittedCall, unlisted: tuple[str, ...], new_programs: tuple[st
             f"{quoted(name, 1000)} is not on the allow-list. A yes that lasts adds this program, and no other; "
             "`workspace` keeps it for every agent here, until you take it back."
         )
+    for name in _installed(call):
+        yield f"{quoted(name, 1000)} is a program that the agent installed, not one of yours."
     if spec.always_asks:
         yield spec.always_asks
     if options.no_undo:

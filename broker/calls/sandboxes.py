@@ -6,7 +6,7 @@ import os
 from msgspec import Struct
 from msgspec.structs import replace
 
-from broker.agents.ecosystems import ecosystem_grants
+from broker.agents.ecosystems import grants_for
 from broker.agents.permissions import reaches_own_tmp
 from broker.calls.call import AdmittedCall
 from broker.calls.credentials import credentials_of, without_bound
@@ -69,8 +69,7 @@ def _needs_of(execution: Execution) -> SandboxNeeds:
     opened = _opened(execution) if execution.approval.protected and not read_only else ()
     if spec.body is Body.NATIVE:
         return SandboxNeeds(lane, level, grants, read_only, opened, uses_history=spec.uses_history or not read_only)
-    if spec.ecosystems:
-        grants |= ecosystem_grants(execution.caller.root)
+    grants = grants_for(spec, call.args, execution.caller.root)
     repositories: tuple[str, ...] = ()
     if grants.git >= GitMode.COMMIT and spec.git_folders and not read_only:
         repositories = repositories_of(spec.git_folders(call.args), call.cwd)
@@ -144,7 +143,7 @@ def _authority_for(needs: SandboxNeeds, policy: Policy) -> bytes:
     """The proxy's certificate, if the proxy may open a connection of this sandbox."""
     grants = needs.grants
     has_network = needs.lane is Lane.RUN and (grants.network or needs.runs_project_code)
-    if not (has_network and (policy.secrets or grants.forge or grants.settings)):
+    if not (has_network and (policy.secrets or grants.forge or grants.has_registries)):
         return b""
     from broker.egress.authority import authority_certificate
 
@@ -166,7 +165,6 @@ async def network_for(execution: Execution, worker: Worker, *, has_published: bo
     credentials, notes = (
         credentials_of(caller, is_http_tool=not request.runs_commands) if request.authority else ((), ())
     )
-    is_ecosystem = bool(request.grants.settings)  # a forge's hosts, and git's, are no registries
     network = NetworkPolicy(
         agent=caller.name,
         agent_key=caller.agent,
@@ -181,7 +179,7 @@ async def network_for(execution: Execution, worker: Worker, *, has_published: bo
         commands=request.runs_commands,
         loopback=worker.plan.loopback,
         pid=worker.launched.pid if worker.launched else 0,
-        registries=tuple(host for host in public if host not in chosen) if is_ecosystem else (),
+        registries=tuple(host for host in public if host not in chosen) if request.grants.has_registries else (),
         credentials=credentials,
         servers=servers if Permission.PACKAGES in policy.permissions else replace(servers, logins=()),
         notes=notes,
