@@ -1,12 +1,14 @@
 """Installs, builds and tests real projects twice, with plain commands and through Stockade, and compares the two.
 
-    .venv/bin/python -m benchmarks.real_projects [NAME...]
+    .venv/bin/python -m benchmarks.real_projects [--worktree] [NAME...]
 
 It needs PyPI, the npm registry and Debian's archive, the tests' programs, and autoconf, automake and libtool.
-Both sides start with empty caches, and Stockade has `--hands-free` and no other flag.
+Both sides start with empty caches, and Stockade has `--hands-free` and no other flag, or also a fresh
+`--worktree`.
 Exits 1 if a step's success, a test count or the files left in the repository differ.
 """
 
+import argparse
 import contextlib
 import os
 import re
@@ -23,6 +25,7 @@ from typing import Any
 from tests.harness import Agent, Daemon, eventually, git, make_repository, user_environment
 from tests.lasting.support import postgres_programs, start_job
 from tests.network.servers import free_port
+from tests.toolchains.registries import Registry
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ class Project:
     registry: str
     version: str
     steps: list[Step]
+    edit: tuple[str, str, str] | None = None
+    """A file, and a text in it with its replacement."""
+    pnpm: str = ""
+    """The version that the plain side installs first. Neither side finds one on PATH."""
+    gems: tuple[str, ...] = ()
+    """Debian's packages of the gems that it needs, which a mirror on loopback serves."""
 
 
 @dataclass
@@ -93,6 +102,31 @@ _POETRY = [
 ]
 _AUTOTOOLS = [Step("install", ["./bootstrap", "./configure"]), Step("build", ["make"]), Step("test", ["make check"])]
 
+_UTILS = "@rollup/pluginutils"
+_ROLLUP_PLUGINS = Project(
+    "Debian 13",
+    "6.0.0",
+    [
+        Step("install", ["pnpm install --frozen-lockfile"], "PnpmInstall", {"frozen": True}),
+        Step("build", [f"pnpm --filter={_UTILS} run build"], "PnpmRun", {"script": "build", "workspace": _UTILS}),
+        Step("test", [f"pnpm --filter={_UTILS} --filter=@rollup/plugin-json run test --tap"]),
+    ],
+    edit=("package.json", '"private": true,', '"private": true, "packageManager": "pnpm@7.33.7",'),  # as its lock file
+    pnpm="7.33.7",
+)
+_I18N = Project(
+    "Debian 13",
+    "1.14.7",
+    [
+        Step("install", ["bundle install"]),
+        Step("build", ["gem build i18n.gemspec"]),
+        Step("test", ["bundle exec rake"]),
+    ],
+    edit=("Gemfile", "'mocha', '~> 2.1.0'", "'mocha', '~> 2.1'"),  # Debian has a later one
+    gems=("ruby-concurrent", "ruby-mocha", "ruby-test-declarative"),
+)
+_DEBIAN = {"Debian": "bookworm", "Debian 13": "trixie"}
+
 PROJECTS = {
     "markupsafe": from_pypi("3.0.4"),  # has a C extension, whose tests are skipped if it was not built
     "click": from_pypi("8.5.1"),
@@ -102,6 +136,8 @@ PROJECTS = {
     "tomlkit": Project("PyPI", "0.15.3", _POETRY),
     "libyaml": Project("Debian", "0.2.5", _AUTOTOOLS),
     "pg8000": Project("PyPI", "1.31.8", _PG8000),
+    "node-rollup-plugin-json": _ROLLUP_PLUGINS,  # its source is the whole monorepo of Rollup's plugins
+    "ruby-i18n": _I18N,
 }
 
 
@@ -110,22 +146,45 @@ def fetch(name: str, project: Project, folder: Path) -> Path:
     folder.mkdir()
     if project.registry == "npm":
         command = f"npm pack {name}@{project.version}"
-    elif project.registry == "Debian":
-        command = f"{_apt_with_sources(folder.with_name(f'{name}-apt'))} source --download-only {name}"
+    elif project.registry in _DEBIAN:
+        command = f"{_apt(folder.with_name(f'{name}-apt'), 'deb-src', project)} source --download-only {name}"
     else:
         command = f"python3 -m pip download --no-deps --no-binary={name} {name}=={project.version}"
     subprocess.run(shlex.split(command), cwd=folder, env=user_environment(), check=True, capture_output=True)
-    archive = next(folder.glob(f"*{project.version}*gz"))
+    archive = next(path for path in folder.glob(f"*{project.version}*[gx]z") if ".debian." not in path.name)
     subprocess.run(["tar", "--extract", "--no-same-owner", "--file", archive], cwd=folder, check=True)
     source = next(path for path in folder.iterdir() if path.is_dir())
+    if project.edit:
+        file, old, new = project.edit
+        (source / file).write_text((source / file).read_text().replace(old, new))
     return make_repository(source, {".gitignore": ".venv\nnode_modules\n"})
 
 
-def _apt_with_sources(folder: Path) -> str:
-    """An apt-get that knows Debian 12's source packages, and leaves the system's own lists alone."""
+def serve_gems(project: Project, mirror: Registry, folder: Path) -> None:
+    """Pack Debian's copies as gems again."""
+    subprocess.run(
+        [*shlex.split(_apt(folder, "deb", project)), "download", *project.gems],
+        cwd=folder,
+        check=True,
+        capture_output=True,
+    )
+    sources = {}
+    for package in folder.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", package, top := package.with_suffix("")], check=True)
+        for spec in top.glob("usr/share/rubygems-integration/all/specifications/*.gemspec"):
+            sources[spec] = spec.parents[1] / "gems" / spec.stem
+            if (older_layout := top / "usr/lib/ruby/vendor_ruby").exists():
+                shutil.copytree(older_layout, sources[spec] / "lib")
+    mirror.add_gems(sources)
+
+
+def _apt(folder: Path, kind: str, project: Project) -> str:
+    """An apt-get that knows the project's release of Debian, and leaves the system's own lists alone."""
     (folder / "lists/partial").mkdir(parents=True)
     keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (folder / "sources.list").write_text(f"deb-src [signed-by={keyring}] http://deb.debian.org/debian bookworm main\n")
+    (folder / "sources.list").write_text(
+        f"{kind} [signed-by={keyring}] http://deb.debian.org/debian {_DEBIAN[project.registry]} main\n"
+    )
     places = {"Etc::sourcelist": folder / "sources.list", "Etc::sourceparts": "-", "State::lists": folder / "lists"}
     apt = ["apt-get", *(f"-oDir::{key}={value}" for key, value in {**places, "Cache": folder}.items())]
     subprocess.run([*apt, "update"], check=True, capture_output=True)
@@ -135,6 +194,10 @@ def _apt_with_sources(folder: Path) -> str:
 def counts_in(log: str) -> dict[str, int]:
     """Read without Stockade's parsers, so that they are checked too."""
     spellings = {"passed": "pass", "failed": "fail", "skipped": "skip(?:ped)?"}
+    if minitest := re.search(r"(\d+) runs, \d+ assertions, (\d+) failures, (\d+) errors, (\d+) skips", log):
+        runs, failures, errors, skips = map(int, minitest.groups())
+        return {"passed": runs - failures - errors - skips, "failed": failures + errors, "skipped": skips}
+    log = re.sub(r"(?m)^\S+ test: ", "", log)  # pnpm names the package before each line
     totals = "".join(re.findall(r"^=+ (.*) in [\d.]+s.* =+$", log, re.MULTILINE)[-1:])
     return {
         name: sum(map(int, re.findall(rf"(\d+) {name}", totals) or re.findall(rf"(?im)^[#ℹ] {tap}:? +(\d+)$", log)))
@@ -143,8 +206,10 @@ def counts_in(log: str) -> dict[str, int]:
 
 
 def plainly(project: Project, root: Path, env: dict[str, str]) -> Run:
-    names = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "POETRY_CACHE_DIR")
+    names = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "POETRY_CACHE_DIR", "GEM_HOME")
+    names += ("npm_config_prefix", "PNPM_HOME", "BUNDLE_USER_HOME", *["XDG_CACHE_HOME"] * bool(project.pnpm))
     env = user_environment() | env | {name: f"{root}-{name}" for name in names}
+    env["PATH"] = f"{env['npm_config_prefix']}/bin:{env['GEM_HOME']}/bin:{env['PATH']}"
     options = {"cwd": root, "env": env, "stdin": subprocess.DEVNULL, "stderr": subprocess.STDOUT, "text": True}
 
     def argv(command: str) -> list[str]:
@@ -160,7 +225,8 @@ def plainly(project: Project, root: Path, env: dict[str, str]) -> Run:
                 server = subprocess.Popen(argv(step.server), stdout=servers.enter_context(log.open("w")), **options)
                 servers.callback(servers.enter_context(server).terminate)
                 eventually(lambda log=log: _READY in log.read_text())
-            for command in step.commands:
+            first = [f"npm install --global pnpm@{project.pnpm}"] * bool(project.pnpm and step is project.steps[0])
+            for command in [*first, *step.commands]:
                 if (done := subprocess.run(argv(command), stdout=subprocess.PIPE, **options)).returncode:
                     run.failed.append(step.name)
                     print(f"plain {step.name} failed:\n{done.stdout[-3000:]}", file=sys.stderr)
@@ -193,17 +259,22 @@ def through_stockade(project: Project, agent: Agent) -> Run:
     headline = result.text.partition("\n")[0]
     reported = {name: sum(map(int, re.findall(rf"(\d+) {name}", headline))) for name in counts_in("")}
     run.counts = reported if step.tool else counts_in(text)
-    run.changes = git(agent.root, "status", "--porcelain")
+    run.changes = git(re.findall(r"(?m)^root: (.*)", agent.ok("Info"))[0], "status", "--porcelain")
     return run
 
 
-def compare(name: str, folder: Path, daemon: Daemon) -> bool:
+def compare(name: str, folder: Path, daemon: Daemon, mirror: Registry, flags: list[str]) -> bool:
     project = PROJECTS[name]
     source = fetch(name, project, folder / name)
     path = f"{user_environment()['PATH']}:{postgres_programs()}"
+    if project.pnpm:
+        path = ":".join(folder for folder in path.split(":") if not os.path.exists(f"{folder}/pnpm"))
     env = {"PATH": path, "PGHOST": "127.0.0.1", "PGPORT": str(free_port())}
+    if project.gems:
+        serve_gems(project, mirror, folder / f"{name}-gems")
+        env["BUNDLE_MIRROR__ALL"] = mirror.url
     plain = plainly(project, shutil.copytree(source, folder / f"{name}-plain", symlinks=True), env)
-    inside = through_stockade(project, daemon.connect(source, "--hands-free", env=env, approve=None))
+    inside = through_stockade(project, daemon.connect(source, "--hands-free", *flags, env=env, approve=None))
     daemon.close_agents()
     counts = [" / ".join(map(str, run.counts.values())) for run in (plain, inside)]
     times = [f"{plain.seconds[step.name]:.1f} s, {inside.seconds[step.name]:.1f} s" for step in project.steps]
@@ -215,15 +286,19 @@ def compare(name: str, folder: Path, daemon: Daemon) -> bool:
     return same and plain.counts["passed"] > 0
 
 
-def main(names: list[str]) -> int:
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--worktree", dest="flags", action="store_const", const=["--worktree=fresh"], default=[])
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    names, flags = (given := parser.parse_args()).names, given.flags
     if unknown := set(names) - PROJECTS.keys():
         sys.exit(f"Unknown: {', '.join(unknown)}. The projects are: {', '.join(PROJECTS)}.")
     print("Counts are passed / failed / skipped. Times are plain, then through Stockade.\n")
     print("| Project | Plain | Stockade | Install | Build | Test | Overhead |\n|---|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory(prefix="real-projects-") as folder:
+    with tempfile.TemporaryDirectory(prefix="real-projects-") as folder, Registry(f"{folder}/mirror") as mirror:
         daemon = Daemon(Path(folder, "home"))
         try:
-            differing = [name for name in names or PROJECTS if not compare(name, Path(folder), daemon)]
+            differing = [name for name in names or PROJECTS if not compare(name, Path(folder), daemon, mirror, flags)]
         finally:
             daemon.close()
     if differing:
@@ -232,4 +307,4 @@ def main(names: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -9,7 +9,7 @@ _VARIABLE = "JAVA_TOOL_OPTIONS"
 
 def java_options(env: Mapping[str, str], *, shares_tmp: bool) -> dict[str, str]:
     """The variable that every JVM reads. Ours come last, so they win over a proxy that the sandbox cannot reach."""
-    # Each sandbox counts its processes from 1, so two JVMs would want the same file in /tmp/hsperfdata.
+    # Two sandboxes can use the same pid, and their JVMs would then want the same file in /tmp/hsperfdata.
     options = ["-XX:+PerfDisableSharedMem"] if shares_tmp else []
     if proxy := env.get("https_proxy"):
         host, _, port = proxy.removeprefix("http://").rpartition(":")

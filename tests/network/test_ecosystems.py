@@ -17,6 +17,10 @@ from tests.toolchains.registries import Registry
 pytestmark = pytest.mark.slow
 
 MANAGERS = Path(TEST_PROGRAMS).parent / "managers"
+GEM = {
+    "greet.gemspec": 'Gem::Specification.new("greet", "1.0") { |it| it.summary = it.author = it.executable = "greet" }',
+    "bin/greet": "#!/usr/bin/env ruby\nputs 'greet'",
+}
 BY_FILE = {
     "Gemfile": "rubygems.org",
     "composer.json": "repo.packagist.org",
@@ -51,7 +55,8 @@ def packages(tmp_path_factory):
             packages.pins[name] = f"{name}@{version}"
             packages.pins[f"{name} with hash"] = f"{name}@{version}+sha512.{hashlib.sha512(content).hexdigest()}"
         packages.add_wheel("greet", "1.0", "def main(): print('greet')", script="greet")
-        packages.add_gems("greet")
+        gem = write_tree(tmp_path_factory.mktemp("gem"), GEM)
+        packages.add_gems({gem / "greet.gemspec": gem})
         packages.url = "https://index.crates.io"
         packages.add_crate("greet", "1.0.0", 'fn main() { println!("greet") }', file="main.rs")
         packages.add_go_module("example.test/greet", "v1.0.0", 'package main\nfunc main() { println("greet") }')

@@ -16,13 +16,16 @@ from tests.harness import write_tree
 
 GEMS = """
 require "rubygems/package"; require "fileutils"
-FileUtils.mkdir_p(["bin", "quick/Marshal.4.8"])
-listed = ARGV.map do |name|
-  File.write("bin/#{name}", "#!/usr/bin/env ruby\\nputs '#{name}'")
-  spec = Gem::Specification.new(name, "1.0") { |it| it.summary = name; it.authors = ["x"]; it.executables = [name] }
-  Gem::Package.build(spec, true, false, "gems/#{name}-1.0.gem")
-  File.binwrite("quick/Marshal.4.8/#{name}-1.0.gemspec.rz", Zlib.deflate(Marshal.dump(spec)))
-  [name, spec.version, "ruby"]
+top = Dir.pwd
+FileUtils.mkdir_p(["gems", "quick/Marshal.4.8"])
+listed = ARGV.each_slice(2).map do |gemspec, folder|
+  spec = Gem::Specification.load(gemspec)
+  Dir.chdir(folder) do
+    spec.files, spec.test_files, spec.extra_rdoc_files = Dir["**/*"].select { |it| File.file?(it) }, [], []
+    Gem::Package.build(spec, true, false, "#{top}/gems/#{spec.file_name}")
+  end
+  File.binwrite("quick/Marshal.4.8/#{spec.full_name}.gemspec.rz", Zlib.deflate(Marshal.dump(spec)))
+  [spec.name, spec.version, "ruby"]
 end
 {specs: listed, latest_specs: listed, prerelease_specs: []}.each do |name, rows|
   File.binwrite("#{name}.4.8.gz", Zlib.gzip(Marshal.dump(rows)))
@@ -89,9 +92,11 @@ class Registry:
         write_tree(self.folder, {file: archive, name: json.dumps(described)})
         return manifest
 
-    def add_gems(self, *names):
-        """All at once. Each has a program of its name, which prints that name."""
-        subprocess.run(["ruby", "-e", GEMS, *names], cwd=write_tree(self.folder, {"gems/.keep": ""}), check=True)
+    def add_gems(self, sources):
+        """All at once. `sources` maps each gemspec to the folder with its files."""
+        self.folder.mkdir(exist_ok=True)
+        pairs = [path for pair in sources.items() for path in pair]
+        subprocess.run(["ruby", "-e", GEMS, *pairs], cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
     def add_crate(self, name, version, source, file="lib.rs"):
         manifest = f'[package]\nname = "{name}"\nversion = "{version}"\n'

@@ -36,7 +36,9 @@ class RunArgs(Args, frozen=True):
 
 def _pnpm(workspace: str | None, argv: list[str]) -> Command:
     """Left to itself, pnpm does nothing and succeeds if no package matches."""
-    return Command([*([f"--filter={workspace}", "--fail-if-no-match"] if workspace else []), *argv], program="pnpm")
+    return Command(
+        [*([f"--filter={workspace}", "--config.fail-if-no-match=true"] if workspace else []), *argv], program="pnpm"
+    )
 
 
 @node.command(**INSTALL_COMMAND, **_PNPM)
