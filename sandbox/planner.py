@@ -255,7 +255,7 @@ class _Draft:
         has_prefix = lasting.covers(f"{self.home}/{PREFIX}")
         if has_prefix:
             self.env |= prefix.variables(self.env["HOME"], self.caller, self.env["PATH"], self.writable)
-            prefix.prepare(lasting, self.home, self.env["PATH"])
+            prefix.prepare(lasting, self.home, self.caller, self.env["PATH"])
         if self.request.grants.git:
             path = [folder for folder in self.env["PATH"].split(":") if not lasting.covers(resolve(folder))]
             self.env["PATH"] = ":".join(path) or system.DEFAULT_PATH

@@ -13,6 +13,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from protocol.errors import SetupError
 from protocol.text import quoted
+from protocol.workspace import is_within
 from sandbox.plan.layout import Layout, above, covering, link_target, parents, resolve
 from sandbox.plan.model import Exposure, View
 
@@ -51,7 +52,8 @@ class LastingFolders:
 
     def provide(self, path: str, link_to: str = "") -> None:
         """Have `prepare` make a folder or a link in HOME, unless something is there. Commands may change it."""
-        self._provided[path] = link_to
+        if self.covers(path) and is_within(os.path.dirname(path), self._home):
+            self._provided[path] = link_to
 
     def prepare(self) -> list[str]:
         """Create the folders and their mount points. Returns the host paths that the sandbox rests on."""
@@ -66,7 +68,7 @@ class LastingFolders:
             for view in views.values():
                 if (outer := above(views, view.path)) and self._is_lasting(outer):
                     watched.append(self._make_place(outer, view))
-            watched += map(self._provide, filter(self.covers, self._provided))
+            watched += map(self._provide, self._provided)
         except OSError as error:
             raise SetupError(
                 f"Cannot prepare {quoted(str(error.filename))} in the lasting HOME or /tmp: {error.strerror}. "

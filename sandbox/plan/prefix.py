@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from protocol.workspace import PREFIX, is_within
 from sandbox.plan.lasting import LastingFolders
 from sandbox.plan.layout import resolve
+from sandbox.plan.templates import expand
 
 _PLACES = {
     "npm_config_prefix": "",
@@ -30,6 +31,8 @@ def variables(home: str, caller: Mapping[str, str], path: str, roots: Sequence[s
         for spelling in {name, name.upper()}.intersection(caller) | {name}:
             if not any(is_within(caller.get(spelling, ""), root) for root in roots):
                 found[spelling] = f"{home}/{PREFIX}{place}"
+    if any(is_within(caller.get("GOPATH", ""), root) for root in roots):
+        found.pop("GOBIN", None)
     if "GEM_HOME" in found and caller.get("GEM_HOME"):
         found["GEM_PATH"] = f"{caller['GEM_HOME']}:{caller.get('GEM_PATH', '')}"  # a last `:` adds Ruby's own
     # npm looks for the machine's settings under its prefix, which is otherwise Node's.
@@ -39,9 +42,10 @@ def variables(home: str, caller: Mapping[str, str], path: str, roots: Sequence[s
     return found
 
 
-def prepare(lasting: LastingFolders, home: str, path: str) -> None:
+def prepare(lasting: LastingFolders, home: str, caller: Mapping[str, str], path: str) -> None:
     """`home` has its links resolved."""
     for folder in ("bin", "lib"):  # npx fails without the second
         lasting.provide(f"{home}/{PREFIX}/{folder}")
     if shutil.which("go", path=path):  # many a Makefile looks here for what it has installed
-        lasting.provide(f"{home}/go/bin", link_to=f"../{PREFIX}/bin")
+        go = resolve(expand("$GOPATH", caller) or f"{home}/go")
+        lasting.provide(f"{go}/bin", link_to=os.path.relpath(f"{home}/{PREFIX}/bin", go))

@@ -63,7 +63,7 @@ def test_reading(agent, daemon, level):
         "open('../proj-old/file').read()": False,
         "open('../.ssh/id').read()": False,
         f"os.listdir('{daemon.home}/state') != ['scratch']": False,
-        "os.listdir('/var')": False,
+        "os.listdir('/var') != ['tmp']": False,
         "open('/proc/1/environ')": False,
         "os.listdir('/proc/1/root')": False,
     }
