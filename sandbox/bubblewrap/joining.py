@@ -41,6 +41,7 @@ class LastSteps(Struct, frozen=True):
     kernel_paths: tuple[str, ...]
     """The parts of /proc to make read-only."""
     system_calls: bytes
+    shares_tmp: bool
 
 
 def join(placeholder: int, steps: LastSteps, keep: Collection[int], number: int) -> None:
@@ -59,7 +60,8 @@ def join(placeholder: int, steps: LastSteps, keep: Collection[int], number: int)
     if os.fork():
         os._exit(0)
     _mount_proc()
-    _spread_pids(number)
+    if steps.shares_tmp:
+        _spread_pids(number)
     _cover(steps.kernel_paths)
     # To give the sandbox another uid than 0, bubblewrap makes a second user namespace after its mounts.
     if not os.path.samestat(os.fstat(user), os.stat("/proc/self/ns/user")):
@@ -96,7 +98,7 @@ def _spread_pids(number: int) -> None:
         with open("/proc/sys/kernel/pid_max", "rb") as file:
             most = int(file.read())
         with open("/proc/sys/kernel/ns_last_pid", "wb", buffering=0) as file:
-            file.write(b"%d" % (1 + number * _GOLDEN_RATIO % 1 * (most - 2)))
+            file.write(b"%d" % (1 + number * _GOLDEN_RATIO % 1 * most * 0.9))
 
 
 def _cover(kernel_paths: Collection[str]) -> None:

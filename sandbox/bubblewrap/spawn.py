@@ -87,7 +87,7 @@ def build(plan: Plan, lifeline: int) -> Sandboxed:
 
 
 def last_steps(plan: Plan) -> LastSteps:
-    return LastSteps(_kernel_paths(), seccomp.program(may_debug=plan.may_debug))
+    return LastSteps(_kernel_paths(), seccomp.program(may_debug=plan.may_debug), shares_tmp=bool(plan.lasting))
 
 
 def run(

@@ -219,6 +219,17 @@ def test_postgres_runs_as_a_job_and_keeps_its_data_in_tmp(stockade):
     assert "MiB." in stockade("clean").stdout and "Freed 0 B" in stockade("clean", "--all").stdout
 
 
+def test_an_ordinary_user_installs_a_program_and_has_var_tmp_and_process_ids_apart(stockade):
+    def call(command, *args):
+        done = stockade("call", "Exec", json.dumps({"command": command, "args": args}), "--hands-free")
+        assert done.returncode == 0, done
+        return done.stdout
+
+    script = 'cp /bin/cat "$GOBIN/show"; echo $$ > /var/tmp/pid'
+    call("sh", "-ec", script)
+    assert int(call("show", "/var/tmp/pid")) > 2
+
+
 def test_many_guards_are_mounted_after_bubblewrap(stockade):
     trees.packages(stockade.root, 20)
     subprocess.run(as_root("chown", "-R", f"{stockade.uid}:{stockade.uid}", stockade.root), check=True)
