@@ -177,6 +177,7 @@ class ControlServer:
         caller = self._service.attach(**agent, lingers=request["op"] == "call")
         if problem := self._service.settings.problem:
             conversation.notices.append(f"The last good configuration is still in force. {problem}")
+        conversation.notices += self._service.settings.team.notices(caller.policy.team_places)
         try:
             yield caller
         finally:
@@ -281,8 +282,8 @@ class ControlServer:
             }
         )
 
-    async def _approvals(self, conversation: Conversation, _request: Message) -> None:
-        await conversation.send(result=self._service.approvals.pending())
+    async def _approvals(self, conversation: Conversation, request: Message) -> None:
+        await conversation.send(result=self._service.approvals.pending(watching=request.get("watching", False)))
 
     async def _settle(self, conversation: Conversation, request: Message) -> None:
         await conversation.send(result=await self._service.answer(request["id"], request["choice"]))
