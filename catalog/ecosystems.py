@@ -58,10 +58,15 @@ _PYTHON = _registries(
 _NPM = _registries(
     "registry.npmjs.org",
     settings=(
-        *("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"),
+        *("/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc", "$NVM_BIN/../etc/npmrc"),
+        *("$NPM_CONFIG_GLOBALCONFIG", "$npm_config_globalconfig"),
+        *("$NPM_CONFIG_PREFIX/etc/npmrc", "$npm_config_prefix/etc/npmrc"),
         *("~/.npmrc", "$NPM_CONFIG_USERCONFIG", "$npm_config_userconfig"),
     ),
-    mirror_variables=("npm_config_*registry", "npm_config_cafile", "npm_config_userconfig", "NODE_EXTRA_CA_CERTS"),
+    mirror_variables=(
+        *("npm_config_*registry", "npm_config_cafile", "npm_config_userconfig", "npm_config_globalconfig"),
+        *("npm_config_//*", "NODE_EXTRA_CA_CERTS"),
+    ),
 )
 _NODE = (_NPM | _shim("corepack")) | _registries(
     "registry.yarnpkg.com",

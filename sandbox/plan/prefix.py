@@ -35,9 +35,10 @@ def variables(home: str, caller: Mapping[str, str], path: str, roots: Sequence[s
         found.pop("GOBIN", None)
     if "GEM_HOME" in found and caller.get("GEM_HOME"):
         found["GEM_PATH"] = f"{caller['GEM_HOME']}:{caller.get('GEM_PATH', '')}"  # a last `:` adds Ruby's own
-    # npm looks for the machine's settings under its prefix, which is otherwise Node's.
+    # npm looks for the machine's settings under its prefix, which is otherwise the user's choice or Node's.
     if (node := shutil.which("node", path=path)) and "NPM_CONFIG_GLOBALCONFIG" not in map(str.upper, caller):
-        settings = f"{os.path.dirname(os.path.dirname(resolve(node)))}/etc/npmrc"
+        theirs = expand("$npm_config_prefix", caller) or expand("$NPM_CONFIG_PREFIX", caller)
+        settings = f"{theirs or os.path.dirname(os.path.dirname(resolve(node)))}/etc/npmrc"
         found |= {"npm_config_globalconfig": settings} if os.path.isfile(settings) else {}
     return found
 
