@@ -127,9 +127,7 @@ class Roster:
         self.apply_policies(renew_workers=limits_changed)
 
     def team_places(self) -> set[str]:
-        return {
-            place for it in self.present.values() for one in self._callers_of(it) for place in one.team_places
-        }
+        return {place for it in self.present.values() for one in self._callers_of(it) for place in one.team_places}
 
     def apply_policies(self, *, renew_workers: bool = False) -> None:
         for presence in list(self.present.values()):

@@ -31,11 +31,18 @@ use_usual_store() {
     export npm_config_store_dir="$store" pnpm_config_store_dir="$store"
 }
 
+# use_prefix FOLDER: pnpm has settings of its own for global installs.
+use_prefix() {
+    for owner in npm pnpm; do
+        export "${owner}_config_global_bin_dir=$1/bin" "${owner}_config_global_dir=$1/pnpm"
+    done
+}
+
 # fetch PACKAGE FOLDER: installs it there, whole or not at all, since another call may be doing the same.
 fetch() (
     mkdir -p "${2%/*}" && new=$(mktemp -d "$2.XXXXXX") && cd "$new" || exit
     trap 'rm -rf "$new"' EXIT
-    unset npm_config_store_dir
+    unset npm_config_store_dir npm_config_global_bin_dir npm_config_global_dir # npm warns of them
     npm_config_registry=${npm_config_registry:-$COREPACK_NPM_REGISTRY} \
         npm install --global --prefix "$new" --no-audit --loglevel=error -- "$1" </dev/null >"$new/log" &&
         { mv -T "$new" "$2" 2>/dev/null || [ -d "$2" ]; }
@@ -46,6 +53,7 @@ run_manager() {
     name=$1
     shift
     [ "$name" = pnpm ] && use_usual_store
+    case "$name ${npm_config_prefix:+$*} " in pnpm*" -g "* | pnpm*" --global "*) use_prefix "${npm_config_prefix-}" ;; esac
     pin=$(nearest "$PWD" packageManager)
     case $pin in "$name"@*) pin=${pin#*@} ;; *) pin= ;; esac
     version=${pin%%+*}

@@ -109,6 +109,7 @@ def finished(agent, tool, **arguments):
     "install",
     [
         "npm install --global greet",
+        "pnpm add --global greet",
         "gem install greet",
         "uv tool install greet",
         "pipx install greet",
