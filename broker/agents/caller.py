@@ -58,6 +58,8 @@ class Caller:
         self.awaits_worktree = False
         self.installed = ""
         """The host's path for the folder of the programs that agents have installed in its workspace's HOME."""
+        self.left_behind: Mapping[str, str] = {}
+        """What its worktree lacks of the checkout, each with why."""
         self.secrets = CallerSecrets()
         self.refusal: str | None = None
         """Why it may make no call at all."""
