@@ -4,6 +4,7 @@ import base64
 import hashlib
 import io
 import json
+import subprocess
 import tarfile
 import threading
 import zipfile
@@ -12,6 +13,24 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tests.harness import write_tree
+
+GEMS = """
+require "rubygems/package"; require "fileutils"
+top = Dir.pwd
+FileUtils.mkdir_p(["gems", "quick/Marshal.4.8"])
+listed = ARGV.each_slice(2).map do |gemspec, folder|
+  spec = Gem::Specification.load(gemspec)
+  Dir.chdir(folder) do
+    spec.files, spec.test_files, spec.extra_rdoc_files = Dir["**/*"].select { |it| File.file?(it) }, [], []
+    Gem::Package.build(spec, true, false, "#{top}/gems/#{spec.file_name}")
+  end
+  File.binwrite("quick/Marshal.4.8/#{spec.full_name}.gemspec.rz", Zlib.deflate(Marshal.dump(spec)))
+  [spec.name, spec.version, "ruby"]
+end
+{specs: listed, latest_specs: listed, prerelease_specs: []}.each do |name, rows|
+  File.binwrite("#{name}.4.8.gz", Zlib.gzip(Marshal.dump(rows)))
+end
+"""
 
 
 class Registry:
@@ -56,7 +75,13 @@ class Registry:
 
     def add_npm(self, name, version, files, **manifest):
         manifest = {"name": name, "version": version, **manifest}
-        archive = tar({"package.json": json.dumps(manifest), **files}, "package")
+        self.add_npm_archive(tar({"package.json": json.dumps(manifest), **files}, "package"))
+
+    def add_npm_archive(self, archive):
+        """Returns its manifest."""
+        with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
+            manifest = json.load(opened.extractfile("package/package.json"))
+        name, version = manifest["name"], manifest["version"]
         file = f"files/{name.replace('/', '-')}-{version}.tgz"
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(archive).digest()).decode()
         page = self.folder / name
@@ -65,10 +90,17 @@ class Registry:
         versions[version] = {**manifest, "dist": dist, "hasInstallScript": "scripts" in manifest}
         described = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
         write_tree(self.folder, {file: archive, name: json.dumps(described)})
+        return manifest
 
-    def add_crate(self, name, version, source):
+    def add_gems(self, sources):
+        """All at once. `sources` maps each gemspec to the folder with its files."""
+        self.folder.mkdir(exist_ok=True)
+        pairs = [path for pair in sources.items() for path in pair]
+        subprocess.run(["ruby", "-e", GEMS, *pairs], cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+    def add_crate(self, name, version, source, file="lib.rs"):
         manifest = f'[package]\nname = "{name}"\nversion = "{version}"\n'
-        archive = tar({"Cargo.toml": manifest, "src/lib.rs": source}, f"{name}-{version}")
+        archive = tar({"Cargo.toml": manifest, f"src/{file}": source}, f"{name}-{version}")
         entry = {"name": name, "vers": version, "deps": [], "features": {}, "yanked": False}
         page = self.folder / name[:2] / name[2:4] / name
         lines = (page.read_text() if page.exists() else "") + json.dumps(
