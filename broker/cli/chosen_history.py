@@ -3,13 +3,12 @@
 import os
 import shlex
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import click
 
 from broker.cli.worktree import require_existing
-from broker.client.requests import call_tool
+from broker.client.history import call_history, flags_for, rows_of, text_of
 from broker.connect.server_flags import ServerFlags
 from broker.store.aside import AsideStore
 from broker.store.histories import Histories
@@ -84,40 +83,31 @@ class ChosenHistory:
         return f"Other histories: {self._listed(roots)}." if roots else "No other history is known."
 
     def _rows(self, root: str, agent: str | None, *, since: str | None = None, limit: int = 1) -> list[list[str]]:
-        """Each has a change's number, age, agent and summary."""
         result = self._call(root, "Changes", {"all_agents": agent is None, "since": since, "limit": limit})
-        text = "\n".join(block["text"] for block in result["content"])
         if result["isError"]:
-            raise SetupError(text.removeprefix("[stockade] "))
-        return [row for line in text.split("\n") if len(row := line.split("\t", 3)) == 4]
+            raise SetupError(text_of(result).removeprefix("[stockade] "))
+        return rows_of(result)
 
     def _call(self, root: str, tool: str, arguments: Mapping[str, object], with_data: bool = False) -> dict[str, Any]:
         place = {"root": self._worktree.source + root.removeprefix(self._worktree.folder) if self._worktree else root}
-        flags = {"approve": "all", **self._flags, **place}  # typing the command is the approval
-        call = partial(call_tool, self._home, tool, arguments, name=self._name, wait=True, with_data=with_data)
-        if "protected" in (result := call(flags=flags))["_meta"]["stockade/run"] and "approve" not in self._flags:
-            return call(flags={**flags, "approve": "local"}, ask=_show_and_agree)
-        return result
+        flags = {**self._flags, **place}
+        return call_history(
+            self._home, tool, arguments, name=self._name, flags=flags, ask=_show_and_agree, with_data=with_data
+        )
 
     def _recorded_roots(self) -> list[str]:
         stores = (store for store in WorkspaceStore.all(self._home) if os.path.isdir(store.history))
         return sorted(filter(os.path.isdir, (store.root() for store in stores)))
 
-    def _flags_for(self, root: str) -> dict[str, str]:
-        for worktree in self._worktrees:
-            if is_within(root, worktree.folder):
-                return {"root": worktree.checkout + root.removeprefix(worktree.folder), "worktree": worktree.name}
-        return {"root": root}
-
     def _is_near(self, other: str, root: str) -> bool:
         """Whether `other` lies in `root`, or is a worktree's copy of a folder that overlaps `root`."""
-        original = self._flags_for(other)["root"]
+        original = flags_for(other, self._worktrees)["root"]
         is_copy = original != other and (is_within(original, root) or is_within(root, original))
         return other != root and (is_copy or is_within(other, root))
 
     def _listed(self, roots: list[str]) -> str:
         """As the flags that choose them."""
-        choices = (self._flags_for(root).items() for root in roots)
+        choices = (flags_for(root, self._worktrees).items() for root in roots)
         lines = (" ".join(f"--{flag} {shlex.quote(value)}" for flag, value in flags) for flags in choices)
         return some([quoted(line, 2000) for line in lines])
 

@@ -1,15 +1,14 @@
 """`stockade diff`."""
 
-import base64
 import os
 import sys
 from datetime import datetime
 
 import click
-from msgspec import msgpack
 
 from broker.cli.chosen_history import ChosenHistory, exit_code
 from broker.cli.flags import agent_flags, moment
+from broker.client.history import patch_of
 from broker.store.masking import NAMED_MASK
 from protocol.text import some
 
@@ -37,7 +36,7 @@ def diff(since: datetime | None, name: str | None, flags: dict[str, object]) -> 
         for block in result["content"]:
             click.echo(block["text"].encode(), err=True)
         sys.exit(1)
-    patch, notes = msgpack.decode(base64.b64decode(result["data"]), type=tuple[bytes, list[str]])
+    patch, notes = patch_of(result)
     if not patch:
         history.require_no_work_nearby(start)
     click.echo(patch if exact or os.environ.get("NO_COLOR") else _coloured(patch.decode()).encode(), nl=False)
