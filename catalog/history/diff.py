@@ -35,7 +35,7 @@ def diff_outcome(ctx: Context, history: History, chosen: Chosen, *, exact: bool)
     """Its data, for `stockade diff`, is MessagePack of the whole patch and the notes."""
     root, past = ctx.workspace.root, Past(ctx, history, chosen.headers)
     remarks: dict[str, list[str]] = defaultdict(list)
-    pairs, patches, room = _differences(ctx, past), [], _MOST_BYTES
+    pairs, patches, room = differences(ctx, past), [], _MOST_BYTES
     renames = {old.origin: path for path, (old, _) in pairs.items() if _is_rename(path, pairs)}
     old_names = set(renames.values())
     for path, (old, new) in pairs.items():
@@ -81,7 +81,7 @@ def diff_outcome(ctx: Context, history: History, chosen: Chosen, *, exact: bool)
     return Outcome(text, notes=tuple(notes), facts=facts, data=msgpack.encode((whole, notes)))
 
 
-def _differences(ctx: Context, past: Past) -> dict[str, tuple[Node, Node]]:
+def differences(ctx: Context, past: Past) -> dict[str, tuple[Node, Node]]:
     """For each path that differs, the node that the past has there, and the one that is there now."""
     then, now = {}, {node.origin: node for node in past.displaced}
     for path, node, _ in past.walk():

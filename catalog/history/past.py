@@ -118,7 +118,7 @@ class Past:
             for step in reversed(history.log.steps(header.number)):
                 ctx.check()
                 if all(map(self._is_reachable, step.paths)):
-                    self._reverse(step, header)
+                    self.reverse(step, header)
 
     def walk(self) -> Iterator[tuple[str, Node, Node | None]]:
         """Each node with its past path and folder, after that folder. Those that are added meanwhile come too."""
@@ -156,7 +156,7 @@ class Past:
             nodes.append(nodes[-1].child(name))
         return nodes
 
-    def _reverse(self, step: Step, header: Header) -> None:
+    def reverse(self, step: Step, header: Header) -> None:
         if step.action is Action.GIT:
             left = self.git.get((step.path, step.source), (step.after.content,))[0]
             self.git[step.path, step.source] = left, step.before.content

@@ -18,8 +18,8 @@ class ChangeFilter(NamedTuple):
     first_time: float = 0
 
     @classmethod
-    def of(cls, ctx: Context, since: str | None, *, all_agents: bool) -> Self:
-        agent = None if all_agents else ctx.agent
+    def of(cls, ctx: Context, since: str | None, *, all_agents: bool, agent: str | None) -> Self:
+        agent = agent or (None if all_agents else ctx.agent)
         if since is None or (since.isdecimal() and len(since) < 20):
             return cls(agent, first_number=int(since or 0))
         if moment := parse_moment(since):

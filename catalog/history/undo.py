@@ -17,6 +17,7 @@ from catalog.fs.walk import walk
 from catalog.history.change import Change
 from catalog.history.history import History
 from catalog.history.model import Entry, Step
+from catalog.history.one_file import only_file
 from catalog.history.past import FOLDER, Node, Past, present
 from catalog.history.recording import NoRoom
 from catalog.history.selection import Chosen, title, why_it_needs_force
@@ -30,12 +31,18 @@ _FLOCK = struct.Struct("hhqqi")
 class Reversal:
     """The difference between the present and the past without some changes, as work to do."""
 
-    def __init__(self, ctx: Context, history: History, chosen: Chosen, *, is_rewind: bool, force: bool) -> None:
-        """Raises, before anything is touched, unless it can be done."""
-        self.headers, self.title = chosen.headers, title(chosen.headers)
+    def __init__(
+        self, ctx: Context, history: History, chosen: Chosen, *, is_rewind: bool, force: bool, file: str | None = None
+    ) -> None:
+        """Raises, before anything is touched, unless it can be done. With `file`, nothing else goes back."""
+        past = Past(ctx, history, chosen.headers)
+        if file:
+            chosen, past = only_file(ctx, history, chosen, past, file)
+        self.past, self.headers = past, chosen.headers
+        self.title = f"{file} in {title(self.headers)}" if file else title(self.headers)
+        self._summary = f"Undo {file or (self.headers[0].number if len(self.headers) == 1 else self.title)}"
         self._ctx, self._history, self._force = ctx, history, force
         self._refusal = "Nothing was undone" if is_rewind else f"Change {self.headers[0].number} was not undone"
-        self.past = past = Past(ctx, history, chosen.headers)
         self._paths: dict[Node, str] = {}
         """Each node that the past has, with its path there, after its folder."""
         self._folders: dict[Node, Node | None] = {}
@@ -194,8 +201,7 @@ class Reversal:
             ) from None
 
     def _make(self, undoes: tuple[int, ...], in_git: list[Step], *, frees_room: bool) -> Change:
-        summary = f"Undo {self.headers[0].number if len(self.headers) == 1 else self.title}"
-        with Change(self._ctx, summary, undoes=undoes) as change:
+        with Change(self._ctx, self._summary, undoes=undoes) as change:
             change.is_restoring = True
             change.ignored = {path for path, node in self._touched() if node.is_ignored}
             if self._force:  # what the changes themselves made

@@ -21,7 +21,7 @@ from catalog.history.past import Node
 from catalog.history.selection import ChangeFilter
 from catalog.history.undo import Reversal
 from catalog.host import Host
-from catalog.rules import Between, Doc, Grammar, Obvious
+from catalog.rules import Between, Doc, Grammar, Listed, Obvious, Text
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import read_if_dry
@@ -37,6 +37,8 @@ _LISTED_STEPS = 50
 
 _Since = Grammar("an age, a time or a change's number", r"[\w:.+ -]+")
 
+_Agent = Annotated[str | None, Text, Doc("Only this agent's changes.", Listed.NOT)]
+
 GitEdits = dict[bytes, list[GitEdit]]
 """By the top of each repository."""
 
@@ -47,6 +49,7 @@ class ChangesArgs(Args, frozen=True):
     since: Annotated[str | None, _Since, Doc("An age (15m), ISO time or change number.")] = None
     diff: Annotated[bool, Doc("Show their net diff.")] = False
     exact: Annotated[bool, Doc("The diff as a patch for git apply.")] = False
+    agent: _Agent = None
 
 
 class UndoArgs(Args, frozen=True):
@@ -55,6 +58,8 @@ class UndoArgs(Args, frozen=True):
     dry_run: Annotated[bool, Obvious("Only show what it would do.")] = False
     all_agents: Annotated[bool, Obvious("Any agent's, not only yours.")] = False
     since: Annotated[str | None, _Since, Doc("Undo all from this age (15m) or number on.")] = None
+    agent: _Agent = None
+    file: Annotated[str | None, Text, Doc("Only this file, named as in the diff of Changes.", Listed.NOT)] = None
 
     def __post_init__(self) -> None:
         if self.change and self.since:
@@ -84,7 +89,8 @@ class GitWork(Struct, frozen=True):
 @files.native(access=Access.READ, uses_history=True, slow=True)
 def changes(args: ChangesArgs, ctx: Context) -> Outcome:
     """List what file tools and commands changed, newest first: number for Undo, age, agent and what was done."""
-    wanted, history = ChangeFilter.of(ctx, args.since, all_agents=args.all_agents), History(ctx.limits)
+    wanted = ChangeFilter.of(ctx, args.since, all_agents=args.all_agents, agent=args.agent)
+    history = History(ctx.limits)
     if args.diff or args.exact:
         from catalog.history.diff import diff_outcome
 
@@ -92,7 +98,7 @@ def changes(args: ChangesArgs, ctx: Context) -> Outcome:
     headers = list(islice(wanted.headers(history.log), args.limit + 1))
     notes = ["There are older changes. Raise `limit` to see them."] * (len(headers) > args.limit)
     if not headers:
-        whose = ctx.workspace.root if args.all_agents else "you"
+        whose = one_line(args.agent or (ctx.workspace.root if args.all_agents else "you"))
         notes.append(f"No changes are recorded for {whose}{' since then' * bool(args.since)}.")
     return Outcome("".join(_row(header, history, ctx) for header in headers[: args.limit]), notes=tuple(notes))
 
@@ -170,7 +176,7 @@ async def undo(args: UndoArgs, host: Host) -> Outcome:
 @files.native(access=Access.WRITE, access_for=read_if_dry, internal=True, uses_history=True, slow=True)
 def undo_step(args: UndoOrder, ctx: Context) -> Outcome:
     wanted, history = args.wanted, History(ctx.limits)
-    which = ChangeFilter.of(ctx, wanted.since, all_agents=wanted.all_agents)
+    which = ChangeFilter.of(ctx, wanted.since, all_agents=wanted.all_agents, agent=wanted.agent)
     if wanted.since:
         chosen = selection.all_in_effect(history.log, which)
     elif number := args.newest or wanted.change:
@@ -180,7 +186,7 @@ def undo_step(args: UndoOrder, ctx: Context) -> Outcome:
     nothing = " ".join(["There is nothing to undo: no change that matches still has an effect.", *chosen.notes])
     if not chosen.headers:
         raise Failed(nothing)
-    reversal = Reversal(ctx, history, chosen, is_rewind=bool(wanted.since), force=wanted.force)
+    reversal = Reversal(ctx, history, chosen, is_rewind=bool(wanted.since), force=wanted.force, file=wanted.file)
     if not wanted.dry_run:
         reversal.require_consent()
     work, lines = _git_work(reversal, is_rewind=bool(wanted.since)), reversal.lines()
@@ -199,9 +205,9 @@ def undo_step(args: UndoOrder, ctx: Context) -> Outcome:
         )
         text = "".join([_report(f"Would undo {reversal.title}", lines), *diffs, *(f"{it}\n" for it in reversal.notes)])
         return Outcome(text, facts={**facts}, data=data)
-    # A change whose commits stay is not undone, so that it can still be named.
+    # A change whose commits or other files stay is not undone, so that it can still be named.
     left = {os.fsdecode(edit.name) for edits in work.branches_left.values() for edit in edits}
-    numbers = (header.number for header in reversal.headers)
+    numbers = (header.number for header in reversal.headers if not wanted.file)
     undoes = tuple(one for one in numbers if not left or left.isdisjoint(it.source for it in history.log.steps(one)))
     change = reversal.run(undoes, in_git)
     change.notes += [*reversal.notes, *[f"Undo with change={change.number} redoes it."] * bool(change.number)]
