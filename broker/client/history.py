@@ -32,7 +32,7 @@ def call_history(
     with_data: bool = False,
 ) -> dict[str, Any]:
     """Asking for the call is the approval. Only a change to protected paths goes to `ask`."""
-    call = partial(call_tool, home, tool, arguments, name=name, wait=True, with_data=with_data)
+    call = partial(call_tool, home, tool, arguments, name=name, wait=True, with_data=with_data, by_user=True)
     result = call(flags={"approve": "all", **flags})
     if "protected" in result["_meta"]["stockade/run"] and "approve" not in flags:
         return call(flags={**flags, "approve": "local"}, ask=ask)
