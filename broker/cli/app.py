@@ -12,7 +12,7 @@ from broker.version import VERSION
 # Section: command and its module, in the order that --help shows them.
 _SECTIONS = {
     "Connect an agent": {"run": "run", "connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
-    "Run several agents": {"worktree": "worktree"},
+    "Run several agents": {"ui": "ui", "worktree": "worktree"},
     "Use the tools yourself": {"call": "call", "tools": "tools"},
     "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "secrets": "secrets"},
     "Review and rewind": {"diff": "diff", "undo": "undo"},

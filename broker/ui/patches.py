@@ -1,0 +1,142 @@
+"""A diff as files and coloured lines."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from markupsafe import Markup, escape
+from pygments.lexer import Lexer
+from pygments.lexers import get_all_lexers, get_lexer_by_name
+from pygments.token import Token, _TokenType
+
+from broker.ui.rendering import visible
+from broker.ui.run_outside import why_run_outside
+
+_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
+# A lexer is regular expressions that nothing can interrupt, so only well-tried ones see an agent's text, in short lines.
+_LANGUAGES = """bash c cpp csharp css docker go html ini java javascript json jsx kotlin lua make php python ruby rust
+    sql swift toml tsx typescript xml yaml"""
+_MODES = {"100755": "executable", "120000": "a symbolic link"}
+_LONGEST_COLOURED = 300
+_MOST_COLOURED_LINES = 1500
+_COLOURS = {
+    Token.Comment: "comment",
+    Token.Keyword: "keyword",
+    Token.Operator.Word: "keyword",
+    Token.String: "string",
+    Token.Number: "number",
+    **dict.fromkeys((Token.Name.Function, Token.Name.Class, Token.Name.Tag, Token.Name.Decorator), "name"),
+}
+
+
+class Line(NamedTuple):
+    kind: str
+    """`added`, `removed`, `same`, `hunk`, or `about` for what is outside the hunks."""
+    html: Markup
+    old: int | str = ""
+    new: int | str = ""
+
+
+@dataclass(frozen=True)
+class FilePatch:
+    name: str
+    old_name: str
+    """The same, unless it was renamed. Undo knows it by this."""
+    header: str
+    body: str
+
+    @functools.cached_property
+    def added(self) -> int:
+        return self.body.count("\n+")
+
+    @functools.cached_property
+    def removed(self) -> int:
+        return self.body.count("\n-")
+
+    @property
+    def state(self) -> str:
+        starts = {"new file": "new", "deleted file": "deleted", "rename": "renamed"}
+        return next((state for start, state in starts.items() if f"\n{start} " in self.header), "")
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its lines do not show."""
+        modes = re.findall(r"^(old|new)(?: file)? mode (\d+)", self.header, re.MULTILINE)
+        said = [f"It {'was' if when == 'old' else 'is'} {_MODES[mode]}." for when, mode in modes if mode in _MODES]
+        return said + re.findall(r"^Binary file: .*", self.header, re.MULTILINE)
+
+    @functools.cached_property
+    def runs_outside(self) -> str:
+        return why_run_outside(self.name, is_executable=" mode 100755" in self.header) or why_run_outside(self.old_name)
+
+
+def files_of(patch: str) -> list[FilePatch]:
+    """From the readable form of the history's diff, where a name has no line break and a hunk's lines have a sign."""
+    files = []
+    for entry in f"\n{patch}".split("\ndiff --git ")[1:]:
+        header, at, hunks = entry.partition("\n@@ ")
+        names = header.partition("\n")[0]
+        old_name = name = names[2 : len(names) // 2]
+        if renamed := re.search(r"^rename from (.*)\nrename to (.*)", header, re.M):
+            old_name, name = renamed.groups()
+        files.append(FilePatch(name, old_name, header, (at + hunks).strip("\n")))
+    return files
+
+
+@functools.lru_cache(maxsize=256)
+def coloured(diff: str, name: str = "") -> list[Line]:
+    """Every line of a unified diff, or of a text that holds some. `name` chooses the language until one names another."""
+    return list(_lines(diff, name)) if diff else []
+
+
+def _lines(diff: str, name: str) -> Iterator[Line]:
+    old = new = old_end = new_end = 0
+    for number, line in enumerate(diff.removesuffix("\n").split("\n")):
+        sign = line[:1]
+        if sign in ("+", "-", " ") and (old < old_end or new < new_end):
+            html = _highlighted(line[1:], _lexer(name) if number < _MOST_COLOURED_LINES else None)
+            kind = {"+": "added", "-": "removed", " ": "same"}[sign]
+            yield Line(kind, html, "" if sign == "+" else old, "" if sign == "-" else new)
+            old, new = old + (sign != "+"), new + (sign != "-")
+        elif hunk := _HUNK.match(line):
+            old, old_count, new, new_count = (int((part or "1")[:12]) for part in hunk.groups())
+            old_end, new_end = old + old_count, new + new_count
+            yield Line("hunk", escape(visible(line)))
+        else:
+            name = line[4:] if line.startswith("+++ ") else name
+            yield Line("about", escape(visible(line)))
+
+
+def _highlighted(line: str, lexer: Lexer | None) -> Markup:
+    """Line by line, since a hunk may begin inside a string, and all its colours would then be the wrong way round."""
+    line = visible(line.removesuffix("\r"))
+    if not lexer or len(line) > _LONGEST_COLOURED:
+        return escape(line)
+    tokens = [(token, text) for _, token, text in lexer.get_tokens_unprocessed(f"{line}\n")]
+    if "".join(text for _, text in tokens) != f"{line}\n":  # what is reviewed must not rest on a lexer
+        return escape(line)
+    parts = ((_colour(token), escape(text.removesuffix("\n"))) for token, text in tokens)
+    return Markup("".join(f'<span class="{colour}">{text}</span>' if colour else text for colour, text in parts))
+
+
+@functools.cache
+def _colour(token: _TokenType) -> str:
+    return next((colour for kind, colour in _COLOURS.items() if token in kind), "")
+
+
+def _lexer(path: str) -> Lexer | None:
+    name, languages = path.rpartition("/")[2], _languages()
+    language = languages.get(name) or languages.get(f"*.{name.rpartition('.')[2]}")
+    return _named_lexer(language) if language else None
+
+
+_named_lexer = functools.cache(get_lexer_by_name)
+
+
+@functools.cache
+def _languages() -> dict[str, str]:
+    """By a file's name, or by `*.` and its ending."""
+    known = {alias: patterns for _, aliases, patterns, _ in get_all_lexers(plugins=False) for alias in aliases}
+    return {pattern: language for language in _LANGUAGES.split() for pattern in known.get(language, ())}
