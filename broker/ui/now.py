@@ -60,7 +60,8 @@ def _end_of_output(visit: Visit, id: str, most_bytes: int) -> dict[str, Any]:
 def steer(visit: Visit) -> str:
     if (state := visit["state"]) not in _DONE:
         raise SetupError(f"The state must be one of: {', '.join(_DONE)}.")
-    name = control(visit.home, "steer", agent=visit["agent"], job=visit["job"], state=state, reason=visit["reason"])
+    whose = {"job": visit["job"]} if visit["job"] else {"agent": visit["agent"]}
+    name = control(visit.home, "steer", **whose, state=state, reason=visit["reason"])
     return f"{_DONE[state]} {name}."
 
 
