@@ -66,7 +66,7 @@ class Service:
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
         self.activity = Activity(self._roster, pipeline)
         self.steering = Steering(self._roster, pipeline.tasks, self.audit)
-        self._shells = Shells(self._roster, pipeline, self._worktrees.wait_for)
+        self._shells = Shells(self._roster, pipeline, self._worktrees.prepare)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
         self._watching = asyncio.create_task(settings.watch(self._apply_settings))
 
