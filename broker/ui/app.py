@@ -51,7 +51,9 @@ def _endpoint(home: Home, view: View, *, is_page: bool) -> Callable[[Request], R
         except (SetupError, OSError) as error:
             status = 503 if isinstance(error, NotRunning | NotAnswering) else 400
             if is_page and "x-update" not in asked.headers:
-                return render("problem", status, waiting=[], problem=str(error), can_start=isinstance(error, NotRunning))
+                return render(
+                    "problem", status, waiting=[], problem=str(error), can_start=isinstance(error, NotRunning)
+                )
             return PlainTextResponse(visible(str(error)), status)
         return PlainTextResponse(visible(reply)) if isinstance(reply, str) else reply
 

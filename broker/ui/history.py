@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from broker.client.requests import control
 from broker.store.histories import Histories
 from broker.store.home import Home
 from broker.store.timeline import Timelines
-from broker.store.worktrees import WorktreeStore
 from broker.ui.patches import FilePatch, coloured, files_of
 from broker.ui.rendering import render, url
 from broker.ui.visit import Visit
@@ -30,6 +30,7 @@ _MOST_AGENTS = 12
 _OPEN_LINES = 600
 _MOST_LINES = 20_000
 _MOST_KEPT = 4
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400}
 
 
 class Diff(NamedTuple):
@@ -45,7 +46,7 @@ def call_for_user(
     if not os.path.isdir(root):  # naming a worktree that was dropped would make it again
         raise SetupError(f"{quoted(root, 1000)} no longer exists.")
     control(visit.home, "now")  # so that looking starts no daemon
-    flags = flags_for(root, WorktreeStore(visit.home).records())
+    flags = flags_for(root, visit.worktrees)
     arguments = {**arguments, "agent": agent or None, "all_agents": not agent}
     return call_history(visit.home, tool, arguments, name=USER, flags=flags, ask=ask, with_data="diff" in arguments)
 
@@ -96,8 +97,10 @@ class HistoryViews:
 
     def changes(self, visit: Visit) -> Response:
         limit = min(visit.number("limit", _CHANGES), 9_999)
-        rows = self._reused(visit, lambda it: rows_of(it) if it else [], {"limit": limit + 1}, visit.is_update)
-        return visit.page("changes", **self._frame(visit), rows=rows[:limit], next_limit=limit * 5 * (len(rows) > limit))
+        rows = self._reused(visit, _as_changes, {"limit": limit + 1}, visit.is_update)
+        return visit.page(
+            "changes", **self._frame(visit), rows=rows[:limit], next_limit=limit * 5 * (len(rows) > limit)
+        )
 
     def _frame(self, visit: Visit) -> dict[str, Any]:
         """Whose history is shown, and whose else there is."""
@@ -106,9 +109,7 @@ class HistoryViews:
         most = visit.number("agents", _MOST_AGENTS)
         listed = agents[:most] + [agent for agent in agents[most:] if (agent.root, agent.name) == (root, name)]
         listed.sort(key=lambda agent: agent.name)  # so that none moves from under the pointer
-        worktrees = WorktreeStore(self._home).records()
-        places = {agent.root: flags_for(agent.root, worktrees) for agent in listed}
-        places = dict(sorted(places.items(), key=lambda place: tuple(place[1].values())))
+        places = sorted({agent.root for agent in listed}, key=visit.place)
         side = {"agents": listed, "places": places, "unlisted": len(agents) - len(listed)}
         return {"root": root, "agent": name, "user": USER, **side}
 
@@ -136,6 +137,15 @@ class HistoryViews:
             with contextlib.suppress(FileNotFoundError):
                 found.append(((status := os.stat(path)).st_mtime_ns, status.st_size))
         return found
+
+
+def _as_changes(result: Mapping[str, Any] | None) -> list[tuple[str, float, str, str]]:
+    """Each with its time in place of its age, since the list is kept."""
+    changes = []
+    for number, age, agent, summary in rows_of(result) if result else ():
+        amount, unit, _ = age.split()
+        changes.append((number, time.time() - int(amount) * _SECONDS[unit], agent, summary))
+    return changes
 
 
 def _as_diff(result: Mapping[str, Any] | None) -> Diff:

@@ -6,6 +6,7 @@ from typing import Any
 from starlette.responses import Response
 
 from broker.client.requests import control
+from broker.ui.patches import coloured
 from broker.ui.rendering import render, url
 from broker.ui.visit import Visit
 from protocol.limits import KIB
@@ -45,9 +46,10 @@ def job(visit: Visit) -> Response:
 def result(visit: Visit) -> Response:
     """Of a call in a timeline. Only the daemon has it, and only for a while."""
     try:
-        return render("result", output=_end_of_output(visit, visit["id"], _GLIMPSE_BYTES))
+        output = _end_of_output(visit, visit["id"], _GLIMPSE_BYTES)
     except SetupError:
-        return render("result", output=None)
+        return render("result", output=None, lines=[])
+    return render("result", output=output, lines=coloured(output["summary"]) if output["summary"][:4] == "--- " else [])
 
 
 def _end_of_output(visit: Visit, id: str, most_bytes: int) -> dict[str, Any]:

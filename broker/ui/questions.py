@@ -21,7 +21,9 @@ class Passage(NamedTuple):
 
 
 def listing(visit: Visit) -> Response:
-    cards = [(question, _fingerprint(question), passages(question["message"])) for question in visit.waiting]
+    # The card's heading names the workspace.
+    messages = (question["message"].replace(f" in {question['root']}\n", "\n", 1) for question in visit.waiting)
+    cards = list(zip(visit.waiting, map(_fingerprint, visit.waiting), map(passages, messages), strict=True))
     return visit.page("questions", cards=cards, standing=questions.standing(visit.home))
 
 

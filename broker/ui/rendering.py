@@ -41,7 +41,7 @@ def url(page: str, **query: object) -> str:
 
 def _prose(text: str) -> Markup:
     """A message of Stockade's, which puts names in backticks."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(visible(text))))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(visible(text)))))
 
 
 def _span(seconds: float) -> str:
@@ -75,7 +75,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _short_path(path: str) -> str:
+def short_path(path: str) -> str:
     home = os.path.expanduser("~").rstrip("/")
     return f"~{path[len(home) :]}" if home and path.startswith(f"{home}/") else path
 
@@ -94,7 +94,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals["url"] = url
-_FILTERS = (_prose, _span, _roughly, _ago, _took, _clock, _as_text, _short_path, _hue, digest, why_run_outside)
+_FILTERS = (_prose, _span, _roughly, _ago, _took, _clock, _as_text, short_path, _hue, digest, why_run_outside)
 _templates.filters |= {"counted": count, **{function.__name__.lstrip("_"): function for function in _FILTERS}}
 
 

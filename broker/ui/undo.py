@@ -55,7 +55,9 @@ def undo(visit: Visit) -> Response | str:
         done = call_for_user(visit, "Undo", {**wanted, "force": bool(warning)}, ask)
     except _Protected as asked:
         action = url("undo", **address, agreed=digest(str(asked)))
-        return visit.confirm(title="Change protected files?", passages=passages(str(asked)), label="Undo", action=action)
+        return visit.confirm(
+            title="Change protected files?", passages=passages(str(asked)), label="Undo", action=action
+        )
     if done["isError"]:
         raise SetupError(_said(done))
     remarks = _FOR_AGENTS.sub("", " " + _REMARK.sub("", done["content"][-1]["text"]).replace("\n", " "))

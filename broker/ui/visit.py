@@ -1,11 +1,15 @@
 """One request, as a view sees it."""
 
+import functools
+
 from starlette.requests import Request
 from starlette.responses import Response
 
 from broker.client import questions
+from broker.client.history import flags_for
 from broker.store.home import Home
-from broker.ui.rendering import render
+from broker.store.worktrees import WorktreeRecord, WorktreeStore
+from broker.ui.rendering import render, short_path
 from protocol.setup_error import SetupError
 
 
@@ -26,8 +30,17 @@ class Visit:
             raise SetupError(f"`{name}` in this address is not a number.")
         return int(given)
 
+    @functools.cached_property
+    def worktrees(self) -> list[WorktreeRecord]:
+        return WorktreeStore(self.home).records()
+
+    def place(self, root: str) -> str:
+        """A workspace as the user knows it, which is not by a worktree's folder."""
+        flags = flags_for(root, self.worktrees)
+        return short_path(flags["root"]) + (f" · worktree {flags['worktree']}" if "worktree" in flags else "")
+
     def page(self, template: str, /, **values: object) -> Response:
-        return render(template, waiting=self.waiting, **values)
+        return render(template, waiting=self.waiting, place=self.place, **values)
 
     def confirm(self, **values: object) -> Response:
         """Show what an action will do. As the reply to the action itself, it says that nothing was done yet."""

@@ -5,21 +5,29 @@ from starlette.responses import Response
 from broker.client import worktrees
 from broker.client.requests import control
 from broker.link.worktrees import WorktreeResult, WorktreeSummary
-from broker.store.worktrees import WorktreeStore
+from broker.store.lasting import WorkspaceStore
 from broker.ui.patches import coloured
 from broker.ui.rendering import count, digest, url
 from broker.ui.visit import Visit
 from protocol.setup_error import SetupError
+from protocol.workspace import is_within
 
 
 def listing(visit: Visit) -> Response:
-    return visit.page("worktrees", worktrees=_summaries(visit))
+    trees, known = _summaries(visit), sorted(store.root() for store in WorkspaceStore.all(visit.home))
+    # An agent's root, and so its history, may be a folder inside.
+    roots = [next((root for root in known if is_within(root, tree.folder)), tree.folder) for tree in trees]
+    return visit.page("worktrees", worktrees=list(zip(trees, roots, strict=True)))
 
 
 def merge(visit: Visit) -> Response | str:
     tree = _chosen(visit)
+    if tree.uncommitted and tree.agents:
+        raise SetupError(f"`{tree.agents[0]}` has uncommitted work there. Have it commit that, or end it first.")
     steps = [f"Commit {count(tree.uncommitted, 'uncommitted file')} in the worktree"] * bool(tree.uncommitted)
-    steps.append(f"Merge {count(tree.ahead + bool(tree.uncommitted), 'commit')} into {tree.into}, in {tree.checkout}")
+    steps.append(
+        f"Merge {count(tree.ahead + bool(tree.uncommitted), 'commit')} into {tree.into}, in {visit.place(tree.checkout)}"
+    )
     title = f"Merge `{tree.name}` into `{tree.into}`?"
     if asking := _unless_seen(visit, tree, "merge", title, steps, ["The worktree stays. You can undo the merge."]):
         return asking
@@ -39,7 +47,7 @@ def merge(visit: Visit) -> Response | str:
 
 def drop(visit: Visit) -> Response | str:
     tree = _chosen(visit)
-    steps = [f"Remove {tree.folder}" + f", with {count(tree.uncommitted, 'uncommitted file')}" * bool(tree.uncommitted)]
+    steps = ["Remove the worktree" + f", with {count(tree.uncommitted, 'uncommitted file')}" * bool(tree.uncommitted)]
     unmerged = f", with {count(tree.ahead, 'commit')} that {tree.into} lacks" * bool(tree.ahead)
     steps += [f"Delete the branch {tree.branch}{unmerged}"] * bool(tree.branch)
     notes = ["You are given the command that brings it back."]
@@ -48,7 +56,7 @@ def drop(visit: Visit) -> Response | str:
 
 
 def _summaries(visit: Visit) -> list[WorktreeSummary]:
-    if not WorktreeStore(visit.home).records():
+    if not visit.worktrees:
         return []
     control(visit.home, "now")  # so that looking starts no daemon
     return worktrees.summaries(visit.home)

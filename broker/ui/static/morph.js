@@ -2,10 +2,19 @@
 // a selection, an opened section, or output that they have scrolled back in.
 
 const hasSelection = (node) => !getSelection().isCollapsed && getSelection().containsNode(node, true);
-const isAtEnd = (pane) => pane.scrollHeight - pane.scrollTop - pane.clientHeight < 8;
+const followedTo = new WeakMap();
+const isScrolledBack = (pane) =>
+  pane.scrollTop < Math.min(followedTo.get(pane), pane.scrollHeight - pane.clientHeight) - 8;
 const keyOf = (element) => element.id || `${element.nodeName}.${element.classList[0]}`;
 const isBeingRead = (list) =>
   list.querySelector("details[open], :focus-visible") || hasSelection(list) || list.getBoundingClientRect().top < 0;
+
+export const isFollowed = (pane) => followedTo.has(pane);
+
+export function follow(pane) {
+  pane.scrollTop = pane.scrollHeight;
+  followedTo.set(pane, pane.scrollTop);
+}
 
 // Returns whether a list that the user is reading has newer rows. With `force`, it gets them.
 export function morph(element, wanted, force = false) {
@@ -13,7 +22,10 @@ export function morph(element, wanted, force = false) {
   if (element.matches("[data-holds]") && !force && isBeingRead(element)) {
     return element.firstElementChild.id !== wanted.firstElementChild.id;
   }
-  if (element.matches(".output") && (!isAtEnd(element) || hasSelection(element))) return false;
+  if (element.matches(".output") && (isScrolledBack(element) || hasSelection(element))) {
+    element.classList.toggle("behind", element.textContent !== wanted.textContent);
+    return false;
+  }
   if (element.matches(".lazy")) {
     if (element.dataset.src !== wanted.dataset.src && !hasSelection(element)) {
       element.dataset.src = wanted.dataset.src;
@@ -23,12 +35,12 @@ export function morph(element, wanted, force = false) {
   }
   for (const name of new Set([...element.getAttributeNames(), ...wanted.getAttributeNames()])) {
     const value = wanted.getAttribute(name);
-    if (name === "open" || value === element.getAttribute(name)) continue;
+    if (name === "open" || name === "aria-disabled" || value === element.getAttribute(name)) continue;
     if (value === null) element.removeAttribute(name);
     else element.setAttribute(name, value);
   }
   const isHeld = morphChildren(element, wanted, force);
-  if (element.matches(".output")) element.scrollTop = element.scrollHeight;
+  if (element.matches(".output")) follow(element);
   return isHeld;
 }
 

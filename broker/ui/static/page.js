@@ -1,6 +1,6 @@
 // Keeps the page current, and sends what the user does. The server renders all HTML.
 
-import { morph } from "./morph.js";
+import { follow, isFollowed, morph } from "./morph.js";
 
 const [main, dialog, offline, told] = ["main", "dialog", "offline", "told"].map((id) => document.getElementById(id));
 const all = (selector) => [...document.querySelectorAll(selector)];
@@ -8,9 +8,14 @@ const ENDED = "This page's server has ended. Run `stockade ui` again for a new a
 const SETTLING_MS = 600;
 
 let [timer, turn, shown] = [0, 0, ""];
+const settling = new WeakMap();
+
 // A button that has just appeared, or slid under the pointer, is not the one that the user meant.
-const movedAt = new WeakMap();
-const seenPanes = new WeakSet();
+function settle(button) {
+  button.ariaDisabled = "true";
+  clearTimeout(settling.get(button));
+  settling.set(button, setTimeout(() => (button.ariaDisabled = null), SETTLING_MS));
+}
 
 function write(element, text) {
   const code = (name) => Object.assign(document.createElement("code"), { textContent: name });
@@ -54,25 +59,22 @@ async function update(force = false) {
 
 function show(html, force) {
   const page = new DOMParser().parseFromString(html, "text/html");
-  const direct = () => all("main [data-post]").map((button) => [button, button.getBoundingClientRect().top]);
-  const before = new Map(direct());
+  const answers = () => all("[data-post^=answer]").map((button) => [button, button.getBoundingClientRect().top]);
+  const before = new Map(answers());
   document.title = page.title;
   morph(document.getElementById("views"), page.getElementById("views"));
   const isHeld = morph(main, page.getElementById("main"), force);
   shown = isHeld ? "" : html;
   for (const button of all(".newer")) button.hidden = !isHeld;
-  for (const [button, top] of direct()) {
-    if (!(Math.abs(before.get(button) - top) < 4)) movedAt.set(button, performance.now());
+  for (const [button, top] of answers()) {
+    if (!(Math.abs(before.get(button) - top) < 4)) settle(button);
   }
   fill();
 }
 
 // Loads what an opened section shows, and starts each output at its end.
 function fill() {
-  for (const pane of all(".output").filter((pane) => !seenPanes.has(pane))) {
-    seenPanes.add(pane);
-    pane.scrollTop = pane.scrollHeight;
-  }
+  for (const pane of all(".output")) if (!isFollowed(pane)) follow(pane);
   for (const part of all("details[open] .lazy:not([data-filled])")) {
     part.dataset.filled = "";
     const address = part.dataset.src;
@@ -89,7 +91,7 @@ function openDialog(html) {
   dialog.close();
   dialog.innerHTML = html;
   dialog.showModal();
-  movedAt.set(dialog.querySelector("[data-post]"), performance.now());
+  settle(dialog.querySelector("[data-post]"));
 }
 
 async function press(button) {
@@ -108,18 +110,13 @@ async function press(button) {
   update();
 }
 
-const isSettled = (button) => !(performance.now() - movedAt.get(button) < SETTLING_MS);
-
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   if (!button) return;
   event.preventDefault();
   if (button.matches("[data-close]")) dialog.close();
   else if (button.matches(".newer")) update(true).then(() => scrollTo(0, 0));
-  else if (button.matches("[data-post], [data-confirm]") && event.detail < 2) {
-    if (isSettled(button)) press(button);
-    else button.animate({ opacity: [0.3, 1] }, SETTLING_MS);
-  }
+  else if (button.matches("[data-post], [data-confirm]") && event.detail < 2 && !button.ariaDisabled) press(button);
 });
 
 // A number answers only the question that has the focus, and only the user ever gives it to one.
@@ -147,6 +144,8 @@ document.addEventListener("input", ({ target }) => {
   timer = setTimeout(update, 150);
 });
 
+// What an update left alone for the user's sake is caught up with afterwards.
+for (const name of ["scroll", "selectionchange"]) document.addEventListener(name, () => (shown = ""), true);
 document.addEventListener("toggle", fill, true);
 document.addEventListener("visibilitychange", () => document.hidden || update());
 fill();
