@@ -24,7 +24,7 @@ RUN cd /usr/src/stockade \
 
 # The uid is chosen at run time, and a new volume takes its mode from here. Stockade's folders inside are 0700.
 RUN install -d -m 1777 /home/stockade /home/stockade/.cache
-ENV HOME=/home/stockade USER=stockade LANG=C.UTF-8 STOCKADE_PORT=8765
+ENV HOME=/home/stockade USER=stockade LANG=C.UTF-8 STOCKADE_PORT=8765 STOCKADE_UI_PORT=8760
 USER 1000:1000
 
 HEALTHCHECK --interval=10s --timeout=20s --start-period=60s \

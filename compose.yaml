@@ -29,8 +29,10 @@ services:
     restart: unless-stopped
     environment:
       STOCKADE_PORT: ${STOCKADE_PORT:-8765}
+      STOCKADE_UI_PORT: ${STOCKADE_UI_PORT:-8760}
     ports:
       - 127.0.0.1:${STOCKADE_PORT:-8765}:${STOCKADE_PORT:-8765}
+      - 127.0.0.1:${STOCKADE_UI_PORT:-8760}:${STOCKADE_UI_PORT:-8760}
     working_dir: ${STOCKADE_WORKSPACE:-${PWD}}
     tmpfs: [/tmp]
     volumes:

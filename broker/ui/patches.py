@@ -15,7 +15,7 @@ from broker.ui.rendering import visible
 from broker.ui.run_outside import why_run_outside
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
-# A lexer is regular expressions that nothing can interrupt, so only well-tried ones see an agent's text, in short lines.
+# A lexer is regular expressions that nothing can interrupt, so only well-tried ones are used, on short lines.
 _LANGUAGES = """bash c cpp csharp css docker go html ini java javascript json jsx kotlin lua make php python ruby rust
     sql swift toml tsx typescript xml yaml"""
 _MODES = {"100755": "executable", "120000": "a symbolic link"}
@@ -69,7 +69,8 @@ class FilePatch:
 
     @functools.cached_property
     def runs_outside(self) -> str:
-        return why_run_outside(self.name, is_executable=" mode 100755" in self.header) or why_run_outside(self.old_name)
+        is_executable = " mode 100755" in self.header.partition("\n")[2].partition("\n--- ")[0]
+        return why_run_outside(self.name, is_executable=is_executable) or why_run_outside(self.old_name)
 
 
 def files_of(patch: str) -> list[FilePatch]:
@@ -87,7 +88,7 @@ def files_of(patch: str) -> list[FilePatch]:
 
 @functools.lru_cache(maxsize=256)
 def coloured(diff: str, name: str = "") -> list[Line]:
-    """Every line of a unified diff, or of a text that holds some. `name` chooses the language until one names another."""
+    """Every line of a unified diff, or of a text that holds some. `name` tells the language, unless the diff does."""
     return list(_lines(diff, name)) if diff else []
 
 

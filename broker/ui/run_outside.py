@@ -8,19 +8,22 @@ from protocol.protected import has_protected_name
 
 # A pattern matches the end of a path, from a slash on.
 _KINDS = {
-    "CI": """.github/workflows/* .github/actions/* action.y*ml .gitlab-ci.y*ml .gitlab/ci/* .circleci/* .buildkite/* .ci/*
-        .forgejo/workflows/* .gitea/workflows/* .woodpecker* .drone.yml .travis.yml jenkinsfile* azure-pipelines*.y*ml
-        bitbucket-pipelines.yml cloudbuild.y*ml .readthedocs.y*ml netlify.toml vercel.json""",
-    "git hook": """.pre-commit-config.yaml .husky/* .githooks/* *lefthook*.y*ml .lintstagedrc* .gitattributes .gitmodules""",
-    "manifest": """package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-*.yaml bun.lock* deno.json* .npmrc
-        .yarnrc* .yarn/* .pnpmfile.cjs pyproject.toml setup.cfg *requirements*.txt requirements/*.txt pipfile* uv.lock
-        uv.toml poetry.lock environment.y*ml cargo.toml cargo.lock .cargo/config* rust-toolchain* go.mod go.sum go.work
-        pom.xml .mvn/* gemfile* *.gemspec composer.json composer.lock *.csproj package.swift mix.exs *.nix""",
-    "build script": """makefile* gnumakefile *.mk justfile taskfile.y*ml rakefile cmakelists.txt *.cmake configure configure.ac
-        meson.build build.rs build.zig setup.py noxfile.py tox.ini *.gradle *.gradle.kts gradle.properties gradlew
-        gradle/wrapper/* mvnw build.bazel *.bzl binding.gyp gulpfile.* *.config.[jt]s *.config.[cm][jt]s .*rc.js .*rc.cjs""",
-    "container or deployment": """dockerfile* *.dockerfile containerfile* compose*.y*ml docker-compose*.y*ml vagrantfile
-        procfile *.tf *.service""",
+    "CI": """.github/workflows/* .github/actions/* action.y*ml .gitlab-ci.y*ml .gitlab/ci/* .circleci/* .buildkite/*
+        .ci/* .forgejo/workflows/* .gitea/workflows/* .woodpecker* .drone.yml .travis.yml jenkinsfile*
+        azure-pipelines*.y*ml bitbucket-pipelines.yml cloudbuild.y*ml .readthedocs.y*ml netlify.toml vercel.json""",
+    "git hook": """.pre-commit-config.yaml .husky/* .githooks/* *lefthook*.y*ml .lintstagedrc* .gitattributes
+        .gitmodules""",
+    "manifest": """package.json package-lock.json npm-shrinkwrap.json yarn.lock pnpm-*.yaml bun.lock* deno.json*
+        .npmrc .yarnrc* .yarn/* .pnpmfile.cjs pyproject.toml setup.cfg *requirements*.txt requirements/*.txt pipfile*
+        uv.lock uv.toml poetry.lock environment.y*ml cargo.toml cargo.lock .cargo/config* rust-toolchain* go.mod
+        go.sum go.work pom.xml .mvn/* gemfile* *.gemspec composer.json composer.lock *.csproj package.swift mix.exs
+        *.nix""",
+    "build script": """makefile* gnumakefile *.mk justfile taskfile.y*ml rakefile cmakelists.txt *.cmake configure
+        configure.ac meson.build build.rs build.zig setup.py noxfile.py tox.ini *.gradle *.gradle.kts
+        gradle.properties gradlew gradle/wrapper/* mvnw build.bazel *.bzl binding.gyp gulpfile.* *.config.[jt]s
+        *.config.[cm][jt]s .*rc.js .*rc.cjs""",
+    "container or deployment": """dockerfile* *.dockerfile containerfile* compose*.y*ml docker-compose*.y*ml
+        vagrantfile procfile *.tf *.service""",
     "Python start-up": "conftest.py sitecustomize.py usercustomize.py *.pth",
     "script": "*.sh *.bash *.zsh *.fish *.ps1 *.bat *.cmd",
 }

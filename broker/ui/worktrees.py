@@ -25,9 +25,8 @@ def merge(visit: Visit) -> Response | str:
     if tree.uncommitted and tree.agents:
         raise SetupError(f"`{tree.agents[0]}` has uncommitted work there. Have it commit that, or end it first.")
     steps = [f"Commit {count(tree.uncommitted, 'uncommitted file')} in the worktree"] * bool(tree.uncommitted)
-    steps.append(
-        f"Merge {count(tree.ahead + bool(tree.uncommitted), 'commit')} into {tree.into}, in {visit.place(tree.checkout)}"
-    )
+    commits = count(tree.ahead + bool(tree.uncommitted), "commit")
+    steps.append(f"Merge {commits} into {tree.into}, in {visit.place(tree.checkout)}")
     title = f"Merge `{tree.name}` into `{tree.into}`?"
     if asking := _unless_seen(visit, tree, "merge", title, steps, ["The worktree stays. You can undo the merge."]):
         return asking

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.timeout(2400)
 CHECKOUT = Path(__file__).parents[2]
 IMAGE, BASE = "stockade:local", "stockade-test/debian:1"
 UID, GID = (os.getuid(), os.getgid()) if os.getuid() else (4321, 4321)
-PORT = 18765
+PORT, UI_PORT = 18765, 18760
 
 # Runs in the engine's network namespace, whose loopback is the containers' host's.
 CLIENT = """
@@ -62,7 +62,7 @@ def engine():
 class Deployment:
     def __init__(self, engine, root):
         self.engine, self.root = engine, root
-        settings = {"UID": UID, "GID": GID, "PORT": PORT, "WORKSPACE": root, "BASE": BASE}
+        settings = {"UID": UID, "GID": GID, "PORT": PORT, "UI_PORT": UI_PORT, "WORKSPACE": root, "BASE": BASE}
         self.env = {f"STOCKADE_{name}": str(value) for name, value in settings.items()}
 
     def compose(self, *args, **options):
@@ -86,6 +86,11 @@ class Deployment:
             return found["State"]["Health"]["Status"] == "healthy"
 
         eventually(healthy, 200)
+
+    def curl(self, *args):
+        """The reply's body and status, on the containers' host."""
+        argv = self.engine.in_network("curl", "--silent", "--noproxy", "*", "--write-out", "%{http_code}", *args)
+        return self.engine.run(*argv, check=False, text=True).stdout
 
     def calls(self, token, *calls):
         request = json.dumps([f"http://127.0.0.1:{PORT}/mcp", token, calls])
@@ -271,6 +276,21 @@ def test_an_agent_is_watched_and_steered_from_outside(box):
     assert box.calls(token, ("Ls", {}))[0][0] == "denied"
     box.stockade("resume", "--agent", "steered")
     assert box.calls(token, ("Ls", {}))[0][0] == "ok"
+
+
+def test_the_page_is_on_the_hosts_loopback_and_outlasts_the_container(box):
+    origin = f"http://127.0.0.1:{UI_PORT}"
+    eventually(lambda: box.curl(origin).endswith("401"))
+    address = box.stockade("ui").strip()
+    assert [it["HostIp"] for it in box.inspect()["HostConfig"]["PortBindings"][f"{UI_PORT}/tcp"]] == ["127.0.0.1"]
+    assert address.startswith(origin) and address.split("/")[3] not in box.compose("logs")
+    box.up("--force-recreate")
+    box.calls(box.token, ("Write", {"path": "seen.txt", "content": "on the page"}))
+    eventually(lambda: "tester" in box.curl(address))
+    assert "on the page" in box.curl(f"{address}diff?root={box.root}&agent=tester&find=seen.txt")
+    assert box.curl(f"{address}static/page.js").endswith("200")
+    resume = ("--request", "POST", f"{address}steer?agent=tester&state=running")
+    assert [box.curl(*resume, "--header", f"Origin: {it}")[-3:] for it in (origin, "null")] == ["200", "403"]
 
 
 def test_token_and_audit_log_outlast_the_container(box):

@@ -17,7 +17,7 @@ def test_one_file_goes_back_and_the_rest_of_its_changes_stay(agent, root):
     agent.ok("Sed", pattern="1", replacement="2", paths=["a", "b"])
     agent.ok("Rm", paths=["gone"])
     agent.ok("Mv", source="old", destination="new")
-    agent.ok("Write", path="new/edited", content="2")
+    agent.ok("Edit", path="new/edited", old="1", new="2")
     expected = files(root)
     for name, content in {"a": b"1", "gone": b"1", "old/edited": b"1", "new/edited": None, "old/moved": b"m"}.items():
         agent.ok("Undo", since="1", file=name, dry_run=True)

@@ -1,6 +1,5 @@
 """Who gets into the page, and where its key goes."""
 
-import os
 import stat
 import time
 from pathlib import Path
@@ -9,8 +8,9 @@ import httpx
 import psutil
 import pytest
 
+from broker.store.home import Home
 from broker.ui.door import ticket_for
-from tests.harness import Daemon, eventually, write_tree
+from tests.harness import Daemon, eventually
 from tests.network.servers import free_port
 from tests.ui.scene import Served
 
@@ -68,9 +68,8 @@ def test_with_the_key_only_the_page_itself_acts(home):
 
 def test_an_agent_that_is_given_the_port_finds_no_key_and_gets_401(home, root):
     port, state = home.served.origin.rpartition(":")[2], home.home / "state"
-    holders = [*Path("/tmp").glob(f"stockade-{os.getuid()}-*/ui.address"), state / "ui.key"]
-    holders = [path for path in holders if path.parent == state or _holds(path, home.served.key)]
-    assert len(holders) == 2 and all(stat.S_IMODE(path.parent.stat().st_mode) == 0o700 for path in holders)
+    holders = [Path(Home(str(home.home), str(state), "").runtime_dir, "ui.address"), state / "ui.key"]
+    assert all(home.served.key in it.read_text() and stat.S_IMODE(it.parent.stat().st_mode) == 0o700 for it in holders)
     look = f"""\
 import http.client, os
 print([path for path in {list(map(str, holders))} if os.path.exists(path)])
@@ -80,16 +79,9 @@ print(page.getresponse().status)"""
     assert home.served.key not in "".join(path.read_text() for path in (state / "daemon.log", *state.glob("audit/*")))
 
 
-def _holds(path, key):
-    try:
-        return key in path.read_text()
-    except OSError:  # another test's, which has ended
-        return False
-
-
 def test_the_browser_is_given_a_ticket_that_serves_once(home, tmp_path):
-    browser = write_tree(tmp_path, {"browser": f'#!/bin/sh\necho "$1" >{tmp_path}/new; mv {tmp_path}/new {tmp_path}/given\n'})  # fmt: skip
-    (browser := browser / "browser").chmod(0o755)
+    (browser := tmp_path / "browser").write_text(f'#!/bin/sh\ncd {tmp_path}; echo "$1" >new; mv new given\n')
+    browser.chmod(0o755)
     env = {"PATH": "/usr/bin:/bin", "STOCKADE_HOME": str(home.home), "BROWSER": str(browser)}
     assert home.cli("ui", env=env).stdout.strip() == home.served.address  # the one that runs
     eventually((tmp_path / "given").exists)

@@ -128,7 +128,7 @@ def test_agents_and_jobs_are_watched_paused_and_stopped(user, root):
     expect(output).to_be_focused()
     user.page.evaluate("getSelection().removeAllRanges()")
     expect(output).to_contain_text("more 1")
-    assert "line 0" in ann.ok("JobOutput", job=job)  # looking took nothing
+    assert "line 0" in ann.call("JobOutput", job=job).text  # looking took nothing
 
     row = user.page.locator(f"#call-{other}")
     press(row, "Pause")
@@ -192,7 +192,7 @@ def test_questions_are_answered_by_keyboard_and_mouse_and_taken_back(user, root)
     user.page.keyboard.press("2")
     assert "again" in bob.ok("Exec", command="python3", args=["-c", "print('again')"])
 
-    cys.get_by_role("button", name="No").click()
+    cys.locator("button.no").click()
     expect(cys).to_have_count(0)
     assert cy.call("Write", path="new.txt", content="new").status == "denied"
     press(standing, "Take back")
@@ -219,8 +219,9 @@ def test_a_call_shows_all_that_it_did_and_stays_open_while_more_come(user, deskt
     write_tree(root, {".env": f"API_KEY={VALUE}\n"})
     ann = user.daemon.connect(root, "--agent", "ann", "--secret", f"API_KEY@{host}")
     fetch = f"""\
-import os, urllib.request as web
-got = web.urlopen(web.Request('http://{host}/', headers={{'Authorization': os.environ['API_KEY']}})).read()
+import urllib.request as web
+key = open('.env').read().strip().partition('=')[2]
+got = web.urlopen(web.Request('http://{host}/', headers={{'Authorization': key}})).read()
 open('Makefile', 'wb').write(got); print('fetched', len(got))"""
     ann.ok("PythonRun", code=fetch)
     user.open()
@@ -337,7 +338,7 @@ def test_what_an_agent_wrote_stays_text_in_every_view(user, root):
         user.open(view)
         require_text(user.page.get_by_label("Output"))
     user.open("questions")
-    require_text(user.page.locator(".added"), "\\x1b[2J")
+    require_text(user.page.locator(".added").last, "\\x1b[2J")
     user.go("History")
     written = user.page.locator("details").last
     written.locator("summary").click()
