@@ -21,42 +21,44 @@ from broker.load.mix import make_workspace, read_mix
 from tests.harness import write_tree
 from tests.ui.scene import Desktop, Served
 
-CALLS, FILES, READING_S = 100_000, 2000, 4
+CALLS, FILES, READING_S, SETTLING_MS = 100_000, 2000, 5, 500
 CAT = read_mix("cat")
 
 
-def processor_s():
-    """Of all that this program has started: the daemon, its workers, the page's server and the browser."""
+def processor_s(*tops):
+    """Of these processes and all beneath them."""
     total = 0
-    for process in psutil.Process().children(recursive=True):
+    for process in (each for top in tops for each in (top, *top.children(recursive=True))):
         with contextlib.suppress(psutil.Error):
             total += sum(process.cpu_times()[:4])
     return total
 
 
-def opening(page, address):
-    """The seconds that pass, and the processor's."""
-    page.goto("about:blank")
-    used, started = processor_s(), time.perf_counter()
+def opening(page, start, address):
+    """From another view: the seconds that pass, and the processor's, in the daemon, the server and the browser."""
+    page.goto(start)
+    used, started = processor_s(*psutil.Process().children()), time.perf_counter()
     assert page.goto(address).ok
-    return time.perf_counter() - started, processor_s() - used
+    return time.perf_counter() - started, processor_s(*psutil.Process().children()) - used
 
 
-def reading(reader):
-    """Reads a second, and microseconds of processor time for each."""
-    used, started, calls = processor_s(), time.perf_counter(), 0
+def reads_a_second(reader):
+    started, calls = time.perf_counter(), 0
     while time.perf_counter() - started < READING_S:
         reader.rate(1000, 16)
         calls += 1000
-    return calls / (time.perf_counter() - started), (processor_s() - used) / calls * 1e6
+    return calls / (time.perf_counter() - started)
 
 
-def slowing(page, address, reader):
-    """Each of the two figures with the page open, over the same with it closed."""
+def slowing(page, address, reader, watchers):
+    """The rate of reads with the page open over that with it closed, and how much of a core the page takes."""
     page.goto("about:blank")
-    closed = reading(reader)
+    page.wait_for_timeout(SETTLING_MS)
+    closed = reads_a_second(reader)
     page.goto(address)
-    return [mine / other for mine, other in zip(reading(reader), closed, strict=True)]
+    page.wait_for_timeout(SETTLING_MS)
+    used, started = processor_s(*watchers), time.perf_counter()
+    return reads_a_second(reader) / closed, (processor_s(*watchers) - used) / (time.perf_counter() - started)
 
 
 def medians(rounds):
@@ -89,16 +91,20 @@ def main(rounds=3):
             "Changes": f"changes?root={root}&agent=writer",
             "Worktrees": "worktrees",
         }
-        page.goto(f"{served.address}static/icon.svg")  # the browser's own start
-        opened = {name: [opening(page, served.address + path) for _ in range(4)] for name, path in views.items()}
+        start = f"{served.address}questions"
+        opened = {name: [opening(page, start, served.address + it) for _ in range(4)] for name, it in views.items()}
+        # Playwright's driver is the parent of the browser.
+        watchers = [served.server, *(it for it in psutil.Process().children() if "run-driver" in it.cmdline())]
         page.goto(served.address + views["Diff"])
         assert f"{FILES:,} files" in page.inner_text(".bar")
-        print("| View | First opening (processor) | Later (processor) | Reads while open | Processor for a read |")
+        print(
+            "| View | First opening (processor) | Later (processor) | Reads while open | Server and browser meanwhile |"
+        )
         print("|---|---|---|---|---|")
         for name, path in views.items():
             times = [f"{wall:.2f} s ({used:.2f} s)" for wall, used in (opened[name][0], medians(opened[name][1:]))]
-            rate, cost = medians([slowing(page, served.address + path, reader) for _ in range(rounds)])
-            print(f"| {name} | {' | '.join(times)} | {rate - 1:+.0%} | {cost - 1:+.0%} |", flush=True)
+            rate, share = medians([slowing(page, served.address + path, reader, watchers) for _ in range(rounds)])
+            print(f"| {name} | {' | '.join(times)} | {rate - 1:+.0%} | {share:.0%} of a core |", flush=True)
 
 
 if __name__ == "__main__":

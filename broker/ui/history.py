@@ -24,7 +24,7 @@ from protocol.text import quoted
 USER = "stockade-ui"
 """The name that the page's own calls have in the audit log and the history."""
 
-_CALLS, _FILES, _CHANGES = 50, 200, 100
+_CALLS, _FILES, _CHANGES = 50, 100, 100
 """How many a view begins with."""
 _MOST_AGENTS = 12
 _OPEN_LINES = 600

@@ -14,7 +14,7 @@ from broker.ui.visit import Visit
 from protocol.setup_error import SetupError
 
 _REMARK = re.compile(r"^\[stockade\] (?:\w+: )?", re.MULTILINE)
-_FOR_AGENTS = re.compile(r" (?:With|Pass|Or pass|Undo with|If Changes) (?:force=true|change=|lists)[^.]*\.")
+_FOR_AGENTS = re.compile(r" (?:With|Pass|Or pass|Stop it first, or pass) force=true[^.]*\.")
 
 
 class _Protected(Exception):
@@ -60,8 +60,9 @@ def undo(visit: Visit) -> Response | str:
         )
     if done["isError"]:
         raise SetupError(_said(done))
-    remarks = _FOR_AGENTS.sub("", " " + _REMARK.sub("", done["content"][-1]["text"]).replace("\n", " "))
-    return text_of(done).partition("\n")[0] + (remarks.rstrip() and f".{remarks}") * (len(done["content"]) > 1)
+    report, *remarks = (_REMARK.sub("", block["text"]) for block in done["content"])
+    notes = [line for text in remarks for line in text.split("\n") if not line.startswith("Undo with change=")]
+    return "\n".join([report.partition("\n")[0], *notes])
 
 
 def _said(result: dict[str, Any]) -> str:

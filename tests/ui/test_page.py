@@ -200,6 +200,34 @@ def test_questions_are_answered_by_keyboard_and_mouse_and_taken_back(user, root)
     assert bob.call("Exec", command="python3", args=["-V"]).status == "approval_required"
 
 
+def test_hosts_and_set_aside_files_are_answered_and_a_protected_file_is_undone_with_its_diff_shown(user, root):
+    ann = user.daemon.connect(root, "--agent", "ann", approve="local")
+    ann.call("PythonRun", code="open('.envrc', 'w').write('export PORT=1\\n')")
+    user.open("questions")
+    cards = user.page.locator(".question")
+    expect(cards.locator(".added")).to_have_text("export PORT=1")
+    cards.locator("button.once").click()
+    expect(cards).to_have_count(0)
+    assert (root / ".envrc").read_text() == "export PORT=1\n"
+
+    fetching = ann.start("PythonRun", code="import urllib.request as web; web.urlopen('http://prices.example.test/')")
+    expect(cards.get_by_role("heading")).to_contain_text("prices.example.test")
+    cards.locator("button.no").click()
+    expect(cards).to_have_count(0)
+    assert fetching.result(PATIENCE).status != "ok"
+
+    edit = {"path": ".envrc", "old": "1", "new": "2"}
+    assert user.daemon.cli("approve", ann.call("Edit", **edit).facts["approval"]).returncode == 0
+    user.open(f"changes?root={root}")
+    press(user.page.locator(f"#change-{ann.call('Edit', **edit).facts['change']}"), "Undo")
+    user.confirm("Undo", "restore .envrc")
+    expect(user.dialog).to_contain_text("protected")
+    assert (root / ".envrc").read_text() == "export PORT=2\n"
+    user.confirm("Undo", "export PORT=1")
+    expect(user.dialog).to_be_hidden()
+    assert (root / ".envrc").read_text() == "export PORT=1\n"
+
+
 class Api(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
@@ -294,9 +322,10 @@ def test_the_net_diff_is_reviewed_and_undone_by_file_change_and_point(user, root
 
 
 def test_worktrees_are_merged_and_dropped(user, root):
-    make_repository(root, {"README.md": "Shop\n"})
+    make_repository(root, {"README.md": "Shop\n", ".vscode/tasks.json": "{}\n"})
     ann, bob = (user.daemon.connect(root, "--agent", name, "--worktree", f"{name}s") for name in ("ann", "bob"))
     ann.ok("Edit", path="README.md", old="Shop", new="Ann's shop")
+    write_tree(next(user.daemon.home.glob("state/worktrees/*/anns")), {".vscode/tasks.json": '{"tasks": []}\n'})
     ann.ok("GitCommit", message="Name it", all=True)
     bob.ok("Write", path="draft.txt", content="draft")
     user.open("worktrees")
@@ -306,6 +335,9 @@ def test_worktrees_are_merged_and_dropped(user, root):
 
     press(user.card("anns"), "Merge")
     user.confirm("Merge", "1 commit into main")
+    expect(user.dialog.locator(".added")).to_have_text('{"tasks": []}')
+    assert (root / "README.md").read_text() == "Shop\n"
+    user.confirm("Merge", "protected")
     expect(user.card("anns")).to_contain_text("0 commits")
     assert (root / "README.md").read_text() == "Ann's shop\n"
 
