@@ -124,7 +124,7 @@ def _highlighted(line: str, lexer: Lexer | None) -> Markup:
 
 @functools.cache
 def _colour(token: _TokenType) -> str:
-    return next((colour for kind, colour in _COLOURS.items() if token in kind), "")
+    return next((colour for kind, colour in _COLOURS.items() if token[: len(kind)] == kind), "")
 
 
 def _lexer(path: str) -> Lexer | None:

@@ -243,7 +243,7 @@ def test_a_call_shows_all_that_it_did_and_stays_open_while_more_come(user, deskt
     api.socket.close()
     api.socket = desktop.offline.listener
     threading.Thread(target=api.handle_request, daemon=True).start()
-    host = f"127.0.0.1:{api.socket.getsockname()[1]}"
+    host = f"localhost:{api.socket.getsockname()[1]}"
     write_tree(root, {".env": f"API_KEY={VALUE}\n"})
     ann = user.daemon.connect(root, "--agent", "ann", "--secret", f"API_KEY@{host}")
     fetch = f"""\
