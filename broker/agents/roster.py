@@ -14,6 +14,7 @@ from broker.agents.scratch import ScratchFolders
 from broker.policy.approval import Approvals
 from broker.policy.model import Policy
 from broker.policy.settings import Settings
+from broker.policy.team_files import team_places
 from broker.pool.supervisor import Supervisor
 from broker.pool.watch import SharedWatch
 from broker.store.home import Home
@@ -52,7 +53,7 @@ class Presence:
         self.agent = agent
         self.callers: set[Caller] = set()
         self.latest: Caller | None = None
-        """Its latest attachment, though that may have gone. Never the user's."""
+        """Its latest attachment, though that may have gone. Never the user's, nor a `stockade call` beside a client."""
         self.watches: set[SharedWatch] = set()
         """Its pools rely on these for as long as it stays, attached or not."""
         self.stays_until = 0.0
@@ -87,7 +88,9 @@ class Roster:
 
     def attach(self, caller: Caller, env: Mapping[str, str]) -> Caller:
         caller.set_environment(env)
-        self._assign(caller, self._policy_for(caller)).callers.add(caller)
+        policy = self._policy_for(caller)
+        self._settings.team.require_readable(team_places(policy.named_root))
+        self._assign(caller, policy).callers.add(caller)
         return caller
 
     def authenticate(self, token: str) -> Caller | None:
@@ -123,12 +126,17 @@ class Roster:
                 del self._by_token[token]
                 self._refuse(caller, "This agent's token was removed.")
                 self.detach(caller)
+        self.apply_policies(renew_workers=limits_changed)
+
+    def team_places(self) -> set[str]:
+        return {place for it in self.present.values() for one in self._callers_of(it) for place in one.team_places}
+
+    def apply_policies(self, *, renew_workers: bool = False) -> None:
         for presence in list(self.present.values()):
-            # A job keeps the policy of the attachment that started it, even one that has gone.
-            for caller in presence.callers | {call.caller for call in self._running.of(presence.agent)}:
+            for caller in self._callers_of(presence):
                 if caller.transport is not Transport.HTTP or caller in presence.callers:
                     self._update(caller, attached=caller in presence.callers)
-            if limits_changed:
+            if renew_workers:
                 self._renew_workers(presence.agent)
 
     def close(self) -> None:
@@ -139,6 +147,10 @@ class Roster:
             if presence.departure:
                 presence.departure.cancel()
         self.watcher.close()
+
+    def _callers_of(self, presence: Presence) -> set[Caller]:
+        """A job keeps the policy of the attachment that started it, even one that has gone."""
+        return presence.callers | {call.caller for call in self._running.of(presence.agent)}
 
     def _listen(self) -> None:
         self._loop.add_reader(self.watcher.fileno(), self._take_events)
@@ -160,7 +172,8 @@ class Roster:
         if key not in self.present:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
-        if not (caller.by_user or caller.transport is Transport.INTERNAL):
+        is_aside = caller.transport is Transport.COMMAND_LINE and presence.latest in presence.callers
+        if not (caller.by_user or caller.transport is Transport.INTERNAL or is_aside):
             presence.latest = caller
         roots = Workspace(
             root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, protect=policy.protect

@@ -193,7 +193,7 @@ class SetAside:
         caller, top = lookout.execution.caller, lookout.execution.top.call
         shown = [relative(path, caller.root) for path in sorted(moved)[:20]]
         self._audit.event("set_aside", call=top.request.id, agent=caller.author, tool=top.spec.name, paths=shown)
-        self._desktop.announce(caller.name, caller.root, f"had files set aside: {', '.join(shown)}")
+        self._desktop.announce(caller.author, caller.root, f"had files set aside: {', '.join(shown)}")
         lookout.notes.append(
             f"Set aside, since programs outside the sandbox obey them: {listed(moved, caller)}."
             + " Of a git config, only the settings that can run a program." * any(moved.values())

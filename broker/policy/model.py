@@ -28,6 +28,10 @@ class Approve(StrEnum):
     ALL = "all"
 
 
+def strictest(*modes: Approve) -> Approve:
+    return min(modes, key=list(Approve).index)
+
+
 class Worktree(Struct, frozen=True, kw_only=True):
     """An agent's own linked worktree, which may not have been made yet."""
 
