@@ -1,7 +1,8 @@
 """`stockade diff --stat`: how many lines each file of a readable patch gains and loses."""
 
 import math
-import re
+
+from broker.ui.patch_files import files_of
 
 _WIDTH = 40
 
@@ -9,13 +10,10 @@ _WIDTH = 40
 def diff_stat(patch: str) -> str:
     """As git shows it. The patch's names are already safe for a terminal."""
     files: dict[str, tuple[int, int, bool]] = {}
-    for entry in re.split(r"^diff --git ", patch, flags=re.MULTILINE)[1:]:
-        head, _, hunks = entry.partition("\n@@")
-        names = head.partition("\n")[0]
-        renamed = re.findall(r"^rename (?:from|to) (.*)", head, re.MULTILINE)
-        name = " => ".join(renamed) or names[len("a/") : len(names) // 2]
+    for file in files_of(patch):
+        name = file.name if file.old_name == file.name else f"{file.old_name} => {file.name}"
         added, removed, is_binary = files.get(name, (0, 0, False))  # a file that became a link has two entries
-        files[name] = (added + hunks.count("\n+"), removed + hunks.count("\n-"), is_binary or "\nBinary file" in head)
+        files[name] = (added + file.added, removed + file.removed, is_binary or "\nBinary file" in file.header)
     if not files:
         return ""
     most, room = max(added + removed for added, removed, _ in files.values()), min(max(map(len, files)), 60)
