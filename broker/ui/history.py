@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 from starlette.responses import RedirectResponse, Response
 
 from broker.client.history import call_history, flags_for, patch_of, rows_of, text_of
-from broker.client.requests import control
+from broker.client.requests import NotRunning, control
 from broker.store.histories import Histories
 from broker.store.home import Home
 from broker.store.timeline import Timelines
-from broker.ui.patches import FilePatch, coloured, files_of
+from broker.ui.patch_files import FilePatch, files_of
+from broker.ui.patches import coloured
 from broker.ui.rendering import render, url
 from broker.ui.visit import Visit
 from protocol.history import DATABASE_NAME
+from protocol.outcome import Status
 from protocol.setup_error import SetupError
 from protocol.text import quoted
 
@@ -66,6 +68,12 @@ class HistoryViews:
             return RedirectResponse(url("history", root=latest.root, agent=latest.name), 303)
         page = self._timelines.page(visit["agent"] or None, visit["root"], visit["before"] or None, _CALLS)
         calls = [call for call in page.calls if call.agent != USER or call.changes]
+        if unended := [call for call in calls if call.status == Status.RUNNING]:
+            known = set[str]()
+            with contextlib.suppress(NotRunning):
+                known = {call["id"] for agent in control(visit.home, "now") for call in agent["calls"]}
+            for call in (call for call in unended if call.id not in known):
+                call.status, call.reason = Status.WORKER_LOST, "The daemon ended while this job ran."
         return visit.page("timeline", **self._frame(visit), calls=calls, older=page.older)
 
     def diff(self, visit: Visit) -> Response:
@@ -88,7 +96,8 @@ class HistoryViews:
 
     def file(self, visit: Visit) -> Response:
         """The lines of a file that the diff showed closed."""
-        file = next((it for it in self._diff(visit, may_reuse=True).files if it.name == visit["file"]), None)
+        files = self._diff(visit, may_reuse=True).files
+        file = next((it for it in files if (it.name, it.state) == (visit["file"], visit["state"])), None)
         if file is None:
             raise SetupError("This file is no longer in the diff.")
         *lines, rest = [*file.body.split("\n", _MOST_LINES), ""][: _MOST_LINES + 1]

@@ -1,9 +1,8 @@
-"""A diff as files and coloured lines."""
+"""A diff as coloured lines."""
 
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from markupsafe import Markup, escape
@@ -12,13 +11,11 @@ from pygments.lexers import get_all_lexers, get_lexer_by_name
 from pygments.token import Token, _TokenType
 
 from broker.ui.rendering import visible
-from broker.ui.run_outside import why_run_outside
 
 _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 # A lexer is regular expressions that nothing can interrupt, so only well-tried ones are used, on short lines.
 _LANGUAGES = """bash c cpp csharp css docker go html ini java javascript json jsx kotlin lua make php python ruby rust
     sql swift toml tsx typescript xml yaml"""
-_MODES = {"100755": "executable", "120000": "a symbolic link"}
 _LONGEST_COLOURED = 300
 _MOST_COLOURED_LINES = 1500
 _COLOURS = {
@@ -37,53 +34,6 @@ class Line(NamedTuple):
     html: Markup
     old: int | str = ""
     new: int | str = ""
-
-
-@dataclass(frozen=True)
-class FilePatch:
-    name: str
-    old_name: str
-    """The same, unless it was renamed. Undo knows it by this."""
-    header: str
-    body: str
-
-    @functools.cached_property
-    def added(self) -> int:
-        return self.body.count("\n+")
-
-    @functools.cached_property
-    def removed(self) -> int:
-        return self.body.count("\n-")
-
-    @property
-    def state(self) -> str:
-        starts = {"new file": "new", "deleted file": "deleted", "rename": "renamed"}
-        return next((state for start, state in starts.items() if f"\n{start} " in self.header), "")
-
-    @property
-    def remarks(self) -> list[str]:
-        """What its lines do not show."""
-        modes = re.findall(r"^(old|new)(?: file)? mode (\d+)", self.header, re.MULTILINE)
-        said = [f"It {'was' if when == 'old' else 'is'} {_MODES[mode]}." for when, mode in modes if mode in _MODES]
-        return said + re.findall(r"^Binary file: .*", self.header, re.MULTILINE)
-
-    @functools.cached_property
-    def runs_outside(self) -> str:
-        is_executable = " mode 100755" in self.header.partition("\n")[2].partition("\n--- ")[0]
-        return why_run_outside(self.name, is_executable=is_executable) or why_run_outside(self.old_name)
-
-
-def files_of(patch: str) -> list[FilePatch]:
-    """From the readable form of the history's diff, where a name has no line break and a hunk's lines have a sign."""
-    files = []
-    for entry in f"\n{patch}".split("\ndiff --git ")[1:]:
-        header, at, hunks = entry.partition("\n@@ ")
-        names = header.partition("\n")[0]
-        old_name = name = names[2 : len(names) // 2]
-        if renamed := re.search(r"^rename from (.*)\nrename to (.*)", header, re.M):
-            old_name, name = renamed.groups()
-        files.append(FilePatch(name, old_name, header, (at + hunks).strip("\n")))
-    return files
 
 
 @functools.lru_cache(maxsize=256)

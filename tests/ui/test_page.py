@@ -2,6 +2,7 @@
 
 import http.server
 import re
+import subprocess
 import threading
 
 import pytest
@@ -83,7 +84,7 @@ def append(path, text):
         file.write(text)
 
 
-def test_each_view_says_what_to_do_while_empty_and_goes_on_through_a_restart(user, root):
+def test_each_view_says_what_to_do_while_empty_and_goes_on_through_a_restart(user, desktop, root):
     main = user.page.get_by_role("main")
     user.open()
     expect(main).to_contain_text("No daemon is running")
@@ -97,14 +98,18 @@ def test_each_view_says_what_to_do_while_empty_and_goes_on_through_a_restart(use
     user.page.evaluate("window.wasNeverReloaded = true")
     agent = user.daemon.connect(root, "--agent", "ann")
     expect(user.card("ann")).to_be_visible()
+    start_job(agent, "import time; time.sleep(3600)")
     agent.close()
-    assert user.daemon.cli("stop").returncode == 0
+    inside = user.daemon.status()["pid"]
+    subprocess.run(desktop.offline.command(["sh", "-c", f"kill -9 {inside}"], "/"), check=True)
     expect(user.page.locator("#offline")).to_contain_text("No daemon is running")
     assert user.daemon.cli("status").returncode != 0  # the page has not brought it back
     user.daemon.connect(root, "--agent", "bob")
     expect(user.card("bob")).to_be_visible()
     expect(user.page.locator("#offline")).to_be_hidden()
     assert user.page.evaluate("window.wasNeverReloaded")
+    user.open(f"history?root={root}&agent=ann")
+    expect(user.page.locator("summary")).to_contain_text("worker lost")
 
 
 def test_agents_and_jobs_are_watched_paused_and_stopped(user, root):
@@ -202,13 +207,13 @@ def test_questions_are_answered_by_keyboard_and_mouse_and_taken_back(user, root)
 
 def test_hosts_and_set_aside_files_are_answered_and_a_protected_file_is_undone_with_its_diff_shown(user, root):
     ann = user.daemon.connect(root, "--agent", "ann", approve="local")
-    ann.call("PythonRun", code="open('.envrc', 'w').write('export PORT=1\\n')")
+    ann.call("PythonRun", code="open('mise.toml', 'w').write('port = 1\\n')")
     user.open("questions")
     cards = user.page.locator(".question")
-    expect(cards.locator(".added")).to_have_text("export PORT=1")
+    expect(cards.locator(".added")).to_have_text("port = 1")
     cards.locator("button.once").click()
     expect(cards).to_have_count(0)
-    assert (root / ".envrc").read_text() == "export PORT=1\n"
+    assert (root / "mise.toml").read_text() == "port = 1\n"
 
     fetching = ann.start("PythonRun", code="import urllib.request as web; web.urlopen('http://prices.example.test/')")
     expect(cards.get_by_role("heading")).to_contain_text("prices.example.test")
@@ -216,16 +221,16 @@ def test_hosts_and_set_aside_files_are_answered_and_a_protected_file_is_undone_w
     expect(cards).to_have_count(0)
     assert fetching.result(PATIENCE).status != "ok"
 
-    edit = {"path": ".envrc", "old": "1", "new": "2"}
+    edit = {"path": "mise.toml", "old": "1", "new": "2"}
     assert user.daemon.cli("approve", ann.call("Edit", **edit).facts["approval"]).returncode == 0
     user.open(f"changes?root={root}")
     press(user.page.locator(f"#change-{ann.call('Edit', **edit).facts['change']}"), "Undo")
-    user.confirm("Undo", "restore .envrc")
+    user.confirm("Undo", "restore mise.toml")
     expect(user.dialog).to_contain_text("protected")
-    assert (root / ".envrc").read_text() == "export PORT=2\n"
-    user.confirm("Undo", "export PORT=1")
+    assert (root / "mise.toml").read_text() == "port = 2\n"
+    user.confirm("Undo", "port = 1")
     expect(user.dialog).to_be_hidden()
-    assert (root / ".envrc").read_text() == "export PORT=1\n"
+    assert (root / "mise.toml").read_text() == "port = 1\n"
 
 
 class Api(http.server.BaseHTTPRequestHandler):
@@ -319,6 +324,10 @@ def test_the_net_diff_is_reviewed_and_undone_by_file_change_and_point(user, root
     assert left == {"a.py": "a = 1\n", "b.py": "b = 1\n", "c.py": "c = 1\n", "bobs.txt": "bob's\n"}
     user.go("Diff")
     expect(user.page.get_by_role("main")).to_contain_text("No net change")
+
+    ann.ok("Write", path="long.txt", content="".join(f"line {number}\n" for number in range(700)))
+    files.locator(".path").click()  # a long one starts closed, and is loaded now
+    expect(files.locator(".added")).to_have_count(700)
 
 
 def test_worktrees_are_merged_and_dropped(user, root):

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.ui.patches import coloured, files_of
+from broker.ui.patch_files import files_of
+from broker.ui.patches import coloured
 from broker.ui.rendering import visible
 from broker.ui.run_outside import why_run_outside
 from catalog.history import git_patch
