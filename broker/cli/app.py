@@ -17,7 +17,7 @@ _SECTIONS = {
     "Use the tools yourself": {"call": "call", "tools": "tools"},
     "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "secrets": "secrets"},
     "Review and rewind": {"diff": "diff", "undo": "undo"},
-    "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop", "clean": "clean"},
+    "Watch the daemon": {"ui": "ui", "status": "status", "top": "top", "log": "log", "stop": "stop", "clean": "clean"},
     "Check this machine": {"doctor": "doctor", "load": "load", "completion": "app"},
 }
 _MODULES = {command: module for section in _SECTIONS.values() for command, module in section.items()}
