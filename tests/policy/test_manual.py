@@ -7,6 +7,8 @@ from broker.cli.flag_table import FLAGS
 from broker.policy import config
 from broker.policy.custom.declaration import compile_tool
 from broker.policy.model import DEFAULT_COMMANDS
+from broker.policy.team_files import TeamFiles
+from broker.store.home import Home
 from protocol.levels import Permission
 from protocol.limits import Limits
 
@@ -15,6 +17,7 @@ PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
 
 def test_the_examples():
     *configs, tool, grants = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
+    assert TeamFiles(Home("/", "/", "/")).parse("/example", configs.pop(2).encode()).grants()
     assert all(config.parse("example", text).agents for text in configs)
     spec = compile_tool("example", tool + grants).spec
     assert spec.function(spec.args(paths=("a",), output="b")).argv == ["--key=1", "--output", "b", "--", "a"]
