@@ -14,7 +14,7 @@ from protocol.outcome import Outcome, ProtectedChange
 from protocol.shown import Shown
 from protocol.workspace import Workspace
 
-VERSION = 1
+VERSION = 2
 
 MAX_FRAME_BYTES = 24 * MIB
 """The most that a worker may send at once. ZeroMQ drops the link, silently, on a larger frame."""
@@ -24,6 +24,17 @@ ENDPOINT_NAME = "s"
 
 CLAIM = struct.Struct("=Q")
 """A page that both sides map holds the id of the last call begun. After a crash, later calls can be sent again."""
+
+STREAMS = b"\0"
+"""On the socket pair, it comes with the far ends of a program's stdin, stdout and stderr. An Input acknowledges it."""
+
+
+class Streams(Struct, frozen=True):
+    """A program's streams go to the user, as `stockade shell` wants them."""
+
+    size: tuple[int, int] | None
+    """The rows and columns of a terminal for stdin and stdout. None for pipes."""
+    errors_on_terminal: bool
 
 
 class Message(Struct, array_like=True, tag=True):
@@ -73,10 +84,19 @@ class Call(Message):
     shown: list[Shown] | None = None
     no_undo: bool = False
     approved: ProtectedChange | None = None
+    streams: Streams | None = None
 
 
 class Cancel(Message):
     id: int
+
+
+class Pause(Message):
+    """Stop a call's processes and its clock. The worker sends it back once they are stopped."""
+
+    id: int
+    number: int
+    """It tells one pause from the next. 0 lets them go on."""
 
 
 class Input(Message):
@@ -96,6 +116,13 @@ class Chunk(Message):
 
     id: int
     data: bytes
+
+
+class Started(Message):
+    """A program that a call has started, other than to look something up."""
+
+    id: int
+    argv: list[str]
 
 
 class Progress(Message):
@@ -135,8 +162,8 @@ class Done(Message):
     shown: list[Shown] | None = None
 
 
-ToWorker = Setup | Call | Cancel | Input
-ToDaemon = Hello | Chunk | Progress | Screen | Returned | Done
+ToWorker = Setup | Call | Cancel | Pause | Input
+ToDaemon = Hello | Started | Chunk | Progress | Screen | Pause | Returned | Done
 
 _encoder = msgspec.msgpack.Encoder()
 _to_worker = msgspec.msgpack.Decoder(list[ToWorker])

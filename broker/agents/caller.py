@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from enum import Enum, auto
 
@@ -40,9 +41,20 @@ class Caller:
     watch: SharedWatch
 
     def __init__(
-        self, name: str, transport: Transport, *, section: str | None, flags: Mapping[str, object], cwd: str
+        self,
+        name: str,
+        transport: Transport,
+        *,
+        section: str | None,
+        flags: Mapping[str, object],
+        cwd: str,
+        by_user: bool = False,
     ) -> None:
         self.name = name
+        self.by_user = by_user
+        """The user acts under the agent's name, as `stockade undo` does. That works while the agent is held."""
+        self.author = name
+        """Whose work its commands are, in the history and the audit log."""
         self.transport = transport
         self.section = section
         """The name of its `[agents.NAME]` section, if it has a name of the operator's choosing."""
@@ -55,6 +67,8 @@ class Caller:
         self.env: dict[str, str] = {}
         """As given, but in a worktree it names that in place of the checkout."""
         self.awaits_worktree = False
+        self.installed = ""
+        """The host's path for the folder of the programs that agents have installed in its workspace's HOME."""
         self.left_behind: Mapping[str, str] = {}
         """What its worktree lacks of the checkout, each with why."""
         self.secrets = CallerSecrets()
@@ -102,6 +116,10 @@ class Caller:
                     await asyncio.wait_for(news.wait(), _RECHECK_S)
             finally:
                 watch.unfollow(news.set)
+
+    def has_installed(self, name: str) -> bool:
+        # Most are links that lead somewhere only inside the sandbox.
+        return self.installed != "" and "/" not in name and os.path.lexists(f"{self.installed}/{name}")
 
     def workspace_without_tmp(self) -> Workspace:
         return replace(self.workspace, tmp="")

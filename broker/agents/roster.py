@@ -52,6 +52,8 @@ class Presence:
     def __init__(self, agent: Agent) -> None:
         self.agent = agent
         self.callers: set[Caller] = set()
+        self.latest: Caller | None = None
+        """Its latest attachment, though that may have gone. Never the user's, nor a `stockade call` beside a client."""
         self.watches: set[SharedWatch] = set()
         """Its pools rely on these for as long as it stays, attached or not."""
         self.stays_until = 0.0
@@ -170,6 +172,9 @@ class Roster:
         if key not in self.present:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
+        is_aside = caller.transport is Transport.COMMAND_LINE and presence.latest in presence.callers
+        if not (caller.by_user or caller.transport is Transport.INTERNAL or is_aside):
+            presence.latest = caller
         roots = Workspace(
             root=policy.root, read_roots=policy.read_roots, write_roots=policy.write_roots, protect=policy.protect
         )
@@ -178,6 +183,7 @@ class Roster:
             watch = self._watches[roots, policy.hide] = SharedWatch(scan, self._supervisor.iterations)
         workspace = replace(roots, scratch=scratch, tmp=tmp if Level.DIR in policy.levels else "")
         presence.watches.add(watch)
+        caller.installed = self._scratch.installed_in(policy.root)
         caller.assign(presence.agent, policy, workspace, watch)
         return presence
 

@@ -13,11 +13,11 @@ from broker.version import VERSION
 _SECTIONS = {
     "Connect an agent": {"run": "run", "connect": "connect", "stdio": "stdio", "serve": "serve", "agent": "agent"},
     "Use a team's settings": {"trust": "trust"},
-    "Run several agents": {"worktree": "worktree"},
+    "Run several agents": {"worktree": "worktree", "jobs": "jobs", "shell": "shell", "pause": "stop", "resume": "stop"},
     "Use the tools yourself": {"call": "call", "tools": "tools"},
     "Stay in control": {"approvals": "approvals", "approve": "approvals", "deny": "approvals", "secrets": "secrets"},
     "Review and rewind": {"diff": "diff", "undo": "undo"},
-    "Watch the daemon": {"status": "status", "top": "top", "log": "log", "stop": "stop", "clean": "clean"},
+    "Watch the daemon": {"ui": "ui", "status": "status", "top": "top", "log": "log", "stop": "stop", "clean": "clean"},
     "Check this machine": {"doctor": "doctor", "load": "load", "completion": "app"},
 }
 _MODULES = {command: module for section in _SECTIONS.values() for command, module in section.items()}

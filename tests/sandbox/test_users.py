@@ -140,6 +140,15 @@ def test_a_debugger_on_a_terminal(stockade):
         assert expected in log
 
 
+def test_pausing_a_job_and_a_shell_beside_it(stockade):
+    flags = ("--agent", "ann", "--approve", "all")
+    assert stockade("call", "Exec", '{"command": "sleep", "args": ["600"], "background": true}', *flags).returncode == 0
+    assert stockade("pause", "--agent", "ann").returncode == 0 and "paused" in stockade("jobs").stdout
+    looked = stockade("shell", "--agent", "ann", "sh", "-c", "cat .env; touch mine; exit 4")
+    assert looked.returncode == 4 and "placeholder" in looked.stdout and "(user)" in stockade("undo", "--list").stdout
+    assert stockade("stop", "--agent", "ann").returncode == 0 and "cancelled" in stockade("jobs").stdout
+
+
 def test_a_worktree_is_made_used_and_removed(stockade):
     def call(tool, *flags, **arguments):
         done = stockade("call", tool, json.dumps(arguments), "--hands-free", *flags)
@@ -217,6 +226,17 @@ def test_postgres_runs_as_a_job_and_keeps_its_data_in_tmp(stockade):
     assert "listen_addresses" in call("Cat", path="/tmp/data/postgresql.conf")
     assert stockade("stop").returncode == 0
     assert "MiB." in stockade("clean").stdout and "Freed 0 B" in stockade("clean", "--all").stdout
+
+
+def test_an_ordinary_user_installs_a_program_and_has_var_tmp_and_process_ids_apart(stockade):
+    def call(command, *args):
+        done = stockade("call", "Exec", json.dumps({"command": command, "args": args}), "--hands-free")
+        assert done.returncode == 0, done
+        return done.stdout
+
+    script = 'cp /bin/cat "$GOBIN/show"; echo $$ > /var/tmp/pid'
+    call("sh", "-ec", script)
+    assert int(call("show", "/var/tmp/pid")) > 2
 
 
 def test_many_guards_are_mounted_after_bubblewrap(stockade):
