@@ -1,4 +1,4 @@
-# Stockade on a development machine. docs/deployment.md explains each STOCKADE_ variable.
+# Stockade on a development machine. docs/reference/deployment.md explains each STOCKADE_ variable.
 name: stockade
 
 x-confined: &confined

@@ -4,7 +4,7 @@
 
 It needs PyPI, Debian's archive and the tests' programs. `--show` prints every call and its answer.
 Exits 1 if a side ends wrongly, if Stockade returns more on any task, or if it returns over half in total.
-docs/performance.md has the rules that the scripts follow.
+docs/internals/performance.md has the rules that the scripts follow.
 """
 
 import ast

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 TOP = Path(__file__).parent.parent
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
+PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
 
 
 def test_the_tool_reference_is_current():
     made = subprocess.run(
         [sys.executable, TOP / "scripts/tool-reference", "-"], capture_output=True, text=True, check=True
     )
-    current = made.stdout == (TOP / "docs/tools.md").read_text()
+    current = made.stdout == (TOP / "docs/reference/tools.md").read_text()
     assert current, "Run `uv run scripts/tool-reference`."
 
 
@@ -28,4 +28,4 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(TOP)})" not in PAGES[0].read_text()] == []

@@ -12,7 +12,7 @@ from broker.store.home import Home
 from protocol.levels import Permission
 from protocol.limits import Limits
 
-PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text()
 
 
 def test_the_examples():
