@@ -29,6 +29,7 @@ _LOGIN_FAILED = re.compile(
     r"|(?:invalid|incorrect|bad|expired)\b.{0,20}(?:key|token|secret)|stockadepl",
     re.IGNORECASE,
 )
+_PROXY_REFUSED = re.compile(r"tunnel|proxy", re.IGNORECASE)
 _COVERS = (Exposure.MASKED, Exposure.STAND_IN)
 _REFUSED = re.compile(
     r"connection refused|ECONNREFUSED|ConnectionRefused|(?:couldn't|could not) connect to server", re.IGNORECASE
@@ -87,7 +88,8 @@ def about_placeholders(
     """Notes for a failed command whose `text`, its arguments and output, suggests that it needed a real secret."""
     printed = set(PLACEHOLDER.findall(text))
     words = set(re.findall(r"\w+", text))
-    is_suspect = bool(_LOGIN_FAILED.search(text))
+    # The 403 for a host that is not allowed is no failed login.
+    is_suspect = any(_LOGIN_FAILED.search(line) and not _PROXY_REFUSED.search(line) for line in text.splitlines())
     notes = []
     for stand_in in sorted(stand_ins, key=lambda one: one.path):
         if not (names := [name for name in stand_in.secret_names if name not in bound]):

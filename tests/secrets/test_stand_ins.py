@@ -111,6 +111,7 @@ def test_a_failure_is_told_the_way_on_only_if_a_placeholder_may_be_why(agent):
         remarks = sh(agent, script).remarks
         assert all(word in remarks for word in ("STRIPE_KEY", "--secret", "--expose .env", ".env.example")), remarks
     assert "--expose" not in sh(agent, "echo 1 test failed; false").remarks
+    assert "--expose" not in sh(agent, "echo CONNECT tunnel failed, response 403; false").remarks
 
 
 @pytest.mark.parametrize(("name", "content"), [("server.pem", KEY), (".env.json", f'{{"key": "{VALUE}"}}')])
