@@ -8,6 +8,14 @@ import click
 from broker.cli.chosen_history import ChosenHistory, exit_code
 from broker.cli.flags import agent_flags, moment
 
+_SPELLINGS = {
+    " force=true": " --force",
+    " dry_run=true": " --dry-run",
+    " no_undo=true": " --no-undo",
+    "give change=": "give the number ",
+    "If Changes lists": "If --list shows",
+}
+
 
 @click.command()
 @click.argument("change", type=click.IntRange(min=1), required=False)
@@ -55,5 +63,13 @@ def undo(
     result = ChosenHistory(name, flags).call("Changes" if listing else "Undo", arguments)
     for block in result["content"]:
         if text := block["text"].removesuffix("\n"):
-            click.echo(text.encode(), err=result["isError"])
+            is_refusal = result["isError"] and text.startswith("[stockade]")
+            click.echo((_with_flags(text) if is_refusal else text).encode(), err=result["isError"])
     sys.exit(exit_code(result))
+
+
+def _with_flags(refusal: str) -> str:
+    """A refusal names the tool's arguments, which this command spells otherwise."""
+    for words, ours in _SPELLINGS.items():
+        refusal = refusal.replace(words, ours)
+    return refusal
