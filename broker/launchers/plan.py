@@ -122,7 +122,7 @@ class Request(Struct, frozen=True, kw_only=True):
     def unconfined(self, reason: str) -> SetupError:
         return SetupError(
             f"{self.client.title} ({self.program}) was not started, since it cannot be confined: {reason}. "
-            "Upgrade it and Stockade, or install the version that docs/reference/clients.md names."
+            "Upgrade it and Stockade, or install the version that docs/internals/tested.md names."
         )
 
     def _options(self) -> Sequence[str]:

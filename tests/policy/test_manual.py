@@ -17,7 +17,7 @@ PAGE = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text
 
 def test_the_examples():
     *configs, tool, grants = re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL)
-    assert TeamFiles(Home("/", "/", "/")).parse("/example", configs.pop(2).encode()).grants()
+    assert TeamFiles(Home("/", "/", "/")).parse("/example", configs.pop(1).encode()).grants()
     assert all(config.parse("example", text).agents for text in configs)
     spec = compile_tool("example", tool + grants).spec
     assert spec.function(spec.args(paths=("a",), output="b")).argv == ["--key=1", "--output", "b", "--", "a"]
