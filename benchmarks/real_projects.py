@@ -282,6 +282,7 @@ def compare(name: str, folder: Path, daemon: Daemon, mirror: Registry, flags: li
     print(f"| {name} {project.version} | {' | '.join([*counts, *times])} | {overhead:+.0%} |", flush=True)
     if plain.changes != inside.changes:
         print(f"Different files were left.\nPlain:\n{plain.changes}Stockade:\n{inside.changes}", file=sys.stderr)
+        print(daemon.cli("approvals").stdout, file=sys.stderr)  # it lists what was set aside
     same = (plain.counts, plain.failed, plain.changes) == (inside.counts, inside.failed, inside.changes)
     return same and plain.counts["passed"] > 0
 

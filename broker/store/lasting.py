@@ -87,7 +87,7 @@ class WorkspaceStore:
                 then = file.read()
         except FileNotFoundError:
             return
-        if not then or _birth_of(root) in (then, b""):
+        if not then or (os.path.isdir(root) and _birth_of(root) in (then, b"")):  # a worktree may be yet to come
             return
         suffix, earlier = f"{_EARLIER}{time.time_ns()}", self.earlier()
         os.mkdir(aside := self.caches + suffix, 0o700)
