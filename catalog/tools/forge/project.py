@@ -66,6 +66,12 @@ class Project:
         checked_out = _CHECKED_OUT_REQUEST.fullmatch(self._config.get(f"branch.{self.branch}.merge", ""))
         return checked_out[1] if checked_out else self.qualified_branch
 
+    @property
+    def fetched_default(self) -> str:
+        """The repository's default branch as git last saw it, if it did."""
+        name = next((name for name, remote in self._remotes.items() if remote == self.base), "")
+        return self._git("symbolic-ref", f"refs/remotes/{name}/HEAD").strip().removeprefix(f"refs/remotes/{name}/")
+
     def _git(self, *argv: str) -> str:
         if not self._ctx.which("git"):
             return ""
@@ -108,6 +114,13 @@ class Project:
         if self._forge is GITHUB and repository.slug.count("/") != 1:
             raise Invalid(f"{quoted(repository.slug)} is not a GitHub repository. Pass `repo` as OWNER/NAME.")
         return repository
+
+
+def remote_hosts(ctx: Context) -> list[str]:
+    """Of all git remotes, whether the user is signed in there or not."""
+    urls = re.findall(r"\t(\S+) \(fetch\)", ctx.run(("remote", "--verbose"), program="git", capture=True).text)
+    found = (_WEB_URL.match(url) or _SSH_URL.match(url) for url in urls)
+    return list(dict.fromkeys(match[1].lower().removeprefix("www.").removesuffix(":443") for match in found if match))
 
 
 def parse_remote(url: str, hosts: tuple[str, ...]) -> Repository | None:
