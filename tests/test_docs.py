@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 TOP = Path(__file__).parent.parent
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/**/*.md"))]
+PAGES = sorted(TOP.glob("docs/**/*.md"))
 
 
 def test_the_tool_reference_is_current():
@@ -17,7 +17,7 @@ def test_the_tool_reference_is_current():
     assert current, "Run `uv run scripts/tool-reference`."
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*sorted(TOP.glob("*.md")), *PAGES], ids=lambda page: str(page.relative_to(TOP)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -28,4 +28,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(TOP)})" not in PAGES[0].read_text()] == []
+    readme = (TOP / "README.md").read_text()
+    assert [page for page in PAGES if f"({page.relative_to(TOP)})" not in readme] == []
