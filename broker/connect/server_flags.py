@@ -41,8 +41,8 @@ class ServerFlags:
 
     def client_paths(self, reads: Sequence[str], writes: Sequence[str], policy: Policy) -> tuple[list[str], list[str]]:
         """What a confined client may read and write besides, by these flags and the files."""
-        settings, _ = in_workspace(self._config, self._name, read_flags(self.flags), self._cwd, self.roots, self.team)
-        sections = (settings.defaults, self.section)
+        config = in_workspace(self._config, self._name, read_flags(self.flags), self._cwd, self.roots, self.team)[0]
+        sections = (config.defaults, self.section)
         layers = [(section.client_read, section.client_write, policy.root) for section in sections]
         layers.append((tuple(reads), tuple(writes), self._cwd))
         reads = [self.roots.absolute(path, base) for paths, _, base in layers for path in paths]

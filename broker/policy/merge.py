@@ -38,17 +38,17 @@ _FROM_THE_DAEMON = re.compile(
 
 def in_workspace(
     config: Config, name: str | None, flags: Section, cwd: str, roots: Roots, team: TeamFiles
-) -> tuple[Config, str]:
-    """The configuration with that of the workspace's team worked in, and the root as it was named."""
+) -> tuple[Config, str, list[Section]]:
+    """The configuration with that of the workspace's team worked in, the root as it was named, and the team's files."""
     written = flags.root or config.section(name).root or config.defaults.root or cwd
     named = (roots.checkout(cwd) or cwd) if written == CHECKOUT else roots.absolute(written, cwd)
     root = roots.checked("--root", named)
     files = team.at(team_places(root))
-    return with_team(config, name, flags, root, roots, files) if files else config, named
+    return with_team(config, name, flags, cwd, root, roots, files), named, [file.section for file in files]
 
 
 def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roots, team: TeamFiles) -> Policy:
-    config, named = in_workspace(config, name, flags, cwd, roots, team)
+    config, named, teams = in_workspace(config, name, flags, cwd, roots, team)
     defaults, own = config.defaults, config.section(name)
     if own.hands_free is False:
         defaults, flags = replace(defaults, hands_free=None), replace(flags, hands_free=None)
@@ -71,18 +71,24 @@ def merge(config: Config, name: str | None, flags: Section, cwd: str, roots: Roo
         for path in paths:
             refuse_planted_link(flag, path, (root, named_root, *write_roots))
 
-    modes = [mode for mode in (own.approval_mode, flags.approval_mode) if mode]
+    modes = [_approval_mode(*layers), *(it.approve for it in teams if it.approve)]
+    if any(it.hands_free is False for it in teams):
+        layers = tuple(replace(layer, hands_free=None) for layer in layers)
+        modes.append(_approval_mode(*layers))
+    levels = _narrowed(Level, defaults.levels, own.levels, flags.levels)
+    permissions = _narrowed(DEFAULT_PERMISSIONS, defaults.permissions, own.permissions, flags.permissions)
     commands = [name for layer in layers for name in (*layer.allow_command, *[ANY] * bool(layer.hands_free))]
     switches = [switch for switch in (own.host_caches, flags.host_caches) if switch is not None]
+    switches += [False for it in teams if it.host_caches is False]
     secrets = _unique(parse_binding(text) for layer in layers for text in layer.secret)
     hosts = [*(rule for layer in layers for rule in layer.allow_host), *(binding.host for binding in secrets)]
     return Policy(
         root=root,
         read_roots=tuple(path for path in read_roots if path != root and path not in write_roots),
         write_roots=tuple(path for path in write_roots if path != root),
-        approve=strictest(*modes) if modes else defaults.approval_mode or Approve.ASK,
-        levels=_narrowed(Level, defaults.levels, own.levels, flags.levels) or frozenset({Level.READONLY}),
-        permissions=_narrowed(DEFAULT_PERMISSIONS, defaults.permissions, own.permissions, flags.permissions),
+        approve=strictest(*modes),
+        levels=levels.intersection(*(it.levels for it in teams if it.levels)) or frozenset({Level.READONLY}),
+        permissions=permissions.intersection(*(it.permissions for it in teams if it.permissions is not None)),
         toolsets=flags.toolsets or own.toolsets or defaults.toolsets or ("auto",),
         allow_hosts=_unique(hosts),
         allow_commands=_unique([*DEFAULT_COMMANDS, *commands]),
@@ -110,6 +116,11 @@ def environment(config: Config, name: str, daemon: Mapping[str, str]) -> dict[st
         for key, value in layer.env.items():
             env[key] = re.sub(r"\$\{(\w+)\}", lambda match: env.get(match[1], daemon.get(match[1], "")), value)
     return env
+
+
+def _approval_mode(defaults: Section, own: Section, flags: Section) -> Approve:
+    modes = [mode for mode in (own.approval_mode, flags.approval_mode) if mode]
+    return strictest(*modes) if modes else defaults.approval_mode or Approve.ASK
 
 
 def _narrowed(

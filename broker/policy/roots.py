@@ -81,12 +81,15 @@ class Roots:
 
 def refuse_planted_link(flag: str, path: str, writable: Collection[str]) -> None:
     """Paths are resolved again on each reload, so a link that the agent can rewrite would let it pick its own."""
-    for link in _links_on_the_way(path):
-        if any(is_within(link, folder) for folder in writable):
-            raise SetupError(
-                f"{flag}: {quoted(path, 1000)} goes through the link {quoted(link, 1000)}, "
-                "which the agent could point elsewhere. Name the link's target."
-            )
+    if link := planted_link(path, writable):
+        raise SetupError(
+            f"{flag}: {quoted(path, 1000)} goes through the link {quoted(link, 1000)}, "
+            "which the agent could point elsewhere. Name the link's target."
+        )
+
+
+def planted_link(path: str, writable: Collection[str]) -> str | None:
+    return next((link for link in _links_on_the_way(path) if any(is_within(link, it) for it in writable)), None)
 
 
 def _links_on_the_way(path: str, hops: int = 40) -> Iterator[str]:

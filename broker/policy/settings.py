@@ -61,7 +61,7 @@ class Settings:
     def environment_for(self, name: str) -> dict[str, str]:
         config = self._config
         if config.section(name).root or config.defaults.root:
-            config, _ = in_workspace(config, name, Section(), "/", Roots(self.home), self.team)
+            config, *_ = in_workspace(config, name, Section(), "/", Roots(self.home), self.team)
         return environment(config, name, os.environ)
 
     def refresh(self) -> bool:

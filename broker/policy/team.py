@@ -1,7 +1,7 @@
 """A team's settings, worked into the user's.
 
-What a trusted file grants joins the defaults, beneath all that the user has said. What any file restricts joins the
-agent's own section, which no flag can loosen.
+What a trusted file grants joins the defaults, beneath all that the user has said, and so do any file's patterns. Its
+other restrictions are applied in `merge`, to the finished policy, so that they can only narrow it.
 """
 
 import os
@@ -10,31 +10,32 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from broker.egress.rules import parse_binding
 from broker.policy.config import Config
 from broker.policy.keys import Section
-from broker.policy.model import Approve, strictest
-from broker.policy.roots import Roots
+from broker.policy.roots import Roots, planted_link
 from broker.policy.team_files import PATH_KEYS, TeamFile
 from catalog.named_paths import hidden_by
-from protocol.levels import DEFAULT_PERMISSIONS, Level
+from catalog.programs import ANY
+from protocol.levels import Permission
 from protocol.workspace import Workspace, is_within
 
 
 def with_team(
-    config: Config, name: str | None, flags: Section, root: str, roots: Roots, files: list[TeamFile]
+    config: Config, name: str | None, flags: Section, cwd: str, root: str, roots: Roots, files: list[TeamFile]
 ) -> Config:
     """`files` are in order, the outermost first."""
-    defaults, own = config.defaults, config.section(name)
-    users = (defaults, own, flags)
-    sections = [(file, _from_root(file, root)) for file in reversed(files)]
-    for file, team in sections:
+    defaults = config.defaults
+    flags = replace(flags, read_root=tuple(roots.absolute(one, cwd) for one in flags.read_root))
+    users = (defaults, config.section(name), flags)
+    for file in reversed(files):
+        team = _from_root(file, root)
         team = replace(team, **{key: _patterns(key, file, team, users) for key in ("hide", "protect")})
         defaults = replace(defaults, hide=defaults.hide + team.hide, protect=defaults.protect + team.protect)
         if file.is_trusted:
-            defaults = _beneath(defaults, _without_overruling(team, users, root, roots))
-    for _, team in sections:
-        own = _restricted(own, team, defaults, flags)
-    return replace(config, defaults=defaults, agents={name or "": own})
+            paths = _usable_paths(team, os.path.dirname(file.path), users, root, roots)
+            defaults = _beneath(defaults, _without_overruling(replace(team, **paths), users))
+    return replace(config, defaults=defaults)
 
 
 def _from_root(file: TeamFile, root: str) -> Section:
@@ -58,12 +59,12 @@ def _further_in(pattern: str, folders: list[str]) -> list[str]:
     parts = ["**", *parts] if "/" not in pattern.rstrip("/") else parts
     if pattern.startswith("!"):
         return []
-    rests = [parts]
+    reached = {0}
     for folder in folders:
-        rests += [rest[1:] for rest in rests if rest[:1] == ["**"]]
-        kept = [rest for rest in rests if rest[:1] in ([], ["**"])]
-        rests = kept + [rest[1:] for rest in rests if rest and rest[0] != "**" and fnmatchcase(folder, rest[0])]
-    return list(dict.fromkeys(f"/{'/'.join(rest) or '*'}" for rest in rests))
+        reached |= {at + 1 for at in reached if parts[at : at + 1] == ["**"]}
+        kept = {at for at in reached if parts[at : at + 1] in ([], ["**"])}
+        reached = kept | {at + 1 for at in reached - kept if fnmatchcase(folder, parts[at])}
+    return [f"/{'/'.join(parts[at:]) or '*'}" for at in sorted(reached)]
 
 
 def _patterns(key: str, file: TeamFile, team: Section, users: tuple[Section, ...]) -> tuple[str, ...]:
@@ -72,37 +73,54 @@ def _patterns(key: str, file: TeamFile, team: Section, users: tuple[Section, ...
     return tuple(one for one in getattr(team, key) if may_except or not one.startswith("!"))
 
 
-def _without_overruling(team: Section, users: tuple[Section, ...], root: str, roots: Roots) -> Section:
-    """Also without the folders that this machine lacks, which would keep the agent from starting."""
+def _usable_paths(team: Section, folder: str, users: tuple[Section, ...], root: str, roots: Roots) -> dict[str, Any]:
+    """Without what the user hides or shows read-only, and the folders that this machine lacks.
+
+    Also without what goes through a link in the file's folder: a commit can change that, and leave the file trusted.
+    """
     is_hidden = hidden_by([one for layer in users for one in layer.hide], Workspace(root=root))
-    read_only = [os.path.realpath(roots.absolute(one, root)) for layer in users for one in layer.read_root]
+
+    def named(*keys: str) -> list[str]:
+        return [os.path.realpath(roots.absolute(one, root)) for it in users for key in keys for one in getattr(it, key)]
+
+    read_only = {"write_root": named("read_root"), "client_write": named("read_root", "client_read")}
 
     def is_kept(key: str, written: str) -> bool:
-        path = os.path.realpath(roots.absolute(written, root))
+        path = os.path.realpath(written := roots.absolute(written, root))
+        if planted_link(written, [folder]):
+            return False
         if key == "expose":
             return not (is_hidden and (os.path.isdir(path) or is_hidden(path)))
-        overlaps = any(is_within(path, one) or is_within(one, path) for one in read_only)
-        return key == "allow_socket" or (os.path.exists(path) and not (key == "write_root" and overlaps))
+        overlaps = any(is_within(path, one) or is_within(one, path) for one in read_only.get(key, ()))
+        return key == "allow_socket" or (os.path.exists(path) and not overlaps)
 
-    paths = {key: tuple(one for one in getattr(team, key) if is_kept(key, one)) for key in PATH_KEYS}
-    return replace(team, hide=(), protect=(), levels=None, **paths)
+    return {key: tuple(one for one in getattr(team, key) if is_kept(key, one)) for key in PATH_KEYS}
+
+
+def _without_overruling(team: Section, users: tuple[Section, ...]) -> Section:
+    bound = {parse_binding(text).name for layer in users for text in layer.secret}
+    team = replace(
+        team,
+        hide=(),
+        protect=(),
+        levels=None,
+        secret=tuple(text for text in team.secret if parse_binding(text).name not in bound),
+        pass_env=tuple(name for name in team.pass_env if name not in bound),
+    )
+    switches = {layer.hands_free for layer in users} - {None}
+    if switches:
+        team = replace(team, approve=None, hands_free=None)
+    if False in switches:
+        team = replace(team, allow_command=tuple(name for name in team.allow_command if name != ANY))
+    said = [layer.permissions for layer in users[1:] if layer.permissions is not None] or [users[0].permissions]
+    if any(permissions is not None and Permission.NETWORK_HTTP not in permissions for permissions in said):
+        team = replace(team, allow_host=(), secret=(), forward=())
+    return team
 
 
 def _beneath(defaults: Section, team: Section) -> Section:
-    joined: dict[str, Any] = {"env": team.env | defaults.env, "approve": defaults.approval_mode or team.approve}
+    joined: dict[str, Any] = {"env": team.env | defaults.env}
     for key, blank in asdict(Section()).items():
         ours, theirs = getattr(defaults, key), getattr(team, key)
         joined.setdefault(key, ours + theirs if blank == () else theirs if ours is None else ours)
     return Section(**joined)
-
-
-def _restricted(own: Section, team: Section, defaults: Section, flags: Section) -> Section:
-    changes: dict[str, Any] = {key: False for key in ("hands_free", "host_caches") if getattr(team, key) is False}
-    if team.approve:
-        modes = [mode for mode in (own.approval_mode, flags.approval_mode) if mode]
-        changes["approve"] = strictest(team.approve, *(modes or [defaults.approval_mode or Approve.ASK]))
-    for key, usual in (("levels", Level), ("permissions", DEFAULT_PERMISSIONS)):
-        if (most := getattr(team, key)) is not None:
-            said = (getattr(layer, key) for layer in (own, flags, defaults))
-            changes[key] = tuple(one for one in next((it for it in said if it is not None), usual) if one in most)
-    return replace(own, **changes)

@@ -91,6 +91,43 @@ def test_a_trusted_file_never_overrules_the_users_restrictions(policy, outside, 
     assert free.approve is Approve.ALL and "!a.sql" in free.hide and len(free.expose) == 3 and free.write_roots
 
 
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize(
+    ("team", "config", "flags", "expected"),
+    [
+        ('approve = "all"', "[agents.a]\nhands_free = false", {"hands_free": True}, Approve.ASK),
+        ('approve = "all"', "[defaults]\nhands_free = true\n[agents.a]\nhands_free = false", {}, Approve.ASK),
+        ('approve = "all"\nallow_command = ["*"]', "[defaults]\nhands_free = false", {}, Approve.ASK),
+        ("hands_free = false", '[defaults]\napprove = "all"', {"hands_free": True}, Approve.LOCAL),
+    ],
+    ids=range(4),
+)
+def test_no_file_makes_an_agent_ask_less_than_its_user_said(policy, trusted, team, config, flags, expected):
+    found = policy(team, trusted, config, **flags)
+    assert found.approve is policy("", config=config, **flags).approve is expected and "*" not in found.allow_commands
+
+
+def test_a_trusted_file_frees_no_bound_secret_and_opens_no_network_that_the_user_closed(policy):
+    found = policy(GRANTS, trusted=True, secret=["KEY@mine.example"])
+    assert [one.host for one in found.secrets] == ["mine.example"] and not found.pass_env and found.forwards
+    closed = policy(GRANTS, trusted=True, permissions=["system:exec", "packages"])
+    assert not (closed.allow_hosts or closed.secrets or closed.forwards) and closed.pass_env
+
+
+def test_a_read_root_stays_read_only_wherever_it_was_named_from(policy, root, tmp_path):
+    team = 'write_root = ["../out"]'
+    assert not policy(team, trusted=True, at=tmp_path, root=str(root), read_root=["out"]).write_roots
+    assert policy(team, trusted=True, at=tmp_path, root=str(root)).write_roots
+
+
+def test_a_folder_that_became_a_link_is_no_longer_granted(policy, root, outside):
+    (root / "docs").mkdir()
+    assert policy('read_root = ["docs"]', trusted=True, at=root / "sub").read_roots == (str(root / "docs"),)
+    (root / "docs").rmdir()
+    (root / "docs").symlink_to(outside)
+    assert policy('read_root = ["docs"]', at=root / "sub").read_roots == ()
+
+
 def test_a_team_cannot_add_a_permission_that_a_flag_left_out(policy):
     assert policy(GRANTS, trusted=True, permissions=["file:read"]).permissions == {Permission.FILE_READ}
     assert policy('read_root = ["../missing"]', trusted=True).permissions == DEFAULT_PERMISSIONS
