@@ -81,3 +81,22 @@ def test_one_party_asks(user, client, count):
     assert approvals.count("workspace" if client in ("claude-code", "codex") else "policy") == 3
     if client == "opencode":
         assert (user.home / "results/seen").read_text() == "false"
+
+
+@pytest.mark.parametrize(
+    ("client", "keys"),
+    [
+        ("claude-code", [("Allow?", "Right"), ("❯ ◯ once", "Space"), ("", "Enter"), ("❯ Accept", "Enter")]),
+        ("codex", [("› 1. once", "Enter")]),
+    ],
+)
+def test_a_host_is_asked_about_in_mid_call(user, client, keys):
+    """There is no network here, so a connection that is let through ends at the name's lookup."""
+    code = "import urllib.request as r; r.urlopen('http://asked.test/')"
+    task = user.model.task(get := call(client, "PythonRun", code=code))
+    terminal = Terminal(user, STOCKADE, "run", client, "--hands-free", "--", task.prompt)
+    terminal.wait_until(lambda screen: "wants to reach asked.test:80" in screen)
+    for ready, key in keys:
+        terminal.press(key, after=ready)
+    result = eventually(lambda: get.result)
+    assert "does not resolve" in result or "has since answered" in result  # on a slow machine, the hold ends first

@@ -180,6 +180,22 @@ def test_a_bound_secret_reaches_its_host_and_no_result(box):
     assert "[masked:API_KEY]" in box.calls(token, ("Cat", {"path": "leak.log"}))[0][1]
 
 
+def test_a_host_is_asked_about_and_the_answer_is_saved_for_the_team(box):
+    """The engine has no network, so a connection that is let through ends at the name's lookup."""
+    token = box.stockade("agent", "add", "asking", "--hands-free").strip()
+    get = ("PythonRun", {"code": "import urllib.request as r; r.urlopen('http://asked.test/')"})
+    assert "403" in box.calls(token, get)[0][1]
+    (id,) = (each["id"] for each in json.loads(box.stockade("approvals", "--json")) if each["kind"] == "host")
+    box.stockade("approve", id, "--workspace")
+    assert "502" in box.calls(token, get)[0][1]
+    box.stockade("trust", "--save-answers", "--yes")
+    box.stockade("deny", id)
+    assert "502" in box.calls(token, get)[0][1]
+    box.stockade("trust", "--revoke")
+    assert "403" in box.calls(token, get)[0][1]
+    box.compose("exec", "-T", "stockade", "rm", "stockade.toml")
+
+
 def test_home_tmp_and_a_jobs_server_last_between_calls(box):
     serve = (
         "import os, socket\n"
