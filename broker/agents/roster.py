@@ -129,9 +129,12 @@ class Roster:
     def team_places(self) -> set[str]:
         return {place for it in self.present.values() for one in self._callers_of(it) for place in one.team_places}
 
-    def apply_policies(self, *, renew_workers: bool = False) -> None:
+    def apply_policies(self, *, renew_workers: bool = False, team_places: set[str] | None = None) -> None:
+        """With `team_places`, only to the agents for whom one of those files counts."""
         for presence in list(self.present.values()):
             for caller in self._callers_of(presence):
+                if team_places and team_places.isdisjoint(caller.team_places):
+                    continue
                 if caller.transport is not Transport.HTTP or caller in presence.callers:
                     self._update(caller, attached=caller in presence.callers)
             if renew_workers:

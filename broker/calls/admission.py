@@ -225,6 +225,8 @@ def is_still_allowed(call: AdmittedCall, before: Policy) -> bool:
         if not set(getattr(before, name)) <= set(getattr(policy, name)):
             return False
     guards_more = {*policy.hide} - {*before.hide} or {*policy.protect} - {*before.protect}
+    dropped = {*before.hide, *before.protect} - {*policy.hide, *policy.protect}
+    guards_more = guards_more or {pattern for pattern in dropped if pattern.startswith("!")}
     if call.lane is Lane.RUN and (guards_more or Permission.NETWORK_HTTP in before.permissions - policy.permissions):
         return False
     for part in call.parts:

@@ -16,6 +16,7 @@ from broker.calls.own_paths import listed
 from broker.history.workspace import RunStep
 from broker.policy.desktop import Desktop
 from broker.policy.questions import Choice
+from broker.policy.team_files import TeamFiles
 from broker.store.aside import AsideStore, Record, Source
 from broker.store.audit import AuditLog
 from broker.store.home import Home
@@ -65,7 +66,8 @@ class Lookout:
 class SetAside:
     """Nothing tells who wrote a file while a call ran. So whatever appears is moved out, and the user decides."""
 
-    def __init__(self, home: Home, audit: AuditLog, run_step: RunStep, desktop: Desktop) -> None:
+    def __init__(self, home: Home, audit: AuditLog, run_step: RunStep, desktop: Desktop, team: TeamFiles) -> None:
+        self._team = team
         self._desktop = desktop
         self._run_step = run_step
         self._store = AsideStore(home)
@@ -117,6 +119,11 @@ class SetAside:
         self._audit.event("set_aside_answer", agent=record.agent, paths=shown, kept=keep)
         return told
 
+    def is_planted(self, path: str) -> bool:
+        """Whether a running call can write this protected path, and it is not known to be the user's."""
+        writers = (it for it in self._lookouts if within_any(path, it.execution.caller.workspace.writable_roots))
+        return any(key_of(path) not in it.baseline.known for it in writers)
+
     async def _keep_looking(self, lookout: Lookout) -> None:
         while True:
             lookout.news.clear()
@@ -166,9 +173,9 @@ class SetAside:
                 await asyncio.to_thread(self._keep_late_writes, lookout)
             due = await asyncio.to_thread(self._due, lookout, lookouts, is_over)
             for path in list(due):
-                if await self._is_checked_out(lookout, path):
+                if await self._is_users(lookout, path):
                     await self._accept([path])
-                    if await self._is_checked_out(lookout, path):  # still, now that no command can change it
+                    if await self._is_users(lookout, path):  # still, now that no command can change it
                         del due[path]
             if due:
                 self._report(lookout, await asyncio.to_thread(self._move, lookout, due))
@@ -178,8 +185,10 @@ class SetAside:
                 await asyncio.to_thread(_remove_empty_folders, lookout.emptied)
         await lookout.watch.catch_up()
 
-    async def _is_checked_out(self, lookout: Lookout, path: str) -> bool:
-        """Whether the user's own git has brought it, as in a switch or a pull."""
+    async def _is_users(self, lookout: Lookout, path: str) -> bool:
+        """Whether `stockade trust` has saved it, or the user's own git has brought it, as in a switch or a pull."""
+        if self._team.is_just_trusted(path):
+            return True
         if any(other.writes_git for other in self._lookouts) or not (
             moved := lookout.baseline.heads.first_around(path)
         ):

@@ -61,7 +61,7 @@ class Executor:
         self.gateway = Gateway(audit.event)
         self.hosts = HostQuestions(approvals)
         self.queues = Queues(settings)
-        self.aside = SetAside(home, audit, self.run_own_step, approvals.desktop)
+        self.aside = SetAside(home, audit, self.run_own_step, approvals.desktop, settings.team)
         self.history = HistoryStage(home, settings, supervisor, audit, self.run_own_step)
         self.recovery = self.history.recovery
         self._home = home

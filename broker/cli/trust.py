@@ -10,7 +10,7 @@ from broker.cli.flag_table import FLAGS
 from broker.policy.document import decode, read_bytes
 from broker.policy.editing import TomlEditor
 from broker.policy.rewrite import encoded_like, replace
-from broker.policy.roots import Roots
+from broker.policy.roots import Roots, refuse_planted_link
 from broker.policy.standing import kept_settings
 from broker.policy.team_files import PATH_KEYS, TeamFile, TeamFiles, team_places
 from broker.store.home import Home
@@ -33,9 +33,7 @@ _MEANINGS = {
 @click.command()
 @click.option("--root", metavar="DIR", default=".", type=click.Path(exists=True, file_okay=False), help="The project.")
 @click.option("--yes", is_flag=True, help="Trust it without being asked, as in a script.")
-@click.option(
-    "--save-answers", is_flag=True, help="First add the hosts and programs kept for this workspace to the file."
-)
+@click.option("--save-answers", is_flag=True, help="Add the hosts and programs kept for this workspace to the file.")
 @click.option("--revoke", is_flag=True, help="Take back your trust in every content of the file.")
 def trust(root: str, yes: bool, save_answers: bool, revoke: bool) -> None:
     """Show what a project's stockade.toml would allow, and trust that very content.
@@ -50,21 +48,32 @@ def trust(root: str, yes: bool, save_answers: bool, revoke: bool) -> None:
         click.echo(f"No {TEAM_FILE} here is trusted now.")
         return
     files.require_readable(places)
+    found = {file.path: file for file in files.at(places)}
     if save_answers:
-        _save_answers(home, files, root, roots.checkout(root) or roots.checked("--root", root))
-    if not (found := files.at(places)):
-        raise SetupError(f"There is no {TEAM_FILE} here or at the top of this checkout. `--save-answers` starts one.")
-    for file in found:
+        top = roots.checkout(root) or roots.checked("--root", root)
+        found.pop(path := f"{top}/{TEAM_FILE}", None)
+        _save_answers(files, roots, path, kept_settings(home, root) or kept_settings(home, top), yes)
+    elif not found:
+        raise SetupError(
+            f"There is no {TEAM_FILE} here or at the top of this checkout. `--save-answers` starts one. "
+            "One that appeared while an agent's command ran is in `stockade approvals`."
+        )
+    for file in found.values():
         _show(file, roots)
         if file.is_trusted:
             click.echo("It is trusted already.")
         elif file.grants():
-            if not yes and not sys.stdin.isatty():
-                raise SetupError("Nothing was trusted, since there is no terminal to ask on. Give --yes.")
-            if not (yes or click.confirm("Trust it?")):
-                raise SystemExit(1)
-            file.trust()
-            click.echo("Trusted. It holds from each agent's next call.")
+            _ask_and_trust(file, "Trust it", yes)
+
+
+def _ask_and_trust(file: TeamFile, question: str, yes: bool) -> None:
+    if not yes and not sys.stdin.isatty():
+        raise SetupError("Nothing was trusted, since there is no terminal to ask on. Give --yes.")
+    # A long list can push the keys before it off the screen.
+    if not (yes or click.confirm(f"{question}, with its {', '.join(file.grants())}?")):
+        raise SystemExit(1)
+    file.trust()
+    click.echo("Trusted. It holds from each agent's next call.")
 
 
 def _show(file: TeamFile, roots: Roots) -> None:
@@ -76,6 +85,8 @@ def _show(file: TeamFile, roots: Roots) -> None:
         click.echo(f"  {key}: {meaning.removesuffix(' Repeatable.')}")
         for one in map(str, values if isinstance(values, list | tuple) else [values] * (values is not True)):
             path = os.path.realpath(roots.absolute(one, folder)) if key in PATH_KEYS else ""
+            if path:
+                refuse_planted_link(f"{key} in {TEAM_FILE}", roots.absolute(one, folder), [folder])
             if key.startswith(("read_", "write_", "client_")) and os.path.exists(path):
                 roots.checked(f"{key} in {TEAM_FILE}", path, or_file=key.startswith("client_"))
             click.echo(
@@ -83,17 +94,16 @@ def _show(file: TeamFile, roots: Roots) -> None:
             )
 
 
-def _save_answers(home: Home, files: TeamFiles, root: str, top: str) -> None:
-    path = f"{top}/{TEAM_FILE}"
-    if not (kept := kept_settings(home, root) or kept_settings(home, top)):
+def _save_answers(files: TeamFiles, roots: Roots, path: str, kept: dict[str, list[str]], yes: bool) -> None:
+    """The new content is trusted before it is written, so running jobs lose no grant, and it is not set aside."""
+    if not kept:
         raise SetupError("No host or program is kept for this workspace. `stockade approve ID --workspace` keeps one.")
-    before = files.at([path])
     old = read_bytes(path) or b""
-    editor = TomlEditor(path, decode(path, old))
-    had = {key: getattr(before[0].section, key) if before else () for key in kept}
-    editor.update((), {key: list(dict.fromkeys([*had[key], *values])) for key, values in kept.items()})
-    files.parse(path, new := encoded_like(old, editor.text()))
-    replace(path, new)
-    if not before:
-        os.chmod(path, 0o644)
+    had, editor = files.parse(path, old).section, TomlEditor(path, decode(path, old))
+    editor.update((), {key: list(dict.fromkeys([*getattr(had, key), *values])) for key, values in kept.items()})
+    _show(file := files.parse(path, new := encoded_like(old, editor.text())), roots)
+    _ask_and_trust(file, "Save and trust it", yes)
+    if (read_bytes(path) or b"") != old:
+        raise SetupError(f"{one_line(path)} changed while you were asked, so nothing was saved. Run this again.")
+    replace(path, new, in_workspace=True)
     click.echo(one_line(f"Saved in {path}: {', '.join(one for values in kept.values() for one in values)}."))

@@ -19,8 +19,8 @@ Reader = Callable[[Any], Any]
 """Turns a value as written into the value meant, or raises Mistake."""
 
 _MOST_BYTES = 16 * MIB
-_KEY_PART = r"""\s*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')\s*"""
-_KEY_LINE = re.compile(rf"\s*(\[\[?)?({_KEY_PART}(?:\.{_KEY_PART})*)[\]=]")
+_KEY_PART = r"""\s*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')\s*+"""
+_KEY_LINE = re.compile(rf"\s*+(\[\[?)?({_KEY_PART}(?:\.{_KEY_PART})*)[\]=]")
 
 
 class Mistake(Exception):

@@ -32,13 +32,17 @@ def encoded_like(old: bytes, text: str) -> bytes:
     return mark + text.encode(encoding)
 
 
-def replace(path: str, data: bytes, *, private: bool = False) -> None:
-    """Atomic. A link stays a link. The file keeps its owner and mode; a new or `private` one is 0600."""
-    target = os.path.realpath(path)
+def replace(path: str, data: bytes, *, private: bool = False, in_workspace: bool = False) -> None:
+    """Atomic. A link stays a link. The file keeps its owner and mode; a new or `private` one is 0600.
+
+    `in_workspace`, where an agent could plant a link, none is followed, and a new file is 0644.
+    """
+    target = path if in_workspace else os.path.realpath(path)
     try:
         descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(target), prefix=".stockade-")
         try:
             with open(descriptor, "wb") as file:
+                os.fchmod(descriptor, 0o644 if in_workspace else 0o600)
                 with contextlib.suppress(FileNotFoundError):
                     old = os.stat(target)
                     os.fchmod(descriptor, stat.S_IMODE(old.st_mode) & (0o700 if private else 0o777))

@@ -3,17 +3,19 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
-from broker.policy.document import Document, Mistake, decode, read_table, under
+from broker.policy.document import Document, Mistake, decode, read_bytes, read_table, under
 from broker.policy.keys import DEFAULTS_KEYS, Section
 from broker.policy.rewrite import replace
 from broker.policy.watched import Stamp, has_changed, read_settled, stamp_of
 from broker.store.home import Home, folder_name
-from protocol.errors import SetupError
+from catalog.fs.globs import alternatives
+from protocol.errors import CallError, SetupError
 from protocol.levels import DEFAULT_PERMISSIONS
 from protocol.limits import KIB
 from protocol.protected import TEAM_FILE
@@ -24,7 +26,11 @@ from sandbox.git.layout import repository_at
 VERSION = 1
 PATH_KEYS = ("read_root", "write_root", "client_read", "client_write", "expose", "allow_socket")
 
+# The daemon that all workspaces share reads these files before anybody trusts them, so that must stay quick.
 _MOST_BYTES = 64 * KIB
+_MOST_PATTERN_BYTES = 16 * KIB
+_MOST_DOTS = 500  # tomllib needs the square of a dotted key's length
+_JUST_NOW_S = 60
 _MISPLACED = {
     "defaults": "In this file the keys stand at the top, under no heading.",
     "root": "The root is chosen by whoever starts the agent. Remove this line.",
@@ -37,10 +43,7 @@ class TeamFile(msgspec.Struct, frozen=True):
     section: Section
     record: str
     """The file whose existence means that this content is trusted."""
-
-    @property
-    def is_trusted(self) -> bool:
-        return os.access(self.record, os.F_OK)
+    is_trusted: bool = False
 
     def grants(self) -> dict[str, object]:
         """What it says beyond restricting, by key."""
@@ -55,14 +58,18 @@ class TeamFile(msgspec.Struct, frozen=True):
 
     def trust(self) -> None:
         os.makedirs(os.path.dirname(self.record), mode=0o700, exist_ok=True)
-        replace(self.record, msgspec.json.encode({"format": VERSION, "path": one_line(self.path)}), private=True)
+        replace(self.record, _record_of(self.path), private=True)
+
+
+def _record_of(path: str) -> bytes:
+    return msgspec.json.encode({"format": VERSION, "path": one_line(path)})
 
 
 class _Seen(msgspec.Struct):
     stamp: Stamp = None
     file: TeamFile | None = None
     """As it last made sense."""
-    is_trusted: bool = False
+    is_planted: bool = False
     problem: str = ""
 
 
@@ -82,13 +89,28 @@ def _is_users_checkout(folder: Path, root: str) -> bool:
     return False
 
 
+def _check_patterns(patterns: Iterable[str]) -> None:
+    left = _MOST_PATTERN_BYTES
+    for pattern in patterns:
+        try:
+            left -= len(pattern)
+            left -= sum(map(len, alternatives(pattern)[1:])) if left >= 0 else 0
+        except CallError as error:
+            raise Mistake(str(error)) from None
+        if left < 0:
+            raise Mistake(f"With their braces expanded, the patterns exceed {size(_MOST_PATTERN_BYTES)}. Use `*`.")
+
+
 class TeamFiles:
     """These files as they are now, or as they last were when they made sense."""
 
     def __init__(self, home: Home) -> None:
         self._trusted = f"{home.state_dir}/trusted"
         self._seen: dict[str, _Seen] = {}
-        self.generation = 0
+        self.changed: set[str] = set()
+        """The places whose change has yet to be applied."""
+        self.is_planted: Callable[[str], bool] = lambda _: False
+        """Whether a running call may have made the file. It could have written a content that was once trusted."""
 
     def at(self, places: Sequence[str]) -> list[TeamFile]:
         self.refresh(places)
@@ -104,11 +126,25 @@ class TeamFiles:
     def refresh(self, places: Iterable[str]) -> None:
         for place in places:
             if (seen := self._seen.get(place)) is None:
-                self._read(place, self._seen.setdefault(place, _Seen()))
-            elif has_changed(place, seen.stamp) or (seen.file and seen.file.is_trusted != seen.is_trusted):
-                before = seen.file, seen.is_trusted, seen.problem
+                self._read(place, seen := self._seen.setdefault(place, _Seen()))
+            before = seen.file
+            if has_changed(place, seen.stamp):
                 self._read(place, seen)
-                self.generation += before != (seen.file, seen.is_trusted, seen.problem)
+            if file := seen.file:
+                seen.is_planted = seen.is_planted and self.is_planted(place)
+                if file.is_trusted != (not seen.is_planted and os.access(file.record, os.F_OK)):
+                    seen.file = msgspec.structs.replace(file, is_trusted=not file.is_trusted)
+            if seen.file is not before and seen.file != before:
+                self.changed.add(place)
+
+    def is_just_trusted(self, path: str) -> bool:
+        """Whether the user has trusted this very file a moment ago, as `stockade trust` does before it saves one."""
+        with contextlib.suppress(OSError, SetupError, ValueError):
+            if os.path.basename(path) == TEAM_FILE and not os.path.islink(path):
+                record = Path(self.parse(path, read_bytes(path) or b"").record)
+                is_recent = time.time() < record.stat().st_mtime + _JUST_NOW_S
+                return is_recent and record.read_bytes() == _record_of(path)
+        return False
 
     def notices(self, places: Iterable[str]) -> list[str]:
         """What the user should hear of these files."""
@@ -116,7 +152,7 @@ class TeamFiles:
         for seen in filter(None, map(self._seen.get, places)):
             if seen.problem:
                 notices.append(f"{seen.problem} The last good policy stays in force.")
-            elif seen.file and not seen.is_trusted and (grants := seen.file.grants()):
+            elif seen.file and not seen.file.is_trusted and (grants := seen.file.grants()):
                 notices.append(
                     f"{one_line(seen.file.path)} is not trusted as it is now, so it grants nothing "
                     f"({', '.join(grants)}). The user can review it with `stockade trust`."
@@ -126,13 +162,20 @@ class TeamFiles:
     def parse(self, path: str, content: bytes) -> TeamFile:
         if len(content) > _MOST_BYTES:
             raise SetupError(f"{one_line(path)} is larger than {size(_MOST_BYTES)}.")
-        document = Document(path, decode(path, content))
+        text = decode(path, content)
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.count(".") > _MOST_DOTS:
+                raise SetupError(f"{one_line(path)}, line {number}: it is too long. Give each value its own line.")
+        document = Document(path, text)
         document.take_version(VERSION)
         with document.locating():
             for key in _MISPLACED.keys() & document.data:
                 with under(key):
                     raise Mistake(_MISPLACED[key])
             section = Section(**read_table(document.data, DEFAULTS_KEYS))
+            for key in ("hide", "protect"):
+                with under(key):
+                    _check_patterns(getattr(section, key))
         # In another checkout of the repository, `../docs` is another folder.
         folder = os.path.dirname(path)
         named = (os.path.normpath(os.path.join(folder, one)) for key in PATH_KEYS for one in getattr(section, key))
@@ -151,8 +194,9 @@ class TeamFiles:
         try:
             if os.path.islink(path):
                 raise SetupError(f"{one_line(path)} is a link, and must be a plain file.")
-            content = read_settled(path, had_content=seen.file is not None)
+            # Git cannot bring an empty folder, but a command can leave one, and it is not set aside.
+            content = None if os.path.isdir(path) else read_settled(path, had_content=seen.file is not None)
             seen.file = self.parse(path, content) if content else None
+            seen.is_planted = bool(content) and self.is_planted(path)
         except SetupError as error:
             seen.problem = str(error)
-        seen.is_trusted = bool(seen.file and seen.file.is_trusted)

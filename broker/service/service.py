@@ -42,7 +42,6 @@ class Service:
         self.on_tools_changed: list[Callable[[], None]] = []
         self._home = home
         self._applied = (self.settings.generation, self.settings.limits)
-        self._applied_team = self.settings.team.generation
         self._checked_in_iteration = -1
         self._started = time.time()
         self._watching: asyncio.Task[None] | None = None
@@ -59,6 +58,7 @@ class Service:
         self._pipeline = pipeline = CallPipeline(home, settings, supervisor, self.approvals, self.audit)
         pipeline.executor.add_builtins(builtins_for(pipeline))
         pipeline.executor.recovery.start()
+        settings.team.is_planted = pipeline.executor.aside.is_planted
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
         self._readiness = ReadinessCheck(home, supervisor, self._roster.watcher)
@@ -189,9 +189,9 @@ class Service:
     def _refresh_team(self, places: Iterable[str]) -> None:
         team = self.settings.team
         team.refresh(places)
-        if self._applied_team != team.generation:
-            self._applied_team = team.generation
-            self._roster.apply_policies()
+        if changed := team.changed:
+            team.changed = set()
+            self._roster.apply_policies(team_places=changed)
             self._announce_tools()
 
     def _apply_settings(self) -> None:

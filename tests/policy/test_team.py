@@ -1,6 +1,7 @@
 """`stockade.toml`: what it restricts at once, and what it grants only when trusted."""
 
 import codecs
+import os
 import tomllib
 
 import pytest
@@ -182,6 +183,80 @@ def test_the_agent_cannot_change_remove_or_plant_the_file(connect, root, outside
     eventually(lambda: not (outside / "stockade.toml").exists())
 
 
+def test_a_command_gains_nothing_by_planting_a_content_that_was_once_trusted(own_daemon, root, outside):
+    team, doc = 'read_root = ["../proj-old"]', str(write_tree(outside, {"doc": "text"}) / "doc")
+    make_repository(root, {"old": team})
+    assert own_daemon.cli("trust", "--yes", cwd=write_tree(root, {"stockade.toml": team})).returncode == 0
+    agent = own_daemon.connect(root, "--hands-free")
+    assert agent.call("Cat", path=doc).status == "ok"
+    (root / "stockade.toml").unlink()
+    for record in (own_daemon.home / "state/trusted").glob("*/*"):
+        os.utime(record, (0, 0))
+
+    script = (
+        "until [ -e end ]; do cp old n; mv n stockade.toml; sleep 0.05; done; rm -f *.toml; mkdir stockade.toml"
+    )
+    job = agent.call("Exec", command="sh", args=["-c", script], background=True).facts["job"]
+
+    def was_read():
+        assert agent.call("Cat", path=doc).status == "denied"
+        return "not trusted" in agent.call("Info").remarks
+
+    eventually(was_read)
+    (root / "end").touch()
+    assert agent.call("JobWait", job=job, timeout_s=60).status != "running"
+    assert own_daemon.connect(root).call("Cat", path=doc).status == "denied"
+
+
+def test_no_tool_takes_the_file_away_unasked(connect, root):
+    make_repository(root, {"a": ""})
+    git(root, "branch", "without")
+    git(write_tree(root, {"stockade.toml": 'hide = ["private"]', "private": "x"}), "add", "stockade.toml")
+    git(root, "commit", "-qm", "Add settings")
+    agent = connect(root, "--hands-free", approve="local")
+    for tool, arguments in [
+        ("Rm", {"paths": ["stockade.toml"]}),
+        ("Mv", {"source": "stockade.toml", "destination": "other"}),
+        ("Chmod", {"paths": ["stockade.toml"], "mode": "000"}),
+        ("GitSwitch", {"branch": "without"}),
+        ("GitRevert", {"commits": ["HEAD"]}),
+        ("GitReset", {"ref": "without", "mode": "hard"}),
+    ]:
+        assert (result := agent.call(tool, **arguments)).status in ("approval_required", "denied"), (tool, result)
+    assert agent.call("Cat", path="private").status == "denied"
+
+
+def test_a_file_ends_no_job_of_another_workspace(own_daemon, root, outside, tmp_path):
+    (gone := tmp_path / "gone").mkdir()
+    other, agent = own_daemon.connect(outside, "--read-root", gone), own_daemon.connect(root)
+    job = other.call("Exec", command="sleep", args=["600"], background=True).facts["job"]
+    gone.rename(tmp_path / "moved")  # so that its policy could not be made again
+    write_tree(root, {"stockade.toml": 'hide = ["private"]', "private": "x"})
+    assert agent.call("Cat", path="private").status == "denied"
+    assert other.call("JobWait", job=job, timeout_s=1).status == "running"
+
+
+def test_revoking_an_exception_ends_the_job_that_had_it(own_daemon, root):
+    write_tree(root, {"stockade.toml": 'hide = ["*.sql", "!a.sql"]', "a.sql": "x"})
+    assert own_daemon.cli("trust", "--yes", cwd=root).returncode == 0
+    assert own_daemon.connect(root).call("Exec", command="sleep", args=["600"], background=True).status == "running"
+    own_daemon.cli("trust", "--revoke", cwd=root)
+    eventually(lambda: not own_daemon.status()["jobs"])
+
+
+def test_answers_are_saved_while_a_job_runs(own_daemon, root):
+    agent = own_daemon.connect(root, approve="local")
+    job = agent.call("Exec", command="sleep", args=["600"], background=True).facts["job"]
+    for program in ("tac", "rev"):
+        id = agent.call("Exec", command=program, args=["/dev/null"]).facts["approval"]
+        assert own_daemon.cli("approve", id, "--workspace").returncode == 0
+        assert own_daemon.cli("trust", "--save-answers", "--yes", cwd=root).returncode == 0
+        eventually(lambda program=program: program in agent.ok("Info") and not agent.call("Info").remarks)
+    assert agent.call("JobWait", job=job, timeout_s=1).status == "running"
+    agent.call("JobStop", job=job)
+    assert "rev" in (root / "stockade.toml").read_text() and own_daemon.cli("approvals", "--json").stdout == "[]\n"
+
+
 def test_a_restriction_ends_a_job_that_it_forbids_and_a_mistake_changes_nothing(own_daemon, root):
     write_tree(root, {"private": "hidden text", "later": "text", "stockade.toml": 'hide = ["private"]'})
     agent = own_daemon.connect(root)
@@ -211,10 +286,16 @@ def test_no_agent_starts_on_a_file_that_never_made_sense(own_daemon, root):
         ("version = 2", "Upgrade"),
         ('read_root = ["~"]', "home folder"),
         ("#" * 70_000, "64 KiB"),
+        ("x = 1\n" + " " * 60_000, "line 1"),
+        ("a." * 30_000 + "a = 1", "too long"),
+        ('\nhide = ["*a{1..999}*", "*b{1..999}*", "*c{1..999}*"]', "line 2: hide"),
+        ('protect = ["{1..9999}"]', "braces"),
+        ('read_root = ["link"]', "goes through the link"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
-def test_a_mistake_is_named_and_nothing_is_trusted(own_daemon, root, text, cause):
+def test_a_mistake_is_named_and_nothing_is_trusted(own_daemon, root, outside, text, cause):
+    (root / "link").symlink_to(outside)
     done = own_daemon.cli("trust", "--yes", cwd=write_tree(root, {"stockade.toml": text}))
     assert done.returncode == 2 and cause in done.stderr and not (own_daemon.home / "state/trusted").exists()
 
