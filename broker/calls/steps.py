@@ -24,11 +24,11 @@ class StepHost:
         self._execution = execution
         self._run = run
         self._limits = limits
-        self._deadline = time.monotonic() + execution.call.timeout_s if execution.call.timeout_s else None
+        self._deadline = execution.progress.clock() + execution.call.timeout_s if execution.call.timeout_s else None
 
     async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
         parent, now = self._execution, time.monotonic()
-        timeout_s = self._deadline - now if self._deadline else None
+        timeout_s = self._deadline - parent.progress.clock() if self._deadline else None
         if timeout_s is not None and timeout_s <= 0:
             if tool.starts_commands:
                 return TimedOut(f"Stopped at its time limit of {parent.call.timeout_s:g} s.").outcome()
@@ -37,24 +37,18 @@ class StepHost:
         if parent.is_preview and call.access is not Access.READ:
             raise RuntimeError(f"a preview may only read, and {tool.name} does more")
         output = parent.output.branch(echo=False) if quiet else parent.output
-        outcome = await self._run(Execution(call, parent.approval, output, now, Purpose.TOOL_STEP, parent))
+        # The protected paths that the user has opened for a checkout stay closed to project code.
+        approval = replace(parent.approval, protected=None) if call.access is Access.RUN else parent.approval
+        outcome = await self._run_step(Execution(call, approval, output, now, Purpose.TOOL_STEP, parent))
         if quiet and outcome.text is None:
             return replace(outcome, text=decode(output.log.read(0, _QUIET_BYTES)) if output.log else "")
         return outcome
 
-    async def tidy(self, tool: Spec, args: Args) -> Outcome:
-        parent = self._execution
-        call, output = (
-            admit_step(parent.call, tool, args, self._limits.long_timeout_s),
-            parent.output.branch(echo=False),
-        )
-        execution = Execution(call, parent.approval, output, time.monotonic(), Purpose.TOOL_STEP, parent)
-        execution.progress = CallProgress()  # the call's own may say that it was stopped
-        running = asyncio.ensure_future(self._run(execution))
-        try:
-            return await asyncio.shield(running)
-        finally:
-            await running
+    async def _run_step(self, step: Execution) -> Outcome:
+        return await self._run(step)
+
+    def tidying(self) -> "StepHost":
+        return _TidyingHost(self._execution, self._run, self._limits)
 
     @contextlib.contextmanager
     def shielded(self) -> Iterator[None]:
@@ -69,3 +63,20 @@ class StepHost:
 
     def emit(self, data: bytes) -> None:
         self._execution.write(data)
+
+
+class _TidyingHost(StepHost):
+    async def step(self, tool: Spec, args: Args, *, quiet: bool = False) -> Outcome:
+        self._deadline = time.monotonic() + self._limits.timeout_s
+        return await super().step(tool, args, quiet=quiet)
+
+    async def _run_step(self, step: Execution) -> Outcome:
+        """In a task and with a progress of its own, which the call's stop does not reach."""
+        step.progress = CallProgress()
+        running = asyncio.ensure_future(self._run(step))
+        while not running.done():
+            try:
+                await asyncio.shield(running)
+            except asyncio.CancelledError:
+                self._execution.progress.take_stop()
+        return running.result()

@@ -15,7 +15,7 @@ from catalog.tools.git.steps.state import StateWanted, git_state_step
 from catalog.tools.history.upkeep import CheckpointArgs, checkpoint_step
 from protocol.git import GitState
 from protocol.history import DATABASE_NAME, CheckpointOrder, CheckpointReport, WatchedCommand
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Changed, Outcome, Status
 from protocol.workspace import is_within
 
 RunStep = Callable[[Caller, Spec, Args], Awaitable[Outcome]]
@@ -27,6 +27,7 @@ _LONG_CHECKPOINT_S = 0.1
 _JOB_PAUSE_S = 2
 _ATTEMPTS = 3
 _MOST_RETRIED = 16
+_MOST_CHANGES = 20  # that the audit log names for one job
 
 
 class RunningCommand:
@@ -38,9 +39,14 @@ class RunningCommand:
         self.has_ended = has_ended
         self.number = 0
         self.notes: tuple[str, ...] = ()
+        self.changes: dict[int, Changed] = {}
         self.problem = ""
         """Why no checkpoint could be taken before it."""
         self.next_checkpoint: asyncio.TimerHandle | None = None
+        self.frozen_in: Callable[[], int] = int
+        """The number of the pause that holds its processes, or 0."""
+        self.found_frozen: dict[str, int] = {}
+        """The same of the other commands in its roots, by call, before its first checkpoint."""
 
 
 class WorkspaceView:
@@ -83,6 +89,9 @@ class WorkspaceCheckpoints:
         command = running.command
         if command.git_names:
             command.git = await self._git_state(caller, command, command.git_names)
+        for call, other in self.running.items():
+            if (pause := other.frozen_in()) and all(map(view.sees, other.command.roots)):
+                running.found_frozen[call] = pause
         await view.watch.catch_up()
         if len(view.unsaved) <= _MOST_RETRIED:  # there may be room for them by now
             view.watch.writes.add(path for path in view.unsaved if not os.path.isdir(path))
@@ -194,7 +203,7 @@ class WorkspaceCheckpoints:
             paths = view.watch.writes.take(None if ended else near)
             for running in self.running.values():
                 running.command.is_long = 0 < running.long_from < time.monotonic()
-            commands = [one.command for one in self.running.values()]
+            commands = [one.command for one in self.running.values() if self._may_have_written(one)]
             calls, raw_paths = [one.command.call for one in ended], list(map(os.fsencode, paths))
             opened = tuple(path for one in self.opened.values() for path in one)
             report = await self._order(
@@ -207,6 +216,12 @@ class WorkspaceCheckpoints:
         for running in ended:
             self._complete(running, view)
         return ""
+
+    def _may_have_written(self, running: RunningCommand) -> bool:
+        """Not if one pause has held it since before another command's first checkpoint."""
+        pause, call = running.frozen_in(), running.command.call
+        others = (one for one in self.running.values() if not one.problem)
+        return running.has_ended or not (pause and any(one.found_frozen.get(call) == pause for one in others))
 
     async def _order(self, view: WorkspaceView, order: CheckpointOrder) -> CheckpointReport | str:
         """Unlike a tool's call, a checkpoint can be repeated when its worker is lost or its history starts afresh."""
@@ -226,6 +241,9 @@ class WorkspaceCheckpoints:
         view.index_files |= report.index_files
         for call, running in self.running.items():
             running.number, running.notes = report.news.get(call, (running.number, running.notes))
+            running.changes |= {change.number: change for change in report.changes.get(call, ())}
+            while len(running.changes) > _MOST_CHANGES:
+                del running.changes[min(running.changes)]
             if not set(report.started_afresh).isdisjoint(running.command.roots):
                 running.notes += ("The history was removed or damaged while it ran, so Undo cannot reverse it.",)
 

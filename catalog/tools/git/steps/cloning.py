@@ -1,16 +1,23 @@
 """Cloning without a checkout: beside credentials for an address, and without them for a folder."""
 
+import contextlib
 import os
+import shutil
 
 from catalog.context import Context
+from catalog.fs.trees import lineage
 from catalog.spec import Args
 from catalog.tools.git import git
+from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.isolation import network_environment
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.steps.configuring import CONFIGURES
 from catalog.tools.git.steps.credentialed import TRANSFERS, advice
 from catalog.tools.git.steps.reading import Word, Words
+from protocol.grants import NO_GRANTS
+from protocol.levels import Access
 from protocol.outcome import Outcome
+from protocol.workspace import is_within
 
 
 class Clone(Args, frozen=True):
@@ -21,6 +28,8 @@ class Clone(Args, frozen=True):
     """For a submodule: its folder inside the parent's `.git`."""
     parent: Word = ""
     """For a submodule: a folder of the repository that it belongs to."""
+    made: Word = ""
+    """Once it is cloned: the topmost folder that was not there before, if any."""
 
     @property
     def working_folders(self) -> tuple[str, ...]:
@@ -29,12 +38,14 @@ class Clone(Args, frozen=True):
 
 def _clone(args: Clone, repository: WorkingRepository, *options: str) -> Outcome:
     path = repository.ctx.confinement.write(args.path, repository.ctx.cwd).target
+    missing = [folder for folder in lineage(path) if not os.path.lexists(folder)]
     apart = [f"--separate-git-dir={args.gitdir}"] if args.gitdir else []
     if args.gitdir:
         os.makedirs(os.path.dirname(args.gitdir), exist_ok=True)
     finished = repository.run("clone", "--no-checkout", *apart, *args.options, *options, "--", args.url, path)
     outcome = finished.outcome()
     outcome.notes = advice(finished) if finished.exit_code else ()
+    outcome.data = min(missing, key=len, default="").encode()
     if args.gitdir and not finished.exit_code:
         _link(repository, path, args.gitdir)
     return outcome
@@ -68,3 +79,33 @@ def git_link_step(args: Clone, ctx: Context) -> str:
     """Join a submodule's empty folder to the clone that it had before."""
     _link(WorkingRepository(ctx, "/"), os.path.abspath(args.path), args.gitdir)
     return ""
+
+
+@git.procedure(access=Access.WRITE, grants=NO_GRANTS, internal=True)
+def git_unclone_step(args: Clone, ctx: Context) -> Outcome:
+    """In a sandbox that is not git's, since only there is a repository of the agent's no mount."""
+    return _remove(args, ctx)
+
+
+@git.procedure(**CONFIGURES, internal=True)
+def git_unlink_step(args: Clone, ctx: Context) -> Outcome:
+    """For a submodule. With `gitdir`, its repository goes too."""
+    return _remove(args, ctx)
+
+
+def _remove(args: Clone, ctx: Context) -> Outcome:
+    """Empty the folder that this call has just filled, and remove the folders that it made for that."""
+    path = ctx.confinement.write(args.path, ctx.cwd).target
+    for entry in list(os.scandir(path)):
+        with contextlib.suppress(OSError):
+            shutil.rmtree(entry, ignore_errors=True) if entry.is_dir(follow_symlinks=False) else os.unlink(entry)
+    if args.gitdir:
+        shutil.rmtree(args.gitdir)
+    note = f"The unfinished checkout in {listed([path], ctx)} was removed"
+    if left := [f"{path}/{name}" for name in os.listdir(path)]:
+        return Outcome("", notes=(f"{note}, but for the protected {listed(left, ctx)}. Rm asks the user.",))
+    with contextlib.suppress(OSError):
+        for folder in lineage(path):
+            if args.made and is_within(folder, args.made):
+                os.rmdir(folder)
+    return Outcome("", notes=(f"{note}.",))
