@@ -219,7 +219,7 @@ def test_no_tool_takes_the_file_away_unasked(connect, root):
         ("Mv", {"source": "stockade.toml", "destination": "other"}),
         ("Chmod", {"paths": ["stockade.toml"], "mode": "000"}),
         ("GitSwitch", {"branch": "without"}),
-        ("GitRevert", {"commits": ["HEAD"]}),
+        ("GitRevert", {"refs": ["HEAD"]}),
         ("GitReset", {"ref": "without", "mode": "hard"}),
     ]:
         assert (result := agent.call(tool, **arguments)).status in ("approval_required", "denied"), (tool, result)
