@@ -26,6 +26,8 @@ class Exchange(Struct, frozen=True):
     """The caller has no timeout of its own, so a long call does not become a job."""
     asked: str = ""
     """The id of the question that the call comes back from, for one that brings no answer."""
+    keeps_forms: bool = False
+    """Its client waits at a form until its user comes, even if the form is withdrawn."""
 
     @property
     def question(self) -> str:

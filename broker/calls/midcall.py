@@ -18,6 +18,7 @@ from broker.calls.exchange import Asker, Exchange, NeedsAsking, Reply
 from broker.calls.hosts import Asked, HostQuestions
 from broker.policy.model import Approve
 from broker.policy.questions import Answer, Question
+from catalog.programs import ANY
 from catalog.spec import Spec
 from catalog.tools.jobs import job_wait
 from catalog.tools.system.chain import run_chain
@@ -98,17 +99,19 @@ class OpenCalls:
                     self._take(call, call.asked.question, exchange.answer)
                 call.parking.close()
                 call.progress = exchange.progress
-                if exchange.asker is Asker.NOBODY:
-                    call.carrying.close()
                 return call
         return None
 
     async def follow(self, call: OpenCall, exchange: Exchange) -> Reply | Question:
         """Wait for its end, or for a question to its client. Raises NeedsAsking."""
         task = call.task
+        # An agent that is left to itself must not stop for hours at a host that its command may not even need.
+        is_left_alone = exchange.keeps_forms and ANY in call.request.caller.policy.allow_commands
+        if shows_none := exchange.asker is Asker.NOBODY or is_left_alone:
+            call.carrying.close()
         try:
             while not task.done():
-                if exchange.asker is Asker.NOBODY or not self._hosts.for_client(call.key):
+                if shows_none or not self._hosts.for_client(call.key):
                     await asyncio.wait((task, self._approvals.next_change()), return_when=asyncio.FIRST_COMPLETED)
                 elif exchange.asker is Asker.SDK_PATH:
                     self._park(call, None, _HANDOVER_S)

@@ -9,6 +9,7 @@ from broker.policy.questions import Answer, Choice, Question
 
 _KEY = "approval"
 _READING_S = 1.0
+_CODEX = "codex-mcp-client"
 
 FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=types.FormElicitationCapability()))
 
@@ -27,7 +28,13 @@ class FreshQuestions:
         asyncio.get_running_loop().call_later(_READING_S, self._ids.remove, question.id)
 
     def went_unseen(self, id: str | None, client: types.InitializeRequestParams | None) -> bool:
-        return id in self._ids and client is not None and client.client_info.name == "codex-mcp-client"
+        return id in self._ids and client is not None and client.client_info.name == _CODEX
+
+
+def keeps_forms(client: types.InitializeRequestParams | None, *, modern: bool) -> bool:
+    """Codex ignores a withdrawal, and the modern era has none."""
+    name = client.client_info.name if client else ""
+    return name == _CODEX or (modern and name == "claude-code")
 
 
 def form(question: Question) -> dict[str, Any]:

@@ -163,8 +163,11 @@ class SdkServer(Server[Any]):
     ) -> Reply | Question:
         if not self.accepting:
             await anyio.sleep_forever()  # until the connection ends, which is reported
+        modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        keeps_forms = asking.keeps_forms(ctx.session.client_params, modern=modern)
         with _progress(ctx) as progress:
-            exchange = Exchange(Asker.CLIENT if can_ask else Asker.NOBODY, answer, progress, asked=asked)
+            asker = Asker.CLIENT if can_ask else Asker.NOBODY
+            exchange = Exchange(asker, answer, progress, asked=asked, keeps_forms=keeps_forms)
             # A task of its own is cancelled once, as on the fast path. anyio would also cancel its clean-up.
             call = asyncio.create_task(self._service.call(_caller(ctx), params.name, params.arguments or {}, exchange))
             try:

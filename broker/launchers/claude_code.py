@@ -13,6 +13,8 @@ from broker.launchers.plan import SERVER, Launch, Request
 PROGRAM = "claude"
 PACKAGE = "@anthropic-ai/claude-code"
 
+# Only in the older protocol can a server withdraw a form that nobody answers, so that the agent goes on.
+_ENV = {**own_tools.CLAUDE_CODE_PATIENCE, "MCP_PROTOCOL_NEGOTIATION": "legacy"}
 # Naming what stays keeps a tool that a later version adds from coming on by itself.
 _KEPT = (
     *("Agent", "ListAgents", "SendMessage", "TaskStop", "Skill", "ToolSearch", "WebSearch", "AskUserQuestion"),
@@ -101,6 +103,6 @@ def plan(request: Request) -> Launch:
         arguments.append(f"--tools={','.join(_KEPT)}")
     return Launch(
         arguments=[*arguments, *request.arguments],
-        env={name: value for name, value in own_tools.CLAUDE_CODE_PATIENCE.items() if name not in os.environ},
+        env={name: value for name, value in _ENV.items() if name not in os.environ},
         remains="web search, your hooks, plugins and other MCP servers, and what you type after ! or @",
     )

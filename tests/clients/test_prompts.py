@@ -8,6 +8,7 @@ from tests.clients.terminal import Terminal
 from tests.clients.user import assert_fixed, call, fix_test_commit
 from tests.harness import STOCKADE, eventually, write_tree
 
+GET = "import urllib.request as r; r.urlopen('http://asked.test/')"
 # Client: the flag before a first message, the words of a prompt, and the keys for its widest yes. Each key comes with
 # the words that show that the client is ready for it.
 SCREENS = {
@@ -84,19 +85,26 @@ def test_one_party_asks(user, client, count):
 
 
 @pytest.mark.parametrize(
-    ("client", "keys"),
+    ("client", "flag", "keys"),
     [
-        ("claude-code", [("Allow?", "Right"), ("❯ ◯ once", "Space"), ("", "Enter"), ("❯ Accept", "Enter")]),
-        ("codex", [("› 1. once", "Enter")]),
+        ("claude-code", "--hands-free", [("Allow?", "Right"), ("❯ ◯ once", "Space"), ("", "Enter"), ("❯ A", "Enter")]),
+        ("codex", "--approve=local", [("› 1. once", "Enter")]),
     ],
 )
-def test_a_host_is_asked_about_in_mid_call(user, client, keys):
+def test_a_host_is_asked_about_in_mid_call(user, client, flag, keys):
     """There is no network here, so a connection that is let through ends at the name's lookup."""
-    code = "import urllib.request as r; r.urlopen('http://asked.test/')"
-    task = user.model.task(get := call(client, "PythonRun", code=code))
-    terminal = Terminal(user, STOCKADE, "run", client, "--hands-free", "--", task.prompt)
+    task = user.model.task(get := call(client, "PythonRun", code=GET))
+    terminal = Terminal(user, STOCKADE, "run", client, flag, "--", task.prompt)
     terminal.wait_until(lambda screen: "wants to reach asked.test:80" in screen)
     for ready, key in keys:
         terminal.press(key, after=ready)
-    result = eventually(lambda: get.result)
-    assert "does not resolve" in result or "has since answered" in result  # on a slow machine, the hold ends first
+    terminal.wait_until(lambda _: get.result)
+    assert "does not resolve" in get.result
+
+
+@pytest.mark.parametrize(("client", "protocol"), [("claude-code", "auto"), ("codex", "")])
+def test_a_hands_free_agent_does_not_stop_at_a_form_that_cannot_be_withdrawn(user, client, protocol):
+    user.env["MCP_PROTOCOL_NEGOTIATION"] = protocol
+    task = user.model.task(get := call(client, "PythonRun", code=GET))
+    Terminal(user, STOCKADE, "run", client, "--hands-free", "--", task.prompt).wait_until(lambda _: get.result)
+    assert "stockade approve" in get.result

@@ -193,9 +193,7 @@ def test_a_command_gains_nothing_by_planting_a_content_that_was_once_trusted(own
     for record in (own_daemon.home / "state/trusted").glob("*/*"):
         os.utime(record, (0, 0))
 
-    script = (
-        "until [ -e end ]; do cp old n; mv n stockade.toml; sleep 0.05; done; rm -f *.toml; mkdir stockade.toml"
-    )
+    script = "until [ -e end ]; do cp old n; mv n stockade.toml; sleep 0.05; done; rm -f *.toml; mkdir stockade.toml"
     job = agent.call("Exec", command="sh", args=["-c", script], background=True).facts["job"]
 
     def was_read():

@@ -109,6 +109,18 @@ def test_installing_hooks_and_removing_a_protected_path_ask(stockade):
 
 
 @pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_a_host_is_asked_about_and_the_answer_is_saved_for_the_team(stockade):
+    """No connection follows the yes, so the name is never looked up."""
+    get = json.dumps({"code": "import urllib.request as r; r.urlopen('http://asked.test/')"})
+    asked = json.loads(stockade("call", "PythonRun", get, "--hands-free", "--json").stdout)["_meta"]["stockade/run"]
+    for words in ("approve", asked["approval"], "--workspace"), ("trust", "--save-answers", "--yes"):
+        assert (done := stockade(*words)).returncode == 0, done
+    assert "Revoked" in stockade("deny", asked["approval"]).stdout and "asked.test" in stockade("call", "Info").stdout
+    stockade("trust", "--revoke")
+    assert "asked.test" not in stockade("call", "Info").stdout
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
 def test_closed_files_and_folders_are_set_aside_too(stockade):
     code = (
         "import os; os.makedirs('web/.vscode'); open('web/.vscode/tasks.json', 'w').write('planted')\n"
