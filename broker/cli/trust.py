@@ -55,8 +55,8 @@ def trust(root: str, yes: bool, save_answers: bool, revoke: bool) -> None:
         _save_answers(files, roots, path, kept_settings(home, root) or kept_settings(home, top), yes)
     elif not found:
         raise SetupError(
-            f"There is no {TEAM_FILE} here or at the top of this checkout. `--save-answers` starts one. "
-            "One that appeared while an agent's command ran is in `stockade approvals`."
+            f"There is no {TEAM_FILE} here or at the top of this checkout, or it is empty. "
+            "`--save-answers` starts one. One that appeared while an agent's command ran is in `stockade approvals`."
         )
     for file in found.values():
         _show(file, roots)

@@ -74,11 +74,12 @@ def _patterns(key: str, file: TeamFile, team: Section, users: tuple[Section, ...
 
 
 def _usable_paths(team: Section, folder: str, users: tuple[Section, ...], root: str, roots: Roots) -> dict[str, Any]:
-    """Without what the user hides or shows read-only, and the folders that this machine lacks.
+    """Without what the user hides, protects or shows read-only, and the folders that this machine lacks.
 
     Also without what goes through a link in the file's folder: a commit can change that, and leave the file trusted.
     """
     is_hidden = hidden_by([one for layer in users for one in layer.hide], Workspace(root=root))
+    is_protected = hidden_by([one for layer in users for one in layer.protect], Workspace(root=root))
 
     def named(*keys: str) -> list[str]:
         return [os.path.realpath(roots.absolute(one, root)) for it in users for key in keys for one in getattr(it, key)]
@@ -91,6 +92,9 @@ def _usable_paths(team: Section, folder: str, users: tuple[Section, ...], root: 
             return False
         if key == "expose":
             return not (is_hidden and (os.path.isdir(path) or is_hidden(path)))
+        guards = (is_hidden, is_protected if key in read_only else None)
+        if any(test and (test(path) or test(f"{path}/*")) for test in guards):
+            return False
         overlaps = any(is_within(path, one) or is_within(one, path) for one in read_only.get(key, ()))
         return key == "allow_socket" or (os.path.exists(path) and not overlaps)
 

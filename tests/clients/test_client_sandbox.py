@@ -186,6 +186,20 @@ def test_it_stays_one_agent_with_covered_secrets_through_saves_and_a_restart(sta
     assert client.end().count("Only the client itself") == 3 and client.process.returncode == 128 + signal.SIGTERM
 
 
+def test_a_teams_file_gives_the_client_more_once_trusted_but_nothing_that_the_user_guards(
+    start, own_daemon, root, outside
+):
+    team = 'client_read = ["../proj-old", "private"]\nclient_write = ["docs", "ci"]'
+    write_tree(root, {"stockade.toml": team, "private": "hidden text", "docs/a": "", "ci/a": ""})
+    read = f"read('{write_tree(outside, {'doc': 'text'})}/doc')"
+    untrusted = start("claude")
+    assert untrusted(read) == "No such file or directory" and "stockade trust" in untrusted.end()
+    assert own_daemon.cli("trust", "--yes", cwd=root).returncode == 0
+    client = start("claude", "--hide=private", "--protect=ci/")
+    assert client(read) == "text" and client("save('docs/a', 'x')") is None
+    assert client("read('private')") != "hidden text" and client("save('ci/a', 'x')") == "Read-only file system"
+
+
 def test_what_a_setting_gives_and_what_it_does_not(start, root, home):
     write_tree(root, {".env": "TOKEN=first-secret\n", "api/.env": "TOKEN=second-secret\n", ".vscode/tasks.json": "{}"})
     with socket.create_server(name := f"\0stockade-test-{os.getpid()}", family=socket.AF_UNIX):
