@@ -116,8 +116,8 @@ def _without_overruling(team: Section, users: tuple[Section, ...]) -> Section:
         team = replace(team, approve=None, hands_free=None)
     if False in switches:
         team = replace(team, allow_command=tuple(name for name in team.allow_command if name != ANY))
-    said = [layer.permissions for layer in users[1:] if layer.permissions is not None] or [users[0].permissions]
-    if any(permissions is not None and Permission.NETWORK_HTTP not in permissions for permissions in said):
+    deciding = [layer for layer in users[1:] if layer.permissions is not None] or [users[0]]
+    if any(it.permissions is not None and Permission.NETWORK_HTTP not in it.permissions for it in deciding):
         team = replace(team, allow_host=(), secret=(), forward=())
     return team
 

@@ -42,7 +42,8 @@ def run(own_daemon, root, tmp_path):
 def test_print_starts_nothing_and_a_run_ends_as_the_client_does(run, own_daemon):
     printed = run("claude", "--print", "--unconfined-client", "--allow-host", "a.example", "--", "-p", "it's $HOME")
     words = shlex.split(printed.stdout)
-    entry = json.loads(words[2].removeprefix("--mcp-config="))["mcpServers"]["stockade"]
+    entry = json.loads(words[3].removeprefix("--mcp-config="))["mcpServers"]["stockade"]
+    assert "MCP_PROTOCOL_NEGOTIATION=legacy" in words[:2]
     assert entry["args"] == ["stdio", "--allow-host", "a.example", "--root", "@checkout"]
     assert words[-2:] == ["-p", "it's $HOME"] and own_daemon.cli("status").returncode != 0
     confined = run("claude", "--print", "--allow-host", "a.example").stdout.splitlines()
