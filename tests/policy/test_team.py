@@ -1,6 +1,7 @@
 """`stockade.toml`: what it restricts at once, and what it grants only when trusted."""
 
 import codecs
+import os
 import tomllib
 
 import pytest
@@ -91,6 +92,43 @@ def test_a_trusted_file_never_overrules_the_users_restrictions(policy, outside, 
     assert free.approve is Approve.ALL and "!a.sql" in free.hide and len(free.expose) == 3 and free.write_roots
 
 
+@pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.parametrize(
+    ("team", "config", "flags", "expected"),
+    [
+        ('approve = "all"', "[agents.a]\nhands_free = false", {"hands_free": True}, Approve.ASK),
+        ('approve = "all"', "[defaults]\nhands_free = true\n[agents.a]\nhands_free = false", {}, Approve.ASK),
+        ('approve = "all"\nallow_command = ["*"]', "[defaults]\nhands_free = false", {}, Approve.ASK),
+        ("hands_free = false", '[defaults]\napprove = "all"', {"hands_free": True}, Approve.LOCAL),
+    ],
+    ids=range(4),
+)
+def test_no_file_makes_an_agent_ask_less_than_its_user_said(policy, trusted, team, config, flags, expected):
+    found = policy(team, trusted, config, **flags)
+    assert found.approve is policy("", config=config, **flags).approve is expected and "*" not in found.allow_commands
+
+
+def test_a_trusted_file_frees_no_bound_secret_and_opens_no_network_that_the_user_closed(policy):
+    found = policy(GRANTS, trusted=True, secret=["KEY@mine.example"])
+    assert [one.host for one in found.secrets] == ["mine.example"] and not found.pass_env and found.forwards
+    closed = policy(GRANTS, trusted=True, permissions=["system:exec", "packages"])
+    assert not (closed.allow_hosts or closed.secrets or closed.forwards) and closed.pass_env
+
+
+def test_a_read_root_stays_read_only_wherever_it_was_named_from(policy, root, tmp_path):
+    team = 'write_root = ["../out"]'
+    assert not policy(team, trusted=True, at=tmp_path, root=str(root), read_root=["out"]).write_roots
+    assert policy(team, trusted=True, at=tmp_path, root=str(root)).write_roots
+
+
+def test_a_folder_that_became_a_link_is_no_longer_granted(policy, root, outside):
+    (root / "docs").mkdir()
+    assert policy('read_root = ["docs"]', trusted=True, at=root / "sub").read_roots == (str(root / "docs"),)
+    (root / "docs").rmdir()
+    (root / "docs").symlink_to(outside)
+    assert policy('read_root = ["docs"]', at=root / "sub").read_roots == ()
+
+
 def test_a_team_cannot_add_a_permission_that_a_flag_left_out(policy):
     assert policy(GRANTS, trusted=True, permissions=["file:read"]).permissions == {Permission.FILE_READ}
     assert policy('read_root = ["../missing"]', trusted=True).permissions == DEFAULT_PERMISSIONS
@@ -145,6 +183,78 @@ def test_the_agent_cannot_change_remove_or_plant_the_file(connect, root, outside
     eventually(lambda: not (outside / "stockade.toml").exists())
 
 
+def test_a_command_gains_nothing_by_planting_a_content_that_was_once_trusted(own_daemon, root, outside):
+    team, doc = 'read_root = ["../proj-old"]', str(write_tree(outside, {"doc": "text"}) / "doc")
+    make_repository(root, {"old": team})
+    assert own_daemon.cli("trust", "--yes", cwd=write_tree(root, {"stockade.toml": team})).returncode == 0
+    agent = own_daemon.connect(root, "--hands-free")
+    assert agent.call("Cat", path=doc).status == "ok"
+    (root / "stockade.toml").unlink()
+    for record in (own_daemon.home / "state/trusted").glob("*/*"):
+        os.utime(record, (0, 0))
+
+    script = "until [ -e end ]; do cp old n; mv n stockade.toml; sleep 0.05; done; rm -f *.toml; mkdir stockade.toml"
+    job = agent.call("Exec", command="sh", args=["-c", script], background=True).facts["job"]
+
+    def was_read():
+        assert agent.call("Cat", path=doc).status == "denied"
+        return "not trusted" in agent.call("Info").remarks
+
+    eventually(was_read)
+    (root / "end").touch()
+    assert agent.call("JobWait", job=job, timeout_s=60).status != "running"
+    assert own_daemon.connect(root).call("Cat", path=doc).status == "denied"
+
+
+def test_no_tool_takes_the_file_away_unasked(connect, root):
+    make_repository(root, {"a": ""})
+    git(root, "branch", "without")
+    git(write_tree(root, {"stockade.toml": 'hide = ["private"]', "private": "x"}), "add", "stockade.toml")
+    git(root, "commit", "-qm", "Add settings")
+    agent = connect(root, "--hands-free", approve="local")
+    for tool, arguments in [
+        ("Rm", {"paths": ["stockade.toml"]}),
+        ("Mv", {"source": "stockade.toml", "destination": "other"}),
+        ("Chmod", {"paths": ["stockade.toml"], "mode": "000"}),
+        ("GitSwitch", {"branch": "without"}),
+        ("GitRevert", {"refs": ["HEAD"]}),
+        ("GitReset", {"ref": "without", "mode": "hard"}),
+    ]:
+        assert (result := agent.call(tool, **arguments)).status in ("approval_required", "denied"), (tool, result)
+    assert agent.call("Cat", path="private").status == "denied"
+
+
+def test_a_file_ends_no_job_of_another_workspace(own_daemon, root, outside, tmp_path):
+    (gone := tmp_path / "gone").mkdir()
+    other, agent = own_daemon.connect(outside, "--read-root", gone), own_daemon.connect(root)
+    job = other.call("Exec", command="sleep", args=["600"], background=True).facts["job"]
+    gone.rename(tmp_path / "moved")  # so that its policy could not be made again
+    write_tree(root, {"stockade.toml": 'hide = ["private"]', "private": "x"})
+    assert agent.call("Cat", path="private").status == "denied"
+    assert other.call("JobWait", job=job, timeout_s=1).status == "running"
+
+
+def test_revoking_an_exception_ends_the_job_that_had_it(own_daemon, root):
+    write_tree(root, {"stockade.toml": 'hide = ["*.sql", "!a.sql"]', "a.sql": "x"})
+    assert own_daemon.cli("trust", "--yes", cwd=root).returncode == 0
+    assert own_daemon.connect(root).call("Exec", command="sleep", args=["600"], background=True).status == "running"
+    own_daemon.cli("trust", "--revoke", cwd=root)
+    eventually(lambda: not own_daemon.status()["jobs"])
+
+
+def test_answers_are_saved_while_a_job_runs(own_daemon, root):
+    agent = own_daemon.connect(root, approve="local")
+    job = agent.call("Exec", command="sleep", args=["600"], background=True).facts["job"]
+    for program in ("tac", "rev"):
+        id = agent.call("Exec", command=program, args=["/dev/null"]).facts["approval"]
+        assert own_daemon.cli("approve", id, "--workspace").returncode == 0
+        assert own_daemon.cli("trust", "--save-answers", "--yes", cwd=root).returncode == 0
+        eventually(lambda program=program: program in agent.ok("Info") and not agent.call("Info").remarks)
+    assert agent.call("JobWait", job=job, timeout_s=1).status == "running"
+    agent.call("JobStop", job=job)
+    assert "rev" in (root / "stockade.toml").read_text() and own_daemon.cli("approvals", "--json").stdout == "[]\n"
+
+
 def test_a_restriction_ends_a_job_that_it_forbids_and_a_mistake_changes_nothing(own_daemon, root):
     write_tree(root, {"private": "hidden text", "later": "text", "stockade.toml": 'hide = ["private"]'})
     agent = own_daemon.connect(root)
@@ -174,10 +284,16 @@ def test_no_agent_starts_on_a_file_that_never_made_sense(own_daemon, root):
         ("version = 2", "Upgrade"),
         ('read_root = ["~"]', "home folder"),
         ("#" * 70_000, "64 KiB"),
+        ("x = 1\n" + " " * 60_000, "line 1"),
+        ("a." * 30_000 + "a = 1", "too long"),
+        ('\nhide = ["*a{1..999}*", "*b{1..999}*", "*c{1..999}*"]', "line 2: hide"),
+        ('protect = ["{1..9999}"]', "braces"),
+        ('read_root = ["link"]', "goes through the link"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
-def test_a_mistake_is_named_and_nothing_is_trusted(own_daemon, root, text, cause):
+def test_a_mistake_is_named_and_nothing_is_trusted(own_daemon, root, outside, text, cause):
+    (root / "link").symlink_to(outside)
     done = own_daemon.cli("trust", "--yes", cwd=write_tree(root, {"stockade.toml": text}))
     assert done.returncode == 2 and cause in done.stderr and not (own_daemon.home / "state/trusted").exists()
 
