@@ -27,6 +27,7 @@ def ui(no_open: bool, http: str, keep_key: bool) -> None:
     being served, this prints that address.
     """
     home = Home.current()
+    os.chdir("/")  # it may outlast the folder that it was started in
     try:
         with only_server(home) as record, listen(http) as listener, contextlib.suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)

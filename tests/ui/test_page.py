@@ -179,23 +179,32 @@ def test_questions_are_answered_by_keyboard_and_mouse_and_taken_back(user, root)
     expect(bobs.get_by_role("button")).to_contain_text(["Once", "Tool", "Workspace", "No"])
     expect(user.page).to_have_title(re.compile(r"^\(2\)"))
 
+    def settled():
+        """For a moment after a question has come or moved, nothing answers it."""
+        expect(user.page.locator("[aria-disabled]")).to_have_count(0)
+
     # A key answers nothing that was not chosen, nor what takes the place of a question that has gone.
+    settled()
     user.page.keyboard.press("1")
     user.page.keyboard.press("j")
     expect(anns).to_be_focused()
     assert user.daemon.cli("deny", first).returncode == 0
     expect(anns).to_have_count(0)
+    settled()
     user.page.keyboard.press("1")
     user.page.keyboard.press("j")
     third = cy.call("Write", path="new.txt", content="new").facts["approval"]
     expect(cys := user.card(f"Question {third}")).to_be_visible()
     expect(bobs).to_be_focused()
     assert not [url for url in user.requests if "/answer" in url]
+    settled()
     user.page.keyboard.press("2")
     expect(standing := user.card("Answers that stand")).to_contain_text("bob")
     expect(bobs).to_have_count(0)
+    settled()
     user.page.keyboard.press("2")
     assert "again" in bob.ok("Exec", command="python3", args=["-c", "print('again')"])
+    assert len([url for url in user.requests if "/answer" in url]) == 1
 
     cys.locator("button.no").click()
     expect(cys).to_have_count(0)

@@ -28,7 +28,7 @@ function tell(text, isProblem) {
   write(note, text);
   Object.assign(close, { textContent: "×", ariaLabel: "Dismiss", onclick: () => box.remove() });
   box.append(note, close);
-  told.append(box);
+  told.replaceChildren(...[...told.children].slice(-2), box);
   if (!isProblem && !text.includes("\n")) setTimeout(() => box.remove(), 6000);
 }
 
@@ -131,7 +131,7 @@ document.addEventListener("keydown", (event) => {
   } else if (card && /^[1-9]$/.test(event.key) && !event.repeat) {
     const { top, bottom } = card.getBoundingClientRect();
     const button = card.querySelector(`[aria-keyshortcuts="${event.key}"]`);
-    if (button && bottom > 80 && top < innerHeight - 40) press(button);
+    if (button && !button.ariaDisabled && bottom > 80 && top < innerHeight - 40) press(button);
   }
 });
 
