@@ -158,7 +158,7 @@ async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
         await runner.step(git_add_worktree_step, wanted)
         await _check_out(runner, args.path)
     except BaseException:
-        is_left = (await host.tidy(git_discard_worktree_step, additions)).status.is_error
+        is_left = (await host.tidying().step(git_discard_worktree_step, additions, quiet=True)).status.is_error
         runner.notes.append(
             f"{quoted(args.path)} is half made, and could not be removed. Do not work there; tell the user."
             if is_left

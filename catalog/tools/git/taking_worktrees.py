@@ -70,7 +70,7 @@ async def merge_worktree(args: Merge, host: Host) -> Outcome:
     try:
         await runner.work(merge(args.commit, "--no-autostash", "--commit", "--no-squash", f"--message={args.message}"))
     except BaseException:  # as when a hook refuses it. Git refuses this in turn if no merge has begun.
-        await host.tidy(git_work_step, Work(("merge", "--abort"), checks_out=True))
+        await host.tidying().step(git_work_step, Work(("merge", "--abort"), checks_out=True), quiet=True)
         raise
     return runner.done()
 
