@@ -81,8 +81,9 @@ class HistoryViews:
         matching = [file for file in diff.files if visit["find"].casefold() in file.name.casefold()]
         shown, room = [], _OPEN_LINES
         for file in matching[:limit]:
-            room -= file.body.count("\n") + 5
-            shown.append((file, coloured(file.body, file.name) if room >= 0 else None))
+            is_open = (lines := file.body.count("\n") + 5) <= room
+            room -= lines * is_open
+            shown.append((file, coloured(file.body, file.name) if is_open else None))
         return visit.page(
             "diff",
             **self._frame(visit),

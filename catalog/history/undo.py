@@ -39,7 +39,7 @@ class Reversal:
         if file:
             chosen, past = only_file(ctx, history, chosen, past, file)
         self.past, self.headers = past, chosen.headers
-        self.title = f"{file} in {title(self.headers)}" if file else title(self.headers)
+        self.title = f"the changes to {file}, up to change {self.headers[0].number}" if file else title(self.headers)
         self._summary = f"Undo {file or (self.headers[0].number if len(self.headers) == 1 else self.title)}"
         self._ctx, self._history, self._force = ctx, history, force
         self._refusal = "Nothing was undone" if is_rewind else f"Change {self.headers[0].number} was not undone"
