@@ -21,7 +21,7 @@ from catalog.history.past import Node
 from catalog.history.selection import ChangeFilter
 from catalog.history.undo import Reversal
 from catalog.host import Host
-from catalog.rules import Between, Doc, Grammar, Listed, Obvious, Text
+from catalog.rules import Between, Doc, Grammar, Obvious, Text
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.files.arguments import read_if_dry
@@ -37,7 +37,7 @@ _LISTED_STEPS = 50
 
 _Since = Grammar("an age, a time or a change's number", r"[\w:.+ -]+")
 
-_Agent = Annotated[str | None, Text, Doc("Only this agent's changes.", Listed.NOT)]
+_Agent = Annotated[str | None, Text, Obvious("Only this agent's changes.")]
 
 GitEdits = dict[bytes, list[GitEdit]]
 """By the top of each repository."""
@@ -59,7 +59,7 @@ class UndoArgs(Args, frozen=True):
     all_agents: Annotated[bool, Obvious("Any agent's, not only yours.")] = False
     since: Annotated[str | None, _Since, Doc("Undo all from this age (15m) or number on.")] = None
     agent: _Agent = None
-    file: Annotated[str | None, Text, Doc("Only this file, named as in the diff of Changes.", Listed.NOT)] = None
+    file: Annotated[str | None, Text, Obvious("Only this file, named as in the diff of Changes.")] = None
 
     def __post_init__(self) -> None:
         if self.change and self.since:
