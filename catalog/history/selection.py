@@ -14,6 +14,7 @@ from protocol.text import quoted
 class ChangeFilter(NamedTuple):
     agent: str | None
     """None for every agent."""
+    is_own: bool
     first_number: int = 0
     first_time: float = 0
 
@@ -21,9 +22,9 @@ class ChangeFilter(NamedTuple):
     def of(cls, ctx: Context, since: str | None, *, all_agents: bool, agent: str | None) -> Self:
         agent = agent or (None if all_agents else ctx.agent)
         if since is None or (since.isdecimal() and len(since) < 20):
-            return cls(agent, first_number=int(since or 0))
+            return cls(agent, agent == ctx.agent, first_number=int(since or 0))
         if moment := parse_moment(since):
-            return cls(agent, first_time=moment.timestamp())
+            return cls(agent, agent == ctx.agent, first_time=moment.timestamp())
         raise Invalid(f"since: {quoted(since)} is not understood. Write a change's number, or {MOMENT_FORMS}.")
 
     def is_recent(self, header: Header) -> bool:
@@ -68,7 +69,8 @@ def latest(log: Log, wanted: ChangeFilter, root: str, *, force: bool) -> Chosen:
     """It stops at an unsure change, and never passes over one to reverse something older."""
     standing = (it for it in wanted.headers(log) if not (it.is_undone or it.undoes or it.is_passed_over))
     if (header := next(standing, None)) is None:
-        raise Failed(f"{'You have' if wanted.agent else 'There is'} no change to undo in {root}.")
+        whose = "There is" if not wanted.agent else "You have" if wanted.is_own else f"{quoted(wanted.agent)} has"
+        raise Failed(f"{whose} no change to undo in {root}.")
     if header.unsure and not force:
         earlier = next(standing, None)
         other = f" To reverse {title([earlier])} instead, give change={earlier.number}." if earlier else ""

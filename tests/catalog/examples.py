@@ -70,6 +70,7 @@ EXAMPLES = {
     "GitSubmodule": {"action": "update"},
     "GitSubmodule.url": {"action": "add", "paths": ["new"]},
     "Undo": {"all_agents": True},
+    "Undo.file": {"since": "1"},
     "RuffCheck": {"fix": True},
     "Download": {"url": "{url}/remote.git/HEAD", "path": "new"},
     "HttpRequest": {"url": "{url}/objects/a", "method": "PUT"},
@@ -121,6 +122,7 @@ def prepare(tool, agent, root):
         return {"call": re.search(r'call="(.+?)"', agent.call("Exec", command="seq", args=["100000"]).all)[1]}
     if tool == "Undo":
         agent.ok("Mkdir", paths=["made"])
+        agent.ok("Write", path=HOSTILE, content="made", mode="overwrite")
     return {}
 
 

@@ -37,7 +37,7 @@ _LISTED_STEPS = 50
 
 _Since = Grammar("an age, a time or a change's number", r"[\w:.+ -]+")
 
-_Agent = Annotated[str | None, Text, Obvious("Only this agent's changes.")]
+_Agent = Annotated[str | None, Grammar("an agent's name", r"[\w.@+#()' -]+"), Obvious("Only this agent's changes.")]
 
 GitEdits = dict[bytes, list[GitEdit]]
 """By the top of each repository."""
