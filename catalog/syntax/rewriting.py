@@ -4,9 +4,11 @@ A match inside another's capture is replaced too. Captured lines are indented fo
 gets parentheses where it would otherwise come apart.
 """
 
+import contextlib
 import re
 import textwrap
 from bisect import bisect_left, bisect_right
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 from catalog.syntax.definitions import excerpt
@@ -22,7 +24,6 @@ from catalog.syntax.patterns import (
     Range,
     Unreadable,
     bracket_depth,
-    node_at,
     range_of,
     read_fragment,
     variable_name,
@@ -39,6 +40,7 @@ _MOST_GROWTH = 10 * MIB
 # The kinds of expression, in any of the grammars, that a neighbouring operator can pull apart.
 _LOOSE = re.compile(
     r"(binary|boolean|comparison|not|unary)_operator|lambda|await|yield|expression_list|arrow_function|object"
+    r"|function_expression"
     r"|(binary|unary|conditional|ternary|assignment|augmented_assignment|named|await|yield|lambda|closure|range|as"
     r"|satisfies|sizeof|cast|type_cast|instanceof|pointer|reference|update|sequence|comma)_expression"
 )
@@ -81,16 +83,16 @@ def lines_in_macros(language: Language, text: str, pattern: str) -> list[int]:
 
 
 def rewrite(language: Language, text: str, pattern: str, replacement: str, checks_syntax: bool) -> Rewritten:
-    root = parse(language, text)
-    if not (matches := Pattern(language, pattern).matches(root)):
+    root, wanted = parse(language, text), Pattern(language, pattern)
+    if not (matches := wanted.matches(root)):
         return Rewritten([], 0, [], None)
     source = _Source(text, _literals(root, language))
-    template = _Template(language, replacement, uses_tabs=text.count("\n\t") > text.count("\n  "))
+    template = _Template(language, replacement, wanted.kind, uses_tabs=text.count("\n\t") > text.count("\n  "))
     statements = Statements(language, root, text)
     while True:
         writer = _Writer(language, source, matches, template, set())
         tree = parse(language, writer.text)
-        if torn := {key for key, where in writer.loose if _comes_apart(node_at(tree, *where))}:
+        if torn := _torn(writer.loose, tree):
             writer = _Writer(language, source, matches, template, torn)
             tree = parse(language, writer.text)
         obstacles = writer.holes or obstacles_to(writer.changes, statements, Statements(language, tree, writer.text))
@@ -107,12 +109,38 @@ def rewrite(language: Language, text: str, pattern: str, replacement: str, check
     return Rewritten([change[:3] for change in writer.changes], writer.count, left, problem)
 
 
-def _comes_apart(node: "SgNode | None") -> bool:
-    """After `=>`, JavaScript reads an object's braces as a block, though the grammar does not."""
-    if node is None:
-        return True
-    before = node.prev() if node.kind() == "object" else None
-    return before is not None and before.kind() == "=>"
+def _torn(loose: list["_Loose"], tree: "SgNode") -> set[tuple[int, int]]:
+    """The keys of the expressions that are no longer one node, or have become a block or the like."""
+    found = {range_of(node): node for node in find_kinds(tree, " ".join({one.kind for one in loose}))}
+    return {one.key for one in loose if one.where not in found or _is_misread(found[one.where])}
+
+
+def _is_misread(node: "SgNode") -> bool:
+    """Where JavaScript needs parentheses, though the grammar does not."""
+    kind, start, parent = node.kind(), range_of(node)[0], node.parent()
+    if kind in ("object", "function_expression"):  # they would be a block and a declaration
+        while parent and parent.kind() != "expression_statement" and range_of(parent)[0] == start:
+            parent = parent.parent()
+        if parent and kind == "object" and parent.kind() == "arrow_function":
+            return True
+        return parent is not None and parent.kind() == "expression_statement"
+    if kind == "binary_expression":
+        return {_operator(node), _operator(parent)} in ({"??", "||"}, {"??", "&&"})
+    is_first = parent is not None and range_of(parent)[0] == start
+    return kind in ("unary_expression", "await_expression") and is_first and _operator(parent) == "**"
+
+
+def _operator(node: "SgNode | None") -> str:
+    found = node.field("operator") if node else None
+    return found.kind() if found else ""
+
+
+class _Loose(NamedTuple):
+    """An expression in the new text that its neighbours could pull apart."""
+
+    key: tuple[int, int]
+    kind: str
+    where: Range
 
 
 class _Lines:
@@ -161,16 +189,19 @@ def tidy(code: str) -> str:
 
 
 class _Template:
-    def __init__(self, language: Language, code: str, *, uses_tabs: bool) -> None:
+    def __init__(self, language: Language, code: str, replaces: str, *, uses_tabs: bool) -> None:
+        """`replaces` is the pattern's kind."""
         literals = _literals(parse(language, VARIABLE.sub(lambda variable: "_" * len(variable[0]), code)), language)
         if uses_tabs and not literals and (steps := re.findall(r"(?m)^ +(?=\S)", code)):
             code = re.sub(r"(?m)^ +", lambda spaces: "\t" * (len(spaces[0]) // len(min(steps))), code)
         self.source = _Source(code, literals)
         self.variables = list(VARIABLE.finditer(code))
-        try:
+        self.kind = ""
+        with contextlib.suppress(Unreadable):  # a replacement may be several statements, or nothing
             self.kind = read_fragment(language, code).node.kind()
-        except Unreadable:  # a replacement may be several statements, or nothing
-            self.kind = ""
+            if self.kind == "statement_block" and replaces.endswith("_expression"):
+                read_fragment(language, f"({code})")  # `{}` and `{ $A }` are objects too
+                self.kind = "object"
 
 
 class _Writer:
@@ -191,7 +222,7 @@ class _Writer:
         """The start of the line being written, enough to have its indentation."""
         self._done: set[int] = set()
         self._dropped: list[Range] = []
-        self.loose: list[tuple[tuple[int, int], Range]] = []
+        self.loose: list[_Loose] = []
         self._moved: list[Range] = []
         self.changes: list[Change] = []
         self.holes: dict[int, str] = {}
@@ -201,11 +232,13 @@ class _Writer:
         self.text = "".join(self._pieces)
 
     def left(self) -> list[tuple[Match, str]]:
+        """Less those inside a capture that was dropped."""
+        dropped = sorted(self._dropped)
+        reaches = [0, *accumulate((end for _, end in dropped), max)]
         return [
             (match, match.obstacle or "it overlaps another")
             for index, match in enumerate(self._matches)
-            if index not in self._done
-            and not any(start <= match.start and match.end <= end for start, end in self._dropped)
+            if index not in self._done and reaches[bisect_left(dropped, (match.start + 1, 0))] < match.end
         ]
 
     def _copy(self, start: int, end: int, old: str, new: str, outer: int) -> None:
@@ -243,6 +276,8 @@ class _Writer:
                 and not text[line_start:start].strip()
             ):
                 return line_start, line_end + 1
+            if self._language.has_indented_blocks:  # the line's next statement must not be indented further
+                end = min(line_end, most)
         return start, end
 
     def _replace(self, index: int) -> None:
@@ -325,7 +360,7 @@ class _Writer:
 
     def _close(self, key: tuple[int, int], opened: int, kind: str) -> None:
         if _LOOSE.fullmatch(kind):
-            self.loose.append((key, (opened, self._length)))
+            self.loose.append(_Loose(key, kind, (opened, self._length)))
         self._write(")" * (key in self._torn))
 
     def _write_lines(self, source: _Source, start: int, end: int, old: str, new: str) -> None:

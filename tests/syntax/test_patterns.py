@@ -45,6 +45,25 @@ def test_calls_are_rewritten_in_each_language(parser, suffix):
 
 
 CASES = {
+    "an object that could be a block": (
+        "js",
+        "function () { return $X }",
+        "() => $X",
+        "f(function () { return {a} })",
+        "f(() => ({a}))",
+    ),
+    "an empty object": ("js", "new Object()", "{}", "f(() => new Object(), new Object())", "f(() => ({}), {})"),
+    "a block that is no object": ("js", "f($A)", "{ a($A); b() }", "if (a) f(1)", "if (a) { a(1); b() }"),
+    "what cannot begin a statement": (
+        "js",
+        "id($A)",
+        "$A",
+        "id({a: 1}).a; id(function () {})(); x = id({a: 1}).a;",
+        "({a: 1}).a; (function () {})(); x = {a: 1}.a;",
+    ),
+    "a sign before a power": ("js", "pow($A, $B)", "$A ** $B", "x = pow(-a, -b)", "x = (-a) ** -b"),
+    "operators that do not mix": ("ts", "or($A, $B)", "$A ?? $B", "x = or(a || b, c + d)", "x = (a || b) ?? c + d"),
+    "the first statement of a line": ("py", "f($A)", "", "if a:\n    f(1); g()\n", "if a:\n    g()\n"),
     "a repeated variable": ("py", "$A == $A", "True", "a == a, a == b", "True, a == b"),
     "wildcards": ("py", "f($_, $_, $$$)", "g()", "f(1, 2, 3)", "g()"),
     "a dollar sign": ("js", "home($A)", r'"\$HOME" + $A', "home(1)", '"$HOME" + 1'),
@@ -220,3 +239,10 @@ def test_a_match_that_would_change_the_code_around_it_is_named(
 ):
     text, result = rewritten(parser, suffix, pattern, replacement, kept + before)
     assert text == kept + after and len(result.left) == 1
+
+
+def test_thousands_of_matches_fit_in_the_parsers_time(parser):
+    """The limit is on processor time, so the machine's load does not matter."""
+    padding = "// " + "x" * 200 + "\n"
+    text, result = rewritten(parser, "js", "f($A)", "$A + 1", f"x = f(a) * 2\n{padding}" * 8000)
+    assert result.replaced == text.count("x = (a + 1) * 2") == 8000
