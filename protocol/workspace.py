@@ -27,6 +27,9 @@ UNDO_STORE = "/run/stockade/undo"
 PENDING = f"{UNDO_STORE}/pending"
 """A file for each change under way, locked by its worker, that lists the folders with its temporary files."""
 
+RUNNING = f"{UNDO_STORE}/running"
+"""A file for each command or job whose change is not yet recorded."""
+
 PLACEHOLDER_MARK = "stockadeplaceholder"
 """What a stand-in has in place of each secret."""
 

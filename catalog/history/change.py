@@ -27,10 +27,12 @@ from catalog.history.transaction import Transaction
 from protocol.errors import Conflict, Denied, Failed, Invalid
 from protocol.limits import MIB
 from protocol.text import quoted
-from protocol.workspace import has_hidden_name, is_within
+from protocol.workspace import RUNNING, has_hidden_name, is_within
 
 _REWRITTEN_BYTES = MIB
 """Up to this size a file is written twice, to keep its inode."""
+_FEW_FILES = 10
+"""So many cost no time to speak of. A change of more keeps their inodes only while a command runs."""
 
 
 def stamp_at(path: str, ctx: Context) -> str:
@@ -380,6 +382,8 @@ class Change(Transaction):
         super()._commit()
 
     def _reuse_inodes(self) -> None:
+        if len(self._rewritten) > _FEW_FILES and not _is_a_command_running():
+            return
         steps = self.recording.steps
         for path, index in self._rewritten.items():
             with contextlib.suppress(OSError), self.recording.locked():
@@ -387,6 +391,10 @@ class Change(Transaction):
                 if is_as_written and (status := self._stage.reuse_inode(path)):
                     after = replace(steps[index].after, inode=entry_of(path, status).inode, ctime_ns=0)
                     steps[index] = steps[index]._replace(after=after)  # for the state
+
+
+def _is_a_command_running() -> bool:
+    return os.path.isdir(RUNNING) and bool(os.listdir(RUNNING))
 
 
 def _entry_at(path: str) -> Entry:

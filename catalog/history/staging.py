@@ -137,8 +137,10 @@ class Stage:
             open(os.open(path, os.O_RDONLY | flags), "rb") as new,
             open(os.open(self._kept[path], os.O_WRONLY | flags), "wb") as old,
         ):
-            fcntl.fcntl(old, fcntl.F_SETSIG, signal.SIGURG)  # the lease's usual signal would end this process
-            fcntl.fcntl(old, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # fails if it is open or mapped anywhere else
+            # These fail if the old file is open or mapped anywhere else, or the new one is so for writing.
+            for file, lease in ((old, fcntl.F_WRLCK), (new, fcntl.F_RDLCK)):
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # the lease's usual signal would end this process
+                fcntl.fcntl(file, fcntl.F_SETLEASE, lease)
             was, now = os.fstat(old.fileno()), os.fstat(new.fileno())
             is_alike = (was.st_mode, was.st_uid, was.st_gid) == (now.st_mode, now.st_uid, now.st_gid)
             if not is_alike or (was.st_nlink, now.st_nlink) != (1, 1) or now.st_mode & _SET_ID:
@@ -149,7 +151,7 @@ class Stage:
             os.utime(old.fileno(), ns=(now.st_atime_ns, now.st_mtime_ns))
             status = os.fstat(old.fileno())
             old.close()
-            if signature(os.lstat(path)) == signature(now):
+            if signature(os.lstat(path)) == signature(now) and fcntl.fcntl(new, fcntl.F_GETLEASE) == fcntl.F_RDLCK:
                 os.rename(self._kept[path], path)
                 return status
         return None

@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+from catalog.history.staging import Stage
 from tests.harness import write_tree
 
 
@@ -88,3 +89,33 @@ def test_a_file_that_got_its_inode_back_stays_hidden_from_another_agent(connect,
     writer.ok("Edit", path="notes.txt", old="first", new="second")
     assert "words" not in other.call("PythonRun", **read).all
     assert "second words" in writer.ok("PythonRun", **read)
+
+
+def test_many_files_keep_their_inodes_only_while_a_job_runs(connect, root):
+    write_tree(root, {f"{number}.txt": "a\n" for number in range(11)})
+    agent = connect(root)
+
+    def keeps_inode(old, new):
+        with open(os.open(root / "0.txt", os.O_PATH), "rb", buffering=0) as known:
+            agent.ok("Sed", paths=["."], pattern=old, replacement=new)
+            assert (root / "0.txt").read_text() == f"{new}\n"
+            return os.path.samestat(os.fstat(known.fileno()), os.stat(root / "0.txt"))
+
+    assert not keeps_inode("a", "b")
+    job = agent.call("PythonRun", code="import time; time.sleep(600)", background=True).facts["job"]
+    assert keeps_inode("b", "c")
+    agent.call("JobStop", job=job)
+    for left in ("b\n", "a\n"):
+        agent.ok("Undo")
+        assert {file.read_text() for file in root.iterdir()} == {left}
+
+
+def test_a_writer_that_opens_the_new_file_before_the_change_ends_loses_nothing(tmp_path):
+    write_tree(tmp_path, {"log": "old\n", "new": "new\n"})
+    stage, path = Stage("token", lambda _: None), f"{tmp_path}/log"
+    stage.install(f"{tmp_path}/new", path, replaces=True)
+    with open(path, "a") as log:
+        stage.reuse_inode(path)
+        log.write("more\n")
+    assert (tmp_path / "log").read_text() == "new\nmore\n"
+    assert stage.reuse_inode(path) and (tmp_path / "log").read_text() == "new\nmore\n"
