@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from protocol.errors import OverLimit
 from protocol.limits import KIB, Limits
@@ -56,12 +57,14 @@ class _SharedMemory:
     """Memory that is held even if no process maps it: files in private folders, memfds and System V segments."""
 
     def __init__(self, pids: Iterable[str], private_folders: Iterable[str]) -> None:
+        self._private: set[int] = set()
         self._memfds = {(file.st_dev, file.st_ino): file.st_blocks for pid in pids for file in _open_memfds(pid)}
         self.bytes = sum(self._memfds.values()) * _BLOCK_BYTES + ipc.shared_memory_bytes()
         for folder in private_folders:
             with contextlib.suppress(OSError):
                 usage = os.statvfs(folder)
                 self.bytes += (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+                self._private.add(os.stat(folder).st_dev)
 
     def beyond(self, pid: str) -> int:
         """A process's proportional size, less what `bytes` has counted.
@@ -85,7 +88,15 @@ class _SharedMemory:
     def _is_left_out(self, device: bytes, inode: bytes, name: bytes = b"") -> bool:
         """Whether a mapping is of shared memory that `bytes` cannot see. Of any other, only private pages count."""
         number = os.makedev(*(int(part, 16) for part in device.split(b":")))
-        return name.startswith(_IN_MEMORY) and (number, int(inode)) not in self._memfds
+        is_in_memory = name.startswith(_IN_MEMORY) or number in self._other_tmpfs
+        return is_in_memory and (number, int(inode)) not in self._memfds
+
+    @cached_property
+    def _other_tmpfs(self) -> set[int]:
+        """Such as the workspace's. Their files are not all the command's, so only those that it maps count."""
+        with open("/proc/self/mountinfo", "rb") as file:
+            devices = (line.split()[2].split(b":") for line in file if b" - tmpfs " in line)
+            return {os.makedev(*map(int, device)) for device in devices} - self._private
 
 
 def _open_memfds(pid: str) -> Iterator[os.stat_result]:

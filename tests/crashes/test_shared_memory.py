@@ -1,5 +1,7 @@
 """Memory that belongs to no process counts against the cap, and does not outlast its call."""
 
+import tempfile
+
 import pytest
 
 from tests.harness import Daemon
@@ -68,6 +70,18 @@ while time.monotonic() < end:
 def test_mappings_that_no_file_accounts_for_count(capped, mapping):
     code = f"{PRELUDE}\nmapped = {mapping}; mapped[::4096] = b'x' * (len(mapped) // 4096); time.sleep(60)"
     assert "limits.memory_bytes" in capped.call("PythonRun", code=code).remarks
+
+
+def test_a_mapped_file_counts_in_a_workspace_that_is_in_memory(tmp_path):
+    code = (
+        f"{PRELUDE}\nheld = fill(os.open('f', os.O_RDWR | os.O_CREAT), 200 * MIB, True); os.unlink('f'); time.sleep(60)"
+    )
+    daemon = Daemon(tmp_path / "home", f"[limits]\nmemory_bytes = {128 << 20}\n")
+    try:
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
+            assert "limits.memory_bytes" in daemon.connect(root).call("PythonRun", code=code).remarks
+    finally:
+        daemon.close()
 
 
 @pytest.mark.parametrize(
