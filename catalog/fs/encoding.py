@@ -66,7 +66,7 @@ def detect(sample: bytes) -> Encoding | None:
     found = unicode_form(sample)
     if found.bom:
         return found
-    if found.unit > 1:
+    if found.unit > 1 and sample[:4].count(0) > 1:  # a single zero is more often a separator, as from `find -print0`
         return None if is_binary(sample, found.codec) else found._replace(guessed=True)
     is_utf8 = _fits(UTF8, sample, is_whole)
     if (b"\0" in sample or not is_utf8) and is_binary(sample[:SAMPLE_BYTES]):

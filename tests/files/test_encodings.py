@@ -185,3 +185,9 @@ def test_a_declaration_that_the_bytes_contradict_is_passed_over(here, declared, 
     comment = COMMENTS[codec][0]
     here.add({"f.py": f"# coding: {declared}\n# {comment}\n".encode(codec)})
     assert here.ok("Cat", path="f.py", offset=2).text == f"2\t# {comment}\n"
+
+
+def test_names_with_zeros_between_them_are_not_utf_16(here):
+    here.add({"found": b".\0./README.md\0./source\0", "wide": "a = 1\n".encode("utf-16-le")})
+    assert "binary" in here.refused("failed", "Edit", path="found", old="source", new="src")
+    assert "a = 1" in here.ok("Cat", path="wide").text
