@@ -29,6 +29,8 @@ _MOST_SECRETS = 1000
 _LONGER_THAN_A_WORD = 16
 _EXAMPLE_FILE = re.compile(r"(?=.*env).*(?:example|sample|template|dist|defaults).*", re.IGNORECASE)
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_WITH_COLON = re.compile(r"\n*((?:export )?[A-Z_][A-Z0-9_]*):")
+"""Compose and Node's dotenv take `KEY: value`. Only capitals count, since a file may also hold prose."""
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
 _DEFAULT = re.compile(r"\$\{\w+:?-([^{}]*)\}")
 _OWN_FOLDER = re.compile(r"^\$(?:\{(?:HOME|PWD)\}|HOME|PWD)(?=/)")
@@ -63,9 +65,9 @@ def contents_of(path: str, name: str) -> Contents:
     if name == ".npmrc":
         return _npm_settings(path, text)
     if is_settings_name(name) and "\0" not in text:
-        settings = _settings(path, text)
-        if settings.names or not re.search(r"(?m)^[ \t]*[^#\s]", text):  # else it has another format
-            return settings
+        has_settings = any(head.endswith("=") for _, _, head in _assignments(text))
+        if has_settings or not re.search(r"(?m)^[ \t]*[^#\s]", text):  # else it has another format, such as YAML
+            return _settings(path, text)
     found = dict.fromkeys(_credentials(text.replace("\0", "")))  # PowerShell appends UTF-16 to any file
     found |= {("", match[1] or match[2]): None for match in _NAMELESS.finditer(text)}
     return Contents(tuple(_secret(path, key or name, value) for key, value in list(found)[:_MOST_SECRETS]))
@@ -94,9 +96,11 @@ def _secret(path: str, name: str, value: str, host: str = "") -> Secret:
     return Secret(name, value, placeholder(path, name, value), path, host)
 
 
-def _assignments(text: str) -> Iterator[tuple[str, str, bool]]:
-    """Each name and value, and whether it is exported. Comments go, since people keep old keys in them."""
+def _assignments(text: str) -> Iterator[tuple[str, str, str]]:
+    """Each name and value, and how its line begins. Comments go, since people keep old keys in them."""
     for key, value, original, _ in parse_stream(io.StringIO(text, newline=None)):
+        if colon := _WITH_COLON.match(original.string):
+            key, value, _, _ = next(parse_stream(io.StringIO(f"{colon[1]}={original.string[colon.end() :]}")))
         # The last line of a key that was pasted without quotes looks like an assignment.
         if (
             key
@@ -104,7 +108,8 @@ def _assignments(text: str) -> Iterator[tuple[str, str, bool]]:
             and _NAME.fullmatch(key)
             and (value.strip("=") or key in (key.upper(), key.lower()))
         ):
-            yield key, value, original.string.lstrip().startswith("export ")
+            is_exported = original.string.lstrip().startswith("export ")
+            yield key, value, f"{'export ' * is_exported}{key}{': ' if colon else '='}"
 
 
 def _settings(path: str, text: str) -> Contents:
@@ -118,7 +123,7 @@ def _settings(path: str, text: str) -> Contents:
     placeholders: dict[str, str] = {}
     secrets: dict[str, Secret] = {}
     lines = [_HEADER.decode()]
-    for name, value, is_exported in _assignments(text):
+    for name, value, head in _assignments(text):
         secrets.pop(name, None)
         if (name, value) not in examples and (span := _secret_part(name, value, shown)):
             secret = _secret(path, name, value[span])._replace(in_url=span.start > 0)
@@ -128,7 +133,7 @@ def _settings(path: str, text: str) -> Contents:
             )
             value = value[: span.start] + secret.placeholder + value[span.stop :]
         shown[name] = value
-        lines.append(f"{'export ' * is_exported}{name}={_quoted(value)}\n")
+        lines.append(f"{head}{_quoted(value)}\n")
     unused = _unused(path, text, shown, secrets, examples)
     return Contents((*secrets.values(), *unused), tuple(shown), "".join(lines).encode("utf-8", "surrogateescape"))
 
