@@ -2,12 +2,13 @@
 
 import json
 import os
+import shutil
 
 import pytest
 
 from tests.docker.conftest import PERMISSIONS
 from tests.git.support import script
-from tests.harness import write_tree
+from tests.harness import user_environment, write_tree
 
 YAML = """\
 x-one: &same {stop_grace_period: 0s}
@@ -70,7 +71,7 @@ def test_the_env_file_chooses_files_and_profiles(agent, engine, root, project):
         "sub/compose.yaml": project(unused={}),
     }
     write_tree(root, files)
-    agent.ok("ComposeUp", path="sub")
+    assert "own `deploy`" in agent.call("ComposeUp", path="sub").remarks
     assert running(engine) == ["proj--sub-app-1", "proj--sub-worker-1"]
     assert (root / "sub/deploy/data").is_dir() and (root / "sub/here").is_dir()
 
@@ -170,3 +171,41 @@ def test_compose_1_is_refused(connect, root, engine, tmp_path, project):
     script(tmp_path / "bin/docker-compose", "echo 1.29.2")
     env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "DOCKER_HOST": engine.host}
     assert "Compose 2 or later" in connect(root, *PERMISSIONS, env=env).call("ComposeUp").remarks
+
+
+def test_a_name_of_its_own_is_refused_with_the_way_on(agent, engine, root, project):
+    for files in (
+        {"compose.yaml": project({"name": "shop"}, app={})},
+        {"compose.yaml": project(app={}), ".env": "COMPOSE_PROJECT_NAME=shop\n"},
+    ):
+        write_tree(root, files)
+        refused = agent.call("ComposeUp")
+        assert refused.status == "denied" and "`shop`" in refused.remarks and "COMPOSE_PROJECT_NAME" in refused.remarks
+    assert not running(engine)
+    agent.ok("ComposeUp", variables={"COMPOSE_PROJECT_NAME": "proj"})
+    assert running(engine) == ["proj-app-1"]
+
+
+def test_a_setting_with_a_colon_counts(agent, engine, root, project):
+    image = engine.image.replace(":1", ":${TAG:-latest}")
+    write_tree(root, {".env": "A=1\nTAG: 1\nTOKEN: made-up-123\n", "compose.yaml": project(app={"image": image})})
+    assert "made-up" not in agent.ok("PythonRun", code="print(open('.env').read())")
+    agent.ok("ComposeUp")
+    assert inspect(engine, "proj-app-1")["Config"]["Image"] == engine.image
+
+
+def test_an_older_compose_passes_over_no_file_either(connect, operator, root, outside, engine, tmp_path, project):
+    script(tmp_path / "bin/docker", "exit 1")  # a client without the plugin
+    real = shutil.copy(shutil.which("docker-compose", path=user_environment()["PATH"]), root / "compose")
+    older = f'case "$*" in *--no-env-resolution*) echo unknown flag >&2; exit 1;; esac; exec {real} "$@"'
+    script(tmp_path / "bin/docker-compose", older)
+    env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "DOCKER_HOST": engine.host}
+    agent = connect(root, *PERMISSIONS, env=env)
+
+    def up(path):
+        write_tree(root, {"compose.yaml": project(app={"env_file": [{"path": path, "required": False}]})})
+        return agent.call("ComposeUp")
+
+    assert "outside the workspace" in up(str(outside / "vars")).remarks
+    assert "too old" in up("${HOME}/vars").remarks
+    assert up("absent.${STAGE:-dev}").status == "ok"

@@ -66,13 +66,12 @@ def compose_resolve(args: ComposeUpArgs, ctx: Context) -> Outcome:
     if not (args.files or "COMPOSE_FILE" in {*ctx.env, *variables} or _names_a_project(folder)):
         raise Invalid(f"{quoted(folder)} has no compose.yaml. Name its folder in `path`, or the file in `files`.")
     options = [
-        f"--project-name={project_name(folder, ctx)}",
         *(f"--file={os.path.abspath(file)}" for file in args.files),
         *(f"--profile={profile}" for profile in args.profiles),
     ]
     outcome = resolve(folder, options, args.services, variables, ctx)
     if _is_stand_in(f"{folder}/.env", ctx):
-        outcome.notes = ("`.env` is hidden, so Compose read its stand-in, as commands do.",)
+        outcome.notes += ("`.env` is hidden, so Compose read its stand-in, as commands do.",)
     return outcome
 
 

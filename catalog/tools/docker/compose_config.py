@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from catalog.confinement import locate, relative
-from catalog.context import Context
+from catalog.context import Context, Finished
 from catalog.spec import Argv
 from catalog.tools.docker.engine import Document, client_environment, compose_program
+from catalog.tools.docker.vetting import project_name
 from protocol.errors import Denied, Failed
 from protocol.outcome import Outcome
 from protocol.text import decode, quoted, some
@@ -26,21 +27,58 @@ def resolve(folder: str, options: Argv, services: Argv, variables: Mapping[str, 
     _require_inside(f"{folder}/.env", ctx)
     env = {**variables, **client_environment(ctx, {}), **_NO_DOWNLOADS, "PWD": folder}
     program, prefix = compose_program(ctx, env)
-    argv = [*prefix, *options, "config", "--format=json"]
-    with contextlib.chdir(folder):
-        listed = ctx.run([*argv, "--no-env-resolution", "--", *services], program=program, env=env, capture=True)
-        done = ctx.run([*argv, "--", *services], program=program, env=env, capture=True)
-    # Compose takes an optional file that this sandbox lacks for a missing one.
-    for service in () if listed.exit_code else _project(listed.output).get("services", {}).values():
-        for entry in (*service.get("env_file", ()), *service.get("label_file", ())):
-            _refuse_placeholders(path := entry["path"] if isinstance(entry, dict) else entry, ctx)
-            _require_inside(path, ctx)
+
+    def config(before: Argv, after: Argv = ()) -> Finished:
+        argv = [*prefix, *options, *before, "config", "--format=json", *after, "--", *services]
+        with contextlib.chdir(folder):
+            return ctx.run(argv, program=program, env=env, capture=True)
+
+    named = [f"--project-name={project_name(folder, ctx)}"]
+    done, listed = config(named), config(named, ["--no-env-resolution"])
+    if is_old := b"unknown flag" in listed.errors:
+        listed = config(named, ["--no-interpolate"])
+    project = {} if done.exit_code else _project(done.output)
+    for name, service in () if listed.exit_code else _project(listed.output).get("services", {}).items():
+        if not is_old or name in project.get("services", {}):  # an old one lists those that are off too
+            _check_files(service, ctx, has_variables=is_old)
     if done.exit_code:
         _explain(errors := decode(done.errors), ctx)
         return done.outcome(errors)
-    _refuse_placeholders(text := json.dumps(_project(done.output)), ctx)
+    _refuse_placeholders(text := json.dumps(project), ctx)
+    notes = _check_name(config, folder, ctx)
     ctx.emit(done.errors)
-    return Outcome(data=text.encode())
+    return Outcome(data=text.encode(), notes=notes)
+
+
+def _check_files(service: Document, ctx: Context, *, has_variables: bool) -> None:
+    """Compose takes an optional file that this sandbox lacks for a missing one."""
+    for entry in (*service.get("env_file", ()), *service.get("label_file", ())):
+        _refuse_placeholders(path := entry["path"] if isinstance(entry, dict) else entry, ctx)
+        if has_variables and "/$" in path and isinstance(entry, dict) and not entry.get("required", True):
+            raise Denied(
+                f"This Compose is too old to tell where the optional `env_file` {quoted(path)} lies. "
+                "Write its path without the variable, or ask the user to upgrade Compose."
+            )
+        _require_inside(path, ctx)
+
+
+def _check_name(config: Callable[[Argv], Finished], folder: str, ctx: Context) -> tuple[str, ...]:
+    """Refuse a name that the project gives itself. One that comes from a folder only gets a note."""
+
+    def name_with(*options: str) -> str | None:
+        done = config(options)
+        return None if done.exit_code else _project(done.output).get("name")
+
+    ours, theirs = project_name(folder, ctx), name_with()
+    if theirs in (ours, None):
+        return ()
+    apart = f"as {quoted(ours)}, with other containers and volumes than the user's own {quoted(str(theirs))}"
+    if ours.endswith(f"--{theirs}") or name_with(f"--project-directory={folder}") != theirs:
+        return (f"The project runs {apart}.",)
+    raise Denied(
+        f"The project's own `name` is not followed, since it could claim another project's data. To start it {apart}, "
+        f"pass `variables`: {json.dumps({'COMPOSE_PROJECT_NAME': ours})}."
+    )
 
 
 def _project(printed: bytes) -> Document:
