@@ -29,6 +29,12 @@ _AROUND_NAME = {
     **dict.fromkeys(("reference_type", "pointer_type", "generic_type", "type", "parenthesized_type"), ("type|0",)),
 }
 _NOT_NAMES = frozenset({"prototype", "this"})
+_PHP_PIECE = (
+    r"""(?s)(?P<page>(?:\A(?!<\?php)|\?>).*?(?:<\?(?!xml)(?:php|=)?|\Z))"""
+    r"""|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|/\*.*?\*/|(?://|#(?!\[))[^\n]*?(?=\?>|\n|\Z)"""
+    r"""|<<<[ \t]*['"]?(?P<label>\w+).*?\n[ \t]*(?P=label)\b"""
+)
+"""The page round PHP code, or else a string or comment, in which a tag is none."""
 _BLANK = re.compile(r"\s*")
 _REST_IS_BLANK = re.compile(r"[ \t\r]*$", re.M)
 
@@ -70,7 +76,14 @@ def for_the_grammar(language: Language, text: str, spared: str = "") -> str:
     """With spaces for what is valid but would confuse it. Every offset stays as it was."""
     if language.too_new:
         text = re.sub(language.too_new, lambda found: " " * len(found[0]), text)
+    if language.is_in_a_page:
+        text = re.sub(_PHP_PIECE, _without_page, text)
     return without_annotations(text, spared) if language.has_macros else text
+
+
+def _without_page(piece: re.Match[str]) -> str:
+    """PHP's grammar knows no text outside its tags. A closing tag also ends a statement."""
+    return re.sub(".", " ", piece[0]).replace(" ", ";", 1) if piece["page"] else piece[0]
 
 
 def find_kinds(root: "SgNode", kinds: str) -> list["SgNode"]:

@@ -309,3 +309,18 @@ def test_symbol_finds_definitions_and_uses_in_the_languages_that_rewrite_lacks(h
     for suffix in ("rb", "php", "cs", "kt", "swift"):
         assert f"a.{suffix}:3" in definitions and f"a.{suffix}\n" in uses
     assert uses.count(" 2: ") == 5 and "// total" not in uses
+
+
+def test_php_is_read_between_the_parts_of_a_page(here):
+    page = """<h1>It's <?= $title ?></h1><?php
+class Widget {
+    function form($a) {
+        $x = '<?xml version="1.0"?>'; // it's ?>
+        <p>Don't <?php if ($a) : ?>{<?php endif ?></p><script>function inScript() {}</script>
+        <?php
+    }
+    function update() {}
+}
+?><p>"""
+    result = here.add({"a.php": page}).ok("Outline", path="a.php")
+    assert result.text == "2-9 class Widget\n 3-7 function form($a)\n 8 function update()\n" and not result.remarks

@@ -165,5 +165,6 @@ PHP = Language(
     wrappers="const_declaration property_declaration",
     closures="anonymous_function arrow_function",
     identifiers="name",
+    is_in_a_page=True,
     is_only_outlined=True,
 )

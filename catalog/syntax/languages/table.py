@@ -42,6 +42,8 @@ class Language(NamedTuple):
     """Functions without a name. Their variables are local."""
     identifiers: str = "identifier"
     has_macros: bool = False
+    is_in_a_page: bool = False
+    """As PHP is, between its tags."""
     macro_text: str = ""
     """Nodes with code that the grammar leaves unparsed, so that no pattern matches in them."""
     too_new: str = ""
