@@ -41,6 +41,8 @@ class Capture(NamedTuple):
     last_comma: Range | None
     """Where a comma after its last item is, or would be. None if it has only comments."""
     is_statements: bool
+    code_start: int
+    """After any comments."""
 
 
 class Match(NamedTuple):
@@ -183,6 +185,7 @@ class Pattern:
             nodes[-1].kind() in comments and not last.startswith("/*"),
             comma,
             is_many and _kind(nodes[0].parent()) in self._statement_lists,
+            range_of(next((node for node in nodes if node.kind() not in comments), nodes[0]))[0],
         )
 
     def _is_removable(self, node: "SgNode") -> bool:

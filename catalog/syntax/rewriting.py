@@ -316,7 +316,8 @@ class _Writer:
         """A list gets one comma after its last item if more follows, before any comment. Returns where the template
         goes on."""
         text, code = self._source.text, self._template.source.text
-        shift = self._source.indent_at(start), _indent(self._line)
+        # A comment after `if a:` stands on a line that is indented less than the block.
+        shift = self._source.indent_at(start if self._line.strip() else capture.code_start), _indent(self._line)
         first, last = capture.last_comma or (end, end)
         separator, has_comment = text[first:last], last < capture.end
         if capture.last_comma and _SEPARATOR_AHEAD.match(code, after):

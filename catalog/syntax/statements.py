@@ -76,8 +76,9 @@ def obstacles_to(changes: list[Change], old: Statements, new: Statements) -> dic
         if not is_replaced(start, end) and (span := moved(start, end)) not in new.spans:
             first, last = bisect_right(ends, start), bisect_left(starts, end)
             if first == last:  # with no change inside it, one beside it is the cause
-                first -= first > 0 and reaches[first - 1] == start and not (span and span[0] in firsts)
-                last += last < len(starts) and starts[last] <= old.next_code(end) and not (span and span[1] in lasts)
+                has_start, has_end = (span[0] in firsts, span[1] in lasts) if span else (False, False)
+                first -= first > 0 and reaches[first - 1] == start and (has_end or not has_start)
+                last += last < len(starts) and starts[last] <= old.next_code(end) and (has_start or not has_end)
             found |= dict.fromkeys((one.match for one in changes[first:last]), _RUNS_ON)
     for one, following in zip(changes, reaches, strict=True):
         whole = [new.trimmed(*where) for where in one.moved]

@@ -45,6 +45,20 @@ def test_calls_are_rewritten_in_each_language(parser, suffix):
 
 
 CASES = {
+    "a comment before a block that is unwrapped": (
+        "py",
+        "with a:\n    $$$B",
+        "$$$B",
+        "if z:\n    y()\nwith a:  # why\n    b()\n",
+        "if z:\n    y()\n# why\nb()\n",
+    ),
+    "a comment before a block with an else": (
+        "py",
+        "if a:\n    $$$B",
+        "if b:\n    $$$B",
+        "if a:  # why\n    c()\nelse:\n    d()\n",
+        "if b:\n    # why\n    c()\nelse:\n    d()\n",
+    ),
     "an object that could be a block": (
         "js",
         "function () { return $X }",
@@ -246,3 +260,9 @@ def test_thousands_of_matches_fit_in_the_parsers_time(parser):
     padding = "// " + "x" * 200 + "\n"
     text, result = rewritten(parser, "js", "f($A)", "$A + 1", f"x = f(a) * 2\n{padding}" * 8000)
     assert result.replaced == text.count("x = (a + 1) * 2") == 8000
+
+
+def test_a_replacement_does_not_join_the_block_above(parser):
+    text = "if z:\n    y()\nf(1)\n"
+    after, result = rewritten(parser, "py", "f($A)", "# why\n    g($A)", text)
+    assert after == text and [line for line, _ in result.left] == [3]
