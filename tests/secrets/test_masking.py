@@ -284,7 +284,8 @@ def test_a_key_that_is_not_in_force_is_masked_too(daemon, connect, root, rest):
     assert_no_part(shown, KEY[8:], OTHER)
     if b"\0" not in rest:
         assert prose in agent.ok("Cat", path="notes")
-        assert json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["files"][0]["names"] == ["STRIPE_KEY"]
+        names = json.loads(daemon.cli("secrets", "--json", cwd=root).stdout)["files"][0]["names"]
+        assert names == ["STRIPE_KEY", *["OLD_KEY"] * rest.startswith(b"OLD_KEY:")]  # Compose reads that one
 
 
 def test_usual_passwords_and_the_words_in_a_value_do_not_garble_code(connect, root):
