@@ -14,18 +14,32 @@ _MISSES_A_FILE = re.compile(
 )
 
 TOO_LARGE, UNCOMMITTED = "too large", "not committed"
+HALF_MADE = "half made: its files are not all checked out"
+"""The reason for which git has a new worktree locked until it is whole."""
 
 
-def shared_git_folder(top: str) -> str | None:
-    """If `top` is a linked worktree, the git folder that it shares with the other checkouts. A submodule is none."""
+def _own_git_folder(top: str) -> str | None:
     if not os.path.isfile(entry := f"{top}/.git"):
         return None
     with contextlib.suppress(OSError), open(entry, "rb") as file:
         pointer = os.fsdecode(file.read(_POINTER_BYTES)).rstrip("\r\n")
-        above = os.path.dirname(os.path.normpath(os.path.join(top, pointer.removeprefix("gitdir: "))))
-        if pointer.startswith("gitdir: ") and above.endswith("/worktrees") and "\0" not in above:
-            return os.path.dirname(above)
+        folder = os.path.normpath(os.path.join(top, pointer.removeprefix("gitdir: ")))
+        if pointer.startswith("gitdir: ") and os.path.dirname(folder).endswith("/worktrees") and "\0" not in folder:
+            return folder
     return None
+
+
+def shared_git_folder(top: str) -> str | None:
+    """If `top` is a linked worktree, the git folder that it shares with the other checkouts. A submodule is none."""
+    own = _own_git_folder(top)
+    return own and os.path.dirname(os.path.dirname(own))
+
+
+def is_half_made(top: str) -> bool:
+    if (own := _own_git_folder(top)) and os.path.isfile(lock := f"{own}/locked"):
+        with contextlib.suppress(OSError), open(lock, "rb") as file:
+            return file.read(_POINTER_BYTES).strip() == HALF_MADE.encode()
+    return False
 
 
 def enclosing_checkout(top: str) -> str | None:

@@ -29,6 +29,10 @@ def remove(home: Home, folder: str) -> WorktreeResult:
     return msgspec.convert(_ask(home, "remove", folder=folder), WorktreeResult)
 
 
+def make_for_client(home: Home, folder: str, **arguments: object) -> WorktreeResult:
+    return msgspec.convert(_ask(home, "make_for_client", folder=folder, **arguments), WorktreeResult)
+
+
 def _ask(home: Home, action: str, **arguments: object) -> Any:
     wanted = {"action": action, "arguments": {**arguments, "env": dict(os.environ)}}
     link, _ = request(home, "worktrees", as_utf8(wanted), start=True)

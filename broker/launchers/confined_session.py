@@ -1,6 +1,7 @@
 """One `stockade run` of a confined client: where it works, its sandbox, and the one agent that it is."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
@@ -17,6 +18,7 @@ from broker.link.connection import SESSION_VARIABLE
 from broker.policy.roots import CHECKOUT
 from broker.store.home import Home
 from protocol.errors import SetupError
+from protocol.text import one_line
 from sandbox.plan.model import ProtectedPaths
 
 
@@ -42,7 +44,8 @@ class ConfinedSession:
                 "The client's own --worktree needs a git checkout, and no --root or --worktree of Stockade's."
             )
         if own_worktree and checkout and not is_trial:
-            worktree.make(own_worktree, checkout)
+            for note in worktree.make(own_worktree, checkout, server.policy(root=checkout).hide):
+                print(one_line(note), file=sys.stderr)
             os.chdir(own_worktree.folder)
             root = os.environ["PWD"] = os.getcwd()
         if follows_client:

@@ -7,6 +7,7 @@ In the daemon, `Service.worktrees` has the calls. `broker.client.worktrees` has 
     merge(folder, env, commit=False, agreed="") -> WorktreeResult
     drop(folder, env) -> WorktreeResult
     remove(folder, env) -> WorktreeResult
+    make_for_client(folder, env, checkout, branch, starts, hide) -> WorktreeResult
 """
 
 from msgspec import Struct

@@ -12,10 +12,11 @@ from broker.link.worktrees import WorktreeResult
 from broker.policy.model import Policy
 from broker.policy.settings import Settings
 from broker.service.own_steps import OwnSteps, Steps, succeeded
-from broker.service.worktree_files import stamp_of
 from broker.service.worktree_making import WorktreeMaker
+from broker.service.worktree_secrets import emptied, outdated, renewed
 from broker.store.lasting import remove_tree
 from broker.store.worktrees import DroppedWorktree, WorktreeRecord, WorktreeStore
+from catalog.bringing import stamp_of
 from catalog.tools.git.committing import GitCommitArgs, git_commit
 from catalog.tools.git.staging import GitAddArgs, git_add
 from catalog.tools.git.steps.agent_worktrees import Checkout, WorktreeState, git_worktree_state_step
@@ -58,7 +59,7 @@ class WorktreeEnder:
             raise SetupError("It has not been made yet.")
         if self._is_gone:
             raise SetupError(f"Its folder was deleted. What it had committed is on the branch {quoted(record.name)}.")
-        with self._steps.under(Policy(root=record.folder), self._env) as steps:
+        with self._steps.under(self._policy(record.folder), self._env) as steps:
             return await steps.read(git_worktree_state_step, Checkout(record.target), WorktreeState)
 
     async def merge(self, *, commit: bool, agreed: str) -> WorktreeResult:
@@ -139,7 +140,11 @@ class WorktreeEnder:
             await asyncio.to_thread(self._store.restore, dropped)
         undo = _undo_command(succeeded(outcome), record.checkout)
         if dropped:
-            self._store.save_dropped(replace(dropped, change=_change_of(outcome)))
+            hidden = (os.path.relpath(os.fsdecode(path), record.folder) for path in (state.hidden if state else ()))
+            secrets = dict.fromkeys((*record.secrets, *filter(record.brought.__contains__, hidden)))
+            record = replace(record, secrets=tuple(secrets))  # a later agent may have hidden more
+            record = replace(record, brought=record.brought | await asyncio.to_thread(emptied, record, dropped.tree))
+            self._store.save_dropped(replace(dropped, record=record, change=_change_of(outcome)))
             for name in record.environments:  # these are large, and the checkout has them
                 if os.path.realpath(path := f"{dropped.tree}/{name}") == path:
                     await asyncio.to_thread(remove_tree, path)
@@ -156,6 +161,8 @@ class WorktreeEnder:
             if dropped.change is not None and await _is_new(steps, branch):
                 return False
         await asyncio.to_thread(self._store.restore, dropped)
+        stamps = await asyncio.to_thread(renewed, record, outdated(record, record.secrets))
+        self._maker.record = replace(record, brought=record.brought | stamps)
         await self._maker.copy_environments()
         return True
 
@@ -164,10 +171,10 @@ class WorktreeEnder:
         return not (os.path.isdir(self.record.folder) and set(os.listdir(self.record.folder)) - {".git"})
 
     def _policy(self, root: str, *more: str) -> Policy:
-        """What the user's configuration hides, protects and shows holds here too."""
+        """What the user's settings hide, protect and show holds here too, and so does what its agents hide."""
         usual = self._settings.policy_for(None, {"root": root}, root, self._env.get("HOME"))
-        shown = (*usual.read_roots, *more)
-        return Policy(root=root, read_roots=shown, hide=usual.hide, protect=usual.protect, disposable=usual.disposable)
+        shown, hide = (*usual.read_roots, *more), (*usual.hide, *self.record.hidden)
+        return Policy(root=root, read_roots=shown, hide=hide, protect=usual.protect, disposable=usual.disposable)
 
     def _own(self, paths: Iterable[bytes]) -> list[bytes]:
         """Those that are no mere copies of the checkout's."""
@@ -203,7 +210,7 @@ class WorktreeEnder:
     async def _keep_ignored(self, state: WorktreeState, result: WorktreeResult) -> WorktreeResult:
         record, doomed = self.record, Doomed(b"".join(path + b"\0" for path in state.ignored), self._copies())
         try:
-            with self._steps.under(Policy(root=record.folder), self._env) as steps:
+            with self._steps.under(self._policy(record.folder), self._env) as steps:
                 removed = await steps.run(keep_removed_step, doomed)
         except CallError as error:
             cause = str(error).partition(" Nothing was changed.")[0]

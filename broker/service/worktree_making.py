@@ -1,19 +1,21 @@
-"""Making the worktree of `--worktree`: ready to work in, or not at all."""
+"""Making the worktree of `--worktree`, or of a client's `-w`: ready to work in, or not at all."""
 
 import asyncio
 import os
+import shlex
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from itertools import islice
 
 from msgspec.structs import replace
 
 from broker.policy.model import Policy
 from broker.service.own_steps import OwnSteps, Steps
-from broker.service.worktree_files import Bringing
 from broker.store.lasting import remove_tree
 from broker.store.worktrees import WorktreeRecord, WorktreeStore
-from catalog.checkouts import UNCOMMITTED
+from catalog.bringing import Bringing
+from catalog.checkouts import HALF_MADE, UNCOMMITTED, is_half_made
 from catalog.fs.trees import lineage
 from catalog.named_paths import protected_by
 from catalog.spec import NoArgs
@@ -34,11 +36,15 @@ from sandbox.protection.recognition import Recognition
 _CHECK_OUT = ("-c", "core.hooksPath=/dev/null", "reset", "--hard", "--quiet")
 _FROM_THE_CHECKOUT = ("--quiet", "--origin=checkout", "--no-hardlinks")
 _MOST_LEFT = 500
-_MOST_FOLLOWED = 64  # each costs every call a `stat`
 
 
 class WorktreeMaker:
     """For one worktree, with the environment of the user or agent that wants it."""
+
+    _starts: tuple[str, ...] = ("HEAD",)
+    """A new branch starts at the first of these that exists."""
+    _lock = "Stockade"
+    """It stays locked, since a git that cannot see the folder, as on the host of a container, would prune it."""
 
     def __init__(self, store: WorktreeStore, steps: OwnSteps, record: WorktreeRecord, env: Mapping[str, str]) -> None:
         self.record = record
@@ -51,12 +57,12 @@ class WorktreeMaker:
     async def make(self, policy: Policy) -> None:
         """Raises CallError, SetupError or OSError. `policy` is the agent's, and says what is hidden and protected."""
         folder = self.record.folder
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-        if os.listdir(folder):
+        if os.path.isdir(folder) and os.listdir(folder):
             raise SetupError(f"{quoted(folder, 1000)} has files but no `.git`. The user can move them away.")
+        os.makedirs(os.path.dirname(folder), exist_ok=True)
         try:
             await self._add()
-            with self._steps.under(Policy(root=folder, read_roots=(self.record.source,)), self._env) as steps:
+            with self._in(folder, self.record.source) as steps:
                 await self._check_out(steps, Pair(folder, self.record.source))
                 self.notes += steps.notes
             await self._bring(policy)
@@ -70,7 +76,7 @@ class WorktreeMaker:
         record = self.record
         await asyncio.to_thread(remove_tree, record.folder)
         await self.make_git_forget()
-        if record.start:
+        if record.start and record.name:
             with self._steps.under(Policy(root=record.checkout), self._env) as steps:
                 if await steps.find("rev-parse", "--verify", f"refs/heads/{record.name}") == record.start:
                     await steps.configure("branch", "--delete", "--force", "--", record.name)
@@ -86,14 +92,17 @@ class WorktreeMaker:
 
     async def copy_environments(self) -> None:
         source, folder = self.record.target, self.record.folder
-        with self._steps.under(Policy(root=folder, read_roots=(source,)), self._env) as steps:
+        with self._in(folder, source) as steps:
             copies = await steps.read(filling.git_copy_environments_step, Checkout(source), tuple[str, ...])
         self._save(environments=copies)
         # Nothing is hidden in an environment, but for a file that a command has moved there.
-        with self._steps.under(Policy(root=source), self._env) as steps:
+        with self._in(source) as steps:
             names = [os.path.relpath(path, source) for path in (await steps.guards()).hidden]
         moved = [name for name in names if any(is_within(name, copy) for copy in copies)]
-        Bringing(source, folder, (), bool).take_back(moved, "hidden")
+        Bringing(source, folder, (), str).take_back(moved, "hidden")
+
+    def _in(self, root: str, *shown: str) -> AbstractContextManager[Steps]:
+        return self._steps.under(Policy(root=root, read_roots=shown, hide=self.record.hidden), self._env)
 
     def _save(self, **changes: object) -> None:
         self.record = replace(self.record, **changes)
@@ -103,14 +112,19 @@ class WorktreeMaker:
         name, folder = self.record.name, self.record.folder
         self._save()
         await self.make_git_forget()  # its folder was deleted by hand
+        os.makedirs(folder, mode=0o700, exist_ok=True)
         with self._steps.under(Policy(root=self.record.source, write_roots=(folder,)), self._env) as steps:
-            if not await steps.find("show-ref", "--verify", f"refs/heads/{name}"):
-                self._save(start=await steps.find("rev-parse", "--verify", "HEAD"))
-                if not self.record.start:
+            if not (name and await steps.find("show-ref", "--verify", f"refs/heads/{name}")):
+                for start in self._starts:
+                    if commit := await steps.find("rev-parse", "--verify", start):
+                        break
+                else:
                     raise Failed("The checkout has no commit yet. Make one first.")
-            # Locked, since a git that cannot see the folder, as on the host of a container, would prune it.
-            start, options = self.record.start, ("--quiet", "--lock")
-            await steps.run(git_add_worktree_step, NewWorktree(folder, name * bool(start), start or name, options))
+                self._save(start=commit)
+            start = self.record.start
+            wanted = NewWorktree(folder, name * bool(start), start or name, self._lock)
+            # The user has asked for it, so it may lie in a protected folder such as `.claude`.
+            await steps.run(git_add_worktree_step, wanted, ProtectedChange({folder: ""}, AS_COMMITTED))
 
     async def _check_out(self, steps: Steps, pair: Pair) -> None:
         """A protected file that differs from the checkout's commit is set aside, like any that a step makes."""
@@ -138,10 +152,9 @@ class WorktreeMaker:
             is_named = Recognition(protects=protected_by(Workspace(root=policy.named_root, protect=policy.protect)))
             hidden = {path for path in guards.hidden if is_within(path, source)}
             files = Bringing(
-                source, folder, hidden, lambda path: path in guards.protected or is_named.is_protected(path)
+                source, folder, hidden, lambda it: "protected" * (it in guards.protected or is_named.is_protected(it))
             )
-            ignored, included = set(map(os.fsdecode, found.ignored)), list(map(os.fsdecode, found.included))
-            await asyncio.to_thread(files.bring, ignored, included)
+            await asyncio.to_thread(files.bring, *found.to_bring)
             # The branch may ignore less than the checkout does, and its index or its links may hide less.
             hidden |= (await checkout.guards()).hidden
             secrets = {name for name in files.brought if f"{source}/{name}" in hidden}
@@ -154,7 +167,7 @@ class WorktreeMaker:
         left = {name: why for name, why in (dict.fromkeys(new, UNCOMMITTED) | files.left).items() if is_unicode(name)}
         self._save(
             brought=files.brought,
-            secrets=tuple(sorted(secrets & files.brought.keys(), key=len)[:_MOST_FOLLOWED]),
+            secrets=tuple(sorted(secrets & files.brought.keys(), key=len)),
             left=dict(islice(reversed(left.items()), _MOST_LEFT)),
         )
         if changed := list(map(quoted, _names(found.changed, source))):
@@ -165,8 +178,33 @@ class WorktreeMaker:
             self.notes.append(f"`.worktreeinclude` names what was not brought: {some(missed)}.")
 
     async def _untracked(self, top: str) -> Untracked:
-        with self._steps.under(Policy(root=top), self._env) as steps:
+        with self._in(top) as steps:
             return await steps.read(filling.git_untracked_step, NoArgs(), Untracked)
+
+
+class ClientsWorktreeMaker(WorktreeMaker):
+    """For a client's own `-w`. It has no record, and may lie where agents write, so all is copied in a sandbox."""
+
+    _lock = HALF_MADE
+
+    async def find_or_make(self, starts: tuple[str, ...]) -> None:
+        """With no name, its HEAD is detached."""
+        folder, self._starts = self.record.folder, starts
+        if not os.path.lexists(f"{folder}/.git"):
+            await self.make(Policy(root=folder))
+        elif is_half_made(folder):
+            removal = shlex.join(["git", "worktree", "remove", "--force", "--force", folder])
+            raise SetupError(f"An earlier run was killed while it made this one. Remove it first: {removal}")
+
+    def _save(self, **changes: object) -> None:
+        self.record = replace(self.record, **changes)
+
+    async def _bring(self, policy: Policy) -> None:
+        folder, source = self.record.folder, self.record.source
+        with self._in(folder, source) as steps:
+            finish = await steps.read(filling.git_bring_step, Pair(folder, source), filling.Finish)
+            await steps.run(filling.git_finish_worktree_step, finish)
+            self.notes += steps.notes
 
 
 def _seeing(root: str, top: str, policy: Policy) -> Policy:

@@ -18,11 +18,12 @@ from broker.policy.model import Policy
 from broker.policy.worktree import require_plain_root
 from broker.service.own_steps import OwnSteps
 from broker.service.worktree_ending import WorktreeEnder
-from broker.service.worktree_files import renew, stamp_of
-from broker.service.worktree_making import WorktreeMaker
+from broker.service.worktree_making import ClientsWorktreeMaker, WorktreeMaker
+from broker.service.worktree_secrets import new_secrets, outdated, renewed, reserved
 from broker.store.audit import AuditLog
 from broker.store.home import Home
 from broker.store.worktrees import WorktreeRecord, WorktreeStore
+from catalog.bringing import Stamp, stamp_of
 from protocol.errors import CallError, Failed, SetupError
 from protocol.text import quoted
 from protocol.workspace import is_within
@@ -30,6 +31,7 @@ from protocol.workspace import is_within
 T = TypeVar("T")
 
 _FAILURES = (CallError, SetupError, OSError)
+_MOST_FOLLOWED = 64  # each costs every call a `stat`
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +47,8 @@ class Worktrees:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._making: dict[str, asyncio.Task[str | None]] = {}
         self._in_use: dict[str, WorktreeRecord] = {}
+        self._places: dict[str, dict[str, Stamp | None]] = {}
+        """By worktree, the checkout's folders in which new secrets are sought, as they were at the last look."""
         self._notes: dict[tuple[str, bool], list[str]] = {}
         """By folder, and whether for a command: `stockade run` makes a call of its own before the agent's first."""
         self._sweep()
@@ -71,6 +75,8 @@ class Worktrees:
                         ", which is this agent's root. The user can commit it there, or give another --root."
                     )
                 caller.awaits_worktree = False
+                hide = tuple(dict.fromkeys((*self._in_use[worktree.folder].hide, *caller.policy.hide)))
+                self._update(worktree.folder, hide=hide)
                 left = self._in_use[worktree.folder].left
                 caller.left_behind = {f"{worktree.folder}/{name}": why for name, why in left.items()}
                 notes = self._notes.pop((worktree.folder, True), [])
@@ -79,6 +85,20 @@ class Worktrees:
                 caller.agent.notices += notes
         if worktree := caller.policy.worktree:
             await self._follow_secrets(caller, worktree.folder)
+
+    async def make_for_client(
+        self, folder: str, env: Mapping[str, str], *, checkout: str, branch: str, starts: list[str], hide: list[str]
+    ) -> WorktreeResult:
+        record = WorktreeRecord(
+            name=branch, folder=folder, checkout=checkout, source=checkout, hide=tuple(hide), is_complete=False
+        )
+        maker = ClientsWorktreeMaker(self._store, self._steps, record, env)
+        async with self._locks[folder]:
+            try:
+                await maker.find_or_make(tuple(starts))
+            except _FAILURES as error:
+                raise SetupError(f"The worktree could not be made. {error}") from None
+        return WorktreeResult(text="", notes=tuple(maker.notes))
 
     async def summaries(self, env: Mapping[str, str]) -> list[WorktreeSummary]:
         await self._bring_back(env)
@@ -141,24 +161,47 @@ class Worktrees:
             if earlier is None:
                 self._store.save(earlier := replace(record, is_complete=True))
             return earlier
-        maker = WorktreeMaker(self._store, self._steps, record, env)
+        maker = WorktreeMaker(self._store, self._steps, replace(record, hide=policy.hide), env)
         await maker.make(policy)
         self._notes[folder, True] = self._notes[folder, False] = maker.notes
         self._audit.event("worktree_made", worktree=name, root=folder, checkout=source)
         return maker.record
 
     async def _follow_secrets(self, caller: Caller, folder: str) -> None:
-        """A hidden file that the user has saved in the checkout holds here too, unless its copy was changed."""
-        for name in self._in_use[folder].secrets:
-            record = self._in_use[folder]
-            original, copy, then = f"{record.source}/{name}", f"{folder}/{name}", record.brought[name]
-            if stamp_of(original) in (then, None) or stamp_of(copy) != then:
-                continue
+        """A hidden file that the user has made or saved in the checkout holds here too, unless its copy was changed."""
+        record = self._in_use[folder]
+        followed = record.secrets[:_MOST_FOLLOWED]
+        places = {
+            record.source,
+            caller.policy.named_root,
+            *(os.path.dirname(f"{record.source}/{it}") for it in followed),
+        }
+        stamps = {place: stamp_of(place) for place in places if is_within(place, record.source)}
+        # A command that is running would see a new file, or be taken for its maker.
+        if self._places.get(folder) != stamps and not self._is_busy(folder):
+            async with self._locks[folder]:
+                if names := list(new_secrets(record, stamps)):
+                    with self._steps.under(Policy(root=record.source), caller.given_env) as steps:
+                        hidden = (await steps.guards()).hidden
+                    new = await reserved(folder, (it for it in names if f"{record.source}/{it}" in hidden), caller)
+                    record = self._in_use[folder]
+                    self._update(
+                        folder, brought=record.brought | new, secrets=tuple({**new, **dict.fromkeys(record.secrets)})
+                    )
+                self._places[folder], record = stamps, self._in_use[folder]
+        if names := list(outdated(record, record.secrets[:_MOST_FOLLOWED])):
             await caller.catch_up()
-            if copy in caller.watch.guards.hidden and (now := await asyncio.to_thread(renew, original, copy)):
-                record = self._in_use[folder]
-                self._in_use[folder] = record = replace(record, brought=record.brought | {name: now})
-                self._store.save(record)
+            names = [name for name in names if f"{folder}/{name}" in caller.watch.guards.hidden]
+            now = await asyncio.to_thread(renewed, record, names)
+            self._update(folder, brought=self._in_use[folder].brought | now)
+
+    def _is_busy(self, folder: str) -> bool:
+        return any(is_within(task.agent.root, folder) for task in self._pipeline.tasks.all())
+
+    def _update(self, folder: str, **changes: object) -> None:
+        if (record := replace(self._in_use[folder], **changes)) != self._in_use[folder]:
+            self._in_use[folder] = record
+            self._store.save(record)
 
     async def _summary(self, record: WorktreeRecord, env: Mapping[str, str]) -> WorktreeSummary:
         summary = WorktreeSummary(

@@ -37,9 +37,16 @@ class WorktreeRecord(Struct, frozen=True, kw_only=True):
     """The other copies of the checkout's untracked files, each with the size and time that it got."""
     secrets: tuple[str, ...] = ()
     """The hidden ones among them, which follow their originals."""
+    hide: tuple[str, ...] = ()
+    """The `hide` settings of all its agents, which hold for the user's steps there too."""
     left: dict[str, str] = {}
     """What was not brought, each with why."""
     version: int = _VERSION
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """As a `hide` setting at its top, where an agent's own patterns may count from a subfolder."""
+        return (*self.hide, *("/" + re.sub(r"[][*?{}\\ ]", r"\\\g<0>", name) for name in self.secrets))
 
     @property
     def target(self) -> str:

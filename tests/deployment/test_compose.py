@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -69,8 +70,8 @@ class Deployment:
         argv = ("docker-compose", "--file", CHECKOUT / "compose.yaml", "--env-file", os.devnull, *args)
         return self.engine.run(*argv, env=self.env, stdin=subprocess.DEVNULL, **options).stdout
 
-    def stockade(self, *args):
-        return self.compose("exec", "-T", "stockade", "stockade", *args)
+    def stockade(self, *args, **options):
+        return self.compose("exec", "-T", "stockade", "stockade", *args, **options)
 
     def inspect(self):
         return json.loads(self.engine.docker("inspect", self.compose("ps", "--quiet", "--all").strip()))[0]
@@ -263,6 +264,16 @@ def test_an_agent_works_in_a_worktree_that_only_the_container_sees(box):
     assert subprocess.check_output([*on_the_host, "show", "apart:apart.txt"]) == b"new"
     box.stockade("agent", "remove", "apart")
     assert "Removed" in box.stockade("worktree", "remove", "apart")
+
+
+def test_a_worktree_is_dropped_brought_back_and_merged(box):
+    root = ("--root", str(box.root))
+    box.stockade("call", "Write", '{"path": "taken.txt", "content": "new"}', "--worktree=taken", "--hands-free", *root)
+    undo = eventually(lambda: box.stockade("worktree", "drop", "taken", check=False)).rpartition(": stockade ")[2]
+    assert "taken" not in box.stockade("worktree", "list", "--json")
+    box.stockade(*shlex.split(undo))
+    box.stockade("worktree", "merge", "taken", "--commit")
+    assert (box.root / "taken.txt").read_text() == "new" and (box.root / "taken.txt").stat().st_uid == UID
 
 
 def test_an_agent_is_watched_and_steered_from_outside(box):

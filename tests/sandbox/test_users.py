@@ -149,7 +149,7 @@ def test_pausing_a_job_and_a_shell_beside_it(stockade):
     assert stockade("stop", "--agent", "ann").returncode == 0 and "cancelled" in stockade("jobs").stdout
 
 
-def test_a_worktree_is_made_used_and_removed(stockade):
+def test_a_worktree_is_made_used_dropped_merged_and_removed(stockade):
     def call(tool, *flags, **arguments):
         done = stockade("call", tool, json.dumps(arguments), "--hands-free", *flags)
         assert done.returncode == 0, done
@@ -161,6 +161,10 @@ def test_a_worktree_is_made_used_and_removed(stockade):
     call("GitCommit", message="Start", allow_empty=True)
     call("Write", "--worktree", "own", path="a", content="text")
     call("GitCommit", "--worktree", "own", message="Add", paths=["a"])
+    call("Write", "--worktree", "own", path="b", content="more")
+    for argv in (["worktree", "drop", "own"], ["undo"], ["worktree", "merge", "own", "--commit"]):
+        assert (done := stockade(*argv)).returncode == 0, done
+    assert "more" in call("Cat", path="b") and stockade("undo").returncode == 0
     assert (removed := stockade("worktree", "remove", "own")).returncode == 0, removed
     assert "a" in call("GitDiff", ref="own") and "own" not in call("GitWorktreeList")
 

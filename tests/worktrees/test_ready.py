@@ -4,9 +4,12 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from broker.launchers.confinement import worktree as clients_own
 from tests.git.support import script
 from tests.harness import TEST_PROGRAMS, git, make_repository, user_environment, write_tree
-from tests.worktrees.support import folder_of, remove
+from tests.worktrees.support import folder_of, once_unused, remove
 
 KEY = "sk_test_madeup4471madeup4471"
 LARGE = bytes(11 << 20)
@@ -60,6 +63,33 @@ def test_secrets_are_usable_and_as_hidden_as_in_the_checkout(daemon, connect, ro
     write_tree(folder, {".env": "PORT=5\n"})
     write_tree(root, {".env": "PORT=60\n"})
     assert "PORT=5" in agent.ok("PythonRun", code="print(open('.env').read())")
+
+    write_tree(root, {".env.local": f"PORT=7\nLATER_KEY={KEY}later\n"})
+    seen = agent.ok("PythonRun", code="text = open('.env.local').read(); print(text, 'madeup' in text)")
+    assert "PORT=7" in seen and seen.endswith("False\n") and KEY in (folder / ".env.local").read_text()
+
+
+def test_no_secret_is_committed_by_a_merge_or_outlasts_a_drop(daemon, connect, root):
+    make_repository(root, {".gitignore": ".env\n/late\n"})
+    secrets = {".env": f"API_KEY={KEY}\n", "passwords": KEY, "late": KEY}
+    write_tree(root, secrets)
+    agents = [connect(root, "--worktree", "careful", "--hide", "passwords")]
+    agents[0].ok("Ls")
+    agents.append(connect(root, "--worktree", "careful", "--hide", "late"))
+    agents[1].ok("Write", path=".gitignore", content="nothing\n", mode="overwrite")
+    folder = folder_of(daemon, "careful")
+    for agent in agents:
+        agent.close()
+    merged = once_unused(daemon, "merge", "careful", "--commit")
+    assert git(root, "show", "--format=", "--name-only", "careful") == ".gitignore\n" and not merged.returncode, merged
+
+    def copies():
+        return {path.name for path in folder.parent.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()}
+
+    assert copies() == set(secrets) and daemon.cli("worktree", "drop", "careful").returncode == 0
+    assert not copies()
+    daemon.cli("undo", cwd=root, check=True)
+    assert copies() == set(secrets) and remove(daemon, "careful").returncode == 0 and not copies()
 
 
 def test_nothing_comes_from_outside_or_lands_outside_or_is_obeyed_outside(daemon, connect, root, outside):
@@ -133,6 +163,29 @@ def test_huskys_hooks_run_and_stay_read_only(daemon, connect, root):
 
     git(root, "worktree", "add", "--quiet", "plain")
     assert "No hook ran" in connect(root).call("GitCommit", message="Try", allow_empty=True, cwd="plain").remarks
+
+
+@pytest.mark.parametrize("maker", ["GitWorktree", "a client"])
+def test_one_beneath_the_checkout_gets_ignored_files_and_hooks_but_no_secret(daemon, connect, root, monkeypatch, maker):
+    ignored = "_version.py\n.env\n/private\n*.bin\n/trees\n.claude/worktrees\n"
+    hook = {"package.json": "{}", ".husky/pre-commit": "echo hook says no; exit 1\n"}
+    make_repository(root, {".gitignore": ignored, ".worktreeinclude": "wanted.bin\n", ".mcp.json": "{}", **hook})
+    subprocess.run(["husky"], cwd=root, env=user_environment(), check=True, executable=f"{TEST_PROGRAMS}/husky")
+    write_tree(
+        root, {"_version.py": "V = 7", ".env": f"KEY={KEY}", "private": KEY, "wanted.bin": LARGE, "a.bin": LARGE}
+    )
+    agent = connect(root, "--hide", "/private")
+    if maker == "GitWorktree":
+        said = agent.call("GitWorktree", action="add", path=(where := "trees/one")).remarks
+    else:
+        monkeypatch.setenv("STOCKADE_HOME", str(daemon.home))
+        wanted, where = clients_own.named(f"{root}/.claude/worktrees", "one"), ".claude/worktrees/one"
+        said = " ".join(clients_own.make(wanted, str(root), ["/private"]))
+    assert all(it in said for it in ("`.env` (hidden)", "`private` (hidden)", "`a.bin` (too large)")), said
+    listed = git(root / where, "status", "--short", "--ignored").splitlines()
+    assert listed == ["!! .husky/_/", "!! _version.py", "!! wanted.bin"], said
+    assert "hook says no" in agent.call("GitCommit", message="Try", allow_empty=True, cwd=where).text
+    assert agent.call("PythonRun", code=f"open('{where}/.husky/_/pre-commit', 'w')").status == "failed"
 
 
 def test_mise_trusts_there_what_the_user_trusts_in_the_checkout(connect, root, tmp_path):

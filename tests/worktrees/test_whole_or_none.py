@@ -1,5 +1,8 @@
 """A new worktree is usable, or nothing of it is left."""
 
+import os
+import shutil
+import signal
 import subprocess
 
 import pytest
@@ -101,14 +104,35 @@ def test_an_agents_own_leaves_nothing_after_a_failure_or_a_stop(own_daemon, root
     assert git(folder_of(own_daemon, "half"), "status", "--short") == ""
 
 
-def test_a_clients_own_leaves_nothing_either(own_daemon, root, monkeypatch):
+def test_one_that_a_killed_daemon_left_takes_no_commit_and_can_be_removed(own_daemon, root, monkeypatch):
+    filtered_by(make_repository(root, FILES), "touch begun; sleep 600")
+    own_daemon.connect(root).start("GitWorktree", action="add", path="half")
+    eventually((root / "half/begun").exists)
+    os.kill(own_daemon.status()["pid"], signal.SIGKILL)
+    own_daemon.close_agents()
+    filtered_by(root, "cat")
+    agent = own_daemon.connect(root)
+    for tool, arguments in (("GitCommit", {"message": "All", "all": True}), ("GitAdd", {"paths": ["."]})):
+        assert "half made" in agent.call(tool, cwd="half", **arguments).remarks
     monkeypatch.setenv("STOCKADE_HOME", str(own_daemon.home))
+    with pytest.raises(SetupError, match="git worktree remove"):
+        clients_own.make(clients_own.named(str(root), "half"), str(root), ())
+    agent.ok("GitWorktree", action="remove", path="half")
+    agent.ok("GitWorktree", action="add", path="half")
+    agent.ok("GitCommit", message="None", all=True, allow_empty=True, cwd="half")
+    assert git(root, "diff", "main", "half", "--") == "" and "locked" not in git(root, "worktree", "list")
+
+
+def test_a_clients_own_leaves_nothing_either(daemon, root, monkeypatch):
+    monkeypatch.setenv("STOCKADE_HOME", str(daemon.home))
     filtered_by(make_repository(root, FILES), "false")
     (root / "trees").mkdir()
-    before, wanted = traces(own_daemon, root), clients_own.named(f"{root}/trees", "half")
+    before, wanted = traces(daemon, root), clients_own.named(f"{root}/trees", "half")
     with pytest.raises(SetupError, match="could not be made"):
-        clients_own.make(wanted, str(root))
-    assert traces(own_daemon, root) == before and not (root / "trees/half").exists()
+        clients_own.make(wanted, str(root), ())
+    assert traces(daemon, root) == before and not (root / "trees/half").exists()
     filtered_by(root, "cat")
-    clients_own.make(wanted, str(root))
-    assert (root / "trees/half/z.txt").exists()
+    for _ in ("anew", "after its folder was deleted by hand"):
+        clients_own.make(wanted, str(root), ())
+        assert (root / "trees/half/z.txt").exists()
+        shutil.rmtree(root / "trees/half")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from catalog.checkouts import is_half_made
 from catalog.context import Context
 from catalog.flags import flags
 from catalog.host import Host
@@ -16,6 +17,7 @@ from catalog.tools.git.inside.removing import require_committed, require_nothing
 from catalog.tools.git.inside.repository import WorkingRepository
 from catalog.tools.git.previews import GitPreview, previewed
 from catalog.tools.git.step_runner import StepRunner
+from catalog.tools.git.steps.agent_worktrees import Finish, Pair, git_bring_step, git_finish_worktree_step
 from catalog.tools.git.steps.configuring import CONFIGURES, configure
 from catalog.tools.git.steps.hooked import Work, git_work_step
 from catalog.tools.git.steps.reading import Word
@@ -138,10 +140,12 @@ def _require_inner_checkout(path: str, ctx: Context) -> None:
 @git.procedure(access=Access.READ, internal=True)
 def git_removable_step(args: Folder, ctx: Context) -> Outcome:
     """The data is the absolute path. Git would take a relative one for any worktree whose path ends that way."""
+    top = os.path.realpath(args.path)
     if os.path.lexists(args.path):  # otherwise only git's record is left, which keeps its branch from being checked out
         _require_inner_checkout(args.path, ctx)
-        require_nothing_to_lose(args.path, ctx)
-    return Outcome("", data=os.fsencode(os.path.realpath(args.path)))
+        if not is_half_made(top):
+            require_nothing_to_lose(args.path, ctx)
+    return Outcome("", data=os.fsencode(top), facts={"half_made": True} if is_half_made(top) else None)
 
 
 @git.daemon(**IN_STEPS, preview=_preview_worktree, git_state=lambda args: (CHECKOUT,))
@@ -150,21 +154,21 @@ async def git_worktree(args: GitWorktreeArgs, host: Host) -> Outcome:
     runner = StepRunner(host)
     if args.action == "remove":
         checked = await runner.step(git_removable_step, Folder(args.path))
-        await runner.configure("worktree", "remove", "--force", "--", os.fsdecode(checked.data))
+        force = ["--force"] * (2 if checked.facts else 1)  # the second overrules its lock
+        await runner.configure("worktree", "remove", *force, "--", os.fsdecode(checked.data))
         return runner.done(f"Removed the worktree {one_line(args.path)}.")
     wanted = NewWorktree(args.path, args.new_branch or "", args.ref or "")
     additions = msgspec.json.decode((await runner.step(git_foresee_worktree_step, wanted)).data, type=Additions)
-    try:
+
+    async def discard(runner: StepRunner) -> None:
+        await runner.step(git_discard_worktree_step, additions, quiet=True)
+        runner.notes.append("No worktree was made.")
+
+    async with runner.on_failure(discard):
         await runner.step(git_add_worktree_step, wanted)
         await _check_out(runner, args.path)
-    except BaseException:
-        is_left = (await host.tidying().step(git_discard_worktree_step, additions, quiet=True)).status.is_error
-        runner.notes.append(
-            f"{quoted(args.path)} is half made, and could not be removed. Do not work there; tell the user."
-            if is_left
-            else "No worktree was made."
-        )
-        raise
+        brought = await runner.step(git_bring_step, Pair(additions.folder, "."))
+        await runner.step(git_finish_worktree_step, msgspec.msgpack.decode(brought.data, type=Finish))
     return runner.done(f"Checked out in {one_line(args.path)}. Give that as `cwd` to work there.")
 
 

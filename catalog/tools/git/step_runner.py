@@ -1,5 +1,6 @@
 """Running the steps of a git tool that needs several sandboxes, from the daemon."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from functools import partial
@@ -21,7 +22,7 @@ from catalog.tools.git.steps.savepoint import (
     git_savepoint_step,
     put_files_back_step,
 )
-from protocol.errors import CallError
+from protocol.errors import CANCELLED, CallError
 from protocol.outcome import Fact, Outcome, Status
 from protocol.text import decode
 
@@ -94,15 +95,15 @@ class StepRunner:
         """If the block fails, times out or is cancelled, `tidy` is given a runner that still runs steps."""
         try:
             yield
-        except CallError as error:
+        except (CallError, asyncio.CancelledError) as error:  # the second when the daemon ends a step of its own
             tidier = StepRunner(self.host.tidying())
-            tidier.notes, tidier.failure = self.notes, error.outcome()
+            tidier.notes, tidier.failure = self.notes, (error if isinstance(error, CallError) else CANCELLED).outcome()
             self.notes += [note for note in tidier.failure.notes if note not in self.notes]
             try:
                 await tidy(tidier)
             except CallError:
                 self.notes.append("What was half done could not be taken back. Look at it with GitStatus.")
-            raise self.stop(tidier.failure) from None
+            raise (self.stop(tidier.failure) if isinstance(error, CallError) else error) from None
 
     def saying_on_failure(self, note: str) -> AbstractAsyncContextManager[None]:
         """For the steps after one whose work is whole in itself, and stays."""

@@ -67,11 +67,10 @@ async def merge_worktree(args: Merge, host: Host) -> Outcome:
     """It never stops halfway."""
     runner = StepRunner(host)
     await runner.step(git_can_merge_step, args)
-    try:
+    # A hook's refusal leaves git in the merge. Git refuses the abort in turn if none has begun.
+    abort = Work(("merge", "--abort"), checks_out=True)
+    async with runner.on_failure(lambda it: it.host.step(git_work_step, abort, quiet=True)):
         await runner.work(merge(args.commit, "--no-autostash", "--commit", "--no-squash", f"--message={args.message}"))
-    except BaseException:  # as when a hook refuses it. Git refuses this in turn if no merge has begun.
-        await host.tidying().step(git_work_step, Work(("merge", "--abort"), checks_out=True), quiet=True)
-        raise
     return runner.done()
 
 

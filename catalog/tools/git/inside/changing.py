@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from catalog.checkouts import is_half_made
 from catalog.programs import project_path
 from catalog.tools.git.inside.consent import can_be_opened, require_consent
 from catalog.tools.git.inside.diagnosis import diagnose, submodules_left_behind, unreachable_hooks
@@ -10,7 +11,7 @@ from catalog.tools.git.inside.hidden import refuse_unwritable
 from catalog.tools.git.inside.locks import tracking_locks
 from catalog.tools.git.inside.patterns import refuse_patterns
 from catalog.tools.git.inside.repository import CommandFailed, WorkingRepository
-from protocol.errors import CallError
+from protocol.errors import CallError, Failed
 from protocol.outcome import Outcome
 
 
@@ -26,6 +27,11 @@ def change(
 ) -> Outcome:
     """`touches` is a `diff` or `log` command that shows, from old to new, what this one will do to files."""
     ctx = repository.ctx
+    if (touches or not checks_out) and is_half_made(repository.top):
+        raise Failed(
+            "This worktree is half made, and git would take its missing files for deleted. "
+            "Remove it with GitWorktree, and add it again."
+        )
     refuse_patterns(repository, argv)
     if touches:
         paths = repository.files(*touches)

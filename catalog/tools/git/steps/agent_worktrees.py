@@ -1,4 +1,4 @@
-"""The steps that fill and examine the worktree of an agent with `--worktree`. No call of an agent's leads here."""
+"""The steps that fill a new worktree from its checkout, and that examine that of an agent with `--worktree`."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, msgpack
 
+from catalog.bringing import Bringing
 from catalog.context import Context
 from catalog.dependencies import relocate
 from catalog.programs import ENVIRONMENTS
@@ -15,15 +16,16 @@ from catalog.tools.git import git
 from catalog.tools.git.inside.allowed_config import with_allowed_config
 from catalog.tools.git.inside.diagnosis import in_progress
 from catalog.tools.git.inside.repository import WorkingRepository
-from catalog.tools.git.steps.configuring import CONFIGURES
-from catalog.tools.git.steps.reading import Word
+from catalog.tools.git.steps.configuring import CONFIGURES, configure
+from catalog.tools.git.steps.reading import Word, Words
 from protocol.errors import Failed
 from protocol.levels import Access
 from protocol.outcome import Outcome
-from protocol.text import is_unicode, printable, quoted
+from protocol.text import is_unicode, printable, quoted, some
 from protocol.workspace import is_within
 
 _GITLINK = "160000"
+_NO_LOSS = ("hooks", "another repository")
 
 
 class Checkout(Args, frozen=True):
@@ -46,6 +48,11 @@ class Submodule(Pair, frozen=True):
     commit: Word
 
 
+class Finish(Pair, frozen=True):
+    hooks: Words
+    """The checkout's folder of hooks, if git ignores that, as it does Husky's. No command can have changed it."""
+
+
 class Untracked(Struct, frozen=True):
     """What a checkout and its submodules have beyond their commits. An ignored folder stands for all that it holds."""
 
@@ -54,6 +61,10 @@ class Untracked(Struct, frozen=True):
     ignored: list[bytes]
     included: list[bytes] = []
     """The files that `.worktreeinclude` names."""
+
+    @property
+    def to_bring(self) -> tuple[set[str], list[str]]:
+        return set(map(os.fsdecode, self.ignored)), list(map(os.fsdecode, self.included))
 
 
 class WorktreeState(Struct, frozen=True, kw_only=True):
@@ -81,8 +92,8 @@ def _gitlinks(repository: WorkingRepository) -> Iterator[tuple[str, str]]:
                 yield path, about.split()[1]
 
 
-def _with_submodules(ctx: Context) -> list[WorkingRepository]:
-    found = [WorkingRepository(ctx, ctx.cwd)]
+def _with_submodules(ctx: Context, top: str) -> list[WorkingRepository]:
+    found = [WorkingRepository(ctx, top)]
     for repository in found:
         tops = (f"{repository.folder}/{path}" for path, _ in _gitlinks(repository))
         found += [WorkingRepository(ctx, top) for top in tops if os.path.lexists(f"{top}/.git")]
@@ -102,12 +113,50 @@ def _untracked(repositories: Iterable[WorkingRepository]) -> Untracked:
 @git.procedure(access=Access.READ, internal=True, slow=True)
 def git_untracked_step(args: NoArgs, ctx: Context) -> Outcome:
     """The data is an `Untracked`."""
-    found = _untracked(repositories := _with_submodules(ctx))
+    return Outcome("", data=msgpack.encode(_untracked_and_included(ctx, ctx.cwd)))
+
+
+def _untracked_and_included(ctx: Context, top: str) -> Untracked:
+    found = _untracked(repositories := _with_submodules(ctx, top))
     for repository in repositories:
         if os.path.isfile(patterns := f"{repository.folder}/.worktreeinclude"):
             names = repository.records("ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}")
             found.included.extend(os.fsencode(f"{repository.folder}/{name.rstrip('/')}") for name in names)
-    return Outcome("", data=msgpack.encode(found))
+    return found
+
+
+@git.procedure(access=Access.WRITE, internal=True, slow=True)
+def git_bring_step(args: Pair, ctx: Context) -> Outcome:
+    """The ignored files, but no secret, whose copy could be read from the checkout. The data is a `Finish`."""
+    source, folder, confinement = WorkingRepository(ctx, args.original).top, args.folder, ctx.confinement
+
+    hooks = WorkingRepository(ctx, source).configured_path("core.hooksPath")
+
+    def why_not(path: str) -> str:
+        if path == hooks:
+            return "hooks"
+        if confinement.is_hidden(path):
+            return "hidden"
+        return "protected" * any(map(confinement.is_protected, (path, folder + path.removeprefix(source))))
+
+    files, (ignored, included) = Bringing(source, folder, (), why_not), _untracked_and_included(ctx, source).to_bring
+    files.bring({path for path in ignored if not is_within(folder, path)}, included)
+    new = {os.fsdecode(path)[len(folder) + 1 :] for path in _untracked(_with_submodules(ctx, folder)).new}
+    files.take_back(new.intersection(files.brought), "not ignored on this branch")
+    if left := [f"{quoted(name)} ({why})" for name, why in files.left.items() if why not in _NO_LOSS]:
+        ctx.note([f"Ignored files that were not brought to the worktree: {some(left)}."])
+    if any(not os.listdir(f"{folder}/{path}") for path, _ in _gitlinks(WorkingRepository(ctx, folder))):
+        ctx.note(["It has submodules that are not checked out. GitSubmodule's `update` there fetches them."])
+    lacks_hooks = "hooks" in files.left.values() and not os.path.lexists(folder + hooks.removeprefix(source))
+    return Outcome("", data=msgpack.encode(Finish(folder, source, (hooks,) * lacks_hooks)))
+
+
+@git.procedure(**CONFIGURES, internal=True)
+def git_finish_worktree_step(args: Finish, ctx: Context) -> Outcome:
+    """Unlocks it. Hooks are copied only here, since any that a step with project code makes are set aside."""
+    files = Bringing(args.original, args.folder, (), lambda path: "hidden" * ctx.confinement.is_hidden(path))
+    files.bring(args.hooks, ())
+    return configure(ctx, "worktree", "unlock", "--", args.folder)
 
 
 @git.procedure(access=Access.READ, internal=True)
@@ -192,7 +241,7 @@ def _copy(original: str, copy: str, ctx: Context) -> None:
 @git.procedure(access=Access.READ, internal=True, slow=True)
 def git_worktree_state_step(args: Checkout, ctx: Context) -> Outcome:
     """The data is a `WorktreeState`, measured against that checkout."""
-    repository, *submodules = repositories = _with_submodules(ctx)
+    repository, *submodules = repositories = _with_submodules(ctx, ctx.cwd)
     if not os.path.exists(f"{repository.gitdir}/index"):
         raise Failed("Git has no index for it, so nothing tells what is committed. `stockade worktree drop` takes it.")
     listing = repository.ask("worktree", "list", "--porcelain").split("\n\n")

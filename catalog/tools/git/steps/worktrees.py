@@ -5,7 +5,7 @@ import os
 
 import msgspec
 
-from catalog.checkouts import share_filter_keys
+from catalog.checkouts import HALF_MADE, share_filter_keys
 from catalog.context import Context
 from catalog.fs.trees import lineage
 from catalog.spec import Args
@@ -24,7 +24,7 @@ class NewWorktree(Args, frozen=True):
     folder: Word
     new_branch: Word = ""
     ref: Word = ""
-    options: Words = ()
+    lock: Word = HALF_MADE
 
 
 class Additions(Args, frozen=True):
@@ -57,7 +57,7 @@ def git_add_worktree_step(args: NewWorktree, ctx: Context) -> Outcome:
     """It gets an index but no files, since filters must not run here."""
     branch = ["-b", args.new_branch] if args.new_branch else []
     where = ["--", args.folder, *filter(None, [args.ref])]
-    added = configure(ctx, "worktree", "add", "--no-checkout", *args.options, *branch, *where)
+    added = configure(ctx, "worktree", "add", "--no-checkout", "--lock", f"--reason={args.lock}", *branch, *where)
     if not added.status.is_error:
         worktree = with_allowed_config(ctx, args.folder)
         share_filter_keys(worktree.gitdir, worktree.common)

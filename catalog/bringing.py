@@ -1,7 +1,7 @@
-"""Bringing a checkout's ignored and hidden files to a new worktree. All of it blocks.
+"""Bringing a checkout's untracked files to a new worktree. All of it blocks.
 
-The daemon copies them itself, since no sandbox may read a hidden file. Commands may be at work in the checkout, so
-nothing is read through a link.
+Commands may be at work in the checkout, so nothing is read through a link. Outside a sandbox, the worktree must be
+one that no command can write meanwhile.
 """
 
 import contextlib
@@ -19,8 +19,6 @@ from catalog.fs.trees import lineage
 from protocol.limits import MIB
 from protocol.text import is_unicode
 from protocol.workspace import DEPENDENCY_FOLDERS, is_within
-from sandbox.files import entries
-from sandbox.pinned import pinned_entry
 
 Stamp = tuple[int, int]
 
@@ -33,14 +31,15 @@ _BESIDE_A_DATABASE = re.compile(r"-(wal|shm|journal)$")
 class Bringing:
     """Copies from `source` to the same places in `folder`, and never replaces what is there."""
 
-    def __init__(self, source: str, folder: str, hidden: Collection[str], is_protected: Callable[[str], bool]) -> None:
+    def __init__(self, source: str, folder: str, hidden: Collection[str], why_not: Callable[[str], str]) -> None:
+        """`hidden` come too, ignored or not. `why_not` says why a path must stay behind, if it must."""
         self.brought: dict[str, Stamp] = {}
         self.left: dict[str, str] = {}
         """With why. Both are by the path from the top."""
         self._source = source
         self._folder = folder
         self._hidden = hidden
-        self._is_protected = is_protected
+        self._why_not = why_not
 
     def bring(self, ignored: Collection[str], included: Iterable[str]) -> None:
         """An ignored folder comes whole or not at all, since half a build is worse than none. So does a database."""
@@ -54,7 +53,7 @@ class Bringing:
         room = _MOST_IN_ALL
         for size, paths, tops in sorted((*self._measure(tops), tops) for tops in units.values()):
             if size > min(room, _LARGEST):
-                self.left |= dict.fromkeys(map(self._name, tops), TOO_LARGE)
+                self.left |= {name: TOO_LARGE for name in map(self._name, tops) if name not in self.brought}
                 continue
             room -= size
             for path in paths:
@@ -62,10 +61,11 @@ class Bringing:
 
     def take_back(self, names: Iterable[str], why: str) -> None:
         for name in names:
-            with contextlib.suppress(FileNotFoundError), pinned_entry(f"{self._folder}/{name}") as entry:
-                os.unlink(entry)
-                self.brought.pop(name, None)
-                self.left[name] = why
+            if os.path.realpath(above := os.path.dirname(f"{self._folder}/{name}")) == above:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(f"{self._folder}/{name}")
+                    self.brought.pop(name, None)
+                    self.left[name] = why
 
     def _name(self, path: str) -> str:
         return path[len(self._source) + 1 :]
@@ -85,8 +85,9 @@ class Bringing:
                 found.append(path)
             if size > _LARGEST:
                 break
-            if is_folder and not (self._is_protected(path) or os.path.lexists(f"{path}/.git")):
-                ahead += [entry.path for entry in entries(path)]
+            if is_folder and not (self._why_not(path) or os.path.lexists(f"{path}/.git")):
+                with contextlib.suppress(OSError):
+                    ahead += [f"{path}/{name}" for name in sorted(os.listdir(path))]
         return size, found
 
     def _bring(self, path: str) -> None:
@@ -98,8 +99,8 @@ class Bringing:
             if os.path.lexists(f"{above}/.git") and not os.path.lexists(f"{self._folder}/{self._name(above)}/.git"):
                 self.left[self._name(above)] = "another repository"
                 return
-            if self._is_protected(above):
-                self.left[self._name(above)] = "protected"
+            if why := self._why_not(above):
+                self.left[self._name(above)] = why
                 return
         try:
             if os.path.realpath(copy) != copy:
@@ -118,13 +119,13 @@ class Bringing:
         if stat.S_ISLNK(mode):
             os.symlink(os.path.relpath(os.path.realpath(path), os.path.dirname(path)), copy)
         elif stat.S_ISREG(mode):
-            with _opened(path, "rb") as original, open(copy, "xb") as file:
+            with opened(path, "rb") as original, open(copy, "xb") as file:
                 os.fchmod(file.fileno(), mode & 0o777)
                 start = original.read(MIB)
                 # A build's settings name the checkout, and would have it work there.
                 is_text = len(start) < MIB and b"\0" not in start and path not in self._hidden
                 file.write(os.fsencode(moved(os.fsdecode(start), self._source, self._folder)) if is_text else start)
-                _copy_rest(original, file)
+                copy_rest(original, file)
         else:
             return
         if not stat.S_ISDIR(mode) and (stamp := stamp_of(copy)):
@@ -140,15 +141,7 @@ def stamp_of(path: str) -> Stamp | None:
     return status.st_size, status.st_mtime_ns
 
 
-def renew(original: str, copy: str) -> Stamp | None:
-    """In place, so that the copy stays covered in every sandbox."""
-    with contextlib.suppress(OSError), _opened(original, "rb") as new, _opened(copy, "r+b") as file:
-        _copy_rest(new, file)
-        return stamp_of(copy)
-    return None
-
-
-def _copy_rest(original: BinaryIO, file: BinaryIO) -> None:
+def copy_rest(original: BinaryIO, file: BinaryIO) -> None:
     status = os.fstat(original.fileno())
     shutil.copyfileobj(original, file)
     file.truncate()
@@ -157,14 +150,25 @@ def _copy_rest(original: BinaryIO, file: BinaryIO) -> None:
 
 
 @contextlib.contextmanager
-def _opened(path: str, mode: str) -> Iterator[BinaryIO]:
+def opened(path: str, mode: str) -> Iterator[BinaryIO]:
     """The regular file that is at just this path."""
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         name = f"/proc/self/fd/{descriptor}"
         if os.readlink(name) != path or not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise OSError(0, "a link is in its way")
-        with open(name, "rb") if mode == "rb" else open(name, "r+b") as file:
+        with open(name, "rb") if mode == "rb" else _for_writing(name) as file:
             yield file
     finally:
         os.close(descriptor)
+
+
+def _for_writing(name: str) -> BinaryIO:
+    """Keys are often read-only."""
+    if os.access(name, os.W_OK):
+        return open(name, "r+b")
+    os.chmod(name, (mode := os.stat(name).st_mode) | stat.S_IWUSR)
+    try:
+        return open(name, "r+b")
+    finally:
+        os.chmod(name, mode)
