@@ -17,7 +17,8 @@ def new_secrets(record: WorktreeRecord, places: Iterable[str]) -> Iterator[str]:
     """The files in these folders of the checkout that are named like secrets, and that the worktree lacks."""
     for entry in (entry for place in places for entry in entries(place) if has_hidden_name(entry.name.casefold())):
         name = entry.path[len(record.source) + 1 :]
-        if is_unicode(name) and not os.path.lexists(f"{record.folder}/{name}"):
+        is_file = entry.is_file(follow_symlinks=False)
+        if is_file and is_unicode(name) and name not in record.left and not os.path.lexists(f"{record.folder}/{name}"):
             yield name
 
 

@@ -170,30 +170,33 @@ class Worktrees:
     async def _follow_secrets(self, caller: Caller, folder: str) -> None:
         """A hidden file that the user has made or saved in the checkout holds here too, unless its copy was changed."""
         record = self._in_use[folder]
-        followed = record.secrets[:_MOST_FOLLOWED]
-        places = {
-            record.source,
-            caller.policy.named_root,
-            *(os.path.dirname(f"{record.source}/{it}") for it in followed),
-        }
+        beside = (os.path.dirname(f"{record.source}/{name}") for name in record.secrets[:_MOST_FOLLOWED])
+        places = {record.source, caller.policy.named_root, *beside}
         stamps = {place: stamp_of(place) for place in places if is_within(place, record.source)}
-        # A command that is running would see a new file, or be taken for its maker.
-        if self._places.get(folder) != stamps and not self._is_busy(folder):
-            async with self._locks[folder]:
-                if names := list(new_secrets(record, stamps)):
-                    with self._steps.under(Policy(root=record.source), caller.given_env) as steps:
-                        hidden = (await steps.guards()).hidden
-                    new = await reserved(folder, (it for it in names if f"{record.source}/{it}" in hidden), caller)
-                    record = self._in_use[folder]
-                    self._update(
-                        folder, brought=record.brought | new, secrets=tuple({**new, **dict.fromkeys(record.secrets)})
-                    )
+        if self._places.get(folder) != stamps:
+            names = list(new_secrets(record, stamps))
+            if not names or await self._reserve(caller, record, names):
                 self._places[folder], record = stamps, self._in_use[folder]
         if names := list(outdated(record, record.secrets[:_MOST_FOLLOWED])):
             await caller.catch_up()
             names = [name for name in names if f"{folder}/{name}" in caller.watch.guards.hidden]
             now = await asyncio.to_thread(renewed, record, names)
             self._update(folder, brought=self._in_use[folder].brought | now)
+
+    async def _reserve(self, caller: Caller, record: WorktreeRecord, names: list[str]) -> bool:
+        """Not while a command runs there, which would see a new file, or be taken for its maker."""
+        if self._is_busy(folder := record.folder):
+            return False
+        async with self._locks[folder]:
+            with self._steps.under(Policy(root=record.source), caller.given_env) as steps:
+                guards = await steps.guards()
+            if self._is_busy(folder):
+                return False
+            hidden = guards.hidden - guards.protected
+            new = await reserved(folder, (name for name in names if f"{record.source}/{name}" in hidden), caller)
+            record = self._in_use[folder]
+            self._update(folder, brought=record.brought | new, secrets=tuple(dict.fromkeys((*new, *record.secrets))))
+        return True
 
     def _is_busy(self, folder: str) -> bool:
         return any(is_within(task.agent.root, folder) for task in self._pipeline.tasks.all())

@@ -58,23 +58,23 @@ def test_its_tests_import_its_own_code(connect, library):
     assert connect(library).call("Pytest").status == "ok"
 
 
-def test_four_agents_edit_test_and_commit_at_once_and_their_branches_merge(own_daemon, root):
+def test_four_agents_edit_test_and_commit_at_once_and_their_branches_merge(daemon, connect, root):
     shutil.copytree(Path(idna.__file__).parent, root / "src/idna")
     files = {name: LIBRARY[name].replace("calc", "idna") for name in ("setup.py", ".gitignore")}
     install_editable(make_repository(root, files))
-    work_at_once(own_daemon, root, "idna", ["codec", "compat", "core", "intranges"])
+    work_at_once(daemon, root, "idna", ["codec", "compat", "core", "intranges"])
 
 
-def test_removing_one_never_drops_work(own_daemon, root):
+def test_removing_one_never_drops_work(daemon, connect, root):
     make_repository(root, {"a": "1\n"})
-    agent = own_daemon.connect(root, "--worktree", "busy")
+    agent = connect(root, "--worktree", "busy")
     agent.ok("Write", path="new", content="work\n")
-    folder = folder_of(own_daemon, "busy")
-    assert "is working in it" in own_daemon.cli("worktree", "remove", "busy").stderr
-    own_daemon.close_agents()
+    folder = folder_of(daemon, "busy")
+    assert "is working in it" in daemon.cli("worktree", "remove", "busy").stderr
+    agent.close()
 
     def refusal():
-        done = remove(own_daemon, "busy")
+        done = remove(daemon, "busy")
         assert done.returncode == 2 and (folder / "new").read_text() == "work\n", done
         return done.stderr
 
@@ -84,14 +84,15 @@ def test_removing_one_never_drops_work(own_daemon, root):
     git(folder, "commit", "--message=Work")
     assert "on no branch" in refusal()
     git(folder, "switch", "-C", "busy")
-    assert remove(own_daemon, "busy").returncode == 0
-    assert not folder.exists() and "busy" not in git(root, "worktree", "list") and not own_daemon.status()["worktrees"]
-    assert "no worktree" in own_daemon.cli("worktree", "remove", "busy").stderr
+    assert remove(daemon, "busy").returncode == 0
+    assert not folder.exists() and "busy" not in git(root, "worktree", "list")
+    assert str(folder) not in str(daemon.status()["worktrees"])
+    assert "no worktree" in daemon.cli("worktree", "remove", "busy").stderr
 
     for _ in ("from its branch", "after its folder was deleted by hand"):
-        assert "work" in own_daemon.cli("call", "Cat", '{"path": "new"}', "--worktree", "busy", cwd=root).stdout
+        assert "work" in daemon.cli("call", "Cat", '{"path": "new"}', "--worktree", "busy", cwd=root).stdout
         shutil.rmtree(folder)
-    assert remove(own_daemon, folder).returncode == 0 and "busy" not in git(root, "worktree", "list")
+    assert remove(daemon, folder).returncode == 0 and "busy" not in git(root, "worktree", "list")
 
 
 def test_nothing_of_the_repositorys_runs_outside_a_sandbox(daemon, root, outside):

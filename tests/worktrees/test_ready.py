@@ -8,7 +8,7 @@ import pytest
 
 from broker.launchers.confinement import worktree as clients_own
 from tests.git.support import script
-from tests.harness import TEST_PROGRAMS, git, make_repository, user_environment, write_tree
+from tests.harness import TEST_PROGRAMS, eventually, git, make_repository, user_environment, write_tree
 from tests.worktrees.support import folder_of, once_unused, remove
 
 KEY = "sk_test_madeup4471madeup4471"
@@ -64,16 +64,20 @@ def test_secrets_are_usable_and_as_hidden_as_in_the_checkout(daemon, connect, ro
     write_tree(root, {".env": "PORT=60\n"})
     assert "PORT=5" in agent.ok("PythonRun", code="print(open('.env').read())")
 
+    job = agent.call("PythonRun", code="import time; time.sleep(600)", background=True).facts["job"]
     write_tree(root, {".env.local": f"PORT=7\nLATER_KEY={KEY}later\n"})
+    assert ".env.local" not in agent.ok("PythonRun", code="import os; print(os.listdir())")
+    agent.call("JobStop", job=job)
+    eventually(lambda: agent.ok("Ls") and (folder / ".env.local").exists())
     seen = agent.ok("PythonRun", code="text = open('.env.local').read(); print(text, 'madeup' in text)")
     assert "PORT=7" in seen and seen.endswith("False\n") and KEY in (folder / ".env.local").read_text()
 
 
 def test_no_secret_is_committed_by_a_merge_or_outlasts_a_drop(daemon, connect, root):
-    make_repository(root, {".gitignore": ".env\n/late\n"})
-    secrets = {".env": f"API_KEY={KEY}\n", "passwords": KEY, "late": KEY}
+    make_repository(root, {".gitignore": ".env\n/late\n", "app/a": ""})
+    secrets = {".env": f"API_KEY={KEY}\n", "passwords": KEY, "app/[a] b": KEY, "late": KEY}
     write_tree(root, secrets)
-    agents = [connect(root, "--worktree", "careful", "--hide", "passwords")]
+    agents = [connect(root / "app", "--worktree", "careful", "--hide", "passwords", "--hide", "/*b")]
     agents[0].ok("Ls")
     agents.append(connect(root, "--worktree", "careful", "--hide", "late"))
     agents[1].ok("Write", path=".gitignore", content="nothing\n", mode="overwrite")
@@ -84,12 +88,12 @@ def test_no_secret_is_committed_by_a_merge_or_outlasts_a_drop(daemon, connect, r
     assert git(root, "show", "--format=", "--name-only", "careful") == ".gitignore\n" and not merged.returncode, merged
 
     def copies():
-        return {path.name for path in folder.parent.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()}
+        return sum(KEY.encode() in path.read_bytes() for path in folder.parent.rglob("*") if path.is_file())
 
-    assert copies() == set(secrets) and daemon.cli("worktree", "drop", "careful").returncode == 0
+    assert copies() == len(secrets) and daemon.cli("worktree", "drop", "careful").returncode == 0
     assert not copies()
     daemon.cli("undo", cwd=root, check=True)
-    assert copies() == set(secrets) and remove(daemon, "careful").returncode == 0 and not copies()
+    assert copies() == len(secrets) and remove(daemon, "careful").returncode == 0 and not copies()
 
 
 def test_nothing_comes_from_outside_or_lands_outside_or_is_obeyed_outside(daemon, connect, root, outside):
@@ -149,6 +153,18 @@ def test_submodules_come_from_the_checkout(daemon, connect, root, tmp_path):
     assert (root / "sub/l").read_text() == "new\n"
     git(folder, "reset", "--quiet", "--hard", "HEAD~", "--recurse-submodules")
     assert remove(daemon, "modules").returncode == 0 and git(root, "status", "--short") == ""
+
+
+def test_a_clients_own_gets_submodules_and_may_lie_outside_on_no_branch(daemon, root, tmp_path, monkeypatch):
+    monkeypatch.setenv("STOCKADE_HOME", str(daemon.home))
+    library = make_repository(tmp_path / "library", {"l": "text"})
+    make_repository(root, {".gitignore": "made\n"})
+    git(root, "-c", "protocol.file.allow=always", "submodule", "--quiet", "add", library, "sub")
+    git(write_tree(root, {"made": "generated"}), "commit", "--quiet", "--message=Add")
+    for folder in (tmp_path / "elsewhere/one", root / ".claude/worktrees/one"):
+        assert not clients_own.make(clients_own.OwnWorktree(folder=str(folder), branch=None), str(root), ())
+        assert (folder / "sub/l").read_text() == "text" and (folder / "made").exists()
+        assert git(folder, "status", "--short", "--branch") == "## HEAD (no branch)\n"
 
 
 def test_huskys_hooks_run_and_stay_read_only(daemon, connect, root):
