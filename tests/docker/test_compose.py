@@ -27,7 +27,7 @@ def test_a_project_from_up_to_down(agent, engine, root):
     side = {"image": engine.image, "command": ["sleep", "600"], "stop_grace_period": "0s", "volumes": ["./in$$ner:/i"]}
     write_tree(root, {"compose.yaml": PROJECT, "Dockerfile": f"FROM {engine.image}\n", "app.env": "FROM_FILE=file\n"})
     write_tree(root, {"parts/side.yaml": json.dumps({"services": {"side": side}}), "parts/key.txt": "the key\n"})
-    result = agent.call("ComposeUp", variables={"WORD": "hello", "COMPOSE_PROJECT_NAME": "proj"}, wait=True)
+    result = agent.call("ComposeUp", variables={"WORD": "hello"}, wait=True)
     assert result.status == "ok" and "not restarted" in result.remarks, result
     assert "`.env` is hidden" in result.remarks
     eventually(lambda: "the key" in agent.ok("ComposeLogs", services="app", sandbox="readonly"))

@@ -173,17 +173,13 @@ def test_compose_1_is_refused(connect, root, engine, tmp_path, project):
     assert "Compose 2 or later" in connect(root, *PERMISSIONS, env=env).call("ComposeUp").remarks
 
 
-def test_a_name_of_its_own_is_refused_with_the_way_on(agent, engine, root, project):
+def test_a_name_of_its_own_is_not_followed_and_the_result_says_so(agent, engine, root, project):
     for files in (
         {"compose.yaml": project({"name": "shop"}, app={})},
         {"compose.yaml": project(app={}), ".env": "COMPOSE_PROJECT_NAME=shop\n"},
     ):
         write_tree(root, files)
-        refused = agent.call("ComposeUp")
-        assert refused.status == "denied" and "`shop`" in refused.remarks and "COMPOSE_PROJECT_NAME" in refused.remarks
-    assert not running(engine)
-    agent.ok("ComposeUp", variables={"COMPOSE_PROJECT_NAME": "proj"})
-    assert running(engine) == ["proj-app-1"]
+        assert "own `shop`" in agent.call("ComposeUp").remarks and running(engine) == ["proj-app-1"]
 
 
 def test_a_setting_with_a_colon_counts(agent, engine, root, project):

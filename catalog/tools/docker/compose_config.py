@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from catalog.confinement import locate, relative
@@ -45,7 +45,7 @@ def resolve(folder: str, options: Argv, services: Argv, variables: Mapping[str, 
         _explain(errors := decode(done.errors), ctx)
         return done.outcome(errors)
     _refuse_placeholders(text := json.dumps(project), ctx)
-    notes = _check_name(config, folder, ctx)
+    notes = _note_on_name(config([]), project_name(folder, ctx))
     ctx.emit(done.errors)
     return Outcome(data=text.encode(), notes=notes)
 
@@ -62,23 +62,12 @@ def _check_files(service: Document, ctx: Context, *, has_variables: bool) -> Non
         _require_inside(path, ctx)
 
 
-def _check_name(config: Callable[[Argv], Finished], folder: str, ctx: Context) -> tuple[str, ...]:
-    """Refuse a name that the project gives itself. One that comes from a folder only gets a note."""
-
-    def name_with(*options: str) -> str | None:
-        done = config(options)
-        return None if done.exit_code else _project(done.output).get("name")
-
-    ours, theirs = project_name(folder, ctx), name_with()
-    if theirs in (ours, None):
+def _note_on_name(as_the_user: Finished, ours: str) -> tuple[str, ...]:
+    """A project's own name is not followed, since it could claim another project's containers and volumes."""
+    theirs = ours if as_the_user.exit_code else _project(as_the_user.output).get("name", ours)
+    if theirs == ours:
         return ()
-    apart = f"as {quoted(ours)}, with other containers and volumes than the user's own {quoted(str(theirs))}"
-    if ours.endswith(f"--{theirs}") or name_with(f"--project-directory={folder}") != theirs:
-        return (f"The project runs {apart}.",)
-    raise Denied(
-        f"The project's own `name` is not followed, since it could claim another project's data. To start it {apart}, "
-        f"pass `variables`: {json.dumps({'COMPOSE_PROJECT_NAME': ours})}."
-    )
+    return (f"It runs as {quoted(ours)}, with other containers and volumes than the user's own {quoted(str(theirs))}.",)
 
 
 def _project(printed: bytes) -> Document:
