@@ -91,7 +91,7 @@ class Confinement:
             way_on = (
                 f"It sets {some(list(names), 60)}. Commands can read it, with placeholders for the secrets."
                 if names
-                else "The operator can show it to commands with --expose."
+                else "The user can show it to commands with --expose."
             )
             raise Denied(f"{quoted(path)} is a hidden file: it may hold secrets, so no tool opens it. {way_on}")
         return location
@@ -192,7 +192,7 @@ class Confinement:
             verb = "links to a place" if self.contains(location.entry) else "is"
             where = f"{verb} outside the workspace {self.workspace.root}"
         return Denied(
-            f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
+            f"{quoted(path)} {where}. Use a path inside the workspace; the user can add a folder with {flag}."
         )
 
 

@@ -1,6 +1,6 @@
 """The parts of a project's environment that lead elsewhere: out of the sandbox, or to another checkout's code.
 
-An agent can aim a link or a `.pth` file anywhere, so only the operator can have such a target shown.
+An agent can aim a link or a `.pth` file anywhere, so only the user can have such a target shown.
 """
 
 import contextlib
@@ -148,5 +148,5 @@ def _dangles(path: str) -> bool:
 def _note(subject: str, path: str) -> str:
     return (
         f"{subject} {quoted(os.path.realpath(path), 1000)}, which is outside the sandbox or gone. "
-        "The operator can show that folder with --read-root."
+        "The user can show that folder with --read-root."
     )

@@ -299,7 +299,7 @@ def no_such_program(name: str, scope: Scope) -> Denied:
         return Denied(
             f"{quoted(name)} is in {quoted(relative(environment, scope.cwd))}, which links to "
             f"{quoted(os.path.realpath(environment), 1000)}, outside the sandbox. "
-            "The operator can show that folder with --read-root."
+            "The user can show that folder with --read-root."
         )
     return Denied(
         f"{quoted(name)} is not a program of the project's, nor on this agent's PATH."

@@ -39,7 +39,7 @@ class Grants(Struct, frozen=True, kw_only=True, cache_hash=True):
     """Variables that may name a mirror."""
     network: Network = Network.NONE
     hosts: tuple[str, ...] = ()
-    """Host rules, such as registries, that are allowed without the operator listing them."""
+    """Host rules, such as registries, that are allowed without the user listing them."""
     has_registries: bool = False
     """Its hosts are package registries, to which the proxy passes no uploads."""
     shims: tuple[str, ...] = ()

@@ -2,4 +2,4 @@
 
 
 class SetupError(Exception):
-    """Something that the operator must put right: the configuration, a flag, the machine."""
+    """Something that the user must put right: the configuration, a flag, the machine."""

@@ -47,7 +47,7 @@ _OUT_OF_REACH = {
         "Chromium's --no-sandbox does."
     ),
     re.compile(r"connect to the Docker (?:daemon|API)", re.IGNORECASE): (
-        "Commands cannot reach Docker. The Docker tools can, if the operator gives the `docker` permission."
+        "Commands cannot reach Docker. The Docker tools can, if the user gives the `docker` permission."
     ),
 }
 """What project code prints when it wants something that no setting gives it, and the way on."""
@@ -103,7 +103,7 @@ def about_placeholders(
             path = os.path.relpath(stand_in.path, root)
             notes.append(
                 f"{quoted(path)} is a hidden file, and commands get placeholders for {some(used)}. If this one needs "
-                f"a real value, the operator can allow --secret {used[0] if len(used) == 1 else 'NAME'}@HOST for a "
+                f"a real value, the user can allow --secret {used[0] if len(used) == 1 else 'NAME'}@HOST for a "
                 f"key that is sent to a web API, or --expose {one_line(path)} for any other. A value that is no "
                 "secret can go into .env.example: commands get it once the user saves the hidden file again."
             )
@@ -162,7 +162,7 @@ def foreign_owner(path: str) -> str | None:
         return None
     return (
         f"{quoted(path)} belongs to uid {owner}, and in the sandbox root has no rights over another user's files. "
-        "The operator can `chown -R` it, or run Stockade as its owner."
+        "The user can `chown -R` it, or run Stockade as its owner."
     )
 
 
@@ -173,7 +173,7 @@ def _readonly(what: str) -> str:
 def _outside(what: str) -> str:
     return (
         f"The sandbox refused a write to {what} outside the workspace. Write inside it or to /tmp; "
-        "the operator can add a folder with --write-root."
+        "the user can add a folder with --write-root."
     )
 
 
@@ -221,7 +221,7 @@ def _missing(path: str, request: Request, views: Mapping[str, View]) -> str | No
     level = " (`container` shows less of the system than `dir`)" if request.level is Level.CONTAINER else ""
     return _of_services(path) or (
         f"{quoted(path)} is outside the sandbox{level}. "
-        "The operator can add its folder with --read-root, or with --write-root to allow changes."
+        "The user can add its folder with --read-root, or with --write-root to allow changes."
     )
 
 
@@ -232,7 +232,7 @@ def _of_services(path: str) -> str | None:
     return (
         f"{quoted(path)} is among the files of the host's services, which are outside the sandbox. Have your own "
         "server keep its socket and pid file in /tmp, and reach it there or at 127.0.0.1. For a server on the host, "
-        "the operator can allow --forward PORT."
+        "the user can allow --forward PORT."
     )
 
 
@@ -257,12 +257,12 @@ def _hidden(view: View) -> str:
     if is_channel_at(view.path):
         return (
             f"{quoted(view.path)} is a socket or pipe of a program outside the sandbox, so commands cannot reach it. "
-            "If this one needs it, the operator can allow that with --allow-socket."
+            "If this one needs it, the user can allow that with --allow-socket."
         )
     seen = "cannot open" if view.exposure is Exposure.MASKED else "see with placeholders and cannot change"
     return (
         f"{quoted(view.path)} is a hidden file, which commands {seen}. "
-        "If this one needs it, the operator can allow that with --expose."
+        "If this one needs it, the user can allow that with --expose."
     )
 
 
@@ -283,7 +283,7 @@ def _about_refused_connection(tail: str, request: Request, plan: Plan) -> Iterat
     jobs = "this agent's jobs" if plan.loopback else f"this call (at `{request.level}`; at `dir`, also its jobs)"
     yield (
         f"A connection was refused. `localhost` here is not the host's: it has only the servers of {jobs}. Start the "
-        f"server with `background`; for one on the host, the operator can allow --forward {port}."
+        f"server with `background`; for one on the host, the user can allow --forward {port}."
     )
 
 
@@ -291,4 +291,4 @@ def _about_variables(tail: str, request: Request, plan: Plan) -> Iterator[str]:
     named = set(_VARIABLE.findall(tail)).difference(dict(plan.env), dict(plan.inherited))
     for name, value in request.env:
         if name in named and is_secret(name, value):
-            yield f"{name} looks like a secret, so commands do not get it. The operator can allow --pass-env {name}."
+            yield f"{name} looks like a secret, so commands do not get it. The user can allow --pass-env {name}."

@@ -21,7 +21,7 @@ def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
     if len(pids) > limits.processes:
         raise OverLimit(
             f"The command was ended: it ran more than {limits.processes} processes. "
-            "Run fewer at once, or ask the operator to raise limits.processes."
+            "Run fewer at once, or ask the user to raise limits.processes."
         )
     shared = _SharedMemory(pids, private_folders)
     room = limits.memory_bytes - shared.bytes
@@ -34,7 +34,7 @@ def check_usage(limits: Limits, private_folders: Sequence[str]) -> None:
     ):
         raise OverLimit(
             f"The command was ended: it used more than {size(limits.memory_bytes)} of memory, counting shared memory "
-            "and files in memory. Use less, or ask the operator to raise limits.memory_bytes."
+            "and files in memory. Use less, or ask the user to raise limits.memory_bytes."
         )
 
 

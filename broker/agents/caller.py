@@ -57,7 +57,7 @@ class Caller:
         """Whose work its commands are, in the history and the audit log."""
         self.transport = transport
         self.section = section
-        """The name of its `[agents.NAME]` section, if it has a name of the operator's choosing."""
+        """The name of its `[agents.NAME]` section, if it has a name of the user's choosing."""
         self.root = ""
         self.team_places: tuple[str, ...] = ()
         """Where a `stockade.toml` counts for it, whether there is one or not."""

@@ -22,7 +22,7 @@ def check_permissions(spec: Spec, args: Args, access: Access, policy: Policy) ->
 def lacks(spec: Spec, permission: Permission) -> Denied:
     return Denied(
         f"This call of {spec.name} needs the permission `{permission}`, which this agent lacks. "
-        "The operator can grant it with --permissions."
+        "The user can add it to those that Info lists, and give the whole list as --permissions."
     )
 
 
@@ -40,13 +40,13 @@ def choose_level(spec: Spec, access: Access, wanted: Level | None, policy: Polic
         if wanted and wanted not in policy.levels:
             raise Denied(
                 f"This agent may not use the `{wanted}` sandbox, only: {', '.join(sorted(policy.levels))}. "
-                "The operator can allow it with --levels."
+                "The user can allow it with --levels."
             )
         raise lacks(spec, Permission.FILE_WRITE)
     if level is Level.READONLY and access in (Access.WRITE, Access.REMOTE):
         if policy.levels == {Level.READONLY}:
             raise Denied(
-                f"{spec.name} changes things, and this agent is `readonly`. The operator can allow more with --levels."
+                f"{spec.name} changes things, and this agent is `readonly`. The user can allow more with --levels."
             )
         if wanted:
             raise Denied(f"{spec.name} changes things, so it cannot run at `readonly`. Leave out `sandbox`.")

@@ -232,7 +232,7 @@ class Roster:
             presence.callers.add(caller)
         for call in self._running.of(agent):
             if call.caller is caller and not call.is_still_allowed(before):
-                call.stop(Denied("The operator changed this agent's policy, and it no longer allows this call."))
+                call.stop(Denied("The user changed this agent's policy, and it no longer allows this call."))
         self._renew_workers(agent)
 
     def _refuse(self, caller: Caller, reason: str) -> None:

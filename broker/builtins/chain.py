@@ -120,7 +120,7 @@ async def _run_step(
 
 
 async def _admit_again(pipeline: CallPipeline, step: AdmittedCall, approval: Approval) -> AdmittedCall:
-    """Earlier steps may have changed what its paths lead to, and the operator may have changed the policy."""
+    """Earlier steps may have changed what its paths lead to, and the user may have changed the policy."""
     caller = step.request.caller
     await caller.catch_up()
     call = pipeline.admission.admit(step.request)

@@ -247,7 +247,7 @@ def unlisted_programs(named: Iterable[str], policy: Policy) -> tuple[str, ...]:
 
 def how_to_allow(unlisted: Iterable[str]) -> str:
     flags = shlex.join(word for name in unlisted for word in ("--allow-command", name))
-    return f"The operator can allow it with {one_line(flags)}, or every program with --hands-free."
+    return f"The user can allow it with {one_line(flags)}, or every program with --hands-free."
 
 
 def _check_programs(caller: Caller, scope: Scope, home: Home) -> None:

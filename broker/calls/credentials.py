@@ -44,7 +44,7 @@ def credentials_of(caller: Caller, *, is_http_tool: bool) -> tuple[tuple[Credent
         if not bound:
             notes.append(
                 f"--secret binds {binding.name}, but no hidden file or variable has a secret of that name. "
-                "The operator can check with `stockade secrets`."
+                "The user can check with `stockade secrets`."
             )
     return tuple(found), tuple(dict.fromkeys(notes))
 

@@ -170,7 +170,7 @@ class Executor:
                 if worker.state is WorkerState.STOPPING:
                     self.recovery.look_after(pool.spec.request)
                 self._supervisor.release(pool, worker)
-        raise WorkerLost("Workers keep ending before they begin this call. Ask the operator to run `stockade doctor`.")
+        raise WorkerLost("Workers keep ending before they begin this call. Ask the user to run `stockade doctor`.")
 
     async def _with_checks(self, execution: Execution, rest: Rest) -> Outcome:
         worker, watch = execution.held_worker, execution.caller.watch

@@ -159,9 +159,10 @@ class HistoryStage:
             self._views[watch] = WorkspaceView(_own_caller("(checkpoints)", workspace, watch))
             gone = Cancelled("The workspace has no agent any more.")
             watch.on_close.append(lambda: self._supervisor.close_pools(self._views.pop(watch).caller.agent, gone))
-        if not patterns.keys() >= set(caller.policy.disposable):
-            patterns |= dict.fromkeys(caller.policy.disposable)
-            watch.writes.add(self._views[watch].unsaved)
+            watch.on_close.append(lambda: [patterns.pop(key) for key in list(patterns) if key[0] is watch])
+        if patterns.get((watch, caller.name), ()) != caller.policy.disposable:
+            patterns[watch, caller.name] = caller.policy.disposable
+            watch.writes.add(watch.writes.roots)
         return self._views[watch]
 
     async def _recover(self, roots: tuple[str, ...]) -> Outcome:
@@ -212,5 +213,5 @@ def _about_read_only(execution: Execution, outcome: Outcome) -> list[str]:
     names = some([quoted(relative(path, execution.call.cwd)) for path in execution.unsaved])
     return [
         f"Read-only, since the history could not save a copy for Undo: {names}. {_WAY_ON} "
-        "The operator can raise limits.checkpoint_bytes, or name what needs no copy with --disposable."
+        "The user can raise limits.checkpoint_bytes, or name what needs no copy with --disposable."
     ]

@@ -130,7 +130,7 @@ class _Meter:
         return f"{self._name} holds {size(self._size or 0)}, and its cap is {size(self._cap)}."
 
     def _advice(self) -> str:
-        return f"Remove files there, or ask the operator to run `stockade clean` or to raise limits.{self._key}."
+        return f"Remove files there, or ask the user to run `stockade clean` or to raise limits.{self._key}."
 
 
 def _free_bytes(folder: str) -> int:

@@ -71,7 +71,7 @@ class TaskRunner:
         for task in self.all():
             specs = [part.spec for part in task.execution.call.parts]
             if any(spec.is_custom and spec.name not in self._settings.custom_tools for spec in specs):
-                task.stop(Denied("The operator removed this tool."))
+                task.stop(Denied("The user removed this tool."))
 
     async def run(
         self, record: CallRecord, progress: Callable[[str], None] | None = None, waits_to_end: bool = False

@@ -42,7 +42,7 @@ def _describe(state: dict[str, Any], home: Home) -> None:
     click.echo(f"Stockade {state['version']}, pid {state['pid']}, up {uptime}. Calls so far: {state['calls']:,}.")
     click.echo(f"HTTP: {state['http'] or 'off; `stockade serve` turns it on'}")
     click.echo(f"Log:  {one_line(log_path(home))}")
-    for key, title in (("config_problem", "The last good configuration is in force"), ("audit_problem", "Audit log")):
+    for key, title in (("config_problem", "Configuration"), ("audit_problem", "Audit log")):
         if state[key]:
             click.secho(f"\n{title}: {printable(state[key])}", fg="yellow")
     for notice in state["team_notices"]:

@@ -13,6 +13,7 @@ _SPELLINGS = {
     " dry_run=true": " --dry-run",
     " no_undo=true": " --no-undo",
     "give change=": "give the number ",
+    "Undo with change=": "Undoing change ",
     "If Changes lists": "If --list shows",
 }
 
@@ -63,13 +64,12 @@ def undo(
     result = ChosenHistory(name, flags).call("Changes" if listing else "Undo", arguments)
     for block in result["content"]:
         if text := block["text"].removesuffix("\n"):
-            is_refusal = result["isError"] and text.startswith("[stockade]")
-            click.echo((_with_flags(text) if is_refusal else text).encode(), err=result["isError"])
+            click.echo((_with_flags(text) if text.startswith("[stockade]") else text).encode(), err=result["isError"])
     sys.exit(exit_code(result))
 
 
-def _with_flags(refusal: str) -> str:
-    """A refusal names the tool's arguments, which this command spells otherwise."""
+def _with_flags(remark: str) -> str:
+    """A remark names the tool's arguments, which this command spells otherwise."""
     for words, ours in _SPELLINGS.items():
-        refusal = refusal.replace(words, ours)
-    return refusal
+        remark = remark.replace(words, ours)
+    return remark

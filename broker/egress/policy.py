@@ -44,7 +44,7 @@ class NetworkPolicy(Struct, frozen=True):
     """A fresh, non-blocking TCP socket in the worker's network namespace: IPv4, unless given `AF_INET6`."""
     proxy: bool
     named: tuple[str, ...]
-    """Host rules from the operator and from the user's own settings."""
+    """Host rules from the policy and from the package managers' settings."""
     granted: tuple[str, ...]
     """Host rules from tools and approvals. By themselves they reach public addresses only."""
     forwards: tuple[int, ...]

@@ -126,7 +126,7 @@ def _no_tls(inspection: Inspection, error: OSError) -> NotConnected:
     if isinstance(error, ssl.SSLCertVerificationError):
         return NotConnected(
             f"Nothing was sent to {inspection.target}: its certificate is not trusted ({error.verify_message}). "
-            "For a private authority, the operator can set SSL_CERT_FILE in the agent's environment."
+            "For a private authority, the user can set SSL_CERT_FILE in the agent's environment."
         )
     return NotConnected(f"Could not start TLS with {inspection.target}: {cause(error)}.")
 

@@ -33,7 +33,7 @@ class HostRule(Struct, frozen=True, kw_only=True):
         return self.network is not None and host in self.network
 
     def opens(self, host: Host, address: Address, port: int) -> bool:
-        """Whether the operator, by writing this rule, named the guarded `address` that `host` led to.
+        """Whether the user, by writing this rule, named the guarded `address` that `host` led to.
 
         Whoever runs a name's DNS chooses its address. So a wildcard opens nothing, and an exact name opens
         a private network but not loopback or a metadata service.
@@ -69,7 +69,7 @@ def parse_rule(text: str) -> HostRule:
 
 @lru_cache(maxsize=512)
 def parse_rules(texts: tuple[str, ...]) -> tuple[HostRule, ...]:
-    """A rule that cannot be read allows nothing. The operator's were checked when they were loaded."""
+    """A rule that cannot be read allows nothing. The user's were checked when they were loaded."""
     rules = []
     for text in texts:
         try:
@@ -140,7 +140,7 @@ def how_to_list(rule: str) -> str:
 
 
 def can_be_granted(host: str) -> bool:
-    """Whether a user's approval could open this host. Only the operator opens loopback and private addresses."""
+    """Whether a user's approval could open this host. Only the user opens loopback and private addresses."""
     try:
         parsed = parse_host(host)
     except ValueError:

@@ -182,7 +182,7 @@ class ControlServer:
         by_user = request.get("by_user", request["op"] in ("tools", "secrets"))
         caller = self._service.attach(**_agent_of(request), lingers=request["op"] == "call", by_user=by_user)
         if problem := self._service.settings.problem:
-            conversation.notices.append(f"The last good configuration is still in force. {problem}")
+            conversation.notices.append(problem)
         conversation.notices += self._service.settings.team.notices(caller.team_places)
         try:
             yield caller

@@ -1,4 +1,4 @@
-"""Reading an operator's TOML file, with errors that name the file, the line and the cause."""
+"""Reading a user's TOML file, with errors that name the file, the line and the cause."""
 
 import difflib
 import os

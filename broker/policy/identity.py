@@ -26,7 +26,7 @@ _UNUSED_TOKENS_KEPT = 8
 
 
 def add_agent(home: Home, name: str, flags: Mapping[str, object], cwd: str) -> str:
-    """Returns the token. A section that the operator wrote beforehand is kept, and the flags go into it."""
+    """Returns the token. A section that the user wrote beforehand is kept, and the flags go into it."""
     check_name(name)
     given, roots = read_flags(flags), Roots(home)
     with _editing(home) as (config, editor):

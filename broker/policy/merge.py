@@ -1,7 +1,7 @@
 """One agent's policy, from the defaults, its own section and its flags.
 
 Flags win, and repeatable ones add. But a flag cannot loosen what the agent's own section says: flags are fixed
-when a client starts, and the section is the operator's only way to rein in an agent that is already running.
+when a client starts, and the section is the user's only way to rein in an agent that is already running.
 """
 
 import os

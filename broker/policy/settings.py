@@ -1,4 +1,4 @@
-"""The operator's files as they are now, or as they last were when they made sense."""
+"""The user's files as they are now, or as they last were when they made sense."""
 
 import asyncio
 import contextlib

@@ -49,7 +49,7 @@ def summarise_install(args: Args, finished: Finished, ctx: Context) -> Outcome:
     if finished.exit_code and re.search(rb"(?i)\bE?401\b|unauthorized|no token found", finished.output):
         outcome.notes = (
             "A registry wants credentials. The proxy adds those in the user's own .npmrc, .netrc and index URLs. For "
-            "any other, the operator can bind a token's variable to the registry with --secret NAME@HOST.",
+            "any other, the user can bind a token's variable to the registry with --secret NAME@HOST.",
         )
     return outcome
 

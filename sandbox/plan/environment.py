@@ -84,7 +84,7 @@ def base(level: Level, env: Mapping[str, str], home: str) -> dict[str, str]:
 
 
 def inherited(request: Request) -> dict[str, str]:
-    """The caller's variables that pass: those the operator named, and below `container` all harmless ones."""
+    """The caller's variables that pass: those the user named, and below `container` all harmless ones."""
     kept = {}
     for name, value in request.env:
         if name in request.pass_env:

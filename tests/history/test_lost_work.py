@@ -347,3 +347,13 @@ def test_a_rewind_by_the_user_does_not_miss_an_agents_temporary_files(daemon, ag
     agent.ok("Write", path="/tmp/try.py", content="x")
     agent.ok("Write", path="a", content="x")
     assert daemon.cli("undo", "--all", cwd=root).returncode == 0 and not (root / "a").exists()
+
+
+def test_a_file_is_saved_again_once_it_is_no_longer_called_disposable(own_daemon, root):
+    own_daemon.configure('[defaults]\ndisposable = ["*.iso"]')
+    agent = own_daemon.connect(write_tree(root, {"a.iso": "a", "b.iso": "b"}), "--hands-free", approve=None)
+    assert "cannot bring back `a.iso`" in run(agent, "rm a.iso").remarks
+    own_daemon.configure("version = 1")
+    run(agent, "rm b.iso")
+    agent.ok("Undo")
+    assert (root / "b.iso").read_text() == "b"

@@ -1,4 +1,4 @@
-"""The operator's own tools: one `tools/*.toml` each."""
+"""The user's own tools: one `tools/*.toml` each."""
 
 import os
 from collections.abc import Iterable

@@ -35,7 +35,7 @@ class Argument(NamedTuple):
 
 
 class _Pattern(rules.Grammar):
-    """An operator's expression may well match a NUL, which no argument can hold."""
+    """A user's expression may well match a NUL, which no argument can hold."""
 
     def check(self, value: str, scope: rules.Scope) -> str:
         return rules.Text.check(super().check(value, scope), scope)

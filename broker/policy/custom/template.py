@@ -10,7 +10,7 @@ from protocol.errors import Invalid
 from protocol.text import quoted
 
 _FIELD = re.compile(r"\{\{|\}\}|\{(\w+)\}")
-# What the operator wrote in front of a value, if it leaves no doubt that the value is not an option's name.
+# What the user wrote in front of a value, if it leaves no doubt that the value is not an option's name.
 _SETTLED = re.compile(r"[^-@].*|-[^-].*|--.*=.*", re.DOTALL)
 _OWN_SPELLING = ("choice", "pass_through")
 

@@ -56,7 +56,7 @@ async def compose_up(args: ComposeUpArgs, host: Host) -> Outcome:
     return started
 
 
-# Not a `read` step, because those are never shown a `.env` that the operator exposed.
+# Not a `read` step, because those are never shown a `.env` that the user exposed.
 @docker.procedure(
     access=Access.REMOTE, programs=_PROGRAMS, internal=True, grants=Grants(reads=(PLUGINS,), roots_only=True)
 )

@@ -105,5 +105,5 @@ def _refuse_placeholders(text: str, ctx: Context) -> None:
     ]
     raise Denied(
         f"The project uses hidden values: {some(settings, 20) if settings else min(used)}. Give your own for ${{NAME}} "
-        "in `variables`. The operator can allow the file with --expose, or put a harmless value in `.env.example`."
+        "in `variables`. The user can allow the file with --expose, or put a harmless value in `.env.example`."
     )

@@ -40,7 +40,7 @@ def download(args: DownloadArgs, ctx: Context) -> Outcome:
         raise Failed(f"{quoted(args.path)} already exists. Choose another path, or pass overwrite.")
     most = ctx.limits.download_bytes
     too_large = OverLimit(f"The body is larger than {size(most)} (limits.download_bytes). Nothing was saved.")
-    fetch = Fetch(ctx, ctx.limits.long_timeout_s, "Nothing was saved. The operator can raise limits.long_timeout_s.")
+    fetch = Fetch(ctx, ctx.limits.long_timeout_s, "Nothing was saved. The user can raise limits.long_timeout_s.")
     digest, length = hashlib.sha256(), 0
     headers = {"accept-encoding": "identity"} | {name.lower(): value for name, value in (args.headers or {}).items()}
     with fetch.open("GET", args.url, headers) as response:

@@ -133,7 +133,7 @@ class Fetch:
             return self._too_slow
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             return Failed(
-                f"The server's certificate is not trusted: {reason}. For a private authority, the operator can set "
+                f"The server's certificate is not trusted: {reason}. For a private authority, the user can set "
                 "SSL_CERT_FILE in the agent's environment."
             )
         if "WRONG_VERSION_NUMBER" in reason:

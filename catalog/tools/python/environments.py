@@ -39,7 +39,7 @@ def interpreter(ctx: Context) -> str:
         # Falling back to another Python would run the project without its packages.
         raise Failed(
             f"{python} leads to {os.path.realpath(python)}, which is gone or outside the sandbox. Make the "
-            "environment again with PythonVenv and `clear`; the operator can show a folder with --read-root."
+            "environment again with PythonVenv and `clear`; the user can show a folder with --read-root."
         )
     return python
 

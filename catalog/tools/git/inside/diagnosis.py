@@ -26,7 +26,7 @@ _ADVICE = {
     b".lock': File exists": "Try again. If the lock stays, ask the user to remove it: tools cannot write in `.git`.",
     b"does not appear to be a git repository": (
         "A remote that is a folder must lie in one of the agent's roots. "
-        "The operator can add it with --write-root, or for fetching alone with --read-root."
+        "The user can add it with --write-root, or for fetching alone with --read-root."
     ),
 }
 
@@ -98,7 +98,7 @@ def unreachable_hooks(repository: WorkingRepository) -> tuple[str, ...]:
         note = f"No hook ran: this worktree lacks {listed([folder], ctx)}, which core.hooksPath names."
         return (f"{note} GitInstallHooks installs Husky's.",) * lacks
     where = listed(unseen, ctx)
-    return (f"Hooks at {where} did not run: the sandbox does not show them. The operator can add --read-root.",)
+    return (f"Hooks at {where} did not run: the sandbox does not show them. The user can add --read-root.",)
 
 
 def unreachable_ignore_file(repository: WorkingRepository) -> str:

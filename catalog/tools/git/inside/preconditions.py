@@ -31,5 +31,5 @@ def _require_borrowed_objects(folder: str, borrowed: dict[str, list[str]]) -> No
     if unseen := [store for store in borrowed.get(folder, ()) if not os.path.isdir(store)]:
         raise Denied(
             f"This repository borrows its objects from {', '.join(map(quoted, unseen))}, outside the sandbox, as after "
-            "`git clone --shared` or `--reference`. The operator can add that folder with --read-root."
+            "`git clone --shared` or `--reference`. The user can add that folder with --read-root."
         )
