@@ -1,6 +1,7 @@
 """What the sandbox planner and the git tools agree on: variables, and which settings a privileged step obeys."""
 
 import re
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -12,6 +13,9 @@ UNPROTECTED_VARIABLE = "STOCKADE_GIT_UNPROTECTED"
 
 BORROWED_VARIABLE = "STOCKADE_GIT_BORROWED"
 """A JSON object: for each working tree, the folders that it borrows objects from. Unset if there are none."""
+
+PLANNED_VARIABLE = "STOCKADE_GIT_PLANNED"
+"""A `PlannedRepository` in JSON. It is set only where git can write, and starts no project code."""
 
 TRACE_VARIABLE = "GIT_TRACE2_PERF"
 TRACE_FILE = "/dev/shm/stockade-git-trace"
@@ -27,6 +31,16 @@ UNFINISHED, CHECKOUT = "unfinished/", "checkout/"
 def is_restorable(name: str, should_exist: bool) -> bool:
     """Whether Undo can give an entry of `GitState` its old value. It can end unfinished work, but for a rebase."""
     return not name.startswith((CHECKOUT, f"{UNFINISHED}GitRebase", *[UNFINISHED] * should_exist))
+
+
+class PlannedRepository(NamedTuple):
+    """What a step need not ask git, since its sandbox is replaced when any of it changes."""
+
+    top: str
+    gitdir: str
+    common: str
+    keys: list[str]
+    """Each `section.name` that any config sets, in lower case, but for the user's ignore file if that is shown."""
 
 
 class GitState(Struct, frozen=True):

@@ -22,7 +22,7 @@ from sandbox.git.stand_ins import refuse_stand_ins
 from sandbox.plan import above_roots, caches, environment, prefix
 from sandbox.plan.lasting import VAR_TMP, LastingFolders
 from sandbox.plan.layout import FROM_HOST, Layout, covering, one_look, parents, resolve, shows_host, trace
-from sandbox.plan.model import Additions, Exposure, Plan, ProtectedPaths, Request, View
+from sandbox.plan.model import Additions, Exposure, Indexed, Plan, ProtectedPaths, Request, View
 from sandbox.plan.templates import expand, home_of
 from sandbox.protection.channels import is_channel_at
 from sandbox.protection.covers import hiding_views
@@ -87,6 +87,7 @@ class _Draft:
         self.secrets: list[str] = []
         self.obeyed: list[str] = []
         self.obeyed_by_git: list[str] = []
+        self.indexed: list[Indexed] = []
         # Git's index records each file's owner, so a git that writes it must see the same uid as the user's own.
         writes_index = request.grants.git >= GitMode.COMMIT
         self.uid = system.uid_for_project_code() if request.runs_project_code and not writes_index else None
@@ -198,6 +199,7 @@ class _Draft:
         self.secrets += additions.secrets
         self.obeyed += additions.obeyed
         self.obeyed_by_git += additions.obeyed_by_git
+        self.indexed += additions.indexed
 
     def add_runtime(self) -> None:
         """The daemon runs this code outside any sandbox, so no agent may change it or move it aside."""
@@ -290,6 +292,7 @@ class _Draft:
             watched=tuple(dict.fromkeys(self.watched)),
             guarded=tuple(guarded),
             obeyed_by_git=tuple(self.obeyed_by_git),
+            indexed=tuple(self.indexed),
             installs=tuple(dict.fromkeys(self.installs)),
             secrets=tuple(dict.fromkeys(self.secrets)),
             lasting=self.lasting.paths if self.lasting else (),

@@ -4,7 +4,14 @@ import json
 import os
 from collections.abc import Iterable
 
-from protocol.git import BORROWED_VARIABLE, FOLDERS_VARIABLE, TRACE_FILE, TRACE_VARIABLE, UNPROTECTED_VARIABLE
+from protocol.git import (
+    BORROWED_VARIABLE,
+    FOLDERS_VARIABLE,
+    PLANNED_VARIABLE,
+    TRACE_FILE,
+    TRACE_VARIABLE,
+    UNPROTECTED_VARIABLE,
+)
 from protocol.grants import GitMode
 from protocol.levels import Level
 from sandbox.git.credentials import credentials
@@ -92,10 +99,13 @@ def additions(request: Request, guards: ProtectedPaths, path: str) -> Additions:
     if mode is GitMode.COMMIT:
         variables[UNPROTECTED_VARIABLE] = json.dumps([*sorted(mounts.may_update()), *mounts.tracked_hooks])
         variables |= {TRACE_VARIABLE: TRACE_FILE} if mounts.runs_project_code else {}
+        if planned := mounts.planned(user.settings):
+            variables[PLANNED_VARIABLE] = json.dumps(planned)
     return Additions(
         views=(*views, *user.views, *held.views),
         env=tuple(variables.items()),
         watched=tuple(dict.fromkeys((*mounts.watched, *mounts.listed, *user.watched, *held.watched))),
+        indexed=tuple(dict.fromkeys(mounts.indexed)),
         secrets=held.secrets,
         obeyed=tuple(mounts.watched),
         obeyed_by_git=tuple(mounts.obeyed_in_roots),

@@ -5,16 +5,17 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from protocol.git import PlannedRepository
 from protocol.grants import GitMode
 from protocol.levels import Level
 from protocol.workspace import DEPENDENCY_FOLDERS, has_hidden_name, is_within
 from sandbox.files import entries, read_text
 from sandbox.git import configfile
 from sandbox.git.configfile import Setting
-from sandbox.git.index import tracked_paths, tracked_starting_with
+from sandbox.git.index import fingerprint, tracked_paths, tracked_starting_with
 from sandbox.git.layout import RepositoryPaths, borrowed_stores, gitdirs_in, repositories, within_any
 from sandbox.plan.layout import resolve
-from sandbox.plan.model import Exposure, ProtectedPaths, Request, View
+from sandbox.plan.model import Exposure, Indexed, ProtectedPaths, Request, View
 
 _OBEYED = ("config", "config.worktree", "hooks", "commondir", "gitdir")
 # The settings by which a git that stages, commits or checks out starts a program, whatever their subsection.
@@ -49,6 +50,7 @@ class RepositoryMounts:
         self.watched: list[str] = []
         self.listed: list[str] = []
         """The folders on whose entries the views rest, each with a slash at its end."""
+        self.indexed: list[Indexed] = []
         self.tracked_hooks: list[str] = []
         self.obeyed_in_roots: list[str] = []
         """The hook folders and included files that lie among ordinary files, or would if they were made."""
@@ -112,6 +114,19 @@ class RepositoryMounts:
         self.watched += [f"{found.common}/objects/info/alternates" for found in self._repositories]
         return {found.top: stores for found in self._repositories if (stores := borrowed_stores(found))}
 
+    def planned(self, user_settings: Sequence[Setting]) -> PlannedRepository | None:
+        """The one repository that it writes, if git cannot place its parts anywhere else. Ask after `views`."""
+        if self.runs_project_code or len(self._writable) != 1:
+            return None
+        found, settings = self._writable[0], [*self._settings]
+        for it in user_settings:
+            if it.key != "core.excludesfile" or not configfile.interpolate(it.value or "", self._home).startswith("/"):
+                settings.append(it)
+        is_moved = any(it.key == "core.worktree" or (it.key == "core.bare" and it.value != "false") for it in settings)
+        if is_moved or read_text(f"{found.gitdir}/commondir") != "../..\n" * (found.gitdir != found.common):
+            return None
+        return PlannedRepository(*found, sorted({it.key for it in settings}))
+
     def _can_start_programs(self, user_settings: Sequence[Setting]) -> bool:
         """Whether git has hooks, filters or drivers. A folder that is pushed to may have its own."""
         if len(self._request.repositories) > 1:
@@ -153,7 +168,8 @@ class RepositoryMounts:
         found: dict[str, set[str]] = {}
         for repository in self._writable:
             if inside := tuple(sorted(path for path in paths if is_within(path, repository.top))):
-                self.watched.append(f"{repository.gitdir}/index")
+                names = tuple(path[len(repository.top) + 1 :] for path in inside)
+                self.indexed.append(Indexed(repository.gitdir, names, fingerprint(repository.gitdir, names)))
                 for file in tracked_starting_with(repository, inside):
                     for path in inside:
                         if is_within(file, path):

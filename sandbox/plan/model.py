@@ -38,6 +38,14 @@ class View(Struct, frozen=True):
     content: bytes = b""
 
 
+class Indexed(Struct, frozen=True):
+    """What git tracked of some names when a plan was made."""
+
+    gitdir: str
+    prefixes: tuple[str, ...]
+    fingerprint: object
+
+
 class Additions(Struct, frozen=True, kw_only=True):
     """What one concern, such as git or the package managers' settings, adds to a plan."""
 
@@ -49,6 +57,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     servers: Servers | None = None
     obeyed: tuple[str, ...] = ()
     """Paths that a program takes orders from, and that must not be found in a lasting folder."""
+    indexed: tuple[Indexed, ...] = ()
     obeyed_by_git: tuple[str, ...] = ()
 
 
@@ -190,6 +199,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The views that protect or hide what the workspace's watch found. It reports their changes, so none is polled."""
     obeyed_by_git: tuple[str, ...] = ()
     """Hook folders and included config files in the roots, whether or not they exist."""
+    indexed: tuple[Indexed, ...] = ()
+    """The sandbox is stale once one of these no longer holds."""
     installs: tuple[str, ...] = ()
     """Host folders in which a new entry may be a toolchain that the sandbox lacks."""
     secrets: tuple[str, ...] = ()

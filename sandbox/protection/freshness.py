@@ -5,6 +5,7 @@ import select
 import stat
 import time
 
+from sandbox.git.index import fingerprint
 from sandbox.mount_table import escaped, read_table
 from sandbox.plan.model import Exposure, Plan
 from sandbox.protection.scan import stamp
@@ -19,6 +20,7 @@ class Freshness:
         self._present: list[tuple[bytes, int, int, int | None]] = []
         self._absent: list[bytes] = []
         self._guarded = plan.guarded
+        self._indexed = plan.indexed
         self._table: int | None = None
         self._changes = select.poll()
         self._has_its_mounts = False
@@ -59,6 +61,9 @@ class Freshness:
             return False
         for path in self._absent:
             if os.access(path, os.F_OK):
+                return False
+        for it in self._indexed:
+            if fingerprint(it.gitdir, it.prefixes) != it.fingerprint:
                 return False
         if self._installs and (now := time.monotonic()) > self._installs_due:
             if any(stamp(path) != then for path, then in self._installs.items()):

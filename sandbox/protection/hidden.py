@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 
 from protocol.workspace import Workspace
 from sandbox.files import read_regular
-from sandbox.git.index import MOST_INDEX_BYTES, tracked_paths
+from sandbox.git.index import MOST_INDEX_BYTES, tracked_starting_with
 from sandbox.git.layout import RepositoryPaths, repository_at
 from sandbox.plan.layout import parents
 from sandbox.protection.own import OwnRecord
@@ -112,7 +112,8 @@ class HiddenFiles:
                 by_top[top].add(path)
         repositories = [found for top in by_top if (found := repository_at(top, self._workspace))]
         self.indexes = {(index := f"{found.gitdir}/index"): stamp(index) for found in repositories}
-        return {path: found for found in repositories for path in by_top[found.top].intersection(tracked_paths(found))}
+        tracked = {found: tracked_starting_with(found, tuple(sorted(by_top[found.top]))) for found in repositories}
+        return {path: found for found, paths in tracked.items() for path in by_top[found.top].intersection(paths)}
 
 
 def copies_of(tracked: Iterable[str], hidden: Iterable[str]) -> set[str]:

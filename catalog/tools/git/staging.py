@@ -1,5 +1,6 @@
 """Changing the index, and tracked files along with it."""
 
+import contextlib
 import os
 import re
 from typing import Annotated
@@ -15,6 +16,7 @@ from catalog.tools.git.inside.diagnosis import unreachable_ignore_file
 from catalog.tools.git.inside.hidden import (
     excluding,
     has_conflict_markers,
+    is_open_file,
     left_out,
     listed,
     refuse_named,
@@ -27,6 +29,8 @@ from protocol.errors import Denied, Invalid
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.workspace import has_hidden_name, is_within
+
+_MOST_READ = 128 << 10
 
 
 class GitAddArgs(Args, frozen=True):
@@ -47,12 +51,21 @@ def git_add(args: GitAddArgs, ctx: Context) -> Outcome:
     hidden = untracked_to_spare(repository, args.paths, ignored=args.force)
     refuse_named(hidden, args.paths, ctx)
     argv = ["add", "--verbose", *flags(force=args.force), *pathspecs(args.paths), *excluding(repository, hidden)]
-    marked = list(filter(has_conflict_markers, repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))))
+    is_clean = 0 < len(args.paths) <= 8 and all(_lacks_markers(path, ctx) for path in args.paths)
+    conflicts = [] if is_clean else repository.files("diff", "--diff-filter=U", *pathspecs(args.paths))
+    marked = list(filter(has_conflict_markers, conflicts))
     outcome = change(repository, argv, notes=left_out(hidden, ctx))
     outcome.notes += tuple(given(unreachable_ignore_file(repository)))
     if marked and not outcome.status.is_error:
         outcome.notes += (f"Staged with conflict markers still in it: {listed(marked, ctx)}. Edit and add it again.",)
     return outcome
+
+
+def _lacks_markers(path: str, ctx: Context) -> bool:
+    """Reading a small file costs less than asking git about conflicts."""
+    with contextlib.suppress(OSError):
+        return is_open_file(path, ctx) and os.path.getsize(path) < _MOST_READ and not has_conflict_markers(path)
+    return False
 
 
 class GitRmArgs(Args, frozen=True):

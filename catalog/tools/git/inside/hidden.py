@@ -23,11 +23,19 @@ def is_hidden(path: str, ctx: Context) -> bool:
     return path in ctx.confinement.hidden or (has_hidden_name(os.path.basename(path)) and not os.path.isdir(path))
 
 
+def is_open_file(path: str, ctx: Context) -> bool:
+    """Whether git takes a path for one regular file, which is not hidden."""
+    path = os.path.abspath(path)
+    return os.path.isfile(path) and os.path.realpath(path) == path and not is_hidden(path, ctx)
+
+
 def untracked_to_spare(
     repository: WorkingRepository, paths: Sequence[str], *, ignored: bool = False, protected: bool = False
 ) -> list[str]:
     """The untracked hidden files among `paths`; with `protected`, also what is untracked in protected paths."""
     ctx = repository.ctx
+    if paths and not protected and all(is_open_file(path, ctx) for path in paths):
+        return []
     untracked = repository.files(
         "ls-files", "--others", *([] if ignored else ["--exclude-standard"]), *pathspecs(paths)
     )

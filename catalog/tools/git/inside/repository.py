@@ -1,12 +1,14 @@
 """Running git in one repository, from a worker."""
 
+import json
 import os
 from collections.abc import Mapping
 from functools import cached_property
 
 from catalog.context import Context, Finished
+from catalog.fs.trees import lineage
 from protocol.errors import CallError, OverLimit
-from protocol.git import OPTIONAL_PREFIX
+from protocol.git import OPTIONAL_PREFIX, PLANNED_VARIABLE, PlannedRepository
 from protocol.outcome import Outcome
 
 # In a partial clone, any command may fetch what it lacks, with the programs that the repository's config names.
@@ -93,13 +95,27 @@ class WorkingRepository:
         return os.fsdecode(bytes(output)).split("\0")[:-1]
 
     def is_on(self, key: str) -> bool:
-        return self.find("config", "--type=bool", key) == "true"
+        return self._may_be_set(key) and self.find("config", "--type=bool", key) == "true"
 
     def configured_path(self, key: str) -> str:
         """The absolute path that a setting names. Git itself forgets an optional one that the sandbox hides."""
-        if not (value := self.find("config", key).removeprefix(OPTIONAL_PREFIX)):
+        if not (self._may_be_set(key) and (value := self.find("config", key).removeprefix(OPTIONAL_PREFIX))):
             return ""
         return os.path.normpath(os.path.join(self.top, self.expand(value)))
+
+    def _may_be_set(self, key: str) -> bool:
+        return not self._planned or key.lower() in self._planned.keys
+
+    @cached_property
+    def _planned(self) -> PlannedRepository | None:
+        """The sandbox's own, if that is the repository that git finds from here."""
+        if self.env or PLANNED_VARIABLE not in self.ctx.env:
+            return None
+        planned = PlannedRepository(*json.loads(self.ctx.env[PLANNED_VARIABLE]))
+        for folder in lineage(os.path.realpath(self.folder)):
+            if os.path.lexists(f"{folder}/.git") or os.path.lexists(f"{folder}/HEAD"):
+                return planned if folder == planned.top else None
+        return None
 
     def expand(self, path: str) -> str:
         """A path from config, with `~` and `%(prefix)` filled in by git."""
@@ -134,6 +150,8 @@ class WorkingRepository:
 
     @cached_property
     def _places(self) -> list[str]:
+        if planned := self._planned:
+            return [planned.gitdir, planned.common, planned.top]
         return self._resolved(self.ask("rev-parse", *_PLACES).split("\n"))
 
     def _resolved(self, places: list[str]) -> list[str]:

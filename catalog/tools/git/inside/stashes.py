@@ -1,5 +1,6 @@
 """The list of stashes, which git keeps as the reflog of `refs/stash`."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -24,6 +25,10 @@ class Stash(NamedTuple):
 
 def stashes(repository: WorkingRepository) -> list[Stash]:
     """The oldest first."""
+    if not any(
+        os.path.lexists(f"{repository.common}/{name}") for name in ("logs/refs/stash", "refs/stash", "reftable")
+    ):
+        return []
     shape = ("--no-show-signature", "--date=raw", "--format=%H %gd %gs")
     found: list[Stash] = []
     places: Counter[str] = Counter()

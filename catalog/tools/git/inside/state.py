@@ -38,7 +38,7 @@ def read_state(repository: WorkingRepository, names: Collection[str]) -> State |
     if head is None:
         return None
     state = State(dict(head) if "HEAD" in names else {}, set())
-    if patterns := [name for name in names if name.partition("/")[0] == "refs"]:
+    if patterns := [name for name in names if name.partition("/")[0] == "refs" and name not in state.entries]:
         shape = "--format=%(refname)%00%(objectname)%00%(symref)%00%(HEAD)%00%(worktreepath)%00"
         fields = iter(repository.ask("for-each-ref", shape, *patterns).split("\0"))
         rebased = set(_rebased_elsewhere(repository))

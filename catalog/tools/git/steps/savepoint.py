@@ -20,6 +20,7 @@ from catalog.history.model import NOTHING, Entry, entry_of
 from catalog.spec import Args
 from catalog.tools.files import files
 from catalog.tools.git import git
+from catalog.tools.git.arguments import pathspecs
 from catalog.tools.git.inside.allowed_config import with_allowed_config
 from catalog.tools.git.inside.hidden import listed
 from catalog.tools.git.inside.locks import clear_abandoned_locks
@@ -34,6 +35,7 @@ from protocol.levels import Access
 from protocol.outcome import Outcome
 
 _RECENT_CHANGES = 20
+_MOST_NAMED = 50
 
 
 class Savepoint(Struct, frozen=True):
@@ -200,7 +202,9 @@ def _paths(saved: Savepoint) -> dict[str, Entry]:
 
 def _index(repository: WorkingRepository, names: Collection[bytes]) -> dict[bytes, list[bytes]]:
     index: dict[bytes, list[bytes]] = {name: [] for name in names}
-    for record in repository.records("-C", repository.top, "ls-files", "-z", "-t", "--stage") if names else ():
+    # Git compares each entry with each name, so for many it is quicker to list all.
+    few = pathspecs(list(map(os.fsdecode, names))) if len(names) <= _MOST_NAMED else ()
+    for record in repository.records("-C", repository.top, "ls-files", "-z", "-t", "--stage", *few) if names else ():
         about, _, name = os.fsencode(record).partition(b"\t")
         index.get(name, []).append(about)
     return index
