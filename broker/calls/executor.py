@@ -1,6 +1,7 @@
 """The one way to run an execution, whether it is a plain call, a step of a chain or of a tool, or a preview."""
 
 import asyncio
+import contextlib
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -9,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from broker.agents.caller import Caller
+from broker.agents.permissions import choose_level
 from broker.calls import checks
 from broker.calls.admission import admit_own_step
 from broker.calls.aside import SetAside
@@ -36,8 +38,9 @@ from broker.store.output import Log
 from catalog import programs
 from catalog.spec import Args, Body, Spec
 from catalog.tools.history.upkeep import recovery_step
+from catalog.tools.system.execute import ExecArgs, exec_
 from protocol.errors import CallError, WorkerLost
-from protocol.levels import Access
+from protocol.levels import Access, Level
 from protocol.outcome import Outcome
 from protocol.text import decode
 
@@ -113,9 +116,7 @@ class Executor:
 
     async def run_own_step(self, caller: Caller, spec: Spec, args: Args, approval: Approval = BY_POLICY) -> Outcome:
         """A step that the daemon takes for itself. No audit line records it. If it fails, its output is a note."""
-        limits = self._settings.limits
-        call = admit_own_step(caller, spec, args, limits.long_timeout_s)
-        output = CallOutput(lambda: Log(self._home.state_dir, limits.stored_output_bytes))
+        call, output = admit_own_step(caller, spec, args, self._settings.limits.long_timeout_s), self._own_output()
         try:
             outcome = await self.run(Execution(call, approval, output, time.monotonic(), Purpose.TOOL_STEP))
         except Exception as error:
@@ -123,6 +124,21 @@ class Executor:
         if outcome.status.is_error and output.log:
             return outcome.noted(decode(output.log.last(_SHOWN_BYTES)).rstrip())
         return outcome
+
+    async def warm(self, caller: Caller) -> None:
+        """Start the worker that its first Exec would wait for. Nothing runs there until a call is admitted."""
+        with contextlib.suppress(CallError, OSError):  # the call will say why
+            await caller.catch_up()
+            policy = caller.policy
+            if caller.refusal or exec_.permission not in policy.permissions:
+                return
+            if choose_level(exec_, exec_.access, None, policy) is Level.DIR:
+                call = admit_own_step(caller, exec_, ExecArgs(""), 0)
+                execution = Execution(call, BY_POLICY, self._own_output(), 0)
+                self._supervisor.warm(pool_for(execution, self._home, self._supervisor))
+
+    def _own_output(self) -> CallOutput:
+        return CallOutput(lambda: Log(self._home.state_dir, self._settings.limits.stored_output_bytes))
 
     async def _run_body(self, execution: Execution) -> Outcome:
         call = execution.call

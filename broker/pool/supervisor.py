@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from broker.pool.factory import WorkerFactory
-from broker.pool.kinds import Lane, WorkerSpec
+from broker.pool.kinds import Lane, WorkerKind, WorkerSpec
 from broker.pool.pool import BeforePlanning, Pool, PoolOwner
 from broker.pool.watch import LoopIterations, SharedWatch
 from broker.pool.worker import Worker
@@ -19,11 +19,12 @@ DAEMON_STOPPED = WorkerLost("The daemon stopped. The call was not run again, and
 
 _TICK_S = 0.5
 _SURPLUS_IDLE_S = 5
+_MOST_UNUSED, _UNUSED_S = 4, 60
 _SHARE_FOR_COMMANDS = 0.75
 
 
 class Supervisor:
-    """Only `_reconcile` starts workers. It runs for a pool whenever something happens to it, and at each tick."""
+    """`_reconcile` starts the workers that calls need. It runs at each event of a pool, and at each tick."""
 
     def __init__(self, factory: WorkerFactory, limits: Callable[[], Limits]) -> None:
         self.crashes = 0
@@ -66,6 +67,14 @@ class Supervisor:
                 self.release(pool, waiter.result())
             raise
 
+    def warm(self, pool: Pool) -> None:
+        """Start a worker that no call has asked for yet. Few such exist at once, and none pushes another out."""
+        unused = sum(worker.in_service and not (worker.tools or worker.users) for worker in self.workers())
+        has_room = len(self._lives) < min(self._limits().workers, self._factory.capacity) * _SHARE_FOR_COMMANDS - 1
+        if has_room and pool.is_unused and unused < min(_MOST_UNUSED, self._limits().warm_workers):
+            self._start(pool)
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_TICK_S, self._tick)
+
     def release(self, pool: Pool, worker: Worker) -> None:
         if pool.give_back(worker):
             self._reconcile(pool)
@@ -100,12 +109,15 @@ class Supervisor:
             return
         for _ in range(lacking):
             if self._make_room(pool.spec.lane):
-                pool.workers.append(worker := Worker(pool.spec, pool.watch.guards))
-                self._lives.add(life := loop.create_task(self._live(pool, worker, pool.before_planning())))
-                life.add_done_callback(self._lives.discard)
+                self._start(pool)
             elif not any(worker.in_service for worker in pool.workers):
                 pool.fail_waiters(Busy("Every worker is in use (limits.workers). Try again shortly."))
         self._timer = self._timer or loop.call_later(_TICK_S, self._tick)
+
+    def _start(self, pool: Pool) -> None:
+        pool.workers.append(worker := Worker(pool.spec, pool.watch.guards))
+        self._lives.add(life := asyncio.create_task(self._live(pool, worker, pool.before_planning())))
+        life.add_done_callback(self._lives.discard)
 
     def _retry(self, pool: Pool) -> None:
         del self._retries[pool]
@@ -171,5 +183,6 @@ class Supervisor:
         needed = {pool.workers[0] for pool in pools if pool.workers and pool.owner in at_work}
         for rank, worker in enumerate(self._idle()):
             is_kept = rank < limits.warm_workers or worker in needed
-            if now - worker.last_used > min(limits.worker_idle_s, math.inf if is_kept else _SURPLUS_IDLE_S):
+            kept_s = math.inf if worker.tools or worker.spec.kind is WorkerKind.SINGLE_USE else _UNUSED_S
+            if now - worker.last_used > min(limits.worker_idle_s, kept_s if is_kept else _SURPLUS_IDLE_S):
                 worker.retire()

@@ -50,6 +50,7 @@ class Service:
         self._checked_in_iteration = -1
         self._started = time.time()
         self._watching: asyncio.Task[None] | None = None
+        self._warming: dict[Caller, asyncio.Task[None]] = {}
 
     @property
     def limits(self) -> Limits:
@@ -114,6 +115,8 @@ class Service:
         return self._roster.attach(caller, env)
 
     def detach(self, caller: Caller) -> None:
+        if caller in self._warming:
+            self._warming[caller].cancel()
         self._pipeline.open_calls.abandon(caller)
         self._roster.detach(caller)
 
@@ -140,6 +143,9 @@ class Service:
         self._refresh(caller)
         if expects_calls and not caller.awaits_worktree:
             self._pipeline.executor.history.prepare(caller)
+            if not caller.refusal and caller not in self._warming:
+                self._warming[caller] = task = asyncio.create_task(self._pipeline.executor.warm(caller))
+                task.add_done_callback(lambda _: self._warming.pop(caller))
         elif caller.awaits_worktree and not caller.refusal:
             self._worktrees.begin(caller)  # a client gives up on a slow listing, so only calls wait for it
         return [tool.describe(short=short) for tool in listing.listed(caller, self._pipeline.admission.tools())]
