@@ -184,7 +184,7 @@ class RepositoryMounts:
         for folder, files in self._tracked_beneath(candidates).items():
             pending = [folder] if os.path.realpath(folder) == folder else []
             while pending:
-                for entry in entries(pending.pop()):
+                for entry in self._list(pending.pop()):
                     if entry.path in files or entry.is_symlink() or entry.path in self._guards.hidden:
                         continue
                     if any(is_within(file, entry.path) for file in files):

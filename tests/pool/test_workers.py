@@ -178,3 +178,20 @@ def test_an_agent_at_work_keeps_its_idle_workers(own_daemon, root, outside):
     eventually(lambda: len(own_daemon.workers("resting")) == 1)
     assert {worker["lane"] for worker in own_daemon.workers("busy")} == {"read", "run"}
     busy.cancel(call)
+
+
+def test_listing_the_tools_starts_the_worker_of_the_first_exec_for_a_few_agents(own_daemon, root):
+    def waiting():
+        return {it["agent"]: it["pid"] for it in own_daemon.status()["workers"] if it["lane"] == "run"}
+
+    own_daemon.connect(root, "--agent", "reader", "--levels", "readonly").tools()
+    agents = {name: own_daemon.connect(root, "--agent", name) for name in "abcdef"}
+    for name in "abcd":
+        agents[name].tools()
+        warm = eventually(lambda name=name: waiting().get(name))
+    agents["e"].tools()
+    assert agents["d"].ok("Exec", command="echo", args=["first"]) == "first\n"
+    assert [it["pid"] for it in own_daemon.workers("d")] == [warm]
+    agents["f"].tools()
+    eventually(lambda: waiting().get("f"))
+    assert set(waiting()) <= {*"abcdf"}
