@@ -153,17 +153,21 @@ class HistoryStage:
         return self._workspaces[caller.root]
 
     def _view(self, caller: Caller) -> WorkspaceView:
-        watch, patterns = caller.watch, self._of(caller).disposable
-        if watch not in self._views:
+        watch, disposable = caller.watch, self._of(caller).disposable
+        if (view := self._views.get(watch)) is None:
             workspace = Workspace(root=caller.root, write_roots=caller.workspace.write_roots)
-            self._views[watch] = WorkspaceView(_own_caller("(checkpoints)", workspace, watch))
-            gone = Cancelled("The workspace has no agent any more.")
-            watch.on_close.append(lambda: self._supervisor.close_pools(self._views.pop(watch).caller.agent, gone))
-            watch.on_close.append(lambda: [patterns.pop(key) for key in list(patterns) if key[0] is watch])
-        if patterns.get((watch, caller.name), ()) != caller.policy.disposable:
-            patterns[watch, caller.name] = caller.policy.disposable
+            view = self._views[watch] = WorkspaceView(_own_caller("(checkpoints)", workspace, watch))
+            disposable[view] = {}
+
+            def close() -> None:
+                del self._views[watch], disposable[view]
+                self._supervisor.close_pools(view.caller.agent, Cancelled("The workspace has no agent any more."))
+
+            watch.on_close.append(close)
+        if disposable[view].get(caller.name, ()) != caller.policy.disposable:
+            disposable[view][caller.name] = caller.policy.disposable
             watch.writes.add(watch.writes.roots)
-        return self._views[watch]
+        return view
 
     async def _recover(self, roots: tuple[str, ...]) -> Outcome:
         # A root that has gone, or become a link, holds nothing of ours. All agents' scratch folders count as one root.

@@ -72,8 +72,8 @@ class WorkspaceCheckpoints:
 
     def __init__(self, folder: str, run_step: RunStep) -> None:
         self._database = f"{folder}/{DATABASE_NAME}"
-        self.disposable: dict[tuple[SharedWatch, str], tuple[str, ...]] = {}
-        """The patterns of each of its agents, by watch and name."""
+        self.disposable: dict[WorkspaceView, dict[str, tuple[str, ...]]] = {}
+        """The patterns of each of its agents, by view and name."""
         self.opened: dict[str, Collection[str]] = {}
         """By call, the protected files that the user has let it change."""
         self._run_step = run_step
@@ -205,10 +205,10 @@ class WorkspaceCheckpoints:
                 running.command.is_long = 0 < running.long_from < time.monotonic()
             commands = [one.command for one in self.running.values() if self._may_have_written(one)]
             calls, raw_paths = [one.command.call for one in ended], list(map(os.fsencode, paths))
-            patterns = [*dict.fromkeys(pattern for one in self.disposable.values() for pattern in one)]
+            patterns = [each for agents in self.disposable.values() for one in agents.values() for each in one]
             opened = tuple(path for one in self.opened.values() for path in one)
             report = await self._order(
-                view, CheckpointOrder(raw_paths, commands, calls, patterns, is_index_new, opened)
+                view, CheckpointOrder(raw_paths, commands, calls, [*dict.fromkeys(patterns)], is_index_new, opened)
             )
             if isinstance(report, str):
                 view.watch.writes.add(paths)
