@@ -85,6 +85,8 @@ _NODE = (_NPM | _shim("corepack")) | _registries(
 )
 _MAVEN_CENTRAL = ("repo.maven.apache.org", "repo1.maven.org")
 
+# An agent can give itself any row. So none has a host such as github.com, which shows a repository's owner the paths
+# that were asked for. The user is asked about those.
 ECOSYSTEMS = {
     "python": Ecosystem(
         ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "*.py"),
@@ -140,8 +142,8 @@ ECOSYSTEMS = {
         ("gradle", "gradlew"),
         _registries(
             *(*_MAVEN_CENTRAL, "plugins.gradle.org", "plugins-artifacts.gradle.org", "dl.google.com"),
-            # The wrapper asks the first for Gradle itself, and is sent on to a release on GitHub.
-            *("services.gradle.org", "github.com", "release-assets.githubusercontent.com"),
+            # The wrapper goes from the first to the second through github.com.
+            *("services.gradle.org", "release-assets.githubusercontent.com"),
         ),
     ),
     "ruby": Ecosystem(
@@ -157,8 +159,8 @@ ECOSYSTEMS = {
     "php": Ecosystem(
         ("composer.json",),
         ("composer",),
-        # Packagist only lists packages. Their archives are GitHub's.
-        _registries("repo.packagist.org", "packagist.org", "api.github.com", "codeload.github.com"),
+        # Packagist only lists packages. Their archives come from the last, through api.github.com.
+        _registries("repo.packagist.org", "packagist.org", "codeload.github.com"),
     ),
     "dotnet": Ecosystem(
         ("*.sln", "*.slnx", "*.csproj", "*.fsproj", "*.vbproj"),

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,7 @@ BY_FILE = {
     "environment.yml": "conda.anaconda.org",
 }
 HOSTS = (*BY_FILE.values(), "registry.yarnpkg.com", "index.rubygems.org", "pypi.org", "index.crates.io")
-HOSTS += ("proxy.golang.org",)
+HOSTS += ("proxy.golang.org", "packagist.org", "api.github.com", "codeload.github.com")
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +61,12 @@ def packages(tmp_path_factory):
         packages.url = "https://index.crates.io"
         packages.add_crate("greet", "1.0.0", 'fn main() { println!("greet") }', file="main.rs")
         packages.add_go_module("example.test/greet", "v1.0.0", 'package main\nfunc main() { println("greet") }')
+        dist = {"type": "zip", "url": "https://api.github.com/repos/acme/greet/zipball/1"}
+        listing = {"packages": {"acme/greet": [{"name": "acme/greet", "version": "1.0.0", "dist": dist}]}}
+        index = {"metadata-url": "/p2/%package%.json", "notify-batch": "https://packagist.org/downloads/"}
+        write_tree(packages.folder, {"packages.json": json.dumps(index), "p2/acme/greet.json": json.dumps(listing)})
+        with zipfile.ZipFile(packages.folder / "greet.zip", "w") as archive:
+            archive.writestr("greet-1/greet.php", "greet")
         yield packages
 
 
@@ -71,6 +78,7 @@ def upstream(packages, certificate):
     for version, page in json.loads(routes["/pnpm"])["versions"].items():  # as Corepack asks
         routes |= {f"/pnpm/{version}": page, f"/pnpm/-/pnpm-{version}.tgz": routes[f"/files/pnpm-{version}.tgz"]}
     routes["/simple/greet/"] = reply(b'<a href="greet-1.0-py3-none-any.whl">greet</a>', content_type="text/html")
+    routes["/repos/acme/greet/zipball/1"] = reply(status=302, location="https://codeload.github.com/greet.zip")
     with Site(routes, certificate) as site, upstream_to(dict.fromkeys(HOSTS, site)) as upstream:
         yield upstream
 
@@ -87,7 +95,7 @@ def attach(offline, root, upstream, certificate, tmp_path):
     env |= {"HOME": home, "PATH": f"{home}/.local/bin:/usr/bin:/bin:{rust}", "https_proxy": upstream.url}
     env |= {"SSL_CERT_FILE": certificate, "GONOSUMDB": "*", "PIP_CONFIG_FILE": os.devnull}
     env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup"
-    return lambda at=root, **more: offline.connect(at, "--hands-free", env=env | more)
+    return lambda at=root, approve="all", **more: offline.connect(at, "--hands-free", env=env | more, approve=approve)
 
 
 def run(agent, line, **options):
@@ -142,6 +150,18 @@ def test_bundler_installs_and_keeps_the_users_login_out(attach, root, tmp_path):
     assert sorted(os.listdir(root)) == ["Gemfile", "Gemfile.lock"]
     seen = says(agent, "cat ~/.bundle/config; env")
     assert "BUNDLE_JOBS" in seen and "BUNDLE_GEMS" not in seen and "BUNDLE_OTHER" not in seen
+
+
+def test_github_is_a_question_for_composer_and_gradle(attach, offline, root, upstream):
+    write_tree(root, {"composer.json": json.dumps({"require": {"acme/greet": "1.0.0"}}), "build.gradle": ""})
+    agent = attach(approve=None)
+    assert "approval" in agent.call("Exec", command="curl", args=["https://github.com/acme/greet/data"]).facts
+    refused = agent.call("Exec", command="composer", args=["install"])
+    assert refused.status == "failed" and "api.github.com" in refused.remarks, refused
+    assert not any("github.com" in str(request) for request in upstream.seen)
+    assert offline.cli("approve", refused.facts["approval"], "--workspace").returncode == 0
+    run(agent, "composer install")
+    assert (root / "vendor/acme/greet/greet.php").read_text() == "greet"
 
 
 def monorepo(root, pin):
