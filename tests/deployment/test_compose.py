@@ -228,6 +228,20 @@ def test_the_images_toolchains_work(box):
     assert "notes.txt" in results[0][1]
 
 
+def test_the_agent_installs_a_program_and_the_shims_find_it(box):
+    manifest = {"name": "pnpm", "version": "9.9.9", "bin": {"pnpm": "cli.js"}}
+    script = "npm pack ./local && npm install --global --offline ./pnpm-9.9.9.tgz && rm -r local pnpm-9.9.9.tgz"
+    results = box.calls(
+        box.stockade("agent", "add", "installer", "--hands-free").strip(),
+        ("Write", {"path": "local/package.json", "content": json.dumps(manifest)}),
+        ("Write", {"path": "local/cli.js", "content": "#!/usr/bin/env node\nconsole.log('installed')"}),
+        ("Exec", {"command": "sh", "args": ["-c", script]}),
+        ("Exec", {"command": "sh", "args": ["-c", "command -v pnpm; pnpm"]}),
+    )
+    assert [status for status, _ in results] == ["ok"] * 4, results
+    assert results[-1][1].endswith("/shims/pnpm/pnpm\ninstalled\n")
+
+
 def test_debuggers_and_terminals_work_inside(box):
     """The image has no debugger or compiler, so this makes gdb's own system calls, and runs this machine's build."""
     build = ["gcc", "-fsanitize=address", "-static-libasan", "-xc", "-", "-o", box.root.parent / "checked"]

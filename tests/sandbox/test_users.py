@@ -273,6 +273,17 @@ def test_a_hook_cannot_damage_an_ordinary_users_repository(stockade):
 
 
 @pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_an_ordinary_users_agent_installs_a_program(stockade):
+    def sh(script):
+        return stockade("call", "Exec", json.dumps({"command": "sh", "args": ["-ec", script]}), "--hands-free")
+
+    manifest = json.dumps({"name": "pnpm", "version": "9.9.9", "bin": {"pnpm": "cli"}})
+    script = f"cd /var/tmp; echo '{manifest}' > package.json; printf '#!/bin/sh\\necho installed' > cli"
+    installed = sh(f"{script}; npm install --global --offline ./$(npm pack --silent)")
+    assert "/shims/pnpm/pnpm\ninstalled\n" in sh("command -v pnpm; pnpm").stdout, installed
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
 def test_an_ordinary_users_job_follows_what_they_save(stockade):
     def shell(line):
         user = ["setpriv", f"--reuid={stockade.uid}", f"--regid={stockade.uid}", "--clear-groups"]
