@@ -191,6 +191,8 @@ class Confinement:
         else:
             verb = "links to a place" if self.contains(location.entry) else "is"
             where = f"{verb} outside the workspace {self.workspace.root}"
+            if is_within(os.path.normpath(path), "/var/tmp"):
+                where += ". Only commands see their /var/tmp: have one copy the file to /tmp"
         return Denied(
             f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
         )

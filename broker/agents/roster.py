@@ -168,10 +168,18 @@ class Roster:
 
     def _assign(self, caller: Caller, policy: Policy) -> Presence:
         key, own = (caller.name, policy.root), self._own.of(policy.root)
+        earlier = self._scratch.start_afresh_if_new(policy.root)
         scratch, tmp = self._scratch.open(*key)
         if key not in self.present:
             self.present[key] = Presence(Agent(*key, scratch, tmp))
         presence = self.present[key]
+        if earlier:
+            self._approvals.forget_workspace(policy.root)
+        if earlier and not policy.worktree:
+            presence.agent.notices.append(
+                "Another project was at this path before, so HOME and /tmp start empty, and its kept answers are gone. "
+                f"The user finds its HOME in {earlier} for 30 days."
+            )
         is_aside = caller.transport is Transport.COMMAND_LINE and presence.latest in presence.callers
         if not (caller.by_user or caller.transport is Transport.INTERNAL or is_aside):
             presence.latest = caller

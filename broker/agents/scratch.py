@@ -7,8 +7,9 @@ from collections.abc import Collection
 
 from broker.agents.agent import Agent
 from broker.store.home import Home, folder_name
-from broker.store.lasting import Kind, WorkspaceStore, remove_tree
+from broker.store.lasting import WorkspaceStore, remove_tree
 from protocol.errors import SetupError
+from sandbox.files import entries
 
 _KEPT_S = 7 * 24 * 3600
 
@@ -18,16 +19,18 @@ class ScratchFolders:
         self._home = home
         self._parent = f"{home.state_dir}/scratch"
 
-    def open(self, agent: str, root: str) -> tuple[str, str]:
-        """Returns its scratch folder and its /tmp."""
-        store = WorkspaceStore.of(self._home, root)
+    def start_afresh_if_new(self, root: str) -> str:
+        """Where the HOME of an earlier project at this path went, if there was one."""
         try:
-            store.start_afresh_if_new(root)
+            return WorkspaceStore.of(self._home, root).start_afresh_if_new(root)
         except OSError as error:
             raise SetupError(
                 f"Cannot set aside the HOME of an earlier project at {root}: {error.strerror}. Run `stockade clean`."
             ) from None
-        folders = (f"{self._parent}/{folder_name(agent, root)}", store.tmp_of(agent))
+
+    def open(self, agent: str, root: str) -> tuple[str, str]:
+        """Returns its scratch folder and its /tmp."""
+        folders = (f"{self._parent}/{folder_name(agent, root)}", WorkspaceStore.of(self._home, root).tmp_of(agent))
         for folder in folders:
             try:
                 os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -50,12 +53,10 @@ class ScratchFolders:
     def sweep(self, present: Collection[Agent]) -> None:
         """Blocks. Also frees the HOME of each workspace that has long been without commands."""
         in_use = {folder for agent in present for folder in (agent.scratch, agent.tmp)}
-        stores, names = WorkspaceStore.all(self._home), os.listdir(self._parent) if os.path.isdir(self._parent) else ()
-        for folder in [*(f"{self._parent}/{name}" for name in names), *(it for one in stores for it in one.earlier())]:
+        for folder in (entry.path for entry in entries(self._parent)):
             with contextlib.suppress(OSError):
                 if folder not in in_use and time.time() - os.lstat(folder).st_mtime > _KEPT_S:
                     remove_tree(folder)
-        for store in stores:
+        for store in WorkspaceStore.all(self._home):
             with contextlib.suppress(OSError):
-                if store.is_abandoned():
-                    store.free([Kind.HOME])
+                store.free_abandoned()

@@ -209,6 +209,9 @@ class Approvals:
         """Drop the agent's standing approvals, since its policy has changed."""
         self._standing.forget(lambda each: each.root == root and each.agent in (agent, _client_of(agent)))
 
+    def forget_workspace(self, root: str) -> None:
+        self._standing.forget_workspace(root)
+
     def agent_left(self, agent: str, root: str) -> None:
         """Drop the standing approvals that were given in the agent's own prompts."""
         self._standing.forget(lambda each: (each.agent, each.root) == (agent, root) and not each.from_terminal)

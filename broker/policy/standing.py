@@ -130,6 +130,10 @@ class StandingApprovals:
         if len(kept := [each for each in current if each.agent == EVERY_AGENT or not unwanted(each)]) < len(current):
             self._save(kept)
 
+    def forget_workspace(self, root: str) -> None:
+        if kept := self.of_workspace(root):
+            self._save([each for each in self.current() if each not in kept])
+
     def forget_if_older_than(self, path: str) -> None:
         with contextlib.suppress(OSError):
             if os.stat(self._path).st_ctime_ns < os.stat(path).st_ctime_ns:

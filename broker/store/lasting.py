@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import fcntl
 import glob
+import itertools
 import os
 import struct
 import subprocess
@@ -17,11 +18,14 @@ from broker.store.home import Home, folder_name
 from protocol.limits import KIB
 from protocol.workspace import PREFIX, is_within
 from sandbox.discovery.system import system_program
+from sandbox.files import read_regular, read_text
+from sandbox.git import configfile
 
 _HOMES = "homes-1"  # the number is that of the layout
 _PLACE = "[0-9a-f]" * len(folder_name(""))
 _KEPT_S = 30 * 24 * 3600
 _EARLIER = ".earlier-"
+_MOST_MARKS = 200
 _STATX_BTIME = 0x800
 _libc = ctypes.CDLL(None)
 
@@ -80,15 +84,17 @@ class WorkspaceStore:
         """What was set aside from earlier projects at this path."""
         return glob.glob(f"{glob.escape(self.caches)}{_EARLIER}*")
 
-    def start_afresh_if_new(self, root: str) -> None:
-        """If the root is no longer the folder that commands ran in, set aside all that they left. Raises OSError."""
-        try:
-            with open(self._born, "rb") as file:
-                then = file.read()
-        except FileNotFoundError:
-            return
-        if not then or (os.path.isdir(root) and _birth_of(root) in (then, b"")):  # a worktree may be yet to come
-            return
+    def start_afresh_if_new(self, root: str) -> str:
+        """If the root holds another project than commands ran in, set aside all that they left, and say where.
+
+        Raises OSError.
+        """
+        born, *marks = read_regular(self._born).split(b"\0")
+        if not born or (os.path.isdir(root) and _birth_of(root) in (born, b"")):  # a worktree may be yet to come
+            return ""
+        if set(marks).intersection(_marks_of(root)):
+            self._remember(root, "wb")
+            return ""
         suffix, earlier = f"{_EARLIER}{time.time_ns()}", self.earlier()
         os.mkdir(aside := self.caches + suffix, 0o700)
         for folder in {*self.folders(Kind.HOME), *self.folders(Kind.CACHES)} - {aside, *earlier}:
@@ -96,7 +102,10 @@ class WorkspaceStore:
         for folder in self.folders(Kind.TMP):  # they may be on another disk
             if _EARLIER not in os.path.basename(folder):
                 os.rename(folder, folder + suffix)
+                os.utime(folder + suffix)  # the sweep goes by this
         os.unlink(self._born)
+        os.utime(self._record)
+        return aside
 
     def holds(self, paths: Iterable[str], user_home: str) -> bool:
         """Whether commands have left any of these in HOME, as `pip install --user` does in `~/.local/bin`."""
@@ -116,8 +125,7 @@ class WorkspaceStore:
         with contextlib.suppress(OSError):  # the disk may be full, or `stockade clean` may have the lock for a moment
             fcntl.flock(record, fcntl.LOCK_SH | fcntl.LOCK_NB)
             os.write(record, os.fsencode(root))
-            with open(self._born, "xb") as file:  # only the first command gets past this
-                file.write(_birth_of(root))
+            self._remember(root, "xb")  # only for the first command
         return record
 
     def free(self, kinds: Collection[Kind]) -> bool:
@@ -136,10 +144,18 @@ class WorkspaceStore:
             remove_tree(folder)
         return is_free
 
-    def is_abandoned(self) -> bool:
-        with contextlib.suppress(OSError):
-            return time.time() - os.stat(self._record).st_mtime > _KEPT_S
-        return False
+    def free_abandoned(self) -> None:
+        """Blocking. Raises OSError."""
+        for folder in filter(_is_old, self.earlier()):
+            remove_tree(folder)
+        if _is_old(self._record):
+            self.free([Kind.HOME])
+
+    def _remember(self, root: str, mode: str) -> None:
+        with open(self._born, mode) as file:
+            with contextlib.suppress(OSError):
+                os.chown(root, -1, -1)  # in a container's image, a folder is born again at its first change
+            file.write(b"\0".join([_birth_of(root), *_marks_of(root)]))
 
     @contextlib.contextmanager
     def _unless_in_use(self) -> Iterator[bool]:
@@ -154,6 +170,10 @@ class WorkspaceStore:
             yield is_free
 
 
+def _is_old(path: str) -> bool:
+    return time.time() - os.stat(path).st_mtime > _KEPT_S
+
+
 def _birth_of(folder: str) -> bytes:
     """When it was created, or empty if its file system does not say. An inode's number is given out again at once."""
     found = ctypes.create_string_buffer(256)
@@ -161,6 +181,17 @@ def _birth_of(folder: str) -> bytes:
         return b""
     known, seconds, nanoseconds = struct.unpack_from("I76xqI", found)
     return b"%d.%09d" % (seconds, nanoseconds) if known & _STATX_BTIME else b""
+
+
+def _marks_of(root: str) -> list[bytes]:
+    """What a project keeps when it is cloned again or restored: its origin, or the times and sizes of its files."""
+    config = configfile.parse(read_text(f"{root}/.git/config"))
+    marks = [it.value for it in config if it.full_key == "remote.origin.url" and it.value]
+    with contextlib.suppress(OSError), os.scandir(root) as found:
+        for entry in itertools.islice(found, _MOST_MARKS):
+            if entry.is_file(follow_symlinks=False) and (status := entry.stat()).st_size:
+                marks.append(f"{entry.name} {status.st_size} {int(status.st_mtime)}")
+    return [folder_name(mark).encode() for mark in marks]  # an address may hold a login
 
 
 def disk_usage(*folders: str) -> int:

@@ -1,6 +1,11 @@
 """The programs that an agent installs and the walls round them, and what else a command takes for granted."""
 
+import os
 import shutil
+import subprocess
+import sys
+
+import pytest
 
 from tests.harness import git, make_repository, write_tree
 from tests.lasting.support import says, sh
@@ -63,6 +68,7 @@ def test_var_tmp_lasts_like_home(attach, root, outside):
     agent, name = attach(), f"/var/tmp/{root.parent.name}"
     says(agent, f"echo kept > {name}; echo other > /tmp/{root.parent.name}")
     assert says(agent, f"cat {name}") == "kept"
+    assert "copy the file to /tmp" in str(agent.call("Cat", path=name))
     assert sh(attach(at=outside), f"cat {name}").status == "failed"
     for level in ("readonly", "container"):
         assert says(agent, "ls /var/tmp; touch /var/tmp/new", sandbox=level) == ""
@@ -102,3 +108,48 @@ def test_a_new_project_at_an_old_ones_path_starts_afresh(own_daemon, root, env):
     assert session("cat ~/left") == ["new"]
     assert [path.read_text() for path in own_daemon.home.rglob("left")].count("old\n") == 4
     assert own_daemon.cli("clean", cwd=root).returncode == 0 and not list(own_daemon.home.rglob("left"))
+
+
+@pytest.mark.parametrize("way", ["cloned", "restored", "another"])
+def test_a_project_that_comes_back_keeps_its_home_and_answers_and_another_gets_neither(
+    own_daemon, root, env, tmp_path, way
+):
+    git(tmp_path, "clone", make_repository(tmp_path / "origin", {"a": "first"}), root)
+    if way == "restored":
+        shutil.rmtree(root / ".git")
+        subprocess.run(["tar", "-cf", tmp_path / "backup.tar", "-C", root.parent, root.name], check=True)
+    agent = own_daemon.connect(root, "--hands-free", "--allow-command=sh", env=env, approve=None)
+    says(agent, "echo kept > ~/left")
+    question = agent.call("HttpRequest", url="http://kept.test/").facts["approval"]
+    assert own_daemon.cli("approve", question, "--workspace").returncode == 0
+    own_daemon.close_agents()
+
+    shutil.rmtree(root)
+    if way == "restored":
+        subprocess.run(["tar", "-xf", tmp_path / "backup.tar", "-C", root.parent], check=True)
+    else:
+        origin = tmp_path / "origin" if way == "cloned" else make_repository(tmp_path / "other", {"a": "different"})
+        git(tmp_path, "clone", origin, root)
+        os.utime(root / "a", (0, 0))
+    result = sh(own_daemon.connect(root, "--allow-command=sh", env=env), "cat ~/left")
+    is_same = way != "another"
+    assert (result.text == "kept\n") == is_same, result
+    assert ("kept.test" in own_daemon.cli("approvals").stdout) == is_same
+    (left,) = own_daemon.home.rglob("left")
+    assert (str(left.parents[1]) in result.remarks) != is_same, result
+
+
+def test_a_folder_from_a_containers_image_is_no_new_project_after_its_first_change(tmp_path):
+    code = """
+import sys
+from broker.store.home import Home
+from broker.store.lasting import WorkspaceStore
+store = WorkspaceStore.of(Home(*[sys.argv[1]] * len(Home._fields)), "merged/project")
+store.hold("merged/project")
+open("merged/project/new", "w").close()
+assert not store.start_afresh_if_new("merged/project")
+"""
+    mount = "mkdir -p lower/project upper work merged; sleep 0.05"  # a birth is stamped with the kernel's last tick
+    mount += '; mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged; "$@"; rm -r work/*'
+    python = [sys.executable, "-B", "-c", code, tmp_path / "home"]
+    subprocess.run(["unshare", "-rm", "sh", "-ec", mount, "sh", *python], cwd=tmp_path, check=True)
