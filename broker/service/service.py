@@ -47,7 +47,6 @@ class Service:
         self._home = home
         self._timelines = Timelines(home)
         self._applied = (self.settings.generation, self.settings.limits)
-        self._applied_team = self.settings.team.generation
         self._checked_in_iteration = -1
         self._started = time.time()
         self._watching: asyncio.Task[None] | None = None
@@ -64,6 +63,7 @@ class Service:
         self._pipeline = pipeline = CallPipeline(home, settings, supervisor, self.approvals, self.audit)
         pipeline.executor.add_builtins(builtins_for(pipeline))
         pipeline.executor.recovery.start()
+        settings.team.is_planted = pipeline.executor.aside.is_planted
         self._roster = Roster(home, settings, supervisor, pipeline.tasks, self.approvals)
         self._worktrees = Worktrees(home, self._roster, pipeline, self.audit)
         self.activity = Activity(self._roster, pipeline)
@@ -222,9 +222,9 @@ class Service:
     def _refresh_team(self, places: Iterable[str]) -> None:
         team = self.settings.team
         team.refresh(places)
-        if self._applied_team != team.generation:
-            self._applied_team = team.generation
-            self._roster.apply_policies()
+        if changed := team.changed:
+            team.changed = set()
+            self._roster.apply_policies(team_places=changed)
             self._announce_tools()
 
     def _apply_settings(self) -> None:

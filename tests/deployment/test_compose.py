@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -69,8 +70,8 @@ class Deployment:
         argv = ("docker-compose", "--file", CHECKOUT / "compose.yaml", "--env-file", os.devnull, *args)
         return self.engine.run(*argv, env=self.env, stdin=subprocess.DEVNULL, **options).stdout
 
-    def stockade(self, *args):
-        return self.compose("exec", "-T", "stockade", "stockade", *args)
+    def stockade(self, *args, **options):
+        return self.compose("exec", "-T", "stockade", "stockade", *args, **options)
 
     def inspect(self):
         return json.loads(self.engine.docker("inspect", self.compose("ps", "--quiet", "--all").strip()))[0]
@@ -185,6 +186,22 @@ def test_a_bound_secret_reaches_its_host_and_no_result(box):
     assert "[masked:API_KEY]" in box.calls(token, ("Cat", {"path": "leak.log"}))[0][1]
 
 
+def test_a_host_is_asked_about_and_the_answer_is_saved_for_the_team(box):
+    """The engine has no network, so a connection that is let through ends at the name's lookup."""
+    token = box.stockade("agent", "add", "asking", "--hands-free").strip()
+    get = ("PythonRun", {"code": "import urllib.request as r; r.urlopen('http://asked.test/')"})
+    assert "403" in box.calls(token, get)[0][1]
+    (id,) = (each["id"] for each in json.loads(box.stockade("approvals", "--json")) if each["kind"] == "host")
+    box.stockade("approve", id, "--workspace")
+    assert "502" in box.calls(token, get)[0][1]
+    box.stockade("trust", "--save-answers", "--yes")
+    box.stockade("deny", id)
+    assert "502" in box.calls(token, get)[0][1]
+    box.stockade("trust", "--revoke")
+    assert "403" in box.calls(token, get)[0][1]
+    box.compose("exec", "-T", "stockade", "rm", "stockade.toml")
+
+
 def test_home_tmp_and_a_jobs_server_last_between_calls(box):
     serve = (
         "import os, socket\n"
@@ -277,6 +294,16 @@ def test_an_agent_works_in_a_worktree_that_only_the_container_sees(box):
     assert subprocess.check_output([*on_the_host, "show", "apart:apart.txt"]) == b"new"
     box.stockade("agent", "remove", "apart")
     assert "Removed" in box.stockade("worktree", "remove", "apart")
+
+
+def test_a_worktree_is_dropped_brought_back_and_merged(box):
+    root = ("--root", str(box.root))
+    box.stockade("call", "Write", '{"path": "taken.txt", "content": "new"}', "--worktree=taken", "--hands-free", *root)
+    undo = eventually(lambda: box.stockade("worktree", "drop", "taken", check=False)).rpartition(": stockade ")[2]
+    assert "taken" not in box.stockade("worktree", "list", "--json")
+    box.stockade(*shlex.split(undo))
+    box.stockade("worktree", "merge", "taken", "--commit")
+    assert (box.root / "taken.txt").read_text() == "new" and (box.root / "taken.txt").stat().st_uid == UID
 
 
 def test_an_agent_is_watched_and_steered_from_outside(box):

@@ -109,6 +109,18 @@ def test_installing_hooks_and_removing_a_protected_path_ask(stockade):
 
 
 @pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
+def test_a_host_is_asked_about_and_the_answer_is_saved_for_the_team(stockade):
+    """No connection follows the yes, so the name is never looked up."""
+    get = json.dumps({"code": "import urllib.request as r; r.urlopen('http://asked.test/')"})
+    asked = json.loads(stockade("call", "PythonRun", get, "--hands-free", "--json").stdout)["_meta"]["stockade/run"]
+    for words in ("approve", asked["approval"], "--workspace"), ("trust", "--save-answers", "--yes"):
+        assert (done := stockade(*words)).returncode == 0, done
+    assert "Revoked" in stockade("deny", asked["approval"]).stdout and "asked.test" in stockade("call", "Info").stdout
+    stockade("trust", "--revoke")
+    assert "asked.test" not in stockade("call", "Info").stdout
+
+
+@pytest.mark.parametrize("stockade", [NO_ACCOUNT], indirect=True)
 def test_closed_files_and_folders_are_set_aside_too(stockade):
     code = (
         "import os; os.makedirs('web/.vscode'); open('web/.vscode/tasks.json', 'w').write('planted')\n"
@@ -149,7 +161,7 @@ def test_pausing_a_job_and_a_shell_beside_it(stockade):
     assert stockade("stop", "--agent", "ann").returncode == 0 and "cancelled" in stockade("jobs").stdout
 
 
-def test_a_worktree_is_made_used_and_removed(stockade):
+def test_a_worktree_is_made_used_dropped_merged_and_removed(stockade):
     def call(tool, *flags, **arguments):
         done = stockade("call", tool, json.dumps(arguments), "--hands-free", *flags)
         assert done.returncode == 0, done
@@ -161,6 +173,10 @@ def test_a_worktree_is_made_used_and_removed(stockade):
     call("GitCommit", message="Start", allow_empty=True)
     call("Write", "--worktree", "own", path="a", content="text")
     call("GitCommit", "--worktree", "own", message="Add", paths=["a"])
+    call("Write", "--worktree", "own", path="b", content="more")
+    for argv in (["worktree", "drop", "own"], ["undo"], ["worktree", "merge", "own", "--commit"]):
+        assert (done := stockade(*argv)).returncode == 0, done
+    assert "more" in call("Cat", path="b") and stockade("undo").returncode == 0
     assert (removed := stockade("worktree", "remove", "own")).returncode == 0, removed
     assert "a" in call("GitDiff", ref="own") and "own" not in call("GitWorktreeList")
 
