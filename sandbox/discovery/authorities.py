@@ -57,8 +57,8 @@ class Trust(NamedTuple):
 NO_TRUST = Trust((), (), "")
 
 
-def trust_for(authority: bytes, env: Mapping[str, str], named: Iterable[str]) -> Trust:
-    """`authority` is the proxy's certificate, and `named` the files of authorities that the user's settings name."""
+def trust_for(authority: bytes, env: Mapping[str, str], named: Mapping[str, bool]) -> Trust:
+    """`authority` is the proxy's certificate. `named` has the files in the user's settings, and which are Node's."""
     options = " ".join(env.get(name, "") for name in _JAVA_OPTIONS)
     java = os.path.realpath(shutil.which("java", path=env.get("PATH")) or "/")
     java_homes = filter(None, (env.get("JAVA_HOME"), os.path.dirname(os.path.dirname(java))))
@@ -71,7 +71,8 @@ def trust_for(authority: bytes, env: Mapping[str, str], named: Iterable[str]) ->
         *re.findall(r"-Djavax\.net\.ssl\.trustStore=(\S+)", options),
         *(f"{home}/lib/security/cacerts" for home in java_homes),
     ]
-    views, certificates = _stores(authority, _stamped(files), _stamped([env.get("NODE_EXTRA_CA_CERTS", "")]))
+    for_node = [env.get("NODE_EXTRA_CA_CERTS", ""), *filter(named.get, named)]
+    views, certificates = _stores(authority, _stamped(files), _stamped(for_node))
     variables = dict.fromkeys((*_ALWAYS_SET, *filter(env.get, _FILE_VARIABLES)), BUNDLE)
     return Trust(views, tuple((variables | {"NODE_EXTRA_CA_CERTS": NODE_EXTRAS}).items()), certificates)
 

@@ -73,7 +73,7 @@ class _Findings:
         self.env: dict[str, str] = {}
         self.hosts: list[str] = []
         self.watched: list[str] = []
-        self.authorities: list[str] = []
+        self.authorities: dict[str, bool] = {}
         self.unverified: list[str] = []
         self._logins: list[Login] = []
         self._urls: list[str] = []
@@ -138,8 +138,9 @@ class _Findings:
             self.unverified += bare.split()
         path = expand(bare, self.caller_env) if self.request.authority and _AUTHORITIES_KEY.fullmatch(key) else None
         if path and os.path.isfile(path):
-            self.authorities.append(path)
-            return BUNDLE
+            # Behind a proxy, pnpm parses its `cafile` anew for each package. Node parses its extras once.
+            self.authorities[path] = key == "cafile" or self.authorities.get(path, False)
+            return None if key == "cafile" else BUNDLE
         if _URL.match(bare):  # the variable that holds a registry is withheld if it has a login too
             value = _REFERENCE.sub(self._public_value_of, value)
         public = _SECRET_QUERY.sub("", _USER_INFO.sub("", value))

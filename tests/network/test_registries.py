@@ -56,6 +56,8 @@ def test_npm_installs_and_audits_but_publishes_only_to_a_named_host(attach, regi
     named = attach("--allow-host=registry.npmjs.org")
     named.ok("Exec", **publish)
     assert registry.seen[-1].method == "PUT"
+    # It took the user's authority from Node's extras, since a `cafile` costs pnpm its parsing for each package.
+    assert "cafile" not in named.ok("Exec", command="sh", args=["-c", "cat ~/.npmrc"])
     # It is a tunnel: a program that trusts only the server's own certificate gets through.
     pinned = write_tree(agent.root, {"pinned.crt": certificate.read_text()}) / "pinned.crt"
     assert status(named, "--cacert", str(pinned), NPM) == "200"
