@@ -144,12 +144,13 @@ def test_a_folder_from_a_containers_image_is_no_new_project_after_its_first_chan
 import sys
 from broker.store.home import Home
 from broker.store.lasting import WorkspaceStore
-store = WorkspaceStore.of(Home(*[sys.argv[1]] * len(Home._fields)), "merged/project")
-store.hold("merged/project")
-open("merged/project/new", "w").close()
-assert not store.start_afresh_if_new("merged/project")
+home, root = sys.argv[1:]
+store = WorkspaceStore.of(Home(home, home, home), root)
+store.hold(root)
+open(f"{root}/new", "w").close()
+assert not store.start_afresh_if_new(root)
 """
     mount = "mkdir -p lower/project upper work merged; sleep 0.05"  # a birth is stamped with the kernel's last tick
     mount += '; mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged; "$@"; rm -r work/*'
-    python = [sys.executable, "-B", "-c", code, tmp_path / "home"]
+    python = [sys.executable, "-B", "-c", code, tmp_path / "home", tmp_path / "merged/project"]
     subprocess.run(["unshare", "-rm", "sh", "-ec", mount, "sh", *python], cwd=tmp_path, check=True)
