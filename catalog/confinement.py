@@ -91,7 +91,7 @@ class Confinement:
             way_on = (
                 f"It sets {some(list(names), 60)}. Commands can read it, with placeholders for the secrets."
                 if names
-                else "The operator can show it to commands with --expose."
+                else "The user can show it to commands with --expose."
             )
             raise Denied(f"{quoted(path)} is a hidden file: it may hold secrets, so no tool opens it. {way_on}")
         return location
@@ -194,7 +194,7 @@ class Confinement:
             if is_within(os.path.normpath(path), "/var/tmp"):
                 where += ". Only commands see their /var/tmp: have one copy the file to /tmp"
         return Denied(
-            f"{quoted(path)} {where}. Use a path inside the workspace; the operator can add a folder with {flag}."
+            f"{quoted(path)} {where}. Use a path inside the workspace; the user can add a folder with {flag}."
         )
 
 
