@@ -4,9 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
+from broker.agents.scratch import ScratchFolders
+from broker.store.home import Home
+from broker.store.lasting import WorkspaceStore
 from tests.harness import git, make_repository, write_tree
 from tests.lasting.support import says, sh
 from tests.sandbox.box import write_programs
@@ -154,3 +158,15 @@ assert not store.start_afresh_if_new(root)
     mount += '; mount -t overlay overlay -o lowerdir=lower,upperdir=upper,workdir=work merged; "$@"; rm -r work/*'
     python = [sys.executable, "-B", "-c", code, tmp_path / "home", tmp_path / "merged/project"]
     subprocess.run(["unshare", "-rm", "sh", "-ec", mount, "sh", *python], cwd=tmp_path, check=True)
+
+
+def test_an_earlier_projects_home_stays_for_thirty_days(tmp_path, root):
+    store = WorkspaceStore.of(home := Home(*[str(tmp_path / "own")] * 3), str(root))
+    os.close(store.hold(str(root)))
+    os.mkdir(store.home)
+    root.rmdir()
+    earlier = store.start_afresh_if_new(str(root))
+    for days in (29, 31):
+        os.utime(earlier, (0, time.time() - days * 24 * 3600))
+        ScratchFolders(home).sweep([])
+        assert os.path.exists(f"{earlier}/home") == (days < 30)
