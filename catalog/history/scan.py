@@ -120,6 +120,7 @@ class Scan:
     def _is_unchanged(self, path: str, old: Entry, new: Entry) -> bool:
         if not new.is_file or old.scope or new.scope:
             return old == new
-        is_trusted = old.ctime_ns and path not in self._written and (old.content or old.is_output)
+        needs_no_copy = old.content or (old.is_output and self._coverage.is_ignored(path, False))
+        is_trusted = old.ctime_ns and path not in self._written and needs_no_copy
         signature = (new.mode, new.inode, new.size, new.mtime_ns, new.ctime_ns)
         return bool(is_trusted) and signature == (old.mode, old.inode, old.size, old.mtime_ns, old.ctime_ns)
