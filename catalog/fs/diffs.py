@@ -25,7 +25,7 @@ def unified(old: str, new: str, old_name: str, new_name: str, context: int = CON
 def hunks_between(old: str, new: str, *, exact: bool, context: int = CONTEXT) -> str:
     """A diff without its header. Unless it is `exact`, giant lines are shown in part."""
     start = old.rfind("\n", 0, common_prefix(old, new)) + 1
-    end = len(old) - common_prefix(old[start:][::-1], new[start:][::-1])
+    end = len(old) - common_suffix(old[start:], new[start:])
     for _ in range(context):
         start = old.rfind("\n", 0, max(start - 1, 0)) + 1
     for _ in range(context + 1):
@@ -42,6 +42,15 @@ def common_prefix(one: str, other: str) -> int:
     while low < high:
         middle = (low + high + 1) // 2
         low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
+    return low
+
+
+def common_suffix(one: str, other: str) -> int:
+    low, high = 0, min(len(one), len(other))
+    while low < high:
+        middle = (low + high + 1) // 2
+        is_same = one.endswith(other[-middle : len(other) - low], 0, len(one) - low)
+        low, high = (middle, high) if is_same else (low, middle - 1)
     return low
 
 

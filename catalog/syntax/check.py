@@ -12,6 +12,7 @@ from catalog.context import Context
 from catalog.fs.diffs import differences
 from catalog.fs.reading import NotText, TextFile, open_bytes
 from catalog.syntax.languages import language_of
+from catalog.syntax.languages.scripting import PYTHON
 from catalog.syntax.parser import Parser
 from protocol.errors import CallError
 from protocol.limits import MIB
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 _FILE_BYTES = MIB
 _CHANGE_BYTES = 16 * MIB
+_LIGHT_BYTES = MIB // 2
 _ENOUGH_S = 3
 _MOST_NOTES = 5
 _DATA_FORMATS = {
@@ -29,6 +31,8 @@ _DATA_FORMATS = {
     **dict.fromkeys((".yaml", ".yml"), "yaml"),
     ".toml": "toml",
 }
+_PARSER = Parser()
+"""Kept for the next change, since a fork costs more than a small edit."""
 
 
 class _Versions(NamedTuple):
@@ -63,17 +67,18 @@ class SyntaxCheck:
     def notes(self) -> list[str]:
         found: dict[str, str] = {}
         enough = time.monotonic() + _ENOUGH_S
-        with Parser() as parser:
-            for path, versions in self._files.items():
-                try:
-                    if time.monotonic() > enough:
-                        self._unchecked.append(path)
-                    elif note := self._note(path, versions, parser):
-                        found[path] = note
-                except NotText:
-                    pass  # such as a video named `.ts`
-                except (CallError, RecursionError, MemoryError, OSError):
+        for path, versions in self._files.items():
+            try:
+                if time.monotonic() > enough:
                     self._unchecked.append(path)
+                elif note := self._note(path, versions):
+                    found[path] = note
+            except NotText:
+                pass  # such as a video named `.ts`
+            except (CallError, RecursionError, MemoryError, OSError):
+                self._unchecked.append(path)
+        if _CHANGE_BYTES - self._room > _LIGHT_BYTES:  # it would hold on to the memory
+            _PARSER.stop()
         notes = list(found.values())[:_MOST_NOTES]
         if more := list(found)[_MOST_NOTES:]:
             notes.append(f"There are new syntax errors in {self._names(more)} too.")
@@ -81,14 +86,14 @@ class SyntaxCheck:
             notes.append(f"The syntax of {self._names(self._unchecked)} was not checked: that is too much to parse.")
         return notes
 
-    def _note(self, path: str, versions: _Versions, parser: Parser) -> str:
+    def _note(self, path: str, versions: _Versions) -> str:
         new = self._text(path, versions.new)
         old = self._text(path, versions.old)
-        if not (problems := _errors(path, new, old, parser)):
+        if _is_sound_where_changed(path, old, new) or not (problems := _errors(path, new, old)):
             return ""
         lines = new.split("\n")
         if old.strip():
-            problems = _introduced(problems, lines, _errors(path, old, old, parser), old.split("\n"))
+            problems = _introduced(problems, lines, _errors(path, old, old), old.split("\n"))
         if not problems:
             return ""
         line, column, message = problems[0]
@@ -115,13 +120,20 @@ def _format_of(path: str) -> str | None:
     return _DATA_FORMATS.get(os.path.splitext(path)[1].lower())
 
 
-def _errors(path: str, text: str, before: str, parser: Parser) -> "list[SyntaxProblem]":
+def _is_sound_where_changed(path: str, old: str, new: str) -> bool:
+    from catalog.syntax.excerpt import excerpts
+
+    both = excerpts(old, new) if language_of(path) is PYTHON else []
+    return bool(both) and not any(_errors(path, one, "") for one in both)
+
+
+def _errors(path: str, text: str, before: str) -> "list[SyntaxProblem]":
     from catalog.syntax.data import json_errors, toml_errors, yaml_errors
     from catalog.syntax.errors import problems_of
 
     if kind := _format_of(path):
         return {"json": json_errors, "toml": toml_errors, "yaml": yaml_errors}[kind](path, text, before)
-    return parser.run(problems_of, path, text)
+    return _PARSER.run(problems_of, path, text)
 
 
 def _introduced(

@@ -46,7 +46,7 @@ class Parser(Child):
     """`with Parser() as parser:`. One child serves every file of a call."""
 
     def __init__(self) -> None:
-        super().__init__(_MEMORY)
+        super().__init__(_MEMORY, shares_files=False)
 
     def run(
         self,
