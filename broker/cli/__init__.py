@@ -6,7 +6,7 @@ import sys
 
 
 def main() -> None:
-    """A plain `stockade stdio` goes around click, to attach sooner and to idle in less memory."""
+    """A plain `stockade stdio` or `stockade call` goes around click, to start sooner and to idle in less memory."""
     _fill_closed_streams()
     _ignore_python_path()
     from broker.cli.flag_table import parse_plain
@@ -18,6 +18,10 @@ def main() -> None:
 
             stdio_shim.run(*agent)
         else:
+            if sys.argv[1:2] == ["call"]:
+                from broker.cli.one_call import make_if_plain
+
+                make_if_plain(sys.argv[2:])
             from broker.cli.app import app
 
             app(prog_name="stockade")

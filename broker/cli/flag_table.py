@@ -1,4 +1,4 @@
-"""The agent flags as data, for click and for the quick parser of `stockade stdio`."""
+"""The agent flags as data, for click and for the quick parser of `stockade stdio` and `stockade call`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -65,12 +65,15 @@ def collect(given: Mapping[str, Sequence[str]]) -> Agent:
     return None if name is None else str(name), flags
 
 
-def parse_plain(arguments: Sequence[str]) -> Agent | None:
-    """None for anything but known flags with their values: help and mistakes are click's."""
+def parse_plain(arguments: Sequence[str], others: list[str] | None = None) -> Agent | None:
+    """None for anything but known flags with their values, unless `others` takes it: help and mistakes are click's."""
     given: dict[str, list[str]] = {}
     remaining = iter(arguments)
     for argument in remaining:
         flag, equals, attached = argument.partition("=")
+        if flag not in FLAGS and others is not None:
+            others.append(argument)
+            continue
         if flag not in FLAGS or (equals and is_switch(flag)):
             return None
         value = attached if equals or is_switch(flag) else next(remaining, None)

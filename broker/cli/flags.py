@@ -16,7 +16,7 @@ class ClientName(click.Choice[str]):
     """A client, by its name or by another that is common for it."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from broker.connect.clients import canonical_name  # slow to import, and `stockade call` comes this way
+        from broker.connect.clients import canonical_name  # slow to import
 
         return super().convert(canonical_name(value), param, ctx)
 
