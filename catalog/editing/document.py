@@ -19,6 +19,7 @@ from protocol.text import quoted, size
 
 EDITABLE_BYTES = 16 * MIB
 _HEAD = 1024
+_ALWAYS_READ_BACK = ("utf-8", "iso8859-1")
 
 
 class Span(NamedTuple):
@@ -116,19 +117,15 @@ class Document:
 
     def replace_exactly(self, spans: Iterable[Span]) -> None:
         """Spans of `text`, in order."""
+        if not (spans := list(spans)):
+            return
         if self._is_undecided:
-            spans = list(spans)
             self._decide(spans)
-        # Some encodings spell a character in two ways, so the bytes around an edit are copied, never encoded again.
-        texts, parts, at, offset = [], [], 0, 0
-        for start, end, new in spans:
-            kept = self.text[at:start]
-            length = len(self._encode(kept))
-            texts += [kept, new]
-            parts += [self._body[offset : offset + length], self._encode(new)]
-            at, offset = end, offset + length + len(self._encode(self.text[start:end]))
-        text, body = "".join([*texts, self.text[at:]]), b"".join([*parts, self._body[offset:]])
-        if self.encoding.codec != "utf-8" and body.decode(self.encoding.codec, self.encoding.errors) != text:
+        text, body = self._text_with(spans), self._body_with(spans)
+        if (
+            self.encoding.codec not in _ALWAYS_READ_BACK
+            and body.decode(self.encoding.codec, self.encoding.errors) != text
+        ):
             raise Invalid(
                 f"In {self.encoding.label}, {quoted(self.name)} would not read back as the text given, so nothing "
                 "was written. Use other characters, or name the file's real `encoding`."
@@ -136,6 +133,25 @@ class Document:
         if text[:_HEAD] != self.text[:_HEAD] and not text.isascii():
             self._check_declaration(text)
         self.text, self._body = text, body
+
+    def _text_with(self, spans: list[Span]) -> str:
+        parts, at = [], 0
+        for start, end, new in spans:
+            parts += [self.text[at:start], new]
+            at = end
+        return "".join([*parts, self.text[at:]])
+
+    def _body_with(self, spans: list[Span]) -> bytes:
+        """Some encodings spell a character in two ways, so the bytes around an edit are copied, never encoded again."""
+        body, parts, at, offset = memoryview(self._body), list[bytes | memoryview](), 0, 0
+        for start, end, new in spans:
+            length = self._bytes_in(at, start)
+            parts += [body[offset : offset + length], self._encode(new)]
+            at, offset = end, offset + length + self._bytes_in(start, end)
+        return b"".join([*parts, body[offset:]])
+
+    def _bytes_in(self, start: int, end: int) -> int:
+        return end - start if len(self.text) == len(self._body) else len(self._encode(self.text[start:end]))
 
     def _check_declaration(self, text: str) -> None:
         """Changing what a file declares does not convert it."""

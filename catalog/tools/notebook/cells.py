@@ -4,12 +4,14 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from catalog.confinement import locate
 from catalog.context import Context
-from catalog.editing.document import Document, Span
+from catalog.editing.document import Document, Span, encode
+from catalog.fs.encoding import UTF8, detect, sample_of
 from catalog.fs.names import meant
 from catalog.fs.reading import open_bytes
 from catalog.fs.views import stamp_of
@@ -19,7 +21,9 @@ from protocol.text import quoted, size
 
 _MOST_BYTES = 64 * MIB
 _EMPTY = b'{\n "cells": [],\n "metadata": {},\n "nbformat": 4,\n "nbformat_minor": 5\n}\n'
-_GAP = re.compile(r"[\s,:]*")
+_GAP = re.compile(r"[ \t\r\n]*")
+_ID = re.compile(r"[\w-]{1,64}")
+_BYTEWISE = "latin-1"
 _DECODER = json.JSONDecoder()
 
 
@@ -40,18 +44,26 @@ class _Member(NamedTuple):
     end: int
 
 
-def _members(text: str, opening: int) -> Iterator[_Member]:
-    """`text` is known to be valid."""
+def _members(text: str, opening: int, read: Callable[[str, int], tuple[Any, int]]) -> tuple[list[_Member], int]:
+    """With their end. `read` is given a key and the place of its value, and returns what to keep of it and its end."""
+    members, is_object, at = list[_Member](), text[opening] == "{", _past(text, opening + 1)
+    while not text.startswith("}" if is_object else "]", at):
+        key, start = "", (at := _past(text, at, "," * bool(members)))
+        if is_object:
+            _past(text, at, '"')
+            key, at = _DECODER.raw_decode(text, at)
+            at = _past(text, _past(text, at), ":")
+        value, end = read(key, at)
+        members.append(_Member(key, value, start, at, end))
+        at = _past(text, end)
+    return members, at + 1
 
-    def skip(at: int) -> int:
-        return gap.end() if (gap := _GAP.match(text, at)) else at
 
-    at = opening + 1
-    while text[start := skip(at)] not in "]}":
-        key, at = _DECODER.raw_decode(text, start) if text[opening] == "{" else ("", start)
-        value, end = _DECODER.raw_decode(text, at := skip(at))
-        yield _Member(key, value, start, at, end)
-        at = end
+def _past(text: str, at: int, mark: str = "") -> int:
+    """The place after `mark`, which must be there, and any space."""
+    if not text.startswith(mark, at) or not (gap := _GAP.match(text, at + len(mark))):
+        raise json.JSONDecodeError(f"Expecting {mark!r}", text, at)
+    return gap.end()
 
 
 class Cell(NamedTuple):
@@ -75,20 +87,26 @@ class Cell(NamedTuple):
     def id(self) -> str:
         """Formats before 4.5 have none, so there a cell is known by what it holds."""
         own = self.fields.get("id")
-        return own if isinstance(own, str) and re.fullmatch(r"[\w-]{1,64}", own) else self.digest[:6]
+        return own if isinstance(own, str) and _ID.fullmatch(own) else self.digest[:6]
 
 
 class NotebookFile:
-    """`cells` are as they were loaded. It takes one edit."""
+    """Its cells are as they were loaded, and it takes one edit. Only their places and ids are kept, for memory's sake.
 
-    def __init__(self, document: Document, stamp: str) -> None:
+    For the same reason, UTF-8 is held `bytewise`, as Latin-1: one emoji would make the text four times as large.
+    """
+
+    def __init__(self, document: Document, stamp: str, *, bytewise: bool = False) -> None:
         self.document = document
         self.stamp = stamp
+        self._bytewise = bytewise
         self._text = text = document.plain
-        whole = _parsed(text, document.name)
-        self.metadata = whole.get("metadata")
-        self.cells = [Cell(number, fields) for number, fields in enumerate(whole["cells"], 1)]
-        self._has_ids = isinstance(minor := whole.get("nbformat_minor"), int) and minor >= 5
+        self._whole = whole = _parsed(text, document.name)
+        self._array = whole["cells"]
+        self._items: list[_Member] = self._array.value
+        self.count = len(self._items)
+        minor = self._value(whole.get("nbformat_minor"))
+        self._has_ids = isinstance(minor, int) and minor >= 5
         layout = re.match(r'\s*\{[ \t]*(?:\n([ \t]*))?\s*"(?:[^"\\]|\\.)*"(\s*: *)', text)
         self._indent, self._colon = layout.groups() if layout else (" ", ": ")
         self._comma = "," + " " * (self._indent is None and self._colon != ":")
@@ -105,18 +123,31 @@ class NotebookFile:
                     f"{quoted(path)} is {size(status.st_size)}, and notebooks are read up to {size(_MOST_BYTES)}. "
                     "Cat reads any part of it."
                 )
-            document = Document(locate(file.name, ctx.cwd).target, file.read(status.st_size), ctx, None, status)
+            bytewise, target = detect(sample_of(file)) == UTF8, locate(file.name, ctx.cwd).target
+            file.seek(0)
+            document = Document(target, file.read(status.st_size), ctx, _BYTEWISE if bytewise else None, status)
         document.notes += notes
-        if creates and not document.text.strip():  # as Touch or an editor's "New file" leaves it
+        if creates and _is_blank(document.text):  # as Touch or an editor's "New file" leaves it
             document.replace([Span(0, len(document.plain), _EMPTY.decode())])
-        return cls(document, stamp)
+        return cls(document, stamp, bytewise=bytewise)
+
+    @property
+    def metadata(self) -> object:
+        return self._value(self._whole.get("metadata"))
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return [item.value or self.cell(number).id for number, item in enumerate(self._items, 1)]
+
+    def cell(self, number: int) -> Cell:
+        return Cell(number, self._value(self._items[number - 1]))
 
     def insert(self, after: int, kind: str, source: str) -> Cell:
         fields: dict[str, Any] = {"cell_type": kind, "metadata": {}, "source": source.splitlines(keepends=True)}
         if self._has_ids:  # not at random, since an approval holds only while the preview stays the same
             fields["id"] = hashlib.sha256(self.document.data + f"{after} {source}".encode()).hexdigest()[:8]
         fields |= {"execution_count": None, "outputs": []} if kind == "code" else {}
-        array, items = self._places()
+        array, items = self._array, self._items
         new, separator = self._dumped(dict(sorted(fields.items())), 2), self._comma + self._break(2)
         if not items:
             span = Span(array.value_start, array.end, f"[{self._break(2)}{new}{self._break(1)}]")
@@ -124,18 +155,18 @@ class NotebookFile:
             span = Span(items[after - 1].end, items[after - 1].end, separator + new)
         else:
             span = Span(items[0].start, items[0].start, new + separator)
-        self.document.replace([span])
+        self._put(span)
         return Cell(after + 1, fields)
 
     def delete(self, cell: Cell) -> None:
-        (array, items), index = self._places(), cell.number - 1
+        array, items, index = self._array, self._items, cell.number - 1
         if len(items) == 1:
             span = Span(array.value_start, array.end, "[]")
         elif index:
             span = Span(items[index - 1].end, items[index].end, "")
         else:
             span = Span(items[0].start, items[1].start, "")
-        self.document.replace([span])
+        self._put(span)
 
     def replace(self, cell: Cell, kind: str, source: str) -> Cell:
         """Outputs go, since they came from other code."""
@@ -145,8 +176,10 @@ class NotebookFile:
         fields |= {"execution_count": None, "outputs": []}
         for key in ("attachments",) if kind == "code" else ("execution_count", "outputs"):
             fields.pop(key, None)
-        item = self._places()[1][cell.number - 1]
-        kept = {one.key: self._text[one.start : one.end] for one in _members(self._text, item.start)}
+        item = self._items[cell.number - 1]
+        text = self._source(item)
+        old = _members(text, 0, lambda _, at: _DECODER.raw_decode(text, at))[0]
+        kept = {one.key: text[one.start : one.end] for one in old}
         members = [
             kept[key]
             if key in kept and cell.fields[key] is fields[key]
@@ -154,12 +187,19 @@ class NotebookFile:
             for key in (sorted(fields) if list(kept) == sorted(kept) else fields)
         ]
         body = (self._comma + self._break(3)).join(members)
-        self.document.replace([Span(item.start, item.end, f"{{{self._break(3)}{body}{self._break(2)}}}")])
+        self._put(Span(item.start, item.end, f"{{{self._break(3)}{body}{self._break(2)}}}"))
         return Cell(cell.number, fields)
 
-    def _places(self) -> tuple[_Member, list[_Member]]:
-        array = [one for one in _members(self._text, self._text.index("{")) if one.key == "cells"][-1]
-        return array, list(_members(self._text, array.value_start))
+    def _source(self, member: _Member) -> str:
+        text = self._text[member.value_start : member.end]
+        return text.encode(_BYTEWISE).decode(errors=UTF8.errors) if self._bytewise else text
+
+    def _value(self, member: _Member | None) -> Any:
+        return member and json.loads(self._source(member))
+
+    def _put(self, span: Span) -> None:
+        new = encode(span.new, UTF8, self.document.name).decode(_BYTEWISE) if self._bytewise else span.new
+        self.document.replace([span._replace(new=new)])
 
     def _break(self, depth: int) -> str:
         return "" if self._indent is None else "\n" + self._indent * depth
@@ -167,24 +207,42 @@ class NotebookFile:
     def _dumped(self, value: object, depth: int) -> str:
         """Jupyter writes other characters than ASCII as they are, but some programs escape them."""
         escapes = self.document.encoding.guessed or (
-            self._text.isascii() and re.search(r"(?<!\\)\\u(?!00[0-7])[0-9a-fA-F]{4}", self._text) is not None
+            self._text.isascii() and re.search(r"\\u(?<!\\\\u)(?!00[0-7])[0-9a-fA-F]{4}", self._text) is not None
         )
         text = json.dumps(value, indent=self._indent, separators=(self._comma, self._colon), ensure_ascii=escapes)
         return text.replace("\n", self._break(depth))
 
 
-def _parsed(text: str, name: str) -> dict[str, Any]:
-    if not text.strip():
+def _is_blank(text: str) -> bool:
+    return not text or text.isspace()
+
+
+def _parsed(text: str, name: str) -> dict[str, _Member]:
+    """The value of `cells` is their members, and that of each is its id, if that is plain to see."""
+
+    def read_cell(_: str, at: int) -> tuple[str, int]:
+        fields, end = _DECODER.raw_decode(text, at)
+        own = fields.get("id") if isinstance(fields, dict) else None
+        return own if isinstance(own, str) and own.isascii() and _ID.fullmatch(own) else "", end
+
+    def read(key: str, at: int) -> tuple[list[_Member] | None, int]:
+        is_cells = key == "cells" and text.startswith("[", at)
+        return _members(text, at, read_cell) if is_cells else (None, _DECODER.raw_decode(text, at)[1])
+
+    if _is_blank(text):
         raise Failed(f"{quoted(name)} is empty. action=insert gives it a first cell.")
     try:
-        whole = json.loads(text)
+        members, end = _members(text, at, read) if text.startswith("{", at := _past(text, 0)) else read("", at)
+        if (end := _past(text, end)) < len(text):
+            raise json.JSONDecodeError("Extra data", text, end)
     except (ValueError, RecursionError) as error:
         cause = "it has the marks of a merge conflict" if re.search("(?m)^<{7} ", text) else error
         raise Failed(f"{quoted(name)} is not a notebook's JSON: {cause}. Cat and Edit can mend it.") from None
-    cells = whole.get("cells") if isinstance(whole, dict) else None
-    if isinstance(cells, list) and all(isinstance(cell, dict) for cell in cells):
-        return dict(whole)
-    if isinstance(whole, dict) and "worksheets" in whole:
+    whole = {one.key: one for one in members or ()}
+    cells = whole["cells"].value if "cells" in whole else None
+    if cells is not None and all(text[cell.start] == "{" for cell in cells):
+        return whole
+    if "worksheets" in whole:
         raise Failed(
             f"{quoted(name)} is in a notebook format before 4. Cat reads it, and `jupyter nbconvert --to notebook` "
             "converts it."

@@ -19,19 +19,24 @@ def remember(cells: Iterable[Cell], path: str, stamp: str, ctx: Context) -> None
 
 
 def find(name: str, notebook: NotebookFile) -> Cell:
-    cells = notebook.cells
     if _is_number(name, notebook):
-        return cells[int(name) - 1]
-    found = [cell for cell in cells if cell.id == name.removeprefix("#")]
+        return notebook.cell(int(name))
+    found = _numbers_of(name.removeprefix("#"), notebook)
     if len(found) > 1:
-        raise Failed(f"Cells {found[0].number} and {found[1].number} both go by {quoted(name)}. Use the number.")
+        raise Failed(f"Cells {found[0]} and {found[1]} both go by {quoted(name)}. Use the number.")
     if not found:
-        raise Failed(f"{quoted(notebook.document.name)} has no cell {quoted(name)} among its {len(cells):,}. Show it.")
-    return found[0]
+        raise Failed(
+            f"{quoted(notebook.document.name)} has no cell {quoted(name)} among its {notebook.count:,}. Show it."
+        )
+    return notebook.cell(found[0])
+
+
+def _numbers_of(cell_id: str, notebook: NotebookFile) -> list[int]:
+    return [number for number, one in enumerate(notebook.ids, 1) if one == cell_id]
 
 
 def _is_number(name: str, notebook: NotebookFile) -> bool:
-    return name.isascii() and name.isdecimal() and 0 < int(name) <= len(notebook.cells)
+    return name.isascii() and name.isdecimal() and 0 < int(name) <= notebook.count
 
 
 class KnownCells:
@@ -51,8 +56,7 @@ class KnownCells:
     def has_its_number(self, cell: Cell) -> bool:
         """Of two cells that are alike, one may have moved into the other's place."""
         cell_id, _, stamp = self._by_number.get(cell.number, ("", "", None))
-        cells = self._notebook.cells
-        return cell_id == cell.id and (stamp == self._notebook.stamp or sum(one.id == cell_id for one in cells) == 1)
+        return cell_id == cell.id and (stamp == self._notebook.stamp or self._notebook.ids.count(cell_id) == 1)
 
     def choose(self, name: str, *, discards: bool) -> Cell:
         """For an edit, which `discards` what the cell holds or only goes next to it."""
@@ -61,7 +65,7 @@ class KnownCells:
             if not self.was_shown(cell.number):
                 raise Conflict(f"You have not read cell {name} of {file}, so nothing was written. Show it first.")
             seen = self._by_number[cell.number][0]
-            now = [one.number for one in self._notebook.cells if one.id == seen]
+            now = _numbers_of(seen, self._notebook)
             what = f"is now cell {now[0]} (#{seen})" if len(now) == 1 else "has changed or moved"
             raise Conflict(
                 f"What you read as cell {name} of {file} {what}, so nothing was written. Show the notebook again, "

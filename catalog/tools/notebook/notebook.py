@@ -92,11 +92,11 @@ def _one_cell(cell: Cell, image: int) -> tuple[Outcome, list[Cell]]:
 
 
 def _listing(file: NotebookFile, offset: int, ctx: Context) -> tuple[Outcome, list[Cell]]:
-    count = len(file.cells)
+    count = file.count
     room = _WHOLE if ctx.piped else Room(ctx.budget // 3, min(1200, ctx.budget // 8), min(3000, ctx.budget // 4))
     texts, known, notes = [f"{count:,} cell{'s' * (count != 1)}{_kernel(file)}\n"], [], []
     left, is_clipped, has_pictures = ctx.budget - len(texts[0].encode()), False, False
-    for cell in file.cells[offset - 1 :]:
+    for cell in map(file.cell, range(offset, count + 1)):
         ctx.check()
         display = CellDisplay(cell, room)
         if (left := left - len(display.text.encode())) < 0 and cell.number > offset and not ctx.piped:
@@ -112,7 +112,7 @@ def _listing(file: NotebookFile, offset: int, ctx: Context) -> tuple[Outcome, li
 
 
 def _kernel(file: NotebookFile) -> str:
-    spec = file.metadata.get("kernelspec") if isinstance(file.metadata, dict) else None
+    spec = metadata.get("kernelspec") if isinstance(metadata := file.metadata, dict) else None
     return f", kernel {one_line(str(spec['name'])[:60])}" if isinstance(spec, dict) and "name" in spec else ""
 
 
@@ -141,7 +141,7 @@ class _CellEdit:
         self.diff = unified(texts[0], texts[1], "", "").split("\n", 2)[2]
 
     def _insert(self, args: NotebookArgs) -> str:
-        count = after = len(self.file.cells)
+        count = after = self.file.count
         if args.cell:
             after = 0 if args.cell == "0" else self._known.choose(args.cell, discards=False).number
         new = self.file.insert(after, args.type or "code", args.source or "")
@@ -159,7 +159,7 @@ class _CellEdit:
         return f"Changed {kind} cell {new.number} (#{new.id})."
 
     def _shift(self, number: int) -> str:
-        return " Later cells have new numbers, but the same ids." * (number < len(self.file.cells))
+        return " Later cells have new numbers, but the same ids." * (number < self.file.count)
 
 
 def _restored(source: str, cell: Cell) -> str:
