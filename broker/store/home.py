@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import pwd
 import stat
 from typing import NamedTuple
 
@@ -16,6 +17,16 @@ def folder_name(*parts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:20]
 
 
+def _usual(kind: str, default: str) -> str:
+    """By the XDG rules. Importing platformdirs for this would make a short command half as long again."""
+    if not os.path.isabs(folder := os.environ.get(f"XDG_{kind}_HOME", "")):
+        try:
+            folder = f"{os.environ.get('HOME') or pwd.getpwuid(os.getuid()).pw_dir}/{default}"
+        except KeyError:
+            raise SetupError("This user has no home folder. Set HOME or STOCKADE_HOME.") from None
+    return os.path.realpath(f"{folder}/stockade")
+
+
 class Home(NamedTuple):
     config_dir: str
     state_dir: str
@@ -26,10 +37,7 @@ class Home(NamedTuple):
         if folder := os.environ.get("STOCKADE_HOME"):
             folder = os.path.realpath(os.path.expanduser(folder))
             return cls(folder, f"{folder}/state", f"{folder}/cache")
-        import platformdirs  # slow to import, and `stockade stdio` should start fast
-
-        usual = platformdirs.PlatformDirs("stockade")
-        return cls(*map(os.path.realpath, (usual.user_config_dir, usual.user_state_dir, usual.user_cache_dir)))
+        return cls(_usual("CONFIG", ".config"), _usual("STATE", ".local/state"), _usual("CACHE", ".cache"))
 
     @property
     def runtime_dir(self) -> str:
