@@ -85,6 +85,8 @@ class Document:
 
     @property
     def plain(self) -> str:
+        if "\r" not in self.text:  # far quicker to look for than the pair
+            return self.text
         return self.text.replace("\r", "\n") if self._only_cr else self.text.replace("\r\n", "\n")
 
     @property

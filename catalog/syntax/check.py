@@ -109,7 +109,9 @@ class SyntaxCheck:
 
     def _text(self, path: str, data: bytes) -> str:
         source = TextFile(io.BytesIO(data), path, self._ctx)
-        text = "".join(source.chunks()).replace("\r\n", "\n").replace(source.newline, "\n")
+        text = "".join(source.chunks())
+        if "\r" in text:  # far quicker to look for than the pair
+            text = text.replace("\r\n", "\n").replace(source.newline, "\n")
         return text if text.isascii() else re.sub("[\ud800-\udfff]", "_", text)
 
     def _names(self, paths: list[str]) -> str:

@@ -5,11 +5,12 @@ string, stay in one block, and share no declaration with the rest. In any doubt 
 """
 
 import re
+from collections.abc import Iterator
 
 from catalog.fs.diffs import common_prefix, common_suffix
 
 # Nothing but a statement starts so, whatever came before.
-_START = re.compile(r"(?:\A|(?<!\\)\n)( *+|\t*+)(?:(?:async )?def \w|class \w++[(:]|import \w)")
+_START = re.compile(r"\n(?<!\\\n)( *+|\t*+)(?:(?:async )?def \w|class \w++[(:]|import \w)")
 _END = re.compile(r"\n\n([ \t]*+)(?![\s#\\]|(?:else|elif|except|finally)\b)")
 _OUTSIDE_STRINGS = re.compile(
     r"(?:[^\"'#]++|#.*+"
@@ -32,8 +33,7 @@ def excerpts(old: str, new: str) -> list[str]:
     last = len(new) - common_suffix(old[first:], new[first:])
     if 4 * (last - first) > len(new) or "\r" in new or "\f" in new:
         return []
-    for opening in reversed(list(_START.finditer(new, max(first - _REACH, 0), first))):
-        start, indent = opening.start(1), opening[1]
+    for start, indent in _starts(new, first):
         end = next((one.start(1) for one in _END.finditer(new, last) if indent.startswith(one[1])), len(new))
         if 3 * (end - start) > len(new):
             break
@@ -45,10 +45,23 @@ def excerpts(old: str, new: str) -> list[str]:
     return []
 
 
+def _starts(text: str, before: int) -> Iterator[tuple[int, str]]:
+    """With their indentation: the nearest, then those further out."""
+    depth = _REACH
+    for found in reversed(list(_START.finditer(text, max(before - _REACH, 0), before))):
+        if len(found[1]) < depth:
+            depth = len(found[1])
+            yield found.start(1), found[1]
+    if depth and before < _REACH and "__future__" not in text:  # nothing may come before that
+        yield 0, ""
+
+
 def _stays_in_its_block(statements: str, indent: str) -> bool:
     return all(line.startswith(indent) or line.lstrip()[:1] in "#" for line in statements.split("\n"))
 
 
 def _bears_on_the_rest(statements: str, text: str) -> bool:
-    declared = (name for one in _DECLARATIONS for names in one.findall(text) for name in re.findall(r"\w+", names))
-    return any(word in statements for word in ("__future__", "\r", "\f", *declared))
+    if any(word in statements for word in ("__future__", "\r", "\f")):
+        return True
+    declared = " ".join(names for one in _DECLARATIONS for names in one.findall(text))
+    return bool(declared) and not set(re.findall(r"\w+", declared)).isdisjoint(re.findall(r"\w+", statements))

@@ -1,8 +1,11 @@
 """A change that introduces a syntax error is written, and says so."""
 
+import psutil
 import pytest
 
 from tests.files.test_editing import replacing
+from tests.harness import eventually, is_gone
+from tests.syntax.test_tools import SLOW
 
 # Sound text, one of its lines, and a broken form of that line.
 CASES = {
@@ -85,3 +88,36 @@ def test_many_huge_and_hostile_files_are_written_with_a_short_answer(here):
     for name, text in ("a.json", "[" * 200_000), ("a.yaml", "- " * 500), ("a.toml", "a." * 200_000 + "a = 1"):
         assert "not checked" in here.ok("Write", path=name, content=text).remarks
         assert here[name].decode() == text
+
+
+LONG = "".join(f"class A{n}:\n    def f(self):\n        return {n}\n\n    def g(self): ...\n\n\n" for n in range(50))
+
+
+@pytest.mark.parametrize(
+    ("head", "old", "new", "error"),
+    [
+        ("", "return 25\n", "return (25\n", "was never closed"),
+        ("", "return 25\n", "return 25\nb = 1\n", "unexpected indent"),
+        ("", "return 25\n", "return 25\n    @wrapped\n\nb = 1\n", "unindent"),
+        ("def f():\n    a = 1\n\n    def g():\n        nonlocal a\n\n", "a = 1", "b = 1", "no binding"),
+        ('"""\ndef f():\n    a = 1\n\nclass A: ("""\n', "a = 1", 'a = """ b c """', "invalid syntax"),
+    ],
+)
+def test_an_edit_of_a_long_file_is_judged_with_all_that_bears_on_it(here, head, old, new, error):
+    here.add({"a.py": head + LONG})
+    assert not here.ok("Edit", path="a.py", old="return 30", new="return 300").remarks
+    assert error in here.ok("Edit", path="a.py", old=old, new=new).remarks
+
+
+def test_the_next_change_is_checked_after_the_parser_has_died_or_was_ended(daemon, tmp_path):
+    def parsers():
+        return [child for worker in daemon.workers("checked") for child in psutil.Process(worker["pid"]).children()]
+
+    agent = daemon.connect(tmp_path, "--agent", "checked")
+    assert "a.py:1" in agent.call("Write", path="a.py", content="(").remarks
+    for parser in parsers():
+        parser.kill()
+        eventually(lambda parser=parser: is_gone(parser.pid))
+    assert "b.py:1" in agent.call("Write", path="b.py", content="(").remarks
+    assert "not checked" in agent.call("Write", path="slow.js", content=SLOW).remarks
+    assert "c.py:1" in agent.call("Write", path="c.py", content="(").remarks

@@ -114,7 +114,8 @@ def _form(file: BinaryIO, ctx: Context, encoding: str | None = None, *, at_end: 
         sample = next(text.chunks(text.seek_line(-2)))
         last = "".join(text.chunks(max(text.start, text.size - text.encoding.unit)))
         ends_open = bool(last) and last != text.newline
-    newline = "\r\n" if 2 * sample.count("\r\n") > sample.count("\n") else text.newline * (text.newline in sample)
+    is_crlf = "\r" in sample and 2 * sample.count("\r\n") > sample.count("\n")
+    newline = "\r\n" if is_crlf else text.newline * (text.newline in sample)
     return _Form(text.encoding, text.is_undecided, newline, head, ends_open)
 
 
