@@ -112,7 +112,6 @@ class ControlServer:
             "now": self._now,
             "output": self._output,
             "steer": self._steer,
-            "timeline": self._timeline,
             "shell": self._shell,
         }
 
@@ -321,11 +320,6 @@ class ControlServer:
         await conversation.send(
             result={"status": outcome.status, "exit_code": outcome.exit_code, "notes": outcome.notes}
         )
-
-    async def _timeline(self, conversation: Conversation, request: Message) -> None:
-        paging = {key: request[key] for key in ("before", "limit") if key in request}
-        page = await self._service.timeline(request["agent"], request.get("root"), **paging)
-        await conversation.send(result=msgspec.to_builtins(page))
 
     async def _approvals(self, conversation: Conversation, request: Message) -> None:
         await conversation.send(result=self._service.approvals.pending(watching=request.get("watching", False)))

@@ -17,10 +17,9 @@ from broker.calls.typed_input import loggable_arguments
 from broker.store.call_text import call_line
 from broker.store.masking import Masker
 from broker.store.scrubbing import loggable, scrub
-from broker.store.timeline import TimelineCall
 from protocol.errors import SetupError
 from protocol.limits import KIB
-from protocol.outcome import Outcome, Status
+from protocol.outcome import Outcome
 from protocol.text import decode, one_line, printable, quoted
 
 _PAGE_BYTES = 64 * KIB
@@ -132,15 +131,6 @@ class Activity:
             _as_text(summary, masker),
             _as_text(reason, masker),
         )
-
-    def complete(self, call: TimelineCall) -> None:
-        """Add what only this daemon knows of a logged call."""
-        if ending := self._tasks.endings.get(str(call.id)):
-            call.result = _as_text(ending.summary or decode(ending.tail), ending.masker)
-        elif call.status == Status.RUNNING and (task := self._tasks.find(str(call.id))):
-            call.command = one_line(task.execution.command) or call.command
-        elif call.status == Status.RUNNING:
-            call.status, call.reason = Status.WORKER_LOST, "The daemon ended while this job ran."
 
     def _calls_of(self, agent: Agent) -> Iterator[CallNow]:
         jobs = {job.task for job in self._tasks.jobs_of(agent).values()}

@@ -31,7 +31,6 @@ from broker.service.steering import Steering
 from broker.service.worktrees import Worktrees
 from broker.store.audit import AuditLog
 from broker.store.home import Home
-from broker.store.timeline import LoggedAgent, TimelinePage, Timelines
 from protocol.limits import Limits
 
 _STOP_S = 3
@@ -45,7 +44,6 @@ class Service:
         self.audit = AuditLog(home, lambda: self.limits)
         self.on_tools_changed: list[Callable[[], None]] = []
         self._home = home
-        self._timelines = Timelines(home)
         self._applied = (self.settings.generation, self.settings.limits)
         self._checked_in_iteration = -1
         self._started = time.time()
@@ -166,21 +164,6 @@ class Service:
     async def answer(self, id: str, choice: str) -> str:
         """The user's answer from a terminal, about a call or about what was set aside. Returns what to tell them."""
         return await self._pipeline.executor.aside.settle(id, choice) or self.approvals.settle(id, choice)
-
-    async def timeline(
-        self, agent: str | None, root: str | None = None, *, before: str | None = None, limit: int = 50
-    ) -> TimelinePage:
-        """An agent's calls, or with None all agents', newest first. `before` is the `older` of the page before."""
-        self.audit.flush()
-        page = await asyncio.to_thread(self._timelines.page, agent, root, before, limit)
-        for call in page.calls:
-            self.activity.complete(call)
-        return page
-
-    async def logged_agents(self) -> list[LoggedAgent]:
-        """All that have a timeline, present or not, the latest first."""
-        self.audit.flush()
-        return await asyncio.to_thread(self._timelines.agents)
 
     def settle(self) -> None:
         """A call is in the audit log before its reply leaves."""

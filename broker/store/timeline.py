@@ -1,4 +1,4 @@
-"""An agent's calls from the audit log, each with all that other lines say of it. Reading blocks, so use a thread.
+"""An agent's calls from the audit log, each with all that other lines say of it.
 
 There is no index to keep: a block of the log that lacks the agent's name is passed over at the speed of a byte search.
 """
@@ -20,7 +20,6 @@ from broker.store.home import Home
 from broker.store.scrubbing import scrub
 from protocol.errors import SetupError
 
-_MOST_PER_PAGE = 1000
 _CLOCK_SLACK = timedelta(seconds=1)
 
 
@@ -66,8 +65,6 @@ class TimelineCall(Struct, kw_only=True):
     secrets: list[str] = []
     """The names of those that it sent."""
     set_aside: list[str] = []
-    result: str = ""
-    """The end of its answer, while the daemon still has that. The log never does."""
 
 
 class TimelinePage(Struct, frozen=True):
@@ -123,7 +120,7 @@ class Timelines:
     def page(self, agent: str | None, root: str | None, before: str | None, limit: int) -> TimelinePage:
         if before and not re.fullmatch(r"\d{1,18}-\d{1,18}", before):
             raise SetupError("That is no place in the audit log. Start from the first page.")
-        start, limit = Place(*map(int, before.split("-"))) if before else None, max(1, min(limit, _MOST_PER_PAGE))
+        start = Place(*map(int, before.split("-"))) if before else None
         found = list(islice(self._calls(agent and _as_logged(agent), root and _as_logged(root), start), limit + 1))
         calls = [call for _, call in found[:limit]]
         if calls:

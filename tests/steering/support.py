@@ -14,8 +14,12 @@ HOSTILE = "\x1b]0;x\x07\x1b[2J\x9b2J\u202egnp.exe\rover"
 TICKING = "while :; do echo tick; sleep 0.05; done"
 
 
+def home_of(daemon):
+    return Home(str(daemon.home), f"{daemon.home}/state", f"{daemon.home}/cache")
+
+
 def ask(daemon, op, **params):
-    return control(Home(str(daemon.home), f"{daemon.home}/state", f"{daemon.home}/cache"), op, **params)
+    return control(home_of(daemon), op, **params)
 
 
 def done(daemon, *args, **options):

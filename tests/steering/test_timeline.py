@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from broker.store.audit import AuditLog
@@ -14,7 +15,7 @@ from protocol.limits import Limits
 from tests.harness import write_tree
 from tests.network.servers import Site, reply
 from tests.policy.test_audit import record
-from tests.steering.support import ask, start
+from tests.steering.support import home_of, output, start
 
 KEY = "made-up-7f3a9c1e5b2d"
 
@@ -35,14 +36,15 @@ def test_a_call_has_all_its_facts_together(daemon, connect, root):
         agent.ok("Exec", command="sh", args=["-c", f"{fetch} /dev/null; echo said"])
         agent.ok("JobInput", job=job, text="go\n")
         agent.call("JobWait", job=job)
-    newest = ask(daemon, "timeline", agent="traced", limit=3)
-    older = ask(daemon, "timeline", agent="traced", before=newest["older"])
+    timelines = Timelines(home_of(daemon))
+    newest = msgspec.to_builtins(timelines.page("traced", None, None, 3))
+    older = msgspec.to_builtins(timelines.page("traced", None, newest["older"], 50))
     (_, _, fetched), (ended, wrote) = newest["calls"], older["calls"]
     assert older["older"] is None and KEY not in str([newest, older])
     for call in (fetched, ended):
         assert call["hosts"] == [{"host": "localhost", "port": site.port, "verdict": "allowed"}]
         assert call["secrets"] == ["API_KEY"] and call["command"].startswith("sh -c")
-    assert (fetched["status"], fetched["result"], fetched["changes"]) == ("ok", "said\n", [])
+    assert (fetched["status"], output(daemon, fetched["id"]), fetched["changes"]) == ("ok", "said\n", [])
     assert (ended["status"], ended["exit_code"]) == ("failed", 1) and "missing: No such file" in ended["reason"]
     assert wrote["arguments"]["path"] in wrote["changes"][0]["files"]
     (change,) = ended["changes"]
