@@ -29,6 +29,11 @@ class CallRequest(Struct, frozen=True, eq=False):
     feeds_errors: bool = False
     """The next step reads its stderr too, and runs even if this one fails."""
 
+    @property
+    def is_users_look(self) -> bool:
+        """The user reads the history, as an open page does after each write. That leaves no record."""
+        return self.caller.by_user and (self.tool.spec.name == "Changes" or bool(self.arguments.get("dry_run")))
+
 
 class AdmittedCall(Struct, frozen=True, eq=False):
     """A call that passed its tool's rules and its caller's policy."""

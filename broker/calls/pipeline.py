@@ -129,7 +129,10 @@ class CallPipeline:
                 step = CallRecord(error.step.request, record.started, chain=record.request.id)
                 recorder.record(step.result(error.step.refusal))
             outcome = masked_outcome(outcome_of_error(error), record.request.caller.secrets.masker)
-        line = recorder.record(result := record.result(outcome))
+        result = record.result(outcome)
+        if record.request.is_users_look:
+            return result
+        line = recorder.record(result)
         if not (job := record.job):
             return result
         if outcome.status is Status.RUNNING:

@@ -102,6 +102,8 @@ class TaskRunner:
 
     def _keep_ending(self, task: CallTask, outcome: Outcome) -> None:
         self._tasks.discard(task)
+        if task.execution.call.request.is_users_look:
+            return
         execution, log = task.execution, task.execution.output.log
         size, tail = (log.size, log.last(_ENDING_BYTES)) if log else (0, b"")
         summary, masker = (outcome.text or "")[:_ENDING_BYTES], execution.caller.secrets.masker

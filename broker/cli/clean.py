@@ -69,4 +69,5 @@ def _roots_at_work(home: Home) -> set[str]:
     except NotRunning:
         return set()
     with_jobs = {job["agent"] for job in status["jobs"]}
-    return {it["root"] for it in status["agents"] if it["attached"] or it["in_flight"] or it["name"] in with_jobs}
+    roots = {it["root"] for it in status["agents"] if it["attached"] or it["in_flight"] or it["name"] in with_jobs}
+    return roots.union(status.get("other_roots_in_use", ()))

@@ -14,7 +14,8 @@ from broker.store.call_text import call_line
 
 
 def describe_work(roster: Roster, supervisor: Supervisor, pipeline: CallPipeline) -> dict[str, Any]:
-    attached = {presence.agent: len(presence.callers) for presence in roster.present.values()}
+    present = roster.present.values()
+    attached = {presence.agent: len(presence.callers) for presence in present if presence.latest}
     names = {agent.name for agent in attached}
     recorder, holds = pipeline.recorder, pipeline.tasks.holds.by_name
     running = [call for agent in Activity(roster, pipeline).agents() for call in agent.calls if not call.has_ended]
@@ -37,11 +38,13 @@ def describe_work(roster: Roster, supervisor: Supervisor, pipeline: CallPipeline
             {"name": agent.name, "root": agent.root, "attached": callers, "in_flight": agent.in_flight.total()}
             for agent, callers in attached.items()
         ],
+        # By the user's own commands and page, or by the daemon's steps. None of those is an agent.
+        "other_roots_in_use": [presence.agent.root for presence in present if presence.callers and not presence.latest],
         "held": {name: hold.state.value for name, hold in holds.items() if name in names or not hold.is_session},
         "queues": [
             {
                 "lane": lane.value,
-                "in_flight": sum(agent.in_flight[lane] for agent in attached),
+                "in_flight": sum(presence.agent.in_flight[lane] for presence in present),
                 "waiting": pipeline.executor.queues.waiting_in(lane),
             }
             for lane in Lane

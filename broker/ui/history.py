@@ -24,7 +24,7 @@ from protocol.setup_error import SetupError
 from protocol.text import quoted
 
 USER = "stockade-ui"
-"""The name that the page's own calls have in the audit log and the history."""
+"""The name that the page's undos have in the audit log and the history."""
 
 _CALLS, _FILES, _CHANGES = 50, 100, 100
 """How many a view begins with."""
@@ -67,14 +67,13 @@ class HistoryViews:
                 return visit.page("no_history")
             return RedirectResponse(url("history", root=latest.root, agent=latest.name), 303)
         page = self._timelines.page(visit["agent"] or None, visit["root"], visit["before"] or None, _CALLS)
-        calls = [call for call in page.calls if call.agent != USER or call.changes]
-        if unended := [call for call in calls if call.status == Status.RUNNING]:
+        if unended := [call for call in page.calls if call.status == Status.RUNNING]:
             known = set[str]()
             with contextlib.suppress(NotRunning):
                 known = {call["id"] for agent in control(visit.home, "now") for call in agent["calls"]}
             for call in (call for call in unended if call.id not in known):
                 call.status, call.reason = Status.WORKER_LOST, "The daemon ended while this job ran."
-        return visit.page("timeline", **self._frame(visit), calls=calls, older=page.older)
+        return visit.page("timeline", **self._frame(visit), calls=page.calls, older=page.older)
 
     def diff(self, visit: Visit) -> Response:
         diff, limit = self._diff(visit, may_reuse=visit.is_update or bool(visit["find"])), visit.number("limit", _FILES)
@@ -128,7 +127,7 @@ class HistoryViews:
         return diff
 
     def _reused(self, visit: Visit, read: Callable[[Any], Any], arguments: dict[str, object], may_reuse: bool) -> Any:
-        """What Changes answers. Each call is a line in the audit log, so an open page asks only after a write."""
+        """What Changes answers. A large diff is dear to make, so an open page asks only after a write."""
         key = (visit["root"], visit["agent"], repr(arguments))
         with self._lock:
             version = self._version(visit["root"])

@@ -105,6 +105,16 @@ def test_a_real_terminal(daemon, connect, root):
     assert not (root / "planted").exists() and "stty" not in agent.ok("Exec", command="sh", args=["-c", "cat ~/.bash*"])
 
 
+def test_it_is_no_agent_but_its_home_is_not_cleaned_away(daemon, root):
+    script = "echo kept >~/note; echo here; read _; cat ~/note"
+    with OnTerminal(daemon, "shell", "sh", "-c", script, cwd=root) as terminal:
+        terminal.expect("here")
+        assert str(root) not in [agent["root"] for agent in daemon.status()["agents"]]
+        assert "is in use" in daemon.cli("clean", "--root", root).stderr
+        terminal.type("\r")
+        terminal.expect("kept")
+
+
 def test_it_ends_with_its_command(daemon, connect, root):
     connect(root, "--agent", "left")
     with OnTerminal(daemon, "shell", "sh", "-c", "trap '' HUP; touch made; echo here; sleep 600", cwd=root) as terminal:

@@ -113,6 +113,16 @@ def test_an_answer_counts_only_for_the_question_as_it_was_shown(home, root):
     agent.ok("Write", path="new.txt", content="new")
 
 
+def test_looking_leaves_no_line_in_the_log_and_is_no_agent(home, root):
+    home.connect(root, "--agent", "seen").ok("Write", path="new.txt", content="new")
+    for view in ("diff", "changes", "undo"):
+        assert "new.txt" in ask("GET", f"{home.served.address}{view}?root={root}&change=1").text
+    assert "new.txt" in home.cli("diff", cwd=root).stdout
+    assert [agent["name"] for agent in home.status()["agents"] if agent["root"] == str(root)] == ["seen"]
+    assert home.cli("undo", cwd=root).returncode == 0
+    assert [line["tool"] for line in home.audit() if line.get("root") == str(root)] == ["Write", "Undo"]
+
+
 def test_a_key_ends_with_its_process_unless_it_is_kept(own_daemon):
     port, addresses = str(free_port()), []
     for flags in ([], ["--keep-key"], ["--keep-key"], []):
