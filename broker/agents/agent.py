@@ -1,6 +1,6 @@
 """An agent: one name in one workspace, with what it keeps between calls."""
 
-from collections import Counter
+from collections import Counter, deque
 
 from broker.agents.read_files import ReadFiles
 from broker.agents.secrets import Findings
@@ -21,6 +21,8 @@ class Agent:
         self.findings = Findings()
         self.notices: list[str] = []
         """For its next result, whichever call that is of."""
+        self.typed_unseen: deque[str] = deque(maxlen=64)
+        """The latest lines that it typed and no terminal showed, such as passwords."""
         self.in_flight: Counter[Lane] = Counter()
         """Its calls that were admitted and have had no reply yet."""
 

@@ -1,13 +1,14 @@
 """JobList, JobWait, JobOutput, JobInput and JobStop."""
 
 import asyncio
+import contextlib
 
 import msgspec
 
 from broker.calls.execution import Execution
 from broker.calls.job import Job
 from broker.calls.pipeline import CallPipeline
-from broker.calls.typed_input import LOGGED
+from broker.calls.typed_input import LOGGED, possible_passwords
 from broker.store.search import compile_pattern
 from catalog.spec import NoArgs
 from catalog.tools.jobs import JobArgs, JobInputArgs, JobWaitArgs
@@ -63,6 +64,10 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
     await pipeline.executor.history.before_input(job.execution)
     before = job.mark()
     job.feed(data, args.keys, args.close)
+    typed = args.text + "".join(key if len(key) == 1 else " " for key in args.keys)
+    # Noted now, since the job's end may be logged before this call knows whether they were shown.
+    unseen, lines = job.task.agent.typed_unseen, possible_passwords(typed) if job.has_terminal else []
+    unseen += lines
     if args.pattern:
         job.pass_over_output(args.pattern)
         outcome = await _read_after_match(pipeline, job, args.pattern, seconds)
@@ -72,8 +77,12 @@ async def job_input(pipeline: CallPipeline, args: JobInputArgs, execution: Execu
     else:
         sent = f"Sent {len(data):,} bytes{' and closed the input' if args.close else ''}."
         return Outcome(sent, facts={"job": job.id, LOGGED: True})
-    typed = args.text + "".join(key if len(key) == 1 else " " for key in args.keys)
-    outcome.facts = {**(outcome.facts or {}), LOGGED: not job.has_terminal or job.has_echoed(typed, before)}
+    # What a failed program has shown may be its complaint about a password, and no echo.
+    is_shown = not job.has_terminal or (job.has_echoed(typed, before) and not outcome.status.is_error)
+    outcome.facts = {**(outcome.facts or {}), LOGGED: is_shown}
+    for line in lines if is_shown else ():
+        with contextlib.suppress(ValueError):
+            unseen.remove(line)
     if job.has_terminal and max(map(len, data.splitlines()), default=0) > _LONGEST_TYPED_LINE:
         outcome.notes += (
             f"A terminal cuts a line at {_LONGEST_TYPED_LINE:,} bytes, unless its program reads single keys. "

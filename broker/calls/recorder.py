@@ -17,6 +17,7 @@ from broker.calls.task import CallTask
 from broker.calls.typed_input import loggable_arguments
 from broker.monitoring.stats import Stats
 from broker.store.audit import AuditLog, LoggedCall
+from broker.store.masking import MASK
 from broker.store.scrubbing import scrub
 from protocol.levels import Level
 from protocol.outcome import Outcome, Status
@@ -72,13 +73,13 @@ class Recorder:
             duration_ms=round(seconds * 100_000) / 100,
             masker=caller.secrets.masker,
             facts=facts,
-            reason=cause_of(outcome, result.log) if (failed := status.is_error) else "",
+            reason=_cause(result) if (failed := status.is_error) else "",
             command=result.command,
             changes=outcome.changes,
         )
         self.stats.add(tool, status, seconds)
         self.recent.append(line)
-        if failed:
+        if failed and status is not Status.APPROVAL_REQUIRED:  # questions have a list of their own
             self.failures.append(line)
         return line
 
@@ -103,10 +104,18 @@ class Recorder:
             "status": outcome.status,
             "duration_ms": round((time.monotonic() - result.started) * 1000, 2),
             "command": result.command,
-            "reason": scrub(cause_of(outcome, result.log), masker),
+            "reason": scrub(_cause(result), masker),
         }
         self._audit.job_end(
             outcome.changes, masker, call=began.id, agent=began.agent, exit_code=outcome.exit_code, **end
         )
         if outcome.status.is_error and outcome.status is not Status.CANCELLED:
             self.failures.append(replace(began, time=datetime.now(UTC), **end))
+
+
+def _cause(result: CallResult) -> str:
+    """A program's complaint may quote the password that it was given."""
+    cause, caller = cause_of(result.outcome, result.log), result.request.caller
+    for typed in caller.agent.typed_unseen if caller.root else ():
+        cause = cause.replace(typed, MASK)
+    return cause

@@ -19,6 +19,11 @@ LOGGED = "input_logged"
 """JobInput's fact that its input is no password."""
 
 
+def possible_passwords(typed: str) -> list[str]:
+    """Its first lines, but for those so short that masking them would garble other words."""
+    return [line for line in map(str.strip, typed[:1000].splitlines()[:4]) if len(line) > 3]
+
+
 def loggable_arguments(request: CallRequest, outcome: Outcome) -> dict[str, Any]:
     spec, arguments = request.tool.spec, request.arguments
     if spec is job_input and not (outcome.facts or {}).get(LOGGED):

@@ -58,6 +58,27 @@ def test_each_view_has_the_cause_as_plain_text_and_no_secret(own_daemon, root):
         assert view[0] == "jobs" or re.search(r"sh -c 'touch made.*# Exit code 7: Error: no \[masked", shown), view
 
 
+@pytest.mark.parametrize("pause", ["", "printf 'Sure? '; read _;"])
+def test_a_password_that_a_complaint_quotes_stays_out_of_the_log(daemon, connect, root, pause):
+    agent, password = connect(root, "--allow-command", "sh"), "zq7wv9xk"
+    script = f'printf "Name: "; read n; stty -echo; printf "Word: "; read p; {pause} echo "Error: $n $p"; exit 1'
+    job = agent.call("Exec", command="sh", args=["-c", script], terminal=True).facts["job"]
+    agent.call("JobWait", job=job, pattern="Name: ")
+    agent.call("JobInput", job=job, text="annabel\n", pattern="Word: ", timeout_s=50)
+    agent.call("JobInput", job=job, text=f"{password}\n", pattern="Sure", timeout_s=50)
+    agent.call("JobInput", job=job, text="\n", pattern="never", timeout_s=50)
+    (end,) = eventually(lambda: [it for it in daemon.audit() if it["kind"] == "job_end" and it["call"] == job])
+    assert end["reason"].endswith("Error: annabel [masked]")
+    assert password not in str(daemon.audit()) + done(daemon, "status")
+
+
+def test_questions_do_not_push_failures_out_of_view(daemon, connect, root):
+    agent = connect(root, approve=None)
+    agent.call("Cat", path="not-there")
+    assert all(agent.call("Write", path=name, content="").status == "approval_required" for name in "abcdef")
+    assert "not-there" in done(daemon, "status")
+
+
 @pytest.mark.parametrize(
     ("said", "cause"),
     [
