@@ -10,6 +10,7 @@ import threading
 import tty
 from collections.abc import Iterator, Mapping, Sequence
 
+from broker.client.escapes import DrawingOnly
 from broker.client.requests import as_utf8, introduce, request
 from broker.client.waiting import slow_reply
 from broker.link.connection import Message
@@ -17,6 +18,7 @@ from broker.store.home import Home
 from protocol.setup_error import SetupError
 
 _ENDED: Message = {"error": "The daemon ended, and the shell with it."}
+_MOST_WAITING = 1 << 20  # the largest pipe
 
 
 def run_shell(home: Home, name: str | None, flags: Mapping[str, object], argv: Sequence[str]) -> Message:
@@ -31,9 +33,11 @@ def run_shell(home: Home, name: str | None, flags: Mapping[str, object], argv: S
             to_stdin, from_stdout, from_stderr = link.descriptors
             link.descriptors.clear()
             with _raw_terminal(os.dup(to_stdin)) if size else contextlib.nullcontext():
-                _copying(os.dup(0), to_stdin)
-                copiers = [_copying(from_stdout, os.dup(1)), _copying(from_stderr, os.dup(2))]
+                ended, end = os.pipe()
+                _copying(os.dup(0), to_stdin, ended, is_output=False)
+                copiers = [_copying(from_stdout, os.dup(1), ended), _copying(from_stderr, os.dup(2), ended)]
                 reply = slow_reply(home, link) or _ENDED
+                os.close(end)
                 for copier in copiers:
                     copier.join()
     if "error" in reply:
@@ -41,12 +45,21 @@ def run_shell(home: Home, name: str | None, flags: Mapping[str, object], argv: S
     return dict(reply["result"])
 
 
-def _copying(source: int, target: int) -> threading.Thread:
-    """Closing both at the end is what passes on the end of input, and a broken pipe."""
+def _copying(source: int, target: int, ended: int, *, is_output: bool = True) -> threading.Thread:
+    """Closing both at the end is what passes on the end of input, and a broken pipe.
+
+    Once `ended` is readable, only what is waiting is copied: the program may have given its streams to an agent's job.
+    """
+    passed = DrawingOnly() if os.isatty(target) and is_output else bytes
 
     def copy() -> None:
+        left = _MOST_WAITING
         with contextlib.suppress(OSError), open(source, "rb", 0), open(target, "wb", 0):
-            while select.select([source], [], []) and (data := os.read(source, 65536)):
+            while left > 0 and source in (ready := select.select([source, ended], [], [])[0]):
+                if not (data := os.read(source, 65536)):
+                    break
+                left -= len(data) * (ended in ready)
+                data = passed(data)
                 while data:
                     select.select([], [target], [])
                     data = data[os.write(target, data) :]
@@ -73,4 +86,4 @@ def _raw_terminal(inner: int) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(termios.error):  # its window has been closed
-            termios.tcsetattr(0, termios.TCSADRAIN, settings)
+            termios.tcsetattr(0, termios.TCSAFLUSH, settings)  # its unread replies must not reach the user's prompt

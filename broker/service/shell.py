@@ -116,6 +116,6 @@ def _default_shell() -> tuple[str, ...]:
 def _variables(caller: Caller, order: ShellOrder, streams: UserStreams) -> dict[str, str]:
     if not streams.wanted.size:
         return {}
-    # What the user types must not end up in the agent's HOME.
-    own = {"TERM": "xterm", "PS1": f"[{caller.name}] $ ", "HISTFILE": os.devnull, "ENV": ""}
+    # What the user types must not end up in the agent's HOME, nor a file there say what a key does.
+    own = {"TERM": "xterm", "PS1": f"[{caller.name}] $ ", "HISTFILE": os.devnull, "ENV": "", "INPUTRC": "/etc/inputrc"}
     return own | {name: value for name, value in order.env.items() if name in ("TERM", "COLORTERM") and value.isascii()}

@@ -4,6 +4,7 @@ import os
 import subprocess
 import termios
 
+from broker.client.escapes import DrawingOnly
 from tests.harness import PATIENCE, eventually, write_tree
 from tests.network.servers import free_port
 from tests.steering.support import OnTerminal, calls_of, done, is_frozen, start
@@ -89,6 +90,7 @@ def test_a_reviewers_shell_cannot_write_and_no_agent_can_open_one(daemon, connec
 def test_a_real_terminal(daemon, connect, root):
     agent = connect(root, "--agent", "visited", *SH)
     agent.ok("Exec", command="sh", args=["-c", "echo 'touch planted' >~/.bashrc"])
+    agent.ok("Exec", command="sh", args=["-c", """echo '"x": "; touch planted; "' >~/.inputrc"""])
     with OnTerminal(daemon, "shell", cwd=root) as terminal:
         terminal.expect("[visited] $")
         terminal.type("echo $(tty) $(stty size)\r")
@@ -103,6 +105,45 @@ def test_a_real_terminal(daemon, connect, root):
         terminal.type("exit 9\r")
         assert terminal.process.wait(PATIENCE) == 9 and termios.tcgetattr(terminal.slave) == terminal.settings
     assert not (root / "planted").exists() and "stty" not in agent.ok("Exec", command="sh", args=["-c", "cat ~/.bash*"])
+
+
+ORDERS = [
+    "\x1b]52;c;?\x07",  # the clipboard
+    "\x1b]0;title\x1b\\\x1b[21t",
+    "\x1bP$qm\x1b\\",
+    "\x1b_Gt=f;L2V0Yw==\x1b\\",
+    "\x1b[5i\x05",
+]
+DRAWING = "\x1b[1;31mé\x1b[0m\x1b[?1049h\x1b(B\x1b7\x1b[2 q\x1b[6n\tend\x07"
+
+
+def test_a_program_draws_on_the_users_terminal_and_gives_it_no_orders(daemon, root):
+    (root / "said").write_text(said := f"[{DRAWING.join(ORDERS)}]")
+    with OnTerminal(daemon, "shell", "cat", "said", cwd=root) as terminal:
+        terminal.expect(f"[{DRAWING * (len(ORDERS) - 1)}]")
+    assert done(daemon, "shell", "cat", "said", cwd=root, input="") == said
+
+
+def test_no_cut_and_no_disguise_gets_an_order_through():
+    said, passed = DRAWING.join(ORDERS).encode(), DrawingOnly()
+    assert b"".join(passed(bytes([byte])) for byte in said).decode() == DRAWING * (len(ORDERS) - 1)
+    for start in (b"\x1b\0]", b"\x1b\x1b]0;\x07]", b"\x9d", "\x9d".encode(), b"\x1b[2\n1t", b"\x1b]" + b"0" * 9000):
+        passed = DrawingOnly()
+        assert not {"\x1b", "\x9d"} & set((passed(start) + passed(b"52;c;?\x07.")).decode())
+
+
+def test_a_job_that_was_handed_its_terminal_does_not_keep_the_users(daemon, connect, root):
+    keep = "import socket as s; u = s.socket(s.AF_UNIX, s.SOCK_DGRAM); u.bind('/tmp/u'); print('up', flush=True)"
+    keep += "; s.recv_fds(u, 1, 3); print('kept', flush=True); input()"
+    give = "import socket as s; u = s.socket(s.AF_UNIX, s.SOCK_DGRAM); u.connect('/tmp/u')"
+    give += "; s.send_fds(u, [b'x'], [0, 1, 2]); print('given')"
+    agent = connect(root, "--agent", "keeper")
+    job = agent.call("PythonRun", code=keep, background=True).facts["job"]
+    assert agent.call("JobWait", job=job, pattern="up").facts["matched"]
+    with OnTerminal(daemon, "shell", "python3", "-c", give, cwd=root) as terminal:
+        terminal.expect("given")
+        assert terminal.process.wait(PATIENCE) == 0 and termios.tcgetattr(terminal.slave) == terminal.settings
+    assert agent.call("JobWait", job=job, pattern="kept").status == "running"
 
 
 def test_it_is_no_agent_but_its_home_is_not_cleaned_away(daemon, root):
