@@ -33,10 +33,11 @@ from broker.pool.supervisor import Supervisor
 from broker.store.audit import AuditLog
 from broker.store.home import Home
 from broker.store.output import Log
+from broker.store.page_port import is_page_port
 from catalog import programs
 from catalog.spec import Args, Body, Spec
 from catalog.tools.history.upkeep import recovery_step
-from protocol.errors import CallError, WorkerLost
+from protocol.errors import CallError, Denied, WorkerLost
 from protocol.levels import Access
 from protocol.outcome import Outcome
 from protocol.text import decode
@@ -180,6 +181,9 @@ class Executor:
 
     async def _with_network(self, execution: Execution, rest: Rest) -> Outcome:
         worker = execution.held_worker
+        for port in execution.call.options.publish:
+            if is_page_port(self._home, port):
+                raise Denied(f"publish: port {port} is kept for the user's page, `stockade ui`. Choose another.")
         has_published = bool(self.gateway.published(execution.caller.agent))
         policy = await network_for(execution, worker, has_published=has_published)
         if policy is None:

@@ -10,6 +10,7 @@ import click
 
 from broker.front.http.address import is_loopback, listen
 from broker.store.home import Home
+from broker.store.page_port import keep_port
 from broker.ui.serving import AlreadyServed, address_of, new_key, only_server, serve
 
 _DESKTOP = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
@@ -31,6 +32,8 @@ def ui(no_open: bool, http: str, keep_key: bool) -> None:
     try:
         with only_server(home) as record, listen(http) as listener, contextlib.suppress(KeyboardInterrupt):
             signal.signal(signal.SIGTERM, signal.default_int_handler)
+            if keep_key:
+                keep_port(home, listener.getsockname()[1])
             key = new_key(home, keep=keep_key)
             record.write_text(address := address_of(listener, key))
             _announce(address, no_open)

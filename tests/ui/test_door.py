@@ -123,6 +123,14 @@ def test_looking_leaves_no_line_in_the_log_and_is_no_agent(home, root):
     assert [line["tool"] for line in home.audit() if line.get("root") == str(root)] == ["Write", "Undo"]
 
 
+def test_no_agent_can_listen_where_a_tab_waits_with_a_kept_key(own_daemon, root):
+    agent, port = own_daemon.connect(root), free_port()
+    for flags, status in (([], "ok"), (["--keep-key"], "denied")):
+        Served(own_daemon, "--no-open", "--http", str(port), *flags).close()
+        assert agent.call("Exec", command="true", publish=[port]).status == status
+    assert agent.call("Exec", command="true", publish=[8760]).status == "denied"
+
+
 def test_a_key_ends_with_its_process_unless_it_is_kept(own_daemon):
     port, addresses = str(free_port()), []
     for flags in ([], ["--keep-key"], ["--keep-key"], []):
