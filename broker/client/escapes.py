@@ -13,6 +13,7 @@ _SEQUENCE = re.compile(
     rf"""
     {_STRING} (?: \x07 | \x1b\\ | \x9c )?
     | {_CONTROL} [ity]  # the printer, the window and its title, a checksum of the screen
+    | \x1b % [ -/]* [0-~]  # another encoding, in which a letter's bytes could be the 8-bit forms
     | ( {_CONTROL} [@-~] | \x1b [ -/]+ [0-~] | \x1b [0-Z`-~] )
     | [\x05\x1b\x80-\x9f]  # ENQ, which has the terminal type its answerback, and the 8-bit forms
     """,

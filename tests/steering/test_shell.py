@@ -112,7 +112,7 @@ ORDERS = [
     "\x1b]0;title\x1b\\\x1b[21t",
     "\x1bP$qm\x1b\\",
     "\x1b_Gt=f;L2V0Yw==\x1b\\",
-    "\x1b[5i\x05",
+    "\x1b[5i\x05\x1b%@",
 ]
 DRAWING = "\x1b[1;31mé\x1b[0m\x1b[?1049h\x1b(B\x1b7\x1b[2 q\x1b[6n\tend\x07"
 
@@ -121,15 +121,17 @@ def test_a_program_draws_on_the_users_terminal_and_gives_it_no_orders(daemon, ro
     (root / "said").write_text(said := f"[{DRAWING.join(ORDERS)}]")
     with OnTerminal(daemon, "shell", "cat", "said", cwd=root) as terminal:
         terminal.expect(f"[{DRAWING * (len(ORDERS) - 1)}]")
+    with OnTerminal(daemon, "shell", "seq", "20000", cwd=root) as terminal:
+        terminal.expect("\r\n20000\r\n")
     assert done(daemon, "shell", "cat", "said", cwd=root, input="") == said
 
 
 def test_no_cut_and_no_disguise_gets_an_order_through():
     said, passed = DRAWING.join(ORDERS).encode(), DrawingOnly()
     assert b"".join(passed(bytes([byte])) for byte in said).decode() == DRAWING * (len(ORDERS) - 1)
-    for start in (b"\x1b\0]", b"\x1b\x1b]0;\x07]", b"\x9d", "\x9d".encode(), b"\x1b[2\n1t", b"\x1b]" + b"0" * 9000):
+    for head in (b"\x1b\0]", b"\x1b\x1b]0;\x07]", b"\x9d", "\x9d".encode(), b"\x1b[2\n1t", b"\x1b]" + b"0" * 9000):
         passed = DrawingOnly()
-        assert not {"\x1b", "\x9d"} & set((passed(start) + passed(b"52;c;?\x07.")).decode())
+        assert not {"\x1b", "\x9d"} & set((passed(head) + passed(b"52;c;?\x07.")).decode())
 
 
 def test_a_job_that_was_handed_its_terminal_does_not_keep_the_users(daemon, connect, root):
