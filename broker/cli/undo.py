@@ -8,6 +8,15 @@ import click
 from broker.cli.chosen_history import ChosenHistory, exit_code
 from broker.cli.flags import agent_flags, moment
 
+_SPELLINGS = {
+    " force=true": " --force",
+    " dry_run=true": " --dry-run",
+    " no_undo=true": " --no-undo",
+    "give change=": "give the number ",
+    "Undo with change=": "Undoing change ",
+    "If Changes lists": "If --list shows",
+}
+
 
 @click.command()
 @click.argument("change", type=click.IntRange(min=1), required=False)
@@ -55,5 +64,12 @@ def undo(
     result = ChosenHistory(name, flags).call("Changes" if listing else "Undo", arguments)
     for block in result["content"]:
         if text := block["text"].removesuffix("\n"):
-            click.echo(text.encode(), err=result["isError"])
+            click.echo((_with_flags(text) if text.startswith("[stockade]") else text).encode(), err=result["isError"])
     sys.exit(exit_code(result))
+
+
+def _with_flags(remark: str) -> str:
+    """A remark names the tool's arguments, which this command spells otherwise."""
+    for words, ours in _SPELLINGS.items():
+        remark = remark.replace(words, ours)
+    return remark
