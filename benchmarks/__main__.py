@@ -1,36 +1,36 @@
-"""Every row that has a target for speed or memory, in one run.
+"""Prints figures for speed and memory beside their targets, as a Markdown table.
 
-uv run python -m benchmarks [--chart FILE] [ROW ...]
+uv run python -m benchmarks [ROW ...]
 """
 
 import argparse
 import inspect
-from pathlib import Path
+import os
 
 import uvloop
 
-from benchmarks import compare, growth, guards, masking, peers, timeline, workers
-from broker.load.chart import bar_chart
+from benchmarks import compare, everyday, growth, guards, masking, notebooks, reads, timeline, workers
+from benchmarks.figure import TABLE_HEAD
+from tests.harness import user_environment
 
-ROWS = {row.__name__: row for module in (compare, workers, growth, guards, masking, timeline) for row in module.ROWS}
+USUAL = (*everyday.ROWS, workers.first_exec, *notebooks.ROWS, workers.agents, *reads.ROWS)
+OTHERS = (*compare.ROWS, workers.container, *growth.ROWS, *guards.ROWS, *masking.ROWS, *timeline.ROWS)
+ROWS = {row.__name__: row for row in (*USUAL, *OTHERS)}
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="ROW", help=f"of: {', '.join(ROWS)}; all by default")
-    parser.add_argument("--chart", type=Path, help="write a chart of the comparisons with other servers to this file")
-    options = parser.parse_args()
-    if unknown := set(options.names) - ROWS.keys():
+    usual, others = (", ".join(row.__name__ for row in rows) for rows in (USUAL, OTHERS))
+    parser.add_argument("names", nargs="*", metavar="ROW", help=f"by default: {usual}. Only by name: {others}")
+    names = parser.parse_args().names
+    if unknown := set(names) - ROWS.keys():
         parser.error(f"no row is called {', '.join(unknown)}")
-    rows, charted = [ROWS[name] for name in options.names or ROWS], {}
-    if not set(rows).isdisjoint(compare.ROWS):
-        peers.install()
-    for row in rows:
-        figures = uvloop.run(row()) if inspect.iscoroutinefunction(row) else row()
-        print(*figures, sep="\n", flush=True)
-        charted |= {it.title: it.values for it in figures if it.has_target and row in compare.ROWS}
-    if options.chart:
-        options.chart.write_text(bar_chart(charted))
+    as_a_user = user_environment()
+    os.environ.clear()
+    os.environ.update(as_a_user)
+    print(TABLE_HEAD)
+    for row in [ROWS[name] for name in names] or USUAL:
+        print(*(uvloop.run(row()) if inspect.iscoroutinefunction(row) else row()), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

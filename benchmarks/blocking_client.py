@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from broker.load.mix import SHARDS, fill
+from broker.load.mix import fill
 
 _HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "blocking", "version": "1"}}
 
@@ -17,13 +17,13 @@ class _Reply(msgspec.Struct):
 
 
 class BlockingClient:
-    """Sends the one call of a mix, and checks each reply."""
+    """Sends the calls of a mix in turn, and checks each reply."""
 
     def __init__(self, target, mix):
-        (entry,) = mix.call
-        root, params = str(target.root), json.dumps({"name": entry.tool, "arguments": entry.arguments})
-        self._params = [fill(params, k, root).encode() for k in range(SHARDS)]
-        self._expected = [[fill(text, k, root).encode() for text in entry.expect] for k in range(SHARDS)]
+        root, calls = str(target.root), mix.order()
+        params = [json.dumps({"name": call.tool, "arguments": call.arguments}) for call in calls]
+        self._params = [fill(text, 0, root).encode() for text in params]
+        self._expected = [[text.encode() for text in call.expect] for call in calls]
         self._number = 0
         self._server = subprocess.Popen(
             target.command, env=target.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -46,14 +46,14 @@ class BlockingClient:
         for answered in range(calls):
             reply = self._server.stdout.readline()
             number = msgspec.json.decode(reply, type=_Reply).id
-            assert all(text in reply for text in self._expected[number % SHARDS]), reply
+            assert all(text in reply for text in self._expected[number % len(self._params)]), reply
             if answered + in_flight < calls:
                 self._send()
         return calls / (time.perf_counter() - started)
 
     def _send(self):
         self._number = number = self._number + 1
-        params = self._params[number % SHARDS]
+        params = self._params[number % len(self._params)]
         self._write(b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":%b}\n' % (number, params))
 
     def _write(self, line):

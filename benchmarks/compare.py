@@ -8,7 +8,6 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.blocking_client import BlockingClient
 from benchmarks.figure import Figure
 from broker.load.clients import HttpLoadClient
 from broker.load.driver import Driver, Pace
@@ -18,7 +17,6 @@ from broker.load.run import throwaway_target
 from broker.load.targets import memory_of, process_tree
 
 ROUNDS = 7
-WARM_UP_READS = 10_000
 CAT, GIT_STATUS = read_mix("cat"), read_mix("git-status")
 
 
@@ -37,39 +35,13 @@ async def alternate(drivers, concurrency, figure):
     rounds = []
     for _ in range(ROUNDS):
         rounds.append(
-            {name: getattr(await measure(it, concurrency, seconds=1), figure) for name, it in drivers.items()}
+            {name: getattr(await measure(it, concurrency, seconds=0.5), figure) for name, it in drivers.items()}
         )
     return medians(rounds)
 
 
 def medians(rounds):
     return {name: statistics.median(values[name] for values in rounds) for name in rounds[0]}
-
-
-async def on_stdio(work, mix, peer, server, peer_mix, *, warm_up, rate, latency):
-    async with throwaway_target(mix) as ours, throwaway_target(peer_mix, server=server) as theirs:
-        drivers = {"Stockade": await agent_of(ours, mix), peer: await agent_of(theirs, peer_mix)}
-        for driver in drivers.values():
-            await measure(driver, 16, calls=warm_up)
-        return [
-            Figure(f"{work}, 16 in flight (calls/s)", await alternate(drivers, 16, "rate"), at_least=rate),
-            Figure(f"{work}, one at a time (median ms)", await alternate(drivers, 1, "p50_ms"), at_most=latency),
-        ]
-
-
-async def cat():
-    peer = ("server-filesystem", peers.FILESYSTEM, peers.READ_FILE)
-    return await on_stdio("4 KB Cat on stdio", CAT, *peer, warm_up=WARM_UP_READS, rate=2.5, latency=0.9)
-
-
-async def cat_blocking():
-    async with throwaway_target(CAT) as ours, throwaway_target(peers.READ_FILE, server=peers.FILESYSTEM) as theirs:
-        with BlockingClient(ours, CAT) as mine, BlockingClient(theirs, peers.READ_FILE) as other:
-            clients = {"Stockade": mine, "server-filesystem": other}
-            for client in clients.values():
-                client.rate(WARM_UP_READS, 16)
-            rounds = [{name: client.rate(3000, 16) for name, client in clients.items()} for _ in range(ROUNDS)]
-    return [Figure("4 KB Cat on stdio, 16 in flight, blocking client (calls/s)", medians(rounds), at_least=2.5)]
 
 
 async def cpu():
@@ -99,9 +71,16 @@ def cpu_ns(daemon, workers):
 
 
 async def git():
-    return await on_stdio(
-        "GitStatus", GIT_STATUS, "mcp-server-git", peers.GIT, peers.GIT_STATUS, warm_up=500, rate=2.5, latency=0.8
-    )
+    peers.install_git()
+    async with throwaway_target(GIT_STATUS) as ours, throwaway_target(peers.GIT_STATUS, server=peers.GIT) as theirs:
+        drivers = {"Stockade": await agent_of(ours, GIT_STATUS)}
+        drivers["mcp-server-git"] = await agent_of(theirs, peers.GIT_STATUS)
+        for driver in drivers.values():
+            await measure(driver, 16, calls=500)
+        return [
+            Figure("GitStatus, 16 in flight (calls/s)", await alternate(drivers, 16, "rate"), at_least=2.5),
+            Figure("GitStatus, one at a time (ms)", await alternate(drivers, 1, "p50_ms"), at_most=0.8),
+        ]
 
 
 async def http():
@@ -117,6 +96,7 @@ async def http():
 
 
 async def sandboxed():
+    peers.install_from_npm("socat")
     async with throwaway_target(GIT_STATUS) as ours:
         driver = await agent_of(ours, GIT_STATUS)
         await measure(driver, 1, calls=100)
@@ -155,6 +135,7 @@ async def flood():
 
 async def attach():
     """Each attachment is a new agent, so its first call starts a sandbox."""
+    peers.install_from_npm()
     async with throwaway_target(CAT) as ours, throwaway_target(peers.READ_FILE, server=peers.FILESYSTEM) as theirs:
         times = {"Stockade": [], "server-filesystem": []}
         for _ in range(2 * ROUNDS + 1):
@@ -175,9 +156,9 @@ async def idle():
         total = memory_of(process_tree(ours.process.pid)) / 1e6
         each = memory_of(ours.stdio_processes()) / 100 / 1e6
     return [
-        Figure("100 idle agents: daemon and workers (MB of PSS)", {"Stockade": total, "target": 200}, at_most=1),
+        Figure("100 idle agents: daemon and workers (MB of PSS)", {"": total}, at_most=200),
         Figure("100 idle agents (MB of PSS)", {"each `stockade stdio`": each}),
     ]
 
 
-ROWS = (cat, cat_blocking, cpu, git, http, sandboxed, flood, attach, idle)
+ROWS = (cpu, git, http, sandboxed, flood, attach, idle)

@@ -96,7 +96,7 @@ def cat_beside_a_build(folders=20_000, folders_per_second=1000):
     ]
 
 
-def first_exec(sizes=(1000, 100)):
+def many_packages(sizes=(1000, 100)):
     """From attaching to a new workspace until the end of its first command, with the scan and the first checkpoint."""
     times, descriptors = {size: [] for size in sizes}, {}
     with new_daemon() as (daemon, top):
@@ -165,4 +165,4 @@ def changing_env_file(seconds=2):
     return rows
 
 
-ROWS = (cat_beside_a_build, first_exec, patch_and_edit, changing_env_file)
+ROWS = (cat_beside_a_build, many_packages, patch_and_edit, changing_env_file)

@@ -23,12 +23,15 @@ READ_FILE = Mix(
 GIT_STATUS = Mix((MixEntry("git_status", {"repo_path": "{root}"}, 1, ("changed.txt",)),))
 
 
-def install():
-    if missing := [program for program in ("npm", "socat") if not shutil.which(program)]:
-        sys.exit(f"The peers need {' and '.join(missing)}. Install it with your system's package manager.")
-    FOLDER.mkdir(parents=True, exist_ok=True)
+def install_from_npm(*needed):
+    if missing := [program for program in ("npm", *needed) if not shutil.which(program)]:
+        sys.exit(f"This row needs {' and '.join(missing)}. Install it with your system's package manager.")
     if not Path(SANDBOX_RUNTIME).exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
         subprocess.run(["npm", "install", "--silent", "--prefix", FOLDER, *FROM_NPM], check=True)
+
+
+def install_git():
     if not Path(GIT[0]).exists():
         subprocess.run([sys.executable, "-m", "venv", FOLDER / "git"], check=True)
         subprocess.run([FOLDER / "git/bin/pip", "install", "--quiet", FROM_PYPI], check=True)

@@ -7,13 +7,14 @@ import time
 
 from benchmarks.compare import ROUNDS, agent_of, measure
 from benchmarks.figure import Figure
+from benchmarks.growth import milliseconds, new_daemon
 from broker.load.driver import Driver
 from broker.load.mix import Mix, MixEntry, read_mix
 from broker.load.run import throwaway_target
 from protocol.limits import MIB
 from sandbox.bubblewrap.spawn import executable
+from tests.harness import make_repository
 
-MOST_MIB = {("mixed", 10): 320, ("mixed", 100): 2560}
 TRUE = {"command": "true"}
 BARE = ("--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true")
 
@@ -42,40 +43,33 @@ async def container():
         return [Figure("A `container` call, back to back (ms)", figures, at_most=4)]
 
 
-async def first_calls():
-    """Each round attaches a new agent to a running daemon, waits as a model would, and times its first calls."""
-    mixes = {"Cat": read_mix("cat"), "Exec": Mix((MixEntry("Exec", TRUE),))}
-    async with throwaway_target(mixes["Cat"]) as ours:
-        times, bare = {tool: [] for tool in mixes}, []
-        for _ in range(2 * ROUNDS + 1):
-            client = await ours.connect(1)
-            for tool, mix in mixes.items():
-                await asyncio.sleep(0.2)
-                times[tool].append((await measure(Driver(client, mix, str(ours.root)), 1, calls=1)).p50_ms)
-            bare.append(bare_bubblewrap_ms(10))
-    beside = {"bare bubblewrap": statistics.median(bare)}
-    return [
-        Figure(f"An agent's first {tool} (median ms)", {"Stockade": statistics.median(mine[1:]), **beside}, at_most=5)
-        for tool, mine in times.items()
-    ]
+def first_exec():
+    """Each round attaches a new agent to a running daemon, lists the tools, and waits less than a model would."""
+    with new_daemon() as (daemon, top):
+        root, mine, bare = make_repository(top / "workspace", {"README.md": "Hello\n"}), [], []
+        for _ in range(2 * ROUNDS):
+            agent = daemon.connect(root)
+            agent.tools()
+            time.sleep(0.5)
+            mine.append(milliseconds(agent, "Exec", **TRUE))
+            time.sleep(0.1)
+            bare.append(bare_bubblewrap_ms(5))
+    values = {"Stockade": statistics.median(mine[1:]), "bare bubblewrap": statistics.median(bare)}
+    return [Figure("An agent's first Exec, half a second after it listed the tools (ms)", values, at_most=2)]
 
 
 async def agents():
     """Each has one call in flight."""
-    figures = []
-    for name in ("cat", "mixed"):
-        mix = read_mix(name)
-        for count in (1, 10, 100):
-            async with throwaway_target(mix) as ours:
-                driver = Driver(await ours.connect(count), mix, str(ours.root))
-                await measure(driver, 1, calls=1000 + count * 100)  # until every worker has started
-                it = await measure(driver, 1, seconds=8)
-                workers, memory = len(ours.status()["workers"]), round(ours.memory()[""] / MIB)
-            values = {"calls/s": it.rate, "p50 ms": it.p50_ms, "p99 ms": it.p99_ms, "workers": workers, "MiB": memory}
-            figures.append(Figure(f"{name}, {count} agents", values))
-            if most := MOST_MIB.get((name, count)):
-                figures.append(Figure("  their memory (MiB of PSS)", {"Stockade": memory, "target": most}, at_most=1))
-    return figures
-
-
-ROWS = (container, first_calls, agents)
+    mix, totals = read_mix("mixed"), {}
+    for count in (10, 100):
+        async with throwaway_target(mix) as ours:
+            driver = Driver(await ours.connect(count), mix, str(ours.root))
+            await measure(driver, 1, calls=1000 + count * 100)  # until every worker has started
+            totals[f"{count} agents:"] = last = await measure(driver, 1, seconds=8)
+            memory = ours.memory()[""] / MIB
+    rates = {name: total.rate for name, total in reversed(totals.items())}
+    return [
+        Figure("100 mixed agents (calls/s)", rates, at_least=0.8),
+        Figure("Their p99 (ms)", {"": last.p99_ms}, at_most=500),
+        Figure("Their memory: the daemon and all that it started (MiB of PSS)", {"": memory}, at_most=1536),
+    ]
