@@ -67,6 +67,17 @@ class WorkspaceView:
         return any(_stamp(path) != stamp for path, stamp in self.index_files.items())
 
 
+class _NextCheckpoint:
+    """All who ask for a checkpoint before it begins share it. In a queue, each would wait for all before it."""
+
+    problem: "asyncio.Task[str]"
+
+    def __init__(self) -> None:
+        self.near: set[str] | None = set()
+        self.starting: list[RunningCommand] = []
+        """The commands that start after it."""
+
+
 class WorkspaceCheckpoints:
     """One is due whenever a command starts or ends, so between two of them the same commands ran throughout."""
 
@@ -82,6 +93,7 @@ class WorkspaceCheckpoints:
         """By call. One that has ended stays until its change is in the history."""
         self._heartbeat: asyncio.TimerHandle | None = None
         self._one_at_a_time = asyncio.Lock()
+        self._next: dict[WorkspaceView, _NextCheckpoint] = {}
         self._tasks: set[asyncio.Task[object]] = set()
 
     async def begin(self, running: RunningCommand, view: WorkspaceView, caller: Caller) -> None:
@@ -97,19 +109,9 @@ class WorkspaceCheckpoints:
             view.watch.writes.add(path for path in view.unsaved if not os.path.isdir(path))
         if not (self._one_at_a_time.locked() or self._is_due(view, None) or view.is_index_new()):
             return self._add(running)
-
-        async def after_a_checkpoint() -> None:
-            # It is added under the lock: a checkpoint under way would not know of it, and take its writes for old.
-            async with self._one_at_a_time:
-                began = time.monotonic()
-                running.problem = await self._take(view, caller, None, is_index_new=view.is_index_new())
-                if not running.problem and time.monotonic() - began > _LONG_CHECKPOINT_S:
-                    running.problem = await self._take(view, caller, None)  # the user may have saved a file meanwhile
-                if not running.has_ended:
-                    self._add(running)
-
+        (shared := self._join_next(view, caller, None)).starting.append(running)
         try:
-            await self._to_its_end(after_a_checkpoint())
+            await asyncio.shield(shared.problem)
         except asyncio.CancelledError:
             running.has_ended = True
             self.remove(running)
@@ -167,21 +169,40 @@ class WorkspaceCheckpoints:
             for running in self._ended(view):
                 self._complete(running, view)
             return ""
+        return await asyncio.shield(self._join_next(view, caller, near).problem)
 
-        async def locked() -> str:
-            async with self._one_at_a_time:
-                return await self._take(view, caller, near)
+    def _join_next(self, view: WorkspaceView, caller: Caller, near: Collection[str] | None) -> _NextCheckpoint:
+        if not (shared := self._next.get(view)):
+            self._next[view] = shared = _NextCheckpoint()
+            shared.problem = self._to_its_end(self._take_next(view, caller))
+        if near is None:
+            shared.near = None
+        elif shared.near is not None:
+            shared.near.update(near)
+        return shared
 
-        return await self._to_its_end(locked())
+    async def _take_next(self, view: WorkspaceView, caller: Caller) -> str:
+        async with self._one_at_a_time:
+            shared, began = self._next.pop(view), time.monotonic()
+            is_index_new = bool(shared.starting) and view.is_index_new()
+            problem = await self._take(view, caller, shared.near, is_index_new=is_index_new)
+            if shared.starting and not problem and time.monotonic() - began > _LONG_CHECKPOINT_S:
+                problem = await self._take(view, caller, None)  # the user may have saved a file meanwhile
+            # Under the lock: a checkpoint under way would not know of them, and take their writes for old.
+            for running in shared.starting:
+                running.problem = problem
+                if not running.has_ended:
+                    self._add(running)
+            return problem
 
     def take_in_background(self, view: WorkspaceView, caller: Caller) -> None:
         self._to_its_end(self.take(view, caller))
 
-    def _to_its_end(self, work: Coroutine[None, None, T]) -> Awaitable[T]:
-        """It goes on if the caller is cancelled."""
+    def _to_its_end(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """The loop itself does not keep a task alive."""
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
-        return asyncio.shield(task)
+        return task
 
     def _is_due(self, view: WorkspaceView, near: Collection[str] | None) -> bool:
         ended = self._ended(view)
