@@ -36,7 +36,7 @@ class CatArgs(Args, frozen=True):
 def cat(args: CatArgs, ctx: Context) -> str | Outcome:
     """Read any text file, each line after its number and a tab. Shows images, PDFs by page, SQLite."""
     is_whole = args.offset == 1 and args.column == 1 and not (args.encoding or args.symbol or ctx.piped)
-    if is_whole and (text := _small_and_plain(args.path, args.limit or _MOST, ctx)):
+    if is_whole and (text := small_and_plain(args.path, args.limit, ctx.budget, ctx)):
         return text
     from catalog.viewing.excerpts import show
     from catalog.viewing.ranges import Range
@@ -44,14 +44,17 @@ def cat(args: CatArgs, ctx: Context) -> str | Outcome:
     return show(args.path, ctx, Range(args.offset, args.limit, args.column, args.symbol), args.encoding, ctx.budget)
 
 
-def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
+def small_and_plain(path: str, limit: int | None, budget: int, ctx: Context, *, is_part: bool = False) -> str | None:
+    """The whole file, numbered, or None if that takes `show`. With `is_part`, the call's answer has more than this."""
+    if ctx.confinement.own_files and os.path.realpath(path) in ctx.confinement.own_files:
+        return None
     try:
         descriptor = os.open(path, _FLAGS)
     except OSError:
         return None
     try:
         status = os.fstat(descriptor)
-        if not (S_ISREG(status.st_mode) and 0 < status.st_size < ctx.budget):
+        if not (S_ISREG(status.st_mode) and 0 < status.st_size < budget):
             return None
         data = os.read(descriptor, status.st_size)
     finally:
@@ -63,7 +66,7 @@ def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
         return None
     lines = data.removesuffix(b"\n").split(b"\n")
     count = len(lines)
-    if count > limit or count > len(_NUMBERS) or len(data) + count * _ROOM_PER_NUMBER >= ctx.budget:
+    if count > (limit or _MOST) or count > len(_NUMBERS) or len(data) + count * _ROOM_PER_NUMBER >= budget:
         return None
     parts = [b"1\t"] * (2 * count + 1)
     parts[1::2], parts[2:-1:2], parts[-1] = lines, _NUMBERS[: count - 1], b"\n"
@@ -71,7 +74,8 @@ def _small_and_plain(path: str, limit: int, ctx: Context) -> str | None:
         text = b"".join(parts).decode()
     except UnicodeError:
         return None
-    shown = Shown(path if path[0] == "/" else f"{ctx.cwd}/{path.removeprefix('./')}", stamp(len(data), crc32(data), 0))
+    resolved = path if path[0] == "/" else f"{ctx.cwd}/{path.removeprefix('./')}"
+    shown = Shown(resolved, stamp(len(data), crc32(data), 0), text if is_part else None)
     ctx.saw(shown.path, shown.stamp)
     ctx.showed(shown)
     return text

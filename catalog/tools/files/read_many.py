@@ -4,6 +4,7 @@ from catalog.context import Context
 from catalog.rules import Between, Doc, ReadPath
 from catalog.spec import Args
 from catalog.tools.files import files
+from catalog.tools.files.cat import small_and_plain
 from catalog.viewing.excerpts import show
 from catalog.viewing.ranges import Range
 from protocol.errors import Failed
@@ -36,7 +37,8 @@ def read_many(args: ReadManyArgs, ctx: Context) -> Outcome:
         # Most files are small, so one may take half of what is left.
         share = max(room // left, room // 2 if left > 1 else 0, _LEAST_SHARE) - len(heading.encode()) - 1
         try:
-            outcome = show(path, ctx, Range(limit=args.limit), None, max(share, 100))
+            text = None if ctx.piped else small_and_plain(path, args.limit, share, ctx, is_part=True)
+            outcome = Outcome(text) if text else show(path, ctx, Range(limit=args.limit), None, max(share, 100))
         except (Failed, OSError) as error:
             failures += 1
             notes.append(str(error) if isinstance(error, Failed) else f"{quoted(path)}: {error.strerror}.")
