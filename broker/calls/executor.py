@@ -151,8 +151,6 @@ class Executor:
             if not caller.watch.is_current():
                 await caller.catch_up()
             pool = pool_for(execution, self._home, self._supervisor)
-            if reads:
-                self.queues.pacer.last_read = execution.started
             overlaps = reads and pool.spec.calls_at_once > 1
             warm = pool.take(confirm=not overlaps)
             worker = warm or await self.queues.wait_for(execution, self._supervisor.wait(pool), "a worker")

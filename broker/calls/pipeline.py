@@ -29,6 +29,7 @@ from broker.policy.questions import Question
 from broker.policy.settings import Settings
 from broker.pool.kinds import Lane
 from broker.pool.supervisor import Supervisor
+from broker.pool.turns import Turns
 from broker.store.audit import AuditLog
 from broker.store.home import Home
 from protocol.errors import CANCELLED, Busy
@@ -60,6 +61,7 @@ class CallPipeline:
         self.secrecy = Secrecy(self.executor, self.renderer.new_log)
         self.tasks = TaskRunner(settings, self.secrecy.run)
         self.open_calls = OpenCalls(self.executor.hosts)
+        self._turns = Turns(supervisor.iterations)
         self._wanted = WantedChanges(lambda: settings.limits)
         self._approver = Approver(approvals, self.executor, self.secrecy, self.renderer.new_log, self._wanted)
 
@@ -141,6 +143,8 @@ class CallPipeline:
         self, record: CallRecord, exchange: Exchange, prepare: Callable[[], Awaitable[None]] | None
     ) -> Outcome:
         caller = record.request.caller
+        if turn := self._turns.take(caller):
+            await turn
         if caller.name in (holds := self.tasks.holds).by_name and not caller.by_user:
             patience_s = None if exchange.waits_to_end else self.settings.limits.promote_after_s
             await holds.wait_while_paused(caller.name, patience_s)

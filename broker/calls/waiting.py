@@ -1,14 +1,13 @@
 """What an execution may have to wait for before it runs: its locks, and a slot among commands."""
 
 import asyncio
-import time
 from collections.abc import Awaitable
 from typing import TypeVar
 
 from broker.calls.execution import Execution, Purpose
 from broker.calls.stages import Rest
 from broker.policy.settings import Settings
-from broker.pool.gate import Gate, Pacer
+from broker.pool.gate import Gate
 from broker.pool.kinds import Lane
 from broker.pool.locks import Claim, PathLocks
 from catalog.spec import Body
@@ -42,7 +41,6 @@ def locks_of(execution: Execution) -> list[str]:
 class Queues:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.pacer = Pacer()
         self._locks = PathLocks()
         self._holders: dict[Claim, Execution] = {}
         self._gates: dict[Lane, Gate[asyncio.Future[None]]] = {lane: Gate(total=1, each=1) for lane in Lane}
@@ -126,8 +124,6 @@ class Queues:
             if not gate.enter(agent):
                 gate.wait(agent, place := asyncio.get_running_loop().create_future())
                 await self.wait_for(execution, place, "this agent's other commands")
-            if lane is Lane.RUN and gate.held_by(agent) > 1 and (delay := self.pacer.delay(time.monotonic())):
-                await asyncio.sleep(delay)
             return await rest()
         finally:
             if not (place and gate.give_up(agent, place)):

@@ -1,14 +1,10 @@
-"""When commands may start: agents in turn, and spread out beside reads. It uses no clock and no event loop."""
+"""When commands may start: agents in turn. It uses no clock and no event loop."""
 
-import math
 from collections import deque
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 Waiter = TypeVar("Waiter")
-
-_READING_S = 0.05
-_SPACING_S = 0.006  # a little more than the daemon and a worker take to end one command and start the next
 
 
 class Gate(Generic[Waiter]):
@@ -24,9 +20,6 @@ class Gate(Generic[Waiter]):
     @property
     def waiting(self) -> int:
         return sum(map(len, self._queues.values()))
-
-    def held_by(self, agent: Hashable) -> int:
-        return self._held.get(agent, 0)
 
     def enter(self, agent: Hashable) -> bool:
         return agent not in self._queues and self._take(agent)
@@ -65,19 +58,3 @@ class Gate(Generic[Waiter]):
         self._held[agent] = held + 1
         self.running += 1
         return True
-
-
-class Pacer:
-    """Spreads out a burst of starts while files are being read, so that a read waits for one start and not for all."""
-
-    def __init__(self) -> None:
-        self.last_read = -math.inf
-        self._next_start = -math.inf
-
-    def delay(self, now: float) -> float:
-        """Book the next start, and say how long it is until then."""
-        if now - self.last_read > _READING_S:
-            return 0
-        start = max(now, self._next_start)
-        self._next_start = start + _SPACING_S
-        return start - now

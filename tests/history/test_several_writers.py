@@ -131,3 +131,16 @@ def test_what_changes_after_a_command_has_become_a_job_needs_force_unless_it_is_
     assert refused.status == "conflict" and texts(root, "a") == ["the user's"], refused
     build, job = promoted("touch built.o")
     assert "`built.o` (new). Undo reverses it" in ended(build.finish(), job).remarks
+
+
+def test_commands_that_start_together_each_find_their_files_saved(connect, root):
+    names = [f"file{number}" for number in range(6)]
+    agent = connect(root)
+    run(agent, "true")
+    write_tree(root, {name: f"the user's {name}\n" for name in names})
+    calls = [agent.start("PythonRun", code=f"import os; os.remove({name!r})") for name in names]
+    assert {call.result(PATIENCE).status for call in calls} == {"ok"} and not list(root.glob("file*"))
+    for _ in names:
+        if len(list(root.glob("file*"))) < len(names):
+            agent.ok("Undo")
+    assert texts(root, *names) == [f"the user's {name}" for name in names]

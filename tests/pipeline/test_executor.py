@@ -367,19 +367,10 @@ async def test_a_write_is_never_sent_to_a_stale_worker(root):
 
 
 @in_event_loop
-async def test_only_a_command_beside_others_of_its_agent_is_paced_and_it_can_be_cancelled_meanwhile(root):
-    async with in_process(root, FREE + "[limits]\ncommands_per_agent = 2\n") as stockade:
-        caller, delays = stockade.attach(), [0, 600]
-        stockade.service._pipeline.executor.queues.pacer.delay = lambda now: delays.pop()
-        first = stockade.start(caller, "Exec", **RUN)
-        worker = await stockade.factory.working_on("Exec")
-        assert len(delays) == 2
-        paced = stockade.start(caller, "Exec", **RUN)
-        await until(lambda: len(delays) == 1)
-        await cancel(paced)
-        assert stockade.factory.open_calls == ["Exec"]
-        third = stockade.start(caller, "Exec", **RUN)
-        await until(lambda: len(stockade.factory.open_calls) == 2)
-        worker.answer()
-        (await stockade.factory.working_on("Exec")).answer()
-        assert [(await call).status for call in (first, third)] == ["ok", "ok"]
+async def test_a_call_that_is_cancelled_while_it_waits_for_its_turn_holds_up_no_other(root):
+    async with in_process(root, FREE) as stockade:
+        *calls, last = [stockade.start(stockade.attach(), "Info") for _ in range(10)]
+        await asyncio.sleep(0)
+        await cancel(calls.pop())
+        assert {reply.status for reply in await asyncio.gather(*calls, last)} == {"ok"}
+        assert sorted(line.status for line in stockade.service._pipeline.recorder.recent) == ["cancelled", *["ok"] * 9]

@@ -8,22 +8,39 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from broker.pool.backoff import Backoff
-from broker.pool.gate import Gate, Pacer
+from broker.pool.gate import Gate
 from broker.pool.locks import PathLocks
+from broker.pool.turns import Turns
+from broker.pool.watch import LoopIterations
 from protocol import wire
 from protocol.errors import WireError
 from protocol.outcome import Outcome
 
 
-def test_starts_are_spread_out_only_while_files_are_read():
-    pacer = Pacer()
-    assert [pacer.delay(10) for _ in range(3)] == [0, 0, 0]
-    pacer.last_read = 10
-    first, second, third = (pacer.delay(10) for _ in range(3))
-    assert first == 0 < second and third == pytest.approx(2 * second)
-    assert [pacer.delay(11) for _ in range(3)] == [0, 0, 0]
-    pacer.last_read = 12
-    assert pacer.delay(12) == 0
+@given(st.lists(st.lists(st.integers(0, 11), max_size=20), max_size=8))
+def test_few_callers_begin_in_an_iteration_and_each_ones_calls_keep_their_order(arrivals):
+    async def play():
+        iterations, begun, tasks = LoopIterations(), [], []
+        turns = Turns(iterations)
+
+        async def call(caller, number):
+            if turn := turns.take(caller):
+                await turn
+            begun.append((iterations.current(), caller, number))
+
+        for callers in arrivals:
+            for caller in callers:
+                tasks.append(asyncio.create_task(call(caller, len(tasks))))
+            await asyncio.sleep(0)
+        await asyncio.gather(*tasks)
+        return begun
+
+    begun = asyncio.run(play())
+    assert len(begun) == sum(map(len, arrivals))
+    for iteration, caller, _ in begun:
+        numbers = [number for _, other, number in begun if other == caller]
+        assert numbers == sorted(numbers)
+        assert len({other for when, other, _ in begun if when == iteration}) <= 8  # its count may span two
 
 
 def test_agents_are_served_in_turn():
