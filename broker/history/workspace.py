@@ -10,7 +10,6 @@ from msgspec import DecodeError, msgpack
 
 from broker.agents.caller import Caller
 from broker.history.markers import Markers
-from broker.pool.watch import SharedWatch
 from catalog.spec import Args, Spec
 from catalog.tools.git.steps.state import StateWanted, git_state_step
 from catalog.tools.history.upkeep import CheckpointArgs, checkpoint_step
