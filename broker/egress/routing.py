@@ -5,6 +5,7 @@ import socket
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from itertools import chain, zip_longest
+from typing import Any
 
 import psutil
 from msgspec import Struct
@@ -21,6 +22,8 @@ _WILDCARD_ADDRESSES = ("0.0.0.0", "::")  # as in "Listening on http://0.0.0.0:80
 _DEBIANS_OWN_NAME = IPv4Address("127.0.1.1")
 _LOOKUP_S = 20
 _LOOKUP_BEHIND_PROXY_S = 2  # such networks often leave outside names unanswered
+_SHARED_S = 10
+_lookups: dict[str, asyncio.Future[Any]] = {}
 
 
 class Route(Struct, frozen=True):
@@ -31,8 +34,14 @@ class Route(Struct, frozen=True):
 
 
 async def system_resolver(name: str) -> Sequence[str]:
-    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
-    return [str(entry[4][0]) for entry in found]
+    """Connections share a recent answer. pnpm opens one for each package, and name servers drop such floods."""
+    loop = asyncio.get_running_loop()
+    if (lookup := _lookups.get(name)) is None:
+        lookup = _lookups[name] = asyncio.ensure_future(loop.getaddrinfo(name, None, type=socket.SOCK_STREAM))
+        lookup.add_done_callback(
+            lambda done: loop.call_later(0 if done.cancelled() or done.exception() else _SHARED_S, _lookups.pop, name)
+        )
+    return [str(entry[4][0]) for entry in await asyncio.shield(lookup)]
 
 
 def own_addresses() -> set[Host]:

@@ -143,10 +143,17 @@ def test_a_long_chain_is_followed_as_a_job(own_daemon, root):
         "import time; print('db up\\nhttp up', flush=True); open('.mcp.json', 'w'); "
         "print('end', flush=True); time.sleep(600)"
     )
-    job = agent.call("RunChain", steps=[step("PythonRun", code=code)]).facts["job"]
+    job = (started := agent.call("RunChain", steps=[step("PythonRun", code=code)])).facts["job"]
+    results = [started]
+
+    def has_matched(pattern):
+        results.append(agent.call("JobWait", job=job, pattern=pattern))
+        return results[-1].facts["matched"]
+
     for pattern in ("^end", "db up", "http up"):
-        eventually(lambda pattern=pattern: agent.call("JobWait", job=job, pattern=pattern).facts["matched"])
-    assert ".mcp.json" in agent.call("JobStop", job=job).remarks
+        eventually(lambda pattern=pattern: has_matched(pattern))
+    results.append(agent.call("JobStop", job=job))
+    assert any(".mcp.json" in result.remarks for result in results)  # whichever came next after it was set aside
 
 
 def test_a_step_fits_its_answer_to_its_share(agent, root):

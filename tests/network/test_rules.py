@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from broker.egress import routing
 from broker.egress.addresses import parse_host
 from broker.egress.policy import Blocked, NetworkPolicy, NotConnected
-from broker.egress.routing import find_route
+from broker.egress.routing import find_route, system_resolver
 from broker.egress.rules import allows, can_be_granted, check_rule, rule_for
 from protocol.errors import SetupError
 
@@ -208,3 +208,24 @@ def test_an_unusable_upstream_is_neither_bypassed_nor_quoted(value):
     with pytest.raises(NotConnected, match="HTTPS_PROXY") as caught:
         route("a.test", named=["*"], env={"HTTPS_PROXY": value})
     assert "hunter2" not in str(caught.value)
+
+
+def test_connections_share_a_lookup_but_not_a_failure(monkeypatch):
+    asked = []
+
+    async def getaddrinfo(name, *_, **__):
+        asked.append(name)
+        if len(asked) == 1:
+            raise socket.gaierror
+        return [(0, 0, 0, "", (PUBLIC, 0))]
+
+    async def scenario():
+        monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", getaddrinfo)
+        with pytest.raises(socket.gaierror):
+            await system_resolver("a.example")
+        while routing._lookups:
+            await asyncio.sleep(0)
+        return await asyncio.gather(*(system_resolver("a.example") for _ in range(50)))
+
+    monkeypatch.setattr(routing, "_lookups", {})
+    assert asyncio.run(scenario()) == [[PUBLIC]] * 50 and len(asked) == 2

@@ -145,7 +145,8 @@ def test_a_running_command_does_not_see_what_the_user_adds(agent, root):
     with open(root / ".env", "a") as file:
         file.write(SECRET)
     (root / "go").touch()
-    assert running.result(PATIENCE).text.strip() == "A=1"
+    seen = running.result(PATIENCE).text  # its own copy, or the stand-in if that was mounted in time
+    assert "A=1" in seen and SECRET.strip().partition("=")[2] not in seen and "[masked" not in seen
     assert_hidden(agent)
 
 

@@ -239,7 +239,7 @@ def test_a_prompt_a_diff_and_the_log_are_masked(daemon, connect, agent, project)
     assert all(f"charge with {MASK} failed" in text for text in (prompts, changes, diff.stdout))
     assert MASK in diff.stderr and f"real in the call: {MASK}" in prompts
     assert agent.call("Cat", path=PHRASE).status == "failed"
-    assert daemon.audit()[-1]["arguments"] == {"path": "[masked]"}
+    assert [line for line in daemon.audit() if line.get("tool") == "Cat"][-1]["arguments"] == {"path": "[masked]"}
     assert PHRASE not in json.dumps(daemon.audit())
 
 

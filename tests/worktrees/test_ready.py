@@ -216,3 +216,10 @@ def test_mise_trusts_there_what_the_user_trusts_in_the_checkout(connect, root, t
     trust = ["unshare", "--map-root-user", "--net", programs / "mise", "trust"]
     subprocess.run(trust, cwd=root, env={"HOME": home, "PATH": "/usr/bin:/bin"}, check=True, capture_output=True)
     assert "GREETING=hello" in agent.ok("Exec", command="mise", args=["env"])
+
+
+def test_an_installer_finds_a_hook_folder_that_it_cannot_write(connect, root):
+    agent = connect(make_repository(root, {"a": ""}), "--worktree", "installs")
+    find = "import os; hooks = open('.git').read().split(': ')[1].strip() + '/hooks'; "
+    agent.ok("PythonRun", code=find + "os.path.isdir(hooks) or os.mkdir(hooks)")  # as npm's `pre-commit` does
+    assert agent.call("PythonRun", code=find + "open(hooks + '/pre-commit', 'w')").status == "failed"

@@ -61,6 +61,8 @@ def git_add_worktree_step(args: NewWorktree, ctx: Context) -> Outcome:
     if not added.status.is_error:
         worktree = with_allowed_config(ctx, args.folder)
         share_filter_keys(worktree.gitdir, worktree.common)
+        # Git never looks here, but npm's `pre-commit` fails its install if it cannot make the folder.
+        os.makedirs(f"{worktree.gitdir}/hooks", exist_ok=True)
         # Without an index every file counts as staged for deletion, and a tracked `.env` as a hidden one.
         worktree.read("read-tree", "HEAD")
     return added
