@@ -23,7 +23,7 @@ class BlockingClient:
         root, calls = str(target.root), mix.order()
         params = [json.dumps({"name": call.tool, "arguments": call.arguments}) for call in calls]
         self._params = [fill(text, 0, root).encode() for text in params]
-        self._expected = [[text.encode() for text in call.expect] for call in calls]
+        self._expected = [[fill(text, 0, root).encode() for text in call.expect] for call in calls]
         self._number = 0
         self._server = subprocess.Popen(
             target.command, env=target.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
